@@ -1,0 +1,99 @@
+import { Block } from "../bytes/block.ts";
+import { ByteReader } from "../bytes/byte-reader.ts";
+import { ByteWriter, setUint64 } from "../bytes/byte-writer.ts";
+import { decodeTable, EMPTY_TABLE, type FieldTable } from "./field-table.ts";
+import {
+  BASIC_CLASS,
+  CONTENT_HEAD_BYTES,
+  FRAME_END,
+  FRAME_HEAD_BYTES,
+  FRAME_OVERHEAD_BYTES,
+  FrameType,
+  setFrameHead,
+} from "./frames.ts";
+import { readName } from "./method-codec.ts";
+import { editProperties, type Properties, type PropertyName, readProperty } from "./properties.ts";
+
+/**
+ * A message as three ranges of bytes, wherever they happen to lie: its route (exchange and routing key, as two short
+ * strings), its encoded properties and its body. Whoever is handed one must copy what it wants to keep.
+ */
+export class Content {
+  route = Block.EMPTY;
+  routeStart = 0;
+  routeLength = 0;
+  properties = Block.EMPTY;
+  propertiesStart = 0;
+  propertiesLength = 0;
+  body = Block.EMPTY;
+  bodyStart = 0;
+  bodyLength = 0;
+
+  setRoute(exchange: string, routingKey: string): void {
+    const writer = new ByteWriter().shortText(exchange).shortText(routingKey);
+    this.route = writer.block;
+    this.routeStart = 0;
+    this.routeLength = writer.length;
+  }
+
+  setProperties(encoded: Buffer): void {
+    this.properties = new Block(encoded);
+    this.propertiesStart = 0;
+    this.propertiesLength = encoded.length;
+  }
+
+  setBody(body: Buffer): void {
+    this.body = new Block(body);
+    this.bodyStart = 0;
+    this.bodyLength = body.length;
+  }
+
+  readRoute(): { exchange: string; routingKey: string } {
+    const reader = new ByteReader(this.route, this.routeStart, this.routeStart + this.routeLength);
+    return { exchange: readName(reader), routingKey: readName(reader) };
+  }
+
+  readProperty<Name extends PropertyName>(name: Name): Properties[Name] {
+    return readProperty(this.propertyReader(), name);
+  }
+
+  readHeaders(): FieldTable {
+    const entries = this.readProperty("headers");
+    return entries ? decodeTable(entries) : EMPTY_TABLE;
+  }
+
+  editProperties(changes: Properties): void {
+    this.setProperties(editProperties(this.propertyReader(), changes));
+  }
+
+  propertyReader(): ByteReader {
+    return new ByteReader(this.properties, this.propertiesStart, this.propertiesStart + this.propertiesLength);
+  }
+}
+
+/** Appends the header frame and the body frames that follow a method with content. */
+export function writeContent(writer: ByteWriter, channel: number, content: Content, maxFrameBytes: number): void {
+  writeContentHeader(writer, channel, content);
+  const maxPayloadBytes = maxFrameBytes - FRAME_OVERHEAD_BYTES;
+  for (let sent = 0; sent < content.bodyLength; sent += maxPayloadBytes) {
+    const size = Math.min(maxPayloadBytes, content.bodyLength - sent);
+    const start = writer.reserve(FRAME_OVERHEAD_BYTES + size);
+    const block = writer.block;
+    setFrameHead(block.view, start, FrameType.body, channel, size);
+    content.body.copyTo(block, start + FRAME_HEAD_BYTES, content.bodyStart + sent, size);
+    block.view.setUint8(start + FRAME_HEAD_BYTES + size, FRAME_END);
+  }
+}
+
+export function writeContentHeader(writer: ByteWriter, channel: number, content: Content): void {
+  const size = CONTENT_HEAD_BYTES + content.propertiesLength;
+  const start = writer.reserve(FRAME_OVERHEAD_BYTES + size);
+  const block = writer.block;
+  const view = block.view;
+  const payload = start + FRAME_HEAD_BYTES;
+  setFrameHead(view, start, FrameType.header, channel, size);
+  view.setUint32(payload, BASIC_CLASS << 16);
+  setUint64(view, payload + 4, content.bodyLength);
+  content.properties.copyTo(block, payload + CONTENT_HEAD_BYTES, content.propertiesStart, content.propertiesLength);
+  view.setUint8(payload + size, FRAME_END);
+}

@@ -1,0 +1,124 @@
+import { decodeArray, decodeTable, encodeArray, encodeTable, type FieldTable, type FieldValue } from "./field-table.ts";
+
+export type Json = null | boolean | number | string | readonly Json[] | { readonly [name: string]: Json };
+
+/** Makes values, with only the types that every client library reads alike. */
+export const field = {
+  void: { tag: "V", data: Buffer.alloc(0) } satisfies FieldValue,
+  boolean: (value: boolean): FieldValue => ({ tag: "t", data: Buffer.of(value ? 1 : 0) }),
+  integer: (value: number): FieldValue => eightBytes("l", (data) => data.writeBigInt64BE(BigInt(value))),
+  double: (value: number): FieldValue => eightBytes("d", (data) => data.writeDoubleBE(value)),
+  timestamp: (seconds: number): FieldValue => eightBytes("T", (data) => data.writeBigUInt64BE(BigInt(seconds))),
+  text: (value: string): FieldValue => ({ tag: "S", data: Buffer.from(value) }),
+  array: (values: Iterable<FieldValue>): FieldValue => ({ tag: "A", data: encodeArray(values) }),
+  table: (table: Iterable<readonly [string, FieldValue]>): FieldValue => ({ tag: "F", data: encodeTable(table) }),
+};
+
+function eightBytes(tag: string, write: (data: Buffer) => void): FieldValue {
+  const data = Buffer.allocUnsafe(8);
+  write(data);
+  return { tag, data };
+}
+
+function exactInteger({ tag, data }: FieldValue): bigint | undefined {
+  if ("bsI".includes(tag)) return BigInt(data.readIntBE(0, data.length));
+  if ("Bui".includes(tag)) return BigInt(data.readUIntBE(0, data.length));
+  return tag === "l" || tag === "L" ? data.readBigInt64BE() : undefined;
+}
+
+/** An integer of any width. */
+export function asInteger(value: FieldValue | undefined): number | undefined {
+  const integer = value && exactInteger(value);
+  return integer === undefined ? undefined : Number(integer);
+}
+
+export function asBoolean(value: FieldValue | undefined): boolean | undefined {
+  return value?.tag === "t" ? value.data[0] !== 0 : undefined;
+}
+
+export function asText(value: FieldValue | undefined): string | undefined {
+  return value?.tag === "S" ? value.data.toString() : undefined;
+}
+
+export function asArray(value: FieldValue | undefined): FieldValue[] | undefined {
+  return value?.tag === "A" ? decodeArray(value.data) : undefined;
+}
+
+export function asTable(value: FieldValue | undefined): FieldTable | undefined {
+  return value?.tag === "F" ? decodeTable(value.data) : undefined;
+}
+
+/** A text that is the same for equivalent values: integers compare across widths, and tables in any order. */
+export function fingerprint(value: FieldValue): string {
+  const { tag, data } = value;
+  if (tag === "F") return tableFingerprint(decodeTable(data));
+  if (tag === "A") return `[${decodeArray(data).map(fingerprint).join()}]`;
+  if (tag === "t" || tag === "f" || tag === "d") return `~${JSON.stringify(toJson(value))}`;
+  return exactInteger(value)?.toString() ?? `${tag}${data.length}:${data.toString("latin1")}`;
+}
+
+export function tableFingerprint(table: FieldTable): string {
+  const entries = [...table].map(([name, value]) => `${JSON.stringify(name)}=${fingerprint(value)}`);
+  return `{${entries.toSorted().join()}}`;
+}
+
+export function toJson(value: FieldValue): Json {
+  const { tag, data } = value;
+  switch (tag) {
+    case "t":
+      return data[0] !== 0;
+    case "f":
+      return data.readFloatBE();
+    case "d":
+      return data.readDoubleBE();
+    case "D":
+      return data.readUInt32BE(1) / 10 ** data[0]!;
+    case "T":
+      return Number(data.readBigUInt64BE());
+    case "S":
+    case "x":
+      return data.toString();
+    case "A":
+      return decodeArray(data).map(toJson);
+    case "F":
+      return tableToJson(decodeTable(data));
+    default:
+      return asInteger(value) ?? null;
+  }
+}
+
+export function tableToJson(table: FieldTable): { [name: string]: Json } {
+  return Object.fromEntries([...table].map(([name, value]) => [name, toJson(value)]));
+}
+
+export function fromJson(json: Json): FieldValue {
+  if (json === null) return field.void;
+  if (typeof json === "boolean") return field.boolean(json);
+  if (typeof json === "string") return field.text(json);
+  if (typeof json === "number") return Number.isSafeInteger(json) ? field.integer(json) : field.double(json);
+  return isList(json) ? field.array(json.map(fromJson)) : field.table(tableFromJson(json));
+}
+
+export function tableFromJson(json: { readonly [name: string]: Json }): FieldTable {
+  return new Map(Object.entries(json).map(([name, value]) => [name, fromJson(value)]));
+}
+
+const isList: (json: Json) => json is readonly Json[] = Array.isArray;
+
+// oxfmt-ignore
+const TYPE_NAMES: Record<string, string> = {
+  t: "bool", b: "byte", B: "unsignedbyte", s: "short", u: "unsignedshort", I: "signedint", i: "unsignedint",
+  l: "long", L: "long", f: "float", d: "double", D: "decimal", T: "timestamp", S: "longstr", x: "binary",
+  A: "array", F: "table", V: "void",
+};
+
+/** The type's name in RabbitMQ's error texts. */
+export function typeName(value: FieldValue): string {
+  return TYPE_NAMES[value.tag]!;
+}
+
+/** The value as error texts show it. */
+export function display(value: FieldValue): string {
+  const json = toJson(value);
+  return typeof json === "string" ? json : JSON.stringify(json);
+}

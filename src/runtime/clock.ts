@@ -1,0 +1,34 @@
+export interface Timer {
+  cancel(): void;
+}
+
+/** Time as a node sees it. Tests pass in a simulated one. */
+export interface Clock {
+  /** Milliseconds since 1970. */
+  now(): number;
+  after(milliseconds: number, action: () => void): Timer;
+  /** Runs `action` once the I/O that is already waiting has been served. */
+  soon(action: () => void): void;
+}
+
+/** Node fires a longer timeout at once. */
+const LONGEST_TIMEOUT_MILLISECONDS = 2 ** 31 - 1;
+
+export const systemClock: Clock = {
+  now: () => Date.now(),
+  after(milliseconds, action) {
+    let timeout: NodeJS.Timeout;
+    const wait = (remaining: number): void => {
+      const step = Math.min(remaining, LONGEST_TIMEOUT_MILLISECONDS);
+      timeout = setTimeout(step === remaining ? action : () => wait(remaining - step), step);
+    };
+    wait(Math.max(milliseconds, 0));
+    return { cancel: () => clearTimeout(timeout) };
+  },
+  soon: (action) => void setImmediate(action),
+};
+
+/** Long jobs await this between slices, so that they never hold up other clients. */
+export function breathe(clock: Clock): Promise<void> {
+  return new Promise((resolve) => clock.soon(resolve));
+}

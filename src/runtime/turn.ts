@@ -1,0 +1,82 @@
+import type { Clock } from "./clock.ts";
+
+/** The order of batched work at the end of a turn: what one phase produces, a later one carries off. */
+export const Phase = { dispatch: 0, seal: 1, journal: 2, confirm: 3, write: 4 } as const;
+type Phase = (typeof Phase)[keyof typeof Phase];
+
+/** Work that runs once at the end of a turn, however often it was scheduled during it. */
+export class Task {
+  readonly #turn: Turn;
+  readonly #phase: Phase;
+  readonly #action: () => void;
+  #isScheduled = false;
+
+  constructor(turn: Turn, phase: Phase, action: () => void) {
+    this.#turn = turn;
+    this.#phase = phase;
+    this.#action = action;
+  }
+
+  schedule(): void {
+    if (this.#isScheduled) return;
+    this.#isScheduled = true;
+    this.#turn.add(this.#phase, this);
+  }
+
+  run(): void {
+    this.#isScheduled = false;
+    this.#action();
+  }
+}
+
+/**
+ * Batches a node's work by turn of the event loop: many frames are read, then each queue dispatches and seals one log
+ * entry, the journal starts at most one sync, and each socket is written once.
+ */
+export class Turn {
+  readonly clock: Clock;
+  readonly #tasks: Task[][] = Object.values(Phase).map(() => []);
+  #isRequested = false;
+  #now = 0;
+
+  constructor(clock: Clock) {
+    this.clock = clock;
+  }
+
+  /** The time, read once per turn: a message is published and offered to waiting consumers at the same instant. */
+  get now(): number {
+    if (this.#now === 0) {
+      this.#now = this.clock.now();
+      this.#request();
+    }
+    return this.#now;
+  }
+
+  add(phase: Phase, task: Task): void {
+    this.#tasks[phase]!.push(task);
+    this.#request();
+  }
+
+  /** Runs the scheduled work now. A task scheduled for a phase that has begun waits for the next turn. */
+  finish(): void {
+    for (let phase = 0; phase < this.#tasks.length; phase++) {
+      const tasks = this.#tasks[phase]!;
+      if (tasks.length === 0) continue;
+      this.#tasks[phase] = [];
+      for (const task of tasks) task.run();
+    }
+    this.#now = 0;
+  }
+
+  #request(): void {
+    if (this.#isRequested) return;
+    this.#isRequested = true;
+    this.clock.soon(this.#finishRequested);
+  }
+
+  readonly #finishRequested = (): void => {
+    this.finish();
+    this.#isRequested = false;
+    if (this.#tasks.some((tasks) => tasks.length > 0)) this.#request();
+  };
+}

@@ -1,0 +1,18 @@
+import { defineConfig } from "vitest/config";
+
+const project = (name: string, testTimeout: number) => ({
+  test: { name, include: [`test/${name}/**/*.test.ts`], testTimeout, hookTimeout: testTimeout },
+});
+
+export default defineConfig({
+  test: {
+    projects: [
+      // Pure code, with no sockets and no disk.
+      project("unit", 30_000),
+      // A broker inside the test's process, driven by real clients.
+      project("broker", 60_000),
+      // The built command in processes of its own, and other people's programs.
+      project("system", 180_000),
+    ],
+  },
+});
