@@ -1,0 +1,139 @@
+import { type ChildProcess, spawn } from "node:child_process";
+import { once } from "node:events";
+import { mkdtemp, rm, writeFile } from "node:fs/promises";
+import { type AddressInfo, createServer } from "node:net";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { stripVTControlCharacters } from "node:util";
+import { requirePackages } from "./system-packages.ts";
+
+export interface RabbitMqOptions {
+  /** For example `rabbitmq_management`, `rabbitmq_stomp` or `rabbitmq_web_stomp`. */
+  plugins?: string[];
+  /** Further lines for `rabbitmq.conf`. */
+  extraConfig?: string;
+  /** A folder that outlives the server, to start it again on the same data. Otherwise a temporary one is used. */
+  folder?: string;
+}
+
+export interface RabbitMq {
+  amqpUrl: string;
+  amqpPort: number;
+  /** Each is set only if its plugin was asked for. */
+  managementPort: number | undefined;
+  stompPort: number | undefined;
+  webStompPort: number | undefined;
+  /** The Erlang virtual machine. */
+  pid: number;
+  version: string;
+  stop(): Promise<void>;
+}
+
+const LOOPBACK = "127.0.0.1";
+
+/** Starts Debian's RabbitMQ with its default settings, on loopback and free ports. */
+export async function startRabbitMq(options: RabbitMqOptions = {}): Promise<RabbitMq> {
+  const { plugins = [], extraConfig = "" } = options;
+  requirePackages("rabbitmq-server");
+  const folder = options.folder ?? (await mkdtemp(join(tmpdir(), "leveret-rabbitmq-")));
+  const ports = await freePorts("amqp", "distribution", "epmd", "management", "stomp", "webStomp");
+  const managementPort = plugins.includes("rabbitmq_management") ? ports.management : undefined;
+  const webStompPort = plugins.includes("rabbitmq_web_stomp") ? ports.webStomp : undefined;
+  // Web STOMP switches on the STOMP plugin, which would otherwise listen on every interface.
+  const stompPort = webStompPort !== undefined || plugins.includes("rabbitmq_stomp") ? ports.stomp : undefined;
+
+  const config = [
+    `listeners.tcp.default = ${LOOPBACK}:${ports.amqp}`,
+    managementPort && `management.tcp.ip = ${LOOPBACK}\nmanagement.tcp.port = ${managementPort}`,
+    stompPort && `stomp.listeners.tcp.default = ${LOOPBACK}:${stompPort}`,
+    webStompPort && `web_stomp.tcp.ip = ${LOOPBACK}\nweb_stomp.tcp.port = ${webStompPort}`,
+    extraConfig,
+  ];
+  await writeFile(join(folder, "rabbitmq.conf"), `${config.filter(Boolean).join("\n")}\n`);
+  await writeFile(join(folder, "enabled_plugins"), `[${plugins.join(",")}].\n`);
+
+  // Left to itself, Erlang would start a port mapper that stays behind as a daemon.
+  const portMapper = spawn("epmd", ["-address", LOOPBACK, "-port", String(ports.epmd)], { stdio: "ignore" });
+  const server = spawn("/usr/lib/rabbitmq/bin/rabbitmq-server", {
+    cwd: folder,
+    env: environment(folder, ports),
+    stdio: ["ignore", "pipe", "pipe"],
+  });
+  const kill = (): void => {
+    server.kill("SIGKILL");
+    portMapper.kill("SIGKILL");
+  };
+  process.once("exit", kill);
+
+  const stop = async (): Promise<void> => {
+    process.off("exit", kill);
+    kill();
+    await Promise.all([exited(server), exited(portMapper)]);
+    if (options.folder === undefined) await rm(folder, { recursive: true, force: true });
+  };
+
+  try {
+    const banner = await untilStarted(server);
+    return {
+      amqpUrl: `amqp://guest:guest@${LOOPBACK}:${ports.amqp}`,
+      amqpPort: ports.amqp,
+      managementPort,
+      stompPort,
+      webStompPort,
+      pid: server.pid!,
+      version: /RabbitMQ (\d+\.\d+\.\d+)/.exec(stripVTControlCharacters(banner))![1]!,
+      stop,
+    };
+  } catch (error) {
+    await stop();
+    throw error;
+  }
+}
+
+function environment(folder: string, ports: { distribution: number; epmd: number }): NodeJS.ProcessEnv {
+  return {
+    PATH: process.env.PATH,
+    HOME: folder,
+    LANG: "C.UTF-8",
+    ERL_EPMD_ADDRESS: LOOPBACK,
+    ERL_EPMD_PORT: String(ports.epmd),
+    RABBITMQ_NODENAME: "rabbit@localhost",
+    RABBITMQ_DIST_PORT: String(ports.distribution),
+    RABBITMQ_CONFIG_FILE: join(folder, "rabbitmq.conf"),
+    RABBITMQ_CONF_ENV_FILE: join(folder, "rabbitmq-env.conf"),
+    RABBITMQ_ENABLED_PLUGINS_FILE: join(folder, "enabled_plugins"),
+    RABBITMQ_MNESIA_BASE: join(folder, "data"),
+    RABBITMQ_LOG_BASE: join(folder, "log"),
+    // With this the start script becomes the virtual machine instead of its parent, so there is one process to end.
+    RABBITMQ_ALLOW_INPUT: "true",
+    RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS: "+Bd -noinput -start_epmd false -kernel inet_dist_use_interface {127,0,0,1}",
+  };
+}
+
+/** Resolves with what the server printed while it started. */
+function untilStarted(server: ChildProcess): Promise<string> {
+  return new Promise((resolve, reject) => {
+    let output = "";
+    const collect = (chunk: Buffer): void => {
+      output += chunk.toString();
+      if (/completed with \d+ plugins/.test(output)) resolve(output);
+    };
+    server.stdout?.on("data", collect);
+    server.stderr?.on("data", collect);
+    server.once("error", reject);
+    server.once("close", () => reject(new Error(`RabbitMQ did not start:\n${output}`)));
+  });
+}
+
+export async function exited(child: ChildProcess): Promise<void> {
+  if (child.exitCode === null && child.signalCode === null) await once(child, "exit");
+}
+
+/** All are held at once, so that no two are the same. */
+export async function freePorts<Name extends string>(...names: Name[]): Promise<Record<Name, number>> {
+  const servers = names.map(() => createServer().listen(0, LOOPBACK));
+  await Promise.all(servers.map((server) => once(server, "listening")));
+  const ports = servers.map((server, index) => [names[index], (server.address() as AddressInfo).port]);
+  await Promise.all(servers.map((server) => once(server.close(), "close")));
+  return Object.fromEntries(ports) as Record<Name, number>;
+}
