@@ -1,0 +1,124 @@
+import type { ConsumerListener } from "./driver.ts";
+import { Latency } from "./latency.ts";
+import { MIN_BODY_BYTES } from "./load.ts";
+import { Stamp, STAMP_MARK } from "./stamp.ts";
+
+export interface Faults {
+  /** Published and not delivered. */
+  missing: number;
+  /** Delivered more often than published. */
+  duplicated: number;
+  /** Delivered to a consumer that already had a later message of the same publisher. */
+  outOfOrder: number;
+  /** Without a stamp, or of the wrong size. */
+  damaged: number;
+}
+
+export interface Sender {
+  sentTo(queue: number): number;
+}
+
+/** What one consumer has had from one publisher. */
+interface Stream {
+  readonly publisher: number;
+  /** Whether the publisher belongs to this run, and not to one that left a backlog. */
+  readonly isOwn: boolean;
+  lowest: number;
+  highest: number;
+  count: number;
+}
+
+/** Checks all that a run's consumers receive against what its publishers sent. */
+export class Audit {
+  readonly latency = new Latency();
+  /** This run's publishers, by the id in their stamps. */
+  readonly senders = new Map<number, Sender>();
+  readonly bodyBytes: number;
+  received = 0;
+  receivedOwn = 0;
+  outOfOrder = 0;
+  damaged = 0;
+  readonly #inboxesByQueue: Inbox[][];
+
+  constructor(queues: number, bodyBytes: number) {
+    this.#inboxesByQueue = Array.from({ length: queues }, () => []);
+    this.bodyBytes = bodyBytes;
+  }
+
+  listenTo(queue: number, caughtUp: () => void): ConsumerListener {
+    const inbox = new Inbox(this, caughtUp);
+    this.#inboxesByQueue[queue]!.push(inbox);
+    return inbox;
+  }
+
+  faults(): Faults {
+    const faults = { missing: 0, duplicated: 0, outOfOrder: this.outOfOrder, damaged: this.damaged };
+    for (const [queue, inboxes] of this.#inboxesByQueue.entries()) {
+      if (inboxes.length === 0) continue;
+      const publishers = new Set([...this.senders.keys(), ...inboxes.flatMap((inbox) => [...inbox.streams.keys()])]);
+      for (const publisher of publishers) {
+        const streams = inboxes.flatMap((inbox) => inbox.streams.get(publisher) ?? []);
+        const expected = this.senders.get(publisher)?.sentTo(queue) ?? span(streams);
+        const surplus = streams.reduce((sum, stream) => sum + stream.count, 0) - expected;
+        if (surplus > 0) faults.duplicated += surplus;
+        else faults.missing -= surplus;
+      }
+    }
+    return faults;
+  }
+}
+
+/** Of another run's messages, all that is known is that there should be no gaps. */
+function span(streams: Stream[]): number {
+  return Math.max(...streams.map((stream) => stream.highest)) - Math.min(...streams.map((stream) => stream.lowest)) + 1;
+}
+
+class Inbox implements ConsumerListener {
+  readonly streams = new Map<number, Stream>();
+  readonly caughtUp: () => void;
+  readonly #audit: Audit;
+  #latest: Stream | undefined;
+
+  constructor(audit: Audit, caughtUp: () => void) {
+    this.#audit = audit;
+    this.caughtUp = caughtUp;
+  }
+
+  message(view: DataView, start: number, end: number, bodyBytes: number): void {
+    const audit = this.#audit;
+    audit.received++;
+    if (end - start < MIN_BODY_BYTES || view.getInt32(start + Stamp.mark) !== STAMP_MARK) {
+      audit.damaged++;
+      return;
+    }
+
+    const publisher = view.getInt32(start + Stamp.publisher);
+    const sequence = view.getInt32(start + Stamp.sequence);
+    const stream = this.#latest?.publisher === publisher ? this.#latest : this.#switchTo(publisher, sequence);
+    // A 32-bit difference stays right when the sequence number wraps.
+    const step = (sequence - stream.highest) | 0;
+    if (step > 0) {
+      stream.highest += step;
+    } else {
+      audit.outOfOrder++;
+      stream.lowest = Math.min(stream.lowest, stream.highest + step);
+    }
+    stream.count++;
+
+    if (!stream.isOwn) return;
+    audit.receivedOwn++;
+    if (bodyBytes !== audit.bodyBytes) audit.damaged++;
+    audit.latency.offer(view.getInt32(start + Stamp.sentAt));
+  }
+
+  #switchTo(publisher: number, sequence: number): Stream {
+    let stream = this.streams.get(publisher);
+    if (stream === undefined) {
+      const isOwn = this.#audit.senders.has(publisher);
+      stream = { publisher, isOwn, lowest: sequence, highest: sequence - 1, count: 0 };
+      this.streams.set(publisher, stream);
+    }
+    this.#latest = stream;
+    return stream;
+  }
+}

@@ -1,0 +1,35 @@
+import { parseAddress } from "./address.ts";
+import { AmqpDriver } from "./amqp/amqp-driver.ts";
+import { type Flags, PerfError, planLoad } from "./load.ts";
+import { formatFaults, formatProgress, formatResult } from "./report.ts";
+import { runLoad } from "./run.ts";
+
+/** Runs `leveret perf` and returns its exit status. */
+export async function perf(flags: Flags): Promise<number> {
+  // The first signal ends the run tidily. A second one finds no listener, and ends the process.
+  const interruption = new AbortController();
+  const stopListening = (): void => void process.off("SIGINT", interrupt).off("SIGTERM", interrupt);
+  const interrupt = (): void => {
+    stopListening();
+    interruption.abort();
+  };
+  process.on("SIGINT", interrupt).on("SIGTERM", interrupt);
+
+  try {
+    const address = parseAddress(flags.url, process.env.LEVERET_PERF_PASSWORD);
+    const load = planLoad(flags);
+    const result = await runLoad(load, (onFailure) => new AmqpDriver(address, load, onFailure), {
+      signal: interruption.signal,
+      onProgress: flags.json ? undefined : (progress) => console.log(formatProgress(load, progress)),
+    });
+    console.log(flags.json ? JSON.stringify(result, undefined, 2) : formatResult(result));
+    if (!result.ok) throw new PerfError(formatFaults(result));
+    return 0;
+  } catch (error) {
+    if (!(error instanceof PerfError)) throw error;
+    console.error(`error: ${error.message}`);
+    return 1;
+  } finally {
+    stopListening();
+  }
+}
