@@ -63,7 +63,7 @@ export async function startRabbitMq(options: RabbitMqOptions = {}): Promise<Rabb
     server.kill("SIGKILL");
     portMapper.kill("SIGKILL");
   };
-  process.once("exit", kill);
+  process.prependOnceListener("exit", kill);
 
   const stop = async (): Promise<void> => {
     process.off("exit", kill);

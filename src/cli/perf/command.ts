@@ -1,4 +1,5 @@
 import { Command, InvalidArgumentError, Option } from "commander";
+import { positiveNumber, wholeNumber } from "./flag-values.ts";
 import { EXCHANGE_TYPES, type Flags, MAX_ROUTES, MIN_BODY_BYTES } from "./load.ts";
 
 const MAX_BODY_BYTES = 128 * 2 ** 20;
@@ -46,21 +47,6 @@ export function perfCommand(): Command {
       const { perf } = await import("./perf.ts");
       process.exitCode = await perf(flags);
     });
-}
-
-function wholeNumber(least: number, most = Number.MAX_SAFE_INTEGER): (text: string) => number {
-  const range = most === Number.MAX_SAFE_INTEGER ? `of ${least} or more` : `from ${least} to ${most}`;
-  return (text) => {
-    const value = /^\d+$/.test(text) ? Number(text) : Number.NaN;
-    if (value >= least && value <= most) return value;
-    throw new InvalidArgumentError(`Give a whole number ${range}.`);
-  };
-}
-
-function positiveNumber(text: string): number {
-  const value = Number(text);
-  if (value > 0 && Number.isFinite(value)) return value;
-  throw new InvalidArgumentError("Give a number above 0.");
 }
 
 function runName(text: string): string {

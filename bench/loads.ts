@@ -1,0 +1,127 @@
+import { execFile } from "node:child_process";
+import { setTimeout as sleep } from "node:timers/promises";
+import { promisify } from "node:util";
+import type { Result } from "../src/cli/perf/run.ts";
+import { type Broker, LEVERET_COMMAND } from "./brokers.ts";
+import type { Figure } from "./table.ts";
+
+export interface NamedLoad {
+  name: string;
+  group: "core" | "depth" | "wide";
+  figures: Figure[];
+  /** Gets a broker that has just started, and returns one value for each figure. */
+  measure(broker: Broker, seconds: number): Promise<number[]>;
+}
+
+const DURABLE = "--persistent --confirm 1000 --prefetch 1000";
+const FILL = "--name backlog --consumers 0 --size 256 --persistent --confirm 5000";
+const DRAIN = "--name backlog --publishers 0";
+/** RabbitMQ needs gigabytes for each million, so it is given a smaller backlog. */
+const DEEP_BACKLOG = { leveret: 10_000_000, rabbitmq: 2_000_000 };
+const IDLE_MILLISECONDS = 2000;
+
+export const LOADS: NamedLoad[] = [
+  rate("core", "small", "16 B", 20, "--size 16"),
+  rate("core", "kilobyte", "1 KiB", 8, "--size 1024"),
+  rate("core", "small-durable", "16 B, durable, one ack per 100", 20, `--size 16 ${DURABLE} --ack 100`),
+  rate(
+    "core",
+    "kilobyte-durable",
+    "1 KiB, properties, durable, each acked",
+    12,
+    `--size 1024 --properties ${DURABLE} --ack 1`,
+  ),
+  {
+    name: "start",
+    group: "core",
+    figures: [
+      { title: "start to accepting clients", unit: "s", target: { fraction: 6 } },
+      { title: "idle memory", unit: "MB", target: { fraction: 1.7 } },
+    ],
+    async measure(broker) {
+      await sleep(IDLE_MILLISECONDS);
+      return [broker.startSeconds, await broker.megabytes("now")];
+    },
+  },
+
+  {
+    name: "deep-backlog",
+    group: "depth",
+    figures: [
+      { title: "peak memory, 10 million of 256 B (RabbitMQ: 2 million)", unit: "MB", target: { atMost: 200 } },
+      { title: "first delivery after kill -9 with that backlog", unit: "s", target: { atMost: 2 } },
+    ],
+    async measure(broker) {
+      await perf(broker, `${FILL} --count ${DEEP_BACKLOG[broker.name]}`);
+      const peak = await broker.megabytes("peak");
+      await broker.kill();
+      await broker.start();
+      const { firstDeliveryMilliseconds } = await perf(broker, `${DRAIN} --count 1 --ack 1 --prefetch 1`);
+      return [peak, broker.startSeconds + firstDeliveryMilliseconds! / 1000];
+    },
+  },
+  {
+    name: "fill-drain",
+    group: "depth",
+    figures: [
+      { title: "filling a backlog of 2 million", unit: "/s", target: { times: 10 } },
+      { title: "draining it", unit: "/s", target: { times: 10 } },
+    ],
+    async measure(broker) {
+      const fill = await perf(broker, `${FILL} --count 2000000`);
+      const drain = await perf(broker, `${DRAIN} --count 2000000 --ack 100 --prefetch 1000`);
+      return [fill.rates.confirmed, drain.rates.consumed];
+    },
+  },
+
+  rate("wide", "large", "64 KiB, 200 under way", 1.3, "--size 65536 --under-way 200"),
+  rate(
+    "wide",
+    "one-confirm",
+    "durable, one confirm at a time",
+    1.7,
+    "--persistent --confirm 1 --prefetch 1000 --ack 100",
+  ),
+  rate(
+    "wide",
+    "many-queues",
+    "100 queues, 4 publishers, 256 B, properties, durable, each acked",
+    15,
+    `--queues 100 --publishers 4 --size 256 --properties ${DURABLE} --ack 1`,
+  ),
+  rate(
+    "wide",
+    "topic",
+    "topic, 100 wildcard bindings, 256 B, properties",
+    15,
+    "--exchange topic --bindings 100 --size 256 --properties",
+  ),
+  rate("wide", "fanout", "fanout to 10 queues, 256 B (deliveries)", 12, "--exchange fanout --queues 10 --size 256"),
+  {
+    name: "latency",
+    group: "wide",
+    figures: [{ title: "p99 latency at 10,000 a second, 256 B", unit: "ms", target: { fraction: 2 } }],
+    measure: async (broker, seconds) => [(await perfFor(seconds, broker, "--rate 10000 --size 256")).latency!.p99],
+  },
+];
+
+/** A load whose one figure is messages consumed per second. */
+function rate(group: NamedLoad["group"], name: string, title: string, times: number, flags: string): NamedLoad {
+  return {
+    name,
+    group,
+    figures: [{ title, unit: "/s", target: { times } }],
+    measure: async (broker, seconds) => [(await perfFor(seconds, broker, flags)).rates.consumed],
+  };
+}
+
+function perfFor(seconds: number, broker: Broker, flags: string): Promise<Result> {
+  return perf(broker, `${flags} --warmup 1 --duration ${seconds}`);
+}
+
+/** Rejects if perf found a fault, so a wrong run gives no figure. */
+async function perf(broker: Broker, flags: string): Promise<Result> {
+  const command = [LEVERET_COMMAND, "perf", "--json", "--url", broker.url, "--timeout", "120", ...flags.split(" ")];
+  const { stdout } = await promisify(execFile)(process.execPath, command);
+  return JSON.parse(stdout) as Result;
+}

@@ -1,0 +1,54 @@
+import { execFileSync } from "node:child_process";
+import { availableParallelism } from "node:os";
+import { Argument, Command, Option } from "commander";
+import { positiveNumber, wholeNumber } from "../src/cli/perf/flag-values.ts";
+import { Broker, BROKER_NAMES, type BrokerName } from "./brokers.ts";
+import { LOADS, type NamedLoad } from "./loads.ts";
+import { formatTable, formatValue, type Row } from "./table.ts";
+
+interface Flags {
+  runs: number;
+  seconds: number;
+  only?: BrokerName;
+}
+
+async function bench(names: string[], flags: Flags): Promise<void> {
+  const rows: Row[] = [];
+  for (const load of LOADS) {
+    if (names.includes(load.name) || names.includes(load.group)) rows.push(...(await compare(load, flags)));
+  }
+  console.log(`\n${formatTable(rows, flags.only === "leveret" ? "RabbitMQ" : `RabbitMQ ${rabbitMqVersion()}`)}\n`);
+  console.log(`Medians of ${flags.runs}, on ${availableParallelism()} ${process.arch} cores, Node ${process.version}.`);
+}
+
+/** The brokers take turns, so that a change in the machine's load falls on both. */
+async function compare(load: NamedLoad, { runs, seconds, only }: Flags): Promise<Row[]> {
+  const rows = load.figures.map((figure): Row => ({ figure, leveret: [], rabbitmq: [] }));
+  for (let run = 1; run <= runs; run++) {
+    for (const name of only ? [only] : BROKER_NAMES) {
+      const values = await Broker.use(name, (broker) => load.measure(broker, seconds));
+      for (const [index, row] of rows.entries()) row[name].push(values[index]!);
+      const shown = load.figures.map(({ unit }, index) => formatValue(values[index], unit));
+      console.error(`${load.name}, run ${run}, ${name}: ${shown.join(", ")}`);
+    }
+  }
+  return rows;
+}
+
+function rabbitMqVersion(): string {
+  const query = ["--show", "--showformat", "${source:Upstream-Version}", "rabbitmq-server"];
+  return execFileSync("dpkg-query", query, { encoding: "utf8" });
+}
+
+// An orderly exit ends the broker that is running, and removes its data.
+for (const signal of ["SIGINT", "SIGTERM"]) process.once(signal, () => process.exit(1));
+
+const choices = new Set([...LOADS.map((load) => load.group), ...LOADS.map((load) => load.name)]);
+await new Command("npm run bench --")
+  .description("run named loads against Leveret and Debian's RabbitMQ in turn, and compare them")
+  .addArgument(new Argument("[loads...]", "loads or groups").choices([...choices]).default(["core"]))
+  .option("--runs <number>", "per load and broker", wholeNumber(1), 3)
+  .option("--seconds <number>", "how long to measure a rate, after a second of warm-up", positiveNumber, 3)
+  .addOption(new Option("--only <broker>", "leave the other broker out").choices(BROKER_NAMES))
+  .action(bench)
+  .parseAsync();
