@@ -1,0 +1,40 @@
+// `leveret/stomp` outside Node. In Node, src/stomp-node adds TCP and TLS to all of this.
+import { type Client, openClient } from "./client/client.ts";
+import type { ClientOptions } from "./client/options.ts";
+import { openStandardWebSocket } from "./client/web-socket.ts";
+import type { rabbitmq } from "./rabbitmq.ts";
+import type { Specification } from "./specification.ts";
+
+export * as content from "./content-types.ts";
+export type { ContentType } from "./content-types.ts";
+export * as header from "./header-types.ts";
+export type { HeaderType } from "./header-types.ts";
+export type { Content } from "./content.ts";
+export { type Declaration, defineSpecification, type Side, type Specification } from "./specification.ts";
+export { stomp12 } from "./stomp12.ts";
+export { rabbitmq } from "./rabbitmq.ts";
+export { createEndpoint, type Endpoint } from "./endpoint.ts";
+export type { DeclaredHeaders, Handler, Handlers, ReceivedContent, ReceivedHeaders, SentBy } from "./inference.ts";
+export { FrameError, type Problem, SpecificationError } from "./errors.ts";
+
+export type { FrameSink, TextHeaders, Version } from "./frame.ts";
+export { type FrameListener, FrameReader, type FrameReaderOptions, type Limits } from "./frame-reader.ts";
+export { FrameWriter } from "./frame-writer.ts";
+export { canWriteHeader } from "./escaping.ts";
+export { type HeartBeat, negotiateHeartBeat } from "./heart-beat.ts";
+
+export type { Client } from "./client/client.ts";
+export { ConnectionLostError, NotSentError, ServerError } from "./client/errors.ts";
+export type { Message } from "./client/message.ts";
+export type { ClientOptions, ClientState, ReconnectOptions } from "./client/options.ts";
+export type { MessageStream, Subscription } from "./client/subscription.ts";
+export type { Transaction } from "./client/transaction.ts";
+export type { OpenTransport, Transport, TransportListener } from "./client/transport.ts";
+
+/** Connects to a ws:// or wss:// address, and resolves once the server has accepted the login. */
+export function connect<S extends Specification = typeof rabbitmq>(
+  address: string | URL,
+  options?: ClientOptions<S>,
+): Promise<Client<S>> {
+  return openClient(address, options, openStandardWebSocket);
+}
