@@ -1,0 +1,125 @@
+import { crc32 } from "node:zlib";
+import { ByteReader } from "../bytes/byte-reader.ts";
+import { ByteWriter } from "../bytes/byte-writer.ts";
+import { Chunk, State } from "./chunk.ts";
+import { decodeFileHeader, encodeFileHeader, FILE_HEADER_BYTES } from "./files.ts";
+import type { Lane } from "./lane.ts";
+import type { Page, SharedBody } from "./page.ts";
+import type { QueueLog } from "./queue-log.ts";
+import type { Segments } from "./segments.ts";
+
+/** Two copies, because one bad bit would otherwise cost the index of every backlog. */
+export const CHECKPOINT_NAMES = ["checkpoint-a", "checkpoint-b"];
+
+const NO_DEADLINE = 0;
+
+export interface Checkpoint {
+  /** The first generation of the journal that is not part of it. */
+  readonly generation: number;
+  /** Written by a clean stop, so it knows which messages were delivered. */
+  readonly isFinal: boolean;
+  readonly nextBodyId: number;
+  readonly logs: ByteReader;
+}
+
+/** Every page of the logs' durable lanes must have its extent, unless it is a body that was lost. */
+export function encodeCheckpoint(head: Omit<Checkpoint, "logs">, logs: Iterable<QueueLog>): Buffer[] {
+  const writer = new ByteWriter().uint8(Number(head.isFinal)).uint64(head.nextBodyId);
+  for (const log of logs) {
+    const lanes = [...log.lanes.values()].filter((lane) => lane.isDurable);
+    writer.shortText(log.id).longBytes(Buffer.from(log.label));
+    writer.uint64(log.term).uint64(log.index).uint64(log.nextSequence).uint16(lanes.length);
+    for (const lane of lanes) {
+      writer.uint16(lane.id).uint64(lane.nextPosition).uint64(lane.takenBelow).uint64(lane.liveSize);
+      writer.uint32(lane.chunks.length);
+      for (const chunk of lane.chunks) writeChunk(writer, chunk);
+    }
+  }
+  return [encodeFileHeader(head.generation, crc32(writer.written())), writer.written()];
+}
+
+function writeChunk(writer: ByteWriter, chunk: Chunk): void {
+  writer.uint64(chunk.first).uint32(chunk.count).uint32(chunk.liveCount).uint64(chunk.totalSize);
+  writer.uint64(chunk.earliestDeadline === Infinity ? NO_DEADLINE : Math.max(1, chunk.earliestDeadline));
+  writeExtent(writer, chunk);
+  if (chunk.liveCount < chunk.count) writer.longBytes(chunk.states.subarray(0, chunk.count));
+  writer.uint32(chunk.marks?.length ?? 0);
+  if (chunk.marks) for (const mark of chunk.marks) writer.uint32(mark);
+  writer.uint32(chunk.bodies?.size ?? 0);
+  if (chunk.bodies) for (const [slot, body] of chunk.bodies) writeExtent(writer.uint32(slot).uint64(body.id), body);
+}
+
+/** Segments are numbered from 1, and 0 stands for a page that was lost. */
+function writeExtent(writer: ByteWriter, { extent }: Page): void {
+  writer.uint32(extent?.segment.number ?? 0);
+  if (extent) writer.uint32(extent.offset).uint32(extent.length).uint32(extent.checksum).uint32(extent.count);
+}
+
+/** Returns nothing if the file is damaged. */
+export function decodeCheckpoint(name: string, bytes: Buffer): Checkpoint | undefined {
+  const header = decodeFileHeader(name, bytes);
+  const body = bytes.subarray(FILE_HEADER_BYTES);
+  if (!header || crc32(body) !== header[1]) return undefined;
+  const logs = ByteReader.of(body);
+  return { generation: header[0], isFinal: logs.uint8() === 1, nextBodyId: logs.uint64(), logs };
+}
+
+export interface RestoreTarget {
+  readonly segments: Segments;
+  log(id: string, label: string): QueueLog;
+  body(id: number): SharedBody;
+}
+
+/** Rebuilds the logs without reading a single message. */
+export function restoreLogs(reader: ByteReader, target: RestoreTarget): void {
+  while (reader.remaining > 0) {
+    const log = target.log(reader.shortText(), reader.longBytes().toString());
+    log.term = reader.uint64();
+    log.index = reader.uint64();
+    log.nextSequence = reader.uint64();
+    for (let lanes = reader.uint16(); lanes > 0; lanes--) {
+      const lane = log.lane(reader.uint16());
+      lane.nextPosition = reader.uint64();
+      lane.takenBelow = reader.uint64();
+      lane.waitingSize = lane.liveSize = reader.uint64();
+      for (let chunks = reader.uint32(); chunks > 0; chunks--) readChunk(reader, log.label, lane, target);
+    }
+  }
+}
+
+function readChunk(reader: ByteReader, label: string, lane: Lane, target: RestoreTarget): void {
+  const chunk = new Chunk(label, reader.uint64());
+  chunk.count = reader.uint32();
+  chunk.waitingCount = chunk.liveCount = reader.uint32();
+  chunk.totalSize = reader.uint64();
+  chunk.nextExpiry = chunk.earliestDeadline = reader.uint64() || Infinity;
+  chunk.seal();
+  readExtent(reader, chunk, target.segments);
+  if (chunk.liveCount < chunk.count) {
+    const states = new Uint8Array(reader.longBytes());
+    for (let slot = 0; slot < states.length; slot++) if (states[slot] === State.taken) states[slot] = State.waiting;
+    chunk.states = states;
+  }
+  for (let slot = 0, marks = reader.uint32(); slot < marks; slot++) chunk.setMark(slot, reader.uint32());
+  for (let bodies = reader.uint32(); bodies > 0; bodies--) {
+    const slot = reader.uint32();
+    const body = target.body(reader.uint64());
+    readExtent(reader, body, target.segments);
+    lane.attach(chunk, slot, body);
+  }
+  lane.chunks.push(chunk);
+  lane.waitingCount = lane.liveCount += chunk.liveCount;
+}
+
+function readExtent(reader: ByteReader, page: Page, segments: Segments): void {
+  const number = reader.uint32();
+  page.isDamaged = number === 0;
+  if (page.isDamaged) return;
+  segments.place(page, {
+    segment: segments.get(number),
+    offset: reader.uint32(),
+    length: reader.uint32(),
+    checksum: reader.uint32(),
+    count: reader.uint32(),
+  });
+}

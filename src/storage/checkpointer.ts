@@ -1,0 +1,175 @@
+import type { Clock, Timer } from "../runtime/clock.ts";
+import { CHECKPOINT_NAMES, encodeCheckpoint } from "./checkpoint-format.ts";
+import { type Disk, replaceFile } from "./disk.ts";
+import type { JournalFiles } from "./journal-files.ts";
+import type { Journal } from "./journal.ts";
+import type { Page } from "./page.ts";
+import type { LogResources, QueueLog } from "./queue-log.ts";
+import type { Segments } from "./segments.ts";
+
+const REVIEW_MILLISECONDS = 1000;
+/** A tail this long is sealed, not stored again at each checkpoint. Shorter ones stay open, or a slow queue would get a chunk per message. */
+const SEALED_TAIL_BYTES = 16 * 1024;
+
+export interface CheckpointerParts {
+  readonly disk: Disk;
+  readonly journal: Journal;
+  readonly files: JournalFiles;
+  readonly segments: Segments;
+  readonly resources: LogResources;
+  /** The logs that the journal has heard of. */
+  readonly logs: ReadonlyMap<string, QueueLog>;
+  /** A checkpoint is taken each time the journal has grown by this much. */
+  readonly journalBytes: number;
+  /** Less wasted space than this is left alone. */
+  readonly slackBytes: number;
+  readonly finished: (error?: unknown) => void;
+}
+
+/** Decides when to take a checkpoint, takes it, and gives back the disk space that it frees. */
+export class Checkpointer {
+  readonly #parts: CheckpointerParts;
+  readonly #clock: Clock;
+  #running: Promise<void> | undefined;
+  #review: Timer | undefined;
+  #isOwed = false;
+  #lastFailed = false;
+  #isStopped = false;
+  #lastCheckpointBytes = 0;
+  #lengthAtLastReview = 0;
+  #hasRecycled = false;
+
+  constructor(parts: CheckpointerParts) {
+    this.#parts = parts;
+    this.#clock = parts.resources.turn.clock;
+  }
+
+  /** Call this whenever the journal has grown or stored pages were let go. */
+  notice(): void {
+    if (this.#isStopped) return;
+    // A deep backlog makes checkpoints large, so they are spaced out to keep their cost in proportion.
+    const limit = Math.max(this.#parts.journalBytes, this.#lastCheckpointBytes * 16);
+    if (this.#parts.journal.length >= limit && !this.#lastFailed) this.#run(() => this.#checkpoint("busy"));
+    this.#review ??= this.#clock.after(REVIEW_MILLISECONDS, () => {
+      this.#review = undefined;
+      if (this.#running) this.notice();
+      else this.#run(() => this.#reviewSpace());
+    });
+  }
+
+  /** Asks for a checkpoint soon, whatever the journal's length. */
+  request(): void {
+    this.#isOwed = true;
+    this.notice();
+  }
+
+  /** Waits for the work under way, and starts no more. */
+  async stop(): Promise<void> {
+    this.#isStopped = true;
+    this.#review?.cancel();
+    await this.#running;
+  }
+
+  /** Leaves everything in segments, so that the next start has no journal to read. The journal must be stopped. */
+  takeFinal(): Promise<void> {
+    return this.#checkpoint("final");
+  }
+
+  #run(job: () => Promise<void>): void {
+    this.#running ??= job()
+      .catch((error: unknown) => {
+        this.#lastFailed = true;
+        this.#parts.finished(error);
+        this.request();
+      })
+      .finally(() => (this.#running = undefined));
+  }
+
+  async #reviewSpace(): Promise<void> {
+    const { journal, segments, slackBytes } = this.#parts;
+    const isIdle = journal.length === this.#lengthAtLastReview;
+    this.#lengthAtLastReview = journal.length;
+
+    await this.#compact();
+    const freeBytes = segments.all().reduce((sum, segment) => sum + (segment.pages.size === 0 ? segment.size : 0), 0);
+    const hasJournalToShed = isIdle && (journal.length > slackBytes || this.#hasRecycled);
+    if (this.#isOwed || journal.isHalted || freeBytes > slackBytes || hasJournalToShed) {
+      await this.#checkpoint(isIdle ? "idle" : "busy");
+      this.notice();
+    } else if (!isIdle) {
+      this.notice();
+    }
+  }
+
+  /**
+   * Reads the live pages of the sparsest segments back into memory and forgets their extents. They are then stored again
+   * like any new page, and the checkpoint that follows removes the emptied files.
+   */
+  async #compact(): Promise<void> {
+    const { segments, resources, slackBytes } = this.#parts;
+    const used = segments.all().filter((segment) => segment.pages.size > 0);
+    const surveyed = used.map((segment) => ({ segment, useful: segment.usefulBytes() }));
+    const usefulBytes = surveyed.reduce((sum, { useful }) => sum + useful, 0);
+    const wastedBytes = used.reduce((sum, { size }) => sum + size, 0) - usefulBytes;
+    if (wastedBytes <= Math.max(slackBytes, usefulBytes)) return;
+
+    const sparse = surveyed.filter(({ segment, useful }) => useful < segment.size / 2);
+    let allowance = this.#parts.journalBytes * 4;
+    for (const { segment } of sparse.toSorted((left, right) => left.useful - right.useful)) {
+      segments.retire(segment);
+      for (const page of segment.pages) {
+        if (this.#isStopped || allowance <= 0) return;
+        if (page.isDamaged) continue;
+        allowance -= page.extent!.length;
+        await resources.cache.load(page);
+        if (page.isResident && page.pendingWrites === 0) segments.forget(page);
+        if (resources.cache.isOverfull) await resources.cache.idle();
+      }
+      if (segment.pages.size === 0) this.#isOwed = true;
+    }
+  }
+
+  async #checkpoint(occasion: "busy" | "idle" | "final"): Promise<void> {
+    const { disk, journal, files, segments, resources, logs } = this.#parts;
+    if (occasion !== "busy") await files.removeSpare();
+
+    // Up to the next await nothing else runs, so the checkpoint is exactly the state at the cut.
+    for (const log of logs.values()) log.seal();
+    const wasHalted = journal.isHalted;
+    const generation = journal.cut();
+    const journalMovedOn = journal.barrier();
+    for (const log of logs.values()) this.#storeNewPages(log);
+    const head = { generation, isFinal: occasion === "final", nextBodyId: resources.bodies.nextId };
+    const contents = encodeCheckpoint(head, logs.values());
+    const needless = segments.all().filter((segment) => segment.pages.size === 0);
+    for (const segment of needless) segments.retire(segment);
+    this.#isOwed = false;
+
+    await segments.flush();
+    await journalMovedOn.outcome();
+    for (const name of CHECKPOINT_NAMES) await replaceFile(disk, name, contents);
+    await disk.syncFolder();
+
+    await files.retire(generation, occasion === "busy" && !wasHalted);
+    if (wasHalted && occasion !== "final") journal.resume();
+    for (const segment of needless) await segments.remove(segment);
+    this.#lastCheckpointBytes = contents[1]!.length;
+    this.#hasRecycled = occasion === "busy";
+    this.#lastFailed = false;
+    this.#parts.finished();
+  }
+
+  #storeNewPages(log: QueueLog): void {
+    const store = (page: Page): void => {
+      if (!page.extent && page.isResident) this.#parts.segments.store(page);
+    };
+    for (const lane of log.lanes.values()) {
+      if (!lane.isDurable) continue;
+      for (const chunk of lane.chunks) {
+        if (chunk.length >= SEALED_TAIL_BYTES) chunk.seal();
+        store(chunk);
+        chunk.bodies?.forEach(store);
+      }
+    }
+  }
+}

@@ -1,0 +1,177 @@
+import type { Block } from "../bytes/block.ts";
+import { ByteWriter } from "../bytes/byte-writer.ts";
+import { Page, type SharedBody } from "./page.ts";
+
+/**
+ * A record is its own length, its message's size, sequence number and deadline, and then a payload that storage never
+ * reads. These are the offsets of those fields.
+ */
+export const Record = { length: 0, size: 4, sequence: 8, deadline: 16, payload: 24 } as const;
+
+/** In a stored chunk, a length with this bit set stands for that many records that were settled and left out. */
+const GAP = 0x8000_0000;
+
+export const State = { waiting: 0, taken: 1, settled: 2 } as const;
+type State = (typeof State)[keyof typeof State];
+const { waiting: WAITING, settled: SETTLED } = State;
+
+export const MAX_CHUNK_BYTES = 256 * 1024;
+
+const NO_STATES = new Uint8Array(0);
+
+/** Consecutive records of one lane, packed in one block. A record's slot is its position less `first`. */
+export class Chunk extends Page {
+  readonly isPooled = true;
+  readonly label: string;
+  readonly first: number;
+  count = 0;
+  waitingCount = 0;
+  liveCount = 0;
+  /** The sizes of all messages that were ever put here. */
+  totalSize = 0;
+  /** No live record has an earlier deadline. */
+  earliestDeadline = Infinity;
+  /** No waiting record has an earlier deadline. */
+  nextExpiry = Infinity;
+  isSealed = false;
+  /** The bytes of `block` in use. */
+  length = 0;
+  /** Each slot's offset in `block`, while resident. */
+  offsets: number[] = [];
+  /** Slots past the end are waiting, so an untouched backlog has no states. */
+  states: Uint8Array = NO_STATES;
+  /** A number per slot that the queue wants remembered. Slots past the end have 0. */
+  marks: number[] | undefined = undefined;
+  bodies: Map<number, SharedBody> | undefined = undefined;
+  /** No earlier slot is waiting. */
+  #firstWaiting = 0;
+
+  constructor(label: string, first: number) {
+    super();
+    this.label = label;
+    this.first = first;
+  }
+
+  /** Adds a record, for which there must be room, and returns the offset at which its payload is to be written. */
+  append(payloadLength: number, size: number, sequence: number, deadline: number): number {
+    const view = this.block.view;
+    const start = this.length;
+    view.setUint32(start + Record.length, Record.payload + payloadLength, true);
+    view.setUint32(start + Record.size, size, true);
+    view.setFloat64(start + Record.sequence, sequence, true);
+    view.setFloat64(start + Record.deadline, deadline, true);
+    this.offsets.push(start);
+    this.length = start + Record.payload + payloadLength;
+    this.count++;
+    this.waitingCount++;
+    this.liveCount++;
+    this.totalSize += size;
+    this.wasUsed = true;
+    if (deadline < this.nextExpiry) {
+      this.nextExpiry = deadline;
+      if (deadline < this.earliestDeadline) this.earliestDeadline = deadline;
+    }
+    return start + Record.payload;
+  }
+
+  payloadStart(slot: number): number {
+    return this.offsets[slot]! + Record.payload;
+  }
+
+  size(slot: number): number {
+    return this.block.view.getUint32(this.offsets[slot]! + Record.size, true);
+  }
+
+  sequence(slot: number): number {
+    return this.block.view.getFloat64(this.offsets[slot]! + Record.sequence, true);
+  }
+
+  deadline(slot: number): number {
+    return this.block.view.getFloat64(this.offsets[slot]! + Record.deadline, true);
+  }
+
+  mark(slot: number): number {
+    return this.marks?.[slot] ?? 0;
+  }
+
+  setMark(slot: number, mark: number): void {
+    const marks = (this.marks ??= []);
+    while (marks.length < slot) marks.push(0);
+    marks[slot] = mark;
+  }
+
+  state(slot: number): number {
+    return slot < this.states.length ? this.states[slot]! : WAITING;
+  }
+
+  /** A settled record stays settled. */
+  setState(slot: number, state: State): void {
+    if (slot >= this.states.length) {
+      const states = new Uint8Array(Math.max(this.count, this.states.length * 2));
+      if (this.states.length > 0) states.set(this.states);
+      this.states = states;
+    }
+    const previous = this.states[slot];
+    if (previous === state || previous === SETTLED) return;
+    this.states[slot] = state;
+    if (previous === WAITING) this.waitingCount--;
+    if (state === SETTLED) {
+      this.liveCount--;
+    } else if (state === WAITING) {
+      this.waitingCount++;
+      if (slot < this.#firstWaiting) this.#firstWaiting = slot;
+    }
+  }
+
+  /** There must be a waiting record. */
+  firstWaitingSlot(): number {
+    const states = this.states;
+    let slot = this.#firstWaiting;
+    while (slot < states.length && states[slot] !== WAITING) slot++;
+    this.#firstWaiting = slot;
+    return slot;
+  }
+
+  /** Settled records are left out, so that one old message does not keep its neighbours on disk. */
+  image(): Buffer {
+    if (this.liveCount === this.count) return this.block.bytes.subarray(0, this.length);
+    const writer = new ByteWriter();
+    let gap = 0;
+    for (let slot = 0; slot < this.count; slot++) {
+      if (this.state(slot) === SETTLED) {
+        gap++;
+        continue;
+      }
+      if (gap > 0) {
+        const start = writer.reserve(4);
+        writer.block.view.setUint32(start, GAP + gap, true);
+        gap = 0;
+      }
+      const offset = this.offsets[slot]!;
+      writer.copy(this.block, offset, this.block.view.getUint32(offset, true));
+    }
+    return writer.written();
+  }
+
+  override loaded(block: Block, length: number): void {
+    super.loaded(block, length);
+    this.length = length;
+    const offsets: number[] = [];
+    for (let offset = 0; offset < length;) {
+      const word = block.view.getUint32(offset, true);
+      if (word < GAP) offsets.push(offset);
+      else for (let gap = word - GAP; gap > 0; gap--) offsets.push(offset);
+      offset += word < GAP ? word : 4;
+    }
+    this.offsets = offsets;
+  }
+
+  override unloaded(): void {
+    super.unloaded();
+    this.offsets = [];
+  }
+
+  override seal(): void {
+    this.isSealed = true;
+  }
+}

@@ -1,0 +1,27 @@
+import { type Disk, isMissingFile, readFile, replaceFile } from "./disk.ts";
+
+/** Stored bytes that are not what was written. */
+export interface Damage {
+  readonly file: string;
+  readonly offset: number;
+  readonly length: number;
+  readonly problem: string;
+  /** The labels of the logs that are known to be hit. */
+  readonly labels: string[];
+  /** Unknown when the bytes that would tell are the damaged ones. */
+  readonly lostMessages?: number;
+  /** The file that now holds a copy of the damaged bytes. */
+  keptAs?: string;
+}
+
+export async function keepAside(disk: Disk, damage: Damage): Promise<void> {
+  const bytes = await readFile(disk, damage.file, damage.offset, damage.length).catch((error: unknown) => {
+    if (isMissingFile(error)) return Buffer.alloc(0);
+    throw error;
+  });
+  if (bytes.length === 0) return;
+  const name = `damaged-${damage.file}-at-${damage.offset}`;
+  await replaceFile(disk, name, [bytes]);
+  await disk.syncFolder();
+  damage.keptAs = name;
+}

@@ -1,0 +1,131 @@
+import type { BlockPool } from "../bytes/block-pool.ts";
+import type { Block } from "../bytes/block.ts";
+import { ByteReader, MalformedError } from "../bytes/byte-reader.ts";
+import { ByteWriter } from "../bytes/byte-writer.ts";
+import { type Chunk, Record } from "./chunk.ts";
+
+/** Every fact begins with its kind, a lane and a position in that lane. */
+const Fact = { enqueued: 1, attached: 2, settled: 3, marked: 4 } as const;
+
+/** Gathers one turn's facts about one log. Neighbouring records and settlements merge into one fact. */
+export class EntryWriter {
+  readonly #writer: ByteWriter;
+  readonly #onFirstFact: (writer: ByteWriter) => void;
+
+  // New records are copied late and in one piece, because their payloads are written after they are appended.
+  #runChunk: Chunk | undefined = undefined;
+  #runLane = 0;
+  #runSlot = 0;
+
+  #settledLane = 0;
+  #settledFirst = 0;
+  #settledCount = 0;
+  #settledSize = 0;
+
+  /** `onFirstFact` writes the entry's head. */
+  constructor(pool: BlockPool, onFirstFact: (writer: ByteWriter) => void) {
+    this.#writer = new ByteWriter(pool);
+    this.#onFirstFact = onFirstFact;
+  }
+
+  /** Call this before each record is appended. */
+  willAppend(lane: number, chunk: Chunk): void {
+    if (chunk === this.#runChunk) return;
+    this.#begin();
+    this.#runChunk = chunk;
+    this.#runLane = lane;
+    this.#runSlot = chunk.count;
+    chunk.isAwaitingEntry = true;
+  }
+
+  /** The record at `position` has a shared body. Its payload must have been written. */
+  attached(lane: number, position: number, bodyId: number): void {
+    this.#begin();
+    this.#fact(Fact.attached, lane, position).uint64(bodyId);
+  }
+
+  /** Call this while the records' chunks are still resident. */
+  settled(lane: number, first: number, count: number, size: number): void {
+    this.#begin();
+    if (this.#settledCount === 0 || lane !== this.#settledLane || first !== this.#settledFirst + this.#settledCount) {
+      this.#writeSettled();
+      this.#settledLane = lane;
+      this.#settledFirst = first;
+    }
+    this.#settledCount += count;
+    this.#settledSize += size;
+  }
+
+  marked(lane: number, position: number, mark: number): void {
+    this.#begin();
+    this.#fact(Fact.marked, lane, position).uint32(mark);
+  }
+
+  /** Returns the entry, if there were any facts. The caller must empty the writer. */
+  finish(): ByteWriter | undefined {
+    if (this.#writer.length === 0) return undefined;
+    this.#writeRun();
+    this.#writeSettled();
+    return this.#writer;
+  }
+
+  #begin(): void {
+    if (this.#writer.length === 0) this.#onFirstFact(this.#writer);
+    else if (this.#runChunk !== undefined) this.#writeRun();
+  }
+
+  #writeRun(): void {
+    const chunk = this.#runChunk;
+    if (chunk === undefined) return;
+    this.#runChunk = undefined;
+    chunk.isAwaitingEntry = false;
+    const start = chunk.offsets[this.#runSlot]!;
+    const length = chunk.length - start;
+    this.#fact(Fact.enqueued, this.#runLane, chunk.first + this.#runSlot)
+      .uint32(length)
+      .copy(chunk.block, start, length);
+  }
+
+  #writeSettled(): void {
+    if (this.#settledCount === 0) return;
+    this.#fact(Fact.settled, this.#settledLane, this.#settledFirst)
+      .uint64(this.#settledCount)
+      .uint64(this.#settledSize);
+    this.#settledCount = 0;
+    this.#settledSize = 0;
+  }
+
+  #fact(kind: number, lane: number, position: number): ByteWriter {
+    return this.#writer.uint8(kind).uint16(lane).uint64(position);
+  }
+}
+
+export interface FactVisitor {
+  /** One whole record, header included. */
+  enqueued(lane: number, position: number, block: Block, start: number, length: number): void;
+  attached(lane: number, position: number, bodyId: number): void;
+  settled(lane: number, first: number, count: number, size: number): void;
+  marked(lane: number, position: number, mark: number): void;
+}
+
+/** Throws `MalformedError` at the first fact that makes no sense. */
+export function readFacts(reader: ByteReader, visitor: FactVisitor): void {
+  while (reader.remaining > 0) {
+    const kind = reader.uint8();
+    const lane = reader.uint16();
+    const position = reader.uint64();
+    if (kind === Fact.enqueued) {
+      const records = new ByteReader(reader.block, reader.skip(reader.uint32()), reader.position);
+      for (let next = position; records.remaining > 0; next++) {
+        const start = records.skip(Record.payload);
+        const length = records.block.view.getUint32(start + Record.length, true);
+        if (length < Record.payload) throw new MalformedError("a record is shorter than its header");
+        records.skip(length - Record.payload);
+        visitor.enqueued(lane, next, records.block, start, length);
+      }
+    } else if (kind === Fact.attached) visitor.attached(lane, position, reader.uint64());
+    else if (kind === Fact.settled) visitor.settled(lane, position, reader.uint64(), reader.uint64());
+    else if (kind === Fact.marked) visitor.marked(lane, position, reader.uint32());
+    else throw new MalformedError(`unknown kind of fact ${kind}`);
+  }
+}

@@ -1,0 +1,155 @@
+import type { BlockPool } from "../bytes/block-pool.ts";
+import type { Block } from "../bytes/block.ts";
+import type { ByteWriter } from "../bytes/byte-writer.ts";
+import { Phase, Task, type Turn } from "../runtime/turn.ts";
+import { Commit } from "./commit.ts";
+import { FILE_HEADER_BYTES } from "./files.ts";
+import type { JournalFiles } from "./journal-files.ts";
+import { finishRecord, type RecordPlace } from "./journal-format.ts";
+
+/** The records that one sync covers. */
+class Batch implements RecordPlace {
+  readonly salt: number;
+  readonly generation: number;
+  readonly batchStart: number;
+  readonly parts: Buffer[] = [];
+  readonly blocks: Block[] = [];
+  commit = new Commit();
+  length = 0;
+  /** The first batch of a generation creates its file, so it is written even when it has no records. */
+  hasWork: boolean;
+
+  constructor(salt: number, generation: number, previous?: Batch) {
+    this.salt = salt;
+    this.generation = generation;
+    this.batchStart = previous ? previous.batchStart + previous.length : FILE_HEADER_BYTES;
+    this.hasWork = !previous;
+  }
+}
+
+export interface JournalEvents {
+  synced(): void;
+  failed(error: unknown): void;
+}
+
+/**
+ * The one file that all logs of a node append to. One sync at a time covers all that arrived during the last.
+ *
+ * After a failed write or sync the journal is halted: the kernel may have dropped the pages, so no later success would
+ * prove anything. Every commit fails until a checkpoint has stored the whole state anew and `resume` is called.
+ */
+export class Journal {
+  isHalted = false;
+  /** Appended and not yet synced. */
+  pendingBytes = 0;
+  readonly #files: JournalFiles;
+  readonly #pool: BlockPool;
+  readonly #events: JournalEvents;
+  readonly #start: Task;
+  /** Batches that take no more records, oldest first. The first is being written if `#isWriting`. */
+  #closed: Batch[] = [];
+  #open: Batch;
+  #isWriting = false;
+
+  constructor(files: JournalFiles, salt: number, generation: number, turn: Turn, pool: BlockPool, on: JournalEvents) {
+    this.#files = files;
+    this.#pool = pool;
+    this.#events = on;
+    this.#open = new Batch(salt, generation);
+    // In this phase every log has sealed its entry, so whoever holds the open batch's commit is in the batch.
+    this.#start = new Task(turn, Phase.journal, () => this.#writeNext());
+  }
+
+  /** The commit of whatever is appended during this turn. */
+  get commit(): Commit {
+    return this.#open.commit;
+  }
+
+  /** The length of the present generation. */
+  get length(): number {
+    return this.#open.batchStart + this.#open.length;
+  }
+
+  /** Takes over the writer's block, which holds the start of a record. `tail` is the rest, and must not change. */
+  append(writer: ByteWriter, tail?: Buffer): void {
+    const batch = this.#open;
+    finishRecord(writer, tail, batch);
+    const length = writer.length + (tail?.length ?? 0);
+    batch.parts.push(writer.written());
+    if (tail) batch.parts.push(tail);
+    batch.blocks.push(writer.detach());
+    batch.length += length;
+    batch.hasWork = true;
+    this.pendingBytes += length;
+    this.#start.schedule();
+  }
+
+  /** Finishes when all that has been appended is durable. */
+  barrier(): Commit {
+    if (this.isHalted) return Commit.FAILED;
+    this.#start.schedule();
+    return this.#open.hasWork ? this.#open.commit : (this.#closed.at(-1)?.commit ?? Commit.DONE);
+  }
+
+  /** Begins a new generation and returns its number. All logs must be sealed. */
+  cut(): number {
+    const batch = this.#open;
+    if (this.isHalted) this.#discard(batch);
+    else if (batch.hasWork) this.#closed.push(batch);
+    this.#open = new Batch(batch.salt, batch.generation + 1);
+    if (this.isHalted) this.#open.commit = Commit.FAILED;
+    this.#start.schedule();
+    return this.#open.generation;
+  }
+
+  /** Call this once a checkpoint is durable that was cut while the journal was halted. */
+  resume(): void {
+    this.isHalted = false;
+    this.#open.commit = new Commit();
+    this.#start.schedule();
+  }
+
+  /** Writes nothing more. All that was appended must have been synced or have failed. */
+  stop(): void {
+    this.isHalted = true;
+    this.#open.commit.finish(false);
+  }
+
+  #writeNext(): void {
+    if (this.#isWriting || this.isHalted) return;
+    if (this.#closed.length === 0) {
+      const batch = this.#open;
+      if (!batch.hasWork) return;
+      this.#closed.push(batch);
+      this.#open = new Batch(batch.salt, batch.generation, batch);
+    }
+    this.#isWriting = true;
+    void this.#write(this.#closed[0]!);
+  }
+
+  async #write(batch: Batch): Promise<void> {
+    try {
+      await this.#files.writeAndSync(batch.generation, batch.batchStart, batch.parts, batch.length);
+    } catch (error) {
+      this.isHalted = true;
+      this.#isWriting = false;
+      for (const failed of this.#closed.splice(0)) this.#discard(failed);
+      this.#open.commit.finish(false);
+      this.#events.failed(error);
+      return;
+    }
+    this.#closed.shift();
+    this.#isWriting = false;
+    this.#start.schedule();
+    batch.commit.finish(true);
+    this.#discard(batch);
+    this.#events.synced();
+  }
+
+  #discard(batch: Batch): void {
+    this.pendingBytes -= batch.length;
+    for (const block of batch.blocks.splice(0)) this.#pool.give(block);
+    batch.parts.length = 0;
+    batch.commit.finish(false);
+  }
+}

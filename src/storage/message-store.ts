@@ -1,0 +1,213 @@
+import { randomInt } from "node:crypto";
+import type { BlockPool } from "../bytes/block-pool.ts";
+import { ByteWriter } from "../bytes/byte-writer.ts";
+import type { Turn } from "../runtime/turn.ts";
+import { Checkpointer } from "./checkpointer.ts";
+import type { Commit } from "./commit.ts";
+import type { Damage } from "./damage.ts";
+import type { Disk } from "./disk.ts";
+import { JournalFiles } from "./journal-files.ts";
+import { beginRecord, RecordKind } from "./journal-format.ts";
+import { Journal } from "./journal.ts";
+import { PageCache } from "./page-cache.ts";
+import { type CommitRule, type LogResources, QueueLog } from "./queue-log.ts";
+import { recover, type Recovered } from "./recovery.ts";
+import { Segments } from "./segments.ts";
+import { SharedBodies } from "./shared-bodies.ts";
+
+export interface StorageSizes {
+  /** Memory for the messages of all queues. */
+  readonly cacheBytes: number;
+  /** How far the journal grows between checkpoints. */
+  readonly journalBytes: number;
+  readonly segmentBytes: number;
+  /** Wasted disk space that is not worth a checkpoint. */
+  readonly slackBytes: number;
+}
+
+const MEBIBYTE = 2 ** 20;
+
+export const DEFAULT_STORAGE_SIZES: StorageSizes = {
+  cacheBytes: 32 * MEBIBYTE,
+  journalBytes: 64 * MEBIBYTE,
+  segmentBytes: 32 * MEBIBYTE,
+  slackBytes: 4 * MEBIBYTE,
+};
+
+export interface StoreEvents {
+  damaged(damage: Damage): void;
+  /** A read or write failed, and will be tried again. */
+  failed(error: unknown): void;
+  /** The journal failed and nothing can be committed, or that is over. */
+  halted(isHalted: boolean): void;
+}
+
+export interface StoreOptions {
+  readonly disk: Disk;
+  readonly turn: Turn;
+  readonly pool: BlockPool;
+  readonly sizes: StorageSizes;
+  readonly events: StoreEvents;
+}
+
+/** All queue logs of a node, and the commit rule of those that are not replicated: synced in the local journal. */
+export class MessageStore implements CommitRule {
+  readonly bodies: SharedBodies;
+  readonly #options: StoreOptions;
+  readonly #segments: Segments;
+  readonly #resources: LogResources;
+  /** The logs that the journal has heard of. A queue that never held a persistent message costs no storage. */
+  #logs = new Map<string, QueueLog>();
+  #files!: JournalFiles;
+  #journal!: Journal;
+  #checkpointer: Checkpointer | undefined;
+  #reliefListeners: (() => void)[] = [];
+  #reportedHalt = false;
+
+  private constructor(options: StoreOptions) {
+    const { disk, turn, pool, sizes, events } = options;
+    this.#options = options;
+    this.#segments = new Segments(disk, sizes.segmentBytes);
+    const cache = new PageCache(disk, this.#segments, pool, turn.clock, sizes.cacheBytes, {
+      damaged: (damage) => events.damaged(damage),
+      failed: (error) => events.failed(error),
+      changed: () => this.#progressed(),
+    });
+    this.bodies = new SharedBodies(cache);
+    this.#resources = { turn, pool, cache, bodies: this.bodies };
+  }
+
+  /** Recovers what the disk holds. Resolves once a new journal file is durable. */
+  static async open(options: StoreOptions): Promise<{ store: MessageStore; recovered: Recovered }> {
+    const store = new MessageStore(options);
+    try {
+      const recovered = await recover(options.disk, store.#segments, store.#resources);
+      for (const damage of recovered.damage) options.events.damaged(damage);
+      await store.#start(recovered);
+      return { store, recovered };
+    } catch (error) {
+      await store.#resources.cache.close();
+      throw error;
+    }
+  }
+
+  /** The recovered logs, and the newer ones that have recorded something. */
+  get storedLogs(): ReadonlyMap<string, QueueLog> {
+    return this.#logs;
+  }
+
+  get commit(): Commit {
+    return this.#journal.commit;
+  }
+
+  /** The disk is not keeping up. Publishers should wait for `whenRelieved`. */
+  get isCongested(): boolean {
+    return this.#resources.cache.isOverfull || this.#journal.pendingBytes > this.#options.sizes.cacheBytes / 2;
+  }
+
+  /** At most this much is in memory and still to be written. */
+  get unwrittenBytes(): number {
+    return this.#resources.cache.residentBytes + this.#journal.pendingBytes;
+  }
+
+  whenRelieved(listener: () => void): void {
+    this.#reliefListeners.push(listener);
+  }
+
+  /** The log with this id, recovered or new. Only a durable one may use its durable lanes. */
+  openLog(id: string, label: string, isDurable: boolean): QueueLog {
+    const log = this.#logs.get(id) ?? new QueueLog(id, label, this.#resources);
+    log.label = label;
+    if (isDurable) log.lead(this);
+    return log;
+  }
+
+  /** Deletes a log's messages, and records that decision. */
+  dropLog(log: QueueLog): void {
+    log.clear();
+    if (this.#logs.delete(log.id)) this.#journal.append(this.#record(RecordKind.dropped).shortText(log.id));
+  }
+
+  /** Finishes when all sealed entries and all drops so far are durable. */
+  barrier(): Commit {
+    return this.#journal.barrier();
+  }
+
+  beginEntry(log: QueueLog, writer: ByteWriter): void {
+    if (!this.#logs.has(log.id)) {
+      this.#logs.set(log.id, log);
+      this.#journal.append(this.#record(RecordKind.opened).shortText(log.id).longBytes(Buffer.from(log.label)));
+    }
+    beginRecord(writer, RecordKind.entry).shortText(log.id).uint64(log.term).uint64(log.index);
+  }
+
+  appendEntry(writer: ByteWriter): void {
+    this.#journal.append(writer);
+  }
+
+  /** Reads every stored page once, so that all damage is reported now. */
+  async verify(): Promise<void> {
+    const { cache } = this.#resources;
+    for (const page of this.#segments.all().flatMap((segment) => [...segment.pages])) {
+      await cache.load(page);
+      if (cache.isOverfull) await cache.idle();
+    }
+  }
+
+  /** No log may change after this is called. If the last checkpoint fails, the journal still has what was confirmed. */
+  async close(): Promise<void> {
+    for (const log of this.#logs.values()) log.seal();
+    await this.#checkpointer!.stop();
+    await this.#resources.cache.close();
+    await this.#journal.barrier().outcome();
+    this.#journal.stop();
+    await this.#checkpointer!.takeFinal().catch((error: unknown) => this.#options.events.failed(error));
+    await this.#files.close();
+  }
+
+  async #start(recovered: Recovered): Promise<void> {
+    const { disk, turn, pool, sizes } = this.#options;
+    const salt = randomInt(2 ** 32);
+    this.#logs = recovered.logs;
+    this.#files = new JournalFiles(disk, salt, recovered.generations, recovered.lastLength);
+    this.#journal = new Journal(this.#files, salt, recovered.nextGeneration, turn, pool, {
+      synced: () => this.#progressed(),
+      failed: (error) => this.#reportOutcome(error),
+    });
+    this.#checkpointer = new Checkpointer({
+      ...sizes,
+      disk,
+      journal: this.#journal,
+      files: this.#files,
+      segments: this.#segments,
+      resources: this.#resources,
+      logs: this.#logs,
+      finished: (error) => this.#reportOutcome(error),
+    });
+    this.bodies.journal = (body) => this.#journal.append(this.#record(RecordKind.body).uint64(body.id), body.image());
+    if (!recovered.wasClean || recovered.damage.length > 0) this.#checkpointer.request();
+
+    // The new file tells the next recovery that messages may have been delivered. A full disk still lets consumers in.
+    await this.#journal.barrier().outcome();
+  }
+
+  #record(kind: number): ByteWriter {
+    return beginRecord(new ByteWriter(this.#options.pool), kind);
+  }
+
+  #reportOutcome(error: unknown): void {
+    if (error !== undefined) this.#options.events.failed(error);
+    if (this.#journal.isHalted !== this.#reportedHalt) {
+      this.#reportedHalt = this.#journal.isHalted;
+      this.#options.events.halted(this.#reportedHalt);
+    }
+    this.#progressed();
+  }
+
+  #progressed(): void {
+    if (!this.#checkpointer) return;
+    this.#checkpointer.notice();
+    if (this.#reliefListeners.length === 0 || this.isCongested) return;
+    for (const listener of this.#reliefListeners.splice(0)) listener();
+  }
+}

@@ -1,0 +1,68 @@
+import { Block } from "../bytes/block.ts";
+import type { Extent } from "./segments.ts";
+
+/** Bytes that are in memory, in a segment file, or both. The page cache moves them. */
+export abstract class Page {
+  /** Empty unless the page is resident. */
+  block = Block.EMPTY;
+  isResident = false;
+  /** Where a segment holds the present contents, if one does. */
+  extent: Extent | undefined = undefined;
+  /** Writes in progress that read from `block`. */
+  pendingWrites = 0;
+  /** Holds records that are still to be copied into a log entry. */
+  isAwaitingEntry = false;
+  /** Set on every use and cleared by the cache, which evicts the pages where it stays clear. */
+  wasUsed = true;
+  isDamaged = false;
+  isDropped = false;
+
+  /** Whether `block` is borrowed from the pool. */
+  abstract readonly isPooled: boolean;
+  /** How many messages still need this page. */
+  abstract get liveCount(): number;
+  /** The label of the log that the page belongs to, if it belongs to just one. */
+  abstract get label(): string | undefined;
+  /** The bytes to store. They must not change while a write is pending. */
+  abstract image(): Buffer;
+
+  /** Takes `length` bytes that were read back and passed their checksum. */
+  loaded(block: Block, _length: number): void {
+    this.block = block;
+    this.isResident = true;
+  }
+
+  unloaded(): void {
+    this.block = Block.EMPTY;
+    this.isResident = false;
+  }
+
+  /** Stops the page from growing, ahead of its eviction. */
+  seal(): void {}
+}
+
+/** A large body, kept once however many queues hold its message. Its bytes never change, so sockets may borrow them. */
+export class SharedBody extends Page {
+  readonly isPooled = false;
+  readonly id: number;
+  references = 0;
+  /** The references that must survive a restart. */
+  durableReferences = 0;
+
+  constructor(id: number) {
+    super();
+    this.id = id;
+  }
+
+  get liveCount(): number {
+    return Math.min(this.references, 1);
+  }
+
+  get label(): undefined {
+    return undefined;
+  }
+
+  image(): Buffer {
+    return this.block.bytes;
+  }
+}

@@ -1,0 +1,144 @@
+import type { BlockPool } from "../bytes/block-pool.ts";
+import type { Block } from "../bytes/block.ts";
+import type { ByteReader } from "../bytes/byte-reader.ts";
+import type { ByteWriter } from "../bytes/byte-writer.ts";
+import { Phase, Task, type Turn } from "../runtime/turn.ts";
+import { Record } from "./chunk.ts";
+import { Commit } from "./commit.ts";
+import { EntryWriter, readFacts } from "./entry.ts";
+import { Lane } from "./lane.ts";
+import type { PageCache } from "./page-cache.ts";
+import type { SharedBody } from "./page.ts";
+import type { SharedBodies } from "./shared-bodies.ts";
+
+/** Carries a log's entries to where they are safe, and so decides what "committed" means for its queue. */
+export interface CommitRule {
+  /** The commit of the facts that are recorded during this turn. */
+  readonly commit: Commit;
+  /** Finishes when all entries appended so far are committed. */
+  barrier(): Commit;
+  /** Writes what precedes an entry's facts. */
+  beginEntry(log: QueueLog, writer: ByteWriter): void;
+  /** Takes a finished entry, and leaves the writer empty. */
+  appendEntry(writer: ByteWriter): void;
+}
+
+/** What all logs of a node share. */
+export interface LogResources {
+  readonly turn: Turn;
+  readonly pool: BlockPool;
+  readonly cache: PageCache;
+  readonly bodies: SharedBodies;
+}
+
+/**
+ * The messages of one queue, in lanes, and the entries that record each change to them. Applying those entries to
+ * another log gives the same lanes, with no queue above it: that is all there is to recovery.
+ */
+export class QueueLog {
+  readonly id: string;
+  /** Says whose log this is, for reports. Storage does not read it. */
+  label: string;
+  /** Raised each time the log is taken up for writing. */
+  term = 0;
+  /** The index of the last entry. */
+  index = 0;
+  /** Orders records across lanes. */
+  nextSequence = 0;
+  readonly lanes = new Map<number, Lane>();
+
+  readonly #resources: LogResources;
+  #rule: CommitRule | undefined;
+  #entry: EntryWriter | undefined;
+
+  constructor(id: string, label: string, resources: LogResources) {
+    this.id = id;
+    this.label = label;
+    this.#resources = resources;
+  }
+
+  /** From now on changes to durable lanes are recorded under `rule`, in a new term. */
+  lead(rule: CommitRule): void {
+    const seal = new Task(this.#resources.turn, Phase.seal, () => this.seal());
+    this.term++;
+    this.#rule = rule;
+    this.#entry = new EntryWriter(this.#resources.pool, (writer) => {
+      this.index++;
+      rule.beginEntry(this, writer);
+      seal.schedule();
+    });
+    for (const lane of this.lanes.values()) if (lane.isDurable) lane.entry = this.#entry;
+  }
+
+  /** Unset for a log that lives in memory only. */
+  get rule(): CommitRule | undefined {
+    return this.#rule;
+  }
+
+  /** Lanes with odd ids are durable. The others never reach the journal. */
+  lane(id: number): Lane {
+    let lane = this.lanes.get(id);
+    if (!lane) {
+      lane = new Lane(id, id % 2 === 1, this.label, this.#resources.cache, this.#resources.bodies);
+      if (lane.isDurable) lane.entry = this.#entry;
+      this.lanes.set(id, lane);
+    }
+    return lane;
+  }
+
+  get liveCount(): number {
+    let count = 0;
+    for (const lane of this.lanes.values()) count += lane.liveCount;
+    return count;
+  }
+
+  /** Closes the entry that is being gathered, if there is one. */
+  seal(): void {
+    const writer = this.#entry?.finish();
+    if (writer) this.#rule!.appendEntry(writer);
+  }
+
+  /** Finishes when all facts recorded so far are committed. */
+  barrier(): Commit {
+    this.seal();
+    return this.#rule?.barrier() ?? Commit.DONE;
+  }
+
+  /** Applies the facts of an entry. A shared body that `findBody` does not know is given as damaged. */
+  apply(facts: ByteReader, findBody: (id: number) => SharedBody): void {
+    readFacts(facts, {
+      enqueued: (lane, position, block, start, length) =>
+        this.#restore(this.lane(lane), position, block, start, length),
+      attached: (laneId, position, bodyId) => {
+        const lane = this.lane(laneId);
+        const chunk = lane.find(position);
+        if (chunk) lane.attach(chunk, position - chunk.first, findBody(bodyId));
+      },
+      settled: (laneId, first, count, size) => {
+        const lane = this.lane(laneId);
+        lane.settle(first, count, size);
+        lane.waitingSize = lane.liveSize;
+      },
+      marked: (lane, position, mark) => this.lane(lane).setMark(position, mark),
+    });
+  }
+
+  /** Frees all messages, and records nothing further. */
+  clear(): void {
+    this.seal();
+    this.#entry = undefined;
+    for (const lane of this.lanes.values()) lane.clear();
+  }
+
+  #restore(lane: Lane, position: number, block: Block, start: number, length: number): void {
+    if (position < lane.nextPosition) return;
+    if (position > lane.nextPosition) lane.skipTo(position);
+    const { view } = block;
+    const sequence = view.getFloat64(start + Record.sequence, true);
+    const size = view.getUint32(start + Record.size, true);
+    const payloadLength = length - Record.payload;
+    const target = lane.append(payloadLength, size, sequence, view.getFloat64(start + Record.deadline, true));
+    block.copyTo(lane.tail!.block, target, start + Record.payload, payloadLength);
+    this.nextSequence = Math.max(this.nextSequence, sequence + 1);
+  }
+}

@@ -1,0 +1,219 @@
+import { Block } from "../bytes/block.ts";
+import { ByteReader, MalformedError } from "../bytes/byte-reader.ts";
+import { type Checkpoint, CHECKPOINT_NAMES, decodeCheckpoint, restoreLogs } from "./checkpoint-format.ts";
+import { type Damage, keepAside } from "./damage.ts";
+import { type Disk, readFile, withFile } from "./disk.ts";
+import { decodeFileHeader, FILE_HEADER_BYTES, numberedName, numbersOf } from "./files.ts";
+import { Field, RecordKind } from "./journal-format.ts";
+import { type JournalItem, JournalReader } from "./journal-reader.ts";
+import type { SharedBody } from "./page.ts";
+import { type LogResources, QueueLog } from "./queue-log.ts";
+import type { Segments } from "./segments.ts";
+
+export interface Recovered {
+  readonly logs: Map<string, QueueLog>;
+  /** The generations of the journal files that exist, and the intact length of the last. */
+  readonly generations: number[];
+  readonly lastLength: number;
+  readonly nextGeneration: number;
+  /** Whether the last run ended with a clean stop, or there was none. */
+  readonly wasClean: boolean;
+  readonly hadTornTail: boolean;
+  readonly damage: Damage[];
+}
+
+/** Rebuilds a node's logs from the latest checkpoint and the journal after it. It deletes nothing. */
+export function recover(disk: Disk, segments: Segments, resources: LogResources): Promise<Recovered> {
+  return new Recovery(disk, segments, resources).run();
+}
+
+class Recovery {
+  readonly #disk: Disk;
+  readonly #segments: Segments;
+  readonly #resources: LogResources;
+  readonly #logs = new Map<string, QueueLog>();
+  /** Held until the end, because one log may let go of a body before the next log's entry takes it up. */
+  readonly #bodies = new Map<number, SharedBody>();
+  readonly #damage: Damage[] = [];
+  #lastLength = FILE_HEADER_BYTES;
+  #hadTornTail = false;
+
+  constructor(disk: Disk, segments: Segments, resources: LogResources) {
+    this.#disk = disk;
+    this.#segments = segments;
+    this.#resources = resources;
+  }
+
+  async run(): Promise<Recovered> {
+    const names = await this.#disk.list();
+    const generations = numbersOf("journal", names);
+    // All headers are read first, so that a newer format is refused before anything is written.
+    const checkpoint = await this.#readCheckpoints(names);
+    const headers = new Map<number, [salt: number, previousLength: number] | undefined>();
+    for (const generation of generations) headers.set(generation, await this.#readHeader("journal", generation));
+    for (const number of numbersOf("segment", names)) await this.#registerSegment(number);
+    // A killed process may have left names that only the page cache knows.
+    await this.#disk.syncFolder();
+
+    if (checkpoint) this.#restore(checkpoint);
+    else if (generations[0] !== 1) await this.#setSegmentsAside(names);
+
+    const replayed = generations.filter((generation) => generation >= (checkpoint?.generation ?? 0));
+    let expected = checkpoint?.generation ?? 1;
+    for (const generation of replayed) {
+      if (generation > expected) this.#report(numberedName("journal", expected), 0, 0, "file is missing");
+      await this.#replay(generation, headers.get(generation)?.[0], headers.get(generation + 1)?.[1]);
+      expected = generation + 1;
+    }
+    for (const body of this.#bodies.values()) this.#resources.bodies.release(body, false);
+    for (const damage of this.#damage) if (!damage.keptAs) await keepAside(this.#disk, damage);
+
+    const wasClean = replayed.length === 0 && (checkpoint?.isFinal ?? true);
+    if (!wasClean) {
+      for (const log of this.#logs.values()) for (const lane of log.lanes.values()) lane.takenBelow = lane.nextPosition;
+    }
+    return {
+      logs: this.#logs,
+      generations,
+      lastLength: this.#lastLength,
+      nextGeneration: expected,
+      wasClean,
+      hadTornTail: this.#hadTornTail,
+      damage: this.#damage,
+    };
+  }
+
+  async #readCheckpoints(names: readonly string[]): Promise<Checkpoint | undefined> {
+    let latest: Checkpoint | undefined;
+    for (const name of CHECKPOINT_NAMES.filter((each) => names.includes(each))) {
+      const bytes = await readFile(this.#disk, name);
+      const checkpoint = decodeCheckpoint(name, bytes);
+      if (!checkpoint) this.#report(name, 0, bytes.length, "checksum does not match");
+      else if (!latest || checkpoint.generation > latest.generation) latest = checkpoint;
+    }
+    if (latest) for (const damage of this.#damage) Object.assign(damage, { lostMessages: 0 });
+    return latest;
+  }
+
+  async #readHeader(kind: "journal" | "segment", number: number): Promise<[number, number] | undefined> {
+    const name = numberedName(kind, number);
+    return decodeFileHeader(name, await readFile(this.#disk, name, 0, FILE_HEADER_BYTES));
+  }
+
+  /** A segment with a bad header may just be unfinished. Its pages have checksums of their own. */
+  async #registerSegment(number: number): Promise<void> {
+    const segment = this.#segments.get(number);
+    await withFile(this.#disk, segment.name, "read", async (file) => {
+      const header = Buffer.alloc(FILE_HEADER_BYTES);
+      [segment.size] = await Promise.all([file.size(), file.read(header, 0)]);
+      decodeFileHeader(segment.name, header);
+    });
+  }
+
+  /** With no checkpoint to name them, segments would count as garbage. */
+  async #setSegmentsAside(names: readonly string[]): Promise<void> {
+    for (const number of numbersOf("segment", names)) {
+      const { name, size } = this.#segments.get(number);
+      const damage = this.#report(name, 0, size, "no intact checkpoint says what it holds");
+      damage.keptAs = `damaged-${name}`;
+      await this.#disk.rename(name, damage.keptAs);
+    }
+  }
+
+  #restore(checkpoint: Checkpoint): void {
+    this.#resources.bodies.nextId = checkpoint.nextBodyId;
+    restoreLogs(checkpoint.logs, {
+      segments: this.#segments,
+      log: (id, label) => this.#log(id, label),
+      body: (id) => this.#body(id),
+    });
+  }
+
+  async #replay(generation: number, salt: number | undefined, syncedLength: number | undefined): Promise<void> {
+    const name = numberedName("journal", generation);
+    if (salt === undefined) this.#report(name, 0, FILE_HEADER_BYTES, "header is unreadable");
+    await withFile(this.#disk, name, "write", async (file) => {
+      // What is replayed will be built on, so it must not be left in the page cache only.
+      await file.sync();
+      const reader = new JournalReader(file, generation);
+      for await (const item of reader.items(salt, syncedLength)) {
+        this.#apply(name, item);
+        if (this.#resources.cache.isOverfull) await this.#resources.cache.idle();
+      }
+      this.#lastLength = reader.length;
+      this.#hadTornTail = reader.isTorn;
+    });
+  }
+
+  #apply(file: string, item: JournalItem): void {
+    if (item.type === "damage") {
+      // The record's log id may have survived.
+      const damage = this.#report(file, item.offset, item.length, "checksum does not match");
+      const log = this.#logs.get(
+        item.remains.toString("utf8", Field.payload + 1).slice(0, item.remains[Field.payload]),
+      );
+      if (log) damage.labels.push(log.label);
+      return;
+    }
+    try {
+      this.#applyRecord(item.kind, item.payload);
+    } catch (error) {
+      if (!(error instanceof MalformedError)) throw error;
+      this.#report(file, item.offset, item.length, `record ${error.message}`);
+    }
+  }
+
+  #applyRecord(kind: number, payload: ByteReader): void {
+    if (kind === RecordKind.body) {
+      const id = payload.uint64();
+      const known = this.#bodies.get(id);
+      if (known && !known.isDamaged) return;
+      const block = Block.allocate(payload.remaining);
+      payload.block.copyTo(block, 0, payload.position, block.length);
+      if (known) this.#resources.bodies.release(known, false);
+      this.#bodies.set(id, this.#resources.bodies.share(block, id));
+      return;
+    }
+    const id = payload.shortText();
+    if (kind === RecordKind.opened) {
+      this.#log(id, payload.longBytes().toString());
+    } else if (kind === RecordKind.dropped) {
+      this.#logs.get(id)?.clear();
+      this.#logs.delete(id);
+    } else if (kind === RecordKind.entry) {
+      const log = this.#log(id, "");
+      log.term = payload.uint64();
+      const index = payload.uint64();
+      const lastDamage = this.#damage.at(-1);
+      if (index > log.index + 1 && lastDamage && !lastDamage.labels.includes(log.label)) {
+        lastDamage.labels.push(log.label);
+      }
+      log.index = index;
+      log.apply(payload, (bodyId) => this.#body(bodyId));
+    } else {
+      throw new MalformedError(`is of unknown kind ${kind}`);
+    }
+  }
+
+  #log(id: string, label: string): QueueLog {
+    let log = this.#logs.get(id);
+    if (!log) this.#logs.set(id, (log = new QueueLog(id, label, this.#resources)));
+    return log;
+  }
+
+  /** A body counts as damaged until its bytes or its extent turn up. */
+  #body(id: number): SharedBody {
+    let body = this.#bodies.get(id);
+    if (!body) {
+      this.#bodies.set(id, (body = this.#resources.bodies.restore(id)));
+      body.isDamaged = true;
+    }
+    return body;
+  }
+
+  #report(file: string, offset: number, length: number, problem: string): Damage {
+    const damage: Damage = { file, offset, length, problem, labels: [] };
+    this.#damage.push(damage);
+    return damage;
+  }
+}

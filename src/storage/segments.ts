@@ -1,0 +1,147 @@
+import { crc32 } from "node:zlib";
+import { type Disk, withFile } from "./disk.ts";
+import { encodeFileHeader, FILE_HEADER_BYTES, numberedName } from "./files.ts";
+import type { Page } from "./page.ts";
+
+/** A file of page images, one after another. Only a checkpoint says where they begin and end. */
+export class Segment {
+  readonly number: number;
+  readonly pages = new Set<Page>();
+  size: number;
+
+  constructor(number: number, size: number) {
+    this.number = number;
+    this.size = size;
+  }
+
+  get name(): string {
+    return numberedName("segment", this.number);
+  }
+
+  /** An estimate of what would be left after rewriting the segment. */
+  usefulBytes(): number {
+    let total = 0;
+    for (const { extent, liveCount } of this.pages) total += (extent!.length * liveCount) / extent!.count;
+    return total;
+  }
+}
+
+export interface Extent {
+  readonly segment: Segment;
+  readonly offset: number;
+  readonly length: number;
+  readonly checksum: number;
+  /** The page's live count when it was stored. */
+  readonly count: number;
+}
+
+interface Write {
+  readonly page: Page;
+  readonly extent: Extent;
+  readonly image: Buffer;
+}
+
+/** The segment files of a node. Pages are appended to one of them at a time. */
+export class Segments {
+  readonly #disk: Disk;
+  readonly #segmentBytes: number;
+  readonly #byNumber = new Map<number, Segment>();
+  #nextNumber = 1;
+  #active: Segment | undefined;
+  #queued: Write[] = [];
+  #flushing: Promise<void> | undefined;
+
+  constructor(disk: Disk, segmentBytes: number) {
+    this.#disk = disk;
+    this.#segmentBytes = segmentBytes;
+  }
+
+  all(): Segment[] {
+    return [...this.#byNumber.values()];
+  }
+
+  /** The segment of this number, which is registered if it is new. */
+  get(number: number): Segment {
+    let segment = this.#byNumber.get(number);
+    if (!segment) this.#byNumber.set(number, (segment = new Segment(number, FILE_HEADER_BYTES)));
+    this.#nextNumber = Math.max(this.#nextNumber, number + 1);
+    return segment;
+  }
+
+  place(page: Page, extent: Extent): void {
+    page.extent = extent;
+    extent.segment.pages.add(page);
+  }
+
+  /** The stored copy is no longer wanted. Its file stays until a checkpoint is durable that does not name it. */
+  forget(page: Page): void {
+    page.extent?.segment.pages.delete(page);
+    page.extent = undefined;
+  }
+
+  /** Gives a resident page its extent at once. The bytes are there after the next `flush` succeeds. */
+  store(page: Page): void {
+    if (!this.#active || this.#active.size >= this.#segmentBytes) this.#active = this.get(this.#nextNumber);
+    const segment = this.#active;
+    const image = page.image();
+    const extent = {
+      segment,
+      offset: segment.size,
+      length: image.length,
+      checksum: crc32(image),
+      count: page.liveCount,
+    };
+    segment.size += image.length;
+    page.pendingWrites++;
+    this.place(page, extent);
+    this.#queued.push({ page, extent, image });
+  }
+
+  /** Syncs all that was stored. If that fails, every unsynced page loses its extent and must be stored again. */
+  flush(): Promise<void> {
+    if (!this.#flushing && this.#queued.length > 0) this.#flushing = this.#writeQueued();
+    return this.#flushing ?? Promise.resolve();
+  }
+
+  /** No more is appended to this segment. */
+  retire(segment: Segment): void {
+    if (segment === this.#active) this.#active = undefined;
+  }
+
+  async remove(segment: Segment): Promise<void> {
+    await this.#disk.remove(segment.name);
+    this.#byNumber.delete(segment.number);
+  }
+
+  async #writeQueued(): Promise<void> {
+    try {
+      while (this.#queued.length > 0) {
+        const { segment } = this.#queued[0]!.extent;
+        const writes = this.#queued.filter((write) => write.extent.segment === segment);
+        await this.#write(segment, writes);
+        for (const { page } of this.#queued.splice(0, writes.length)) page.pendingWrites--;
+      }
+    } catch (error) {
+      // After a failed sync the kernel may have dropped the bytes, so this file is never trusted with more.
+      this.#active = undefined;
+      for (const { page, extent } of this.#queued.splice(0)) {
+        page.pendingWrites--;
+        if (page.extent === extent) this.forget(page);
+      }
+      throw error;
+    } finally {
+      this.#flushing = undefined;
+    }
+  }
+
+  async #write(segment: Segment, writes: readonly Write[]): Promise<void> {
+    const { offset } = writes[0]!.extent;
+    const images = writes.map((write) => write.image);
+    const isNew = offset === FILE_HEADER_BYTES;
+    await withFile(this.#disk, segment.name, "write", async (file) => {
+      await (isNew ? file.write([encodeFileHeader(segment.number), ...images], 0) : file.write(images, offset));
+      await file.sync();
+    });
+    if (isNew) await this.#disk.syncFolder();
+  }
+}

@@ -1,0 +1,43 @@
+import type { Block } from "../bytes/block.ts";
+import type { PageCache } from "./page-cache.ts";
+import { SharedBody } from "./page.ts";
+
+/** Counts the references to a node's shared bodies, and journals each before anything durable depends on it. */
+export class SharedBodies {
+  /** Ids are never reused while a journal could still name them. */
+  nextId = 1;
+  /** Unset during recovery, when the journal is being read. */
+  journal: ((body: SharedBody) => void) | undefined;
+  readonly #cache: PageCache;
+
+  constructor(cache: PageCache) {
+    this.#cache = cache;
+  }
+
+  /** Takes over `block`, which nothing may change again. The caller holds one reference. */
+  share(block: Block, id = this.nextId): SharedBody {
+    const body = this.restore(id);
+    this.#cache.admit(body, block, block.length);
+    return body;
+  }
+
+  /** A body that is not resident. The caller holds one reference. */
+  restore(id: number): SharedBody {
+    this.nextId = Math.max(this.nextId, id + 1);
+    const body = new SharedBody(id);
+    body.references = 1;
+    return body;
+  }
+
+  /** The body must be resident if this is its only durable reference. */
+  retain(body: SharedBody, isDurable: boolean): void {
+    body.references++;
+    // A checkpoint leaves out the bodies with no durable reference, so an earlier journalling no longer counts.
+    if (isDurable && body.durableReferences++ === 0) this.journal?.(body);
+  }
+
+  release(body: SharedBody, isDurable: boolean): void {
+    if (isDurable) body.durableReferences--;
+    if (--body.references === 0) this.#cache.drop(body);
+  }
+}
