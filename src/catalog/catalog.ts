@@ -1,0 +1,155 @@
+import { AmqpError } from "../amqp/errors.ts";
+import {
+  type Definition,
+  type Definitions,
+  type Identities,
+  keyFor,
+  keyOf,
+  type Kind,
+  KINDS,
+  ownersOf,
+  survivesRestart,
+} from "./definitions.ts";
+import { type CatalogStore, MAX_OPERATIONS, type Operation, type StoreEntry } from "./store.ts";
+
+/** Told of each change in order. One of the two is unset when a definition appears or goes. */
+export type CatalogListener = (next: Definition | undefined, previous: Definition | undefined) => void;
+
+interface Row {
+  readonly key: string;
+  readonly definition: Definition;
+  readonly revision: number;
+}
+
+/** One transaction in the making. It commits only if nothing that it has read, nor any owner of what it puts, has changed. */
+export interface Change {
+  get<Of extends Kind>(kind: Of, ...identity: Identities[Of]): Definitions[Of] | undefined;
+  /** The stored definition with the same identity as this one. */
+  current<Item extends Definition>(like: Item): Item | undefined;
+  put(definition: Definition): void;
+  /** What belongs to the definition goes too, soon after. */
+  remove(definition: Definition): void;
+}
+
+/** An in-memory view of a store of definitions. */
+export class Catalog {
+  readonly #store: CatalogStore;
+  readonly #rows = new Map<string, Row>();
+  readonly #byKind = new Map(KINDS.map((kind) => [kind, new Set<Row>()]));
+  readonly #byId = new Map<string, Row>();
+  /** The keys of what belongs to each id. */
+  readonly #dependents = new Map<string, Set<string>>();
+  #listener: CatalogListener = () => {};
+
+  constructor(store: CatalogStore) {
+    this.#store = store;
+  }
+
+  /** Loads the store, and tells `listener` of all that it holds, owners first. */
+  async open(listener: CatalogListener): Promise<void> {
+    this.#apply(await this.#store.open((changes) => this.#apply(changes)));
+    this.#listener = listener;
+    for (const kind of KINDS) for (const definition of this.all(kind)) listener(definition, undefined);
+  }
+
+  close(): Promise<void> {
+    return this.#store.close();
+  }
+
+  get<Of extends Kind>(kind: Of, ...identity: Identities[Of]): Definitions[Of] | undefined {
+    return this.#rows.get(keyFor(kind, ...identity))?.definition as Definitions[Of] | undefined;
+  }
+
+  byId(id: string): Definition | undefined {
+    return this.#byId.get(id)?.definition;
+  }
+
+  /** This includes, for a moment, those whose owner has been deleted. */
+  all<Of extends Kind>(kind: Of): Definitions[Of][] {
+    return Array.from(this.#byKind.get(kind)!, (row) => row.definition as Definitions[Of]);
+  }
+
+  *dependents(ownerId: string): Generator<Definition> {
+    for (const key of this.#dependents.get(ownerId) ?? []) yield this.#rows.get(key)!.definition;
+  }
+
+  /** Runs `plan` until what it writes commits. It must not have effects of its own, and may throw to give up. */
+  async change<Result>(plan: (change: Change) => Result): Promise<Result> {
+    for (;;) {
+      const conditions = new Map<string, number>();
+      const operations = new Map<string, Operation>();
+      const result = plan(this.#draft(conditions, operations));
+      if (operations.size === 0) return result;
+      if (operations.size > MAX_OPERATIONS) throw new RangeError(`a change has ${operations.size} operations`);
+      if (await this.#store.commit({ conditions, operations: [...operations.values()] })) return result;
+    }
+  }
+
+  #draft(conditions: Map<string, number>, operations: Map<string, Operation>): Change {
+    const read = (key: string): Definition | undefined => {
+      const row = this.#rows.get(key);
+      conditions.set(key, row?.revision ?? 0);
+      return row?.definition;
+    };
+    const put = (definition: Definition): void => {
+      for (const ownerId of ownersOf(definition)) {
+        const owner = this.#byId.get(ownerId);
+        if (owner) read(owner.key);
+        else if (ownerId === ownersOf(definition)[0] && !isBeingPut(ownerId, operations)) {
+          throw new AmqpError("NOT_FOUND", "the vhost has been deleted");
+        }
+      }
+      const key = keyOf(definition);
+      operations.set(key, { key, value: JSON.stringify(definition), isDurable: survivesRestart(definition) });
+    };
+    return {
+      get: (kind, ...identity) => read(keyFor(kind, ...identity)) as never,
+      current: (like) => read(keyOf(like)) as never,
+      put,
+      remove: (definition) => {
+        const key = keyOf(definition);
+        const isDurable = survivesRestart(definition);
+        read(key);
+        operations.set(key, { key, value: undefined, isDurable });
+        if ("id" in definition) put({ kind: "tombstone", deletedId: definition.id, durable: isDurable });
+      },
+    };
+  }
+
+  #apply(entries: readonly StoreEntry[]): void {
+    // The whole transaction is in the view before anybody hears of a part of it.
+    const changes = entries.map(({ key, value, revision }) => {
+      const previous = this.#rows.get(key);
+      if (previous) this.#unindex(previous);
+      const definition = value === undefined ? undefined : (JSON.parse(value) as Definition);
+      if (definition) this.#index({ key, definition, revision });
+      return [definition, previous?.definition] as const;
+    });
+    for (const [next, previous] of changes) if (next ?? previous) this.#listener(next, previous);
+  }
+
+  #index(row: Row): void {
+    const { key, definition } = row;
+    this.#rows.set(key, row);
+    this.#byKind.get(definition.kind)!.add(row);
+    if ("id" in definition) this.#byId.set(definition.id, row);
+    for (const ownerId of ownersOf(definition)) {
+      this.#dependents.set(ownerId, (this.#dependents.get(ownerId) ?? new Set<string>()).add(key));
+    }
+  }
+
+  #unindex(row: Row): void {
+    const { key, definition } = row;
+    this.#rows.delete(key);
+    this.#byKind.get(definition.kind)!.delete(row);
+    if ("id" in definition) this.#byId.delete(definition.id);
+    for (const ownerId of ownersOf(definition)) {
+      const keys = this.#dependents.get(ownerId);
+      if (keys?.delete(key) && keys.size === 0) this.#dependents.delete(ownerId);
+    }
+  }
+}
+
+function isBeingPut(id: string, operations: ReadonlyMap<string, Operation>): boolean {
+  return [...operations.values()].some(({ value }) => value && (JSON.parse(value) as { id?: string }).id === id);
+}

@@ -1,0 +1,216 @@
+import { createHash, randomBytes } from "node:crypto";
+import { decodeTable, encodeTable, type FieldTable } from "../amqp/field-table.ts";
+import { type Json, tableFingerprint } from "../amqp/field-value.ts";
+
+/** A field table in base64, so that every value keeps its type. */
+export type StoredTable = string;
+
+export interface VhostDefinition {
+  readonly kind: "vhost";
+  readonly id: string;
+  readonly name: string;
+  readonly description: string;
+  readonly tags: readonly string[];
+  readonly defaultQueueType?: string | undefined;
+  /** Unset for no limit. */
+  readonly maxConnections?: number | undefined;
+  readonly maxQueues?: number | undefined;
+}
+
+export interface UserDefinition {
+  readonly kind: "user";
+  readonly id: string;
+  readonly name: string;
+  /** Empty if the user cannot log in with a password. */
+  readonly passwordHash: string;
+  readonly hashingAlgorithm: "sha256" | "sha512" | "md5";
+  readonly tags: readonly string[];
+  readonly maxConnections?: number | undefined;
+  readonly maxChannels?: number | undefined;
+}
+
+export interface PermissionDefinition {
+  readonly kind: "permission";
+  readonly vhostId: string;
+  readonly userId: string;
+  readonly configure: string;
+  readonly write: string;
+  readonly read: string;
+}
+
+export interface TopicPermissionDefinition {
+  readonly kind: "topic-permission";
+  readonly vhostId: string;
+  readonly userId: string;
+  readonly exchange: string;
+  readonly write: string;
+  readonly read: string;
+}
+
+export interface ExchangeDefinition {
+  readonly kind: "exchange";
+  readonly id: string;
+  readonly vhostId: string;
+  readonly name: string;
+  readonly type: string;
+  readonly durable: boolean;
+  readonly autoDelete: boolean;
+  readonly internal: boolean;
+  readonly arguments: StoredTable;
+}
+
+export interface QueueDefinition {
+  readonly kind: "queue";
+  readonly id: string;
+  readonly vhostId: string;
+  readonly name: string;
+  readonly type: "classic" | "quorum";
+  readonly durable: boolean;
+  readonly autoDelete: boolean;
+  /** The id of the connection that an exclusive queue belongs to. */
+  readonly owner?: string | undefined;
+  readonly arguments: StoredTable;
+}
+
+export interface BindingDefinition {
+  readonly kind: "binding";
+  readonly vhostId: string;
+  readonly sourceId: string;
+  readonly destinationId: string;
+  readonly routingKey: string;
+  readonly arguments: StoredTable;
+  /** Whether both ends survive a restart. */
+  readonly durable: boolean;
+}
+
+export interface PolicyDefinition {
+  readonly kind: "policy" | "operator-policy";
+  readonly vhostId: string;
+  readonly name: string;
+  readonly pattern: string;
+  readonly applyTo: "all" | "queues" | "classic_queues" | "quorum_queues" | "streams" | "exchanges";
+  readonly priority: number;
+  readonly definition: { readonly [key: string]: Json };
+}
+
+/** Kept for other tools and for export. Global parameters have an empty `vhostId` and `component`. */
+export interface ParameterDefinition {
+  readonly kind: "parameter";
+  readonly vhostId: string;
+  readonly component: string;
+  readonly name: string;
+  readonly value: Json;
+}
+
+/** The recorded decision to delete something. It stays until all that belonged to that thing is gone too. */
+export interface Tombstone {
+  readonly kind: "tombstone";
+  readonly deletedId: string;
+  readonly durable: boolean;
+}
+
+/** Records that something has been done once and for all, such as creating the default user. */
+export interface Milestone {
+  readonly kind: "milestone";
+  readonly name: string;
+}
+
+export interface Definitions {
+  vhost: VhostDefinition;
+  user: UserDefinition;
+  permission: PermissionDefinition;
+  "topic-permission": TopicPermissionDefinition;
+  exchange: ExchangeDefinition;
+  queue: QueueDefinition;
+  binding: BindingDefinition;
+  policy: PolicyDefinition;
+  "operator-policy": PolicyDefinition;
+  parameter: ParameterDefinition;
+  tombstone: Tombstone;
+  milestone: Milestone;
+}
+
+export type Kind = keyof Definitions;
+export type Definition = Definitions[Kind];
+
+/** Every kind comes after the kinds that it can belong to. */
+// oxfmt-ignore
+export const KINDS: readonly Kind[] = [
+  "milestone", "vhost", "user", "permission", "topic-permission", "parameter", "policy", "operator-policy",
+  "exchange", "queue", "binding", "tombstone",
+];
+
+/** What tells the definitions of one kind apart. */
+export interface Identities {
+  vhost: [name: string];
+  user: [name: string];
+  permission: [vhostId: string, userId: string];
+  "topic-permission": [vhostId: string, userId: string, exchange: string];
+  exchange: [vhostId: string, name: string];
+  queue: [vhostId: string, name: string];
+  binding: [sourceId: string, destinationId: string, routingKey: string, argumentsHash: string];
+  policy: [vhostId: string, name: string];
+  "operator-policy": [vhostId: string, name: string];
+  parameter: [vhostId: string, component: string, name: string];
+  tombstone: [deletedId: string];
+  milestone: [name: string];
+}
+
+export function keyFor<Of extends Kind>(kind: Of, ...identity: Identities[Of]): string {
+  return `${kind}/${JSON.stringify(identity)}`;
+}
+
+export function keyOf(item: Definition): string {
+  switch (item.kind) {
+    case "vhost":
+    case "user":
+    case "milestone":
+      return keyFor(item.kind, item.name);
+    case "permission":
+      return keyFor(item.kind, item.vhostId, item.userId);
+    case "topic-permission":
+      return keyFor(item.kind, item.vhostId, item.userId, item.exchange);
+    case "binding":
+      return keyFor(item.kind, item.sourceId, item.destinationId, item.routingKey, hashTable(item.arguments));
+    case "parameter":
+      return keyFor(item.kind, item.vhostId, item.component, item.name);
+    case "tombstone":
+      return keyFor(item.kind, item.deletedId);
+    default:
+      return keyFor(item.kind, item.vhostId, item.name);
+  }
+}
+
+/** The ids of the things that a definition cannot outlive. */
+export function ownersOf(item: Definition): string[] {
+  if (!("vhostId" in item) || item.vhostId === "") return [];
+  if ("userId" in item) return [item.vhostId, item.userId];
+  return item.kind === "binding" ? [item.vhostId, item.sourceId, item.destinationId] : [item.vhostId];
+}
+
+export function survivesRestart(item: Definition): boolean {
+  if (item.kind === "queue" && item.owner !== undefined) return false;
+  return !("durable" in item) || item.durable;
+}
+
+/** 22 URL-safe characters. Ids are never reused, so old data or a late clean-up cannot hit a namesake. */
+export function newId(): string {
+  return randomBytes(16).toString("base64url");
+}
+
+export function storeTable(table: FieldTable): StoredTable {
+  return table.size === 0 ? "" : encodeTable(table).toString("base64");
+}
+
+export function loadTable(stored: StoredTable): FieldTable {
+  return decodeTable(Buffer.from(stored, "base64"));
+}
+
+/** The same for equivalent tables, and empty for an empty one. */
+export function hashTable(stored: StoredTable): string {
+  if (stored === "") return "";
+  return createHash("sha256")
+    .update(tableFingerprint(loadTable(stored)))
+    .digest("base64url")
+    .slice(0, 22);
+}

@@ -1,0 +1,63 @@
+import { AmqpError } from "../amqp/errors.ts";
+import type { FieldTable, FieldValue } from "../amqp/field-table.ts";
+import { display, field, fingerprint, typeName } from "../amqp/field-value.ts";
+import { type ExchangeDefinition, loadTable, type QueueDefinition } from "./definitions.ts";
+import { QUEUE_ARGUMENTS, type QueueRequest } from "./queue-arguments.ts";
+
+export interface ExchangeRequest {
+  readonly type: string;
+  readonly durable: boolean;
+  readonly autoDelete: boolean;
+  readonly internal: boolean;
+  readonly arguments: FieldTable;
+}
+
+export const EXCHANGE_ARGUMENTS = ["alternate-exchange", "hash-header", "hash-property"];
+
+/** Throws `AmqpError` unless the request describes the queue that exists. `resource` names it in that error. */
+export function checkSameQueue(current: QueueDefinition, request: QueueRequest, type: string, resource: string): void {
+  checkFlag("durable", request.durable, current.durable, resource);
+  checkFlag("auto_delete", request.autoDelete, current.autoDelete, resource);
+  const table = loadTable(current.arguments);
+  for (const [name, { isLenient }] of QUEUE_ARGUMENTS) {
+    if (!isLenient) checkArgument(name, request.arguments.get(name), table.get(name), resource);
+  }
+  if (type !== current.type) {
+    const stated = table.get("x-queue-type") ?? (current.type === "classic" ? undefined : field.text(current.type));
+    const received = request.arguments.get("x-queue-type");
+    // A queue that was made before its vhost got a default type can still be declared as it always was.
+    if (received || stated) checkArgument("x-queue-type", received, stated, resource);
+  }
+}
+
+export function checkSameExchange(current: ExchangeDefinition, request: ExchangeRequest, resource: string): void {
+  checkFlag("type", request.type, current.type, resource);
+  checkFlag("durable", request.durable, current.durable, resource);
+  checkFlag("auto_delete", request.autoDelete, current.autoDelete, resource);
+  checkFlag("internal", request.internal, current.internal, resource);
+  const name = "alternate-exchange";
+  checkArgument(name, request.arguments.get(name), loadTable(current.arguments).get(name), resource);
+}
+
+function checkFlag(name: string, received: string | boolean, current: string | boolean, resource: string): void {
+  if (received !== current) throw inequivalent(name, `'${received}'`, `'${current}'`, resource);
+}
+
+function checkArgument(
+  name: string,
+  received: FieldValue | undefined,
+  current: FieldValue | undefined,
+  resource: string,
+): void {
+  if ((received && fingerprint(received)) === (current && fingerprint(current))) return;
+  const describe = (value: FieldValue | undefined): string => {
+    if (!value) return "none";
+    return received && current ? `'${display(value)}'` : `the value '${display(value)}' of type '${typeName(value)}'`;
+  };
+  throw inequivalent(name, describe(received), describe(current), resource);
+}
+
+function inequivalent(name: string, received: string, current: string, resource: string): AmqpError {
+  const detail = `inequivalent arg '${name}' for ${resource}: received ${received} but current is ${current}`;
+  return new AmqpError("PRECONDITION_FAILED", detail);
+}

@@ -1,0 +1,91 @@
+import { AmqpError } from "../amqp/errors.ts";
+import { fromJson, type Json, tableFromJson } from "../amqp/field-value.ts";
+import type { PolicyDefinition } from "./definitions.ts";
+import { checkPattern, type Patterns } from "./pattern.ts";
+import { QUEUE_ARGUMENTS } from "./queue-arguments.ts";
+import { nearestSpelling } from "./spelling.ts";
+
+type Settings = PolicyDefinition["definition"];
+
+/** Keys that mean the same as the queue argument with `x-` in front. */
+// oxfmt-ignore
+const ARGUMENT_KEYS = [
+  "expires", "message-ttl", "dead-letter-exchange", "dead-letter-routing-key", "dead-letter-strategy", "max-length",
+  "max-length-bytes", "max-in-memory-length", "max-in-memory-bytes", "overflow", "queue-mode", "queue-version",
+  "queue-master-locator", "queue-leader-locator", "delivery-limit", "consumer-timeout",
+];
+
+/** Keys that real exports hold, and that a single node has no use for. */
+// oxfmt-ignore
+export const INERT_KEYS = [
+  "ha-mode", "ha-params", "ha-sync-mode", "ha-sync-batch-size", "ha-promote-on-shutdown", "ha-promote-on-failure",
+  "target-group-size", "federation-upstream", "federation-upstream-set", "federation-upstream-pattern", "max-age",
+  "stream-max-segment-size-bytes", "stream-filter-size-bytes", "initial-cluster-size",
+];
+
+// oxfmt-ignore
+const OPERATOR_KEYS = [
+  "expires", "message-ttl", "max-length", "max-length-bytes", "max-in-memory-length", "max-in-memory-bytes",
+  "delivery-limit", "overflow", "queue-version", "target-group-size", "ha-mode", "ha-params", "ha-sync-mode",
+];
+
+const POLICY_KEYS = [...ARGUMENT_KEYS, "alternate-exchange", ...INERT_KEYS];
+
+/** Throws `AmqpError` naming what is wrong with a policy. */
+export function checkPolicy({
+  kind,
+  pattern,
+  definition,
+}: Pick<PolicyDefinition, "kind" | "pattern" | "definition">): void {
+  const refuse = (problem: string): never => {
+    throw new AmqpError("PRECONDITION_FAILED", problem);
+  };
+  checkPattern(pattern);
+  const known = kind === "policy" ? POLICY_KEYS : OPERATOR_KEYS;
+  if (Object.keys(definition).length === 0) refuse("no policy provided");
+  // The exchange of a dead-letter routing key may come from the queue's arguments.
+  const context = tableFromJson({ "x-dead-letter-exchange": "" });
+  for (const [key, value] of Object.entries(definition)) {
+    if (!known.includes(key))
+      refuse(`'${key}' is not a ${kind} setting; the nearest is '${nearestSpelling(key, known)}'`);
+    const argument = key === "alternate-exchange" ? "x-dead-letter-exchange" : `x-${key}`;
+    const problem = INERT_KEYS.includes(key)
+      ? undefined
+      : QUEUE_ARGUMENTS.get(argument)!.check(fromJson(value), context);
+    if (problem) refuse(`${JSON.stringify(value)} is not a valid ${key}: ${problem}`);
+  }
+}
+
+export interface AppliedPolicies {
+  readonly policy: PolicyDefinition | undefined;
+  readonly operatorPolicy: PolicyDefinition | undefined;
+  /** Both merged. Where both set a limit, the lower one holds. */
+  readonly settings: Settings;
+}
+
+export const NO_POLICIES: AppliedPolicies = { policy: undefined, operatorPolicy: undefined, settings: {} };
+
+/** Of each kind of policy, only the matching one with the highest priority applies. */
+export function choosePolicies(
+  policies: Iterable<PolicyDefinition>,
+  patterns: Patterns,
+  subject: "classic" | "quorum" | "exchange",
+  name: string,
+): AppliedPolicies {
+  const scopes = subject === "exchange" ? ["all", "exchanges"] : ["all", "queues", `${subject}_queues`];
+  const matching = [...policies]
+    .filter(({ applyTo, pattern }) => scopes.includes(applyTo) && patterns.get(pattern)(name))
+    .sort((left, right) => right.priority - left.priority || (left.name < right.name ? -1 : 1));
+  if (matching.length === 0) return NO_POLICIES;
+
+  const policy = matching.find(({ kind }) => kind === "policy");
+  const operatorPolicy = subject === "exchange" ? undefined : matching.find(({ kind }) => kind === "operator-policy");
+  const settings: Record<string, Json> = { ...policy?.definition };
+  for (const [key, imposed] of Object.entries(operatorPolicy?.definition ?? {})) {
+    const own = settings[key];
+    const ownIsLower =
+      typeof own === "number" && typeof imposed === "number" && own >= 0 && (own < imposed || imposed < 0);
+    if (!ownIsLower) settings[key] = imposed;
+  }
+  return { policy, operatorPolicy, settings };
+}

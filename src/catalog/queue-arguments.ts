@@ -1,0 +1,125 @@
+import { AmqpError } from "../amqp/errors.ts";
+import type { FieldTable, FieldValue } from "../amqp/field-table.ts";
+import { asInteger, asText, typeName } from "../amqp/field-value.ts";
+import type { QueueDefinition } from "./definitions.ts";
+
+/** Returns what is wrong with a value, in RabbitMQ's words. */
+type Check = (value: FieldValue, all: FieldTable) => string | undefined;
+
+/** Ten years. */
+export const MAX_EXPIRY_MILLISECONDS = 315_360_000_000;
+
+const wrongType = (value: FieldValue): string => `{unacceptable_type,${typeName(value)}}`;
+
+const integer =
+  (least: number, most = Infinity, tooLarge = "value_too_large"): Check =>
+  (value) => {
+    const number = asInteger(value);
+    if (number === undefined) return `"expected integer, got ${typeName(value)}"`;
+    if (number < least) return `{${number === 0 ? "value_zero" : "value_negative"},${number}}`;
+    return number > most ? `{${tooLarge},${number}}` : undefined;
+  };
+
+const oneOf =
+  (problem: string, ...words: string[]): Check =>
+  (value) =>
+    value.tag === "S" && words.includes(asText(value)!) ? undefined : value.tag === "S" ? problem : wrongType(value);
+
+const name: Check = (value) =>
+  value.tag !== "S" ? wrongType(value) : value.data.length > 255 ? "too_long" : undefined;
+const locator = oneOf(
+  "invalid_queue_locator_arg",
+  "client-local",
+  "balanced",
+  "random",
+  "min-masters",
+  "least-leaders",
+);
+
+interface ArgumentRule {
+  readonly check: Check;
+  /** The only queue type that takes it. */
+  readonly only?: QueueDefinition["type"] | "stream";
+  /** A redeclare may differ in it. */
+  readonly isLenient?: true;
+}
+
+export const QUEUE_ARGUMENTS: ReadonlyMap<string, ArgumentRule> = new Map<string, ArgumentRule>([
+  ["x-expires", { check: integer(1, MAX_EXPIRY_MILLISECONDS) }],
+  ["x-message-ttl", { check: integer(0, MAX_EXPIRY_MILLISECONDS) }],
+  ["x-dead-letter-exchange", { check: name }],
+  [
+    "x-dead-letter-routing-key",
+    {
+      check: (value, all) =>
+        name(value, all) ?? (all.has("x-dead-letter-exchange") ? undefined : "routing_key_but_no_dlx_defined"),
+    },
+  ],
+  [
+    "x-dead-letter-strategy",
+    { check: oneOf("invalid_dlx_strategy", "at-most-once", "at-least-once"), isLenient: true },
+  ],
+  ["x-max-length", { check: integer(0) }],
+  ["x-max-length-bytes", { check: integer(0) }],
+  ["x-max-in-memory-length", { check: integer(0) }],
+  ["x-max-in-memory-bytes", { check: integer(0) }],
+  ["x-max-priority", { check: integer(0, 255, "max_value_exceeded") }],
+  ["x-overflow", { check: oneOf("invalid_overflow", "drop-head", "reject-publish", "reject-publish-dlx") }],
+  ["x-queue-mode", { check: oneOf("invalid_queue_mode", "default", "lazy"), only: "classic" }],
+  ["x-queue-version", { check: integer(1, 2), only: "classic" }],
+  ["x-single-active-consumer", { check: (value) => (value.tag === "t" ? undefined : wrongType(value)) }],
+  ["x-queue-type", { check: oneOf("invalid_queue_type", "classic", "quorum", "stream"), isLenient: true }],
+  ["x-queue-master-locator", { check: name, only: "classic" }],
+  ["x-queue-leader-locator", { check: locator, isLenient: true }],
+  ["x-quorum-initial-group-size", { check: integer(1), only: "quorum" }],
+  ["x-quorum-target-group-size", { check: integer(1), only: "quorum" }],
+  // A negative limit is how RabbitMQ 4 spells "none".
+  ["x-delivery-limit", { check: integer(-Infinity), isLenient: true }],
+  ["x-consumer-timeout", { check: integer(1), isLenient: true }],
+  ["x-max-age", { check: name, only: "stream" }],
+  ["x-stream-max-segment-size-bytes", { check: integer(0), only: "stream" }],
+  ["x-initial-cluster-size", { check: integer(1), only: "stream" }],
+]);
+
+export interface QueueRequest {
+  readonly durable: boolean;
+  readonly exclusive: boolean;
+  readonly autoDelete: boolean;
+  readonly arguments: FieldTable;
+}
+
+/** The type that a request asks for. A vhost's default applies only to queues that could be of any type. */
+export function requestedType(request: QueueRequest, defaultType: string | undefined): string {
+  const canBeAnyType = request.durable && !request.exclusive && !request.autoDelete;
+  return asText(request.arguments.get("x-queue-type")) ?? (canBeAnyType ? defaultType : undefined) ?? "classic";
+}
+
+/** Throws `AmqpError` unless a new queue can be made as requested. `resource` names the queue in that error. */
+export function checkNewQueue(request: QueueRequest, type: string, resource: string): QueueDefinition["type"] {
+  const refuse = (problem: string): never => {
+    throw new AmqpError("PRECONDITION_FAILED", problem);
+  };
+  const exchange = request.arguments.get("x-dead-letter-exchange");
+  if (exchange && exchange.tag !== "S") {
+    refuse(`invalid type '${typeName(exchange)}' for arg 'x-dead-letter-exchange' in ${resource}`);
+  }
+  for (const [argument, { check }] of QUEUE_ARGUMENTS) {
+    const value = request.arguments.get(argument);
+    const problem = value && check(value, request.arguments);
+    if (problem) refuse(`invalid arg '${argument}' for ${resource}: ${problem}`);
+  }
+  if (type !== "classic" && type !== "quorum") {
+    return refuse(`invalid arg 'x-queue-type' for ${resource}: ${type} queues are not supported`);
+  }
+  for (const argument of request.arguments.keys()) {
+    if ((QUEUE_ARGUMENTS.get(argument)?.only ?? type) !== type) {
+      refuse(`invalid arg '${argument}' for ${resource} of queue type rabbit_${type}_queue`);
+    }
+  }
+  if (type === "quorum") {
+    if (request.autoDelete) refuse(`invalid property 'auto-delete' for ${resource}`);
+    if (request.exclusive) refuse(`invalid property 'exclusive-owner' for ${resource}`);
+    if (!request.durable) refuse(`invalid property 'non-durable' for ${resource}`);
+  }
+  return type;
+}

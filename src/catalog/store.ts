@@ -1,0 +1,33 @@
+/** The most operations that etcd takes in one transaction. */
+export const MAX_OPERATIONS = 128;
+
+export interface StoreEntry {
+  readonly key: string;
+  /** Unset if the key was deleted. */
+  readonly value: string | undefined;
+  /** Rises with every change to the key. */
+  readonly revision: number;
+}
+
+export interface Operation {
+  readonly key: string;
+  /** Unset to delete the key. */
+  readonly value: string | undefined;
+  /** False for what ends with its node, and so need not reach that node's disk. */
+  readonly isDurable: boolean;
+}
+
+export interface Transaction {
+  /** The revision that each key must still have, or 0 if it must not exist. */
+  readonly conditions: ReadonlyMap<string, number>;
+  readonly operations: readonly Operation[];
+}
+
+/** Where definitions are kept: conditional transactions in, an ordered stream of changes out. */
+export interface CatalogStore {
+  /** Returns all entries. Every later change goes to `listener`. */
+  open(listener: (changes: readonly StoreEntry[]) => void): Promise<StoreEntry[]>;
+  /** Resolves to false if a condition failed. Either way, the listener has by then seen all that decided the result. */
+  commit(transaction: Transaction): Promise<boolean>;
+  close(): Promise<void>;
+}

@@ -1,0 +1,81 @@
+import { crc32 } from "node:zlib";
+import { AmqpError } from "../amqp/errors.ts";
+import type { FieldTable } from "../amqp/field-table.ts";
+import { asText, display, fingerprint } from "../amqp/field-value.ts";
+import type { Envelope, Matcher, Rule } from "./matcher.ts";
+
+const PROPERTIES = new Map([
+  ["correlation_id", "correlationId"],
+  ["message_id", "messageId"],
+  ["timestamp", "timestamp"],
+] as const);
+
+function hashedProperty(table: FieldTable): Parameters<Envelope["property"]>[0] | undefined {
+  return PROPERTIES.get(asText(table.get("hash-property")) as never);
+}
+
+export function checkHashExchange(table: FieldTable): void {
+  const property = table.get("hash-property");
+  if (property && table.has("hash-header")) {
+    throw new AmqpError("PRECONDITION_FAILED", "hash-header and hash-property are mutually exclusive");
+  }
+  if (property && !hashedProperty(table)) {
+    throw new AmqpError("PRECONDITION_FAILED", `Unsupported property: ${display(property)}`);
+  }
+}
+
+export function checkHashBinding({ routingKey }: Omit<Rule, "destinationName">): void {
+  if (!/^[+-]?\d{1,15}$/.test(routingKey)) {
+    throw new AmqpError("PRECONDITION_FAILED", `The binding key must be an integer: <<"${routingKey}">>`);
+  }
+  if (Number(routingKey) < 1) throw new AmqpError("PRECONDITION_FAILED", "The binding key must be greater than 0");
+}
+
+/**
+ * Sends each message to one destination, in proportion to the weights that are the binding keys. Every destination
+ * draws a score from the key and its own name, and the best wins. So a key keeps its place across restarts, and adding
+ * or removing a destination moves only the keys that it wins.
+ */
+export class ConsistentHashMatcher<Binding extends Rule> implements Matcher<Binding> {
+  readonly #entrants = new Map<Binding, { seed: number; weight: number }>();
+  readonly #hashedText: (envelope: Envelope) => string;
+
+  constructor(table: FieldTable) {
+    const header = asText(table.get("hash-header"));
+    const property = hashedProperty(table);
+    this.#hashedText = (envelope) => {
+      if (property) return String(envelope.property(property) ?? "");
+      if (header === undefined) return envelope.keys.join(".");
+      const value = envelope.headers().get(header);
+      return value ? fingerprint(value) : "";
+    };
+  }
+
+  add(binding: Binding): void {
+    this.#entrants.set(binding, { seed: mix(crc32(binding.destinationName)), weight: Number(binding.routingKey) });
+  }
+
+  remove(binding: Binding): void {
+    this.#entrants.delete(binding);
+  }
+
+  match(envelope: Envelope, into: Binding[]): void {
+    const hash = mix(crc32(this.#hashedText(envelope)));
+    let winner: Binding | undefined;
+    let bestScore = -Infinity;
+    for (const [binding, { seed, weight }] of this.#entrants) {
+      const score = Math.log((mix(hash ^ seed) + 1) / 2 ** 32) / weight;
+      if (score <= bestScore) continue;
+      bestScore = score;
+      winner = binding;
+    }
+    if (winner) into.push(winner);
+  }
+}
+
+/** Spreads each input bit over the whole word, which a checksum alone does not. */
+function mix(value: number): number {
+  const once = Math.imul(value ^ (value >>> 16), 0x85eb_ca6b);
+  const twice = Math.imul(once ^ (once >>> 13), 0xc2b2_ae35);
+  return (twice ^ (twice >>> 16)) >>> 0;
+}
