@@ -1,0 +1,108 @@
+import type { Chunk } from "../storage/chunk.ts";
+import { Commit } from "../storage/commit.ts";
+import type { Lane } from "../storage/lane.ts";
+import type { QueueLog } from "../storage/queue-log.ts";
+import type { Message } from "./message.ts";
+
+/**
+ * A queue's log has a pair of lanes for each rank: one transient, one durable. Ranks up to 255 are the priorities of
+ * ready messages, and these follow.
+ */
+export const Rank = { lastPriority: 255, outgoing: 256, stranded: 257 } as const;
+
+/** The waiting messages of some ranks, read in order: highest rank first, and by sequence number within a rank. */
+export class Backlog {
+  /** Highest id first, so that the two lanes of a rank are neighbours. */
+  readonly lanes: Lane[];
+
+  // Where the first message is, after `seek` has returned true.
+  lane!: Lane;
+  chunk!: Chunk;
+  slot = 0;
+  /** After `seek` has returned false: when to try again, or nothing if the backlog is empty. */
+  loading: Promise<void> | undefined = undefined;
+
+  readonly #log: QueueLog;
+  #lastLane: Lane | undefined = undefined;
+
+  constructor(log: QueueLog, firstRank: number, lastRank = firstRank) {
+    this.#log = log;
+    this.lanes = [...log.lanes.values()].filter(({ id }) => id >> 1 >= firstRank && id >> 1 <= lastRank);
+    this.lanes.sort(byFallingId);
+  }
+
+  get count(): number {
+    let count = 0;
+    for (const lane of this.lanes) count += lane.waitingCount;
+    return count;
+  }
+
+  get size(): number {
+    let size = 0;
+    for (const lane of this.lanes) size += lane.waitingSize;
+    return size;
+  }
+
+  /** Waiting or taken. */
+  get liveCount(): number {
+    return this.lanes.reduce((sum, lane) => sum + lane.liveCount, 0);
+  }
+
+  get liveSize(): number {
+    return this.lanes.reduce((sum, lane) => sum + lane.liveSize, 0);
+  }
+
+  append(message: Message, rank: number, isDurable: boolean, now: number, deadline: number): Commit {
+    const id = rank * 2 + (isDurable ? 1 : 0);
+    const lane = this.#lastLane?.id === id ? this.#lastLane : this.#useLane(id);
+    message.appendTo(lane, this.#log.nextSequence++, now, deadline);
+    return isDurable ? this.#log.rule!.commit : Commit.DONE;
+  }
+
+  /** Finds the first message, and says whether it can be read now. */
+  seek(needsBody: boolean): boolean {
+    const lanes = this.lanes;
+    for (let index = 0; index < lanes.length; index++) {
+      const lane = lanes[index]!;
+      if (lane.waitingCount === 0) continue;
+      const twin = index + 1 < lanes.length ? lanes[index + 1]! : undefined;
+      if (twin === undefined || twin.waitingCount === 0 || twin.id >> 1 !== lane.id >> 1) {
+        return this.#seekIn(lane, needsBody);
+      }
+      if (!this.#seekIn(lane, false)) return false;
+      const sequence = this.chunk.sequence(this.slot);
+      if (!this.#seekIn(twin, false)) return false;
+      return this.#seekIn(this.chunk.sequence(this.slot) < sequence ? twin : lane, needsBody);
+    }
+    this.loading = undefined;
+    return false;
+  }
+
+  purge(): number {
+    return this.lanes.reduce((sum, lane) => sum + lane.purge(), 0);
+  }
+
+  #seekIn(lane: Lane, needsBody: boolean): boolean {
+    const chunk = lane.head()!;
+    this.lane = lane;
+    this.chunk = chunk;
+    this.slot = chunk.firstWaitingSlot();
+    this.loading = lane.fetch(chunk, this.slot, needsBody);
+    return this.loading === undefined;
+  }
+
+  #useLane(id: number): Lane {
+    const isNew = !this.#log.lanes.has(id);
+    const lane = this.#log.lane(id);
+    if (isNew) {
+      this.lanes.push(lane);
+      this.lanes.sort(byFallingId);
+    }
+    this.#lastLane = lane;
+    return lane;
+  }
+}
+
+function byFallingId(left: Lane, right: Lane): number {
+  return right.id - left.id;
+}

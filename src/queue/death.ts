@@ -1,0 +1,66 @@
+import { editTable, type FieldTable, type FieldValue } from "../amqp/field-table.ts";
+import { asArray, asInteger, asTable, asText, field } from "../amqp/field-value.ts";
+import type { Message } from "./message.ts";
+import type { DeathReason } from "./settings.ts";
+
+export interface Death {
+  readonly queue: string;
+  readonly reason: DeathReason;
+  readonly time: number;
+  readonly exchange: string;
+  readonly routingKey: string | undefined;
+}
+
+/** Turns a message into its dead letter: a new route, no expiration, and this death at the front of `x-death`. */
+export function recordDeath(message: Message, death: Death): void {
+  const headers = message.readHeaders();
+  const { exchange, routingKey } = message.readRoute();
+  const expiration = message.readProperty("expiration");
+  const history = asArray(headers.get("x-death")) ?? [];
+  const isSame = (entry: FieldValue): boolean => {
+    const table = asTable(entry);
+    return asText(table?.get("queue")) === death.queue && asText(table?.get("reason")) === death.reason;
+  };
+
+  const repeats = history.filter(isSame).map((entry) => asTable(entry)!);
+  const count = repeats.reduce((sum, entry) => sum + (asInteger(entry.get("count")) ?? 1), 1);
+  const keys = [routingKey, ...(headers.has("CC") ? message.copyKeys() : [])];
+  const entry = new Map<string, FieldValue>(
+    repeats[0] ?? [
+      ["count", field.void],
+      ["reason", field.text(death.reason)],
+      ["queue", field.text(death.queue)],
+      ["time", field.timestamp(Math.floor(death.time / 1000))],
+      ["exchange", field.text(exchange)],
+      ["routing-keys", field.array(keys.map(field.text))],
+    ],
+  );
+  entry.set("count", field.integer(Math.min(count, Number.MAX_SAFE_INTEGER)));
+  if (repeats.length === 0 && expiration !== undefined) entry.set("original-expiration", field.text(expiration));
+
+  const changes = new Map<string, FieldValue | undefined>();
+  changes.set("x-death", field.array([field.table(entry), ...history.filter((each) => !isSame(each))]));
+  for (const which of headers.has("x-first-death-reason") ? ["last"] : ["first", "last"]) {
+    changes.set(`x-${which}-death-exchange`, field.text(exchange));
+    changes.set(`x-${which}-death-queue`, field.text(death.queue));
+    changes.set(`x-${which}-death-reason`, field.text(death.reason));
+  }
+  if (death.routingKey !== undefined) {
+    changes.set("CC", undefined);
+    message.blindKeys = undefined;
+  }
+  const entries = message.readProperty("headers") ?? Buffer.alloc(0);
+  message.editProperties({ headers: editTable(entries, changes), expiration: undefined });
+  message.setRoute(death.exchange, death.routingKey ?? routingKey);
+}
+
+/** The queues that a dead letter has died in since it was last rejected. Sending it to one again would never end. */
+export function queuesInCycle(headers: FieldTable): string[] {
+  const queues: string[] = [];
+  for (const entry of asArray(headers.get("x-death")) ?? []) {
+    const table = asTable(entry);
+    if (!table || asText(table.get("reason")) === "rejected") break;
+    queues.push(asText(table.get("queue")) ?? "");
+  }
+  return queues;
+}

@@ -1,0 +1,116 @@
+import type { Timer } from "../runtime/clock.ts";
+import type { Turn } from "../runtime/turn.ts";
+import { type Chunk, State } from "../storage/chunk.ts";
+import type { Lane } from "../storage/lane.ts";
+import type { Backlog } from "./backlog.ts";
+
+/** What the queue does with messages that have expired. */
+export interface Reaper {
+  readonly needsBody: boolean;
+  /** Whether it has done enough for this turn. */
+  readonly isTired: boolean;
+  expire(lane: Lane, chunk: Chunk, slot: number): void;
+  /** Counts work that expired nothing. */
+  looked(records: number): void;
+}
+
+/** Finds expired messages wherever they wait. It has one timer, and needs only each chunk's earliest deadline. */
+export class Expiry {
+  readonly #backlog: Backlog;
+  readonly #turn: Turn;
+  readonly #onDue: () => void;
+  #timer: Timer | undefined = undefined;
+  /** No waiting message has an earlier deadline, apart from those in `#dueChunks`. */
+  #next = Infinity;
+  /** The last is looked at first. */
+  #dueChunks: [Lane, Chunk][] = [];
+
+  constructor(backlog: Backlog, turn: Turn, onDue: () => void) {
+    this.#backlog = backlog;
+    this.#turn = turn;
+    this.#onDue = onDue;
+    this.#survey(-Infinity);
+  }
+
+  get isDue(): boolean {
+    return this.#dueChunks.length > 0 || (this.#next !== Infinity && this.#next <= this.#turn.now);
+  }
+
+  /** A message with this deadline is now waiting. */
+  expect(deadline: number): void {
+    if (deadline >= this.#next) return;
+    this.#next = deadline;
+    this.#arm();
+  }
+
+  /** Expires what is due, until `reaper` is tired. Returns a promise if it must wait for the disk. */
+  sweep(reaper: Reaper): Promise<void> | undefined {
+    const now = this.#turn.now;
+    const backlog = this.#backlog;
+    // The head goes first, so that messages with the same time to live die in the order of the queue.
+    while (backlog.seek(false) && backlog.chunk.deadline(backlog.slot) <= now) {
+      if (reaper.isTired) return undefined;
+      if (reaper.needsBody && !backlog.seek(true)) break;
+      reaper.expire(backlog.lane, backlog.chunk, backlog.slot);
+    }
+    if (backlog.loading) return backlog.loading;
+
+    if (this.#dueChunks.length === 0) this.#survey(now);
+    while (this.#dueChunks.length > 0 && !reaper.isTired) {
+      const [lane, chunk] = this.#dueChunks.at(-1)!;
+      const loading = chunk.waitingCount > 0 ? this.#sweepChunk(lane, chunk, now, reaper) : undefined;
+      if (loading) return loading;
+      if (chunk.waitingCount > 0 && chunk.nextExpiry <= now) continue;
+      this.#dueChunks.pop();
+      if (chunk.waitingCount > 0) this.expect(chunk.nextExpiry);
+    }
+    return undefined;
+  }
+
+  close(): void {
+    this.#timer?.cancel();
+  }
+
+  #survey(now: number): void {
+    this.#next = Infinity;
+    for (const lane of this.#backlog.lanes) {
+      for (const chunk of lane.chunks) {
+        if (chunk.waitingCount === 0) continue;
+        if (chunk.nextExpiry <= now) this.#dueChunks.push([lane, chunk]);
+        else if (chunk.nextExpiry < this.#next) this.#next = chunk.nextExpiry;
+      }
+    }
+    this.#dueChunks.reverse();
+    this.#arm();
+  }
+
+  #sweepChunk(lane: Lane, chunk: Chunk, now: number, reaper: Reaper): Promise<void> | undefined {
+    let loading = lane.fetch(chunk, 0, false);
+    if (loading) return loading;
+    let nextExpiry = Infinity;
+    let earliestTaken = Infinity;
+    for (let slot = 0; slot < chunk.count && !chunk.isDropped; slot++) {
+      const state = chunk.state(slot);
+      if (state === State.settled) continue;
+      const deadline = chunk.deadline(slot);
+      if (state === State.taken) earliestTaken = Math.min(earliestTaken, deadline);
+      else if (deadline > now) nextExpiry = Math.min(nextExpiry, deadline);
+      else if (reaper.isTired || (loading = lane.fetch(chunk, slot, reaper.needsBody))) return loading;
+      else reaper.expire(lane, chunk, slot);
+    }
+    reaper.looked(chunk.count);
+    chunk.nextExpiry = nextExpiry;
+    chunk.earliestDeadline = Math.min(nextExpiry, earliestTaken);
+    return undefined;
+  }
+
+  #arm(): void {
+    this.#timer?.cancel();
+    if (this.#next === Infinity) return;
+    const { clock } = this.#turn;
+    // Timers and the wall clock can disagree by a little.
+    this.#timer = clock.after(this.#next - clock.now(), () =>
+      this.#next <= clock.now() ? this.#onDue() : this.#arm(),
+    );
+  }
+}

@@ -1,0 +1,119 @@
+import { Content } from "../amqp/content.ts";
+import { decodeArray } from "../amqp/field-table.ts";
+import { asArray, asText } from "../amqp/field-value.ts";
+import { Block } from "../bytes/block.ts";
+import type { Chunk } from "../storage/chunk.ts";
+import type { Lane } from "../storage/lane.ts";
+import type { SharedBody } from "../storage/page.ts";
+
+/** Offsets in a stored message. The route, properties, blind keys and body follow, the last unless it is shared. */
+const ENQUEUED_AT = 0;
+const PROPERTIES_LENGTH = 8;
+const BLIND_KEYS_LENGTH = 12;
+const ROUTE_LENGTH = 16;
+const HEAD_BYTES = 18;
+
+/** A message in passing. One instance is filled again for each message, so it is valid only during the call it is given to. */
+export class Message extends Content {
+  isPersistent = false;
+  priority = 0;
+  /** From the `expiration` property, in milliseconds. */
+  timeToLive = Infinity;
+  /** The `BCC` header's encoded items. They route the message's dead letters, and no consumer sees them. */
+  blindKeys: Buffer | undefined = undefined;
+  /** Set if `body` is the whole of a shared body. */
+  sharedBody: SharedBody | undefined = undefined;
+  /** `body` is a block of its own that nobody will change, so it can become a shared body without a copy. */
+  ownsBody = false;
+  isDeadLetter = false;
+
+  // Set on a message that was read from a queue.
+  lane = 0;
+  position = 0;
+  isRedelivered = false;
+  enqueuedAt = 0;
+
+  /** The keys of the `CC` header. */
+  copyKeys(): string[] {
+    return (asArray(this.readHeaders().get("CC")) ?? []).flatMap((key) => asText(key) ?? []);
+  }
+
+  /** The keys that route the message besides its own. */
+  extraKeys(): string[] {
+    const blind = this.blindKeys ? decodeArray(this.blindKeys).flatMap((key) => asText(key) ?? []) : [];
+    return [...this.copyKeys(), ...blind];
+  }
+
+  /** A copy that owns its bytes, apart from a body that never changes. */
+  clone(): Message {
+    const copy = Object.assign(new Message(), this);
+    const keepsBody = this.ownsBody || this.sharedBody !== undefined;
+    const bodyLength = keepsBody ? 0 : this.bodyLength;
+    const block = new Block(Buffer.allocUnsafe(this.routeLength + this.propertiesLength + bodyLength));
+    copy.route = copy.properties = block;
+    copy.routeStart = 0;
+    copy.propertiesStart = this.routeLength;
+    this.route.copyTo(block, 0, this.routeStart, this.routeLength);
+    this.properties.copyTo(block, copy.propertiesStart, this.propertiesStart, this.propertiesLength);
+    if (!keepsBody) {
+      copy.body = block;
+      copy.bodyStart = this.routeLength + this.propertiesLength;
+      this.body.copyTo(block, copy.bodyStart, this.bodyStart, bodyLength);
+    }
+    copy.blindKeys = this.blindKeys && Buffer.from(this.blindKeys);
+    return copy;
+  }
+
+  /** Lets go of the bytes, so that an idle holder pins no buffer. */
+  forget(): void {
+    this.route = this.properties = this.body = Block.EMPTY;
+    this.sharedBody = this.blindKeys = undefined;
+    this.ownsBody = false;
+  }
+
+  appendTo(lane: Lane, sequence: number, now: number, deadline: number): void {
+    const { routeLength, propertiesLength, blindKeys, sharedBody } = this;
+    const blindLength = blindKeys === undefined ? 0 : blindKeys.length;
+    const inlineLength = sharedBody === undefined ? this.bodyLength : 0;
+    const length = HEAD_BYTES + routeLength + propertiesLength + blindLength + inlineLength;
+    let offset = lane.append(length, this.bodyLength, sequence, deadline);
+    const chunk = lane.tail!;
+    const block = chunk.block;
+    block.view.setFloat64(offset + ENQUEUED_AT, now, true);
+    block.view.setUint32(offset + PROPERTIES_LENGTH, propertiesLength, true);
+    block.view.setUint32(offset + BLIND_KEYS_LENGTH, blindLength, true);
+    block.view.setUint16(offset + ROUTE_LENGTH, routeLength, true);
+    offset += HEAD_BYTES;
+    this.route.copyTo(block, offset, this.routeStart, routeLength);
+    offset += routeLength;
+    this.properties.copyTo(block, offset, this.propertiesStart, propertiesLength);
+    offset += propertiesLength;
+    if (blindKeys !== undefined) block.bytes.set(blindKeys, offset);
+    if (sharedBody === undefined) this.body.copyTo(block, offset + blindLength, this.bodyStart, inlineLength);
+    else lane.attach(chunk, chunk.count - 1, sharedBody);
+  }
+
+  /** The record must have been fetched, with its body. */
+  readFrom(lane: Lane, chunk: Chunk, slot: number): this {
+    const block = chunk.block;
+    const start = chunk.payloadStart(slot);
+    const blindLength = block.view.getUint32(start + BLIND_KEYS_LENGTH, true);
+    this.enqueuedAt = block.view.getFloat64(start + ENQUEUED_AT, true);
+    this.route = this.properties = block;
+    this.routeStart = start + HEAD_BYTES;
+    this.routeLength = block.view.getUint16(start + ROUTE_LENGTH, true);
+    this.propertiesStart = this.routeStart + this.routeLength;
+    this.propertiesLength = block.view.getUint32(start + PROPERTIES_LENGTH, true);
+    const blindStart = this.propertiesStart + this.propertiesLength;
+    this.blindKeys = blindLength === 0 ? undefined : block.bytes.subarray(blindStart, blindStart + blindLength);
+    const sharedBody = chunk.bodies?.get(slot);
+    this.sharedBody = sharedBody;
+    this.body = sharedBody === undefined ? block : sharedBody.block;
+    this.bodyStart = sharedBody === undefined ? blindStart + blindLength : 0;
+    this.bodyLength = chunk.size(slot);
+    this.lane = lane.id;
+    this.position = chunk.first + slot;
+    this.isRedelivered = this.position < lane.takenBelow;
+    return this;
+  }
+}

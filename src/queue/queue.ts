@@ -1,0 +1,328 @@
+import { editTable } from "../amqp/field-table.ts";
+import { field } from "../amqp/field-value.ts";
+import { breathe, type Timer } from "../runtime/clock.ts";
+import { Phase, Task, type Turn } from "../runtime/turn.ts";
+import type { Chunk } from "../storage/chunk.ts";
+import { Commit } from "../storage/commit.ts";
+import type { Lane } from "../storage/lane.ts";
+import type { QueueLog } from "../storage/queue-log.ts";
+import { Backlog, Rank } from "./backlog.ts";
+import type { DeadLetterSink } from "./dead-letters.ts";
+import { Expiry } from "./expiry.ts";
+import { Message } from "./message.ts";
+import type { QueueSettings } from "./settings.ts";
+import { type Subscriber, Subscribers, type Subscription } from "./subscribers.ts";
+import { Undertaker } from "./undertaker.ts";
+
+const DELIVERIES_PER_TURN = 32_768;
+
+export type Outcome = "ack" | "requeue" | "reject";
+
+export interface QueueCounts {
+  readonly ready: number;
+  readonly readyBytes: number;
+  readonly unacked: number;
+  readonly unackedBytes: number;
+  readonly heldDeadLetters: number;
+  readonly consumers: number;
+}
+
+export interface QueueOwner extends DeadLetterSink {
+  /** The queue has lost its last consumer and is auto-delete, or has been unused for as long as it may be. */
+  abandoned(): void;
+}
+
+/** The one queue. It knows neither the protocol of its clients nor how many copies of its log exist. */
+export class Queue {
+  readonly #log: QueueLog;
+  readonly #turn: Turn;
+  readonly #owner: QueueOwner;
+  readonly #backlog: Backlog;
+  readonly #subscribers: Subscribers;
+  readonly #undertaker: Undertaker;
+  readonly #expiry: Expiry;
+  readonly #task: Task;
+  readonly #outgoing = new Message();
+  #settings!: QueueSettings;
+  #hasLimits = false;
+  #countsDeliveries = false;
+  #idleTimer: Timer | undefined = undefined;
+  #awaitedLoad: Promise<void> | undefined = undefined;
+  #isClosed = false;
+
+  constructor(name: string, log: QueueLog, settings: QueueSettings, turn: Turn, owner: QueueOwner) {
+    this.#log = log;
+    this.#turn = turn;
+    this.#owner = owner;
+    this.#backlog = new Backlog(log, 0, Rank.lastPriority);
+    this.#undertaker = new Undertaker(name, log, turn, owner);
+    this.#task = new Task(turn, Phase.dispatch, () => {
+      this.#undertaker.rest();
+      this.#work();
+    });
+    this.#expiry = new Expiry(this.#backlog, turn, () => this.#task.schedule());
+    const single = settings.isQuorum ? "highest-priority" : "first";
+    this.#subscribers = new Subscribers(settings.hasSingleActiveConsumer ? single : "all");
+    this.configure(settings);
+  }
+
+  configure(settings: QueueSettings): void {
+    const previous: QueueSettings | undefined = this.#settings;
+    this.#settings = settings;
+    this.#hasLimits = settings.maxLength !== Infinity || settings.maxLengthBytes !== Infinity;
+    this.#countsDeliveries = settings.isQuorum || settings.deliveryLimit !== Infinity;
+    this.#undertaker.configure(settings);
+    if (settings.expiresAfter !== previous?.expiresAfter) this.touch();
+    if (this.#hasLimits) this.#task.schedule();
+  }
+
+  /** The commit fails if the message is refused. */
+  publish(message: Message): Commit {
+    const settings = this.#settings;
+    const isDurable = settings.isQuorum || (message.isPersistent && settings.isDurable);
+    if (this.#isClosed || this.#undertaker.isFull) return Commit.FAILED;
+    if (this.#hasLimits && settings.overflow !== "drop-head" && !this.#hasRoomFor(message)) {
+      return this.#refuse(message, isDurable);
+    }
+
+    const now = this.#turn.now;
+    const deadline = now + Math.min(message.timeToLive, settings.messageTimeToLive);
+    const priority = Math.min(message.priority, settings.maxPriority);
+    const commit = this.#backlog.append(message, priority, isDurable, now, deadline);
+    if (deadline !== Infinity) this.#expiry.expect(deadline);
+    this.#task.schedule();
+    return commit;
+  }
+
+  /** Returns nothing if an exclusive consumer is in the way, or if the subscriber is exclusive and others are. */
+  subscribe(subscriber: Subscriber): Subscription | undefined {
+    const subscribers = this.#subscribers;
+    const [first] = subscribers.seats;
+    if (first && (first.subscriber.isExclusive || subscriber.isExclusive)) return undefined;
+    if (subscriber.isExclusive && this.#settings.hasSingleActiveConsumer) return undefined;
+    this.#work();
+    const seat = subscribers.add(subscriber);
+    this.touch();
+    this.#task.schedule();
+    return {
+      get isActive() {
+        return subscribers.isActive(seat);
+      },
+      wake: () => {
+        subscribers.wake(seat);
+        this.#task.schedule();
+      },
+      cancel: () => {
+        if (!subscribers.seats.has(seat)) return;
+        subscribers.remove(seat);
+        this.#task.schedule();
+        this.touch();
+        if (subscribers.seats.size === 0 && this.#settings.isAutoDelete) this.#owner.abandoned();
+      },
+    };
+  }
+
+  /**
+   * Hands the first message to `receiver`, with the number left behind it, and settles it at once if that returns an
+   * outcome. Resolves to false if there is none.
+   */
+  async get(receiver: (message: Message, remaining: number) => Outcome | undefined): Promise<boolean> {
+    const backlog = this.#backlog;
+    this.touch();
+    while (!this.#isClosed) {
+      this.#work();
+      if (!backlog.seek(true)) {
+        if (!backlog.loading) return false;
+        await backlog.loading;
+      } else if (backlog.chunk.deadline(backlog.slot) <= this.#turn.now) {
+        await breathe(this.#turn.clock);
+      } else {
+        const { lane, chunk, slot } = backlog;
+        const message = this.#take(lane, chunk, slot, this.#settings.isQuorum);
+        const outcome = receiver(message, backlog.count);
+        if (outcome) this.settle(lane.id, message.position, 1, message.bodyLength, outcome);
+        message.forget();
+        return true;
+      }
+    }
+    return false;
+  }
+
+  /** Concludes a range of deliveries. `size` is the sum of their bodies' lengths. */
+  settle(laneId: number, first: number, count: number, size: number, outcome: Outcome): void {
+    if (this.#isClosed) return;
+    const lane = this.#log.lane(laneId);
+    if (outcome === "ack") {
+      lane.settle(first, count, size);
+      if (!this.#subscribers.isHandingOver) return;
+    } else if (outcome === "reject") {
+      this.#undertaker.sentence(lane, first, count, size, "rejected");
+    } else if (this.#countsDeliveries) {
+      this.#requeueCounted(lane, first, count, size);
+    } else {
+      this.#expiry.expect(lane.release(first, count, size));
+    }
+    this.#task.schedule();
+  }
+
+  /** Whether `settle` must be told of each message apart, because each may meet a different end. */
+  get settlesSingly(): boolean {
+    return this.#settings.deliveryLimit !== Infinity;
+  }
+
+  /** Finishes when all that has happened to the queue so far is committed. */
+  barrier(): Commit {
+    return this.#log.barrier();
+  }
+
+  /** Removes the ready messages, and the dead letters that have nowhere to go. Returns the number of the former. */
+  purge(): number {
+    this.#work();
+    this.#undertaker.purge();
+    return this.#backlog.purge();
+  }
+
+  counts(): QueueCounts {
+    this.#work();
+    const { count, size, liveCount, liveSize } = this.#backlog;
+    return {
+      ready: count,
+      readyBytes: size,
+      unacked: liveCount - count,
+      unackedBytes: liveSize - size,
+      heldDeadLetters: this.#undertaker.heldCount,
+      consumers: this.#subscribers.seats.size,
+    };
+  }
+
+  /** Counts as a use of the queue, which puts off its expiry. */
+  touch(): void {
+    this.#idleTimer?.cancel();
+    const { expiresAfter } = this.#settings;
+    if (expiresAfter === Infinity || this.#subscribers.seats.size > 0 || this.#isClosed) return;
+    this.#idleTimer = this.#turn.clock.after(expiresAfter, () => this.#owner.abandoned());
+  }
+
+  /** Resolves when the messages that have died so far have been passed on, as far as they can be. */
+  async flushDeadLetters(): Promise<void> {
+    this.#work();
+    while (this.#undertaker.hasSentences && !this.#isClosed) await (this.#awaitedLoad ?? breathe(this.#turn.clock));
+    await this.#undertaker.flush();
+  }
+
+  /** Stops all work and cancels the consumers. The log is left as it is. */
+  close(): void {
+    this.#isClosed = true;
+    this.#idleTimer?.cancel();
+    this.#expiry.close();
+    this.#undertaker.close();
+    for (const seat of this.#subscribers.seats) {
+      this.#subscribers.remove(seat);
+      seat.subscriber.cancelled();
+    }
+  }
+
+  /** Runs at the end of a turn, and before any answer that must reflect all that came before it. */
+  #work(): void {
+    if (this.#isClosed) return;
+    const undertaker = this.#undertaker;
+    if (undertaker.hasSentences) this.#continueAfter(undertaker.serveSentences());
+    this.#dispatch();
+    if (this.#expiry.isDue) {
+      const loading = this.#expiry.sweep(undertaker);
+      this.#continueAfter(loading);
+      if (!loading && this.#expiry.isDue) this.#task.schedule();
+    }
+    if (this.#hasLimits && this.#settings.overflow === "drop-head") this.#trim();
+    if (undertaker.isTired) this.#task.schedule();
+  }
+
+  #dispatch(): void {
+    const backlog = this.#backlog;
+    const subscribers = this.#subscribers;
+    if (!subscribers.hasCandidate()) return;
+    const now = this.#turn.now;
+    let allowance = DELIVERIES_PER_TURN;
+    for (; allowance > 0; allowance--) {
+      if (!backlog.seek(true)) {
+        this.#continueAfter(backlog.loading);
+        break;
+      }
+      const { lane, chunk, slot } = backlog;
+      // A message with no time to live still reaches a consumer that was waiting for it.
+      if (chunk.deadline(slot) < now) {
+        if (this.#undertaker.isTired) break;
+        this.#undertaker.expire(lane, chunk, slot);
+        continue;
+      }
+      const subscriber = subscribers.choose(chunk.size(slot));
+      if (subscriber === undefined) break;
+      subscriber.deliver(this.#take(lane, chunk, slot, false));
+      if (subscriber.isAutoAck) lane.settleRecord(chunk, slot);
+    }
+    this.#outgoing.forget();
+    if (allowance === 0) this.#task.schedule();
+  }
+
+  #take(lane: Lane, chunk: Chunk, slot: number, alwaysShowsCount: boolean): Message {
+    const message = this.#outgoing.readFrom(lane, chunk, slot);
+    lane.take(chunk, slot);
+    if (this.#countsDeliveries && (alwaysShowsCount || chunk.mark(slot) > 0)) {
+      const count = new Map([["x-delivery-count", field.integer(chunk.mark(slot))]]);
+      message.editProperties({ headers: editTable(message.readProperty("headers") ?? Buffer.alloc(0), count) });
+    }
+    return message;
+  }
+
+  /** A record's mark is the number of its deliveries that were returned. */
+  #requeueCounted(lane: Lane, first: number, count: number, size: number): void {
+    let mark = 0;
+    for (let position = first; position < first + count; position++) {
+      const chunk = lane.find(position);
+      mark = (chunk?.mark(position - chunk.first) ?? 0) + 1;
+      lane.setMark(position, mark);
+    }
+    if (mark > this.#settings.deliveryLimit) this.#undertaker.sentence(lane, first, count, size, "delivery_limit");
+    else this.#expiry.expect(lane.release(first, count, size));
+  }
+
+  #exceedsLimits(extraCount: number, extraSize: number): boolean {
+    const { maxLength, maxLengthBytes } = this.#settings;
+    return this.#backlog.count + extraCount > maxLength || this.#backlog.size + extraSize > maxLengthBytes;
+  }
+
+  #hasRoomFor(message: Message): boolean {
+    if (!this.#exceedsLimits(1, message.bodyLength)) return true;
+    this.#work();
+    return !this.#exceedsLimits(1, message.bodyLength);
+  }
+
+  #refuse(message: Message, isDurable: boolean): Commit {
+    if (this.#settings.overflow === "reject-publish-dlx") {
+      const commit = this.#undertaker.turnAway(message, isDurable);
+      // A refused dead letter would be offered again, and so be turned away again and again.
+      if (message.isDeadLetter) return commit;
+    } else if (!message.isDeadLetter) {
+      this.#owner.dropped("maxlen", 1);
+    }
+    return Commit.FAILED;
+  }
+
+  #trim(): void {
+    const backlog = this.#backlog;
+    while (this.#exceedsLimits(0, 0) && !this.#undertaker.isTired) {
+      if (!backlog.seek(this.#undertaker.needsBody)) return this.#continueAfter(backlog.loading);
+      this.#undertaker.kill(backlog.lane, backlog.chunk, backlog.slot, "maxlen");
+    }
+  }
+
+  /** Works on as soon as the load is done, before the cache can evict what it brought. */
+  #continueAfter(loading: Promise<void> | undefined): void {
+    if (loading === undefined || loading === this.#awaitedLoad) return;
+    this.#awaitedLoad = loading;
+    void loading.then(() => {
+      if (this.#awaitedLoad === loading) this.#awaitedLoad = undefined;
+      this.#work();
+    });
+  }
+}

@@ -1,0 +1,152 @@
+import type { Message } from "./message.ts";
+
+/** A consumer, as a queue sees it. */
+export interface Subscriber {
+  readonly priority: number;
+  readonly isExclusive: boolean;
+  /** Its messages are settled as they are delivered. */
+  readonly isAutoAck: boolean;
+  readonly unackedCount: number;
+  /** After answering no, it is not asked again until it calls `Subscription.wake`. */
+  canTake(size: number): boolean;
+  deliver(message: Message): void;
+  /** The queue is gone. */
+  cancelled(): void;
+}
+
+export interface Subscription {
+  /** False for those that wait for their turn as the single active consumer. */
+  readonly isActive: boolean;
+  wake(): void;
+  cancel(): void;
+}
+
+/** A subscriber's place in the ring of those of its priority that may have room. */
+export class Seat {
+  readonly subscriber: Subscriber;
+  readonly ring: Ring;
+  /** Both are unset while the seat is out of the ring. */
+  next: Seat | undefined = undefined;
+  previous: Seat | undefined = undefined;
+
+  constructor(subscriber: Subscriber, ring: Ring) {
+    this.subscriber = subscriber;
+    this.ring = ring;
+  }
+
+  /** Joins the ring as the last in line. */
+  enter(): void {
+    if (this.next !== undefined) return;
+    const first = (this.ring.current ??= this);
+    const last = first.previous ?? this;
+    this.next = first;
+    this.previous = last;
+    last.next = this;
+    first.previous = this;
+  }
+
+  leave(): void {
+    const { next, previous } = this;
+    if (next === undefined || previous === undefined) return;
+    if (this.ring.current === this) this.ring.current = next === this ? undefined : next;
+    previous.next = next;
+    next.previous = previous;
+    this.next = this.previous = undefined;
+  }
+}
+
+interface Ring {
+  readonly priority: number;
+  current: Seat | undefined;
+  memberCount: number;
+}
+
+export type Activation = "all" | "first" | "highest-priority";
+
+/** Chooses who gets the next message: in turn among the highest priority that has room. Those with none cost nothing. */
+export class Subscribers {
+  /** In order of arrival. */
+  readonly seats = new Set<Seat>();
+  readonly #activation: Activation;
+  /** Highest priority first. */
+  #rings: Ring[] = [];
+  #active: Seat | undefined = undefined;
+  /** Takes over once the active consumer has no unacked messages. */
+  #successor: Seat | undefined = undefined;
+
+  constructor(activation: Activation) {
+    this.#activation = activation;
+  }
+
+  get isHandingOver(): boolean {
+    return this.#successor !== undefined;
+  }
+
+  isActive(seat: Seat): boolean {
+    return this.#activation === "all" ? this.seats.has(seat) : seat === this.#active;
+  }
+
+  add(subscriber: Subscriber): Seat {
+    const { priority } = subscriber;
+    let ring = this.#rings.find((each) => each.priority === priority);
+    if (!ring) {
+      ring = { priority, current: undefined, memberCount: 0 };
+      this.#rings = [...this.#rings, ring].sort((left, right) => right.priority - left.priority);
+    }
+    ring.memberCount++;
+    const seat = new Seat(subscriber, ring);
+    this.seats.add(seat);
+    if (this.#activation === "all") seat.enter();
+    else this.#elect();
+    return seat;
+  }
+
+  remove(seat: Seat): void {
+    this.seats.delete(seat);
+    seat.leave();
+    if (--seat.ring.memberCount === 0) this.#rings = this.#rings.filter((ring) => ring !== seat.ring);
+    if (seat === this.#active) this.#active = undefined;
+    if (this.#activation !== "all") this.#elect();
+  }
+
+  wake(seat: Seat): void {
+    if (seat.next === undefined && this.isActive(seat)) seat.enter();
+  }
+
+  /** Whether anybody may have room. */
+  hasCandidate(): boolean {
+    if (this.#successor !== undefined) this.#elect();
+    if (this.#successor !== undefined) return false;
+    for (const ring of this.#rings) if (ring.current !== undefined) return true;
+    return false;
+  }
+
+  /** The subscriber whose turn it is to take a message of this size. */
+  choose(size: number): Subscriber | undefined {
+    for (const ring of this.#rings) {
+      for (let seat = ring.current; seat !== undefined; seat = ring.current) {
+        if (seat.subscriber.canTake(size)) {
+          ring.current = seat.next;
+          return seat.subscriber;
+        }
+        seat.leave();
+      }
+    }
+    return undefined;
+  }
+
+  #elect(): void {
+    const active = this.#active;
+    let best = active;
+    for (const seat of this.seats) {
+      best ??= seat;
+      if (this.#activation === "first") break;
+      if (seat.subscriber.priority > best.subscriber.priority) best = seat;
+    }
+    this.#successor = best !== active && active && active.subscriber.unackedCount > 0 ? best : undefined;
+    if (best === active || this.#successor) return;
+    active?.leave();
+    this.#active = best;
+    best?.enter();
+  }
+}

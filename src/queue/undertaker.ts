@@ -1,0 +1,175 @@
+import type { Turn } from "../runtime/turn.ts";
+import { type Chunk, State } from "../storage/chunk.ts";
+import { Commit } from "../storage/commit.ts";
+import type { Lane } from "../storage/lane.ts";
+import type { QueueLog } from "../storage/queue-log.ts";
+import { Rank } from "./backlog.ts";
+import { DeadLetters, type DeadLetterSink } from "./dead-letters.ts";
+import { recordDeath } from "./death.ts";
+import type { Reaper } from "./expiry.ts";
+import { Message } from "./message.ts";
+import type { DeathReason, QueueSettings } from "./settings.ts";
+
+/** The work of one turn, in units of about a tenth of a microsecond. */
+const EFFORT_PER_TURN = 60_000;
+const EFFORT_TO_DROP = 1;
+const EFFORT_TO_DEAD_LETTER = 120;
+const RECORDS_LOOKED_AT_PER_UNIT = 8;
+
+/** Past this many bytes of held dead letters, their queue refuses publishes. */
+export const MAX_HELD_BYTES = 2 ** 30;
+const HEADER_BYTES_PER_LETTER = 256;
+
+/** Taken messages that are to die, once they have been read back. */
+interface Sentence {
+  readonly lane: Lane;
+  readonly reason: DeathReason;
+  readonly end: number;
+  position: number;
+}
+
+/** Ends the messages of one queue that are rejected, expired or pushed out: as dead letters, or by dropping them. */
+export class Undertaker implements Reaper {
+  readonly #queueName: string;
+  readonly #log: QueueLog;
+  readonly #turn: Turn;
+  readonly #sink: DeadLetterSink;
+  #settings!: QueueSettings;
+  /** Made on first use, since most queues never have a dead letter. */
+  #letters: DeadLetters | undefined = undefined;
+  #sentences: Sentence[] = [];
+  #servedSentences = 0;
+  #effort = 0;
+
+  constructor(queueName: string, log: QueueLog, turn: Turn, sink: DeadLetterSink) {
+    this.#queueName = queueName;
+    this.#log = log;
+    this.#turn = turn;
+    this.#sink = sink;
+  }
+
+  get needsBody(): boolean {
+    return this.#settings.deadLetterExchange !== undefined;
+  }
+
+  get isTired(): boolean {
+    return this.#effort >= EFFORT_PER_TURN;
+  }
+
+  get hasSentences(): boolean {
+    return this.#sentences.length > 0;
+  }
+
+  get heldCount(): number {
+    return this.#letters?.count ?? 0;
+  }
+
+  get isFull(): boolean {
+    const letters = this.#letters;
+    return letters !== undefined && letters.size + letters.count * HEADER_BYTES_PER_LETTER > MAX_HELD_BYTES;
+  }
+
+  configure(settings: QueueSettings): void {
+    this.#settings = settings;
+    const hasRecoveredLetters = [...this.#log.lanes.values()].some((lane) => lane.id >> 1 >= Rank.outgoing);
+    if (hasRecoveredLetters) this.#useLetters().isAtMostOnce = settings.isAtMostOnce;
+  }
+
+  /** A new turn begins. */
+  rest(): void {
+    this.#effort = 0;
+  }
+
+  looked(records: number): void {
+    this.#effort += records / RECORDS_LOOKED_AT_PER_UNIT;
+  }
+
+  expire(lane: Lane, chunk: Chunk, slot: number): void {
+    this.kill(lane, chunk, slot, "expired");
+  }
+
+  /** The record must have been fetched, with its body if `needsBody`. */
+  kill(lane: Lane, chunk: Chunk, slot: number, reason: DeathReason): void {
+    if (this.needsBody) {
+      this.#addLetter(new Message().readFrom(lane, chunk, slot), reason, lane.isDurable);
+    } else {
+      this.#effort += EFFORT_TO_DROP;
+      this.#sink.dropped(reason, 1);
+    }
+    lane.settleRecord(chunk, slot);
+  }
+
+  /** Ends a message that was never enqueued. */
+  turnAway(message: Message, isDurable: boolean): Commit {
+    if (this.needsBody) return this.#addLetter(message.clone(), "maxlen", isDurable);
+    this.#sink.dropped("maxlen", 1);
+    return Commit.DONE;
+  }
+
+  /** Ends a range of taken messages, at once or in `serveSentences`. */
+  sentence(lane: Lane, first: number, count: number, size: number, reason: DeathReason): void {
+    if (this.needsBody) {
+      this.#sentences.push({ lane, reason, position: first, end: first + count });
+    } else {
+      this.#sink.dropped(reason, count);
+      lane.settle(first, count, size);
+    }
+  }
+
+  /** Works until tired. Returns a promise if it must wait for the disk. */
+  serveSentences(): Promise<void> | undefined {
+    for (; this.#servedSentences < this.#sentences.length; this.#servedSentences++) {
+      const sentence = this.#sentences[this.#servedSentences]!;
+      const { lane } = sentence;
+      for (; sentence.position < sentence.end; sentence.position++) {
+        if (this.isTired) return undefined;
+        const chunk = lane.find(sentence.position);
+        const slot = sentence.position - (chunk?.first ?? 0);
+        if (chunk?.state(slot) !== State.taken) continue;
+        if (chunk.isDamaged) {
+          lane.settle(sentence.position, 1, 0);
+          continue;
+        }
+        const loading = lane.fetch(chunk, slot, true);
+        if (loading) return loading;
+        this.kill(lane, chunk, slot, sentence.reason);
+      }
+    }
+    this.#sentences = [];
+    this.#servedSentences = 0;
+    return undefined;
+  }
+
+  purge(): void {
+    this.#letters?.purgeStranded();
+  }
+
+  async flush(): Promise<void> {
+    await this.#letters?.flush();
+  }
+
+  close(): void {
+    this.#letters?.close();
+  }
+
+  #addLetter(message: Message, reason: DeathReason, isDurable: boolean): Commit {
+    const { deadLetterExchange, deadLetterRoutingKey } = this.#settings;
+    this.#effort += EFFORT_TO_DEAD_LETTER + message.bodyLength / 512;
+    recordDeath(message, {
+      queue: this.#queueName,
+      reason,
+      time: this.#turn.now,
+      exchange: deadLetterExchange!,
+      routingKey: deadLetterRoutingKey,
+    });
+    return this.#useLetters().add(message, isDurable);
+  }
+
+  #useLetters(): DeadLetters {
+    if (!this.#letters) {
+      this.#letters = new DeadLetters(this.#log, this.#turn, this.#sink);
+      this.#letters.isAtMostOnce = this.#settings.isAtMostOnce;
+    }
+    return this.#letters;
+  }
+}
