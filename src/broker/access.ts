@@ -1,0 +1,76 @@
+import { AmqpError } from "../amqp/errors.ts";
+import type { PermissionDefinition, TopicPermissionDefinition, UserDefinition } from "../catalog/definitions.ts";
+import type { Exchange } from "./exchange.ts";
+import type { VirtualHost } from "./virtual-host.ts";
+
+export type Right = "configure" | "write" | "read";
+
+/** What one user may do in one vhost, as of now: a change of permissions holds from the next operation. */
+export class Access {
+  readonly userName: string;
+  readonly #userId: string;
+  readonly #vhost: VirtualHost;
+  #version = -1;
+  #permission: PermissionDefinition | undefined = undefined;
+  #topicPermissions: Map<string, TopicPermissionDefinition | undefined> | undefined = undefined;
+
+  constructor(user: UserDefinition, vhost: VirtualHost) {
+    this.userName = user.name;
+    this.#userId = user.id;
+    this.#vhost = vhost;
+  }
+
+  get mayEnter(): boolean {
+    return this.#currentPermission() !== undefined;
+  }
+
+  hasTag(tag: string): boolean {
+    return this.#vhost.context.catalog.get("user", this.userName)?.tags.includes(tag) ?? false;
+  }
+
+  allows(right: Right, name: string): boolean {
+    return this.#matches(this.#currentPermission()?.[right] ?? "", name);
+  }
+
+  check(right: Right, kind: "queue" | "exchange", name: string): void {
+    const checkedName = kind === "exchange" && name === "" ? "amq.default" : name;
+    if (!this.allows(right, checkedName)) throw this.#refusal(this.#vhost.describe(kind, checkedName));
+  }
+
+  /** A topic exchange with no topic permission of its own allows every key. */
+  checkTopic(right: "write" | "read", exchange: Exchange, key: string): void {
+    if (exchange.definition.type !== "topic") return;
+    this.#currentPermission();
+    const known = (this.#topicPermissions ??= new Map());
+    if (!known.has(exchange.name)) {
+      const { catalog } = this.#vhost.context;
+      known.set(exchange.name, catalog.get("topic-permission", this.#vhost.id, this.#userId, exchange.name));
+    }
+    const permission = known.get(exchange.name);
+    if (!permission) return;
+    const source = permission[right].replaceAll(/\{(username|vhost)\}/g, (_: string, variable: string) =>
+      (variable === "vhost" ? this.#vhost.name : this.userName).replaceAll(/[\\^$.*+?()[\]{}|]/g, "\\$&"),
+    );
+    if (!this.#matches(source, key)) {
+      throw this.#refusal(`topic '${key}' in ${this.#vhost.describe("exchange", exchange.name)}`);
+    }
+  }
+
+  #currentPermission(): PermissionDefinition | undefined {
+    const { version, catalog } = this.#vhost.context;
+    if (version !== this.#version) {
+      this.#version = version;
+      this.#permission = catalog.get("permission", this.#vhost.id, this.#userId);
+      this.#topicPermissions = undefined;
+    }
+    return this.#permission;
+  }
+
+  #matches(source: string, name: string): boolean {
+    return source !== "" && this.#vhost.context.patterns.get(source)(name);
+  }
+
+  #refusal(resource: string): AmqpError {
+    return new AmqpError("ACCESS_REFUSED", `access to ${resource} refused for user '${this.userName}'`);
+  }
+}

@@ -1,0 +1,97 @@
+import { AmqpError } from "../amqp/errors.ts";
+import { newId } from "../catalog/definitions.ts";
+import type { QueueRequest } from "../catalog/queue-arguments.ts";
+import type { Access } from "./access.ts";
+import { WaitingRoom } from "./consumer.ts";
+import type { HostedQueue } from "./hosted-queue.ts";
+import { Session, type SessionOutput } from "./session.ts";
+import { Topology } from "./topology.ts";
+import type { VirtualHost } from "./virtual-host.ts";
+
+/** A connection, as the broker sees it. */
+export interface Transport {
+  /** The peer is not reading fast enough. The transport calls `Client.drained` when that is over. */
+  readonly isCongested: boolean;
+  /** So much is waiting for the peer that even what cannot wait in a queue must be refused. */
+  readonly isOverflowing: boolean;
+  /** Closes the connection, and tells the peer why. */
+  fail(error: AmqpError): void;
+}
+
+/** One logged-in connection, of any protocol. */
+export class Client {
+  readonly id = newId();
+  readonly vhost: VirtualHost;
+  readonly access: Access;
+  readonly topology: Topology;
+  readonly transport: Transport;
+  readonly sessions = new Set<Session>();
+  /** The consumers that wait for the transport to drain. */
+  readonly waiting = new WaitingRoom();
+  /** Counts deliveries, so that waiting consumers can be woken in a fair order. */
+  deliveryCount = 0;
+  readonly #registry: Set<Client>;
+  readonly #exclusiveQueues = new Map<string, HostedQueue>();
+  #pruneAt = 64;
+  #closing: Promise<void> | undefined;
+
+  constructor(registry: Set<Client>, vhost: VirtualHost, access: Access, transport: Transport) {
+    this.#registry = registry.add(this);
+    this.vhost = vhost;
+    this.access = access;
+    this.transport = transport;
+    this.topology = new Topology(vhost, access, this.id);
+    vhost.connectionCount++;
+  }
+
+  openSession(output: SessionOutput): Session {
+    const { userName } = this.access;
+    const limit = this.vhost.context.catalog.get("user", userName)?.maxChannels;
+    if (limit !== undefined) {
+      const own = [...this.#registry].filter((client) => client.access.userName === userName);
+      if (own.reduce((sum, client) => sum + client.sessions.size, 0) >= limit) {
+        const problem = `number of channels opened for user '${userName}' has reached the maximum allowed user limit`;
+        throw new AmqpError("NOT_ALLOWED", `${problem} of (${limit})`);
+      }
+    }
+    const session = new Session(this, output);
+    this.sessions.add(session);
+    return session;
+  }
+
+  async declareQueue(name: string, request: QueueRequest): Promise<HostedQueue> {
+    const queue = await this.topology.declareQueue(name, request);
+    if (queue.definition.owner !== this.id) return queue;
+    if (this.#closing) queue.abandoned();
+    this.#exclusiveQueues.set(queue.name, queue);
+    if (this.#exclusiveQueues.size >= this.#pruneAt) {
+      for (const each of this.#exclusiveQueues.values()) if (each.removal) this.#exclusiveQueues.delete(each.name);
+      this.#pruneAt = 64 + this.#exclusiveQueues.size * 2;
+    }
+    return queue;
+  }
+
+  drained(): void {
+    this.waiting.wakeAll();
+  }
+
+  reviewRights(): void {
+    for (const session of this.sessions) session.reviewRights();
+  }
+
+  /** Resolves when the queues that end with this connection are gone. */
+  close(): Promise<void> {
+    return (this.#closing ??= this.#close());
+  }
+
+  async #close(): Promise<void> {
+    this.#registry.delete(this);
+    this.vhost.connectionCount--;
+    // All consumers stop first, or one session's requeued messages could go to the next.
+    for (const session of this.sessions) session.isClosed = true;
+    const sessions = [...this.sessions].map((session) => session.close());
+    const queues = [...this.#exclusiveQueues.values()];
+    for (const queue of queues) queue.abandoned();
+    await Promise.allSettled([...sessions, ...queues.flatMap((queue) => queue.removal ?? [])]);
+  }
+}

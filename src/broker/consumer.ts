@@ -1,0 +1,146 @@
+import type { Message } from "../queue/message.ts";
+import type { Subscriber, Subscription } from "../queue/subscribers.ts";
+import type { HostedQueue } from "./hosted-queue.ts";
+import type { Session } from "./session.ts";
+import type { Holder } from "./unacked.ts";
+
+/** A prefetch limit and what counts against it. 0 means no limit. */
+export class Window {
+  maxCount = 0;
+  maxSize = 0;
+  count = 0;
+  size = 0;
+
+  /** One message always fits an empty window, however large it is. */
+  admits(size: number): boolean {
+    if (this.maxCount !== 0 && this.count >= this.maxCount) return false;
+    return this.maxSize === 0 || this.count === 0 || this.size + size <= this.maxSize;
+  }
+
+  add(count: number, size: number): void {
+    this.count += count;
+    this.size += size;
+  }
+}
+
+/** Consumers that wait for something they share. */
+export class WaitingRoom {
+  #consumers: Set<Consumer> | undefined = undefined;
+
+  add(consumer: Consumer): void {
+    (this.#consumers ??= new Set()).add(consumer);
+  }
+
+  remove(consumer: Consumer): void {
+    this.#consumers?.delete(consumer);
+  }
+
+  /** Whoever is woken first can take all the room, so that is the one served longest ago. */
+  wakeAll(): void {
+    if (this.#consumers === undefined) return;
+    const consumers = [...this.#consumers].sort((left, right) => left.lastServed - right.lastServed);
+    this.#consumers = undefined;
+    for (const consumer of consumers) consumer.subscription?.wake();
+  }
+}
+
+export interface ConsumerOptions {
+  readonly tag: string;
+  readonly isAutoAck: boolean;
+  readonly isExclusive: boolean;
+  readonly priority: number;
+  /** In milliseconds. Unset to use the queue's. */
+  readonly timeout: number | undefined;
+}
+
+/** How a gateway sends one consumer's messages. */
+export interface ConsumerOutput {
+  deliver(deliveryTag: number, message: Message): void;
+  /** The broker has ended the subscription. */
+  cancelled(): void;
+}
+
+export class Consumer implements Subscriber, Holder {
+  readonly tag: string;
+  readonly isAutoAck: boolean;
+  readonly isExclusive: boolean;
+  readonly priority: number;
+  readonly queue: HostedQueue;
+  readonly window = new Window();
+  subscription: Subscription | undefined = undefined;
+  lastServed = 0;
+  readonly #session: Session;
+  readonly #output: ConsumerOutput;
+  readonly #timeout: number | undefined;
+  #isWindowFull = false;
+
+  constructor(session: Session, queue: HostedQueue, options: ConsumerOptions, output: ConsumerOutput) {
+    this.#session = session;
+    this.queue = queue;
+    this.tag = options.tag;
+    this.isAutoAck = options.isAutoAck;
+    this.isExclusive = options.isExclusive;
+    this.priority = options.priority;
+    this.#timeout = options.timeout;
+    this.#output = output;
+  }
+
+  get unackedCount(): number {
+    return this.window.count;
+  }
+
+  get timeout(): number {
+    return this.#timeout ?? this.queue.settings.consumerTimeout;
+  }
+
+  canTake(size: number): boolean {
+    const session = this.#session;
+    if (this.subscription === undefined || session.isClosed) return false;
+    if (!this.isAutoAck) {
+      this.#isWindowFull = !this.window.admits(size);
+      if (this.#isWindowFull) return false;
+      if (!session.window.admits(size)) {
+        session.waiting.add(this);
+        return false;
+      }
+    }
+    if (!session.client.transport.isCongested) return true;
+    session.client.waiting.add(this);
+    return false;
+  }
+
+  deliver(message: Message): void {
+    const session = this.#session;
+    this.lastServed = ++session.client.deliveryCount;
+    if (!this.isAutoAck) {
+      this.window.add(1, message.bodyLength);
+      session.window.add(1, message.bodyLength);
+    }
+    this.#output.deliver(session.track(this.isAutoAck ? undefined : this, message), message);
+  }
+
+  settled(count: number, size: number): void {
+    this.window.add(-count, -size);
+    this.#session.window.add(-count, -size);
+    this.#session.waiting.wakeAll();
+    if (!this.#isWindowFull) return;
+    this.#isWindowFull = false;
+    this.subscription?.wake();
+  }
+
+  cancelled(): void {
+    const hadStarted = this.subscription !== undefined;
+    this.stop();
+    if (hadStarted) this.#output.cancelled();
+  }
+
+  /** Its deliveries can still be settled. */
+  stop(): void {
+    const session = this.#session;
+    this.subscription?.cancel();
+    this.subscription = undefined;
+    session.consumers.delete(this.tag);
+    session.waiting.remove(this);
+    session.client.waiting.remove(this);
+  }
+}

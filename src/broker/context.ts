@@ -1,0 +1,39 @@
+import type { Catalog } from "../catalog/catalog.ts";
+import type { Patterns } from "../catalog/pattern.ts";
+import type { DropReason } from "../queue/settings.ts";
+import type { Logger } from "../runtime/logger.ts";
+import type { Turn } from "../runtime/turn.ts";
+import type { SharedBodies } from "../storage/shared-bodies.ts";
+import type { ArgumentAdvice } from "./argument-advice.ts";
+import type { Cluster } from "./cluster.ts";
+import type { Flow } from "./flow.ts";
+
+export interface BrokerSettings {
+  /** These users may log in only from this machine. */
+  readonly loopbackUsers: readonly string[];
+  readonly maxMessageBytes: number;
+  /** Milliseconds that a delivery may stay unacked, or `Infinity`. */
+  readonly consumerTimeout: number;
+}
+
+/** What every part of one broker shares. */
+export interface Context {
+  readonly settings: BrokerSettings;
+  readonly turn: Turn;
+  readonly logger: Logger;
+  readonly catalog: Catalog;
+  readonly patterns: Patterns;
+  readonly cluster: Cluster;
+  readonly bodies: SharedBodies;
+  readonly flow: Flow;
+  readonly advice: ArgumentAdvice;
+  readonly dropped: Record<DropReason, number>;
+  /** Stored queues that the catalog has lost, by vhost and name. Declaring one again takes its messages back. */
+  readonly unclaimedQueues: Map<string, string>;
+  /** Raised by every change that can alter a route or a permission, so that what was remembered is worked out again. */
+  version: number;
+}
+
+export function unclaimedKey(vhost: string, queue: string): string {
+  return JSON.stringify([vhost, queue]);
+}

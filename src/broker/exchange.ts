@@ -1,0 +1,63 @@
+import { asText } from "../amqp/field-value.ts";
+import { type BindingDefinition, type ExchangeDefinition, loadTable } from "../catalog/definitions.ts";
+import { type AppliedPolicies, NO_POLICIES } from "../catalog/policies.ts";
+import { exchangeType } from "../routing/exchange-types.ts";
+import type { Matcher, Rule } from "../routing/matcher.ts";
+import type { HostedQueue } from "./hosted-queue.ts";
+
+export interface Binding extends Rule {
+  readonly key: string;
+  readonly definition: BindingDefinition;
+  readonly source: Exchange;
+  readonly destination: Exchange | HostedQueue;
+}
+
+/** The exchanges that every vhost has. They are not stored. */
+export function builtInExchanges(vhostId: string): ExchangeDefinition[] {
+  const types = {
+    "": "direct",
+    "amq.direct": "direct",
+    "amq.fanout": "fanout",
+    "amq.headers": "headers",
+    "amq.match": "headers",
+    "amq.rabbitmq.trace": "topic",
+    "amq.topic": "topic",
+  };
+  return Object.entries(types).map(([name, type]) => ({
+    kind: "exchange",
+    id: `${vhostId}:${name}`,
+    vhostId,
+    name,
+    type,
+    durable: true,
+    autoDelete: false,
+    internal: name === "amq.rabbitmq.trace",
+    arguments: "",
+  }));
+}
+
+export class Exchange {
+  readonly kind = "exchange";
+  readonly definition: ExchangeDefinition;
+  readonly name: string;
+  readonly matcher: Matcher<Binding>;
+  /** The bindings that start here, and those that lead here. */
+  readonly outgoing = new Set<Binding>();
+  readonly incoming = new Set<Binding>();
+  policies: AppliedPolicies = NO_POLICIES;
+  alternateName: string | undefined = undefined;
+  /** The last routing that came through here. */
+  visitedBy = 0;
+
+  constructor(definition: ExchangeDefinition) {
+    this.definition = definition;
+    this.name = definition.name;
+    this.matcher = exchangeType(definition.type).createMatcher(loadTable(definition.arguments));
+  }
+
+  applyPolicies(policies: AppliedPolicies): void {
+    const stated = asText(loadTable(this.definition.arguments).get("alternate-exchange"));
+    this.policies = policies;
+    this.alternateName = stated ?? (policies.settings["alternate-exchange"] as string | undefined);
+  }
+}

@@ -1,0 +1,67 @@
+import type { Logger } from "../runtime/logger.ts";
+import type { MessageStore } from "../storage/message-store.ts";
+
+/** `journal` means that a write or sync has failed, and storage has yet to recover. */
+export type Alarm = "memory" | "disk" | "journal";
+
+/** Says when publishers must wait: during an alarm, which they are told of, or while the disk catches up. */
+export class Flow {
+  readonly alarms = new Set<Alarm>();
+  #isAlarmed = false;
+  #isAwaitingRelief = false;
+  #store!: MessageStore;
+  readonly #logger: Logger;
+  #listeners = new Set<() => void>();
+
+  constructor(logger: Logger) {
+    this.#logger = logger;
+  }
+
+  /** The store is opened after this is made, because it can raise an alarm while it opens. */
+  watch(store: MessageStore): void {
+    this.#store = store;
+  }
+
+  get isHeld(): boolean {
+    return this.#isAlarmed || this.#store.isCongested;
+  }
+
+  /** The text of `connection.blocked`, during an alarm. */
+  get reason(): string | undefined {
+    const resources = new Set([...this.alarms].map((alarm) => (alarm === "memory" ? "memory" : "disk")));
+    return this.#isAlarmed ? `low on ${[...resources].sort().join(" & ")}` : undefined;
+  }
+
+  setAlarm(alarm: Alarm, isRaised: boolean, details: object = {}): void {
+    if (isRaised === this.alarms.has(alarm)) return;
+    if (isRaised) this.alarms.add(alarm);
+    else this.alarms.delete(alarm);
+    this.#isAlarmed = this.alarms.size > 0;
+    if (isRaised) this.#logger.warn({ alarm, ...details }, "alarm raised: publishers are blocked");
+    else this.#logger.info({ alarm, ...details }, "alarm cleared");
+    this.#notify();
+  }
+
+  /** Calls `listener` once, when `isHeld` or `reason` may have changed. */
+  whenChanged(listener: () => void): void {
+    this.#listeners.add(listener);
+    if (this.#isAwaitingRelief || !this.#store.isCongested) return;
+    this.#isAwaitingRelief = true;
+    this.#store.whenRelieved(() => {
+      this.#isAwaitingRelief = false;
+      this.#notify();
+    });
+  }
+
+  forget(listener: () => void): void {
+    this.#listeners.delete(listener);
+  }
+
+  #notify(): void {
+    if (this.#listeners.size === 0) return;
+    const listeners = this.#listeners;
+    this.#listeners = new Set();
+    // Not from here: a change can come from deep inside a queue's work.
+    queueMicrotask(() => listeners.forEach((listener) => listener()));
+  }
+}

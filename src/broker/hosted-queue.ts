@@ -1,0 +1,81 @@
+import type { QueueDefinition } from "../catalog/definitions.ts";
+import type { AppliedPolicies } from "../catalog/policies.ts";
+import type { Message } from "../queue/message.ts";
+import type { QueueOwner } from "../queue/queue.ts";
+import type { DropReason, QueueSettings } from "../queue/settings.ts";
+import type { Commit } from "../storage/commit.ts";
+import type { Binding } from "./exchange.ts";
+import type { QueueHandle } from "./queue-handle.ts";
+import { resolveSettings } from "./queue-settings.ts";
+import { removeQueue } from "./removal.ts";
+import type { Target } from "./router.ts";
+import type { VirtualHost } from "./virtual-host.ts";
+
+const WARNING_INTERVAL_MILLISECONDS = 60_000;
+
+/** A queue's place in its vhost: its definition, policies and bindings, and the handle that reaches its messages. */
+export class HostedQueue implements Target, QueueOwner {
+  readonly kind = "queue";
+  readonly vhost: VirtualHost;
+  readonly definition: QueueDefinition;
+  readonly name: string;
+  readonly handle: QueueHandle;
+  readonly incoming = new Set<Binding>();
+  /** The route of a message that comes here and nowhere else. */
+  readonly alone: readonly Target[] = [this];
+  policies: AppliedPolicies;
+  settings: QueueSettings;
+  /** Set from the moment the queue is condemned. From then on it counts as missing. */
+  removal: Promise<void> | undefined = undefined;
+  /** The last routing that came through here. */
+  visitedBy = 0;
+  #nextWarningAt = 0;
+
+  constructor(vhost: VirtualHost, definition: QueueDefinition, policies: AppliedPolicies) {
+    const { cluster, settings } = vhost.context;
+    this.vhost = vhost;
+    this.definition = definition;
+    this.name = definition.name;
+    this.policies = policies;
+    this.settings = resolveSettings(definition, policies, settings.consumerTimeout);
+    this.handle = cluster.openQueue(definition, vhost.name, this.settings, this);
+  }
+
+  applyPolicies(policies: AppliedPolicies): void {
+    if (policies.policy === this.policies.policy && policies.operatorPolicy === this.policies.operatorPolicy) return;
+    this.policies = policies;
+    this.settings = resolveSettings(this.definition, policies, this.vhost.context.settings.consumerTimeout);
+    this.handle.configure(this.settings);
+  }
+
+  publish(message: Message): Commit {
+    return this.handle.publish(message);
+  }
+
+  route(letter: Message): readonly Target[] | undefined {
+    const { exchange: exchangeName, routingKey } = letter.readRoute();
+    const exchange = this.vhost.exchanges.get(exchangeName);
+    const targets = exchange && this.vhost.router.route(exchange, [routingKey, ...letter.extraKeys()], letter);
+    return exchangeName === "" && targets?.length === 0 ? undefined : targets;
+  }
+
+  stranded(letter: Message): void {
+    const { turn, logger } = this.vhost.context;
+    if (turn.now < this.#nextWarningAt) return;
+    this.#nextWarningAt = turn.now + WARNING_INTERVAL_MILLISECONDS;
+    const fields = { vhost: this.vhost.name, queue: this.name, ...letter.readRoute() };
+    logger.warn(fields, "dead letters are held, because their exchange or queue does not exist");
+  }
+
+  dropped(reason: DropReason, count: number): void {
+    this.vhost.context.dropped[reason] += count;
+  }
+
+  abandoned(): void {
+    const { logger } = this.vhost.context;
+    if (this.vhost.isClosed) return;
+    removeQueue(this).catch((error: unknown) => {
+      logger.error({ vhost: this.vhost.name, queue: this.name, error }, "could not delete an unused queue");
+    });
+  }
+}

@@ -1,0 +1,186 @@
+import { AmqpError } from "../amqp/errors.ts";
+import { editTable } from "../amqp/field-table.ts";
+import { typeName } from "../amqp/field-value.ts";
+import { PropertyFlag, PropertySummary } from "../amqp/properties.ts";
+import { Block } from "../bytes/block.ts";
+import { MalformedError } from "../bytes/byte-reader.ts";
+import { ByteWriter } from "../bytes/byte-writer.ts";
+import { MAX_EXPIRY_MILLISECONDS } from "../catalog/queue-arguments.ts";
+import type { Message } from "../queue/message.ts";
+import { Commit } from "../storage/commit.ts";
+import type { Access } from "./access.ts";
+import type { Context } from "./context.ts";
+import { DIRECT_REPLY_QUEUE } from "./direct-reply.ts";
+import type { Target } from "./router.ts";
+import type { VirtualHost } from "./virtual-host.ts";
+
+/** A body is stored once, apart from its records, if its copies would add up to this much. */
+const SHARED_TOTAL_BYTES = 256 * 1024;
+/** Below this, keeping track of a shared body costs more than copying it. */
+const SMALLEST_SHARED_BYTES = 4096;
+
+const CHECKED_PROPERTIES = PropertyFlag.userId | PropertyFlag.expiration | PropertyFlag.replyTo;
+
+/** Checks messages, routes them and hands them to their queues, with the rights of one user. */
+export class Publisher {
+  /** The work done so far, in units of about a tenth of a microsecond. Callers use it to take turns. */
+  effort = 0;
+  /** The name under which direct replies reach this publisher, while it waits for them. */
+  replyName: string | undefined = undefined;
+  readonly #vhost: VirtualHost;
+  readonly #context: Context;
+  readonly #access: Access;
+  readonly #onReturn: (message: Message) => void;
+  readonly #summary = new PropertySummary();
+
+  // The last route, which holds for as long as the context's version does.
+  readonly #routeBytes = new ByteWriter();
+  #routeVersion = -1;
+  #targets: readonly Target[] = [];
+
+  /** `onReturn` gets the mandatory messages that no queue takes. */
+  constructor(vhost: VirtualHost, access: Access, onReturn: (message: Message) => void) {
+    this.#vhost = vhost;
+    this.#context = vhost.context;
+    this.#access = access;
+    this.#onReturn = onReturn;
+  }
+
+  /** Takes a message whose route, properties and body are set. Throws `AmqpError` if it is not acceptable. */
+  publish(message: Message, isMandatory: boolean): Commit {
+    return this.#enqueue(message, this.prepare(message), isMandatory);
+  }
+
+  /** Makes all the checks, fills in the rest of the message, and returns where it would go now. */
+  prepare(message: Message): readonly Target[] {
+    try {
+      const summary = this.#summary;
+      summary.scan(message.properties, message.propertiesStart, message.propertiesStart + message.propertiesLength);
+      message.isPersistent = summary.isPersistent;
+      message.priority = summary.priority;
+      message.timeToLive = Infinity;
+      message.blindKeys = undefined;
+      if (summary.hasExtraKeys) this.#takeExtraKeys(message);
+      const targets = this.#route(message, summary.hasExtraKeys);
+      if ((summary.flags & CHECKED_PROPERTIES) !== 0) this.#checkProperties(message, summary.flags);
+      return targets;
+    } catch (error) {
+      throw error instanceof MalformedError
+        ? new AmqpError("FRAME_ERROR", `malformed message: ${error.message}`)
+        : error;
+    }
+  }
+
+  /** Publishes a message that was prepared earlier, by the topology of now. */
+  publishPrepared(message: Message, isMandatory: boolean): Commit {
+    const { exchange: name, routingKey } = message.readRoute();
+    const exchange = this.#vhost.exchanges.get(name);
+    const targets = exchange ? this.#vhost.router.route(exchange, [routingKey, ...message.extraKeys()], message) : [];
+    return this.#enqueue(message, targets, isMandatory);
+  }
+
+  #route(message: Message, hasExtraKeys: boolean): readonly Target[] {
+    const last = this.#routeBytes;
+    const isSame =
+      this.#routeVersion === this.#context.version &&
+      last.length === message.routeLength &&
+      last.block.equals(0, message.route, message.routeStart, last.length);
+    return isSame && !hasExtraKeys ? this.#targets : this.#routeAnew(message, hasExtraKeys);
+  }
+
+  #routeAnew(message: Message, hasExtraKeys: boolean): readonly Target[] {
+    const vhost = this.#vhost;
+    const { exchange: name, routingKey } = message.readRoute();
+    this.#access.check("write", "exchange", name);
+    const exchange = vhost.requireExchange(name);
+    if (exchange.definition.internal) {
+      throw new AmqpError("ACCESS_REFUSED", `cannot publish to internal ${vhost.describe("exchange", name)}`);
+    }
+    const keys = hasExtraKeys ? [routingKey, ...message.extraKeys()] : [routingKey];
+    for (const key of keys) this.#access.checkTopic("write", exchange, key);
+
+    this.#targets = vhost.router.route(exchange, keys, message);
+    this.effort += 5 + (vhost.router.hasReadContent ? exchange.outgoing.size : 0);
+    this.#routeVersion = hasExtraKeys || vhost.router.hasReadContent ? -1 : this.#context.version;
+    this.#routeBytes.length = 0;
+    this.#routeBytes.copy(message.route, message.routeStart, message.routeLength);
+    return this.#targets;
+  }
+
+  #takeExtraKeys(message: Message): void {
+    const headers = message.readHeaders();
+    for (const name of ["CC", "BCC"]) {
+      const value = headers.get(name);
+      if (value && value.tag !== "A") {
+        const problem = `{unacceptable_type_in_header,"${name}",${typeName(value)}}`;
+        throw new AmqpError("PRECONDITION_FAILED", `invalid message: ${problem}`);
+      }
+    }
+    message.blindKeys = headers.get("BCC")?.data;
+    if (message.blindKeys) {
+      message.editProperties({ headers: editTable(message.readProperty("headers")!, new Map([["BCC", undefined]])) });
+    }
+  }
+
+  #checkProperties(message: Message, flags: number): void {
+    if ((flags & PropertyFlag.userId) !== 0) {
+      const claimed = message.readProperty("userId")!;
+      const { userName } = this.#access;
+      if (claimed !== userName && !this.#access.hasTag("impersonator")) {
+        const problem = `user_id property set to '${claimed}' but authenticated user was '${userName}'`;
+        throw new AmqpError("PRECONDITION_FAILED", problem);
+      }
+    }
+    if ((flags & PropertyFlag.expiration) !== 0)
+      message.timeToLive = parseExpiration(message.readProperty("expiration")!);
+    if ((flags & PropertyFlag.replyTo) !== 0 && message.readProperty("replyTo") === DIRECT_REPLY_QUEUE) {
+      if (this.replyName === undefined)
+        throw new AmqpError("PRECONDITION_FAILED", "fast reply consumer does not exist");
+      message.editProperties({ replyTo: this.replyName });
+    }
+  }
+
+  #enqueue(message: Message, targets: readonly Target[], isMandatory: boolean): Commit {
+    this.effort += targets.length * (1 + (Math.min(message.bodyLength, SMALLEST_SHARED_BYTES) >> 9));
+    if (targets.length === 0) {
+      if (isMandatory) this.#onReturn(message);
+      else this.#context.dropped.unroutable++;
+      return Commit.DONE;
+    }
+    const { bodyLength } = message;
+    if (bodyLength < SMALLEST_SHARED_BYTES || bodyLength * targets.length < SHARED_TOTAL_BYTES) {
+      return publishToAll(message, targets);
+    }
+
+    if (!message.ownsBody) {
+      const copy = Block.allocate(bodyLength);
+      message.body.copyTo(copy, 0, message.bodyStart, bodyLength);
+      message.body = copy;
+      message.bodyStart = 0;
+    }
+    const { bodies } = this.#context;
+    const sharedBody = (message.sharedBody = bodies.share(message.body));
+    const commit = publishToAll(message, targets);
+    message.sharedBody = undefined;
+    bodies.release(sharedBody, false);
+    return commit;
+  }
+}
+
+function publishToAll(message: Message, targets: readonly Target[]): Commit {
+  let commit = targets[0]!.publish(message);
+  for (let index = 1; index < targets.length; index++) commit = Commit.both(commit, targets[index]!.publish(message));
+  return commit;
+}
+
+function parseExpiration(text: string): number {
+  const [, digits, rest] = /^([+-]?\d+)(.*)$/s.exec(text) ?? [];
+  const milliseconds = Number(digits);
+  let problem: string | undefined;
+  if (digits === undefined) problem = "no_integer";
+  else if (rest !== "") problem = `{leftover_string,"${rest}"}`;
+  else if (milliseconds < 0) problem = `{value_negative,${digits}}`;
+  else if (milliseconds > MAX_EXPIRY_MILLISECONDS) problem = `{value_too_large,${digits}}`;
+  if (problem) throw new AmqpError("PRECONDITION_FAILED", `invalid expiration '${text}': ${problem}`);
+  return milliseconds;
+}

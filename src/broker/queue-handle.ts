@@ -1,0 +1,23 @@
+import type { Message } from "../queue/message.ts";
+import type { Outcome, QueueCounts } from "../queue/queue.ts";
+import type { QueueSettings } from "../queue/settings.ts";
+import type { Subscriber, Subscription } from "../queue/subscribers.ts";
+import type { Commit } from "../storage/commit.ts";
+
+type Eventually<Value> = Value | Promise<Value>;
+
+/** A queue as sessions use it, wherever it is led. `Queue` is the handle of a local one, and documents each operation. */
+export interface QueueHandle {
+  readonly settlesSingly: boolean;
+  publish(message: Message): Commit;
+  subscribe(subscriber: Subscriber): Eventually<Subscription | undefined>;
+  get(receiver: (message: Message, remaining: number) => Outcome | undefined): Promise<boolean>;
+  settle(lane: number, first: number, count: number, size: number, outcome: Outcome): void;
+  barrier(): Commit;
+  purge(): Eventually<number>;
+  counts(): Eventually<QueueCounts>;
+  touch(): void;
+  configure(settings: QueueSettings): void;
+  flushDeadLetters(): Promise<void>;
+  close(): void;
+}

@@ -1,0 +1,38 @@
+import { tableToJson } from "../amqp/field-value.ts";
+import { loadTable, type QueueDefinition, survivesRestart } from "../catalog/definitions.ts";
+import type { AppliedPolicies } from "../catalog/policies.ts";
+import type { Overflow, QueueSettings } from "../queue/settings.ts";
+
+/** Merges a queue's arguments with its policies. Of two limits the lower holds, and otherwise the argument does. */
+export function resolveSettings(
+  definition: QueueDefinition,
+  policies: AppliedPolicies,
+  defaultConsumerTimeout: number,
+): QueueSettings {
+  const stated = tableToJson(loadTable(definition.arguments));
+  const limit = (key: string): number => {
+    const values = [stated[`x-${key}`], policies.settings[key]];
+    return Math.min(...values.map((value) => (typeof value === "number" && value >= 0 ? value : Infinity)));
+  };
+  const text = (key: string): string | undefined =>
+    (policies.operatorPolicy?.definition[key] ?? stated[`x-${key}`] ?? policies.settings[key]) as string | undefined;
+
+  const consumerTimeout = limit("consumer-timeout");
+  return {
+    isDurable: survivesRestart(definition),
+    isQuorum: definition.type === "quorum",
+    isAutoDelete: definition.autoDelete,
+    maxPriority: Number(stated["x-max-priority"] ?? 0),
+    hasSingleActiveConsumer: stated["x-single-active-consumer"] === true,
+    messageTimeToLive: limit("message-ttl"),
+    expiresAfter: limit("expires"),
+    maxLength: limit("max-length"),
+    maxLengthBytes: limit("max-length-bytes"),
+    overflow: (text("overflow") ?? "drop-head") as Overflow,
+    deliveryLimit: limit("delivery-limit"),
+    consumerTimeout: consumerTimeout === Infinity ? defaultConsumerTimeout : consumerTimeout,
+    deadLetterExchange: text("dead-letter-exchange"),
+    deadLetterRoutingKey: text("dead-letter-routing-key"),
+    isAtMostOnce: text("dead-letter-strategy") === "at-most-once",
+  };
+}

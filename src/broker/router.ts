@@ -1,0 +1,83 @@
+import type { Content } from "../amqp/content.ts";
+import type { FieldTable } from "../amqp/field-table.ts";
+import type { DeadLetterTarget } from "../queue/dead-letters.ts";
+import type { Envelope } from "../routing/matcher.ts";
+import type { Binding, Exchange } from "./exchange.ts";
+import type { VirtualHost } from "./virtual-host.ts";
+
+/** Something that takes messages: a queue, or a caller that waits for direct replies. */
+export type Target = DeadLetterTarget;
+
+const NOWHERE: readonly Target[] = [];
+
+/** Follows a message through the exchanges of one vhost. */
+export class Router implements Envelope {
+  keys: readonly string[] = [];
+  /** Whether the last route depended on more than exchange and keys. */
+  hasReadContent = false;
+  readonly #vhost: VirtualHost;
+  #content: Content | undefined = undefined;
+  #routing = 0;
+
+  constructor(vhost: VirtualHost) {
+    this.#vhost = vhost;
+  }
+
+  headers(): FieldTable {
+    this.hasReadContent = true;
+    return this.#content!.readHeaders();
+  }
+
+  property(name: Parameters<Envelope["property"]>[0]): string | number | undefined {
+    this.hasReadContent = true;
+    return this.#content!.readProperty(name);
+  }
+
+  /** Each target appears once, and each exchange is passed once, so cycles of bindings are harmless. */
+  route(first: Exchange, keys: readonly string[], content: Content): readonly Target[] {
+    this.hasReadContent = false;
+    if (first.name === "" && keys.length === 1) return this.#named(keys[0]!);
+    this.keys = keys;
+    this.#content = content;
+    const routing = ++this.#routing;
+    const targets: Target[] = [];
+    const exchanges = [first];
+    first.visitedBy = routing;
+
+    const reach = (destination: Binding["destination"] | undefined): void => {
+      if (destination === undefined || destination.visitedBy === routing) return;
+      destination.visitedBy = routing;
+      if (destination.kind === "exchange") exchanges.push(destination);
+      else if (destination.removal === undefined) targets.push(destination);
+    };
+    for (const exchange of exchanges) {
+      if (exchange.name === "") {
+        for (const key of new Set(keys)) {
+          const caller = this.#vhost.callers.get(key);
+          if (caller) targets.push(caller);
+          else reach(this.#vhost.queues.get(key));
+        }
+        continue;
+      }
+      const matches: Binding[] = [];
+      exchange.matcher.match(this, matches);
+      for (const { destination } of matches) reach(destination);
+      if (exchange.alternateName !== undefined && !matches.some(leadsSomewhere)) {
+        reach(this.#vhost.exchanges.get(exchange.alternateName));
+      }
+    }
+    this.#content = undefined;
+    return targets;
+  }
+
+  #named(name: string): readonly Target[] {
+    const queue = this.#vhost.findQueue(name);
+    if (queue) return queue.alone;
+    const caller = this.#vhost.callers.get(name);
+    return caller ? [caller] : NOWHERE;
+  }
+}
+
+function leadsSomewhere({ destination }: Binding): boolean {
+  return destination.kind === "exchange" || destination.removal === undefined;
+}

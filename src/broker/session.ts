@@ -1,0 +1,235 @@
+import { AmqpError } from "../amqp/errors.ts";
+import type { FieldTable } from "../amqp/field-table.ts";
+import { asInteger, typeName } from "../amqp/field-value.ts";
+import { newId } from "../catalog/definitions.ts";
+import type { Message } from "../queue/message.ts";
+import type { Outcome } from "../queue/queue.ts";
+import { AckTimeouts } from "./ack-timeouts.ts";
+import type { Client } from "./client.ts";
+import { type ConfirmListener, Confirms } from "./confirms.ts";
+import { Consumer, type ConsumerOutput, WaitingRoom, Window } from "./consumer.ts";
+import { Caller, DIRECT_REPLY_QUEUE } from "./direct-reply.ts";
+import type { HostedQueue } from "./hosted-queue.ts";
+import { Publisher } from "./publisher.ts";
+import { Settler } from "./settler.ts";
+import { Transaction } from "./transaction.ts";
+import { type Holder, Unacked } from "./unacked.ts";
+
+const CONSUMER_ARGUMENTS = ["x-priority", "x-consumer-timeout", "x-cancel-on-ha-failover"];
+
+/** What a session sends to its client, apart from deliveries and confirms. */
+export interface SessionOutput {
+  /** A mandatory message that no queue took. */
+  returned(message: Message): void;
+  /** The session must close, for a reason that no request of the client's is to blame for. */
+  failed(error: AmqpError): void;
+}
+
+export interface ConsumeRequest {
+  readonly queue: string;
+  /** Empty to have one generated. */
+  readonly tag: string;
+  readonly isAutoAck: boolean;
+  readonly isExclusive: boolean;
+  readonly arguments: FieldTable;
+  /** Called with the consumer's tag once it is accepted, and before its first delivery. */
+  accepted(tag: string): void;
+  createOutput(tag: string): ConsumerOutput;
+}
+
+/**
+ * A stream of publishes and deliveries, in order: an AMQP channel, or its like in another protocol. Methods throw
+ * `AmqpError` to refuse. The caller must wait for an asynchronous one before it calls the next.
+ */
+export class Session {
+  readonly client: Client;
+  readonly publisher: Publisher;
+  readonly consumers = new Map<string, Consumer>();
+  /** The prefetch limit that all consumers share, and those that wait for room in it. */
+  readonly window = new Window();
+  readonly waiting = new WaitingRoom();
+  /** The prefetch limit of each consumer that starts from now on. */
+  readonly consumerWindow = new Window();
+  readonly unacked = new Unacked();
+  confirms: Confirms | undefined = undefined;
+  transaction: Transaction | undefined = undefined;
+  isClosed = false;
+  readonly #output: SessionOutput;
+  readonly #settler = new Settler();
+  #caller: Caller | undefined = undefined;
+  #timeouts: AckTimeouts | undefined = undefined;
+  #lastTag = 0;
+
+  constructor(client: Client, output: SessionOutput) {
+    this.client = client;
+    this.#output = output;
+    this.publisher = new Publisher(client.vhost, client.access, (message) => output.returned(message));
+  }
+
+  publish(message: Message, isMandatory: boolean): void {
+    if (this.transaction !== undefined) return this.transaction.publish(message, isMandatory);
+    const commit = this.publisher.publish(message, isMandatory);
+    this.confirms?.add(commit);
+  }
+
+  selectConfirms(listener: ConfirmListener): void {
+    if (this.transaction) throw new AmqpError("PRECONDITION_FAILED", "cannot switch from tx to confirm mode");
+    this.confirms ??= new Confirms(this.client.vhost.context.turn, listener);
+  }
+
+  selectTransactions(): void {
+    if (this.confirms) throw new AmqpError("PRECONDITION_FAILED", "cannot switch from confirm to tx mode");
+    this.transaction ??= this.createTransaction();
+  }
+
+  /** A transaction that holds only what is given to it, for protocols that can have several at once. */
+  createTransaction(): Transaction {
+    return new Transaction(this.publisher, this.unacked, this.client.vhost.context.turn.clock);
+  }
+
+  requireTransaction(): Transaction {
+    if (!this.transaction) throw new AmqpError("PRECONDITION_FAILED", "channel is not transactional");
+    return this.transaction;
+  }
+
+  /** A limit for each new consumer also lifts the shared one, as in RabbitMQ. */
+  setPrefetch(maxCount: number, maxSize: number, isShared: boolean): void {
+    Object.assign(this.window, isShared ? { maxCount, maxSize } : { maxCount: 0, maxSize: 0 });
+    if (!isShared) Object.assign(this.consumerWindow, { maxCount, maxSize });
+    this.waiting.wakeAll();
+  }
+
+  async consume(request: ConsumeRequest): Promise<void> {
+    const { vhost, access, topology } = this.client;
+    const tag = request.tag || `amq.ctag-${newId()}`;
+    if (this.consumers.has(tag) || this.#caller?.tag === tag) {
+      throw new AmqpError("NOT_ALLOWED", `attempt to reuse consumer tag '${tag}'`);
+    }
+    if (request.queue === DIRECT_REPLY_QUEUE) return this.#awaitReplies(tag, request);
+
+    access.check("read", "queue", request.queue);
+    const queue = topology.useQueue(request.queue);
+    const resource = vhost.describe("queue", queue.name);
+    vhost.context.advice.review(request.arguments, CONSUMER_ARGUMENTS, resource);
+    const priority = integerArgument(request.arguments, "x-priority", resource) ?? 0;
+    const timeout = integerArgument(request.arguments, "x-consumer-timeout", resource);
+    const options = { ...request, tag, priority, timeout: timeout !== undefined && timeout > 0 ? timeout : undefined };
+    const consumer = new Consumer(this, queue, options, request.createOutput(tag));
+    consumer.window.maxCount = this.consumerWindow.maxCount;
+    consumer.window.maxSize = this.consumerWindow.maxSize;
+
+    const subscription = await queue.handle.subscribe(consumer);
+    if (!subscription) throw new AmqpError("ACCESS_REFUSED", `${resource} in exclusive use`);
+    if (this.isClosed) return subscription.cancel();
+    consumer.subscription = subscription;
+    this.consumers.set(tag, consumer);
+    request.accepted(tag);
+    if (queue.removal) consumer.cancelled();
+    else subscription.wake();
+  }
+
+  /** Resolves when an auto-delete queue that loses its last consumer is gone. An unknown tag is no error. */
+  async cancel(tag: string): Promise<void> {
+    if (this.#caller?.tag === tag) this.#stopAwaitingReplies();
+    const consumer = this.consumers.get(tag);
+    consumer?.stop();
+    await consumer?.queue.removal?.catch(() => {});
+  }
+
+  /** Resolves to false if the queue is empty. */
+  get(
+    queueName: string,
+    isAutoAck: boolean,
+    receiver: (deliveryTag: number, message: Message, remaining: number) => void,
+  ): Promise<boolean> {
+    this.client.access.check("read", "queue", queueName);
+    const queue = this.client.topology.useQueue(queueName);
+    const holder: Holder = { queue, timeout: queue.settings.consumerTimeout, settled: () => {} };
+    // The session may close while the message is read from disk, so it is settled only once it has been handed over.
+    return queue.handle.get((message, remaining) => {
+      if (this.isClosed) return "requeue";
+      receiver(this.track(isAutoAck ? undefined : holder, message), message, remaining);
+      return isAutoAck ? "ack" : undefined;
+    });
+  }
+
+  /** Gives a delivery its tag. It has no holder if it needs no ack. */
+  track(holder: Holder | undefined, message: Message): number {
+    const tag = ++this.#lastTag;
+    if (holder === undefined) return tag;
+    this.unacked.add(tag, holder, message.lane, message.position, message.bodyLength);
+    const { timeout } = holder;
+    if (timeout !== Infinity) (this.#timeouts ??= this.#createTimeouts()).delivered(tag, timeout);
+    return tag;
+  }
+
+  /** With `isMultiple`, all deliveries up to the tag are meant, and tag 0 means all. */
+  settle(tag: number, isMultiple: boolean, outcome: Outcome, transaction = this.transaction): void {
+    if (transaction !== undefined) transaction.outcome = outcome;
+    const visitor = transaction ?? this.#settler.as(outcome);
+    if (tag === 0 && isMultiple) this.unacked.removeAll(visitor);
+    else if (!this.unacked.remove(tag, isMultiple, visitor)) {
+      throw new AmqpError("PRECONDITION_FAILED", `unknown delivery tag ${tag}`);
+    }
+    this.#settler.flush();
+  }
+
+  /** Requeues every unacked delivery. */
+  recover(): void {
+    this.unacked.removeAll(this.#settler.as("requeue"));
+    this.#settler.flush();
+  }
+
+  /** Cancels the consumers that the user may no longer have. */
+  reviewRights(): void {
+    for (const consumer of this.consumers.values()) {
+      if (!this.client.access.allows("read", consumer.queue.name)) consumer.cancelled();
+    }
+  }
+
+  /** Takes effect at once, and resolves when the auto-delete queues that it leaves unused are gone. */
+  async close(): Promise<void> {
+    if (!this.client.sessions.delete(this)) return;
+    this.isClosed = true;
+    this.confirms?.close();
+    this.#timeouts?.close();
+    this.#stopAwaitingReplies();
+    const queues: HostedQueue[] = [];
+    for (const consumer of this.consumers.values()) {
+      consumer.stop();
+      queues.push(consumer.queue);
+    }
+    this.transaction?.rollback();
+    this.recover();
+    await Promise.allSettled(queues.flatMap((queue) => queue.removal ?? []));
+  }
+
+  #awaitReplies(tag: string, request: ConsumeRequest): void {
+    if (!request.isAutoAck) throw new AmqpError("PRECONDITION_FAILED", "reply consumer cannot acknowledge");
+    if (this.#caller) throw new AmqpError("PRECONDITION_FAILED", "reply consumer already set");
+    this.#caller = new Caller(this, tag, request.createOutput(tag));
+    request.accepted(tag);
+  }
+
+  #stopAwaitingReplies(): void {
+    this.#caller?.stop();
+    this.#caller = undefined;
+  }
+
+  #createTimeouts(): AckTimeouts {
+    return new AckTimeouts(this.client.vhost.context.turn, this.unacked, (milliseconds) => {
+      const problem = `delivery acknowledgement timed out. Timeout value used: ${milliseconds} ms`;
+      this.#output.failed(new AmqpError("PRECONDITION_FAILED", problem));
+    });
+  }
+}
+
+function integerArgument(table: FieldTable, name: string, resource: string): number | undefined {
+  const value = table.get(name);
+  const integer = asInteger(value);
+  if (value && integer === undefined) {
+    const problem = `"expected integer, got ${typeName(value)}"`;
+    throw new AmqpError("PRECONDITION_FAILED", `invalid arg '${name}' for ${resource}: ${problem}`);
+  }
+  return integer;
+}

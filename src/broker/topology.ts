@@ -1,0 +1,252 @@
+import { AmqpError } from "../amqp/errors.ts";
+import type { FieldTable } from "../amqp/field-table.ts";
+import { asText, typeName } from "../amqp/field-value.ts";
+import type { Change } from "../catalog/catalog.ts";
+import { type BindingDefinition, newId, storeTable, survivesRestart } from "../catalog/definitions.ts";
+import { checkSameExchange, checkSameQueue, EXCHANGE_ARGUMENTS, type ExchangeRequest } from "../catalog/equivalence.ts";
+import { checkNewQueue, QUEUE_ARGUMENTS, type QueueRequest, requestedType } from "../catalog/queue-arguments.ts";
+import { exchangeType } from "../routing/exchange-types.ts";
+import type { Access } from "./access.ts";
+import { unclaimedKey } from "./context.ts";
+import type { Exchange } from "./exchange.ts";
+import type { HostedQueue } from "./hosted-queue.ts";
+import { removeAbandonedExchanges, removeExchange, removeQueue } from "./removal.ts";
+import type { VirtualHost } from "./virtual-host.ts";
+
+const KNOWN_QUEUE_ARGUMENTS = [...QUEUE_ARGUMENTS.keys()];
+
+export interface BindingRequest {
+  readonly source: string;
+  readonly destinationKind: "queue" | "exchange";
+  readonly destination: string;
+  readonly routingKey: string;
+  readonly arguments: FieldTable;
+}
+
+/** Declares, binds and deletes in one vhost, with the rights of one user. Every method throws `AmqpError` to refuse. */
+export class Topology {
+  readonly #vhost: VirtualHost;
+  readonly #access: Access;
+  /** The connection that exclusive queues are declared for. */
+  readonly #ownerId: string | undefined;
+
+  constructor(vhost: VirtualHost, access: Access, ownerId?: string) {
+    this.#vhost = vhost;
+    this.#access = access;
+    this.#ownerId = ownerId;
+  }
+
+  /** An existing queue that is not another connection's. */
+  useQueue(name: string): HostedQueue {
+    const queue = this.#vhost.requireQueue(name);
+    if ((queue.definition.owner ?? this.#ownerId) !== this.#ownerId) throw this.#locked(name);
+    return queue;
+  }
+
+  /** An empty name asks for a generated one. */
+  async declareQueue(requestedName: string, request: QueueRequest): Promise<HostedQueue> {
+    const vhost = this.#vhost;
+    checkUnreserved("queue", requestedName);
+    const name = requestedName || `amq.gen-${newId()}`;
+    this.#access.check("configure", "queue", name);
+    for (;;) {
+      await vhost.queues.get(name)?.removal?.catch(() => {});
+      await vhost.context.catalog.change((change) => this.#planQueue(change, name, request));
+      if (vhost.isClosed) throw new AmqpError("CONNECTION_FORCED", `vhost '${vhost.name}' is down`);
+      const queue = vhost.findQueue(name);
+      // Otherwise it was condemned meanwhile, and this declare comes after its deletion.
+      if (!queue) continue;
+      queue.handle.touch();
+      return queue;
+    }
+  }
+
+  /** Returns the number of messages that went with the queue. */
+  async deleteQueue(name: string, conditions: { ifUnused: boolean; ifEmpty: boolean }): Promise<number> {
+    this.#access.check("configure", "queue", name);
+    if (!this.#vhost.findQueue(name)) {
+      await this.#vhost.queues.get(name)?.removal;
+      return 0;
+    }
+    const queue = this.useQueue(name);
+    const { ready, consumers } = await queue.handle.counts();
+    const problem =
+      conditions.ifEmpty && ready > 0 ? "not empty" : conditions.ifUnused && consumers > 0 ? "in use" : "";
+    if (problem) throw new AmqpError("PRECONDITION_FAILED", `${this.#vhost.describe("queue", name)} ${problem}`);
+    await removeQueue(queue);
+    return ready;
+  }
+
+  /** Returns the number of messages removed, once their removal is committed. */
+  async purgeQueue(name: string): Promise<number> {
+    this.#access.check("read", "queue", name);
+    const { handle } = this.useQueue(name);
+    const count = await handle.purge();
+    if (!(await handle.barrier().outcome())) throw new AmqpError("INTERNAL_ERROR", "the purge could not be stored");
+    return count;
+  }
+
+  useExchange(name: string): Exchange {
+    checkNotDefault(name);
+    return this.#vhost.requireExchange(name);
+  }
+
+  async declareExchange(name: string, request: ExchangeRequest): Promise<void> {
+    const vhost = this.#vhost;
+    const resource = vhost.describe("exchange", name);
+    const type = exchangeType(request.type);
+    checkNotDefault(name);
+    this.#access.check("configure", "exchange", name);
+    await vhost.context.catalog.change((change) => {
+      const current = change.get("exchange", vhost.id, name) ?? vhost.exchanges.get(name)?.definition;
+      if (current) return checkSameExchange(current, request, resource);
+
+      checkUnreserved("exchange", name);
+      type.checkArguments?.(request.arguments);
+      const alternate = request.arguments.get("alternate-exchange");
+      if (alternate && alternate.tag !== "S") {
+        const problem = `invalid type '${typeName(alternate)}' for arg 'alternate-exchange' in ${resource}`;
+        throw new AmqpError("PRECONDITION_FAILED", problem);
+      }
+      this.#checkForwarding("exchange", name, asText(alternate));
+      vhost.context.advice.review(request.arguments, EXCHANGE_ARGUMENTS, resource);
+      const { durable, autoDelete, internal } = request;
+      const identity = { kind: "exchange", id: newId(), vhostId: vhost.id, name } as const;
+      change.put({
+        ...identity,
+        type: request.type,
+        durable,
+        autoDelete,
+        internal,
+        arguments: storeTable(request.arguments),
+      });
+    });
+  }
+
+  async deleteExchange(name: string, conditions: { ifUnused: boolean }): Promise<void> {
+    const resource = this.#vhost.describe("exchange", name);
+    checkNotDefault(name);
+    if (name.startsWith("amq.")) throw new AmqpError("ACCESS_REFUSED", `deletion of system ${resource} not allowed`);
+    this.#access.check("configure", "exchange", name);
+    const exchange = this.#vhost.exchanges.get(name);
+    if (!exchange) return;
+    await removeExchange(this.#vhost, exchange, () => {
+      if (conditions.ifUnused && exchange.outgoing.size > 0)
+        throw new AmqpError("PRECONDITION_FAILED", `${resource} in use`);
+      return true;
+    });
+  }
+
+  async bind(request: BindingRequest): Promise<void> {
+    this.#checkBindingRights(request);
+    await this.#vhost.context.catalog.change((change) => {
+      const { source, binding } = this.#resolveBinding(request);
+      exchangeType(source.definition.type).checkBinding?.(request);
+      if (change.current(binding)) return;
+      change.put(binding);
+      // Touching the exchange makes a pending auto-delete think again.
+      if (source.definition.autoDelete) change.put(source.definition);
+    });
+  }
+
+  async unbind(request: BindingRequest): Promise<void> {
+    const vhost = this.#vhost;
+    this.#checkBindingRights(request);
+    const source = await vhost.context.catalog.change((change) => {
+      const destination =
+        request.destinationKind === "queue"
+          ? vhost.findQueue(request.destination)
+          : vhost.exchanges.get(request.destination);
+      if (!destination || !vhost.exchanges.has(request.source)) return undefined;
+      const resolved = this.#resolveBinding(request);
+      const current = change.current(resolved.binding);
+      if (current) change.remove(current);
+      return current && resolved.source;
+    });
+    if (source) await removeAbandonedExchanges(vhost, [source]);
+  }
+
+  #planQueue(change: Change, name: string, request: QueueRequest): void {
+    const vhost = this.#vhost;
+    const resource = vhost.describe("queue", name);
+    const owner = request.exclusive ? this.#ownerId : undefined;
+    const wantedType = requestedType(request, vhost.definition.defaultQueueType);
+    const current = change.get("queue", vhost.id, name);
+    if (current) {
+      if (!vhost.findQueue(name)) return;
+      if (current.owner !== owner) throw this.#locked(name);
+      return checkSameQueue(current, request, wantedType, resource);
+    }
+
+    const type = checkNewQueue(request, wantedType, resource);
+    this.#checkForwarding("queue", name, asText(request.arguments.get("x-dead-letter-exchange")));
+    const { maxQueues } = vhost.definition;
+    if (maxQueues !== undefined) {
+      if (vhost.queues.size >= maxQueues) {
+        const limit = `queue limit in vhost "${vhost.name}" (${maxQueues}) is reached`;
+        throw new AmqpError("PRECONDITION_FAILED", `cannot declare queue "${name}": ${limit}`);
+      }
+      // Touching the vhost makes declares that race for the last place take turns.
+      if (change.current(vhost.definition)?.id === vhost.id) change.put(vhost.definition);
+    }
+    vhost.context.advice.review(request.arguments, KNOWN_QUEUE_ARGUMENTS, resource);
+    const { durable, autoDelete } = request;
+    const unclaimedId =
+      durable && !owner ? vhost.context.unclaimedQueues.get(unclaimedKey(vhost.name, name)) : undefined;
+    const identity = { kind: "queue", id: unclaimedId ?? newId(), vhostId: vhost.id, name } as const;
+    change.put({ ...identity, type, durable, autoDelete, owner, arguments: storeTable(request.arguments) });
+  }
+
+  /** Naming a dead-letter or alternate exchange is a way to read from the one and write to the other. */
+  #checkForwarding(kind: "queue" | "exchange", name: string, targetExchange: string | undefined): void {
+    if (targetExchange === undefined) return;
+    this.#access.check("read", kind, name);
+    this.#access.check("write", "exchange", targetExchange);
+  }
+
+  #checkBindingRights({ source, destinationKind, destination, routingKey }: BindingRequest): void {
+    this.#access.check("write", destinationKind, destination);
+    if (destinationKind === "exchange") checkNotDefault(destination);
+    checkNotDefault(source);
+    this.#access.check("read", "exchange", source);
+    const exchange = this.#vhost.exchanges.get(source);
+    if (exchange) this.#access.checkTopic("read", exchange, routingKey);
+  }
+
+  #resolveBinding(request: BindingRequest): { source: Exchange; binding: BindingDefinition } {
+    const vhost = this.#vhost;
+    const source = vhost.requireExchange(request.source);
+    const destination =
+      request.destinationKind === "queue"
+        ? this.useQueue(request.destination)
+        : vhost.requireExchange(request.destination);
+    const binding: BindingDefinition = {
+      kind: "binding",
+      vhostId: vhost.id,
+      sourceId: source.definition.id,
+      destinationId: destination.definition.id,
+      routingKey: request.routingKey,
+      arguments: storeTable(request.arguments),
+      durable: survivesRestart(source.definition) && survivesRestart(destination.definition),
+    };
+    return { source, binding };
+  }
+
+  #locked(name: string): AmqpError {
+    return new AmqpError(
+      "RESOURCE_LOCKED",
+      `cannot obtain exclusive access to locked ${this.#vhost.describe("queue", name)}. It could be originally ` +
+        "declared on another connection or the exclusive property value does not match that of the original declaration.",
+    );
+  }
+}
+
+function checkNotDefault(exchange: string): void {
+  if (exchange === "") throw new AmqpError("ACCESS_REFUSED", "operation not permitted on the default exchange");
+}
+
+function checkUnreserved(kind: "queue" | "exchange", name: string): void {
+  if (name.startsWith("amq.")) {
+    throw new AmqpError("ACCESS_REFUSED", `${kind} name '${name}' contains reserved prefix 'amq.*'`);
+  }
+}

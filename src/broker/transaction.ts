@@ -1,0 +1,84 @@
+import { AmqpError } from "../amqp/errors.ts";
+import type { Message } from "../queue/message.ts";
+import type { Outcome } from "../queue/queue.ts";
+import { breathe, type Clock } from "../runtime/clock.ts";
+import { Commit } from "../storage/commit.ts";
+import type { Publisher } from "./publisher.ts";
+import { Settler } from "./settler.ts";
+import type { Delivery, DeliveryVisitor, Unacked } from "./unacked.ts";
+
+/** A transaction waits in memory, so its size is limited. */
+export const MAX_TRANSACTION_BYTES = 512 * 2 ** 20;
+const OVERHEAD_BYTES_PER_MESSAGE = 400;
+const EFFORT_PER_SLICE = 50_000;
+
+/** Publishes and settlements that take effect together at `commit`, or not at all. */
+export class Transaction implements DeliveryVisitor {
+  /** What `visit` records. */
+  outcome: Outcome = "ack";
+  readonly #publisher: Publisher;
+  readonly #unacked: Unacked;
+  readonly #clock: Clock;
+  #publishes: [message: Message, isMandatory: boolean][] = [];
+  #settlements: [Outcome, Delivery][] = [];
+  #bytes = 0;
+
+  constructor(publisher: Publisher, unacked: Unacked, clock: Clock) {
+    this.#publisher = publisher;
+    this.#unacked = unacked;
+    this.#clock = clock;
+  }
+
+  /** Checks the message now, and keeps a copy. */
+  publish(message: Message, isMandatory: boolean): void {
+    this.#publisher.prepare(message);
+    this.#bytes += message.propertiesLength + message.bodyLength + OVERHEAD_BYTES_PER_MESSAGE;
+    if (this.#bytes > MAX_TRANSACTION_BYTES && this.#publishes.length > 0) {
+      throw new AmqpError(
+        "PRECONDITION_FAILED",
+        `transaction is larger than the limit of ${MAX_TRANSACTION_BYTES} bytes`,
+      );
+    }
+    this.#publishes.push([message.clone(), isMandatory]);
+  }
+
+  visit(...delivery: Delivery): void {
+    this.#settlements.push([this.outcome, delivery]);
+  }
+
+  /** The publishes are committed first, so that a crash can repeat work but never lose it. */
+  async commit(): Promise<void> {
+    const publishes = this.#publishes.splice(0);
+    const settlements = this.#settlements.splice(0);
+    this.#bytes = 0;
+    const commits = new Set<Commit>();
+    let sliceStart = this.#publisher.effort;
+    for (const [message, isMandatory] of publishes) {
+      commits.add(this.#publisher.publishPrepared(message, isMandatory));
+      if (this.#publisher.effort - sliceStart < EFFORT_PER_SLICE) continue;
+      await breathe(this.#clock);
+      sliceStart = this.#publisher.effort;
+    }
+    const arePublished = await allSucceed(commits);
+
+    // A failed commit closes the channel, which returns its deliveries.
+    const settler = new Settler();
+    for (const [outcome, delivery] of settlements) settler.as(arePublished ? outcome : "requeue").visit(...delivery);
+    settler.flush();
+    const queues = new Set(settlements.map(([, [, holder]]) => holder.queue));
+    if (!arePublished || !(await allSucceed([...queues].map((queue) => queue.handle.barrier())))) {
+      throw new AmqpError("PRECONDITION_FAILED", "partial tx completion");
+    }
+  }
+
+  rollback(): void {
+    this.#unacked.restore(this.#settlements.map(([, delivery]) => delivery));
+    this.#publishes = [];
+    this.#settlements = [];
+    this.#bytes = 0;
+  }
+}
+
+function allSucceed(commits: Iterable<Commit>): Promise<boolean> {
+  return [...commits].reduce((all, commit) => Commit.both(all, commit), Commit.DONE).outcome();
+}

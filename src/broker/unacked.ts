@@ -1,0 +1,130 @@
+import type { HostedQueue } from "./hosted-queue.ts";
+
+/** Who a delivery went to: a consumer, or a `basic.get`. */
+export interface Holder {
+  readonly queue: HostedQueue;
+  /** Milliseconds that a delivery may stay unacked, or `Infinity`. */
+  readonly timeout: number;
+  settled(count: number, size: number): void;
+}
+
+export interface DeliveryVisitor {
+  visit(tag: number, holder: Holder, lane: number, position: number, size: number): void;
+}
+
+export type Delivery = Parameters<DeliveryVisitor["visit"]>;
+
+/** Each delivery is three numbers: its tag, its position, and its size and lane in one. */
+const STRIDE = 3;
+const LANES = 1024;
+const SMALLEST_CAPACITY = 8;
+/** An emptied list keeps this much, so that a steady flow does not allocate. */
+const KEPT_CAPACITY = 4096;
+const NO_NUMBERS = new Float64Array(0);
+
+/** A session's unacked deliveries in order of tag, with no object for any of them. */
+export class Unacked {
+  count = 0;
+  #numbers = NO_NUMBERS;
+  /** Settled deliveries leave a hole here until the list is next packed. */
+  #holders: (Holder | undefined)[] = [];
+  #start = 0;
+  #end = 0;
+
+  /** Tags must rise. */
+  add(tag: number, holder: Holder, lane: number, position: number, size: number): void {
+    if (this.#end * STRIDE === this.#numbers.length) this.#pack();
+    const offset = this.#end * STRIDE;
+    this.#numbers[offset] = tag;
+    this.#numbers[offset + 1] = position;
+    this.#numbers[offset + 2] = size * LANES + lane;
+    this.#holders[this.#end++] = holder;
+    this.count++;
+  }
+
+  /** Removes the delivery with this tag, and if `isMultiple` all before it. Returns false, removing none, if it is not there. */
+  remove(tag: number, isMultiple: boolean, visitor: DeliveryVisitor): boolean {
+    const index = this.#indexOf(tag);
+    if (index < 0) return false;
+    this.#removeRange(isMultiple ? this.#start : index, index + 1, visitor);
+    return true;
+  }
+
+  removeAll(visitor: DeliveryVisitor): void {
+    this.#removeRange(this.#start, this.#end, visitor);
+  }
+
+  /** Puts back deliveries that were removed. */
+  restore(deliveries: readonly Delivery[]): void {
+    if (deliveries.length === 0) return;
+    const all = [...deliveries];
+    this.removeAll({ visit: (...delivery) => void all.push(delivery) });
+    for (const delivery of all.sort((left, right) => left[0] - right[0])) this.add(...delivery);
+  }
+
+  /** Whether a delivery up to this tag went to a holder that passes the test. */
+  hasUpTo(tag: number, test: (holder: Holder) => boolean): boolean {
+    for (let index = this.#start; index < this.#end && this.#numbers[index * STRIDE]! <= tag; index++) {
+      const holder = this.#holders[index];
+      if (holder && test(holder)) return true;
+    }
+    return false;
+  }
+
+  #removeRange(from: number, to: number, visitor: DeliveryVisitor): void {
+    const numbers = this.#numbers;
+    const holders = this.#holders;
+    for (let index = from; index < to; index++) {
+      const holder = holders[index];
+      if (holder === undefined) continue;
+      holders[index] = undefined;
+      this.count--;
+      const sizeAndLane = numbers[index * STRIDE + 2]!;
+      const size = Math.floor(sizeAndLane / LANES);
+      visitor.visit(numbers[index * STRIDE]!, holder, sizeAndLane - size * LANES, numbers[index * STRIDE + 1]!, size);
+    }
+    while (this.#start < this.#end && holders[this.#start] === undefined) this.#start++;
+    if (this.count > 0) return;
+    this.#start = this.#end = 0;
+    if (holders.length > KEPT_CAPACITY) {
+      this.#numbers = NO_NUMBERS;
+      this.#holders = [];
+    }
+  }
+
+  #indexOf(tag: number): number {
+    const numbers = this.#numbers;
+    let low = this.#start;
+    let high = this.#end;
+    if (low === high) return -1;
+    // Tags are usually consecutive, which makes this guess exact.
+    const guess = low + (tag - numbers[low * STRIDE]!);
+    if (guess >= low && guess < high && numbers[guess * STRIDE] === tag) low = high = guess;
+    while (low < high) {
+      const middle = (low + high) >>> 1;
+      if (numbers[middle * STRIDE]! < tag) low = middle + 1;
+      else high = middle;
+    }
+    return low < this.#end && numbers[low * STRIDE] === tag && this.#holders[low] !== undefined ? low : -1;
+  }
+
+  /** Closes the holes, so that one old delivery does not make the list grow with all that came after it. */
+  #pack(): void {
+    const previous = this.#numbers;
+    const holders = this.#holders;
+    const capacity = Math.max(SMALLEST_CAPACITY, Math.ceil(this.count * 1.5));
+    const numbers = capacity * STRIDE > previous.length ? new Float64Array(capacity * STRIDE) : previous;
+    let kept = 0;
+    for (let index = this.#start; index < this.#end; index++) {
+      const holder = holders[index];
+      if (holder === undefined) continue;
+      holders[index] = undefined;
+      holders[kept] = holder;
+      for (let part = 0; part < STRIDE; part++) numbers[kept * STRIDE + part] = previous[index * STRIDE + part]!;
+      kept++;
+    }
+    this.#numbers = numbers;
+    this.#start = 0;
+    this.#end = kept;
+  }
+}

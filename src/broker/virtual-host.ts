@@ -1,0 +1,170 @@
+import { AmqpError } from "../amqp/errors.ts";
+import {
+  type BindingDefinition,
+  type Definition,
+  type ExchangeDefinition,
+  keyOf,
+  loadTable,
+  type PolicyDefinition,
+  type QueueDefinition,
+  type VhostDefinition,
+} from "../catalog/definitions.ts";
+import { type AppliedPolicies, choosePolicies } from "../catalog/policies.ts";
+import { breathe } from "../runtime/clock.ts";
+import type { Context } from "./context.ts";
+import { type Binding, builtInExchanges, Exchange } from "./exchange.ts";
+import { HostedQueue } from "./hosted-queue.ts";
+import { Router, type Target } from "./router.ts";
+
+/** How many pattern matches are made between two breaths, when policies change. */
+const MATCHES_PER_SLICE = 100;
+
+/** The live exchanges, queues and bindings of one vhost. They follow the catalog, and change in no other way. */
+export class VirtualHost {
+  readonly context: Context;
+  readonly id: string;
+  readonly name: string;
+  definition: VhostDefinition;
+  readonly exchanges = new Map<string, Exchange>();
+  readonly queues = new Map<string, HostedQueue>();
+  readonly bindings = new Map<string, Binding>();
+  /** The sessions that wait for direct replies, by the name that their requests carry. */
+  readonly callers = new Map<string, Target>();
+  readonly router: Router = new Router(this);
+  /** Resolves when the latest change of policies has reached every queue and exchange. */
+  policiesApplied: Promise<void> = Promise.resolve();
+  connectionCount = 0;
+  /** The vhost has been deleted, or the broker is stopping. */
+  isClosed = false;
+  readonly #byId = new Map<string, Exchange | HostedQueue>();
+  readonly #policies = new Map<string, PolicyDefinition>();
+  #policyVersion = 0;
+
+  constructor(context: Context, definition: VhostDefinition) {
+    this.context = context;
+    this.id = definition.id;
+    this.name = definition.name;
+    this.definition = definition;
+    for (const exchange of builtInExchanges(this.id)) this.#addExchange(exchange);
+  }
+
+  /** How errors name a queue or an exchange. */
+  describe(kind: "queue" | "exchange", name: string): string {
+    return `${kind} '${name}' in vhost '${this.name}'`;
+  }
+
+  findQueue(name: string): HostedQueue | undefined {
+    const queue = this.queues.get(name);
+    return queue?.removal === undefined ? queue : undefined;
+  }
+
+  requireQueue(name: string): HostedQueue {
+    return this.findQueue(name) ?? this.#missing("queue", name);
+  }
+
+  requireExchange(name: string): Exchange {
+    return this.exchanges.get(name) ?? this.#missing("exchange", name);
+  }
+
+  put(definition: Definition): void {
+    if ("id" in definition && this.#byId.has(definition.id)) return;
+    if (definition.kind === "exchange") this.#addExchange(definition);
+    else if (definition.kind === "queue") this.#addQueue(definition);
+    else if (definition.kind === "binding") this.#addBinding(definition);
+    else if (definition.kind === "policy" || definition.kind === "operator-policy") {
+      this.#policies.set(keyOf(definition), definition);
+      this.policiesApplied = this.#applyPolicies();
+    }
+  }
+
+  remove(definition: Definition): void {
+    if (definition.kind === "exchange" || definition.kind === "queue") this.#removeEndpoint(definition.id);
+    else if (definition.kind === "binding") this.#removeBinding(this.bindings.get(keyOf(definition)));
+    else if (this.#policies.delete(keyOf(definition))) this.policiesApplied = this.#applyPolicies();
+  }
+
+  /** Stops the queues, and leaves their messages as they are. */
+  stopQueues(): void {
+    for (const queue of this.queues.values()) queue.handle.close();
+  }
+
+  #missing(kind: "queue" | "exchange", name: string): never {
+    throw new AmqpError("NOT_FOUND", `no ${this.describe(kind, name)}`);
+  }
+
+  #addExchange(definition: ExchangeDefinition): void {
+    const exchange = new Exchange(definition);
+    exchange.applyPolicies(this.#policiesFor(definition));
+    this.exchanges.set(exchange.name, exchange);
+    this.#byId.set(definition.id, exchange);
+  }
+
+  #addQueue(definition: QueueDefinition): void {
+    const queue = new HostedQueue(this, definition, this.#policiesFor(definition));
+    this.queues.set(queue.name, queue);
+    this.#byId.set(definition.id, queue);
+  }
+
+  #addBinding(definition: BindingDefinition): void {
+    const key = keyOf(definition);
+    const source = this.#byId.get(definition.sourceId);
+    const destination = this.#byId.get(definition.destinationId);
+    if (source?.kind !== "exchange" || !destination || this.bindings.has(key)) return;
+    const binding: Binding = {
+      key,
+      definition,
+      source,
+      destination,
+      routingKey: definition.routingKey,
+      arguments: loadTable(definition.arguments),
+      destinationName: `${destination.kind} ${destination.name}`,
+    };
+    this.bindings.set(key, binding);
+    source.outgoing.add(binding);
+    source.matcher.add(binding);
+    destination.incoming.add(binding);
+  }
+
+  #removeBinding(binding: Binding | undefined): void {
+    if (!binding) return;
+    this.bindings.delete(binding.key);
+    binding.source.outgoing.delete(binding);
+    binding.source.matcher.remove(binding);
+    binding.destination.incoming.delete(binding);
+  }
+
+  #removeEndpoint(id: string): void {
+    const endpoint = this.#byId.get(id);
+    if (!endpoint) return;
+    this.#byId.delete(id);
+    for (const binding of endpoint.incoming) this.#removeBinding(binding);
+    if (endpoint.kind === "exchange") {
+      for (const binding of endpoint.outgoing) this.#removeBinding(binding);
+      this.exchanges.delete(endpoint.name);
+    } else {
+      this.queues.delete(endpoint.name);
+      endpoint.removal ??= Promise.resolve();
+      endpoint.handle.close();
+    }
+  }
+
+  #policiesFor(definition: ExchangeDefinition | QueueDefinition): AppliedPolicies {
+    const subject = definition.kind === "queue" ? definition.type : "exchange";
+    return choosePolicies(this.#policies.values(), this.context.patterns, subject, definition.name);
+  }
+
+  async #applyPolicies(): Promise<void> {
+    const version = ++this.#policyVersion;
+    let matches = 0;
+    for (const endpoint of this.#byId.values()) {
+      endpoint.applyPolicies(this.#policiesFor(endpoint.definition));
+      this.context.version++;
+      matches += this.#policies.size + 1;
+      if (matches < MATCHES_PER_SLICE) continue;
+      matches = 0;
+      await breathe(this.context.turn.clock);
+      if (this.isClosed) return;
+      if (version !== this.#policyVersion) return this.policiesApplied;
+    }
+  }
+}

@@ -1,0 +1,116 @@
+import { writeContent, writeContentHeader } from "../../amqp/content.ts";
+import { ReplyCode } from "../../amqp/errors.ts";
+import {
+  beginFrame,
+  endFrame,
+  FRAME_END,
+  FRAME_HEAD_BYTES,
+  FRAME_OVERHEAD_BYTES,
+  FrameType,
+  setFrameHead,
+} from "../../amqp/frames.ts";
+import { writeMethod } from "../../amqp/method-codec.ts";
+import { type Arguments, methodCode, type MethodName } from "../../amqp/methods.ts";
+import type { ConsumerOutput } from "../../broker/consumer.ts";
+import { Block } from "../../bytes/block.ts";
+import { ByteWriter, setUint64 } from "../../bytes/byte-writer.ts";
+import type { Message } from "../../queue/message.ts";
+import type { Outbox } from "../outbox.ts";
+
+/** A shared body of this size goes to the socket without being copied. */
+const LENT_BODY_BYTES = 128 * 1024;
+/** The delivery tag and the redelivered flag. */
+const DELIVERY_BYTES = 9;
+
+/** Writes the frames of one channel. */
+export class ChannelOutput {
+  readonly #outbox: Outbox;
+  readonly #channel: number;
+  readonly #maxFrameBytes: number;
+
+  constructor(outbox: Outbox, channel: number, maxFrameBytes: number) {
+    this.#outbox = outbox;
+    this.#channel = channel;
+    this.#maxFrameBytes = maxFrameBytes;
+  }
+
+  send<Name extends MethodName>(name: Name, values?: Partial<Arguments<Name>>): void {
+    writeMethod(this.#outbox.open(), this.#channel, name, values);
+  }
+
+  confirm(first: number, last: number, isStored: boolean): void {
+    const writer = this.#outbox.open();
+    const frame = beginFrame(writer, FrameType.method, this.#channel);
+    writer
+      .uint32(isStored ? ACK : NACK)
+      .uint64(last)
+      .uint8(last > first ? 1 : 0);
+    endFrame(writer, frame);
+  }
+
+  sendReturn(message: Message): void {
+    this.send("basic.return", { replyCode: ReplyCode.NO_ROUTE, replyText: "NO_ROUTE", ...message.readRoute() });
+    this.#sendContent(this.#outbox.open(), message);
+  }
+
+  sendGot(deliveryTag: number, message: Message, messageCount: number): void {
+    this.send("basic.get-ok", {
+      deliveryTag,
+      redelivered: message.isRedelivered,
+      ...message.readRoute(),
+      messageCount,
+    });
+    this.#sendContent(this.#outbox.open(), message);
+  }
+
+  /** `isToldOfCancel` says whether the client understands a `basic.cancel` from the broker. */
+  forConsumer(consumerTag: string, isToldOfCancel: boolean): ConsumerOutput {
+    const writer = new ByteWriter();
+    beginFrame(writer, FrameType.method, this.#channel);
+    writer.uint32(methodCode("basic.deliver")).shortText(consumerTag);
+    const prefix = new Block(writer.written());
+    return {
+      deliver: (deliveryTag, message) => this.#deliver(prefix, deliveryTag, message),
+      cancelled: () => {
+        if (isToldOfCancel) this.send("basic.cancel", { consumerTag, noWait: true });
+      },
+    };
+  }
+
+  /** `prefix` is the frame up to the delivery tag, which is the same for all of a consumer's messages. */
+  #deliver(prefix: Block, deliveryTag: number, message: Message): void {
+    const writer = this.#outbox.open();
+    const length = prefix.length + DELIVERY_BYTES + message.routeLength + 1;
+    const start = writer.reserve(length);
+    const block = writer.block;
+    const view = block.view;
+    const delivery = start + prefix.length;
+    prefix.copyTo(block, start, 0, prefix.length);
+    view.setUint32(start + 3, length - FRAME_OVERHEAD_BYTES);
+    setUint64(view, delivery, deliveryTag);
+    view.setUint8(delivery + 8, message.isRedelivered ? 1 : 0);
+    message.route.copyTo(block, delivery + DELIVERY_BYTES, message.routeStart, message.routeLength);
+    view.setUint8(start + length - 1, FRAME_END);
+    this.#sendContent(writer, message);
+  }
+
+  #sendContent(writer: ByteWriter, message: Message): void {
+    if (message.sharedBody === undefined || message.bodyLength < LENT_BODY_BYTES) {
+      return writeContent(writer, this.#channel, message, this.#maxFrameBytes);
+    }
+    writeContentHeader(writer, this.#channel, message);
+    const maxPayloadBytes = this.#maxFrameBytes - FRAME_OVERHEAD_BYTES;
+    const parts: Uint8Array[] = [];
+    for (let sent = 0; sent < message.bodyLength; sent += maxPayloadBytes) {
+      const payload = message.body.bytes.subarray(sent, sent + maxPayloadBytes);
+      const head = new Block(Buffer.allocUnsafe(FRAME_HEAD_BYTES));
+      setFrameHead(head.view, 0, FrameType.body, this.#channel, payload.length);
+      parts.push(head.bytes, payload, END);
+    }
+    this.#outbox.lend(parts);
+  }
+}
+
+const ACK = methodCode("basic.ack");
+const NACK = methodCode("basic.nack");
+const END = Buffer.of(FRAME_END);

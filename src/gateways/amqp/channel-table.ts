@@ -1,0 +1,169 @@
+import { AmqpError } from "../../amqp/errors.ts";
+import { FrameType } from "../../amqp/frames.ts";
+import { decodeMethod } from "../../amqp/method-codec.ts";
+import { methodCode } from "../../amqp/methods.ts";
+import type { Client } from "../../broker/client.ts";
+import type { BlockPool } from "../../bytes/block-pool.ts";
+import type { Block } from "../../bytes/block.ts";
+import type { Inbox } from "../inbox.ts";
+import type { Link } from "../listener.ts";
+import type { Outbox } from "../outbox.ts";
+import { ChannelOutput } from "./channel-output.ts";
+import { Channel, type ChannelHost, codeOf, isSettlement } from "./channel.ts";
+import type { Tuning } from "./handshake.ts";
+
+/** How far the connection reads ahead of channels that are waiting. */
+export const READ_AHEAD_BYTES = 4 * 2 ** 20;
+
+const OPEN = methodCode("channel.open");
+const CLOSE = methodCode("channel.close");
+const CLOSE_OK = methodCode("channel.close-ok");
+
+export interface ChannelTableOptions {
+  readonly link: Link;
+  readonly pool: BlockPool;
+  readonly client: Client;
+  readonly tuning: Tuning;
+  readonly isToldOfCancel: boolean;
+  readonly failOn: (error: unknown, code: number) => void;
+  readonly channelFailed: (channel: number, error: AmqpError) => void;
+  /** An alarm has begun to hold this connection's publishes, or (with no reason) has stopped. */
+  readonly blocked: (reason: string | undefined) => void;
+}
+
+/** The open channels of one connection, and what they share. */
+export class ChannelTable implements ChannelHost {
+  readonly inbox: Inbox;
+  readonly outbox: Outbox;
+  readonly pool: BlockPool;
+  readonly isToldOfCancel: boolean;
+  readonly maxMessageBytes: number;
+  reservedBytes = 0;
+  isBlocked = false;
+  readonly #options: ChannelTableOptions;
+  readonly #channels = new Map<number, Channel>();
+  /** Numbers that have been open. A settlement may race with the close of its channel. */
+  readonly #closedNumbers = new Set<number>();
+  #last: Channel | undefined = undefined;
+  #attached: Channel[] = [];
+  #awaitingFlow: Channel[] = [];
+  #deferredBytes = 0;
+  #onIdle: (() => void) | undefined = undefined;
+  #isClosed = false;
+
+  constructor(options: ChannelTableOptions) {
+    this.#options = options;
+    this.inbox = options.link.inbox;
+    this.outbox = options.link.outbox;
+    this.pool = options.pool;
+    this.isToldOfCancel = options.isToldOfCancel;
+    this.maxMessageBytes = options.client.vhost.context.settings.maxMessageBytes;
+  }
+
+  /** Throws `AmqpError` if the frame is wrong for the connection. */
+  frame(type: number, number: number, block: Block, start: number, end: number): void {
+    const channel = this.#last?.number === number ? this.#last : (this.#last = this.#channels.get(number));
+    if (channel === undefined) return this.#frameWithoutChannel(type, number, block, start, end);
+    if (!channel.isAttached) {
+      channel.isAttached = true;
+      this.#attached.push(channel);
+    }
+    channel.frame(type, block, start, end);
+  }
+
+  /** The buffers that frames came in are about to be reused. */
+  release(): void {
+    while (this.#attached.length > 0) this.#attached.pop()!.detach();
+  }
+
+  /** Calls `action` once every frame so far has been dealt with. */
+  whenIdle(action: () => void): void {
+    this.#onIdle = action;
+    this.channelIdle();
+  }
+
+  /** Lets the channels that wait for flow try again. */
+  readonly retry = (): void => {
+    if (this.#isClosed) return;
+    const { flow } = this.#options.client.vhost.context;
+    if (this.isBlocked && flow.reason === undefined) {
+      this.isBlocked = false;
+      this.#options.blocked(undefined);
+    }
+    if (this.isBlocked) flow.whenChanged(this.retry);
+    for (const channel of this.#awaitingFlow.splice(0)) channel.retry();
+  };
+
+  close(): void {
+    this.#isClosed = true;
+    this.#onIdle = undefined;
+    this.#options.client.vhost.context.flow.forget(this.retry);
+    for (const channel of this.#channels.values()) channel.discard();
+    this.deferred(-this.#deferredBytes);
+  }
+
+  failOn(error: unknown, code: number): void {
+    this.#options.failOn(error, code);
+  }
+
+  awaitFlow(channel: Channel, isPublishing: boolean): void {
+    this.#awaitingFlow.push(channel);
+    if (!isPublishing) return;
+    const { flow } = this.#options.client.vhost.context;
+    flow.whenChanged(this.retry);
+    if (this.isBlocked || flow.reason === undefined) return;
+    this.isBlocked = true;
+    this.#options.blocked(flow.reason);
+  }
+
+  reroute(type: number, number: number, block: Block, start: number, end: number): void {
+    try {
+      if (!this.#isClosed) this.frame(type, number, block, start, end);
+    } catch (error) {
+      this.failOn(error, codeOf(type, block, start, end));
+    }
+    this.release();
+  }
+
+  deferred(bytes: number): void {
+    const wasFull = this.#deferredBytes > READ_AHEAD_BYTES;
+    this.#deferredBytes = this.#isClosed ? 0 : this.#deferredBytes + bytes;
+    if (wasFull === this.#deferredBytes > READ_AHEAD_BYTES) return;
+    if (wasFull) this.inbox.release();
+    else this.inbox.hold();
+  }
+
+  channelFailed(channel: Channel, error: AmqpError): void {
+    this.#options.channelFailed(channel.number, error);
+  }
+
+  channelClosed(channel: Channel): void {
+    this.#channels.delete(channel.number);
+    this.#closedNumbers.add(channel.number);
+    this.#last = undefined;
+  }
+
+  channelIdle(): void {
+    const action = this.#onIdle;
+    if (!action || [...this.#channels.values()].some((channel) => !channel.isIdle)) return;
+    this.#onIdle = undefined;
+    action();
+  }
+
+  #frameWithoutChannel(type: number, number: number, block: Block, start: number, end: number): void {
+    const { client, tuning } = this.#options;
+    const code = codeOf(type, block, start, end);
+    if (this.#closedNumbers.has(number) && (isSettlement(code) || code === CLOSE_OK)) return;
+    const output = new ChannelOutput(this.outbox, number, tuning.frameMax);
+    if (this.#closedNumbers.has(number) && code === CLOSE) return output.send("channel.close-ok");
+    if (type === FrameType.method) decodeMethod(block, start, end);
+    if (code !== OPEN) throw new AmqpError("CHANNEL_ERROR", "expected 'channel.open'");
+    if (this.#channels.size >= tuning.channelMax) {
+      const problem = `number of channels opened (${this.#channels.size}) has reached the negotiated channel_max`;
+      throw new AmqpError("NOT_ALLOWED", `${problem} (${tuning.channelMax})`);
+    }
+    this.#channels.set(number, new Channel(number, this, client, output));
+    output.send("channel.open-ok");
+    this.inbox.spend(100);
+  }
+}

@@ -1,0 +1,317 @@
+import { AmqpError } from "../../amqp/errors.ts";
+import { EMPTY_TABLE, type FieldTable } from "../../amqp/field-table.ts";
+import { type FrameHandler, FrameReader } from "../../amqp/frame-reader.ts";
+import { FrameType, PROTOCOL_HEADER, writeHeartbeat } from "../../amqp/frames.ts";
+import { decodeMethod, writeMethod } from "../../amqp/method-codec.ts";
+import { type Arguments, type Method, methodCode, type MethodName } from "../../amqp/methods.ts";
+import type { Broker } from "../../broker/broker.ts";
+import type { Client, Transport } from "../../broker/client.ts";
+import type { BlockPool } from "../../bytes/block-pool.ts";
+import type { Block } from "../../bytes/block.ts";
+import type { UserDefinition } from "../../catalog/definitions.ts";
+import type { Timer } from "../../runtime/clock.ts";
+import { startHeartbeats } from "../heartbeat.ts";
+import type { InboxReader } from "../inbox.ts";
+import { HANDSHAKE_MILLISECONDS, type Link } from "../listener.ts";
+import { ChannelTable } from "./channel-table.ts";
+import { codeOf } from "./channel.ts";
+import {
+  agreeTuning,
+  type AmqpSettings,
+  hasCapability,
+  offeredMechanisms,
+  readLogin,
+  serverProperties,
+  type Tuning,
+} from "./handshake.ts";
+
+/** Before login a frame may be this large, and nothing else is buffered. */
+export const HANDSHAKE_FRAME_BYTES = 16_384;
+/** How long a peer gets to answer our close, or to read what is left for it. */
+const CLOSING_MILLISECONDS = 30_000;
+/** Old clients name the protocol this way. */
+const OLD_PROTOCOL_HEADER = Buffer.from("AMQP\x01\x01\x00\x09", "latin1");
+const CLOSE = methodCode("connection.close");
+const CLOSE_OK = methodCode("connection.close-ok");
+
+type State =
+  | "header"
+  | "connection.start-ok"
+  | "connection.tune-ok"
+  | "connection.open"
+  | "running"
+  /** The peer has asked to close, and its earlier frames are being finished. */
+  | "finishing"
+  /** We have sent `connection.close`. */
+  | "closing"
+  | "closed";
+
+/** One AMQP connection: its handshake, its channel 0, and its end. */
+export class AmqpConnection implements InboxReader, FrameHandler, Transport {
+  readonly #link: Link;
+  readonly #broker: Broker;
+  readonly #settings: AmqpSettings;
+  readonly #pool: BlockPool;
+  readonly #frames: FrameReader;
+  #state: State = "header";
+  #header = Buffer.alloc(0);
+  #clientProperties: FieldTable = EMPTY_TABLE;
+  #user: UserDefinition | undefined = undefined;
+  #tuning: Tuning;
+  #client: Client | undefined = undefined;
+  #channels: ChannelTable | undefined = undefined;
+  #deadline: Timer | undefined = undefined;
+  #heartbeats: Timer | undefined = undefined;
+
+  constructor(link: Link, broker: Broker, settings: AmqpSettings, pool: BlockPool) {
+    this.#link = link;
+    this.#broker = broker;
+    this.#settings = settings;
+    this.#pool = pool;
+    this.#tuning = settings.tuning;
+    this.#frames = new FrameReader(this, HANDSHAKE_FRAME_BYTES, pool);
+    link.inbox.reader = this;
+    link.outbox.events = {
+      drained: () => this.#client?.drained(),
+      overflowChanged: () => {
+        if (link.outbox.isOverflowing) return link.inbox.hold();
+        link.inbox.release();
+        this.#channels?.retry();
+      },
+    };
+    link.socket.once("end", () => link.inbox.whenEmpty(() => this.#peerEnded()));
+    link.socket.once("close", () => this.#closed());
+    this.#setDeadline(HANDSHAKE_MILLISECONDS, "the handshake took too long");
+  }
+
+  get isCongested(): boolean {
+    return this.#link.outbox.isCongested;
+  }
+
+  get isOverflowing(): boolean {
+    return this.#link.outbox.isOverflowing;
+  }
+
+  read(block: Block, start: number, end: number): number {
+    const position = this.#state === "header" ? this.#readHeader(block, start, end) : start;
+    if (this.#state === "closed") return end;
+    try {
+      return this.#frames.read(block, position, end);
+    } catch (error) {
+      // With the framing lost, no reply to our close could be recognised.
+      this.#failOn(error, 0);
+      this.#end();
+      return end;
+    }
+  }
+
+  frame(type: number, channel: number, block: Block, start: number, end: number): boolean {
+    try {
+      if (this.#state === "running" && channel !== 0 && type !== FrameType.heartbeat) {
+        this.#channels!.frame(type, channel, block, start, end);
+      } else {
+        this.#controlFrame(type, channel, block, start, end);
+      }
+    } catch (error) {
+      this.#failOn(error, codeOf(type, block, start, end));
+    }
+    return !this.#link.inbox.isHeld;
+  }
+
+  release(): void {
+    this.#channels?.release();
+  }
+
+  fail(error: AmqpError): void {
+    this.#failOn(error, 0);
+  }
+
+  #readHeader(block: Block, start: number, end: number): number {
+    const position = Math.min(end, start + PROTOCOL_HEADER.length - this.#header.length);
+    this.#header = Buffer.concat([this.#header, block.bytes.subarray(start, position)]);
+    if (this.#header.length < PROTOCOL_HEADER.length) return position;
+    if (this.#header.equals(PROTOCOL_HEADER) || this.#header.equals(OLD_PROTOCOL_HEADER)) {
+      this.#state = "connection.start-ok";
+      this.#send("connection.start", {
+        versionMajor: 0,
+        versionMinor: 9,
+        serverProperties: serverProperties(this.#settings, this.#broker.clusterName),
+        mechanisms: Buffer.from(offeredMechanisms(this.#settings, this.#link.peer).join(" ")),
+        locales: Buffer.from("en_US"),
+      });
+    } else {
+      this.#log("warn", { header: this.#header.toString("latin1") }, "refused a connection that is not AMQP 0-9-1");
+      this.#link.outbox.open().bytes(PROTOCOL_HEADER);
+      this.#end();
+    }
+    return position;
+  }
+
+  #controlFrame(type: number, channel: number, block: Block, start: number, end: number): void {
+    this.#link.inbox.spend(1);
+    const state = this.#state;
+    if (state === "closed" || state === "finishing") return;
+    if (state === "closing") {
+      const code = channel === 0 ? codeOf(type, block, start, end) : 0;
+      if (code === CLOSE) this.#send("connection.close-ok");
+      if (code === CLOSE || code === CLOSE_OK) this.#end();
+      return;
+    }
+    if (type === FrameType.heartbeat && channel === 0) return;
+    if (type !== FrameType.method) {
+      throw new AmqpError("UNEXPECTED_FRAME", `a frame of type ${type} cannot come on channel ${channel}`);
+    }
+    if (channel !== 0) throw new AmqpError("CHANNEL_ERROR", `channel ${channel} is used before the connection is open`);
+
+    const method = decodeMethod(block, start, end);
+    if (method.name === "connection.close") return this.#finish();
+    if (method.name === "connection.start-ok" && state === method.name) return this.#logIn(method);
+    if (method.name === "connection.tune-ok" && state === method.name) return this.#tune(method);
+    if (method.name === "connection.open" && state === method.name) return this.#open(method);
+    if (state !== "running") throw new AmqpError("COMMAND_INVALID", `expected '${state}', got '${method.name}'`);
+    if (method.name === "connection.blocked" || method.name === "connection.unblocked") return;
+    if (method.name === "connection.update-secret") throw new AmqpError("NOT_IMPLEMENTED", "secrets cannot be updated");
+    throw new AmqpError("CHANNEL_ERROR", `unexpected method '${method.name}' on channel 0`);
+  }
+
+  #logIn({ clientProperties, mechanism, response }: Method<"connection.start-ok">): void {
+    const { peer } = this.#link;
+    this.#clientProperties = clientProperties;
+    if (!offeredMechanisms(this.#settings, peer).includes(mechanism)) {
+      throw new AmqpError("COMMAND_INVALID", `unknown authentication mechanism '${mechanism}'`);
+    }
+    const login = readLogin(mechanism, response, peer, this.#settings);
+    const result = login ? this.#broker.authenticate(login) : "malformed credentials";
+    if (typeof result !== "string") {
+      this.#user = result;
+      this.#state = "connection.tune-ok";
+      return this.#send("connection.tune", this.#tuning);
+    }
+    this.#log("warn", { user: login?.userName, mechanism, reason: result }, "login refused");
+    // Clients that do not announce this capability take a bare close for a refused login.
+    if (!hasCapability(clientProperties, "authentication_failure_close")) return this.#end();
+    const problem = `Login was refused using authentication mechanism ${mechanism}. For details see the broker logfile.`;
+    this.#sendClose(new AmqpError("ACCESS_REFUSED", problem), 0);
+  }
+
+  #tune(answer: Method<"connection.tune-ok">): void {
+    this.#tuning = agreeTuning(this.#tuning, answer);
+    this.#frames.maxFrameBytes = this.#tuning.frameMax;
+    this.#state = "connection.open";
+    const interval = this.#tuning.heartbeat * 1000;
+    this.#heartbeats = startHeartbeats(this.#link, this.#broker.context.turn.clock, {
+      sendInterval: interval,
+      receiveInterval: interval,
+      send: () => writeHeartbeat(this.#link.outbox.open()),
+      timedOut: () => this.#drop("missed heartbeats"),
+    });
+  }
+
+  #open({ virtualHost }: Method<"connection.open">): void {
+    const client = (this.#client = this.#broker.connect(this.#user!, virtualHost, this));
+    const isToldOfAlarms = hasCapability(this.#clientProperties, "connection.blocked");
+    this.#channels = new ChannelTable({
+      link: this.#link,
+      pool: this.#pool,
+      client,
+      tuning: this.#tuning,
+      isToldOfCancel: hasCapability(this.#clientProperties, "consumer_cancel_notify"),
+      failOn: (error, code) => this.#failOn(error, code),
+      channelFailed: (channel, error) =>
+        this.#log("info", { channel, reason: error.message }, "channel closed on error"),
+      blocked: (reason) => {
+        if (isToldOfAlarms)
+          this.#send(reason === undefined ? "connection.unblocked" : "connection.blocked", { reason });
+      },
+    });
+    this.#state = "running";
+    this.#deadline?.cancel();
+    this.#send("connection.open-ok");
+    this.#log("debug", {}, "connection opened");
+  }
+
+  /** The peer's close is answered once its last publishes are in their queues and its exclusive queues are gone. */
+  #finish(): void {
+    const answer = async (): Promise<void> => {
+      await this.#leaveBroker();
+      this.#send("connection.close-ok");
+      this.#end();
+    };
+    this.#state = "finishing";
+    if (this.#channels) this.#channels.whenIdle(() => void answer());
+    else void answer();
+  }
+
+  #peerEnded(): void {
+    if (this.#channels?.isBlocked) this.#end();
+    else if (this.#state === "running") this.#channels!.whenIdle(() => this.#end());
+    else if (this.#state !== "finishing") this.#end();
+  }
+
+  #failOn(error: unknown, code: number): void {
+    if (this.#state === "closing" || this.#state === "closed") return;
+    if (this.#state === "header") return this.#end();
+    if (error instanceof AmqpError) {
+      this.#log(
+        error.reply === "CONNECTION_FORCED" ? "debug" : "warn",
+        { reason: error.message },
+        "closing a connection",
+      );
+      this.#sendClose(error, code);
+    } else {
+      this.#log("error", { error }, "closing a connection after an internal error");
+      this.#sendClose(new AmqpError("INTERNAL_ERROR", "see the broker's log"), code);
+    }
+  }
+
+  #sendClose({ code: replyCode, replyText }: AmqpError, code: number): void {
+    this.#state = "closing";
+    void this.#leaveBroker();
+    this.#send("connection.close", { replyCode, replyText, classId: code >>> 16, methodId: code & 0xffff });
+    this.#setDeadline(CLOSING_MILLISECONDS, "the peer did not answer the close");
+  }
+
+  async #leaveBroker(): Promise<void> {
+    this.#channels?.close();
+    await this.#client?.close();
+  }
+
+  /** Sends what is left and then our end of the stream. Reading goes on, or the kernel would reset the connection. */
+  #end(): void {
+    if (this.#state === "closed") return;
+    this.#state = "closed";
+    void this.#leaveBroker();
+    this.#heartbeats?.cancel();
+    this.#link.outbox.flush();
+    this.#link.socket.end();
+    this.#setDeadline(CLOSING_MILLISECONDS, "the peer did not close its socket");
+  }
+
+  #drop(reason: string): void {
+    this.#log("warn", { reason }, "dropping a connection");
+    this.#link.socket.destroy();
+  }
+
+  #closed(): void {
+    this.#state = "closed";
+    this.#deadline?.cancel();
+    this.#heartbeats?.cancel();
+    void this.#leaveBroker();
+    this.#log("debug", {}, "connection closed");
+  }
+
+  #setDeadline(milliseconds: number, reason: string): void {
+    this.#deadline?.cancel();
+    this.#deadline = this.#broker.context.turn.clock.after(milliseconds, () => this.#drop(reason));
+  }
+
+  #send<Name extends MethodName>(name: Name, values?: Partial<Arguments<Name>>): void {
+    writeMethod(this.#link.outbox.open(), 0, name, values);
+  }
+
+  #log(level: "debug" | "info" | "warn" | "error", fields: object, message: string): void {
+    const { address, port } = this.#link.peer;
+    const who = { peer: `${address}:${port}`, user: this.#user?.name, vhost: this.#client?.vhost.name };
+    this.#broker.context.logger[level]({ ...who, ...fields }, message);
+  }
+}

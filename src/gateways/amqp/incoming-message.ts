@@ -1,0 +1,140 @@
+import { AmqpError } from "../../amqp/errors.ts";
+import { BASIC_CLASS, CONTENT_HEAD_BYTES } from "../../amqp/frames.ts";
+import { Block } from "../../bytes/block.ts";
+import { getUint64 } from "../../bytes/byte-reader.ts";
+import { Message } from "../../queue/message.ts";
+
+/** Method code and a reserved short come before the route of `basic.publish`. */
+const ROUTE_OFFSET = 6;
+
+/** The bodies that one connection has begun and not finished. */
+export interface BodyBudget {
+  readonly maxMessageBytes: number;
+  reservedBytes: number;
+}
+
+/** Puts a published message together from its frames, leaving its bytes where they were read if it can. */
+export class IncomingMessage {
+  readonly message = new Message();
+  isMandatory = false;
+  expects: "method" | "header" | "body" = "method";
+  readonly #budget: BodyBudget;
+  #receivedBytes = 0;
+  /** Whether route or properties lie in a buffer that will be reused. */
+  #borrows = false;
+
+  constructor(budget: BodyBudget) {
+    this.#budget = budget;
+  }
+
+  /** Takes the payload of a `basic.publish` frame. */
+  begin(block: Block, start: number, end: number): void {
+    const view = block.view;
+    const route = start + ROUTE_OFFSET;
+    const key = route < end ? route + 1 + view.getUint8(route) : end;
+    const flags = key < end ? key + 1 + view.getUint8(key) : end;
+    if (flags !== end - 1) throw new AmqpError("FRAME_ERROR", "malformed basic.publish: its arguments do not fill it");
+    const bits = view.getUint8(flags);
+    if ((bits & 2) !== 0) throw new AmqpError("NOT_IMPLEMENTED", "immediate=true");
+    this.isMandatory = (bits & 1) !== 0;
+    this.message.route = block;
+    this.message.routeStart = route;
+    this.message.routeLength = flags - route;
+    this.#borrows = true;
+    this.expects = "header";
+  }
+
+  /** Returns whether the message is complete. */
+  addHeader(block: Block, start: number, end: number): boolean {
+    if (this.expects !== "header") throw this.unexpected("content header");
+    if (end - start < CONTENT_HEAD_BYTES) throw new AmqpError("FRAME_ERROR", "content header is cut short");
+    const classId = block.view.getUint16(start);
+    if (classId !== BASIC_CLASS) throw this.unexpected(`one for class ${classId}`);
+    const { message } = this;
+    const size = getUint64(block.view, start + 4);
+    const { maxMessageBytes } = this.#budget;
+    if (size > maxMessageBytes) {
+      const problem = `message size ${size} is larger than configured max size ${maxMessageBytes}`;
+      throw new AmqpError("PRECONDITION_FAILED", problem);
+    }
+    message.properties = block;
+    message.propertiesStart = start + CONTENT_HEAD_BYTES;
+    message.propertiesLength = end - message.propertiesStart;
+    message.bodyLength = size;
+    this.#receivedBytes = 0;
+    this.#borrows = true;
+    this.expects = "body";
+    return size === 0 && this.addBody(block, end, end);
+  }
+
+  /** Returns whether the message is complete. */
+  addBody(block: Block, start: number, end: number): boolean {
+    if (this.expects !== "body") throw this.unexpected("content body");
+    const { message } = this;
+    if (this.#receivedBytes > 0 || end - start !== message.bodyLength) return this.#addPart(block, start, end - start);
+    this.#releaseBody();
+    message.body = block;
+    message.bodyStart = start;
+    this.expects = "method";
+    return true;
+  }
+
+  /** Call this before the buffers that frames came in are reused. */
+  detach(): void {
+    const { message } = this;
+    if (this.expects === "method") return this.abandon();
+    if (!this.#borrows) return;
+    this.#borrows = false;
+    const propertiesLength = this.expects === "body" ? message.propertiesLength : 0;
+    const kept = new Block(Buffer.allocUnsafe(message.routeLength + propertiesLength));
+    message.route.copyTo(kept, 0, message.routeStart, message.routeLength);
+    message.properties.copyTo(kept, message.routeLength, message.propertiesStart, propertiesLength);
+    message.route = message.properties = kept;
+    message.routeStart = 0;
+    message.propertiesStart = message.routeLength;
+  }
+
+  abandon(): void {
+    this.#releaseBody();
+    this.message.forget();
+    this.expects = "method";
+  }
+
+  unexpected(found: string): AmqpError {
+    const expected = { method: "method frame", header: "content header for class 60", body: "content body" };
+    return new AmqpError("UNEXPECTED_FRAME", `expected ${expected[this.expects]}, got ${found} instead`);
+  }
+
+  #addPart(block: Block, start: number, length: number): boolean {
+    const { message } = this;
+    if (this.#receivedBytes + length > message.bodyLength) {
+      throw new AmqpError("UNEXPECTED_FRAME", `content body is longer than the ${message.bodyLength} bytes declared`);
+    }
+    if (length === 0) return false;
+    if (this.#receivedBytes === 0) this.#reserveBody();
+    block.copyTo(message.body, this.#receivedBytes, start, length);
+    this.#receivedBytes += length;
+    if (this.#receivedBytes < message.bodyLength) return false;
+    this.expects = "method";
+    return true;
+  }
+
+  #reserveBody(): void {
+    const { message } = this;
+    this.#releaseBody();
+    const limit = Math.max(4 * this.#budget.maxMessageBytes, 2 ** 29);
+    if (this.#budget.reservedBytes + message.bodyLength > limit) {
+      throw new AmqpError("RESOURCE_ERROR", `unfinished messages on one connection exceed the limit of ${limit} bytes`);
+    }
+    message.body = Block.allocate(message.bodyLength);
+    message.bodyStart = 0;
+    message.ownsBody = true;
+    this.#budget.reservedBytes += message.bodyLength;
+  }
+
+  #releaseBody(): void {
+    if (!this.message.ownsBody) return;
+    this.#budget.reservedBytes -= this.message.body.length;
+    this.message.ownsBody = false;
+  }
+}

@@ -1,0 +1,106 @@
+import { Socket } from "node:net";
+import type { BlockPool } from "../bytes/block-pool.ts";
+import { Block } from "../bytes/block.ts";
+import { ByteWriter } from "../bytes/byte-writer.ts";
+import type { Turn } from "../runtime/turn.ts";
+
+export const READ_BYTES = 256 * 1024;
+/** About five milliseconds, in units of one small frame. */
+const EFFORT_PER_TURN = 65_536;
+
+export interface InboxReader {
+  /** Returns how far it read, which may be short of `end` only if the inbox is held. The bytes are then reused. */
+  read(block: Block, start: number, end: number): number;
+}
+
+/**
+ * Makes an accepted, paused socket read into `block` and not into a new buffer each time, which doubles what a socket
+ * can carry. Node offers that only as a constructor option, so the socket is made anew around its private handle.
+ */
+export function readInto(accepted: Socket, block: Block, receive: (length: number) => boolean): Socket {
+  const original = accepted as Socket & { _handle: unknown };
+  const options = { handle: original._handle, allowHalfOpen: true, onread: { buffer: block.bytes, callback: receive } };
+  const socket = new Socket(options);
+  original._handle = null;
+  socket.once("close", () => original.destroy());
+  return socket;
+}
+
+/** The receiving half of a connection. While it is held, bytes stay with the kernel and so hold the peer back. */
+export class Inbox {
+  /** Whether anything has arrived since this was last cleared. */
+  hasHeard = false;
+  reader!: InboxReader;
+  socket!: Pick<Socket, "pause" | "resume">;
+  readonly #turn: Turn;
+  /** What was read and not taken, from `#unreadStart` on. */
+  readonly #unread: ByteWriter;
+  #unreadStart = 0;
+  #holds = 0;
+  #effort = 0;
+  #isResuming = false;
+  #onEmpty: (() => void) | undefined = undefined;
+
+  constructor(turn: Turn, pool: BlockPool) {
+    this.#turn = turn;
+    this.#unread = new ByteWriter(pool);
+  }
+
+  get isHeld(): boolean {
+    return this.#holds > 0;
+  }
+
+  /** Calls `action` once all that has arrived has been given to the reader. */
+  whenEmpty(action: () => void): void {
+    if (this.#unread.length === 0) action();
+    else this.#onEmpty = action;
+  }
+
+  /** Returns whether the socket should go on reading. */
+  receive(block: Block, length: number): boolean {
+    this.hasHeard = true;
+    const position = this.#holds > 0 || this.#unread.length > 0 ? 0 : this.reader.read(block, 0, length);
+    if (position < length) this.#unread.copy(block, position, length - position);
+    // More is sure to follow at once. Delivering first finds these messages still in the processor's cache.
+    if (length === READ_BYTES) this.#turn.finish();
+    return this.#holds === 0 && this.#unread.length === 0;
+  }
+
+  /** Counts work done for this peer. After its share, the inbox is held until other connections have had their turn. */
+  spend(effort: number): void {
+    this.#effort += effort;
+    if (this.#effort < EFFORT_PER_TURN) return;
+    this.#effort = 0;
+    this.hold();
+    this.#turn.clock.soon(() => {
+      this.#holds--;
+      this.#resume();
+    });
+  }
+
+  hold(): void {
+    this.#holds++;
+  }
+
+  release(): void {
+    if (--this.#holds > 0 || this.#isResuming) return;
+    this.#isResuming = true;
+    this.#turn.clock.soon(() => {
+      this.#isResuming = false;
+      this.#resume();
+    });
+  }
+
+  #resume(): void {
+    const unread = this.#unread;
+    if (this.#holds > 0) return;
+    if (unread.length > 0) {
+      this.#unreadStart = this.reader.read(unread.block, this.#unreadStart, unread.length);
+      if (this.#unreadStart < unread.length) return;
+      this.#unreadStart = 0;
+      unread.release();
+      this.#onEmpty?.();
+    }
+    if (this.#holds === 0) this.socket.resume();
+  }
+}

@@ -1,0 +1,172 @@
+import { once } from "node:events";
+import { type AddressInfo, BlockList, createServer, isIPv6, type Server, type Socket } from "node:net";
+import type { TlsOptions, TLSSocket } from "node:tls";
+import type { BlockPool } from "../bytes/block-pool.ts";
+import { Block } from "../bytes/block.ts";
+import type { Logger } from "../runtime/logger.ts";
+import type { Turn } from "../runtime/turn.ts";
+import { Inbox, READ_BYTES, readInto } from "./inbox.ts";
+import { Outbox } from "./outbox.ts";
+
+export const HANDSHAKE_MILLISECONDS = 10_000;
+
+export interface Peer {
+  readonly address: string;
+  readonly port: number;
+  readonly isLoopback: boolean;
+  /** Set if the peer showed a certificate that a trusted authority signed. */
+  readonly certificate: { readonly subject: string; readonly commonName: string | undefined } | undefined;
+}
+
+/** One accepted connection. Whoever takes it must set the inbox's reader and the outbox's events at once. */
+export interface Link {
+  readonly socket: Socket;
+  readonly peer: Peer;
+  readonly inbox: Inbox;
+  readonly outbox: Outbox;
+}
+
+/** The number of sockets that all listeners of a node may have open, so that storage always has descriptors left. */
+export interface SocketBudget {
+  readonly limit: number;
+  used: number;
+}
+
+export interface ListenerOptions {
+  readonly host: string;
+  readonly port: number;
+  readonly tls?: TlsOptions | undefined;
+  readonly turn: Turn;
+  readonly pool: BlockPool;
+  readonly logger: Logger;
+  readonly budget: SocketBudget;
+  readonly accept: (link: Link) => void;
+}
+
+const WARNING_INTERVAL_MILLISECONDS = 10_000;
+
+const LOOPBACK = new BlockList();
+LOOPBACK.addSubnet("127.0.0.0", 8);
+LOOPBACK.addAddress("::1", "ipv6");
+
+export function isLoopbackAddress(address: string): boolean {
+  return LOOPBACK.check(address, isIPv6(address) ? "ipv6" : "ipv4");
+}
+
+/** A TCP or TLS port, for any protocol. */
+export class Listener {
+  readonly #options: ListenerOptions;
+  readonly #sockets = new Set<Socket>();
+  #server!: Server;
+  /** All plain sockets read into this, one at a time. */
+  #readBlock: Block | undefined;
+  #nextWarningAt = 0;
+
+  private constructor(options: ListenerOptions) {
+    this.#options = options;
+  }
+
+  static async open(options: ListenerOptions): Promise<Listener> {
+    const listener = new Listener(options);
+    const server = options.tls ? await listener.#createTlsServer(options.tls) : listener.#createPlainServer();
+    listener.#server = server;
+    await once(server.listen({ host: options.host, port: options.port, backlog: 4096 }), "listening");
+    server.on("error", (error) => listener.#warn({ error }, "could not accept a connection"));
+    return listener;
+  }
+
+  get port(): number {
+    return (this.#server.address() as AddressInfo).port;
+  }
+
+  stopAccepting(): void {
+    if (this.#server.listening) this.#server.close();
+  }
+
+  /** Gives the sockets that are left `graceMilliseconds` to close by themselves. */
+  async close(graceMilliseconds: number): Promise<void> {
+    this.stopAccepting();
+    const closed = [...this.#sockets].map((socket) => new Promise((resolve) => socket.once("close", resolve)));
+    const timer = this.#options.turn.clock.after(graceMilliseconds, () => {
+      for (const socket of this.#sockets) socket.destroy();
+    });
+    await Promise.all(closed);
+    timer.cancel();
+  }
+
+  #createPlainServer(): Server {
+    return createServer({ pauseOnConnect: true, noDelay: true }, (accepted) => {
+      if (!this.#hasRoomFor(accepted)) return;
+      const block = (this.#readBlock ??= Block.allocate(READ_BYTES));
+      const inbox = new Inbox(this.#options.turn, this.#options.pool);
+      const socket = readInto(accepted, block, (length) => inbox.receive(block, length));
+      this.#track(socket);
+      this.#hand(socket, inbox, undefined);
+    });
+  }
+
+  async #createTlsServer(tls: TlsOptions): Promise<Server> {
+    const { createServer: createTlsServer } = await import("node:tls");
+    const options = { handshakeTimeout: HANDSHAKE_MILLISECONDS, noDelay: true, ...tls };
+    const server = createTlsServer(options, (socket) => {
+      const inbox = new Inbox(this.#options.turn, this.#options.pool);
+      socket.allowHalfOpen = true;
+      socket.on("data", (bytes: Buffer) => inbox.receive(new Block(bytes), bytes.length) || socket.pause());
+      this.#hand(socket, inbox, certificateOf(socket));
+    });
+    server.on("connection", (socket: Socket) => this.#hasRoomFor(socket) && this.#track(socket));
+    server.on("tlsClientError", (error, socket) => {
+      this.#warn({ peer: socket.remoteAddress, reason: error.message }, "TLS handshake failed");
+      socket.destroy();
+    });
+    return server;
+  }
+
+  #hasRoomFor(socket: Socket): boolean {
+    const { limit, used } = this.#options.budget;
+    if (used < limit) return true;
+    this.#warn({ limit }, "refusing connections: the limit on connections or open files is reached");
+    socket.destroy();
+    return false;
+  }
+
+  #track(socket: Socket): void {
+    this.#sockets.add(socket);
+    this.#options.budget.used++;
+    socket.once("close", () => {
+      this.#sockets.delete(socket);
+      this.#options.budget.used--;
+    });
+  }
+
+  #hand(socket: Socket, inbox: Inbox, certificate: Peer["certificate"]): void {
+    const { turn, pool, accept } = this.#options;
+    // The close that follows is what matters.
+    socket.on("error", () => {});
+    const { remoteAddress: address, remotePort: port } = socket;
+    if (address === undefined || port === undefined) return void socket.destroy();
+    inbox.socket = socket;
+    const peer = { address, port, isLoopback: isLoopbackAddress(address), certificate };
+    accept({ socket, peer, inbox, outbox: new Outbox(socket, turn, pool) });
+    socket.resume();
+  }
+
+  #warn(fields: object, message: string): void {
+    const now = this.#options.turn.clock.now();
+    if (now < this.#nextWarningAt) return;
+    this.#nextWarningAt = now + WARNING_INTERVAL_MILLISECONDS;
+    this.#options.logger.warn(fields, message);
+  }
+}
+
+/** The subject is in the form of RFC 4514, most specific part first, which is how RabbitMQ names such users. */
+function certificateOf(socket: TLSSocket): Peer["certificate"] {
+  if (!socket.authorized) return undefined;
+  const commonName: unknown = socket.getPeerCertificate().subject?.CN;
+  const subject = socket.getPeerX509Certificate()?.subject;
+  if (subject === undefined) return undefined;
+  return {
+    subject: subject.split("\n").reverse().join(","),
+    commonName: typeof commonName === "string" ? commonName : undefined,
+  };
+}

@@ -1,0 +1,4 @@
+export type { Logger } from "./runtime/logger.ts";
+export { type BrokerOptions, type BrokerStatistics, type EmbeddedBroker, startBroker } from "./server/embedded.ts";
+export type { Settings, TlsSettings } from "./server/settings.ts";
+export { StartupError } from "./server/startup-error.ts";

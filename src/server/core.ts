@@ -1,0 +1,98 @@
+import { Broker } from "../broker/broker.ts";
+import { Flow } from "../broker/flow.ts";
+import { addressOf, SingleNode } from "../broker/single-node.ts";
+import { BlockPool } from "../bytes/block-pool.ts";
+import { Catalog } from "../catalog/catalog.ts";
+import { newId } from "../catalog/definitions.ts";
+import { LocalStore, type Persistence } from "../catalog/local-store.ts";
+import { hashPassword } from "../catalog/passwords.ts";
+import type { Clock } from "../runtime/clock.ts";
+import type { Logger } from "../runtime/logger.ts";
+import { Turn } from "../runtime/turn.ts";
+import type { Disk } from "../storage/disk.ts";
+import { DEFAULT_STORAGE_SIZES, MessageStore } from "../storage/message-store.ts";
+import type { Settings } from "./settings.ts";
+
+/** The world outside a node's core. Tests pass in a simulated one. */
+export interface Surroundings {
+  readonly clock: Clock;
+  readonly logger: Logger;
+  readonly disk: Disk;
+  readonly openPersistence: () => Persistence | Promise<Persistence>;
+}
+
+/** A node without its listeners. */
+export interface Core {
+  readonly broker: Broker;
+  readonly store: MessageStore;
+  readonly pool: BlockPool;
+  /** All clients must have been closed. */
+  close(): Promise<void>;
+}
+
+export async function openCore(
+  settings: Settings,
+  { clock, logger, disk, openPersistence }: Surroundings,
+): Promise<Core> {
+  const turn = new Turn(clock);
+  const pool = new BlockPool();
+  const flow = new Flow(logger);
+  const { store, recovered } = await MessageStore.open({
+    disk,
+    turn,
+    pool,
+    sizes: { ...DEFAULT_STORAGE_SIZES, ...settings.storage },
+    events: {
+      damaged: ({ labels, ...damage }) => {
+        logger.error({ folder: disk.location, ...damage, queues: labels.map(addressOf) }, "stored data is damaged");
+      },
+      failed: (error) => logger.error({ folder: disk.location, error }, "storage failed, and will try again"),
+      halted: (isHalted) => flow.setAlarm("journal", isHalted),
+    },
+  });
+  flow.watch(store);
+  if (!recovered.wasClean) logger.info({ hadTornTail: recovered.hadTornTail }, "recovered after an unclean stop");
+
+  let broker: Broker | undefined;
+  const close = async (): Promise<void> => {
+    await broker?.close();
+    await store.close();
+  };
+  try {
+    const catalog = new Catalog(new LocalStore(await openPersistence()));
+    const cluster = new SingleNode(settings.nodeName, store, turn);
+    broker = new Broker({ settings, turn, logger, catalog, cluster, bodies: store.bodies, flow });
+    await broker.open();
+    await createDefaults(catalog, settings);
+    return { broker, store, pool, close };
+  } catch (error) {
+    await close();
+    throw error;
+  }
+}
+
+/** Once only, so that a deleted default user stays deleted. As in RabbitMQ, loading definitions takes its place. */
+function createDefaults(catalog: Catalog, settings: Settings): Promise<void> {
+  return catalog.change((change) => {
+    if (change.get("milestone", "defaults")) return;
+    change.put({ kind: "milestone", name: "defaults" });
+    if (catalog.all("user").length > 0 || definesUsers(settings.definitions)) return;
+    const vhostId = change.get("vhost", settings.defaultVhost)?.id ?? newId();
+    const userId = newId();
+    change.put({
+      kind: "vhost",
+      id: vhostId,
+      name: settings.defaultVhost,
+      description: "Default virtual host",
+      tags: [],
+    });
+    const credentials = hashPassword(settings.defaultPassword);
+    change.put({ kind: "user", id: userId, name: settings.defaultUser, ...credentials, tags: ["administrator"] });
+    change.put({ kind: "permission", vhostId, userId, configure: ".*", write: ".*", read: ".*" });
+  });
+}
+
+function definesUsers(definitions: unknown): boolean {
+  const { users } = (definitions ?? {}) as { users?: unknown };
+  return Array.isArray(users) && users.length > 0;
+}

@@ -1,0 +1,68 @@
+import { mkdtemp, rm } from "node:fs/promises";
+import { isIPv6 } from "node:net";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import type { DropReason } from "../queue/settings.ts";
+import { type Logger, silentLogger } from "../runtime/logger.ts";
+import { startNode } from "./node.ts";
+import { DEFAULT_SETTINGS, type Settings, withDefaults } from "./settings.ts";
+
+export interface BrokerOptions extends Partial<Settings> {
+  /** Any logger with pino's methods. Without one the broker is quiet. */
+  logger?: Logger;
+}
+
+export interface BrokerStatistics {
+  /** The messages that the broker has dropped by rule, by reason. */
+  dropped: Record<DropReason, number>;
+  connections: number;
+}
+
+export interface EmbeddedBroker {
+  /** With the default user's credentials and the default vhost. */
+  readonly amqpUrl: string;
+  readonly amqpPort: number;
+  /** Set if `tls` was given. */
+  readonly amqpsUrl: string | undefined;
+  readonly amqpsPort: number | undefined;
+  readonly dataDir: string;
+  statistics(): BrokerStatistics;
+  /** Stops the broker, and removes its data folder if that was a temporary one. */
+  close(): Promise<void>;
+}
+
+/** Starts a broker in this process: on a free port and in a temporary folder, unless told otherwise. */
+export async function startBroker({ logger = silentLogger, ...options }: BrokerOptions = {}): Promise<EmbeddedBroker> {
+  const dataDir = options.dataDir ?? (await mkdtemp(join(tmpdir(), "leveret-")));
+  const cleanUp = async (): Promise<void> => {
+    if (options.dataDir === undefined) await rm(dataDir, { recursive: true, force: true });
+  };
+  const tls = options.tls && { port: 0, ...options.tls };
+  const settings = withDefaults({ ...options, dataDir, tls }, { ...DEFAULT_SETTINGS, amqpPort: 0 });
+  const node = await startNode(settings, logger).catch(async (error: unknown) => {
+    await cleanUp();
+    throw error;
+  });
+
+  const { broker } = node.core;
+  const urlFor = (scheme: string): string | undefined => {
+    const port = node.ports.get(scheme);
+    return port === undefined ? undefined : connectionUrl(scheme, port, settings);
+  };
+  return {
+    amqpUrl: (urlFor("amqp") ?? urlFor("amqps"))!,
+    amqpPort: (node.ports.get("amqp") ?? node.ports.get("amqps"))!,
+    amqpsUrl: urlFor("amqps"),
+    amqpsPort: node.ports.get("amqps"),
+    dataDir: node.dataDir,
+    statistics: () => ({ dropped: { ...broker.context.dropped }, connections: broker.clients.size }),
+    close: () => node.close().finally(cleanUp),
+  };
+}
+
+function connectionUrl(scheme: string, port: number, settings: Settings): string {
+  const { bind, defaultUser, defaultPassword, defaultVhost } = settings;
+  const host = bind === "0.0.0.0" || bind === "::" ? "127.0.0.1" : isIPv6(bind) ? `[${bind}]` : bind;
+  const path = defaultVhost === "/" ? "" : `/${encodeURIComponent(defaultVhost)}`;
+  return `${scheme}://${encodeURIComponent(defaultUser)}:${encodeURIComponent(defaultPassword)}@${host}:${port}${path}`;
+}

@@ -1,0 +1,50 @@
+import { styleText } from "node:util";
+import { destination, pino, stdSerializers, stdTimeFunctions } from "pino";
+import type { Logger } from "../runtime/logger.ts";
+
+export const LOG_LEVELS = ["debug", "info", "warn", "error", "silent"] as const;
+export const LOG_FORMATS = ["text", "json"] as const;
+
+export interface LogSettings {
+  level?: (typeof LOG_LEVELS)[number];
+  /** By default, text on a terminal and JSON lines elsewhere. */
+  format?: (typeof LOG_FORMATS)[number];
+}
+
+const COLOURS = { debug: "gray", info: "green", warn: "yellow", error: "red" } as const;
+
+/** Logs to standard output. */
+export function createLogger({ level = "info", format = process.stdout.isTTY ? "text" : "json" }: LogSettings): Logger {
+  const output = destination({ sync: true });
+  return pino(
+    {
+      level,
+      base: null,
+      timestamp: stdTimeFunctions.isoTime,
+      formatters: { level: (label) => ({ level: label }) },
+      serializers: { error: stdSerializers.err },
+    },
+    format === "json" ? output : { write: (line) => output.write(toText(line)) },
+  );
+}
+
+/** Values keep their JSON quoting unless they are plain, so that a name cannot forge a line or steer the terminal. */
+function toText(line: string): string {
+  const { level, time, msg, ...fields } = JSON.parse(line) as {
+    level: keyof typeof COLOURS;
+    time: string;
+    msg: string;
+  };
+  const paint = (colour: Parameters<typeof styleText>[0], text: string): string =>
+    process.stdout.isTTY && process.stdout.hasColors() ? styleText(colour, text) : text;
+  const pairs = Object.entries(fields).map(([name, value]) => {
+    const shown = typeof value === "string" && /^[\w./:@-]+$/.test(value) ? value : quote(value);
+    return ` ${paint("gray", `${name}=`)}${shown}`;
+  });
+  return `${paint("gray", time)} ${paint(COLOURS[level], level.padEnd(5))} ${msg}${pairs.join("")}\n`;
+}
+
+function quote(value: unknown): string {
+  const escape = (character: string): string => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
+  return JSON.stringify(value).replaceAll(/[\u007f-\u009f\u2028-\u202e\u2066-\u2069]/g, escape);
+}

@@ -1,0 +1,125 @@
+import { AmqpError } from "../amqp/errors.ts";
+import { LmdbPersistence } from "../catalog/lmdb-persistence.ts";
+import { AmqpConnection } from "../gateways/amqp/connection.ts";
+import type { AmqpSettings } from "../gateways/amqp/handshake.ts";
+import { type Link, Listener, type ListenerOptions } from "../gateways/listener.ts";
+import { systemClock } from "../runtime/clock.ts";
+import type { Logger } from "../runtime/logger.ts";
+import { NewerFormatError } from "../storage/files.ts";
+import { type Core, openCore } from "./core.ts";
+import { lockDataFolder } from "./data-folder.ts";
+import { descriptorsForSockets, ResourceMonitor } from "./resource-monitor.ts";
+import type { Settings } from "./settings.ts";
+import { StartupError } from "./startup-error.ts";
+import { VERSION } from "./version.ts";
+
+/** How long clients get to answer the close when the node stops. */
+const GRACE_MILLISECONDS = 1000;
+
+export interface RunningNode {
+  readonly core: Core;
+  readonly dataDir: string;
+  /** The ports that are listening, by protocol. */
+  readonly ports: ReadonlyMap<string, number>;
+  /** Calling it again returns the same promise. */
+  close(): Promise<void>;
+}
+
+/** Wires a node together and starts it. If that fails, nothing is left running. */
+export async function startNode(settings: Settings, logger: Logger): Promise<RunningNode> {
+  const undo: (() => Promise<void> | void)[] = [];
+  let closing: Promise<void> | undefined;
+  const close = async (): Promise<void> => {
+    for (const step of undo.toReversed()) await step();
+  };
+
+  try {
+    const folder = await lockDataFolder(settings.dataDir);
+    undo.push(() => folder.unlock());
+    const core = await openCore(settings, {
+      clock: systemClock,
+      logger,
+      disk: folder.messages,
+      openPersistence: async () => {
+        const persistence = new LmdbPersistence(folder.catalogFile, (row) => {
+          logger.error({ file: folder.catalogFile, bytes: row.length }, "a stored definition is damaged");
+        });
+        await folder.syncNames();
+        return persistence;
+      },
+    });
+    undo.push(() => core.close());
+    const monitor = new ResourceMonitor(core, folder.messages, settings);
+    undo.push(() => monitor.stop());
+    await monitor.start();
+
+    const listeners = new Listeners(core, settings, await descriptorsForSockets());
+    undo.push(() => listeners.close());
+    await listenForAmqp(listeners, core, settings);
+    return { core, dataDir: folder.path, ports: listeners.ports, close: () => (closing ??= close()) };
+  } catch (error) {
+    await close();
+    throw error instanceof NewerFormatError ? new StartupError(error.message) : error;
+  }
+}
+
+async function listenForAmqp(listeners: Listeners, { broker, pool }: Core, settings: Settings): Promise<void> {
+  const { amqpPort, tls, channelMax, frameMax, heartbeat } = settings;
+  const amqp: AmqpSettings = {
+    tuning: { channelMax, frameMax, heartbeat },
+    certificateLogin: tls?.loginFrom ?? "distinguished_name",
+    mechanisms: settings.authMechanisms,
+    version: VERSION,
+  };
+  const accept = (link: Link): unknown => new AmqpConnection(link, broker, amqp, pool);
+  if (amqpPort !== false) await listeners.open("amqp", "--amqp-port", { port: amqpPort, accept });
+  if (tls) await listeners.open("amqps", "listeners.ssl.default", { port: tls.port ?? 5671, tls, accept });
+}
+
+/** The open ports of a node. */
+class Listeners {
+  readonly ports = new Map<string, number>();
+  readonly #core: Core;
+  readonly #shared: Omit<ListenerOptions, "port" | "tls" | "accept">;
+  readonly #open: Listener[] = [];
+
+  constructor(core: Core, settings: Settings, descriptors: number) {
+    const { turn, logger } = core.broker.context;
+    const budget = { limit: Math.min(settings.maxConnections, descriptors), used: 0 };
+    this.#core = core;
+    this.#shared = { host: settings.bind, turn, logger, pool: core.pool, budget };
+  }
+
+  /** `setting` is how a user chooses another port. */
+  async open(
+    protocol: string,
+    setting: string,
+    options: Pick<ListenerOptions, "port" | "tls" | "accept">,
+  ): Promise<void> {
+    const { host } = this.#shared;
+    const listener = await Listener.open({ ...this.#shared, ...options }).catch((error: NodeJS.ErrnoException) => {
+      const cures: Record<string, string> = {
+        EADDRINUSE: `port ${options.port} on ${host} is in use: stop what uses it, or choose another with ${setting}`,
+        EACCES: `this user may not listen on port ${options.port}: choose one above 1023 with ${setting}`,
+      };
+      const isAddress = error.syscall === "listen" || error.syscall === "getaddrinfo";
+      const cure = isAddress ? "give --bind an address of this machine" : "check its key and certificate";
+      const fallback = `cannot listen for ${protocol} on ${host} (${error.message}): ${cure}`;
+      throw new StartupError(cures[error.code ?? ""] ?? fallback, { cause: error });
+    });
+    this.#open.push(listener);
+    this.ports.set(protocol, listener.port);
+  }
+
+  /** Confirms what is on its way to the disk, and then tells every client that the broker is stopping. */
+  async close(): Promise<void> {
+    const { broker, store } = this.#core;
+    for (const listener of this.#open) listener.stopAccepting();
+    broker.context.turn.finish();
+    await store.barrier().outcome();
+    broker.beginClosing();
+    const reason = new AmqpError("CONNECTION_FORCED", "broker forced connection closure with reason 'shutdown'");
+    for (const client of broker.clients) client.transport.fail(reason);
+    await Promise.all(this.#open.map((listener) => listener.close(GRACE_MILLISECONDS)));
+  }
+}

@@ -1,0 +1,87 @@
+import { readFile } from "node:fs/promises";
+import { totalmem } from "node:os";
+import { getHeapStatistics } from "node:v8";
+import type { Timer } from "../runtime/clock.ts";
+import type { Disk } from "../storage/disk.ts";
+import type { Core } from "./core.ts";
+import type { Settings } from "./settings.ts";
+
+/** No publisher fills memory or disk faster than this, so the nearer a limit is, the sooner it is looked at again. */
+const FASTEST_BYTES_PER_MILLISECOND = 2_000_000;
+const SHORTEST_INTERVAL_MILLISECONDS = 10;
+const LONGEST_INTERVAL_MILLISECONDS = 1000;
+/** An alarm clears only this far inside its limit, so that it does not flicker. */
+const CLEARANCE = 0.02;
+const HEAP_FRACTION = 0.8;
+/** For files, LMDB, Node itself and listening sockets. */
+const RESERVED_DESCRIPTORS = 96;
+
+/** The memory that the process may use: its container's limit if it has one, else the machine's. */
+export function availableMemory(): number {
+  return Math.min(totalmem(), process.constrainedMemory() || Infinity);
+}
+
+/** How many sockets leave enough file descriptors for storage. Only Linux tells. */
+export async function descriptorsForSockets(): Promise<number> {
+  const limits = await readFile("/proc/self/limits", "utf8").catch(() => "");
+  const limit = Number(/^Max open files\s+(\d+)/m.exec(limits)?.[1] ?? Infinity);
+  return Math.max(limit - RESERVED_DESCRIPTORS, Math.floor(limit / 4));
+}
+
+/** Raises and clears the memory and disk alarms. */
+export class ResourceMonitor {
+  readonly memoryLimit: number;
+  readonly diskFreeLimit: number;
+  diskFree = Infinity;
+  readonly #core: Core;
+  readonly #disk: Disk;
+  #timer: Timer | undefined;
+  #isStopped = false;
+
+  constructor(core: Core, disk: Disk, { memoryLimit, diskFreeLimit }: Settings) {
+    this.#core = core;
+    this.#disk = disk;
+    this.memoryLimit =
+      "bytes" in memoryLimit ? memoryLimit.bytes : Math.floor(memoryLimit.fraction * availableMemory());
+    this.diskFreeLimit = diskFreeLimit;
+  }
+
+  /** Looks now, and keeps looking until stopped. */
+  async start(): Promise<void> {
+    const headroom = Math.min(this.#checkMemory(), await this.#checkDisk());
+    if (this.#isStopped) return;
+    const interval = headroom < 0 ? 10 * SHORTEST_INTERVAL_MILLISECONDS : headroom / FASTEST_BYTES_PER_MILLISECOND;
+    const delay = Math.min(Math.max(interval, SHORTEST_INTERVAL_MILLISECONDS), LONGEST_INTERVAL_MILLISECONDS);
+    this.#timer = this.#core.broker.context.turn.clock.after(delay, () => void this.start());
+  }
+
+  stop(): void {
+    this.#isStopped = true;
+    this.#timer?.cancel();
+  }
+
+  /** Returns the bytes left before the alarm. */
+  #checkMemory(): number {
+    const { flow } = this.#core.broker.context;
+    const resident = process.memoryUsage.rss();
+    const heap = getHeapStatistics();
+    const margin = flow.alarms.has("memory") ? 1 - CLEARANCE : 1;
+    const headroom = Math.min(
+      this.memoryLimit * margin - resident,
+      heap.heap_size_limit * HEAP_FRACTION * margin - heap.used_heap_size,
+    );
+    if (headroom < 0) this.#core.pool.clear();
+    flow.setAlarm("memory", headroom < 0, { resident, limit: this.memoryLimit });
+    return headroom;
+  }
+
+  async #checkDisk(): Promise<number> {
+    const { flow } = this.#core.broker.context;
+    this.diskFree = await this.#disk.freeBytes().catch(() => this.diskFree);
+    const margin = flow.alarms.has("disk") ? 1 + CLEARANCE : 1;
+    // What is in memory now may yet have to be written.
+    const headroom = this.diskFree - this.#core.store.unwrittenBytes - this.diskFreeLimit * margin;
+    if (!this.#isStopped) flow.setAlarm("disk", headroom < 0, { free: this.diskFree, limit: this.diskFreeLimit });
+    return headroom;
+  }
+}

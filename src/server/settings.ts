@@ -1,0 +1,72 @@
+import type { TlsOptions } from "node:tls";
+import type { StorageSizes } from "../storage/message-store.ts";
+
+export interface TlsSettings extends TlsOptions {
+  /** 0 for a free one. */
+  port?: number;
+  /** Which part of a client's certificate is its user name, under the EXTERNAL mechanism. */
+  loginFrom?: "distinguished_name" | "common_name";
+}
+
+/** Everything about a node that can be chosen. */
+export interface Settings {
+  dataDir: string;
+  nodeName: string;
+  /** The address that all listeners use. */
+  bind: string;
+  /** 0 for a free one, and false for no plain listener. */
+  amqpPort: number | false;
+  /** Adds an AMQP listener with TLS. Takes Node's options: `key`, `cert`, `ca`, `requestCert` and so on. */
+  tls: TlsSettings | undefined;
+  /** The SASL mechanisms on offer. EXTERNAL is offered only to a client with a trusted certificate. */
+  authMechanisms: readonly string[];
+  /** Created at the first start, unless definitions are loaded. */
+  defaultUser: string;
+  defaultPassword: string;
+  defaultVhost: string;
+  /** These users may log in only from the broker's own machine. */
+  loopbackUsers: readonly string[];
+  /** Users, vhosts, queues and so on, in the format of RabbitMQ's export. They are loaded at each start. */
+  definitions: unknown;
+  /** In seconds. A client may choose another. */
+  heartbeat: number;
+  channelMax: number;
+  frameMax: number;
+  maxConnections: number;
+  maxMessageBytes: number;
+  /** Milliseconds that a delivery may stay unacked before its channel is closed. */
+  consumerTimeout: number;
+  /** Publishers are blocked above this much resident memory: bytes, or a fraction of what the process may use. */
+  memoryLimit: { bytes: number } | { fraction: number };
+  /** Publishers are blocked when the disk would have less than this free. */
+  diskFreeLimit: number;
+  storage: Partial<StorageSizes>;
+}
+
+export const DEFAULT_SETTINGS: Settings = {
+  dataDir: "leveret-data",
+  nodeName: "leveret",
+  bind: "127.0.0.1",
+  amqpPort: 5672,
+  tls: undefined,
+  authMechanisms: ["PLAIN", "AMQPLAIN", "EXTERNAL"],
+  defaultUser: "guest",
+  defaultPassword: "guest",
+  defaultVhost: "/",
+  loopbackUsers: ["guest"],
+  definitions: undefined,
+  heartbeat: 60,
+  channelMax: 2047,
+  frameMax: 131_072,
+  maxConnections: 100_000,
+  maxMessageBytes: 128 * 2 ** 20,
+  consumerTimeout: Infinity,
+  memoryLimit: { fraction: 0.6 },
+  diskFreeLimit: 50_000_000,
+  storage: {},
+};
+
+/** Fills in the settings that are missing or undefined. */
+export function withDefaults(chosen: Partial<Settings>, defaults = DEFAULT_SETTINGS): Settings {
+  return { ...defaults, ...Object.fromEntries(Object.entries(chosen).filter(([, value]) => value !== undefined)) };
+}
