@@ -1,0 +1,20 @@
+// `leveret/stomp` in Node: the same toolkit, with a `connect` that also has TCP and TLS.
+import type { ConnectionOptions } from "node:tls";
+import { openClient } from "../stomp/client/client.ts";
+import type { Client, ClientOptions, rabbitmq, Specification } from "../stomp/index.ts";
+import { openTransport } from "./transports.ts";
+
+export * from "../stomp/index.ts";
+
+export interface NodeOptions {
+  /** For stomp+ssl:// and wss://: a private `ca`, a client's `cert` and `key`, and so on. */
+  readonly tls?: ConnectionOptions;
+}
+
+/** Connects to a stomp://, stomp+ssl://, ws:// or wss:// address, and resolves once the server has accepted the login. */
+export function connect<S extends Specification = typeof rabbitmq>(
+  address: string | URL,
+  options?: ClientOptions<S> & NodeOptions,
+): Promise<Client<S>> {
+  return openClient(address, options, (url, listener) => openTransport(url, listener, options?.tls));
+}
