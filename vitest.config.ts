@@ -13,6 +13,8 @@ export default defineConfig({
       project("broker", 60_000),
       // The built command in processes of its own, and other people's programs.
       project("system", 180_000),
+      // Leveret against RabbitMQ, for as long as ORACLE_RUNS asks. Not part of `npm test`.
+      project("oracle", 0),
     ],
   },
 });

@@ -1,0 +1,27 @@
+import { decodeTable } from "../../src/amqp/field-table.ts";
+import { tableToJson } from "../../src/amqp/field-value.ts";
+import { decodeProperties } from "../../src/amqp/properties.ts";
+import { ByteReader } from "../../src/bytes/byte-reader.ts";
+import type { Received } from "../support/raw-client.ts";
+
+/** A received method as plain data, without the parts in which two right answers may differ. */
+export function normalise(received: Received) {
+  const plain: Record<string, unknown> = { ...received };
+  delete plain.reserved;
+  // Publishes are confirmed one at a time here, so `multiple` says nothing.
+  delete plain.multiple;
+  if ("replyText" in received) plain.replyText = received.replyText.replaceAll(/vhost '[^']*'/g, "vhost '/'");
+  if (received.body) {
+    const { headers, ...properties } = decodeProperties(ByteReader.of(received.properties));
+    plain.properties = { ...properties, ...(headers && { headers: normaliseHeaders(headers) }) };
+    plain.body = received.body.toString();
+  }
+  return plain;
+}
+
+function normaliseHeaders(encoded: Buffer) {
+  const headers = Object.entries(tableToJson(decodeTable(encoded)));
+  const shared = Object.fromEntries(headers.filter(([name]) => !name.startsWith("x-last-death-")));
+  for (const death of shared["x-death"] ?? []) death.time = typeof death.time;
+  return shared;
+}
