@@ -1,0 +1,22 @@
+import { join } from "node:path";
+import { expect, test } from "vitest";
+import { output } from "../support/programs.ts";
+
+test("the orders example brings each notification to its own end", async () => {
+  // Without its pre-script, which would rebuild dist/ under the other tests.
+  const command = ["run", "--silent", "--ignore-scripts", "example:orders"];
+  const printed = await output("npm", command, { cwd: join(import.meta.dirname, "../..") });
+  expect(printed.trimEnd().split("\n")).toEqual([
+    "order 1: confirmed",
+    "order 2: confirmed",
+    "order 3: confirmed",
+    'order 4: no queue takes "pigeon"',
+    "order 5: confirmed",
+    "order 1: dead letter, expired",
+    "order 2: texted +1 202 555 0102: Your order has shipped.",
+    'order 5: could not text "not a number"',
+    'order 5: could not text "not a number"',
+    "order 5: dead letter, rejected",
+    "parked by the alternate exchange: 1",
+  ]);
+});
