@@ -44,5 +44,6 @@ test("Leveret answers random sequences of operations as RabbitMQ does", async ()
   });
   const { failed, errorInstance } = await fc.check(property, { seed, numRuns });
   // The error tells the shrunken sequence more readably than fast-check's report would.
-  if (failed) throw errorInstance;
+  if (errorInstance) throw errorInstance;
+  expect(failed).toBe(false);
 });

@@ -48,6 +48,7 @@ test("NestJS answers calls, streams, errors and events over its RabbitMQ transpo
     caller.emit("note", "seen");
     await eventually(() => expect(events).toEqual(["seen"]));
   } finally {
+    // oxlint-disable-next-line typescript/await-thenable -- Typed as void, but the RabbitMQ client closes asynchronously.
     await caller.close();
     await service.close();
   }
