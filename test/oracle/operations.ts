@@ -15,7 +15,7 @@ export const graveOf = (queue: string) => `${queue}-dead`;
 const HOUR = 3_600_000;
 
 const mostly = <Usual, Rare>(usual: fc.Arbitrary<Usual>, rare: fc.Arbitrary<Rare>, weight = 15) =>
-  fc.oneof({ arbitrary: usual, weight }, { arbitrary: rare, weight: 1 });
+  fc.oneof({ withCrossShrink: true }, { arbitrary: usual, weight }, { arbitrary: rare, weight: 1 });
 const pick = <const Value>(...values: Value[]) => fc.constantFrom(...values);
 const flag = (odds: number) => mostly(pick(false), pick(true), odds);
 const sometimes = <Value>(value: fc.Arbitrary<Value>, odds = 3) => mostly(pick(undefined), value, odds);
