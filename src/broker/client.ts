@@ -1,4 +1,6 @@
+import type { Socket } from "node:net";
 import { AmqpError } from "../amqp/errors.ts";
+import type { FieldTable } from "../amqp/field-table.ts";
 import { newId } from "../catalog/definitions.ts";
 import type { QueueRequest } from "../catalog/queue-arguments.ts";
 import type { Access } from "./access.ts";
@@ -8,8 +10,24 @@ import { Session, type SessionOutput } from "./session.ts";
 import { Topology } from "./topology.ts";
 import type { VirtualHost } from "./virtual-host.ts";
 
+/** A connection, as operators see it. */
+export interface ConnectionDetails {
+  /** Such as `AMQP 0-9-1`. */
+  readonly protocol: string;
+  readonly socket: Socket;
+  readonly mechanism: string;
+  readonly clientProperties: FieldTable;
+  /** In seconds. */
+  readonly heartbeat: number;
+  readonly frameMax?: number;
+  readonly channelMax?: number;
+  /** An alarm is holding its publishes. */
+  readonly isBlocked: boolean;
+}
+
 /** A connection, as the broker sees it. */
 export interface Transport {
+  describe(): ConnectionDetails;
   /** The peer is not reading fast enough. The transport calls `Client.drained` when that is over. */
   readonly isCongested: boolean;
   /** So much is waiting for the peer that even what cannot wait in a queue must be refused. */
@@ -21,6 +39,7 @@ export interface Transport {
 /** One logged-in connection, of any protocol. */
 export class Client {
   readonly id = newId();
+  readonly connectedAt: number;
   readonly vhost: VirtualHost;
   readonly access: Access;
   readonly topology: Topology;
@@ -37,6 +56,7 @@ export class Client {
 
   constructor(registry: Set<Client>, vhost: VirtualHost, access: Access, transport: Transport) {
     this.#registry = registry.add(this);
+    this.connectedAt = vhost.context.turn.now;
     this.vhost = vhost;
     this.access = access;
     this.transport = transport;
@@ -44,7 +64,7 @@ export class Client {
     vhost.connectionCount++;
   }
 
-  openSession(output: SessionOutput): Session {
+  openSession(number: number, output: SessionOutput): Session {
     const { userName } = this.access;
     const limit = this.vhost.context.catalog.get("user", userName)?.maxChannels;
     if (limit !== undefined) {
@@ -54,7 +74,7 @@ export class Client {
         throw new AmqpError("NOT_ALLOWED", `${problem} of (${limit})`);
       }
     }
-    const session = new Session(this, output);
+    const session = new Session(this, number, output);
     this.sessions.add(session);
     return session;
   }

@@ -1,3 +1,4 @@
+import type { FieldTable } from "../amqp/field-table.ts";
 import type { Message } from "../queue/message.ts";
 import type { Subscriber, Subscription } from "../queue/subscribers.ts";
 import type { HostedQueue } from "./hosted-queue.ts";
@@ -49,6 +50,7 @@ export interface ConsumerOptions {
   readonly isAutoAck: boolean;
   readonly isExclusive: boolean;
   readonly priority: number;
+  readonly arguments: FieldTable;
   /** In milliseconds. Unset to use the queue's. */
   readonly timeout: number | undefined;
 }
@@ -65,6 +67,7 @@ export class Consumer implements Subscriber, Holder {
   readonly isAutoAck: boolean;
   readonly isExclusive: boolean;
   readonly priority: number;
+  readonly arguments: FieldTable;
   readonly queue: HostedQueue;
   readonly window = new Window();
   subscription: Subscription | undefined = undefined;
@@ -81,6 +84,7 @@ export class Consumer implements Subscriber, Holder {
     this.isAutoAck = options.isAutoAck;
     this.isExclusive = options.isExclusive;
     this.priority = options.priority;
+    this.arguments = options.arguments;
     this.#timeout = options.timeout;
     this.#output = output;
   }
@@ -112,6 +116,8 @@ export class Consumer implements Subscriber, Holder {
   deliver(message: Message): void {
     const session = this.#session;
     this.lastServed = ++session.client.deliveryCount;
+    session.tally.countDelivery(this.isAutoAck, message.isRedelivered);
+    this.queue.tally.countDelivery(this.isAutoAck, message.isRedelivered);
     if (!this.isAutoAck) {
       this.window.add(1, message.bodyLength);
       session.window.add(1, message.bodyLength);

@@ -46,6 +46,9 @@ export class Exchange {
   readonly incoming = new Set<Binding>();
   policies: AppliedPolicies = NO_POLICIES;
   alternateName: string | undefined = undefined;
+  /** Messages published here, and the copies of them that reached queues. */
+  publishedIn = 0;
+  publishedOut = 0;
   /** The last routing that came through here. */
   visitedBy = 0;
 

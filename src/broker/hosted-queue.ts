@@ -9,6 +9,7 @@ import type { QueueHandle } from "./queue-handle.ts";
 import { resolveSettings } from "./queue-settings.ts";
 import { removeQueue } from "./removal.ts";
 import type { Target } from "./router.ts";
+import { Tally } from "./tally.ts";
 import type { VirtualHost } from "./virtual-host.ts";
 
 const WARNING_INTERVAL_MILLISECONDS = 60_000;
@@ -20,6 +21,7 @@ export class HostedQueue implements Target, QueueOwner {
   readonly definition: QueueDefinition;
   readonly name: string;
   readonly handle: QueueHandle;
+  readonly tally = new Tally();
   readonly incoming = new Set<Binding>();
   /** The route of a message that comes here and nowhere else. */
   readonly alone: readonly Target[] = [this];
@@ -49,6 +51,7 @@ export class HostedQueue implements Target, QueueOwner {
   }
 
   publish(message: Message): Commit {
+    this.tally.published++;
     return this.handle.publish(message);
   }
 

@@ -11,7 +11,9 @@ import { Commit } from "../storage/commit.ts";
 import type { Access } from "./access.ts";
 import type { Context } from "./context.ts";
 import { DIRECT_REPLY_QUEUE } from "./direct-reply.ts";
+import type { Exchange } from "./exchange.ts";
 import type { Target } from "./router.ts";
+import { Tally } from "./tally.ts";
 import type { VirtualHost } from "./virtual-host.ts";
 
 /** A body is stored once, apart from its records, if its copies would add up to this much. */
@@ -27,6 +29,7 @@ export class Publisher {
   effort = 0;
   /** The name under which direct replies reach this publisher, while it waits for them. */
   replyName: string | undefined = undefined;
+  readonly tally = new Tally();
   readonly #vhost: VirtualHost;
   readonly #context: Context;
   readonly #access: Access;
@@ -36,6 +39,7 @@ export class Publisher {
   // The last route, which holds for as long as the context's version does.
   readonly #routeBytes = new ByteWriter();
   #routeVersion = -1;
+  #exchange: Exchange | undefined = undefined;
   #targets: readonly Target[] = [];
 
   /** `onReturn` gets the mandatory messages that no queue takes. */
@@ -48,7 +52,8 @@ export class Publisher {
 
   /** Takes a message whose route, properties and body are set. Throws `AmqpError` if it is not acceptable. */
   publish(message: Message, isMandatory: boolean): Commit {
-    return this.#enqueue(message, this.prepare(message), isMandatory);
+    const targets = this.prepare(message);
+    return this.#enqueue(message, this.#exchange, targets, isMandatory);
   }
 
   /** Makes all the checks, fills in the rest of the message, and returns where it would go now. */
@@ -76,7 +81,7 @@ export class Publisher {
     const { exchange: name, routingKey } = message.readRoute();
     const exchange = this.#vhost.exchanges.get(name);
     const targets = exchange ? this.#vhost.router.route(exchange, [routingKey, ...message.extraKeys()], message) : [];
-    return this.#enqueue(message, targets, isMandatory);
+    return this.#enqueue(message, exchange, targets, isMandatory);
   }
 
   #route(message: Message, hasExtraKeys: boolean): readonly Target[] {
@@ -99,6 +104,7 @@ export class Publisher {
     const keys = hasExtraKeys ? [routingKey, ...message.extraKeys()] : [routingKey];
     for (const key of keys) this.#access.checkTopic("write", exchange, key);
 
+    this.#exchange = exchange;
     this.#targets = vhost.router.route(exchange, keys, message);
     this.effort += 5 + (vhost.router.hasReadContent ? exchange.outgoing.size : 0);
     this.#routeVersion = hasExtraKeys || vhost.router.hasReadContent ? -1 : this.#context.version;
@@ -140,13 +146,15 @@ export class Publisher {
     }
   }
 
-  #enqueue(message: Message, targets: readonly Target[], isMandatory: boolean): Commit {
+  #enqueue(message: Message, exchange: Exchange | undefined, targets: readonly Target[], isMandatory: boolean): Commit {
     this.effort += targets.length * (1 + (Math.min(message.bodyLength, SMALLEST_SHARED_BYTES) >> 9));
-    if (targets.length === 0) {
-      if (isMandatory) this.#onReturn(message);
-      else this.#context.dropped.unroutable++;
-      return Commit.DONE;
+    this.tally.published++;
+    this.tally.routed += targets.length;
+    if (exchange !== undefined) {
+      exchange.publishedIn++;
+      exchange.publishedOut += targets.length;
     }
+    if (targets.length === 0) return this.#unroutable(message, isMandatory);
     const { bodyLength } = message;
     if (bodyLength < SMALLEST_SHARED_BYTES || bodyLength * targets.length < SHARED_TOTAL_BYTES) {
       return publishToAll(message, targets);
@@ -164,6 +172,17 @@ export class Publisher {
     message.sharedBody = undefined;
     bodies.release(sharedBody, false);
     return commit;
+  }
+
+  #unroutable(message: Message, isMandatory: boolean): Commit {
+    if (isMandatory) {
+      this.tally.returned++;
+      this.#onReturn(message);
+    } else {
+      this.tally.droppedUnroutable++;
+      this.#context.dropped.unroutable++;
+    }
+    return Commit.DONE;
   }
 }
 

@@ -12,6 +12,7 @@ import { Caller, DIRECT_REPLY_QUEUE } from "./direct-reply.ts";
 import type { HostedQueue } from "./hosted-queue.ts";
 import { Publisher } from "./publisher.ts";
 import { Settler } from "./settler.ts";
+import type { Tally } from "./tally.ts";
 import { Transaction } from "./transaction.ts";
 import { type Holder, Unacked } from "./unacked.ts";
 
@@ -43,6 +44,9 @@ export interface ConsumeRequest {
  */
 export class Session {
   readonly client: Client;
+  /** The channel's number, or 1 in a protocol without channels. */
+  readonly number: number;
+  readonly tally: Tally;
   readonly publisher: Publisher;
   readonly consumers = new Map<string, Consumer>();
   /** The prefetch limit that all consumers share, and those that wait for room in it. */
@@ -55,26 +59,34 @@ export class Session {
   transaction: Transaction | undefined = undefined;
   isClosed = false;
   readonly #output: SessionOutput;
-  readonly #settler = new Settler();
+  readonly #settler: Settler;
   #caller: Caller | undefined = undefined;
   #timeouts: AckTimeouts | undefined = undefined;
   #lastTag = 0;
 
-  constructor(client: Client, output: SessionOutput) {
+  constructor(client: Client, number: number, output: SessionOutput) {
     this.client = client;
     this.#output = output;
     this.publisher = new Publisher(client.vhost, client.access, (message) => output.returned(message));
+    this.number = number;
+    this.tally = this.publisher.tally;
+    this.#settler = new Settler(this.tally);
   }
 
   publish(message: Message, isMandatory: boolean): void {
     if (this.transaction !== undefined) return this.transaction.publish(message, isMandatory);
     const commit = this.publisher.publish(message, isMandatory);
-    this.confirms?.add(commit);
+    if (this.confirms === undefined) return;
+    this.tally.publishedWithConfirm++;
+    this.confirms.add(commit);
   }
 
   selectConfirms(listener: ConfirmListener): void {
     if (this.transaction) throw new AmqpError("PRECONDITION_FAILED", "cannot switch from tx to confirm mode");
-    this.confirms ??= new Confirms(this.client.vhost.context.turn, listener);
+    this.confirms ??= new Confirms(this.client.vhost.context.turn, (first, last, isStored) => {
+      if (isStored) this.tally.confirmed += last - first + 1;
+      listener(first, last, isStored);
+    });
   }
 
   selectTransactions(): void {
@@ -137,7 +149,7 @@ export class Session {
   }
 
   /** Resolves to false if the queue is empty. */
-  get(
+  async get(
     queueName: string,
     isAutoAck: boolean,
     receiver: (deliveryTag: number, message: Message, remaining: number) => void,
@@ -146,11 +158,14 @@ export class Session {
     const queue = this.client.topology.useQueue(queueName);
     const holder: Holder = { queue, timeout: queue.settings.consumerTimeout, settled: () => {} };
     // The session may close while the message is read from disk, so it is settled only once it has been handed over.
-    return queue.handle.get((message, remaining) => {
+    const hadMessage = await queue.handle.get((message, remaining) => {
       if (this.isClosed) return "requeue";
+      for (const tally of [this.tally, queue.tally]) tally.countGet(isAutoAck, message.isRedelivered);
       receiver(this.track(isAutoAck ? undefined : holder, message), message, remaining);
       return isAutoAck ? "ack" : undefined;
     });
+    if (!hadMessage) for (const tally of [this.tally, queue.tally]) tally.gotEmpty++;
+    return hadMessage;
   }
 
   /** Gives a delivery its tag. It has no holder if it needs no ack. */
@@ -201,6 +216,7 @@ export class Session {
     }
     this.transaction?.rollback();
     this.recover();
+    this.client.vhost.pastTally.add(this.tally);
     await Promise.allSettled(queues.flatMap((queue) => queue.removal ?? []));
   }
 
@@ -218,7 +234,7 @@ export class Session {
 
   #createTimeouts(): AckTimeouts {
     return new AckTimeouts(this.client.vhost.context.turn, this.unacked, (milliseconds) => {
-      const problem = `delivery acknowledgement timed out. Timeout value used: ${milliseconds} ms`;
+      const problem = `delivery acknowledgement on channel ${this.number} timed out. Timeout value used: ${milliseconds} ms`;
       this.#output.failed(new AmqpError("PRECONDITION_FAILED", problem));
     });
   }

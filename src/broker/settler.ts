@@ -1,14 +1,20 @@
 import type { Outcome } from "../queue/queue.ts";
+import type { Tally } from "./tally.ts";
 import type { DeliveryVisitor, Holder } from "./unacked.ts";
 
 /** Passes settled deliveries on to their queues, neighbours together as one range. */
 export class Settler implements DeliveryVisitor {
+  readonly #tally: Tally;
   #outcome: Outcome = "ack";
   #holder: Holder | undefined = undefined;
   #lane = 0;
   #first = 0;
   #count = 0;
   #size = 0;
+
+  constructor(tally: Tally) {
+    this.#tally = tally;
+  }
 
   /** The deliveries visited from now on have this outcome. */
   as(outcome: Outcome): this {
@@ -36,5 +42,8 @@ export class Settler implements DeliveryVisitor {
     this.#holder = undefined;
     holder.queue.handle.settle(this.#lane, this.#first, this.#count, this.#size, this.#outcome);
     holder.settled(this.#count, this.#size);
+    if (this.#outcome !== "ack") return;
+    this.#tally.acknowledged += this.#count;
+    holder.queue.tally.acknowledged += this.#count;
   }
 }

@@ -62,7 +62,7 @@ export class Transaction implements DeliveryVisitor {
     const arePublished = await allSucceed(commits);
 
     // A failed commit closes the channel, which returns its deliveries.
-    const settler = new Settler();
+    const settler = new Settler(this.#publisher.tally);
     for (const [outcome, delivery] of settlements) settler.as(arePublished ? outcome : "requeue").visit(...delivery);
     settler.flush();
     const queues = new Set(settlements.map(([, [, holder]]) => holder.queue));

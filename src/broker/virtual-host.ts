@@ -15,6 +15,7 @@ import type { Context } from "./context.ts";
 import { type Binding, builtInExchanges, Exchange } from "./exchange.ts";
 import { HostedQueue } from "./hosted-queue.ts";
 import { Router, type Target } from "./router.ts";
+import { Tally } from "./tally.ts";
 
 /** How many pattern matches are made between two breaths, when policies change. */
 const MATCHES_PER_SLICE = 100;
@@ -33,6 +34,8 @@ export class VirtualHost {
   readonly router: Router = new Router(this);
   /** Resolves when the latest change of policies has reached every queue and exchange. */
   policiesApplied: Promise<void> = Promise.resolve();
+  /** The sum of the sessions that have closed. */
+  readonly pastTally = new Tally();
   connectionCount = 0;
   /** The vhost has been deleted, or the broker is stopping. */
   isClosed = false;

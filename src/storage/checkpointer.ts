@@ -156,7 +156,7 @@ export class Checkpointer {
     this.#lastCheckpointBytes = contents[1]!.length;
     this.#hasRecycled = occasion === "busy";
     this.#lastFailed = false;
-    this.#parts.finished();
+    if (occasion !== "final") this.#parts.finished();
   }
 
   #storeNewPages(log: QueueLog): void {

@@ -84,7 +84,7 @@ export class Channel {
     this.#host = host;
     this.#flow = client.vhost.context.flow;
     this.#output = output;
-    this.session = client.openSession({
+    this.session = client.openSession(number, {
       returned: (message) => output.sendReturn(message),
       failed: (error) => this.#fail(error, 0),
     });

@@ -5,7 +5,7 @@ import { FrameType, PROTOCOL_HEADER, writeHeartbeat } from "../../amqp/frames.ts
 import { decodeMethod, writeMethod } from "../../amqp/method-codec.ts";
 import { type Arguments, type Method, methodCode, type MethodName } from "../../amqp/methods.ts";
 import type { Broker } from "../../broker/broker.ts";
-import type { Client, Transport } from "../../broker/client.ts";
+import type { Client, ConnectionDetails, Transport } from "../../broker/client.ts";
 import type { BlockPool } from "../../bytes/block-pool.ts";
 import type { Block } from "../../bytes/block.ts";
 import type { UserDefinition } from "../../catalog/definitions.ts";
@@ -56,6 +56,7 @@ export class AmqpConnection implements InboxReader, FrameHandler, Transport {
   #state: State = "header";
   #header = Buffer.alloc(0);
   #clientProperties: FieldTable = EMPTY_TABLE;
+  #mechanism = "";
   #user: UserDefinition | undefined = undefined;
   #tuning: Tuning;
   #client: Client | undefined = undefined;
@@ -90,6 +91,17 @@ export class AmqpConnection implements InboxReader, FrameHandler, Transport {
 
   get isOverflowing(): boolean {
     return this.#link.outbox.isOverflowing;
+  }
+
+  describe(): ConnectionDetails {
+    return {
+      protocol: "AMQP 0-9-1",
+      socket: this.#link.socket,
+      mechanism: this.#mechanism,
+      clientProperties: this.#clientProperties,
+      ...this.#tuning,
+      isBlocked: this.#channels?.isBlocked ?? false,
+    };
   }
 
   read(block: Block, start: number, end: number): number {
@@ -177,6 +189,7 @@ export class AmqpConnection implements InboxReader, FrameHandler, Transport {
   #logIn({ clientProperties, mechanism, response }: Method<"connection.start-ok">): void {
     const { peer } = this.#link;
     this.#clientProperties = clientProperties;
+    this.#mechanism = mechanism;
     if (!offeredMechanisms(this.#settings, peer).includes(mechanism)) {
       throw new AmqpError("COMMAND_INVALID", `unknown authentication mechanism '${mechanism}'`);
     }
