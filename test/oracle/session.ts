@@ -2,6 +2,7 @@ import { isDeepStrictEqual } from "node:util";
 import { encodeTable } from "../../src/amqp/field-table.ts";
 import { tableFromJson } from "../../src/amqp/field-value.ts";
 import { RawClient, type Received } from "../support/raw-client.ts";
+import { ChannelState } from "./channel-state.ts";
 import { normalise } from "./normalise.ts";
 import { CHANNELS, EXCHANGES, graveOf, QUEUES } from "./operations.ts";
 
@@ -11,16 +12,6 @@ const WATCHED = [...QUEUES, ...GRAVES];
 const FIRST_WATCH_CHANNEL = 10;
 const OWN_CHANNEL = 9;
 const SILENCE_LIMIT_MS = 10_000;
-
-class ChannelState {
-  isTransactional = false;
-  isConfirming = false;
-  awaitsConfirm = false;
-  /** Delivery tags not yet settled. */
-  held: number[] = [];
-  /** The one queue that the channel takes from. Deliveries from two would race for tags and for its prefetch. */
-  source: string | undefined;
-}
 
 /** Plays operations on one broker, one at a time, and notes all that each of them causes. */
 export class Session {
@@ -34,6 +25,7 @@ export class Session {
   #streams: Record<string, unknown[]> = {};
   #arrivals = 0;
   #published = 0;
+  #mayRefusePublishes = false;
 
   /** The broker is taken to be at rest once `quietRounds` rounds of questions in a row have shown no change. */
   static async play(amqpUrl: string, operations, quietRounds: number) {
@@ -88,25 +80,26 @@ export class Session {
     if (consumer !== undefined) values.consumerTag = `consumer-${consumer}`;
     if (method === "basic.consume") values.arguments = { "x-priority": consumer };
     if (method === "basic.consume" || method === "basic.get") values.queue = state.source ??= values.queue || "missing";
+    if (!state.admits(method, values)) return undefined;
+    this.#mayRefusePublishes ||= values.arguments?.["x-overflow"]?.startsWith("reject") ?? false;
+    // Whether consumers see a commit piece by piece is open. And when one fails, RabbitMQ still applies its
+    // settlements, while Leveret returns those deliveries.
+    const isContested = state.uncommitted > 1 && (this.#consumers.size > 0 || this.#mayRefusePublishes);
+    if (method === "tx.commit" && isContested) method = "tx.rollback";
+    state.record(method, values);
     const sent = { method, channel, ...values, ...(properties && { properties }) };
 
     if (method === "basic.publish") {
       const headers = properties.headers && encodeTable(tableFromJson(properties.headers));
-      state.awaitsConfirm = state.isConfirming;
       this.#raw.publish(channel, values, `m${++this.#published}${"-".repeat(padding)}`, { ...properties, headers });
       await this.#readUntil(() => !state.awaitsConfirm || this.#open.get(channel) !== state);
     } else if ("deliveryTag" in values) {
-      const { deliveryTag, multiple } = values;
-      state.held = state.held.filter((tag) => (multiple ? deliveryTag > 0 && tag > deliveryTag : tag !== deliveryTag));
       this.#raw.send(channel, method, values);
     } else {
-      if (method === "basic.recover") state.held = [];
       const reply = await this.#ask(channel, method, { ...values, arguments: tableFromJson(values.arguments ?? {}) });
       if (reply.name !== "channel.close") this.#note(`channel ${channel}`, reply);
       if (reply.name === "basic.consume-ok") this.#consumers.set(consumer, channel);
       if (reply.name === "basic.cancel-ok") this.#consumers.delete(consumer);
-      state.isConfirming ||= reply.name === "confirm.select-ok";
-      state.isTransactional ||= reply.name === "tx.select-ok";
     }
     return sent;
   }
@@ -180,7 +173,7 @@ export class Session {
     const { name, channel } = received;
     const state = this.#open.get(channel);
     if (name === "connection.close") throw new Error(`the broker closed the connection: ${received.replyText}`);
-    if ((name === "basic.deliver" || name === "basic.get-ok") && state) state.held.push(received.deliveryTag);
+    if ((name === "basic.deliver" || name === "basic.get-ok") && state) state.hold(received);
 
     if (name === "basic.deliver" || name === "basic.cancel") {
       this.#note(received.consumerTag, received);

@@ -49,6 +49,12 @@ test.for([
   );
 });
 
+test("an exclusive queue is never durable, so that flag is not compared", async ({ client }) => {
+  for (const durable of [false, true]) {
+    expect(await client.refusal((channel) => channel.assertQueue("q", { exclusive: true, durable }))).toBe("accepted");
+  }
+});
+
 test("integer arguments compare by value across widths, but not with doubles or text", async ({ client }) => {
   const redeclare = (messageTtl) => client.refusal((channel) => channel.assertQueue("q", { messageTtl }));
   for (const type of ["int8", "int16", "int32", "int64"]) expect(await redeclare(typed(type, 100))).toBe("accepted");

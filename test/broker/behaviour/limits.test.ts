@@ -93,3 +93,28 @@ test("unlike RabbitMQ: what is dropped by rule is counted by reason", async ({ c
   await client.take("dead");
   await eventually(() => expect(broker.dropped()).toEqual(counts));
 });
+
+test("a requeue that passes the limit overflows before anything is redelivered", async ({ client }) => {
+  await client.declare("dead");
+  await client.declare("q", { "x-max-length": 1, ...deadLettersTo("dead") });
+  const consumer = await client.consume("q");
+  await client.send("q", [..."ab"]);
+  await consumer.received(2);
+  client.channel.nackAll(true);
+  expect([await consumer.received(3), await client.drain("dead")]).toEqual([[..."abb"], ["a"]]);
+});
+
+test("a message with neither room nor time to live dies of the length limit", async ({ client }) => {
+  await client.declare("dead");
+  await client.declare("q", { "x-max-length": 0, "x-message-ttl": 0, ...deadLettersTo("dead") });
+  await client.send("q", ["a"]);
+  expect(deaths(await client.take("dead"))).toEqual(["q maxlen 1"]);
+});
+
+test("the nack of a refused publish has its requeue bit set", async ({ client, openRaw }) => {
+  await client.declare("q", { "x-max-length": 0, "x-overflow": "reject-publish" });
+  const raw = await openRaw();
+  await raw.call(1, "confirm.select");
+  raw.publish(1, { routingKey: "q" }, "a");
+  expect(await raw.next()).toMatchObject({ name: "basic.nack", deliveryTag: 1, requeue: true });
+});

@@ -85,3 +85,26 @@ test.for([
   raw.send(1, second);
   expect(await raw.expect("channel.close")).toMatchObject({ replyText: `PRECONDITION_FAILED - ${detail}` });
 });
+
+test("unlike RabbitMQ: a failed commit returns the deliveries that it acknowledged", async ({ client, openRaw }) => {
+  await client.declare("full", { "x-max-length": 0, "x-overflow": "reject-publish" });
+  await client.declare("q");
+  await client.send("q", ["a"]);
+  const raw = await begin(openRaw);
+  await raw.call(1, "basic.get", { queue: "q" });
+  raw.publish(1, { routingKey: "full" }, "a");
+  raw.send(1, "basic.ack", { deliveryTag: 1 });
+  raw.send(1, "tx.commit");
+  await raw.expect("channel.close");
+  expect(await client.drain("q", 1)).toEqual(["a"]);
+});
+
+test("a message is routed by the bindings at its publish, not at the commit", async ({ client, openRaw }) => {
+  await client.declareBound("early", "amq.fanout");
+  const raw = await begin(openRaw);
+  raw.publish(1, { exchange: "amq.fanout" }, "a");
+  await raw.call(1, "queue.unbind", { queue: "early", exchange: "amq.fanout" });
+  await client.declareBound("late", "amq.fanout");
+  await raw.call(1, "tx.commit");
+  expect([await client.drain("early"), await client.drain("late")]).toEqual([["a"], []]);
+});
