@@ -12,6 +12,7 @@ import { Turn } from "../runtime/turn.ts";
 import type { Disk } from "../storage/disk.ts";
 import { DEFAULT_STORAGE_SIZES, MessageStore } from "../storage/message-store.ts";
 import type { Settings } from "./settings.ts";
+import { StartupError } from "./startup-error.ts";
 
 /** The world outside a node's core. Tests pass in a simulated one. */
 export interface Surroundings {
@@ -63,6 +64,9 @@ export async function openCore(
     const cluster = new SingleNode(settings.nodeName, store, turn);
     broker = new Broker({ settings, turn, logger, catalog, cluster, bodies: store.bodies, flow });
     await broker.open();
+    // As in RabbitMQ, users from definitions take the default user's place. Other definitions may need its vhost.
+    if (!definesUsers(settings.definitions)) await createDefaults(catalog, settings);
+    if (settings.definitions !== undefined) await loadDefinitions(broker, settings.definitions);
     await createDefaults(catalog, settings);
     return { broker, store, pool, close };
   } catch (error) {
@@ -71,12 +75,12 @@ export async function openCore(
   }
 }
 
-/** Once only, so that a deleted default user stays deleted. As in RabbitMQ, loading definitions takes its place. */
+/** Once only, so that a deleted default user stays deleted. */
 function createDefaults(catalog: Catalog, settings: Settings): Promise<void> {
   return catalog.change((change) => {
     if (change.get("milestone", "defaults")) return;
     change.put({ kind: "milestone", name: "defaults" });
-    if (catalog.all("user").length > 0 || definesUsers(settings.definitions)) return;
+    if (catalog.all("user").length > 0) return;
     const vhostId = change.get("vhost", settings.defaultVhost)?.id ?? newId();
     const userId = newId();
     change.put({
@@ -90,6 +94,19 @@ function createDefaults(catalog: Catalog, settings: Settings): Promise<void> {
     change.put({ kind: "user", id: userId, name: settings.defaultUser, ...credentials, tags: ["administrator"] });
     change.put({ kind: "permission", vhostId, userId, configure: ".*", write: ".*", read: ".*" });
   });
+}
+
+async function loadDefinitions(broker: Broker, definitions: unknown): Promise<void> {
+  const { DefinitionsError, importDefinitions } = await import("../broker/definitions/import.ts");
+  const { changes, notices } = await importDefinitions(broker, definitions).catch((error: unknown) => {
+    if (!(error instanceof DefinitionsError)) throw error;
+    throw new StartupError(`the definitions cannot be loaded: ${error.detail.replaceAll("\n", "; ")}`, {
+      cause: error,
+    });
+  });
+  const { logger } = broker.context;
+  for (const notice of notices) logger.warn({ notice }, "part of the definitions has no effect");
+  logger.info({ changes: changes.length }, "definitions loaded");
 }
 
 function definesUsers(definitions: unknown): boolean {

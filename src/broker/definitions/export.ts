@@ -1,0 +1,110 @@
+import { AmqpError } from "../../amqp/errors.ts";
+import type { Catalog } from "../../catalog/catalog.ts";
+import type { QueueDefinition } from "../../catalog/definitions.ts";
+import { breathe } from "../../runtime/clock.ts";
+import type { Broker } from "../broker.ts";
+import type { VirtualHost } from "../virtual-host.ts";
+import type { SectionName } from "./sections.ts";
+import {
+  bindingToJson,
+  exchangeToJson,
+  type JsonObject,
+  limitsToJson,
+  permissionToJson,
+  policyToJson,
+  queueToJson,
+  userToJson,
+  vhostToJson,
+} from "./to-json.ts";
+
+/** The version whose format this is. RabbitMQ reads it to know how passwords are hashed. */
+const FORMAT_VERSION = "3.13.0";
+const ENTRIES_PER_SLICE = 2000;
+
+export type ExportedDefinitions = { rabbit_version: string; rabbitmq_version: string } & {
+  [Name in SectionName]?: JsonObject[];
+};
+
+/** Everything, or else the contents of one vhost without its name. Throws `AmqpError` if there is no such vhost. */
+export async function exportDefinitions(broker: Broker, vhostName?: string): Promise<ExportedDefinitions> {
+  const { catalog, turn } = broker.context;
+  const isWhole = vhostName === undefined;
+  const vhosts = broker.vhosts.filter(({ name }) => isWhole || name === vhostName);
+  if (!isWhole && vhosts.length === 0) throw new AmqpError("NOT_FOUND", `no vhost '${vhostName}'`);
+
+  const exported: ExportedDefinitions = {
+    rabbit_version: FORMAT_VERSION,
+    rabbitmq_version: FORMAT_VERSION,
+    ...(isWhole && sharedSections(catalog, vhosts)),
+    parameters: [],
+    policies: [],
+    queues: [],
+    exchanges: [],
+    bindings: [],
+  };
+  // All is listed in one turn, so that no binding is exported without its ends.
+  const contents = vhosts.map((vhost) => ({ vhost, entries: contentsOf(vhost) }));
+  let count = 0;
+  for (const { vhost, entries } of contents) {
+    for (const [section, entry] of entries) {
+      exported[section]!.push(isWhole ? { vhost: vhost.name, ...entry } : entry);
+      if (++count % ENTRIES_PER_SLICE === 0) await breathe(turn.clock);
+    }
+  }
+  return exported;
+}
+
+function sharedSections(catalog: Catalog, vhosts: readonly VirtualHost[]): Partial<ExportedDefinitions> {
+  const permissions = (kind: "permission" | "topic-permission"): JsonObject[] =>
+    catalog.all(kind).flatMap((permission) => {
+      const user = catalog.byId(permission.userId);
+      const vhost = catalog.byId(permission.vhostId);
+      if (user?.kind !== "user" || vhost?.kind !== "vhost") return [];
+      return { user: user.name, vhost: vhost.name, ...permissionToJson(permission) };
+    });
+  return {
+    users: catalog.all("user").map(userToJson),
+    vhosts: vhosts.map(({ definition }) => vhostToJson(definition)),
+    permissions: permissions("permission"),
+    topic_permissions: permissions("topic-permission"),
+    global_parameters: catalog
+      .all("parameter")
+      .filter(({ vhostId }) => vhostId === "")
+      .map(({ name, value }) => ({ name, value })),
+  };
+}
+
+/** Takes the vhost's lists at once, and converts them as they are asked for. */
+function contentsOf(vhost: VirtualHost): Iterable<[SectionName, JsonObject]> {
+  const limits = limitsToJson(vhost.definition);
+  const definitions = [...vhost.context.catalog.dependents(vhost.id)];
+  const bindings = [...vhost.bindings.values()];
+  return (function* (): Generator<[SectionName, JsonObject]> {
+    if (Object.keys(limits).length > 0)
+      yield ["parameters", { component: "vhost-limits", name: "limits", value: limits }];
+    for (const item of definitions) {
+      if (item.kind === "exchange") yield ["exchanges", exchangeToJson(item)];
+      else if (item.kind === "queue" && item.owner === undefined) yield ["queues", exportedQueue(item, vhost)];
+      else if (item.kind === "policy") yield ["policies", policyToJson(item)];
+      else if (item.kind === "operator-policy") {
+        const { name: _, ...value } = policyToJson(item);
+        yield ["parameters", { component: "operator_policy", name: item.name, value }];
+      } else if (item.kind === "parameter") {
+        yield ["parameters", { component: item.component, name: item.name, value: item.value }];
+      }
+    }
+    for (const binding of bindings) {
+      const { definition } = binding.destination;
+      if (definition.kind !== "queue" || definition.owner === undefined) yield ["bindings", bindingToJson(binding)];
+    }
+  })();
+}
+
+/** RabbitMQ takes a queue's type from its arguments alone, so a type that came from the vhost must be spelt out. */
+function exportedQueue(queue: QueueDefinition, vhost: VirtualHost): JsonObject {
+  const json = queueToJson(queue);
+  if (queue.type === "quorum" || vhost.definition.defaultQueueType === "quorum") {
+    json.arguments["x-queue-type"] = queue.type;
+  }
+  return json;
+}

@@ -1,0 +1,168 @@
+import { AmqpError } from "../../amqp/errors.ts";
+import type { Definition } from "../../catalog/definitions.ts";
+import { MAX_OPERATIONS } from "../../catalog/store.ts";
+import { breathe } from "../../runtime/clock.ts";
+import type { Broker } from "../broker.ts";
+import { Draft } from "./draft.ts";
+import { noteUnknown, type Section, SECTIONS } from "./sections.ts";
+
+export interface ImportOptions {
+  /** Puts the parameters, policies, exchanges, queues and bindings in this vhost, whichever one they name. */
+  readonly vhost?: string | undefined;
+  /** Changes nothing. */
+  readonly dryRun?: boolean | undefined;
+}
+
+export interface ImportResult {
+  /** `subject` reads like `queue 'orders' in vhost '/'`. */
+  readonly changes: { readonly action: "create" | "update"; readonly subject: string }[];
+  /** What the definitions hold that Leveret does not act on. */
+  readonly notices: string[];
+}
+
+const PROBLEMS_SHOWN = 100;
+
+/** Definitions that are wrong, or that conflict with what the broker has. */
+export class DefinitionsError extends AmqpError {
+  readonly problems: readonly string[];
+
+  constructor(problems: readonly string[]) {
+    const more = problems.length > PROBLEMS_SHOWN ? [`and ${problems.length - PROBLEMS_SHOWN} more`] : [];
+    super("PRECONDITION_FAILED", [...problems.slice(0, PROBLEMS_SHOWN), ...more].join("\n"));
+    this.problems = problems;
+  }
+}
+
+interface Step {
+  readonly section: Section;
+  readonly entry: Readonly<Record<string, unknown>>;
+}
+
+/** What an export says about itself. */
+// oxfmt-ignore
+const HEADINGS = [
+  "rabbit_version", "rabbitmq_version", "product_name", "product_version", "rabbitmq_definition_format",
+  "original_cluster_name", "original_vhost_name", "explanation", "description", "metadata", "limits",
+];
+
+/**
+ * Merges definitions in RabbitMQ's format into the broker's. Throws `DefinitionsError`, having changed nothing, if any
+ * entry is wrong. An import that is interrupted, by a crash or by a client's conflicting declare, can be repeated.
+ */
+export async function importDefinitions(
+  broker: Broker,
+  json: unknown,
+  { vhost, dryRun }: ImportOptions = {},
+): Promise<ImportResult> {
+  if (vhost !== undefined && !broker.findVhost(vhost)) throw new AmqpError("NOT_FOUND", `no vhost '${vhost}'`);
+  const result: ImportResult = { changes: [], notices: [] };
+  const problems: string[] = [];
+  const steps = await rehearse(broker, stepsOf(json, vhost, result.notices, problems), result, problems);
+  if (problems.length > 0) throw new DefinitionsError(problems);
+  if (!dryRun) await apply(broker, steps);
+  return result;
+}
+
+function* stepsOf(json: unknown, vhost: string | undefined, notices: string[], problems: string[]): Generator<Step> {
+  if (!isObject(json)) throw new DefinitionsError(["definitions must be a JSON object"]);
+  const notice = (text: string): void => void notices.push(text);
+  noteUnknown("section", Object.keys(json), [...Object.keys(SECTIONS), ...HEADINGS], { notice });
+  for (const [name, section] of Object.entries(SECTIONS)) {
+    const entries = json[name] ?? [];
+    if (!Array.isArray(entries) || !entries.every(isObject)) problems.push(`'${name}' must be a list of objects`);
+    else if (vhost === undefined || section.isInVhost) {
+      for (const entry of entries) yield { section, entry: vhost === undefined ? entry : { ...entry, vhost } };
+    } else if (entries.length > 0) notice(`'${name}' is left out of an import into one vhost`);
+  }
+}
+
+/** Plays every step against a draft of the catalog. Returns those that change something. */
+async function rehearse(
+  broker: Broker,
+  steps: Iterable<Step>,
+  result: ImportResult,
+  problems: string[],
+): Promise<Step[]> {
+  const { catalog, unclaimedQueues } = broker.context;
+  const pending = new Map<string, Definition>();
+  const queueCounts = new Map<string, number>();
+  const checkQueueLimit = (draft: Draft, vhostName: string): void => {
+    const { maxQueues = Infinity } = draft.require("vhost", vhostName);
+    const count = (queueCounts.get(vhostName) ?? broker.findVhost(vhostName)?.queues.size ?? 0) + 1;
+    queueCounts.set(vhostName, count);
+    if (count > maxQueues) throw new AmqpError("PRECONDITION_FAILED", `the vhost's limit is ${maxQueues} queues`);
+  };
+
+  const needed: Step[] = [];
+  for await (const batch of inBatches(broker, steps)) {
+    // With nothing put, this only reads, and runs once.
+    await catalog.change((change) => {
+      const draft = new Draft(change, pending);
+      for (const step of batch) {
+        const notice = (text: string): void => void result.notices.push(`${describe(step)}: ${text}`);
+        try {
+          const definition = step.section.plan(step.entry, { draft, unclaimedQueues, notice });
+          const action = definition && draft.put(definition);
+          if (!action) continue;
+          if (definition.kind === "queue") checkQueueLimit(draft, step.entry.vhost as string);
+          result.changes.push({ action, subject: describe(step) });
+          needed.push(step);
+        } catch (error) {
+          problems.push(problemOf(step, error));
+        }
+      }
+    });
+  }
+  return needed;
+}
+
+/** Each step is planned afresh, since clients carry on meanwhile. */
+async function apply(broker: Broker, steps: readonly Step[]): Promise<void> {
+  const { catalog, unclaimedQueues } = broker.context;
+  for await (const batch of inBatches(broker, steps)) {
+    await catalog.change((change) => {
+      const pending = new Map<string, Definition>();
+      const draft = new Draft(change, pending);
+      for (const step of batch) {
+        try {
+          const definition = step.section.plan(step.entry, { draft, unclaimedQueues, notice: () => {} });
+          if (definition) draft.put(definition);
+        } catch (error) {
+          const cause = "the broker changed during the import, which stopped part of the way";
+          throw new DefinitionsError([cause, problemOf(step, error)]);
+        }
+      }
+      for (const definition of pending.values()) change.put(definition);
+    });
+  }
+  await Promise.all(broker.vhosts.map((vhost) => vhost.policiesApplied));
+}
+
+/** Other clients are served between batches. */
+async function* inBatches(broker: Broker, steps: Iterable<Step>): AsyncGenerator<Step[]> {
+  const batch: Step[] = [];
+  for (const step of steps) {
+    if (batch.push(step) < MAX_OPERATIONS) continue;
+    yield batch.splice(0);
+    await breathe(broker.context.turn.clock);
+  }
+  yield batch;
+}
+
+function problemOf(step: Step, error: unknown): string {
+  if (!(error instanceof AmqpError)) throw error;
+  return `${describe(step)}: ${error.detail}`;
+}
+
+/** The entry may not have been validated yet. */
+function describe({ section, entry }: Step): string {
+  const part = (prefix: string, key: string): string =>
+    typeof entry[key] === "string" ? ` ${prefix}'${entry[key]}'` : "";
+  const noun = typeof entry.component === "string" ? `${entry.component} ${section.noun}` : section.noun;
+  const ends = `${part("from ", "source")}${part("to ", "destination")}${part("with key ", "routing_key")}`;
+  return `${noun}${part("", "name")}${part("of ", "user")}${part("on ", "exchange")}${ends}${part("in vhost ", "vhost")}`;
+}
+
+function isObject(value: unknown): value is Record<string, unknown> {
+  return typeof value === "object" && value !== null && !Array.isArray(value);
+}

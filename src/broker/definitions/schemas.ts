@@ -1,0 +1,116 @@
+import * as v from "valibot";
+import { AmqpError } from "../../amqp/errors.ts";
+import { MAX_TABLE_DEPTH } from "../../amqp/field-table.ts";
+import type { Json } from "../../amqp/field-value.ts";
+
+// The bodies of RabbitMQ's HTTP API. An entry of a definitions file is one of these, with its name added.
+
+type JsonObject = { readonly [name: string]: Json };
+
+/** Leaves room for the tables that a message's headers wrap around a value. */
+const MAX_DEPTH = MAX_TABLE_DEPTH / 2;
+
+export const shortText = v.pipe(v.string(), v.maxBytes(255, "it may have at most 255 bytes"));
+export const nameSchema = v.pipe(shortText, v.nonEmpty("it may not be empty"));
+
+function fitsTable(value: unknown, depth: number): boolean {
+  if (typeof value !== "object" || value === null) return value !== undefined;
+  const fits = ([name, item]: [string, unknown]): boolean =>
+    Buffer.byteLength(name) <= 255 && fitsTable(item, depth + 1);
+  return depth < MAX_DEPTH && Object.entries(value).every(fits);
+}
+
+export const jsonSchema = v.custom<Json>(
+  (value) => fitsTable(value, 0),
+  `it must be JSON at most ${MAX_DEPTH} levels deep, with names of at most 255 bytes`,
+);
+
+/** Erlang writes an empty table as an empty list. */
+const objectSchema: v.GenericSchema<unknown, JsonObject> = v.pipe(
+  jsonSchema,
+  v.check((value) => typeof value === "object" && !(Array.isArray(value) && value.length > 0), "it must be an object"),
+  v.transform((value): JsonObject => ({ ...(value as JsonObject) })),
+);
+
+export const tableSchema = v.optional(objectSchema, () => ({}));
+
+export const flagSchema = v.pipe(
+  v.union([v.boolean(), v.picklist(["true", "false"])], "it must be true or false"),
+  v.transform((value) => value === true || value === "true"),
+);
+
+export const tagsSchema = v.pipe(
+  v.union([v.string(), v.array(v.string())], "it must be a list of words"),
+  v.transform((tags) => (typeof tags === "string" ? tags.split(",") : tags).map((tag) => tag.trim()).filter(Boolean)),
+);
+
+/** A negative limit means none. */
+export const limitSchema = v.pipe(v.number(), v.safeInteger());
+
+const limit = v.optional(limitSchema);
+export const vhostLimitsSchema = v.pipe(
+  objectSchema,
+  v.strictObject({ "max-connections": limit, "max-queues": limit }),
+);
+export const userLimitsSchema = v.pipe(
+  objectSchema,
+  v.strictObject({ "max-connections": limit, "max-channels": limit }),
+);
+
+const vhostMetadata = {
+  description: v.nullish(v.string()),
+  tags: v.nullish(tagsSchema),
+  default_queue_type: v.nullish(v.picklist(["classic", "quorum", "undefined"])),
+};
+
+export const vhostSchema = v.object({
+  ...vhostMetadata,
+  metadata: v.nullish(v.object(vhostMetadata)),
+  limits: v.optional(vhostLimitsSchema),
+});
+
+export const userSchema = v.object({
+  password: v.optional(v.string("it must be text")),
+  password_hash: v.nullish(v.pipe(v.string("it must be text"), v.base64("it must be base64"))),
+  hashing_algorithm: v.nullish(
+    v.picklist(["rabbit_password_hashing_sha256", "rabbit_password_hashing_sha512", "rabbit_password_hashing_md5"]),
+  ),
+  tags: v.optional(tagsSchema),
+  limits: v.optional(userLimitsSchema),
+});
+
+export const permissionSchema = v.object({ configure: v.string(), write: v.string(), read: v.string() });
+
+export const topicPermissionSchema = v.object({ exchange: shortText, write: v.string(), read: v.string() });
+
+export const policySchema = v.object({
+  pattern: v.string(),
+  definition: tableSchema,
+  priority: v.optional(v.pipe(v.number(), v.safeInteger()), 0),
+  "apply-to": v.optional(
+    v.picklist(["all", "queues", "classic_queues", "quorum_queues", "streams", "exchanges"]),
+    "all",
+  ),
+});
+
+export type VhostBody = v.InferOutput<typeof vhostSchema>;
+export type UserBody = v.InferOutput<typeof userSchema>;
+export type PermissionBody = v.InferOutput<typeof permissionSchema>;
+export type TopicPermissionBody = v.InferOutput<typeof topicPermissionSchema>;
+export type PolicyBody = v.InferOutput<typeof policySchema>;
+export type VhostLimits = v.InferOutput<typeof vhostLimitsSchema>;
+export type UserLimits = v.InferOutput<typeof userLimitsSchema>;
+
+/** Throws `AmqpError`, naming each field that is wrong. */
+export function parseBody<Schema extends v.GenericSchema>(schema: Schema, json: unknown): v.InferOutput<Schema> {
+  const result = v.safeParse(schema, json);
+  if (result.success) return result.output;
+  throw new AmqpError("PRECONDITION_FAILED", result.issues.map(describeIssue).join("; "));
+}
+
+function describeIssue(issue: v.BaseIssue<unknown>): string {
+  const path = v.getDotPath(issue);
+  if (path === null) return issue.message;
+  if (issue.expected === "never") return `'${path}' is not a known key`;
+  return issue.input === undefined ? `'${path}' is missing` : `'${path}' is wrong: ${issue.message}`;
+}

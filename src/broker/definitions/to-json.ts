@@ -1,0 +1,77 @@
+import { type Json, tableToJson } from "../../amqp/field-value.ts";
+import {
+  type ExchangeDefinition,
+  loadTable,
+  type PermissionDefinition,
+  type PolicyDefinition,
+  type QueueDefinition,
+  type StoredTable,
+  type TopicPermissionDefinition,
+  type UserDefinition,
+  type VhostDefinition,
+} from "../../catalog/definitions.ts";
+import type { Binding } from "../exchange.ts";
+
+// Definitions in the shapes of RabbitMQ's export and HTTP API. The caller adds `vhost` and `user`.
+
+export type JsonObject = { [name: string]: Json };
+
+export function userToJson(user: UserDefinition): JsonObject {
+  return {
+    name: user.name,
+    password_hash: user.passwordHash,
+    hashing_algorithm: `rabbit_password_hashing_${user.hashingAlgorithm}`,
+    tags: user.tags,
+    limits: limitsToJson(user),
+  };
+}
+
+export function vhostToJson({ name, description, tags, defaultQueueType }: VhostDefinition): JsonObject {
+  const metadata = { description, tags, ...(defaultQueueType && { default_queue_type: defaultQueueType }) };
+  return { name, ...metadata, metadata };
+}
+
+export function limitsToJson(owner: UserDefinition | VhostDefinition): Record<string, number> {
+  const limits = {
+    "max-connections": owner.maxConnections,
+    ...(owner.kind === "user" ? { "max-channels": owner.maxChannels } : { "max-queues": owner.maxQueues }),
+  };
+  return Object.fromEntries(
+    Object.entries(limits).filter((entry): entry is [string, number] => entry[1] !== undefined),
+  );
+}
+
+export function permissionToJson(permission: PermissionDefinition | TopicPermissionDefinition): JsonObject {
+  const { write, read } = permission;
+  return permission.kind === "permission"
+    ? { configure: permission.configure, write, read }
+    : { exchange: permission.exchange, write, read };
+}
+
+export function policyToJson({ name, pattern, applyTo, definition, priority }: PolicyDefinition): JsonObject {
+  return { name, pattern, "apply-to": applyTo, definition, priority };
+}
+
+export function queueToJson(queue: QueueDefinition): JsonObject & { arguments: JsonObject } {
+  const { name, type, durable, autoDelete } = queue;
+  return { name, type, durable, auto_delete: autoDelete, arguments: argumentsToJson(queue.arguments) };
+}
+
+export function exchangeToJson(exchange: ExchangeDefinition): JsonObject {
+  const { name, type, durable, autoDelete, internal } = exchange;
+  return { name, type, durable, auto_delete: autoDelete, internal, arguments: argumentsToJson(exchange.arguments) };
+}
+
+export function bindingToJson(binding: Binding): JsonObject {
+  return {
+    source: binding.source.name,
+    destination: binding.destination.name,
+    destination_type: binding.destination.kind,
+    routing_key: binding.routingKey,
+    arguments: tableToJson(binding.arguments),
+  };
+}
+
+function argumentsToJson(stored: StoredTable): JsonObject {
+  return tableToJson(loadTable(stored));
+}
