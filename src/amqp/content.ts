@@ -1,7 +1,7 @@
 import { Block } from "../bytes/block.ts";
 import { ByteReader } from "../bytes/byte-reader.ts";
 import { ByteWriter, setUint64 } from "../bytes/byte-writer.ts";
-import { decodeTable, EMPTY_TABLE, type FieldTable } from "./field-table.ts";
+import { decodeTable, editTable, EMPTY_TABLE, type FieldTable, type FieldValue } from "./field-table.ts";
 import {
   BASIC_CLASS,
   CONTENT_HEAD_BYTES,
@@ -64,6 +64,11 @@ export class Content {
 
   editProperties(changes: Properties): void {
     this.setProperties(editProperties(this.propertyReader(), changes));
+  }
+
+  /** Sets or (for `undefined`) removes the named headers. */
+  editHeaders(changes: ReadonlyMap<string, FieldValue | undefined>): void {
+    this.editProperties({ headers: editTable(this.readProperty("headers") ?? Buffer.alloc(0), changes) });
   }
 
   propertyReader(): ByteReader {

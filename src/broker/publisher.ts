@@ -1,5 +1,4 @@
 import { AmqpError } from "../amqp/errors.ts";
-import { editTable } from "../amqp/field-table.ts";
 import { typeName } from "../amqp/field-value.ts";
 import { PropertyFlag, PropertySummary } from "../amqp/properties.ts";
 import { Block } from "../bytes/block.ts";
@@ -123,9 +122,7 @@ export class Publisher {
       }
     }
     message.blindKeys = headers.get("BCC")?.data;
-    if (message.blindKeys) {
-      message.editProperties({ headers: editTable(message.readProperty("headers")!, new Map([["BCC", undefined]])) });
-    }
+    if (message.blindKeys) message.editHeaders(new Map([["BCC", undefined]]));
   }
 
   #checkProperties(message: Message, flags: number): void {

@@ -1,5 +1,5 @@
 /** Up to this many bytes, a loop beats the fixed cost of making a view and calling into native code. */
-const LOOP_COPY_BYTES = 96;
+const LOOP_COPY_BYTES = 128;
 
 /**
  * A buffer with its views made once. Hot code passes a block and offsets around, because making a `subarray` or a
@@ -28,22 +28,19 @@ export class Block {
   }
 
   copyTo(target: Block, targetStart: number, start: number, length: number): void {
-    if (length > LOOP_COPY_BYTES) {
-      target.bytes.set(new Uint8Array(this.#memory, this.#memoryOffset + start, length), targetStart);
-      return;
-    }
+    if (length < 8 || length > LOOP_COPY_BYTES) return this.#copyPlainly(target, targetStart, start, length);
+    // Floats are the widest words to be had without BigInt. The last one overlaps the one before it.
     const from = this.view;
     const to = target.view;
-    if (length < 4) {
-      for (let index = 0; index < length; index++) to.setUint8(targetStart + index, from.getUint8(start + index));
-      return;
+    const last = length - 8;
+    for (let index = 0; ; index += 8) {
+      const offset = index < last ? index : last;
+      const word = from.getFloat64(start + offset, true);
+      // A NaN is the one float that need not keep its bits.
+      if (word !== word) return this.#copyPlainly(target, targetStart, start, length);
+      to.setFloat64(targetStart + offset, word, true);
+      if (offset === last) return;
     }
-    // Integers, because a float may not keep the bits of a NaN. The last word overlaps the one before it.
-    const last = length - 4;
-    for (let index = 0; index < last; index += 4) {
-      to.setInt32(targetStart + index, from.getInt32(start + index, true), true);
-    }
-    to.setInt32(targetStart + last, from.getInt32(start + last, true), true);
   }
 
   equals(start: number, other: Block, otherStart: number, length: number): boolean {
@@ -57,5 +54,10 @@ export class Block {
       if (mine.getUint8(start + index) !== theirs.getUint8(otherStart + index)) return false;
     }
     return true;
+  }
+
+  #copyPlainly(target: Block, targetStart: number, start: number, length: number): void {
+    if (length >= 8) target.bytes.set(new Uint8Array(this.#memory, this.#memoryOffset + start, length), targetStart);
+    else for (let index = 0; index < length; index++) target.view.setUint8(targetStart + index, this.view.getUint8(start + index));
   }
 }

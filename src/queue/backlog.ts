@@ -19,6 +19,8 @@ export class Backlog {
   lane!: Lane;
   chunk!: Chunk;
   slot = 0;
+  /** The waiting records that follow it up to this slot come next, and can be read too. */
+  endSlot = 0;
   /** After `seek` has returned false: when to try again, or nothing if the backlog is empty. */
   loading: Promise<void> | undefined = undefined;
 
@@ -72,7 +74,9 @@ export class Backlog {
       if (!this.#seekIn(lane, false)) return false;
       const sequence = this.chunk.sequence(this.slot);
       if (!this.#seekIn(twin, false)) return false;
-      return this.#seekIn(this.chunk.sequence(this.slot) < sequence ? twin : lane, needsBody);
+      const isReadable = this.#seekIn(this.chunk.sequence(this.slot) < sequence ? twin : lane, needsBody);
+      this.endSlot = this.slot + 1;
+      return isReadable;
     }
     this.loading = undefined;
     return false;
@@ -87,6 +91,7 @@ export class Backlog {
     this.lane = lane;
     this.chunk = chunk;
     this.slot = chunk.firstWaitingSlot();
+    this.endSlot = chunk.bodies === undefined ? chunk.count : this.slot + 1;
     this.loading = lane.fetch(chunk, this.slot, needsBody);
     return this.loading === undefined;
   }

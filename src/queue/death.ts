@@ -1,4 +1,4 @@
-import { editTable, type FieldTable, type FieldValue } from "../amqp/field-table.ts";
+import type { FieldTable, FieldValue } from "../amqp/field-table.ts";
 import { asArray, asInteger, asTable, asText, field } from "../amqp/field-value.ts";
 import type { Message } from "./message.ts";
 import type { DeathReason } from "./settings.ts";
@@ -49,8 +49,8 @@ export function recordDeath(message: Message, death: Death): void {
     changes.set("CC", undefined);
     message.blindKeys = undefined;
   }
-  const entries = message.readProperty("headers") ?? Buffer.alloc(0);
-  message.editProperties({ headers: editTable(entries, changes), expiration: undefined });
+  message.editHeaders(changes);
+  if (expiration !== undefined) message.editProperties({ expiration: undefined });
   message.setRoute(death.exchange, death.routingKey ?? routingKey);
 }
 

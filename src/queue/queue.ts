@@ -1,8 +1,7 @@
-import { editTable } from "../amqp/field-table.ts";
 import { field } from "../amqp/field-value.ts";
 import { breathe, type Timer } from "../runtime/clock.ts";
 import { Phase, Task, type Turn } from "../runtime/turn.ts";
-import type { Chunk } from "../storage/chunk.ts";
+import { type Chunk, State } from "../storage/chunk.ts";
 import { Commit } from "../storage/commit.ts";
 import type { Lane } from "../storage/lane.ts";
 import type { QueueLog } from "../storage/queue-log.ts";
@@ -138,7 +137,8 @@ export class Queue {
         await breathe(this.#turn.clock);
       } else {
         const { lane, chunk, slot } = backlog;
-        const message = this.#take(lane, chunk, slot, this.#settings.isQuorum);
+        const message = this.#read(lane, chunk, slot, this.#settings.isQuorum);
+        lane.take(chunk, slot);
         const outcome = receiver(message, backlog.count);
         if (outcome) this.settle(lane.id, message.position, 1, message.bodyLength, outcome);
         message.forget();
@@ -239,37 +239,50 @@ export class Queue {
 
   #dispatch(): void {
     const backlog = this.#backlog;
-    const subscribers = this.#subscribers;
-    if (!subscribers.hasCandidate()) return;
-    const now = this.#turn.now;
     let allowance = DELIVERIES_PER_TURN;
-    for (; allowance > 0; allowance--) {
+    while (allowance > 0 && this.#subscribers.hasCandidate()) {
       if (!backlog.seek(true)) {
         this.#continueAfter(backlog.loading);
         break;
       }
       const { lane, chunk, slot } = backlog;
-      // A message with no time to live still reaches a consumer that was waiting for it.
-      if (chunk.deadline(slot) < now) {
-        if (this.#undertaker.isTired) break;
-        this.#undertaker.expire(lane, chunk, slot);
-        continue;
-      }
-      const subscriber = subscribers.choose(chunk.size(slot));
-      if (subscriber === undefined) break;
-      subscriber.deliver(this.#take(lane, chunk, slot, false));
-      if (subscriber.isAutoAck) lane.settleRecord(chunk, slot);
+      if (!this.#hasExpired(chunk, slot)) allowance -= this.#deliverRun(lane, chunk, slot, backlog.endSlot);
+      else if (this.#undertaker.isTired) break;
+      else this.#undertaker.expire(lane, chunk, slot);
     }
     this.#outgoing.forget();
-    if (allowance === 0) this.#task.schedule();
+    if (allowance <= 0) this.#task.schedule();
   }
 
-  #take(lane: Lane, chunk: Chunk, slot: number, alwaysShowsCount: boolean): Message {
+  /** A message with no time to live still reaches a consumer that was waiting for it. */
+  #hasExpired(chunk: Chunk, slot: number): boolean {
+    return chunk.nextExpiry !== Infinity && chunk.deadline(slot) < this.#turn.now;
+  }
+
+  /** Delivers neighbouring records for as long as it can, and tells the lane of them all at once. Returns how many. */
+  #deliverRun(lane: Lane, chunk: Chunk, startSlot: number, endSlot: number): number {
+    const subscribers = this.#subscribers;
+    let isAutoAck = false;
+    let size = 0;
+    let slot = startSlot;
+    for (; slot < endSlot && chunk.state(slot) === State.waiting && !this.#hasExpired(chunk, slot); slot++) {
+      const message = this.#read(lane, chunk, slot, false);
+      const seat = subscribers.choose(message.bodyLength);
+      if (seat === undefined || (slot > startSlot && seat.subscriber.isAutoAck !== isAutoAck)) break;
+      isAutoAck = seat.subscriber.isAutoAck;
+      size += message.bodyLength;
+      seat.serve(message);
+    }
+    const count = slot - startSlot;
+    if (count > 0) lane.take(chunk, startSlot, count, size);
+    if (count > 0 && isAutoAck) lane.settle(chunk.first + startSlot, count, size);
+    return count;
+  }
+
+  #read(lane: Lane, chunk: Chunk, slot: number, alwaysShowsCount: boolean): Message {
     const message = this.#outgoing.readFrom(lane, chunk, slot);
-    lane.take(chunk, slot);
     if (this.#countsDeliveries && (alwaysShowsCount || chunk.mark(slot) > 0)) {
-      const count = new Map([["x-delivery-count", field.integer(chunk.mark(slot))]]);
-      message.editProperties({ headers: editTable(message.readProperty("headers") ?? Buffer.alloc(0), count) });
+      message.editHeaders(new Map([["x-delivery-count", field.integer(chunk.mark(slot))]]));
     }
     return message;
   }

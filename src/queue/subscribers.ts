@@ -45,6 +45,12 @@ export class Seat {
     first.previous = this;
   }
 
+  /** Delivers the message, and passes the turn on. */
+  serve(message: Message): void {
+    if (this.next !== this) this.ring.current = this.next;
+    this.subscriber.deliver(message);
+  }
+
   leave(): void {
     const { next, previous } = this;
     if (next === undefined || previous === undefined) return;
@@ -121,14 +127,13 @@ export class Subscribers {
     return false;
   }
 
-  /** The subscriber whose turn it is to take a message of this size. */
-  choose(size: number): Subscriber | undefined {
-    for (const ring of this.#rings) {
+  /** The seat whose turn it is to take a message of this size. */
+  choose(size: number): Seat | undefined {
+    const rings = this.#rings;
+    for (let index = 0; index < rings.length; index++) {
+      const ring = rings[index]!;
       for (let seat = ring.current; seat !== undefined; seat = ring.current) {
-        if (seat.subscriber.canTake(size)) {
-          ring.current = seat.next;
-          return seat.subscriber;
-        }
+        if (seat.subscriber.canTake(size)) return seat;
         seat.leave();
       }
     }

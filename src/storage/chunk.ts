@@ -105,22 +105,26 @@ export class Chunk extends Page {
   }
 
   /** A settled record stays settled. */
-  setState(slot: number, state: State): void {
-    if (slot >= this.states.length) {
-      const states = new Uint8Array(Math.max(this.count, this.states.length * 2));
-      if (this.states.length > 0) states.set(this.states);
-      this.states = states;
+  setStates(startSlot: number, endSlot: number, state: State): void {
+    if (endSlot > this.states.length) {
+      const grown = new Uint8Array(Math.max(this.count, this.states.length * 2));
+      if (this.states.length > 0) grown.set(this.states);
+      this.states = grown;
     }
-    const previous = this.states[slot];
-    if (previous === state || previous === SETTLED) return;
-    this.states[slot] = state;
-    if (previous === WAITING) this.waitingCount--;
-    if (state === SETTLED) {
-      this.liveCount--;
-    } else if (state === WAITING) {
-      this.waitingCount++;
-      if (slot < this.#firstWaiting) this.#firstWaiting = slot;
+    const states = this.states;
+    let live = 0;
+    let waiting = 0;
+    for (let slot = startSlot; slot < endSlot; slot++) {
+      const previous = states[slot];
+      if (previous === SETTLED) continue;
+      states[slot] = state;
+      live++;
+      if (previous === WAITING) waiting++;
     }
+    this.waitingCount += (state === WAITING ? live : 0) - waiting;
+    if (state === SETTLED) this.liveCount -= live;
+    if (state === WAITING) this.#firstWaiting = Math.min(this.#firstWaiting, startSlot);
+    else if (startSlot <= this.#firstWaiting) this.#firstWaiting = Math.max(this.#firstWaiting, endSlot);
   }
 
   /** There must be a waiting record. */

@@ -99,12 +99,12 @@ export class Lane {
     return Promise.resolve();
   }
 
-  /** Marks a waiting, resident record as taken. */
-  take(chunk: Chunk, slot: number): void {
-    chunk.setState(slot, State.taken);
-    this.waitingCount--;
-    this.waitingSize -= chunk.size(slot);
-    if (chunk.first + slot >= this.takenBelow) this.takenBelow = chunk.first + slot + 1;
+  /** Marks a run of waiting records as taken. `size` is the sum of their sizes. */
+  take(chunk: Chunk, slot: number, count = 1, size = chunk.size(slot)): void {
+    chunk.setStates(slot, slot + count, State.taken);
+    this.waitingCount -= count;
+    this.waitingSize -= size;
+    this.takenBelow = Math.max(this.takenBelow, chunk.first + slot + count);
   }
 
   /** Puts taken records back in their old places. `size` is the sum of their sizes. Returns the soonest they may expire. */
@@ -115,8 +115,7 @@ export class Lane {
       const chunk = this.chunks[index]!;
       if (chunk.first >= end) break;
       const waitingBefore = chunk.waitingCount;
-      const endSlot = Math.min(chunk.count, end - chunk.first);
-      for (let slot = Math.max(0, first - chunk.first); slot < endSlot; slot++) chunk.setState(slot, State.waiting);
+      chunk.setStates(Math.max(0, first - chunk.first), Math.min(chunk.count, end - chunk.first), State.waiting);
       this.waitingCount += chunk.waitingCount - waitingBefore;
       chunk.nextExpiry = chunk.earliestDeadline;
       deadline = Math.min(deadline, chunk.nextExpiry);
@@ -254,7 +253,7 @@ export class Lane {
       chunk.waitingCount = 0;
       chunk.liveCount = 0;
     } else {
-      for (let slot = startSlot; slot < endSlot; slot++) chunk.setState(slot, State.settled);
+      chunk.setStates(startSlot, endSlot, State.settled);
     }
     this.waitingCount -= waitingCount - chunk.waitingCount;
     this.liveCount -= liveCount - chunk.liveCount;
