@@ -46,6 +46,7 @@ export class Broker {
       patterns: new Patterns(parts.turn.clock, parts.logger),
       advice: new ArgumentAdvice(parts.logger),
       dropped: { unroutable: 0, expired: 0, maxlen: 0, rejected: 0, delivery_limit: 0, cycle: 0 },
+      churn: { connectionsOpened: 0, channelsOpened: 0, queuesDeclared: 0, queuesCreated: 0, queuesDeleted: 0 },
       unclaimedQueues: new Map(),
       version: 0,
     };

@@ -62,6 +62,7 @@ export class Client {
     this.transport = transport;
     this.topology = new Topology(vhost, access, this.id);
     vhost.connectionCount++;
+    vhost.context.churn.connectionsOpened++;
   }
 
   openSession(number: number, output: SessionOutput): Session {
@@ -76,6 +77,7 @@ export class Client {
     }
     const session = new Session(this, number, output);
     this.sessions.add(session);
+    this.vhost.context.churn.channelsOpened++;
     return session;
   }
 

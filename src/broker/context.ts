@@ -28,6 +28,8 @@ export interface Context {
   readonly flow: Flow;
   readonly advice: ArgumentAdvice;
   readonly dropped: Record<DropReason, number>;
+  /** What the clients of this node have done since it started. */
+  readonly churn: Record<`${"connections" | "channels"}Opened` | `queues${"Declared" | "Created" | "Deleted"}`, number>;
   /** Stored queues that the catalog has lost, by vhost and name. Declaring one again takes its messages back. */
   readonly unclaimedQueues: Map<string, string>;
   /** Raised by every change that can alter a route or a permission, so that what was remembered is worked out again. */

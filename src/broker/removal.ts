@@ -12,7 +12,8 @@ export function removeQueue(queue: HostedQueue): Promise<void> {
     try {
       await queue.handle.flushDeadLetters();
       const sources = sourcesOf(queue.incoming);
-      await context.catalog.change((change) => removeIfCurrent(change, queue.definition));
+      const wasRemoved = await context.catalog.change((change) => removeIfCurrent(change, queue.definition));
+      if (wasRemoved) context.churn.queuesDeleted++;
       await removeAbandonedExchanges(queue.vhost, sources);
     } catch (error) {
       queue.removal = undefined;

@@ -51,12 +51,17 @@ export class Topology {
     this.#access.check("configure", "queue", name);
     for (;;) {
       await vhost.queues.get(name)?.removal?.catch(() => {});
-      await vhost.context.catalog.change((change) => this.#planQueue(change, name, request));
+      const isNew = await vhost.context.catalog.change((change) => {
+        this.#planQueue(change, name, request);
+        return !change.get("queue", vhost.id, name);
+      });
+      if (isNew) vhost.context.churn.queuesCreated++;
       if (vhost.isClosed) throw new AmqpError("CONNECTION_FORCED", `vhost '${vhost.name}' is down`);
       const queue = vhost.findQueue(name);
       // Otherwise it was condemned meanwhile, and this declare comes after its deletion.
       if (!queue) continue;
       queue.handle.touch();
+      vhost.context.churn.queuesDeclared++;
       return queue;
     }
   }

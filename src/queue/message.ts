@@ -13,6 +13,11 @@ const BLIND_KEYS_LENGTH = 12;
 const ROUTE_LENGTH = 16;
 const HEAD_BYTES = 18;
 
+/** The chunk must be resident. */
+export function enqueuedAtOf(chunk: Chunk, slot: number): number {
+  return chunk.block.view.getFloat64(chunk.payloadStart(slot) + ENQUEUED_AT, true);
+}
+
 /** A message in passing. One instance is filled again for each message, so it is valid only during the call it is given to. */
 export class Message extends Content {
   isPersistent = false;

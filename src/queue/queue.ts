@@ -9,6 +9,7 @@ import { Backlog, Rank } from "./backlog.ts";
 import type { DeadLetterSink } from "./dead-letters.ts";
 import { Expiry } from "./expiry.ts";
 import { Message } from "./message.ts";
+import { Oldest } from "./oldest.ts";
 import type { QueueSettings } from "./settings.ts";
 import { type Subscriber, Subscribers, type Subscription } from "./subscribers.ts";
 import { Undertaker } from "./undertaker.ts";
@@ -33,6 +34,7 @@ export interface QueueOwner extends DeadLetterSink {
 
 /** The one queue. It knows neither the protocol of its clients nor how many copies of its log exist. */
 export class Queue {
+  readonly oldest: Oldest;
   readonly #log: QueueLog;
   readonly #turn: Turn;
   readonly #owner: QueueOwner;
@@ -54,6 +56,7 @@ export class Queue {
     this.#turn = turn;
     this.#owner = owner;
     this.#backlog = new Backlog(log, 0, Rank.lastPriority);
+    this.oldest = new Oldest(this.#backlog);
     this.#undertaker = new Undertaker(name, log, turn, owner);
     this.#task = new Task(turn, Phase.dispatch, () => {
       this.#undertaker.rest();

@@ -1,6 +1,7 @@
 import type { BlockPool } from "../bytes/block-pool.ts";
 import type { Block } from "../bytes/block.ts";
 import type { ByteWriter } from "../bytes/byte-writer.ts";
+import { addSample, createDistribution } from "../runtime/distribution.ts";
 import { Phase, Task, type Turn } from "../runtime/turn.ts";
 import { Commit } from "./commit.ts";
 import { FILE_HEADER_BYTES } from "./files.ts";
@@ -42,6 +43,8 @@ export class Journal {
   isHalted = false;
   /** Appended and not yet synced. */
   pendingBytes = 0;
+  /** How long each batch took to write and sync. */
+  readonly syncSeconds = createDistribution([0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2]);
   readonly #files: JournalFiles;
   readonly #pool: BlockPool;
   readonly #events: JournalEvents;
@@ -128,6 +131,7 @@ export class Journal {
   }
 
   async #write(batch: Batch): Promise<void> {
+    const startedAt = performance.now();
     try {
       await this.#files.writeAndSync(batch.generation, batch.batchStart, batch.parts, batch.length);
     } catch (error) {
@@ -138,6 +142,7 @@ export class Journal {
       this.#events.failed(error);
       return;
     }
+    addSample(this.syncSeconds, (performance.now() - startedAt) / 1000);
     this.#closed.shift();
     this.#isWriting = false;
     this.#start.schedule();

@@ -1,6 +1,7 @@
 import { randomInt } from "node:crypto";
 import type { BlockPool } from "../bytes/block-pool.ts";
 import { ByteWriter } from "../bytes/byte-writer.ts";
+import type { Distribution } from "../runtime/distribution.ts";
 import type { Turn } from "../runtime/turn.ts";
 import { Checkpointer } from "./checkpointer.ts";
 import type { Commit } from "./commit.ts";
@@ -98,6 +99,10 @@ export class MessageStore implements CommitRule {
 
   get commit(): Commit {
     return this.#journal.commit;
+  }
+
+  get syncSeconds(): Distribution {
+    return this.#journal.syncSeconds;
   }
 
   /** The disk is not keeping up. Publishers should wait for `whenRelieved`. */
