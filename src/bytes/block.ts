@@ -58,6 +58,8 @@ export class Block {
 
   #copyPlainly(target: Block, targetStart: number, start: number, length: number): void {
     if (length >= 8) target.bytes.set(new Uint8Array(this.#memory, this.#memoryOffset + start, length), targetStart);
-    else for (let index = 0; index < length; index++) target.view.setUint8(targetStart + index, this.view.getUint8(start + index));
+    else
+      for (let index = 0; index < length; index++)
+        target.view.setUint8(targetStart + index, this.view.getUint8(start + index));
   }
 }

@@ -115,8 +115,10 @@ function readExtent(reader: ByteReader, page: Page, segments: Segments): void {
   const number = reader.uint32();
   page.isDamaged = number === 0;
   if (page.isDamaged) return;
+  const segment = segments.get(number);
+  segment.mayBeNamed = true;
   segments.place(page, {
-    segment: segments.get(number),
+    segment,
     offset: reader.uint32(),
     length: reader.uint32(),
     checksum: reader.uint32(),

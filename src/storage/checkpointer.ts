@@ -1,6 +1,6 @@
-import type { Clock, Timer } from "../runtime/clock.ts";
+import { breathe, type Clock, type Timer } from "../runtime/clock.ts";
 import { CHECKPOINT_NAMES, encodeCheckpoint } from "./checkpoint-format.ts";
-import { type Disk, replaceFile } from "./disk.ts";
+import { type Disk, isDiskFull, replaceFile, withFile } from "./disk.ts";
 import type { JournalFiles } from "./journal-files.ts";
 import type { Journal } from "./journal.ts";
 import type { Page } from "./page.ts";
@@ -10,6 +10,9 @@ import type { Segments } from "./segments.ts";
 const REVIEW_MILLISECONDS = 1000;
 /** A tail this long is sealed, not stored again at each checkpoint. Shorter ones stay open, or a slow queue would get a chunk per message. */
 const SEALED_TAIL_BYTES = 16 * 1024;
+
+/** Only a checkpoint can free space, and it needs some itself. This file is given up for it when the disk is full. */
+const RESERVE_NAME = "reserve";
 
 export interface CheckpointerParts {
   readonly disk: Disk;
@@ -38,6 +41,7 @@ export class Checkpointer {
   #lastCheckpointBytes = 0;
   #lengthAtLastReview = 0;
   #hasRecycled = false;
+  #reserveBytes = 0;
 
   constructor(parts: CheckpointerParts) {
     this.#parts = parts;
@@ -71,14 +75,17 @@ export class Checkpointer {
   }
 
   /** Leaves everything in segments, so that the next start has no journal to read. The journal must be stopped. */
-  takeFinal(): Promise<void> {
-    return this.#checkpoint("final");
+  async takeFinal(): Promise<void> {
+    await this.#giveUpReserve();
+    await this.#checkpoint("final");
+    await this.#parts.files.markStopped();
   }
 
   #run(job: () => Promise<void>): void {
     this.#running ??= job()
-      .catch((error: unknown) => {
+      .catch(async (error: unknown) => {
         this.#lastFailed = true;
+        if (isDiskFull(error)) await this.#giveUpReserve().catch(() => {});
         this.#parts.finished(error);
         this.request();
       })
@@ -90,48 +97,70 @@ export class Checkpointer {
     const isIdle = journal.length === this.#lengthAtLastReview;
     this.#lengthAtLastReview = journal.length;
 
-    await this.#compact();
+    await segments.removeUnnamed();
+    const mayCompactMore = !this.#lastFailed && !journal.isHalted && (await this.#compact());
     const freeBytes = segments.all().reduce((sum, segment) => sum + (segment.pages.size === 0 ? segment.size : 0), 0);
     const hasJournalToShed = isIdle && (journal.length > slackBytes || this.#hasRecycled);
     if (this.#isOwed || journal.isHalted || freeBytes > slackBytes || hasJournalToShed) {
       await this.#checkpoint(isIdle ? "idle" : "busy");
       this.notice();
-    } else if (!isIdle) {
+    } else if (!isIdle || mayCompactMore) {
       this.notice();
     }
+    if (journal.length > slackBytes || segments.all().length > 0) await this.#keepReserve();
   }
 
   /**
    * Reads the live pages of the sparsest segments back into memory and forgets their extents. They are then stored again
-   * like any new page, and the checkpoint that follows removes the emptied files.
+   * like any new page, and the checkpoint that follows removes the emptied files. Says whether it moved any.
    */
-  async #compact(): Promise<void> {
-    const { segments, resources, slackBytes } = this.#parts;
+  async #compact(): Promise<boolean> {
+    const { disk, segments, resources, slackBytes } = this.#parts;
     const used = segments.all().filter((segment) => segment.pages.size > 0);
     const surveyed = used.map((segment) => ({ segment, useful: segment.usefulBytes() }));
     const usefulBytes = surveyed.reduce((sum, { useful }) => sum + useful, 0);
     const wastedBytes = used.reduce((sum, { size }) => sum + size, 0) - usefulBytes;
-    if (wastedBytes <= Math.max(slackBytes, usefulBytes)) return;
+    if (wastedBytes <= Math.max(slackBytes, usefulBytes)) return false;
 
     const sparse = surveyed.filter(({ segment, useful }) => useful < segment.size / 2);
-    let allowance = this.#parts.journalBytes * 4;
+    // The copies take space before the originals give any back.
+    let allowance = Math.min(this.#parts.journalBytes * 4, (await disk.freeBytes()) / 4);
+    let hasMoved = false;
     for (const { segment } of sparse.toSorted((left, right) => left.useful - right.useful)) {
       segments.retire(segment);
       for (const page of segment.pages) {
-        if (this.#isStopped || allowance <= 0) return;
+        if (this.#isStopped || allowance <= 0) return hasMoved;
         if (page.isDamaged) continue;
-        allowance -= page.extent!.length;
+        allowance -= (page.extent!.length * page.liveCount) / page.extent!.count;
         await resources.cache.load(page);
-        if (page.isResident && page.pendingWrites === 0) segments.forget(page);
+        if (page.isResident && page.pendingWrites === 0) {
+          segments.forget(page);
+          hasMoved = true;
+        }
         if (resources.cache.isOverfull) await resources.cache.idle();
       }
       if (segment.pages.size === 0) this.#isOwed = true;
     }
+    return hasMoved;
+  }
+
+  async #keepReserve(): Promise<void> {
+    const { disk, slackBytes } = this.#parts;
+    const bytes = Math.ceil(slackBytes / 4 + this.#lastCheckpointBytes * 2);
+    if (bytes <= this.#reserveBytes * 1.5 || (await disk.freeBytes()) < bytes * 4) return;
+    await withFile(disk, RESERVE_NAME, "write", (file) => file.write([Buffer.alloc(bytes)], 0));
+    this.#reserveBytes = bytes;
+  }
+
+  #giveUpReserve(): Promise<void> {
+    this.#reserveBytes = 0;
+    return this.#parts.disk.remove(RESERVE_NAME);
   }
 
   async #checkpoint(occasion: "busy" | "idle" | "final"): Promise<void> {
     const { disk, journal, files, segments, resources, logs } = this.#parts;
-    if (occasion !== "busy") await files.removeSpare();
+    // Even a busy one waits, because `notice` can be called from the middle of a change to a lane.
+    await (occasion === "busy" ? breathe(this.#clock) : files.removeSpare());
 
     // Up to the next await nothing else runs, so the checkpoint is exactly the state at the cut.
     for (const log of logs.values()) log.seal();
@@ -142,11 +171,13 @@ export class Checkpointer {
     const head = { generation, isFinal: occasion === "final", nextBodyId: resources.bodies.nextId };
     const contents = encodeCheckpoint(head, logs.values());
     const needless = segments.all().filter((segment) => segment.pages.size === 0);
+    const named = segments.all().filter((segment) => segment.pages.size > 0);
     for (const segment of needless) segments.retire(segment);
     this.#isOwed = false;
 
     await segments.flush();
     await journalMovedOn.outcome();
+    for (const segment of named) segment.mayBeNamed = true;
     for (const name of CHECKPOINT_NAMES) await replaceFile(disk, name, contents);
     await disk.syncFolder();
 

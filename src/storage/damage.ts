@@ -14,6 +14,10 @@ export interface Damage {
   keptAs?: string;
 }
 
+export function addLabels({ labels }: Damage, more: readonly string[]): void {
+  for (const label of more) if (!labels.includes(label)) labels.push(label);
+}
+
 export async function keepAside(disk: Disk, damage: Damage): Promise<void> {
   const bytes = await readFile(disk, damage.file, damage.offset, damage.length).catch((error: unknown) => {
     if (isMissingFile(error)) return Buffer.alloc(0);

@@ -55,6 +55,40 @@ export async function replaceFile(disk: Disk, name: string, parts: readonly Uint
   await disk.rename(draft, name);
 }
 
+export function isDiskFull(error: unknown): boolean {
+  const { code } = error as NodeJS.ErrnoException;
+  return code === "ENOSPC" || code === "EDQUOT";
+}
+
+/** Reads from `disk`, and lets every change succeed without making it. */
+export function discardingWrites(disk: Disk): Disk {
+  const nothing = async (): Promise<void> => {};
+  const zero = async (): Promise<number> => 0;
+  const empty: DiskFile = { size: zero, read: zero, write: nothing, sync: nothing, close: nothing };
+  return {
+    location: disk.location,
+    list: () => disk.list(),
+    freeBytes: () => disk.freeBytes(),
+    rename: nothing,
+    remove: nothing,
+    syncFolder: nothing,
+    async open(name, purpose) {
+      try {
+        const file = await disk.open(name, "read");
+        return {
+          ...empty,
+          size: () => file.size(),
+          read: (...place) => file.read(...place),
+          close: () => file.close(),
+        };
+      } catch (error) {
+        if (purpose === "write" && isMissingFile(error)) return empty;
+        throw error;
+      }
+    },
+  };
+}
+
 export function isMissingFile(error: unknown): boolean {
   return (error as NodeJS.ErrnoException).code === "ENOENT";
 }

@@ -36,7 +36,8 @@ export function decodeFileHeader(name: string, bytes: Buffer): [first: number, s
   return numbers;
 }
 
-type NumberedKind = "journal" | "segment";
+/** `running` is an empty file that a clean stop removes. Its number is that of the latest journal file, or 0 for none. */
+type NumberedKind = "journal" | "segment" | "running";
 
 export function numberedName(kind: NumberedKind, number: number): string {
   return `${kind}-${String(number).padStart(10, "0")}`;

@@ -1,9 +1,18 @@
-import type { Disk, DiskFile } from "./disk.ts";
+import { type Disk, type DiskFile, withFile } from "./disk.ts";
 import { encodeFileHeader, FILE_HEADER_BYTES, numberedName } from "./files.ts";
 
 const DRAFT_NAME = "draft-journal";
 /** A sync that also grows the file costs more than twice as much, so small writes lay zeros ahead of themselves. */
 const PADDING_BYTES = 256 * 1024;
+
+/** The journal as a recovery found it. */
+export interface FoundJournal {
+  /** The generations of the files that exist, and the intact length of the last. */
+  readonly generations: number[];
+  readonly lastLength: number;
+  /** The numbers of the `running` files. */
+  readonly markers: number[];
+}
 
 interface OpenFile {
   readonly generation: number;
@@ -18,15 +27,19 @@ export class JournalFiles {
   /** Generations on disk, the spare excepted. */
   #generations: number[];
   #spare: string | undefined;
+  /** Spares that could not be reused or removed. */
+  readonly #abandoned: string[] = [];
+  #markers: number[];
   #file: OpenFile | undefined;
   /** How much of the latest file is known to be synced. */
   #syncedLength: number;
 
-  constructor(disk: Disk, salt: number, generations: number[], lastLength: number) {
+  constructor(disk: Disk, salt: number, { generations, lastLength, markers }: FoundJournal) {
     this.#disk = disk;
     this.#salt = salt;
     this.#generations = generations;
     this.#syncedLength = lastLength;
+    this.#markers = markers;
   }
 
   /** Resolves when the parts are durable. Call it again only after that, and never for a generation that failed. */
@@ -50,12 +63,25 @@ export class JournalFiles {
       else await this.#disk.remove(numberedName("journal", oldest));
       this.#generations.shift();
     }
+    await this.#removeAbandoned();
   }
 
   async removeSpare(): Promise<void> {
-    const spare = this.#spare;
+    if (this.#spare !== undefined) this.#abandoned.push(this.#spare);
     this.#spare = undefined;
-    if (spare !== undefined) await this.#disk.remove(spare);
+    await this.#removeAbandoned();
+  }
+
+  /** Without a journal file, only this tells the next recovery that messages may have been delivered. */
+  async markRunning(): Promise<void> {
+    if (this.#markers.length === 0) await this.#mark(0);
+    await this.#disk.syncFolder();
+  }
+
+  /** Call this once the last checkpoint is durable. */
+  async markStopped(): Promise<void> {
+    await this.#keepMarkers(0);
+    await this.#disk.syncFolder();
   }
 
   async close(): Promise<void> {
@@ -69,17 +95,45 @@ export class JournalFiles {
     await this.close();
     const source = this.#spare ?? DRAFT_NAME;
     this.#spare = undefined;
-    const handle = await this.#disk.open(source, "write");
-    const file = { generation, handle, size: FILE_HEADER_BYTES };
-    this.#file = file;
-    // With the length of the file before it, damage at that file's end cannot pass for a torn tail.
-    await handle.write([encodeFileHeader(this.#salt, this.#syncedLength)], 0);
-    await handle.sync();
-    await this.#disk.rename(source, numberedName("journal", generation));
+    const name = numberedName("journal", generation);
+    try {
+      await withFile(this.#disk, source, "write", async (draft) => {
+        // With the length of the file before it, damage at that file's end cannot pass for a torn tail.
+        await draft.write([encodeFileHeader(this.#salt, this.#syncedLength)], 0);
+        await draft.sync();
+      });
+      await this.#disk.rename(source, name);
+    } catch (error) {
+      if (source !== DRAFT_NAME) this.#abandoned.push(source);
+      throw error;
+    }
     this.#generations.push(generation);
     await this.#disk.syncFolder();
-    file.size = await handle.size();
+    await this.#mark(generation);
+    const file = (this.#file = { generation, handle: await this.#disk.open(name, "write"), size: 0 });
+    file.size = await file.handle.size();
     this.#syncedLength = FILE_HEADER_BYTES;
     return file;
+  }
+
+  /** A marker that lags behind claims less, so it need not be synced. */
+  async #mark(generation: number): Promise<void> {
+    const name = numberedName("running", generation);
+    await this.#keepMarkers(1);
+    const [previous] = this.#markers;
+    if (previous === undefined) await withFile(this.#disk, name, "write", async () => {});
+    else if (previous !== generation) await this.#disk.rename(numberedName("running", previous), name);
+    this.#markers = [generation];
+  }
+
+  async #removeAbandoned(): Promise<void> {
+    for (; this.#abandoned.length > 0; this.#abandoned.shift()) await this.#disk.remove(this.#abandoned[0]!);
+  }
+
+  async #keepMarkers(count: number): Promise<void> {
+    while (this.#markers.length > count) {
+      await this.#disk.remove(numberedName("running", this.#markers[0]!));
+      this.#markers.shift();
+    }
   }
 }

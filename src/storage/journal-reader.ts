@@ -18,6 +18,8 @@ type RecordItem = Extract<JournalItem, { type: "record" }> & { batchStart: numbe
 export class JournalReader {
   /** Where the last intact record ends. */
   length = FILE_HEADER_BYTES;
+  /** Where the batch of that record begins. */
+  lastBatchStart = FILE_HEADER_BYTES;
   /** Whether a write was found cut short, at the end. */
   isTorn = false;
   readonly #file: DiskFile;
@@ -45,6 +47,7 @@ export class JournalReader {
       const record = await this.#recordAt(offset);
       if (record) {
         this.length += record.length;
+        this.lastBatchStart = record.batchStart;
         yield record;
         continue;
       }

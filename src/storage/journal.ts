@@ -112,7 +112,7 @@ export class Journal {
     this.#start.schedule();
   }
 
-  /** Writes nothing more. All that was appended must have been synced or have failed. */
+  /** Writes nothing more, unless it is resumed. All that was appended must have been synced or have failed. */
   stop(): void {
     this.isHalted = true;
     this.#open.commit.finish(false);

@@ -94,6 +94,7 @@ export class Lane {
     if (body === undefined) return undefined;
     body.wasUsed = true;
     if (body.isResident) return undefined;
+    body.label = this.#label;
     if (!body.isDamaged) return this.#cache.load(body);
     this.settleRecord(chunk, slot);
     return Promise.resolve();

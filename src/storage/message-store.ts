@@ -5,13 +5,14 @@ import type { Distribution } from "../runtime/distribution.ts";
 import type { Turn } from "../runtime/turn.ts";
 import { Checkpointer } from "./checkpointer.ts";
 import type { Commit } from "./commit.ts";
-import type { Damage } from "./damage.ts";
-import type { Disk } from "./disk.ts";
+import { addLabels, type Damage } from "./damage.ts";
+import { discardingWrites, type Disk } from "./disk.ts";
 import { JournalFiles } from "./journal-files.ts";
 import { beginRecord, RecordKind } from "./journal-format.ts";
 import { Journal } from "./journal.ts";
 import { PageCache } from "./page-cache.ts";
-import { type CommitRule, type LogResources, QueueLog } from "./queue-log.ts";
+import { type Page, SharedBody } from "./page.ts";
+import { type CommitRule, labelsHolding, type LogResources, QueueLog } from "./queue-log.ts";
 import { recover, type Recovered } from "./recovery.ts";
 import { Segments } from "./segments.ts";
 import { SharedBodies } from "./shared-bodies.ts";
@@ -70,7 +71,7 @@ export class MessageStore implements CommitRule {
     this.#options = options;
     this.#segments = new Segments(disk, sizes.segmentBytes);
     const cache = new PageCache(disk, this.#segments, pool, turn.clock, sizes.cacheBytes, {
-      damaged: (damage) => events.damaged(damage),
+      damaged: (damage, page) => this.#reportDamage(damage, page),
       failed: (error) => events.failed(error),
       changed: () => this.#progressed(),
     });
@@ -87,8 +88,30 @@ export class MessageStore implements CommitRule {
       await store.#start(recovered);
       return { store, recovered };
     } catch (error) {
+      await store.#checkpointer?.stop();
       await store.#resources.cache.close();
       throw error;
+    }
+  }
+
+  /** Recovers and reads every stored page, without changing the disk, so that all damage is reported. */
+  static async verify(options: StoreOptions): Promise<Recovered> {
+    const disk = discardingWrites(options.disk);
+    const store = new MessageStore({ ...options, disk });
+    const { cache } = store.#resources;
+    try {
+      const recovered = await recover(disk, store.#segments, store.#resources);
+      store.#logs = recovered.logs;
+      for (const damage of recovered.damage) options.events.damaged(damage);
+      // The other segments are what this recovery evicted, and were never written.
+      const segments = store.#segments.all().filter((segment) => segment.mayBeNamed);
+      for (const page of segments.flatMap((segment) => [...segment.pages])) {
+        await cache.load(page);
+        if (cache.isOverfull) await cache.idle();
+      }
+      return recovered;
+    } finally {
+      await cache.close();
     }
   }
 
@@ -150,15 +173,6 @@ export class MessageStore implements CommitRule {
     this.#journal.append(writer);
   }
 
-  /** Reads every stored page once, so that all damage is reported now. */
-  async verify(): Promise<void> {
-    const { cache } = this.#resources;
-    for (const page of this.#segments.all().flatMap((segment) => [...segment.pages])) {
-      await cache.load(page);
-      if (cache.isOverfull) await cache.idle();
-    }
-  }
-
   /** No log may change after this is called. If the last checkpoint fails, the journal still has what was confirmed. */
   async close(): Promise<void> {
     for (const log of this.#logs.values()) log.seal();
@@ -174,7 +188,7 @@ export class MessageStore implements CommitRule {
     const { disk, turn, pool, sizes } = this.#options;
     const salt = randomInt(2 ** 32);
     this.#logs = recovered.logs;
-    this.#files = new JournalFiles(disk, salt, recovered.generations, recovered.lastLength);
+    this.#files = new JournalFiles(disk, salt, recovered);
     this.#journal = new Journal(this.#files, salt, recovered.nextGeneration, turn, pool, {
       synced: () => this.#progressed(),
       failed: (error) => this.#reportOutcome(error),
@@ -190,10 +204,21 @@ export class MessageStore implements CommitRule {
       finished: (error) => this.#reportOutcome(error),
     });
     this.bodies.journal = (body) => this.#journal.append(this.#record(RecordKind.body).uint64(body.id), body.image());
-    if (!recovered.wasClean || recovered.damage.length > 0) this.#checkpointer.request();
+    if (recovered.syncFailure !== undefined) {
+      this.#journal.stop();
+      this.#reportOutcome(recovered.syncFailure);
+    }
 
     // The new file tells the next recovery that messages may have been delivered. A full disk still lets consumers in.
-    await this.#journal.barrier().outcome();
+    if (!(await this.#journal.barrier().outcome())) await this.#files.markRunning();
+    if (!recovered.wasClean || recovered.damage.length > 0 || recovered.lacksCheckpointCopy)
+      this.#checkpointer.request();
+  }
+
+  #reportDamage(damage: Damage, page: Page): void {
+    const isShared = page instanceof SharedBody;
+    if (isShared) addLabels(damage, labelsHolding(page, this.#logs.values()));
+    this.#options.events.damaged(isShared ? { ...damage, lostMessages: page.references } : damage);
   }
 
   #record(kind: number): ByteWriter {

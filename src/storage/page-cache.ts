@@ -13,7 +13,7 @@ const RETRY_MILLISECONDS = 1000;
 const PAGE_OVERHEAD_BYTES = 256;
 
 export interface PageCacheEvents {
-  damaged(damage: Damage): void;
+  damaged(damage: Damage, page: Page): void;
   failed(error: unknown): void;
   /** Memory was freed, or disk space could be. */
   changed(): void;
@@ -212,7 +212,7 @@ export class PageCache {
     };
     await keepAside(this.#disk, damage);
     page.isDamaged = true;
-    this.#events.damaged(damage);
+    this.#events.damaged(damage, page);
   }
 
   #run(job: () => Promise<void>): void {

@@ -21,8 +21,8 @@ export abstract class Page {
   abstract readonly isPooled: boolean;
   /** How many messages still need this page. */
   abstract get liveCount(): number;
-  /** The label of the log that the page belongs to, if it belongs to just one. */
-  abstract get label(): string | undefined;
+  /** The label of a log that needs the page. */
+  abstract readonly label: string | undefined;
   /** The bytes to store. They must not change while a write is pending. */
   abstract image(): Buffer;
 
@@ -45,6 +45,8 @@ export abstract class Page {
 export class SharedBody extends Page {
   readonly isPooled = false;
   readonly id: number;
+  /** The log that last asked for it. */
+  label: string | undefined = undefined;
   references = 0;
   /** The references that must survive a restart. */
   durableReferences = 0;
@@ -56,10 +58,6 @@ export class SharedBody extends Page {
 
   get liveCount(): number {
     return Math.min(this.references, 1);
-  }
-
-  get label(): undefined {
-    return undefined;
   }
 
   image(): Buffer {

@@ -142,3 +142,10 @@ export class QueueLog {
     this.nextSequence = Math.max(this.nextSequence, sequence + 1);
   }
 }
+
+/** The labels of the logs that have a record with this body. It looks at them all, so it is for reports only. */
+export function labelsHolding(body: SharedBody, logs: Iterable<QueueLog>): string[] {
+  const holds = (lane: Lane): boolean =>
+    lane.chunks.some((chunk) => [...(chunk.bodies?.values() ?? [])].includes(body));
+  return [...logs].filter((log) => [...log.lanes.values()].some(holds)).map((log) => log.label);
+}

@@ -1,21 +1,24 @@
 import { Block } from "../bytes/block.ts";
 import { ByteReader, MalformedError } from "../bytes/byte-reader.ts";
 import { type Checkpoint, CHECKPOINT_NAMES, decodeCheckpoint, restoreLogs } from "./checkpoint-format.ts";
-import { type Damage, keepAside } from "./damage.ts";
-import { type Disk, readFile, withFile } from "./disk.ts";
+import { addLabels, type Damage, keepAside } from "./damage.ts";
+import { type Disk, type DiskFile, readFile, withFile } from "./disk.ts";
 import { decodeFileHeader, FILE_HEADER_BYTES, numberedName, numbersOf } from "./files.ts";
+import type { FoundJournal } from "./journal-files.ts";
 import { Field, RecordKind } from "./journal-format.ts";
 import { type JournalItem, JournalReader } from "./journal-reader.ts";
 import type { SharedBody } from "./page.ts";
-import { type LogResources, QueueLog } from "./queue-log.ts";
+import { labelsHolding, type LogResources, QueueLog } from "./queue-log.ts";
 import type { Segments } from "./segments.ts";
 
-export interface Recovered {
+const REWRITE_BYTES = 2 ** 20;
+
+export interface Recovered extends FoundJournal {
   readonly logs: Map<string, QueueLog>;
-  /** The generations of the journal files that exist, and the intact length of the last. */
-  readonly generations: number[];
-  readonly lastLength: number;
   readonly nextGeneration: number;
+  /** Why the replayed journal could not be made durable. If set, nothing may be added to it. */
+  readonly syncFailure: unknown;
+  readonly lacksCheckpointCopy: boolean;
   /** Whether the last run ended with a clean stop, or there was none. */
   readonly wasClean: boolean;
   readonly hadTornTail: boolean;
@@ -37,6 +40,7 @@ class Recovery {
   readonly #damage: Damage[] = [];
   #lastLength = FILE_HEADER_BYTES;
   #hadTornTail = false;
+  #syncFailure: unknown;
 
   constructor(disk: Disk, segments: Segments, resources: LogResources) {
     this.#disk = disk;
@@ -65,10 +69,16 @@ class Recovery {
       await this.#replay(generation, headers.get(generation)?.[0], headers.get(generation + 1)?.[1]);
       expected = generation + 1;
     }
-    for (const body of this.#bodies.values()) this.#resources.bodies.release(body, false);
+    const markers = numbersOf("running", names);
+    const latest = markers.at(-1) ?? 0;
+    if (latest >= expected) {
+      this.#report(numberedName("journal", latest), 0, 0, "file is missing");
+      expected = latest + 1;
+    }
+    this.#releaseBodies();
     for (const damage of this.#damage) if (!damage.keptAs) await keepAside(this.#disk, damage);
 
-    const wasClean = replayed.length === 0 && (checkpoint?.isFinal ?? true);
+    const wasClean = replayed.length === 0 && markers.length === 0 && (checkpoint?.isFinal ?? true);
     if (!wasClean) {
       for (const log of this.#logs.values()) for (const lane of log.lanes.values()) lane.takenBelow = lane.nextPosition;
     }
@@ -76,7 +86,10 @@ class Recovery {
       logs: this.#logs,
       generations,
       lastLength: this.#lastLength,
+      markers,
       nextGeneration: expected,
+      syncFailure: this.#syncFailure,
+      lacksCheckpointCopy: checkpoint !== undefined && !CHECKPOINT_NAMES.every((name) => names.includes(name)),
       wasClean,
       hadTornTail: this.#hadTornTail,
       damage: this.#damage,
@@ -103,6 +116,7 @@ class Recovery {
   /** A segment with a bad header may just be unfinished. Its pages have checksums of their own. */
   async #registerSegment(number: number): Promise<void> {
     const segment = this.#segments.get(number);
+    segment.mayBeNamed = true;
     await withFile(this.#disk, segment.name, "read", async (file) => {
       const header = Buffer.alloc(FILE_HEADER_BYTES);
       [segment.size] = await Promise.all([file.size(), file.read(header, 0)]);
@@ -133,8 +147,6 @@ class Recovery {
     const name = numberedName("journal", generation);
     if (salt === undefined) this.#report(name, 0, FILE_HEADER_BYTES, "header is unreadable");
     await withFile(this.#disk, name, "write", async (file) => {
-      // What is replayed will be built on, so it must not be left in the page cache only.
-      await file.sync();
       const reader = new JournalReader(file, generation);
       for await (const item of reader.items(salt, syncedLength)) {
         this.#apply(name, item);
@@ -142,7 +154,20 @@ class Recovery {
       }
       this.#lastLength = reader.length;
       this.#hadTornTail = reader.isTorn;
+      if (syncedLength !== undefined) return;
+      await writeAgain(file, reader.lastBatchStart, reader.length).catch(
+        (error: unknown) => (this.#syncFailure = error),
+      );
     });
+  }
+
+  /** A body that is still missing was in a part of the journal that is damaged. */
+  #releaseBodies(): void {
+    const damage = this.#damage.findLast(({ file }) => file.startsWith("journal"));
+    for (const body of this.#bodies.values()) {
+      if (body.isDamaged && damage) addLabels(damage, labelsHolding(body, this.#logs.values()));
+      this.#resources.bodies.release(body, false);
+    }
   }
 
   #apply(file: string, item: JournalItem): void {
@@ -185,9 +210,7 @@ class Recovery {
       log.term = payload.uint64();
       const index = payload.uint64();
       const lastDamage = this.#damage.at(-1);
-      if (index > log.index + 1 && lastDamage && !lastDamage.labels.includes(log.label)) {
-        lastDamage.labels.push(log.label);
-      }
+      if (index > log.index + 1 && lastDamage) addLabels(lastDamage, [log.label]);
       log.index = index;
       log.apply(payload, (bodyId) => this.#body(bodyId));
     } else {
@@ -216,4 +239,17 @@ class Recovery {
     this.#damage.push(damage);
     return damage;
   }
+}
+
+/**
+ * What is replayed will be built on, so it must not be in the page cache only. A sync alone would not do: if the last
+ * process saw one fail, Linux now counts those pages as clean.
+ */
+async function writeAgain(file: DiskFile, start: number, end: number): Promise<void> {
+  const buffer = Buffer.allocUnsafe(Math.max(0, Math.min(end - start, REWRITE_BYTES)));
+  for (let position = start; position < end; position += buffer.length) {
+    const bytes = buffer.subarray(0, end - position);
+    await file.write([bytes.subarray(0, await file.read(bytes, position))], position);
+  }
+  await file.sync();
 }

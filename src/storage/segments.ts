@@ -8,6 +8,8 @@ export class Segment {
   readonly number: number;
   readonly pages = new Set<Page>();
   size: number;
+  /** A checkpoint on disk may point into it. */
+  mayBeNamed = false;
 
   constructor(number: number, size: number) {
     this.number = number;
@@ -111,6 +113,15 @@ export class Segments {
   async remove(segment: Segment): Promise<void> {
     await this.#disk.remove(segment.name);
     this.#byNumber.delete(segment.number);
+  }
+
+  /** Removes what failed writes and consumed messages have left, as far as that needs no checkpoint. */
+  async removeUnnamed(): Promise<void> {
+    for (const segment of this.all()) {
+      const isInUse = segment.pages.size > 0 || this.#queued.some(({ extent }) => extent.segment === segment);
+      if (isInUse || segment.mayBeNamed || segment === this.#active) continue;
+      await this.remove(segment);
+    }
   }
 
   async #writeQueued(): Promise<void> {
