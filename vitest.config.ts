@@ -9,6 +9,8 @@ export default defineConfig({
     projects: [
       // Pure code, with no sockets and no disk.
       project("unit", 30_000),
+      // Whole nodes on a simulated clock and disk. SEEDS chooses the runs, and lifts the limit on their time.
+      project("simulation", process.env.SEEDS ? 0 : 180_000),
       // A broker inside the test's process, driven by real clients.
       project("broker", 60_000),
       // The built command in processes of its own, and other people's programs.

@@ -63,7 +63,7 @@ export class SimulatedDisk {
   }
 
   /** Replaces or removes a file, durably and at once. */
-  tamper(name: string, bytes: Buffer | undefined): void {
+  tamper(name: string, bytes?: Buffer): void {
     const inode = new Inode();
     if (bytes) for (const contents of [inode.cached, inode.durable]) contents.write(bytes, 0);
     for (const names of [this.#names, this.#durableNames]) applyChange(names, [[name, bytes && inode]]);
@@ -131,7 +131,9 @@ export class SimulatedDisk {
           () => this.#persist(inode, covered, 0.5),
         );
       },
-      close: async () => void this.openFiles--,
+      close: async () => {
+        this.openFiles--;
+      },
     };
   }
 
