@@ -3,6 +3,10 @@ import type { Block } from "../bytes/block.ts";
 import { ByteWriter } from "../bytes/byte-writer.ts";
 import { AmqpError } from "./errors.ts";
 import { FRAME_END, FRAME_HEAD_BYTES, FRAME_OVERHEAD_BYTES, FrameType } from "./frames.ts";
+import { methodCode } from "./methods.ts";
+
+const PUBLISH = methodCode("basic.publish");
+const SHORTEST_PUBLISH_BYTES = FRAME_OVERHEAD_BYTES + 8;
 
 export interface FrameHandler {
   /**
@@ -10,8 +14,24 @@ export interface FrameHandler {
    * called. Returning false stops the reader after this frame.
    */
   frame(type: number, channel: number, block: Block, start: number, end: number): boolean;
+  /**
+   * A shortcut, offered where a `basic.publish` begins: takes as many whole messages as it likes, and returns where it
+   * stopped. At least one more frame then comes through `frame`.
+   */
+  takePublishes?(channel: number, block: Block, start: number, end: number): number;
   /** The bytes of all frames so far are about to be reused: copy what is still needed. */
   release(): void;
+}
+
+/** Where the frame at `start` ends, if it is whole, well formed, and of this type and channel. Otherwise -1. */
+export function endOfFrame(view: DataView, start: number, end: number, type: number, channel: number): number {
+  if (start < 0 || end - start < FRAME_OVERHEAD_BYTES || view.getInt32(start) >> 8 !== ((type << 16) | channel))
+    return -1;
+  const size = view.getInt32(start + 3);
+  const fits = size >= 0 && size <= end - start - FRAME_OVERHEAD_BYTES;
+  return fits && view.getUint8(start + FRAME_HEAD_BYTES + size) === FRAME_END
+    ? start + FRAME_OVERHEAD_BYTES + size
+    : -1;
 }
 
 /** Cuts a byte stream into frames, in place. Only a frame that straddles two reads is copied. */
@@ -31,6 +51,7 @@ export class FrameReader {
     const view = block.view;
     let position = start;
     let wantsMore = true;
+    let mayTake = true;
 
     if (this.#partial.length > 0) {
       const partial = this.#partial;
@@ -45,6 +66,13 @@ export class FrameReader {
     while (wantsMore && end - position >= FRAME_HEAD_BYTES) {
       const frameBytes = this.#measure(view, position);
       if (frameBytes > end - position) break;
+      if (frameBytes > SHORTEST_PUBLISH_BYTES && view.getUint32(position + FRAME_HEAD_BYTES) === PUBLISH && mayTake) {
+        const next = this.#handler.takePublishes?.(view.getUint16(position + 1), block, position, end) ?? position;
+        mayTake = false;
+        position = next;
+        continue;
+      }
+      mayTake = true;
       wantsMore = this.#emit(block, position, frameBytes);
       position += frameBytes;
     }

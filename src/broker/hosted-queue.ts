@@ -3,7 +3,7 @@ import type { AppliedPolicies } from "../catalog/policies.ts";
 import type { Message } from "../queue/message.ts";
 import type { QueueOwner } from "../queue/queue.ts";
 import type { DropReason, QueueSettings } from "../queue/settings.ts";
-import type { Commit } from "../storage/commit.ts";
+import { Commit } from "../storage/commit.ts";
 import type { Binding } from "./exchange.ts";
 import type { QueueHandle } from "./queue-handle.ts";
 import { resolveSettings } from "./queue-settings.ts";
@@ -51,6 +51,8 @@ export class HostedQueue implements Target, QueueOwner {
   }
 
   publish(message: Message): Commit {
+    // A transaction can name a queue that has gone by the time it commits.
+    if (this.removal !== undefined) return Commit.DONE;
     this.tally.published++;
     return this.handle.publish(message);
   }

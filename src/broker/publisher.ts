@@ -51,12 +51,12 @@ export class Publisher {
 
   /** Takes a message whose route, properties and body are set. Throws `AmqpError` if it is not acceptable. */
   publish(message: Message, isMandatory: boolean): Commit {
-    const targets = this.prepare(message);
+    const targets = this.#prepare(message);
     return this.#enqueue(message, this.#exchange, targets, isMandatory);
   }
 
-  /** Makes all the checks, fills in the rest of the message, and returns where it would go now. */
-  prepare(message: Message): readonly Target[] {
+  /** Makes all the checks, fills in the rest of the message, and returns where it goes. */
+  #prepare(message: Message): readonly Target[] {
     try {
       const summary = this.#summary;
       summary.scan(message.properties, message.propertiesStart, message.propertiesStart + message.propertiesLength);
@@ -75,12 +75,12 @@ export class Publisher {
     }
   }
 
-  /** Publishes a message that was prepared earlier, by the topology of now. */
-  publishPrepared(message: Message, isMandatory: boolean): Commit {
-    const { exchange: name, routingKey } = message.readRoute();
-    const exchange = this.#vhost.exchanges.get(name);
-    const targets = exchange ? this.#vhost.router.route(exchange, [routingKey, ...message.extraKeys()], message) : [];
-    return this.#enqueue(message, exchange, targets, isMandatory);
+  /** Checks, routes and copies a message now. Calling the result publishes it. */
+  postpone(message: Message, isMandatory: boolean): () => Commit {
+    const targets = this.#prepare(message);
+    const exchange = this.#exchange;
+    const copy = message.clone();
+    return () => this.#enqueue(copy, exchange, targets, isMandatory);
   }
 
   #route(message: Message, hasExtraKeys: boolean): readonly Target[] {
@@ -144,7 +144,7 @@ export class Publisher {
   }
 
   #enqueue(message: Message, exchange: Exchange | undefined, targets: readonly Target[], isMandatory: boolean): Commit {
-    this.effort += targets.length * (1 + (Math.min(message.bodyLength, SMALLEST_SHARED_BYTES) >> 9));
+    this.effort += 2 + targets.length * (1 + (Math.min(message.bodyLength, SMALLEST_SHARED_BYTES) >> 9));
     this.tally.published++;
     this.tally.routed += targets.length;
     if (exchange !== undefined) {

@@ -44,8 +44,9 @@ export class Topology {
   }
 
   /** An empty name asks for a generated one. */
-  async declareQueue(requestedName: string, request: QueueRequest): Promise<HostedQueue> {
+  async declareQueue(requestedName: string, asked: QueueRequest): Promise<HostedQueue> {
     const vhost = this.#vhost;
+    const request = { ...asked, durable: asked.durable && !asked.exclusive };
     checkUnreserved("queue", requestedName);
     const name = requestedName || `amq.gen-${newId()}`;
     this.#access.check("configure", "queue", name);
@@ -196,8 +197,7 @@ export class Topology {
     }
     vhost.context.advice.review(request.arguments, KNOWN_QUEUE_ARGUMENTS, resource);
     const { durable, autoDelete } = request;
-    const unclaimedId =
-      durable && !owner ? vhost.context.unclaimedQueues.get(unclaimedKey(vhost.name, name)) : undefined;
+    const unclaimedId = durable ? vhost.context.unclaimedQueues.get(unclaimedKey(vhost.name, name)) : undefined;
     const identity = { kind: "queue", id: unclaimedId ?? newId(), vhostId: vhost.id, name } as const;
     change.put({ ...identity, type, durable, autoDelete, owner, arguments: storeTable(request.arguments) });
   }

@@ -19,7 +19,7 @@ export class Transaction implements DeliveryVisitor {
   readonly #publisher: Publisher;
   readonly #unacked: Unacked;
   readonly #clock: Clock;
-  #publishes: [message: Message, isMandatory: boolean][] = [];
+  #publishes: (() => Commit)[] = [];
   #settlements: [Outcome, Delivery][] = [];
   #bytes = 0;
 
@@ -29,9 +29,7 @@ export class Transaction implements DeliveryVisitor {
     this.#clock = clock;
   }
 
-  /** Checks the message now, and keeps a copy. */
   publish(message: Message, isMandatory: boolean): void {
-    this.#publisher.prepare(message);
     this.#bytes += message.propertiesLength + message.bodyLength + OVERHEAD_BYTES_PER_MESSAGE;
     if (this.#bytes > MAX_TRANSACTION_BYTES && this.#publishes.length > 0) {
       throw new AmqpError(
@@ -39,7 +37,7 @@ export class Transaction implements DeliveryVisitor {
         `transaction is larger than the limit of ${MAX_TRANSACTION_BYTES} bytes`,
       );
     }
-    this.#publishes.push([message.clone(), isMandatory]);
+    this.#publishes.push(this.#publisher.postpone(message, isMandatory));
   }
 
   visit(...delivery: Delivery): void {
@@ -53,8 +51,8 @@ export class Transaction implements DeliveryVisitor {
     this.#bytes = 0;
     const commits = new Set<Commit>();
     let sliceStart = this.#publisher.effort;
-    for (const [message, isMandatory] of publishes) {
-      commits.add(this.#publisher.publishPrepared(message, isMandatory));
+    for (const publish of publishes) {
+      commits.add(publish());
       if (this.#publisher.effort - sliceStart < EFFORT_PER_SLICE) continue;
       await breathe(this.#clock);
       sliceStart = this.#publisher.effort;

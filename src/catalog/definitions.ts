@@ -189,7 +189,6 @@ export function ownersOf(item: Definition): string[] {
 }
 
 export function survivesRestart(item: Definition): boolean {
-  if (item.kind === "queue" && item.owner !== undefined) return false;
   return !("durable" in item) || item.durable;
 }
 

@@ -21,13 +21,11 @@ function parsePort(text: string): number {
 }
 
 /**
- * A message passes through some sixty small functions. Letting V8 inline them all makes it a third cheaper. The flags
- * hold for the whole process, so an embedded broker leaves them alone.
+ * A message passes through some sixty small functions. Letting V8 inline more of them makes it a sixth cheaper. The flag
+ * holds for the whole process, so an embedded broker leaves it alone.
  */
 function tuneCompiler(): void {
-  setFlagsFromString("--max-inlined-bytecode-size=1000");
-  setFlagsFromString("--max-inlined-bytecode-size-cumulative=12000");
-  setFlagsFromString("--max-inlined-bytecode-size-absolute=15000");
+  setFlagsFromString("--max-inlined-bytecode-size-cumulative=2500");
 }
 
 export function serveCommand(): Command {

@@ -160,10 +160,11 @@ export class Queue {
       if (!this.#subscribers.isHandingOver) return;
     } else if (outcome === "reject") {
       this.#undertaker.sentence(lane, first, count, size, "rejected");
-    } else if (this.#countsDeliveries) {
-      this.#requeueCounted(lane, first, count, size);
+    } else if (this.#countsDeliveries && this.#countReturns(lane, first, count) > this.#settings.deliveryLimit) {
+      this.#undertaker.sentence(lane, first, count, size, "delivery_limit");
     } else {
       this.#expiry.expect(lane.release(first, count, size));
+      this.#trim();
     }
     this.#task.schedule();
   }
@@ -231,12 +232,14 @@ export class Queue {
     const undertaker = this.#undertaker;
     if (undertaker.hasSentences) this.#continueAfter(undertaker.serveSentences());
     this.#dispatch();
+    // As in RabbitMQ, a newcomer with no time to live pushes out the head only if it is to be a dead letter.
+    if (undertaker.needsBody) this.#trim();
     if (this.#expiry.isDue) {
       const loading = this.#expiry.sweep(undertaker);
       this.#continueAfter(loading);
       if (!loading && this.#expiry.isDue) this.#task.schedule();
     }
-    if (this.#hasLimits && this.#settings.overflow === "drop-head") this.#trim();
+    this.#trim();
     if (undertaker.isTired) this.#task.schedule();
   }
 
@@ -249,7 +252,7 @@ export class Queue {
         break;
       }
       const { lane, chunk, slot } = backlog;
-      if (!this.#hasExpired(chunk, slot)) allowance -= this.#deliverRun(lane, chunk, slot, backlog.endSlot);
+      if (!this.#hasExpired(lane, chunk, slot)) allowance -= this.#deliverRun(lane, chunk, slot, backlog.endSlot);
       else if (this.#undertaker.isTired) break;
       else this.#undertaker.expire(lane, chunk, slot);
     }
@@ -257,9 +260,11 @@ export class Queue {
     if (allowance <= 0) this.#task.schedule();
   }
 
-  /** A message with no time to live still reaches a consumer that was waiting for it. */
-  #hasExpired(chunk: Chunk, slot: number): boolean {
-    return chunk.nextExpiry !== Infinity && chunk.deadline(slot) < this.#turn.now;
+  /** A message with no time to live still reaches a consumer that was waiting for it, once. */
+  #hasExpired(lane: Lane, chunk: Chunk, slot: number): boolean {
+    if (chunk.nextExpiry === Infinity) return false;
+    const lateness = this.#turn.now - chunk.deadline(slot);
+    return lateness > 0 || (lateness === 0 && chunk.first + slot < lane.takenBelow);
   }
 
   /** Delivers neighbouring records for as long as it can, and tells the lane of them all at once. Returns how many. */
@@ -268,7 +273,7 @@ export class Queue {
     let isAutoAck = false;
     let size = 0;
     let slot = startSlot;
-    for (; slot < endSlot && chunk.state(slot) === State.waiting && !this.#hasExpired(chunk, slot); slot++) {
+    for (; slot < endSlot && chunk.state(slot) === State.waiting && !this.#hasExpired(lane, chunk, slot); slot++) {
       const message = this.#read(lane, chunk, slot, false);
       const seat = subscribers.choose(message.bodyLength);
       if (seat === undefined || (slot > startSlot && seat.subscriber.isAutoAck !== isAutoAck)) break;
@@ -290,16 +295,15 @@ export class Queue {
     return message;
   }
 
-  /** A record's mark is the number of its deliveries that were returned. */
-  #requeueCounted(lane: Lane, first: number, count: number, size: number): void {
+  /** A record's mark is the number of its deliveries that were returned. Returns the last record's. */
+  #countReturns(lane: Lane, first: number, count: number): number {
     let mark = 0;
     for (let position = first; position < first + count; position++) {
       const chunk = lane.find(position);
       mark = (chunk?.mark(position - chunk.first) ?? 0) + 1;
       lane.setMark(position, mark);
     }
-    if (mark > this.#settings.deliveryLimit) this.#undertaker.sentence(lane, first, count, size, "delivery_limit");
-    else this.#expiry.expect(lane.release(first, count, size));
+    return mark;
   }
 
   #exceedsLimits(extraCount: number, extraSize: number): boolean {
@@ -325,10 +329,12 @@ export class Queue {
   }
 
   #trim(): void {
+    if (!this.#hasLimits || this.#settings.overflow !== "drop-head") return;
     const backlog = this.#backlog;
     while (this.#exceedsLimits(0, 0) && !this.#undertaker.isTired) {
       if (!backlog.seek(this.#undertaker.needsBody)) return this.#continueAfter(backlog.loading);
-      this.#undertaker.kill(backlog.lane, backlog.chunk, backlog.slot, "maxlen");
+      const { lane, chunk, slot } = backlog;
+      this.#undertaker.kill(lane, chunk, slot, this.#hasExpired(lane, chunk, slot) ? "expired" : "maxlen");
     }
   }
 

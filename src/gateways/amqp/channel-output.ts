@@ -44,7 +44,7 @@ export class ChannelOutput {
     writer
       .uint32(isStored ? ACK : NACK)
       .uint64(last)
-      .uint8(last > first ? 1 : 0);
+      .uint8((last > first ? MULTIPLE : 0) | (isStored ? 0 : REQUEUE));
     endFrame(writer, frame);
   }
 
@@ -113,4 +113,7 @@ export class ChannelOutput {
 
 const ACK = methodCode("basic.ack");
 const NACK = methodCode("basic.nack");
+const MULTIPLE = 1;
+/** It means nothing in a confirm, but RabbitMQ sets it. */
+const REQUEUE = 2;
 const END = Buffer.of(FRAME_END);

@@ -62,13 +62,13 @@ export class ChannelTable implements ChannelHost {
 
   /** Throws `AmqpError` if the frame is wrong for the connection. */
   frame(type: number, number: number, block: Block, start: number, end: number): void {
-    const channel = this.#last?.number === number ? this.#last : (this.#last = this.#channels.get(number));
-    if (channel === undefined) return this.#frameWithoutChannel(type, number, block, start, end);
-    if (!channel.isAttached) {
-      channel.isAttached = true;
-      this.#attached.push(channel);
-    }
-    channel.frame(type, block, start, end);
+    const channel = this.#attach(number);
+    if (channel === undefined) this.#frameWithoutChannel(type, number, block, start, end);
+    else channel.frame(type, block, start, end);
+  }
+
+  takePublishes(number: number, block: Block, start: number, end: number): number {
+    return this.#attach(number)?.takePublishes(block, start, end, this.#options.tuning.frameMax) ?? start;
   }
 
   /** The buffers that frames came in are about to be reused. */
@@ -148,6 +148,15 @@ export class ChannelTable implements ChannelHost {
     if (!action || [...this.#channels.values()].some((channel) => !channel.isIdle)) return;
     this.#onIdle = undefined;
     action();
+  }
+
+  #attach(number: number): Channel | undefined {
+    const channel = this.#last?.number === number ? this.#last : (this.#last = this.#channels.get(number));
+    if (channel !== undefined && !channel.isAttached) {
+      channel.isAttached = true;
+      this.#attached.push(channel);
+    }
+    return channel;
   }
 
   #frameWithoutChannel(type: number, number: number, block: Block, start: number, end: number): void {

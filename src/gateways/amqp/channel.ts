@@ -1,5 +1,6 @@
 import { AmqpError } from "../../amqp/errors.ts";
-import { FrameType } from "../../amqp/frames.ts";
+import { endOfFrame } from "../../amqp/frame-reader.ts";
+import { FRAME_HEAD_BYTES, FrameType } from "../../amqp/frames.ts";
 import { decodeMethod } from "../../amqp/method-codec.ts";
 import { methodCode } from "../../amqp/methods.ts";
 import type { Client } from "../../broker/client.ts";
@@ -28,8 +29,8 @@ const SETTLEMENT_BYTES = 13;
 const DEFERRED_HEAD_BYTES = 5;
 /** What a request costs, in units of one small frame. */
 const REQUEST_EFFORT = 200;
-/** How many deferred frames are worked off between two breaths. */
-const EFFORT_PER_REPLAY = 32_768;
+/** How much a channel does in one go. */
+const EFFORT_PER_SLICE = 32_768;
 
 export function codeOf(type: number, block: Block, start: number, end: number): number {
   return type === FrameType.method && end - start >= 4 ? block.view.getUint32(start) : 0;
@@ -110,6 +111,34 @@ export class Channel {
     this.#host.deferred(DEFERRED_HEAD_BYTES + end - start);
   }
 
+  /** Takes messages of three whole frames each, with the checks that hold for all of them made once. */
+  takePublishes(block: Block, start: number, end: number, maxFrameBytes: number): number {
+    const incoming = this.#incoming;
+    if (!this.isIdle || this.#isClosing || incoming.expects !== "method" || this.#flow.isHeld) return start;
+    const { session, number } = this;
+    const { view } = block;
+    const effortBefore = session.publisher.effort;
+    let position = start;
+    try {
+      while (session.publisher.effort - effortBefore < EFFORT_PER_SLICE) {
+        const method = position;
+        const header = endOfFrame(view, method, end, FrameType.method, number);
+        const body = endOfFrame(view, header, end, FrameType.header, number);
+        const next = endOfFrame(view, body, end, FrameType.body, number);
+        if (next < 0 || next - method > maxFrameBytes || view.getInt32(method + FRAME_HEAD_BYTES) !== PUBLISH) break;
+        position = next;
+        incoming.begin(block, method + FRAME_HEAD_BYTES, header - 1);
+        if (incoming.addHeader(block, header + FRAME_HEAD_BYTES, body - 1)) position = body;
+        else if (!incoming.addBody(block, body + FRAME_HEAD_BYTES, next - 1)) break;
+        session.publish(incoming.message, incoming.isMandatory);
+      }
+    } catch (error) {
+      this.#fail(error, PUBLISH);
+    }
+    this.#host.inbox.spend(session.publisher.effort - effortBefore);
+    return position;
+  }
+
   detach(): void {
     this.isAttached = false;
     this.#incoming.detach();
@@ -128,7 +157,7 @@ export class Channel {
       const effort = this.#process(block.view.getUint8(this.#deferredStart), block, start, end);
       if (effort > 0) this.#deferredStart = end;
       spent += effort;
-      if (spent > EFFORT_PER_REPLAY && this.isIdle) this.#await(this.#breathe(), 0);
+      if (spent > EFFORT_PER_SLICE && this.isIdle) this.#await(this.#breathe(), 0);
     }
     this.#incoming.detach();
     this.#host.deferred(firstStart - this.#deferredStart);

@@ -130,6 +130,10 @@ export class AmqpConnection implements InboxReader, FrameHandler, Transport {
     return !this.#link.inbox.isHeld;
   }
 
+  takePublishes(channel: number, block: Block, start: number, end: number): number {
+    return this.#state === "running" ? this.#channels!.takePublishes(channel, block, start, end) : start;
+  }
+
   release(): void {
     this.#channels?.release();
   }
