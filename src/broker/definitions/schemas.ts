@@ -28,7 +28,10 @@ export const jsonSchema = v.custom<Json>(
 /** Erlang writes an empty table as an empty list. */
 const objectSchema: v.GenericSchema<unknown, JsonObject> = v.pipe(
   jsonSchema,
-  v.check((value) => typeof value === "object" && !(Array.isArray(value) && value.length > 0), "it must be an object"),
+  v.check(
+    (value) => value !== null && typeof value === "object" && !(Array.isArray(value) && value.length > 0),
+    "it must be an object",
+  ),
   v.transform((value): JsonObject => ({ ...(value as JsonObject) })),
 );
 
