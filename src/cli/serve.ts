@@ -1,24 +1,8 @@
 import { setFlagsFromString } from "node:v8";
-import { Command, InvalidArgumentError, Option } from "commander";
-import { createLogger, LOG_FORMATS, LOG_LEVELS, type LogSettings } from "../server/logging.ts";
-import { DEFAULT_SETTINGS, type Settings, withDefaults } from "../server/settings.ts";
+import { Command } from "commander";
+import { configure } from "../server/configuration/configure.ts";
+import { TABLE } from "../server/configuration/table.ts";
 import { VERSION } from "../server/version.ts";
-
-interface Flags extends Partial<Settings> {
-  logLevel?: LogSettings["level"];
-  logFormat?: LogSettings["format"];
-}
-
-/** Each flag is also an environment variable. */
-function flag(usage: string, description: string): Option {
-  const option = new Option(usage, description);
-  return option.env(`LEVERET_${option.name().toUpperCase().replaceAll("-", "_")}`);
-}
-
-function parsePort(text: string): number {
-  if (!/^\d{1,5}$/.test(text) || Number(text) > 65_535) throw new InvalidArgumentError("Use a port from 0 to 65535.");
-  return Number(text);
-}
 
 /**
  * A message passes through some sixty small functions. Letting V8 inline more of them makes it a sixth cheaper. The flag
@@ -29,21 +13,22 @@ function tuneCompiler(): void {
 }
 
 export function serveCommand(): Command {
-  const { dataDir, bind, amqpPort } = DEFAULT_SETTINGS;
-  return new Command("serve")
+  const command = new Command("serve")
     .description("run the broker")
-    .addOption(flag("--data-dir <folder>", `where messages and definitions are kept (default: ${dataDir})`))
-    .addOption(flag("--bind <address>", `the address to listen on (default: ${bind})`))
-    .addOption(flag("--amqp-port <port>", `0 for a free one (default: ${amqpPort})`).argParser(parsePort))
-    .addOption(flag("--node-name <name>", "this node's name"))
-    .addOption(flag("--log-level <level>", "the least that is logged (default: info)").choices(LOG_LEVELS))
-    .addOption(flag("--log-format <format>", "default: text on a terminal, else json").choices(LOG_FORMATS))
-    .action(serve);
+    .option("--config <file>", "settings in the syntax of rabbitmq.conf, or a folder of such files")
+    .addHelpText("after", "\nEach flag is also a variable: --data-dir is LEVERET_DATA_DIR.");
+  for (const { flag, help } of TABLE) if (flag) command.option(flag, help);
+  return command.action((given: Record<string, string>) => {
+    const options = command.options.filter((option) => option.attributeName() in given);
+    return serve(new Map(options.map((option) => [option.long!, given[option.attributeName()]!])));
+  });
 }
 
-async function serve({ logLevel, logFormat, ...chosen }: Flags): Promise<void> {
-  const logger = createLogger({ level: logLevel, format: logFormat });
-  const settings = withDefaults(chosen);
+async function serve(flags: ReadonlyMap<string, string>): Promise<void> {
+  const { settings, log, ignored } = configure(flags, process.env);
+  const { createLogger } = await import("../server/logging.ts");
+  const logger = createLogger(log);
+  for (const line of ignored) logger.warn(line, "this setting has no effect in Leveret");
   // Further signals are ignored: a terminal and npm can each send one for the same key press.
   const stopped = new Promise<string>((resolve) => process.on("SIGINT", resolve).on("SIGTERM", resolve));
 

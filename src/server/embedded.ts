@@ -61,7 +61,8 @@ export async function startBroker({ logger = silentLogger, ...options }: BrokerO
 }
 
 function connectionUrl(scheme: string, port: number, settings: Settings): string {
-  const { bind, defaultUser, defaultPassword, defaultVhost } = settings;
+  const { defaultUser, defaultPassword, defaultVhost } = settings;
+  const bind = settings.addresses[scheme] ?? settings.bind;
   const host = bind === "0.0.0.0" || bind === "::" ? "127.0.0.1" : isIPv6(bind) ? `[${bind}]` : bind;
   const path = defaultVhost === "/" ? "" : `/${encodeURIComponent(defaultVhost)}`;
   return `${scheme}://${encodeURIComponent(defaultUser)}:${encodeURIComponent(defaultPassword)}@${host}:${port}${path}`;

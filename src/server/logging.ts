@@ -1,15 +1,7 @@
 import { styleText } from "node:util";
 import { destination, pino, stdSerializers, stdTimeFunctions } from "pino";
 import type { Logger } from "../runtime/logger.ts";
-
-export const LOG_LEVELS = ["debug", "info", "warn", "error", "silent"] as const;
-export const LOG_FORMATS = ["text", "json"] as const;
-
-export interface LogSettings {
-  level?: (typeof LOG_LEVELS)[number];
-  /** By default, text on a terminal and JSON lines elsewhere. */
-  format?: (typeof LOG_FORMATS)[number];
-}
+import type { LogSettings } from "./log-settings.ts";
 
 const COLOURS = { debug: "gray", info: "green", warn: "yellow", error: "red" } as const;
 

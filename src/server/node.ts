@@ -81,12 +81,14 @@ class Listeners {
   readonly ports = new Map<string, number>();
   readonly #core: Core;
   readonly #shared: Omit<ListenerOptions, "port" | "tls" | "accept">;
+  readonly #addresses: Settings["addresses"];
   readonly #open: Listener[] = [];
 
   constructor(core: Core, settings: Settings, descriptors: number) {
     const { turn, logger } = core.broker.context;
     const budget = { limit: Math.min(settings.maxConnections, descriptors), used: 0 };
     this.#core = core;
+    this.#addresses = settings.addresses;
     this.#shared = { host: settings.bind, turn, logger, pool: core.pool, budget };
   }
 
@@ -96,17 +98,19 @@ class Listeners {
     setting: string,
     options: Pick<ListenerOptions, "port" | "tls" | "accept">,
   ): Promise<void> {
-    const { host } = this.#shared;
-    const listener = await Listener.open({ ...this.#shared, ...options }).catch((error: NodeJS.ErrnoException) => {
-      const cures: Record<string, string> = {
-        EADDRINUSE: `port ${options.port} on ${host} is in use: stop what uses it, or choose another with ${setting}`,
-        EACCES: `this user may not listen on port ${options.port}: choose one above 1023 with ${setting}`,
-      };
-      const isAddress = error.syscall === "listen" || error.syscall === "getaddrinfo";
-      const cure = isAddress ? "give --bind an address of this machine" : "check its key and certificate";
-      const fallback = `cannot listen for ${protocol} on ${host} (${error.message}): ${cure}`;
-      throw new StartupError(cures[error.code ?? ""] ?? fallback, { cause: error });
-    });
+    const host = this.#addresses[protocol] ?? this.#shared.host;
+    const listener = await Listener.open({ ...this.#shared, host, ...options }).catch(
+      (error: NodeJS.ErrnoException) => {
+        const cures: Record<string, string> = {
+          EADDRINUSE: `port ${options.port} on ${host} is in use: stop what uses it, or choose another with ${setting}`,
+          EACCES: `this user may not listen on port ${options.port}: choose one above 1023 with ${setting}`,
+        };
+        const isAddress = error.syscall === "listen" || error.syscall === "getaddrinfo";
+        const cure = isAddress ? "give --bind an address of this machine" : "check its key and certificate";
+        const fallback = `cannot listen for ${protocol} on ${host} (${error.message}): ${cure}`;
+        throw new StartupError(cures[error.code ?? ""] ?? fallback, { cause: error });
+      },
+    );
     this.#open.push(listener);
     this.ports.set(protocol, listener.port);
   }

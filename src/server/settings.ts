@@ -14,6 +14,8 @@ export interface Settings {
   nodeName: string;
   /** The address that all listeners use. */
   bind: string;
+  /** Exceptions to `bind`, by protocol: `amqp`, `amqps` and so on. */
+  addresses: Readonly<Record<string, string>>;
   /** 0 for a free one, and false for no plain listener. */
   amqpPort: number | false;
   /** Adds an AMQP listener with TLS. Takes Node's options: `key`, `cert`, `ca`, `requestCert` and so on. */
@@ -47,6 +49,7 @@ export const DEFAULT_SETTINGS: Settings = {
   dataDir: "leveret-data",
   nodeName: "leveret",
   bind: "127.0.0.1",
+  addresses: {},
   amqpPort: 5672,
   tls: undefined,
   authMechanisms: ["PLAIN", "AMQPLAIN", "EXTERNAL"],

@@ -5,7 +5,7 @@ import { fileURLToPath } from "node:url";
 
 export const MAIN_FILE = fileURLToPath(new URL("../../dist/cli/main.js", import.meta.url));
 
-const FREE_PORTS = Object.fromEntries(
+export const FREE_PORTS = Object.fromEntries(
   ["AMQP", "HTTP", "STOMP", "WS", "METRICS"].map((listener) => [`LEVERET_${listener}_PORT`, "0"]),
 );
 

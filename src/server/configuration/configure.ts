@@ -1,0 +1,125 @@
+import { dirname } from "node:path";
+import type { TlsOptions } from "node:tls";
+import { nearestSpelling } from "../../catalog/spelling.ts";
+import type { LogSettings } from "../log-settings.ts";
+import { type Settings, withDefaults } from "../settings.ts";
+import { StartupError } from "../startup-error.ts";
+import { readDefinitions, readTextFiles } from "./files.ts";
+import { judgeOtherKey, OTHER_KEYS } from "./other-keys.ts";
+import type { Choices, Row, TlsChoices } from "./rows.ts";
+import { type Environment, type Line, parseLines } from "./syntax.ts";
+import { TABLE } from "./table.ts";
+import { type Place, ValueError } from "./values.ts";
+
+export interface Configuration {
+  readonly settings: Settings;
+  readonly log: LogSettings;
+  /** The lines of the file that have no effect. */
+  readonly ignored: readonly { readonly where: string; readonly key: string }[];
+}
+
+export function variableOf(flag: string): string {
+  return `LEVERET_${flag.slice(2).toUpperCase().replaceAll("-", "_")}`;
+}
+
+/**
+ * A flag overrides a variable, and a variable overrides the file. `flags` has the texts given, by names such as
+ * `--config`. Throws `StartupError`, saying where a wrong value was written.
+ */
+export function configure(flags: ReadonlyMap<string, string>, environment: Environment): Configuration {
+  const choices: Choices = {};
+  const path = flags.get("--config") ?? environment[variableOf("--config")];
+  const ignored = path ? applyFiles(choices, path, environment) : [];
+  const here = { folder: ".", label: "" };
+  for (const row of TABLE) {
+    const flag = row.flag?.split(" ")[0];
+    const variable = row.variable ?? (flag && variableOf(flag));
+    if (flag && flags.has(flag)) applyRow(row, choices, flags.get(flag)!, here, flag);
+    else if (variable && environment[variable]) applyRow(row, choices, environment[variable], here, variable);
+  }
+  return { settings: assemble(choices), log: { level: choices.logLevel, format: choices.logFormat }, ignored };
+}
+
+function applyFiles(choices: Choices, path: string, environment: Environment): Configuration["ignored"] {
+  // A key that is written again replaces its earlier line.
+  const lines = new Map<string, Line & { folder: string }>();
+  for (const file of readTextFiles(path, ".conf")) {
+    for (const line of parseLines(file, environment)) lines.set(line.key, { ...line, folder: dirname(file.path) });
+  }
+  const ignored = [];
+  const applied = new Set<Row>();
+  for (const { where, key, value, folder } of lines.values()) {
+    const label = key.slice(key.lastIndexOf(".") + 1);
+    const row =
+      TABLE.find(({ keys }) => keys.includes(key)) ??
+      TABLE.find(({ keys }) => keys.includes(key.replace(/[^.]+$/, "*")));
+    if (value.startsWith("encrypted:"))
+      throw new StartupError(`${where}: encrypted values are not supported: use $(VARIABLE)`);
+    if (row && !(row.isListener && applied.has(row))) {
+      applyRow(row, choices, value, { folder, label }, `${where}: ${key}`);
+      applied.add(row);
+    } else if (row || !isMet(where, key, value)) ignored.push({ where, key });
+  }
+  return ignored;
+}
+
+/** Whether Leveret does what a key that is not in the table asks for. Throws if it must not start without that. */
+function isMet(where: string, key: string, value: string): boolean {
+  const verdict = judgeOtherKey(key, value);
+  if (verdict === "met" || verdict === "without-effect") return verdict === "met";
+  const own = TABLE.flatMap(({ keys }) => keys);
+  throw new StartupError(
+    verdict === "unknown"
+      ? `${where}: there is no setting ${JSON.stringify(key)}; the nearest is ${nearestSpelling(key, [...own, ...OTHER_KEYS])}`
+      : `${where}: ${JSON.stringify(key)} is not supported as written, and is not safe to ignore: remove the line if you can do without it (the nearest supported key is ${nearestSpelling(key, own)})`,
+  );
+}
+
+function applyRow(row: Row, choices: Choices, text: string, place: Place, source: string): void {
+  try {
+    row.apply(choices, text, place);
+  } catch (error) {
+    throw error instanceof ValueError ? new StartupError(`${source} is wrong: ${error.message}`) : error;
+  }
+}
+
+function assemble(choices: Choices): Settings {
+  const { definitionsPath, clusterName, amqpsPort = false, loginFrom, tlsChoices = {} } = choices;
+  const { logLevel: _level, logFormat: _format, ...chosen } = choices;
+  return withDefaults({
+    // As in RabbitMQ, a certificate stands in for a password only where the file lists EXTERNAL.
+    authMechanisms: ["PLAIN", "AMQPLAIN"],
+    ...chosen,
+    definitions: withClusterName(
+      definitionsPath === undefined ? undefined : readDefinitions(definitionsPath),
+      clusterName,
+    ),
+    tls: amqpsPort === false ? undefined : { ...tlsOptions("ssl_options", tlsChoices), port: amqpsPort, loginFrom },
+  });
+}
+
+function withClusterName(definitions: Record<string, unknown> | undefined, name: string | undefined): unknown {
+  if (name === undefined) return definitions;
+  const parameters = [definitions?.global_parameters ?? [], { name: "cluster_name", value: name }].flat();
+  return { ...definitions, global_parameters: parameters };
+}
+
+function tlsOptions(prefix: string, all: Record<string, TlsChoices>): TlsOptions {
+  const { verifiesPeer = false, requiresCertificate = false, versions = [], ciphers, ...options } = all[prefix] ?? {};
+  const need = (isMissing: boolean, what: string, setting: string): void => {
+    if (isMissing) throw new StartupError(`${what} needs ${prefix}.${setting}: add it to the configuration file`);
+  };
+  need(!options.cert, "a TLS listener", "certfile");
+  // Without an authority of its own, Node would trust every public one.
+  need(verifiesPeer && !options.ca, "verify_peer", "cacertfile");
+  need(requiresCertificate && !verifiesPeer, "fail_if_no_peer_cert", "verify = verify_peer");
+  const ordered = versions.toSorted();
+  return {
+    key: options.cert,
+    ...options,
+    requestCert: verifiesPeer,
+    rejectUnauthorized: requiresCertificate,
+    ...(ordered.length > 0 && { minVersion: ordered[0], maxVersion: ordered.at(-1) }),
+    ...(ciphers && { ciphers: ciphers.join(":") }),
+  };
+}

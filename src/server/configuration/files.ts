@@ -1,0 +1,64 @@
+import { readdirSync, readFileSync, statSync } from "node:fs";
+import { join } from "node:path";
+import { StartupError } from "../startup-error.ts";
+
+export interface TextFile {
+  readonly path: string;
+  readonly text: string;
+}
+
+/** Reads a file, or else those in a folder that have the extension, in the order of their names. */
+export function readTextFiles(path: string, extension: string): TextFile[] {
+  let current = path;
+  try {
+    const names = statSync(path).isDirectory()
+      ? readdirSync(path).filter((name) => name.endsWith(extension))
+      : undefined;
+    return (names?.toSorted().map((name) => join(path, name)) ?? [path]).map((file) => {
+      current = file;
+      return { path: file, text: new TextDecoder("utf-8", { fatal: true }).decode(readFileSync(file)) };
+    });
+  } catch (error) {
+    const { code } = error as NodeJS.ErrnoException;
+    const problem =
+      code === "ERR_ENCODING_INVALID_ENCODED_DATA"
+        ? `${current} is not UTF-8 text: save it as UTF-8`
+        : `cannot read ${current} (${code}): check its name and permissions`;
+    throw new StartupError(problem, { cause: error });
+  }
+}
+
+/** The definitions in a JSON file, or in all those of a folder. */
+export function readDefinitions(path: string): Record<string, unknown> {
+  const merged = new Map<string, unknown>();
+  for (const file of readTextFiles(path, ".json")) {
+    for (const [name, section] of Object.entries(parseObject(file))) {
+      const earlier = merged.get(name);
+      merged.set(name, Array.isArray(earlier) ? earlier.concat(section) : section);
+    }
+  }
+  return Object.fromEntries(merged);
+}
+
+function parseObject({ path, text }: TextFile): object {
+  let json: unknown;
+  try {
+    json = JSON.parse(text);
+  } catch (error) {
+    const line = text.slice(0, errorPosition((error as Error).message, text)).split("\n").length;
+    throw new StartupError(
+      `${path}:${line}: this is not JSON: look for a comment, or a stray or missing comma or quote`,
+    );
+  }
+  if (typeof json === "object" && json !== null && !Array.isArray(json)) return json;
+  throw new StartupError(`${path}: definitions must be a JSON object`);
+}
+
+/** V8 gives a position, or else quotes ten characters to each side. The quote is not shown, since it may hold a password. */
+function errorPosition(message: string, text: string): number {
+  const position = /at position (\d+)/.exec(message)?.[1];
+  if (position) return Number(position);
+  const [, cut, quoted] = /, (\.{3})?"(.*)"(?:\.{3})? is not valid JSON$/s.exec(message) ?? [];
+  if (quoted === undefined) return text.length;
+  return cut ? text.indexOf(quoted) + 10 : 0;
+}

@@ -1,0 +1,61 @@
+import { LOG_FORMATS, LOG_LEVELS } from "../log-settings.ts";
+import { availableMemory } from "../resource-monitor.ts";
+import { DEFAULT_SETTINGS as DEFAULTS } from "../settings.ts";
+import { type Choices, custom, listening, type Row, setting, tlsRows } from "./rows.ts";
+import * as value from "./values.ts";
+
+const logLevel = value.choice({
+  ...Object.fromEntries(LOG_LEVELS.map((level) => [level, level])),
+  notice: "info",
+  warning: "warn",
+  critical: "error",
+  none: "silent",
+});
+const logFormat = value.choice({ ...Object.fromEntries(LOG_FORMATS.map((name) => [name, name])), plaintext: "text" });
+
+/** Every setting of `leveret serve`. A flag is also a variable: `--data-dir` is `LEVERET_DATA_DIR`. */
+// oxfmt-ignore
+export const TABLE: readonly Row[] = [
+  setting("dataDir", value.path, "data_dir", { flag: "--data-dir <folder>", help: "where messages and definitions are kept" }),
+  setting("bind", value.address, "bind", { flag: "--bind <address>", help: "the address to listen on" }),
+  listening("amqp", "amqpPort", ["listeners.tcp.*", "listeners.tcp"], { flag: "--amqp-port <port>", help: "for AMQP; 0 for a free one, or none" }),
+  setting("nodeName", value.text, "node_name", { flag: "--node-name <name>", help: "this node's name" }),
+  setting("definitionsPath", value.path, ["load_definitions", "management.load_definitions", "definitions.local.path"], { flag: "--definitions <file>", help: "users, queues and so on to load, as RabbitMQ exports them" }),
+  setting("logLevel", logLevel, ["log.console.level", "log.default.level"], { flag: "--log-level <level>", help: `${LOG_LEVELS.join(", ")} (default: info)` }),
+  setting("logFormat", logFormat, "log.console.formatter", { flag: "--log-format <format>", help: "text or json (default: text on a terminal, else json)" }),
+  custom("log.console", (_, text) => void value.boolean(text)),
+  setting("clusterName", value.text, "cluster_name"),
+
+  setting("defaultUser", value.text, "default_user", { variable: "RABBITMQ_DEFAULT_USER" }),
+  setting("defaultPassword", value.text, "default_pass", { variable: "RABBITMQ_DEFAULT_PASS" }),
+  setting("defaultVhost", value.text, "default_vhost", { variable: "RABBITMQ_DEFAULT_VHOST" }),
+  setting("loopbackUsers", value.choice({ none: [] }), "loopback_users"),
+  custom("loopback_users.*", confine),
+  custom("auth_mechanisms.*", (choices, text) => {
+    choices.authMechanisms = [...(choices.authMechanisms ?? []), value.oneOf(...DEFAULTS.authMechanisms)(text)];
+  }),
+
+  listening("amqps", "amqpsPort", ["listeners.ssl.*", "listeners.ssl"]),
+  ...tlsRows("ssl_options"),
+  setting("loginFrom", value.oneOf("distinguished_name", "common_name"), "ssl_cert_login_from"),
+
+  setting("heartbeat", value.integer(0, 65_535), "heartbeat"),
+  setting("channelMax", value.integer(0, 65_535), "channel_max"),
+  setting("frameMax", value.integer(4096, 2 ** 27), "frame_max"),
+  setting("maxConnections", value.orUnlimited(value.integer(1)), "connection_max"),
+  setting("maxMessageBytes", (text) => value.integer(1, 2 ** 29)(String(value.bytes(text))), "max_message_size"),
+  setting("consumerTimeout", value.orUnlimited(value.integer(1)), "consumer_timeout"),
+  setting("memoryLimit", (text) => ({ fraction: share(text) }), "vm_memory_high_watermark.relative"),
+  setting("memoryLimit", (text) => ({ bytes: value.bytes(text) }), "vm_memory_high_watermark.absolute"),
+  setting("diskFreeLimit", value.bytes, "disk_free_limit.absolute"),
+  setting("diskFreeLimit", (text) => Math.floor(value.fraction(text) * availableMemory()), "disk_free_limit.relative"),
+];
+
+function confine(choices: Choices, text: string, { label: user }: value.Place): void {
+  const others = (choices.loopbackUsers ?? DEFAULTS.loopbackUsers).filter((each) => each !== user);
+  choices.loopbackUsers = value.boolean(text) ? [...others, user] : others;
+}
+
+function share(text: string): number {
+  return value.fraction(text) <= 1 ? value.fraction(text) : value.refuse("use a number from 0 to 1, such as 0.6");
+}

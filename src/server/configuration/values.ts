@@ -1,0 +1,85 @@
+import { readFileSync } from "node:fs";
+import { isIP } from "node:net";
+import { resolve } from "node:path";
+
+/** A value that cannot be used. The message says what to write instead, and never repeats the value: it may be secret. */
+export class ValueError extends Error {}
+
+/** Where a value was written. */
+export interface Place {
+  /** Relative paths start here. */
+  readonly folder: string;
+  /** What stood for the `*` in the setting's key. */
+  readonly label: string;
+}
+
+export type Parser<Value> = (text: string, place: Place) => Value;
+
+export function refuse(cure: string): never {
+  throw new ValueError(cure);
+}
+
+export const text = (value: string): string => value || refuse("give it a value");
+
+export const integer =
+  (least: number, most = Number.MAX_SAFE_INTEGER) =>
+  (value: string): number =>
+    /^\d+$/.test(value) && Number(value) >= least && Number(value) <= most
+      ? Number(value)
+      : refuse(`use a whole number from ${least}${most === Number.MAX_SAFE_INTEGER ? " up" : ` to ${most}`}`);
+
+export const fraction = (value: string): number =>
+  /^\d*\.?\d+$/.test(value) ? Number(value) : refuse("use a number with a decimal point, such as 0.6");
+
+/** In either case. */
+export const choice =
+  <const Value>(meanings: Readonly<Record<string, Value>>) =>
+  (value: string): Value => {
+    const words = Object.keys(meanings);
+    const word = words.find((each) => each.toLowerCase() === value.toLowerCase());
+    return word === undefined ? refuse(`use one of ${words.join(", ")}`) : meanings[word]!;
+  };
+
+export const oneOf = <const Word extends string>(...words: readonly Word[]): ((value: string) => Word) =>
+  choice(Object.fromEntries(words.map((word) => [word, word])));
+
+export const boolean = choice({ true: true, false: false, on: true, off: false });
+
+export const orUnlimited =
+  (parse: (value: string) => number) =>
+  (value: string): number =>
+    /^(infinity|undefined|false)$/i.test(value) ? Infinity : parse(value);
+
+/** As in RabbitMQ, MB is a million bytes, and both M and MiB are 2^20. */
+export function bytes(value: string): number {
+  const [, number, prefix, unit] =
+    /^(\d+(?:\.\d+)?) ?(?:([kmgt])(i?b|i)?|b)?$/.exec(value.toLowerCase()) ??
+    refuse("use a size such as 500MB or 2GiB");
+  const power = prefix ? "kmgt".indexOf(prefix) + 1 : 0;
+  return Math.floor(Number(number) * (unit === "b" ? 1000 : 1024) ** power);
+}
+
+export const port = integer(0, 65_535);
+
+export const address = (value: string): string =>
+  isIP(value) || /^[\w.-]+$/.test(value) ? value : refuse("use an IP address or a host name, with no port");
+
+/** A port, with or without an address and a colon before it, or `none`. */
+export function listener(value: string): { address: string | undefined; port: number | false } {
+  if (value.toLowerCase() === "none") return { address: undefined, port: false };
+  const [, host, digits = ""] = /^(?:\[?(.+?)\]?:)?([^:]*)$/.exec(value) ?? [];
+  return { address: host && address(host), port: port(digits) };
+}
+
+export const path: Parser<string> = (value, { folder }) => resolve(folder, text(value));
+
+export const fileContents: Parser<Buffer> = (value, place) => {
+  const file = path(value, place);
+  try {
+    return readFileSync(file);
+  } catch (error) {
+    return refuse(
+      `name a file that this user can read, which ${file} is not (${(error as NodeJS.ErrnoException).code})`,
+    );
+  }
+};

@@ -1,0 +1,132 @@
+import { mkdir, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import amqplib from "amqplib";
+import { expect, test } from "vitest";
+import { configure } from "../../../src/server/configuration/configure.ts";
+import { createAuthority } from "../../support/authority.ts";
+import { startOperated, temporaryFolder } from "../../support/operated.ts";
+
+async function read(contents: string | Buffer, { flags = {}, environment = {}, files = {}, folder = "" } = {}) {
+  folder ||= await temporaryFolder();
+  for (const [name, text] of Object.entries({ ...files, "rabbitmq.conf": contents })) {
+    await writeFile(join(folder, name), text);
+  }
+  return configure(new Map(Object.entries({ "--config": join(folder, "rabbitmq.conf"), ...flags })), environment);
+}
+
+test.for([
+  ["listeners.tcp.default = 5673", { amqpPort: 5673, bind: "127.0.0.1", addresses: {} }],
+  ["listeners.tcp.1 = 0.0.0.0:5673", { amqpPort: 5673, bind: "127.0.0.1", addresses: { amqp: "0.0.0.0" } }],
+  ["listeners.tcp.local = ::1:5673", { amqpPort: 5673, addresses: { amqp: "::1" } }],
+  ["listeners.tcp.1 = [::]:5673", { addresses: { amqp: "::" } }],
+  ["listeners.tcp = none", { amqpPort: false }],
+  ["loopback_users = none", { loopbackUsers: [] }],
+  ["loopback_users.guest = false\nloopback_users.monitor = true", { loopbackUsers: ["monitor"] }],
+  ["heartbeat = 5\nheartbeat = 10", { heartbeat: 10 }],
+  ["connection_max = infinity\nconsumer_timeout = 60000", { maxConnections: Infinity, consumerTimeout: 60_000 }],
+  ["vm_memory_high_watermark.relative = 0.4", { memoryLimit: { fraction: 0.4 } }],
+  ["vm_memory_high_watermark.absolute = 2GiB", { memoryLimit: { bytes: 2 ** 31 } }],
+  ["disk_free_limit.absolute = 2GB\nmax_message_size = 1024", { diskFreeLimit: 2e9, maxMessageBytes: 1024 }],
+  ["default_pass = 'a #b' # why", { defaultPassword: "a #b" }],
+  ["default_pass = a=b;c d", { defaultPassword: "a=b;c d" }],
+  ["default_pass = $(SECRET)", { defaultPassword: "from $1" }],
+  ["cluster_name = shop", { definitions: { global_parameters: [{ name: "cluster_name", value: "shop" }] } }],
+  ["auth_backends.1 = internal\ndefault_permissions.read = .*", { authMechanisms: ["PLAIN", "AMQPLAIN"] }],
+] as const)("reads %j", async ([text, settings]) => {
+  expect(await read(text, { environment: { SECRET: "from $1" } })).toMatchObject({ settings, ignored: [] });
+});
+
+test.for([
+  "\uFEFFheartbeat = 7\r\ndefault_user = app\r\n",
+  "heartbeat=7\rdefault_user=app",
+  "# Ours\n\n  heartbeat\t=\t7   # seconds\n\u00A0default_user = app  \n",
+  "heartbeat = '7'\ndefault_user = \"app\"",
+])("%j reads as a clean file does", async (text) => {
+  expect(await read(text)).toEqual(await read("heartbeat = 7\ndefault_user = app\n"));
+});
+
+test.for([
+  ["\nhartbeat = 5", /rabbitmq\.conf:2: there is no setting "hartbeat"; the nearest is heartbeat$/],
+  ["heartbeat = soon", /:1: heartbeat is wrong: use a whole number from 0 to 65535$/],
+  ["default_pass hunter2", /:1: write a setting as 'key = value', and start a comment with #$/],
+  ["default_pass = hunter#2", /:1: put a value with # in quotes, or a space before a comment$/],
+  ["default_pass = 'hunter2", /:1: a quoted value must start and end with the same straight quote$/],
+  ["default_pass = $(UNSET)", /:1: the variable UNSET is not set$/],
+  ["auth_backends.1 = ldap", /:1: "auth_backends.1" is not supported as written, and is not safe to ignore/],
+  ["ssl_options.crl_check = true", /:1: "ssl_options.crl_check" is not supported/],
+  ["default_permissions.write = ^$", /is not supported/],
+  ["ssl_options.certfile = absent.pem", /:1: .*absent\.pem is not \(ENOENT\)$/],
+  ["listeners.ssl.default = 5671", /^a TLS listener needs ssl_options.certfile/],
+  ["listeners.ssl.1 = 1\nssl_options.certfile = rabbitmq.conf\nssl_options.verify = verify_peer", /needs .*cacertfile/],
+  [Buffer.from("\uFEFFheartbeat = 5", "utf16le"), /is not UTF-8 text/],
+] as const)("refuses %j", async ([text, message]) => {
+  await expect(read(text)).rejects.toThrow(message);
+});
+
+test("reports the lines that have no effect", async () => {
+  const { ignored } = await read("listeners.tcp.1 = 1\nlisteners.tcp.2 = 2\nnum_acceptors.tcp = 10");
+  expect(ignored).toEqual([
+    { key: "listeners.tcp.2", where: expect.stringMatching(/conf:2$/) },
+    { key: "num_acceptors.tcp", where: expect.stringMatching(/conf:3$/) },
+  ]);
+});
+
+test("a flag overrides a variable, which overrides the file unless it is empty", async () => {
+  const { settings } = await read("node_name = file\nbind = file\ndefault_user = file\ndefault_pass = file", {
+    flags: { "--node-name": "flag" },
+    environment: {
+      LEVERET_NODE_NAME: "env",
+      LEVERET_BIND: "env",
+      RABBITMQ_DEFAULT_USER: "env",
+      RABBITMQ_DEFAULT_PASS: "",
+    },
+  });
+  expect(settings).toMatchObject({ nodeName: "flag", bind: "env", defaultUser: "env", defaultPassword: "file" });
+});
+
+test("reads folders of settings and of definitions, in the order of their names", async () => {
+  const folder = await temporaryFolder();
+  await mkdir(join(folder, "definitions"));
+  const files = {
+    "20-late.conf": "heartbeat = 2",
+    "10-early.conf": "heartbeat = 1",
+    "definitions/b.json": '{"vhosts": [{"name": "b"}]}',
+    "definitions/a.json": '\uFEFF{"vhosts": [{"name": "a"}]}',
+  };
+  const { settings } = await read("load_definitions = definitions", { folder, files, flags: { "--config": folder } });
+  expect(settings).toMatchObject({ heartbeat: 2, definitions: { vhosts: [{ name: "a" }, { name: "b" }] } });
+});
+
+test.for(['"hunter2",}]}', '"hunter2"},]}', "hunter2}]}"])(
+  "names the line of broken JSON, and no password: %s",
+  async (end) => {
+    const files = { "broken.json": `{\n"users": [\n{"name": "app", "password": ${end}\n\n` };
+    const error = await read("load_definitions = broken.json", { files }).catch((thrown) => thrown);
+    expect(error.message).toMatch(/broken\.json:3: this is not JSON/);
+    expect(error.message).not.toContain("hunter");
+  },
+);
+
+test("TLS keys give a listener that demands a certificate and a version", async () => {
+  const folder = await temporaryFolder();
+  const { ca, issue } = createAuthority(folder);
+  issue("server");
+  const text = `
+    listeners.ssl.default = 0
+    ssl_options.cacertfile = authority.pem
+    ssl_options.certfile = server.pem
+    ssl_options.keyfile = server.key
+    ssl_options.verify = verify_peer
+    ssl_options.fail_if_no_peer_cert = true
+    ssl_options.versions.1 = tlsv1.3
+    ssl_cert_login_from = common_name
+    auth_mechanisms.1 = EXTERNAL`;
+  const { tls, authMechanisms } = (await read(text, { folder })).settings;
+  const { ports } = await startOperated({ tls, authMechanisms });
+  const dial = (options) => amqplib.connect(`amqps://127.0.0.1:${ports.get("amqps")}`, { ca, ...options });
+  const guest = { ...issue("guest"), credentials: amqplib.credentials.external() };
+  await (await dial(guest)).close();
+  await expect(dial({ ...guest, maxVersion: "TLSv1.2" })).rejects.toThrow(/protocol version/);
+  await expect(dial({ ...guest, credentials: undefined })).rejects.toThrow(/PLAIN is not provided/);
+  await expect(dial({})).rejects.toThrow(/certificate required|closed|ECONNRESET/);
+});
