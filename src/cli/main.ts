@@ -1,7 +1,10 @@
 #!/usr/bin/env node
 import { Command } from "commander";
+import { escapeControls } from "../server/escaping.ts";
 import { StartupError } from "../server/startup-error.ts";
 import { VERSION } from "../server/version.ts";
+import { addAdminCommands } from "./admin/command.ts";
+import { CommandFailure } from "./admin/failure.ts";
 import { perfCommand } from "./perf/command.ts";
 import { serveCommand } from "./serve.ts";
 
@@ -10,18 +13,20 @@ const program = new Command("leveret")
   .version(VERSION)
   .addCommand(serveCommand())
   .addCommand(perfCommand());
+addAdminCommands(program);
 
-for (const command of [program, ...program.commands]) {
-  const help = command === program ? "leveret --help" : `leveret ${command.name()} --help`;
+function keepErrorsToOneLine(command: Command, name: string): void {
   command.configureOutput({
-    outputError: (text, write) => write(`${text.trim().replaceAll("\n", " ")} (see ${help})\n`),
+    outputError: (text, write) => write(`${text.trim().replaceAll("\n", " ")} (see ${name} --help)\n`),
   });
+  for (const child of command.commands) keepErrorsToOneLine(child, `${name} ${child.name()}`);
 }
+keepErrorsToOneLine(program, "leveret");
 
 try {
   await program.parseAsync();
 } catch (error) {
-  if (!(error instanceof StartupError)) throw error;
-  console.error(`error: ${error.message}`);
-  process.exitCode = 1;
+  if (!(error instanceof StartupError || error instanceof CommandFailure)) throw error;
+  for (const line of error.message.split("\n")) console.error(`error: ${escapeControls(line)}`);
+  process.exitCode = error instanceof CommandFailure ? error.exitCode : 1;
 }

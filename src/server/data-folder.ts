@@ -9,6 +9,8 @@ const { tryLock } = createRequire(import.meta.url)("fs-native-extensions") as {
   tryLock: (descriptor: number) => boolean;
 };
 
+export const CATALOG_FILE = "catalog.mdb";
+
 export interface DataFolder {
   readonly path: string;
   readonly catalogFile: string;
@@ -34,7 +36,7 @@ export async function lockDataFolder(given: string): Promise<DataFolder> {
     if (tryLock(lock.fd)) {
       return {
         path,
-        catalogFile: join(path, "catalog.mdb"),
+        catalogFile: join(path, CATALOG_FILE),
         messages: new NodeDisk(messages),
         syncNames: () => new NodeDisk(path).syncFolder(),
         unlock: () => lock.close(),

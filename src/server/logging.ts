@@ -1,6 +1,7 @@
 import { styleText } from "node:util";
 import { destination, pino, stdSerializers, stdTimeFunctions } from "pino";
 import type { Logger } from "../runtime/logger.ts";
+import { escapeControls } from "./escaping.ts";
 import type { LogSettings } from "./log-settings.ts";
 
 const COLOURS = { debug: "gray", info: "green", warn: "yellow", error: "red" } as const;
@@ -30,13 +31,9 @@ function toText(line: string): string {
   const paint = (colour: Parameters<typeof styleText>[0], text: string): string =>
     process.stdout.isTTY && process.stdout.hasColors() ? styleText(colour, text) : text;
   const pairs = Object.entries(fields).map(([name, value]) => {
-    const shown = typeof value === "string" && /^[\w./:@-]+$/.test(value) ? value : quote(value);
+    const shown =
+      typeof value === "string" && /^[\w./:@-]+$/.test(value) ? value : escapeControls(JSON.stringify(value));
     return ` ${paint("gray", `${name}=`)}${shown}`;
   });
   return `${paint("gray", time)} ${paint(COLOURS[level], level.padEnd(5))} ${msg}${pairs.join("")}\n`;
-}
-
-function quote(value: unknown): string {
-  const escape = (character: string): string => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
-  return JSON.stringify(value).replaceAll(/[\u007f-\u009f\u2028-\u202e\u2066-\u2069]/g, escape);
 }

@@ -1,0 +1,75 @@
+import { type Api, path } from "./api.ts";
+import { type Action, parseInteger, type Row } from "./call.ts";
+import { CommandFailure } from "./failure.ts";
+import { newPassword } from "./passwords.ts";
+import { table } from "./tables.ts";
+
+export const ACCESS_ACTIONS = {
+  "connections list": async ({ api, flags: { vhost } }) =>
+    table(await api.get(vhost === undefined ? "connections" : path`vhosts/${vhost}/connections`), [
+      "name",
+      "user",
+      "vhost",
+      "protocol",
+      "channels",
+      "state",
+    ]),
+  "connections close": ({ api }, name) => api.send("DELETE", path`connections/${name}`),
+
+  "users list": async ({ api }) => table(await api.get("users"), ["name", "tags", "limits"]),
+  "users add": async ({ api, flags }, name) => {
+    if ((await api.get<Row[]>("users")).some((user) => user.name === name)) {
+      throw new CommandFailure(`user '${name}' exists: change it with 'leveret users set'`);
+    }
+    const credentials = flags.passwordless ? { password_hash: "" } : { password: await newPassword() };
+    return api.send("PUT", path`users/${name}`, { ...credentials, tags: flags.tags ?? "" });
+  },
+  "users set": async ({ api, flags }, name) => {
+    const limits = parseLimits({ "max-connections": flags.maxConnections, "max-channels": flags.maxChannels });
+    const changesLogin = flags.newPassword || flags.tags !== undefined;
+    if (!changesLogin && limits.length === 0) throw nothingToSet("users");
+    const { tags, password_hash, hashing_algorithm } = await api.get<Row>(path`users/${name}`);
+    const credentials = flags.newPassword ? { password: await newPassword() } : { password_hash, hashing_algorithm };
+    // The limits come first, since a new password or new tags may end this login.
+    await setLimits(api, path`user-limits/${name}`, limits);
+    return changesLogin
+      ? api.send("PUT", path`users/${name}`, { ...credentials, tags: flags.tags ?? tags })
+      : undefined;
+  },
+  "users delete": ({ api }, name) => api.send("DELETE", path`users/${name}`),
+
+  "permissions list": async ({ api, flags: { vhost } }) =>
+    table(await api.get(vhost === undefined ? "permissions" : path`vhosts/${vhost}/permissions`), [
+      "vhost",
+      "user",
+      "configure",
+      "write",
+      "read",
+    ]),
+  "permissions set": ({ api, vhost }, user, configure, write, read) =>
+    api.send("PUT", path`permissions/${vhost}/${user}`, { configure, write, read }),
+  "permissions delete": ({ api, vhost }, user) => api.send("DELETE", path`permissions/${vhost}/${user}`),
+
+  "vhosts list": async ({ api }) => table(await api.get("vhosts"), ["name", "messages", "description"]),
+  "vhosts add": ({ api, flags }, name) => api.send("PUT", path`vhosts/${name}`, { description: flags.description }),
+  "vhosts set": ({ api, flags }, name) => {
+    const limits = parseLimits({ "max-connections": flags.maxConnections, "max-queues": flags.maxQueues });
+    if (limits.length === 0) throw nothingToSet("vhosts");
+    return setLimits(api, path`vhost-limits/${name}`, limits);
+  },
+  "vhosts delete": ({ api }, name) => api.send("DELETE", path`vhosts/${name}`),
+} satisfies Record<string, Action>;
+
+function parseLimits(given: Record<string, string | undefined>): [string, number][] {
+  return Object.entries(given).flatMap(([name, text]) =>
+    text === undefined ? [] : [[name, parseInteger(`--${name}`, text)]],
+  );
+}
+
+async function setLimits(api: Api, owner: string, limits: readonly [string, number][]): Promise<undefined> {
+  for (const [name, value] of limits) await api.send("PUT", `${owner}/${name}`, { value });
+}
+
+function nothingToSet(group: string): CommandFailure {
+  return new CommandFailure(`say what to change (see leveret ${group} set --help)`);
+}

@@ -1,0 +1,88 @@
+import { request as plainRequest, type IncomingMessage } from "node:http";
+import { request as secureRequest } from "node:https";
+import { text } from "node:stream/consumers";
+import { CommandFailure } from "./failure.ts";
+
+/** How long the broker may say nothing. A large import is the slowest request. */
+const SILENCE_MILLISECONDS = 300_000;
+
+/** A tag for paths, which escapes the names in them. An undefined name is left out, with its slash. */
+export function path(parts: TemplateStringsArray, ...names: (string | undefined)[]): string {
+  return names.reduce<string>((built, name, index) => {
+    if (name === "") throw new CommandFailure("a name may not be empty");
+    // A server would take a name of dots for a step in the path.
+    if (name === "." || name === "..") throw new CommandFailure(`the HTTP API cannot address the name '${name}'`);
+    return (name === undefined ? built.slice(0, -1) : built + encodeURIComponent(name)) + parts[index + 1];
+  }, parts[0]!);
+}
+
+/** A client of the HTTP API. Its methods throw `CommandFailure`. */
+export class Api {
+  readonly #base: URL;
+  readonly #user: string;
+  readonly #password: string;
+
+  constructor(url: string, user: string, password: string) {
+    if (!/^https?:\/\/[^@]+$/.test(url) || !URL.canParse(url)) {
+      throw new CommandFailure("--url must be like http://127.0.0.1:15672, with no user or password in it");
+    }
+    this.#base = new URL(url.replace(/\/*$/, "/api/"));
+    this.#user = user;
+    this.#password = password;
+  }
+
+  get<Answer>(resource: string): Promise<Answer> {
+    return this.send("GET", resource);
+  }
+
+  /** Resolves to undefined if the answer has no body. */
+  async send<Answer = undefined>(method: string, resource: string, body?: unknown): Promise<Answer> {
+    const { status, content } = await this.#exchange(method, resource, body).catch((error: NodeJS.ErrnoException) => {
+      const cure = "start the broker, or say where it is with --url";
+      throw new CommandFailure(
+        `no answer from ${this.#base.origin} (${error.code ?? error.message}): ${cure}`,
+        "unreachable",
+      );
+    });
+    const answer = this.#parse(content, status);
+    if (status < 300) return answer as Answer;
+
+    const { reason = `status ${status}` } = (answer ?? {}) as { reason?: string };
+    if (status === 401) {
+      const cure = "check --user, the password and the user's tags";
+      throw new CommandFailure(`the broker refused user '${this.#user}' (${reason}): ${cure}`, "unauthorised");
+    }
+    if (status !== 404) throw new CommandFailure(reason);
+    throw new CommandFailure(
+      `not found: ${resource.split("?")[0]!.split("/").map(decodeURIComponent).join(" ")}`,
+      "missing",
+    );
+  }
+
+  async #exchange(method: string, resource: string, body: unknown): Promise<{ status: number; content: string }> {
+    const url = new URL(resource, this.#base);
+    const options = {
+      method,
+      auth: `${this.#user}:${this.#password}`,
+      headers: { "content-type": "application/json" },
+      timeout: SILENCE_MILLISECONDS,
+    };
+    const response = await new Promise<IncomingMessage>((resolve, reject) => {
+      const request = (url.protocol === "https:" ? secureRequest : plainRequest)(url, options, resolve);
+      request.on("error", reject).on("timeout", () => request.destroy(new Error("timed out")));
+      request.end(body === undefined ? undefined : JSON.stringify(body));
+    });
+    return { status: response.statusCode!, content: await text(response) };
+  }
+
+  #parse(content: string, status: number): unknown {
+    try {
+      return content === "" ? undefined : JSON.parse(content);
+    } catch {
+      throw new CommandFailure(
+        `${this.#base.origin} is not a broker's HTTP API (status ${status}): check --url`,
+        "unreachable",
+      );
+    }
+  }
+}

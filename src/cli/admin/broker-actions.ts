@@ -1,0 +1,89 @@
+import { writeFile } from "node:fs/promises";
+import { buffer } from "node:stream/consumers";
+import { readDefinitions } from "../../server/configuration/files.ts";
+import { escapeControls } from "../../server/escaping.ts";
+import { path } from "./api.ts";
+import { type Action, parseInteger, parsePairs, type Row } from "./call.ts";
+import { CommandFailure } from "./failure.ts";
+import { record, table } from "./tables.ts";
+
+type Overview = Row & { object_totals?: Row; queue_totals?: Row };
+type ImportReport = { changes: { action: string; subject: string }[]; notices: string[] };
+type Message = Row & { payload: string; payload_encoding: string };
+
+export const BROKER_ACTIONS = {
+  status: async ({ api }) => {
+    const overview = await api.get<Overview>("overview");
+    const nodes = await api.get<(Row & { name: string })[]>("nodes");
+    const alarms = nodes.flatMap((node) => [
+      ...(node.mem_alarm ? [`memory on ${node.name}`] : []),
+      ...(node.disk_free_alarm ? [`disk on ${node.name}`] : []),
+    ]);
+    return record({
+      product: overview.product_name,
+      version: overview.product_version,
+      cluster: overview.cluster_name,
+      nodes: nodes.map(({ name }) => name),
+      alarms,
+      ...overview.object_totals,
+      ready: overview.queue_totals?.messages_ready ?? 0,
+      unacknowledged: overview.queue_totals?.messages_unacknowledged ?? 0,
+    });
+  },
+
+  "definitions export": async ({ api, flags }, file?: string) => {
+    const json = await api.get(path`definitions/${flags.vhost}`);
+    const text = `${JSON.stringify(json, undefined, 2)}\n`;
+    if (file === undefined) return { json, text };
+    // It holds password hashes.
+    await writeFile(file, text, { mode: 0o600 }).catch((error: NodeJS.ErrnoException) => {
+      throw new CommandFailure(`cannot write ${file} (${error.code}): check its folder and permissions`);
+    });
+    return undefined;
+  },
+  "definitions import": async ({ api, flags }, file) => {
+    const definitions = readDefinitions(file);
+    const resource = path`definitions/${flags.vhost}`;
+    // RabbitMQ would take the dry run for a real import.
+    if ((await api.get<Overview>("overview")).product_name !== "Leveret") {
+      throw new CommandFailure("this broker is not Leveret: import with its own tools");
+    }
+    const query = `?report=true&dry_run=${flags.dryRun ?? false}`;
+    const report = await api.send<ImportReport>("POST", resource + query, definitions);
+    const lines = [
+      ...report.changes.map(({ action, subject }) => `${action} ${subject}`),
+      ...report.notices.map((notice) => `note: ${notice}`),
+      `${flags.dryRun ? "changes that an import would make" : "changes made"}: ${report.changes.length}`,
+    ];
+    return { json: report, text: lines.map((line) => `${escapeControls(line)}\n`).join("") };
+  },
+
+  publish: async ({ api, vhost, flags }, key, body?: string) => {
+    const headers = flags.header && parsePairs(flags.header);
+    const { routed } = await api.send<Row>(
+      "POST",
+      path`exchanges/${vhost}/${flags.exchange || "amq.default"}/publish`,
+      {
+        routing_key: key,
+        properties: { delivery_mode: flags.transient ? 1 : 2, content_type: flags.contentType, headers },
+        payload: (body === undefined ? await buffer(process.stdin) : Buffer.from(body)).toString("base64"),
+        payload_encoding: "base64",
+      },
+    );
+    if (!routed) throw new CommandFailure(`no queue took the message with the routing key '${key}'`, "missing");
+    return undefined;
+  },
+  get: async ({ api, vhost, flags }, queue) => {
+    const messages = await api.send<Message[]>("POST", path`queues/${vhost}/${queue}/get`, {
+      count: parseInteger("--count", flags.count ?? "1"),
+      ackmode: flags.ack ? "ack_requeue_false" : "ack_requeue_true",
+      encoding: "auto",
+    });
+    if (messages.length === 0) throw new CommandFailure(`queue '${queue}' has no messages ready`, "missing");
+    if (!flags.raw) return table(messages, ["exchange", "routing_key", "redelivered", "payload_encoding", "payload"]);
+    const bodies = messages.map((each) =>
+      Buffer.from(each.payload, each.payload_encoding === "base64" ? "base64" : "utf8"),
+    );
+    return { json: messages, text: Buffer.concat(bodies) };
+  },
+} satisfies Record<string, Action>;

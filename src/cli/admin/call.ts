@@ -1,0 +1,79 @@
+import type { Json } from "../../amqp/field-value.ts";
+import type { Api } from "./api.ts";
+import { CommandFailure } from "./failure.ts";
+
+type Switch =
+  | "json"
+  | "transient"
+  | "autoDelete"
+  | "internal"
+  | "ifEmpty"
+  | "ifUnused"
+  | "toExchange"
+  | "passwordless"
+  | "newPassword"
+  | "operator"
+  | "dryRun"
+  | "ack"
+  | "raw";
+type Text =
+  | "passwordFile"
+  | "vhost"
+  | "type"
+  | "tags"
+  | "description"
+  | "maxConnections"
+  | "maxChannels"
+  | "maxQueues"
+  | "applyTo"
+  | "priority"
+  | "exchange"
+  | "contentType"
+  | "count";
+
+export type Flags = { url: string; user: string; arg?: string[]; header?: string[] } & Partial<Record<Switch, true>> &
+  Partial<Record<Text, string>>;
+
+/** One use of a command. */
+export interface Call {
+  readonly api: Api;
+  readonly flags: Flags;
+  /** The one chosen, or else `/`. */
+  readonly vhost: string;
+}
+
+export type Row = Readonly<Record<string, Json | undefined>>;
+
+/** A command that only changes something prints nothing. */
+export interface Output {
+  readonly json: unknown;
+  readonly text: string | Buffer;
+}
+
+export type Action = (call: Call, ...words: string[]) => Promise<Output | undefined>;
+
+/** A value that is not JSON is text. */
+export function parsePairs(pairs: readonly string[] = []): Record<string, Json> {
+  return Object.fromEntries(
+    pairs.map((pair) => {
+      const [, name, value] = /^([^=]+)=(.*)$/s.exec(pair) ?? [];
+      if (name === undefined || value === undefined) throw new CommandFailure(`write '${pair}' as name=value`);
+      return [name, parseValue(value)];
+    }),
+  );
+}
+
+function parseValue(text: string): Json {
+  try {
+    const value = JSON.parse(text) as Json;
+    // A long id or a version such as 1.10 would not survive as a number.
+    return typeof value === "number" && String(value) !== text ? text : value;
+  } catch {
+    return text;
+  }
+}
+
+export function parseInteger(flag: string, text: string): number {
+  if (!/^-?\d{1,15}$/.test(text)) throw new CommandFailure(`${flag} must be a whole number`);
+  return Number(text);
+}

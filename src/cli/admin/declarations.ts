@@ -1,0 +1,82 @@
+export interface Declaration {
+  readonly help: string;
+  /** As commander takes them. */
+  readonly arguments?: string;
+  readonly flags?: Readonly<Record<string, string>>;
+}
+
+const inVhost = { "--vhost <name>": "the virtual host (default: /)" };
+const byVhost = { "--vhost <name>": "only this virtual host" };
+const withArguments = { "--arg <name=value...>": "an argument; numbers, true and false are read as JSON" };
+const lifetime = {
+  "--transient": "do not keep it across a restart",
+  "--auto-delete": "delete it when it falls out of use",
+};
+const binding = {
+  arguments: "<exchange> <destination> [routing-key]",
+  flags: { "--to-exchange": "the destination is an exchange, not a queue", ...withArguments, ...inVhost },
+};
+const tags = { "--tags <list>": "with commas between: administrator, monitoring, policymaker, management" };
+const maxConnections = { "--max-connections <count>": "-1 for no limit" };
+const operator = { "--operator": "an operator policy" };
+
+export const GROUPS: Readonly<Record<string, string>> = {
+  queues: "list, add, purge and delete queues",
+  exchanges: "list, add and delete exchanges",
+  bindings: "list, add and delete bindings",
+  connections: "list and close connections",
+  users: "list, add, change and delete users",
+  permissions: "say what users may do in virtual hosts",
+  vhosts: "list, add, limit and delete virtual hosts",
+  policies: "set arguments on all queues or exchanges that match a pattern",
+  definitions: "export and import users, queues and so on, in RabbitMQ's format",
+};
+
+/** The commands that are clients of the HTTP API. */
+// oxfmt-ignore
+export const COMMANDS = {
+  status: { help: "show a running broker's totals and alarms" },
+
+  "queues list": { help: "list queues", flags: byVhost },
+  "queues show": { help: "show all about a queue", arguments: "<name>", flags: inVhost },
+  "queues add": { help: "declare a queue", arguments: "<name>", flags: { "--type <type>": "classic or quorum", ...lifetime, ...withArguments, ...inVhost } },
+  "queues purge": { help: "remove a queue's ready messages", arguments: "<name>", flags: inVhost },
+  "queues delete": { help: "delete a queue and its messages", arguments: "<name>", flags: { "--if-empty": "only if it has no messages", "--if-unused": "only if it has no consumers", ...inVhost } },
+
+  "exchanges list": { help: "list exchanges", flags: byVhost },
+  "exchanges add": { help: "declare an exchange", arguments: "<name>", flags: { "--type <type>": "direct (the default), fanout, topic, headers or x-consistent-hash", "--internal": "only other exchanges may publish to it", ...lifetime, ...withArguments, ...inVhost } },
+  "exchanges delete": { help: "delete an exchange", arguments: "<name>", flags: inVhost },
+
+  "bindings list": { help: "list bindings", flags: byVhost },
+  "bindings add": { help: "bind a queue to an exchange", ...binding },
+  "bindings delete": { help: "remove a binding", ...binding },
+
+  "connections list": { help: "list connections", flags: byVhost },
+  "connections close": { help: "close a connection", arguments: "<name>" },
+
+  "users list": { help: "list users" },
+  "users add": { help: "add a user, whose password is asked for or read from standard input", arguments: "<name>", flags: { ...tags, "--passwordless": "for a user who logs in with a certificate" } },
+  "users set": { help: "change a user", arguments: "<name>", flags: { "--new-password": "ask for one, or read it from standard input", ...tags, ...maxConnections, "--max-channels <count>": "-1 for no limit" } },
+  "users delete": { help: "delete a user, and close that user's connections", arguments: "<name>" },
+
+  "permissions list": { help: "list permissions", flags: byVhost },
+  "permissions set": { help: "give a user three patterns: '.*' allows every name, and '' none", arguments: "<user> <configure> <write> <read>", flags: inVhost },
+  "permissions delete": { help: "shut a user out of a virtual host", arguments: "<user>", flags: inVhost },
+
+  "vhosts list": { help: "list virtual hosts" },
+  "vhosts add": { help: "add a virtual host", arguments: "<name>", flags: { "--description <text>": "what it is for" } },
+  "vhosts set": { help: "limit a virtual host", arguments: "<name>", flags: { ...maxConnections, "--max-queues <count>": "-1 for no limit" } },
+  "vhosts delete": { help: "delete a virtual host and all that is in it", arguments: "<name>" },
+
+  "policies list": { help: "list policies", flags: { ...operator, ...byVhost } },
+  "policies set": { help: "add or replace a policy, with settings such as max-length=1000", arguments: "<name> <pattern> <setting=value...>", flags: { "--apply-to <kind>": "all (the default), queues, classic_queues, quorum_queues or exchanges", "--priority <number>": "of the policies that match, the highest applies", ...operator, ...inVhost } },
+  "policies delete": { help: "delete a policy", arguments: "<name>", flags: { ...operator, ...inVhost } },
+
+  "definitions export": { help: "write definitions to a file, or to standard output", arguments: "[file]", flags: byVhost },
+  "definitions import": { help: "merge a file's definitions into the broker's", arguments: "<file>", flags: { "--dry-run": "only list what would change", "--vhost <name>": "put them all in this virtual host" } },
+
+  publish: { help: "publish a message, whose body is standard input unless given", arguments: "<routing-key> [body]", flags: { "--exchange <name>": "without it, the routing key is a queue's name", "--header <name=value...>": "numbers, true and false are read as JSON", "--content-type <type>": "such as application/json", "--transient": "do not keep it across a restart", ...inVhost } },
+  get: { help: "show a queue's next messages, and put them back", arguments: "<queue>", flags: { "--count <number>": "how many (default: 1)", "--ack": "remove them from the queue", "--raw": "write only the bodies, byte for byte", ...inVhost } },
+} as const satisfies Record<string, Declaration>;
+
+export type CommandName = keyof typeof COMMANDS;

@@ -1,0 +1,20 @@
+import { ACCESS_ACTIONS } from "./access-actions.ts";
+import { Api } from "./api.ts";
+import { BROKER_ACTIONS } from "./broker-actions.ts";
+import type { Action, Flags } from "./call.ts";
+import type { CommandName } from "./declarations.ts";
+import { loginPassword } from "./passwords.ts";
+import { TOPOLOGY_ACTIONS } from "./topology-actions.ts";
+
+const ACTIONS: Record<CommandName, Action> = { ...BROKER_ACTIONS, ...TOPOLOGY_ACTIONS, ...ACCESS_ACTIONS };
+
+export async function run(name: CommandName, words: readonly string[], flags: Flags): Promise<void> {
+  const api = new Api(flags.url, flags.user, await loginPassword(flags));
+  const output = await ACTIONS[name]({ api, flags, vhost: flags.vhost ?? "/" }, ...words);
+  if (!output) return;
+  process.stdout.on("error", (error: NodeJS.ErrnoException) => {
+    // A reader such as `head` may leave early.
+    if (error.code !== "EPIPE") throw error;
+  });
+  process.stdout.write(flags.json ? `${JSON.stringify(output.json, undefined, 2)}\n` : output.text);
+}

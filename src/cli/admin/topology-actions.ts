@@ -1,0 +1,88 @@
+import { isDeepStrictEqual } from "node:util";
+import { path } from "./api.ts";
+import { type Action, type Call, type Flags, parseInteger, parsePairs, type Row } from "./call.ts";
+import { CommandFailure } from "./failure.ts";
+import { record, table } from "./tables.ts";
+
+export const TOPOLOGY_ACTIONS = {
+  "queues list": async ({ api, flags }) =>
+    table(await api.get(path`queues/${flags.vhost}`), [
+      "vhost",
+      "name",
+      "type",
+      "messages_ready",
+      "messages_unacknowledged",
+      "consumers",
+      "policy",
+    ]),
+  "queues show": async ({ api, vhost }, name) => record(await api.get(path`queues/${vhost}/${name}`)),
+  "queues add": ({ api, vhost, flags }, name) => {
+    const body = declaration(flags);
+    if (flags.type) body.arguments["x-queue-type"] = flags.type;
+    return api.send("PUT", path`queues/${vhost}/${name}`, body);
+  },
+  "queues purge": ({ api, vhost }, name) => api.send("DELETE", path`queues/${vhost}/${name}/contents`),
+  "queues delete": ({ api, vhost, flags: { ifEmpty = false, ifUnused = false } }, name) =>
+    api.send("DELETE", `${path`queues/${vhost}/${name}`}?if-empty=${ifEmpty}&if-unused=${ifUnused}`),
+
+  "exchanges list": async ({ api, flags }) =>
+    table(await api.get(path`exchanges/${flags.vhost}`), ["vhost", "name", "type", "durable", "internal", "policy"]),
+  "exchanges add": ({ api, vhost, flags }, name) => {
+    const { type = "direct", internal = false } = flags;
+    return api.send("PUT", path`exchanges/${vhost}/${name}`, { type, internal, ...declaration(flags) });
+  },
+  "exchanges delete": ({ api, vhost }, name) => api.send("DELETE", path`exchanges/${vhost}/${name}`),
+
+  "bindings list": async ({ api, flags }) =>
+    table(await api.get(path`bindings/${flags.vhost}`), [
+      "vhost",
+      "source",
+      "destination",
+      "destination_type",
+      "routing_key",
+      "arguments",
+    ]),
+  "bindings add": (call, source, destination, key = "") =>
+    call.api.send("POST", bindingsPath(call, source, destination), {
+      routing_key: key,
+      arguments: parsePairs(call.flags.arg),
+    }),
+  "bindings delete": async (call, source, destination, key = "") => {
+    const between = bindingsPath(call, source, destination);
+    const wanted = parsePairs(call.flags.arg);
+    const bindings = await call.api.get<(Row & { properties_key: string })[]>(between);
+    const found = bindings.find((each) => each.routing_key === key && isDeepStrictEqual(each.arguments, wanted));
+    if (!found) throw new CommandFailure("there is no binding with that routing key and those arguments", "missing");
+    return call.api.send("DELETE", between + path`/${found.properties_key}`);
+  },
+
+  "policies list": async ({ api, flags }) =>
+    table(await api.get(path`${policyKind(flags)}/${flags.vhost}`), [
+      "vhost",
+      "name",
+      "pattern",
+      "apply-to",
+      "priority",
+      "definition",
+    ]),
+  "policies set": ({ api, vhost, flags }, name, pattern, ...settings) =>
+    api.send("PUT", path`${policyKind(flags)}/${vhost}/${name}`, {
+      pattern,
+      definition: parsePairs(settings),
+      priority: parseInteger("--priority", flags.priority ?? "0"),
+      "apply-to": flags.applyTo ?? (flags.operator ? "queues" : "all"),
+    }),
+  "policies delete": ({ api, vhost, flags }, name) => api.send("DELETE", path`${policyKind(flags)}/${vhost}/${name}`),
+} satisfies Record<string, Action>;
+
+function declaration({ transient, autoDelete, arg }: Flags): Row & { arguments: ReturnType<typeof parsePairs> } {
+  return { durable: !transient, auto_delete: autoDelete ?? false, arguments: parsePairs(arg) };
+}
+
+function bindingsPath({ vhost, flags }: Call, source: string, destination: string): string {
+  return path`bindings/${vhost}/e/${source}/${flags.toExchange ? "e" : "q"}/${destination}`;
+}
+
+function policyKind({ operator }: Flags): string {
+  return operator ? "operator-policies" : "policies";
+}

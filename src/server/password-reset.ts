@@ -1,0 +1,39 @@
+import { existsSync } from "node:fs";
+import { join } from "node:path";
+import { userFromJson } from "../broker/definitions/from-json.ts";
+import { Catalog } from "../catalog/catalog.ts";
+import { LmdbPersistence } from "../catalog/lmdb-persistence.ts";
+import { LocalStore } from "../catalog/local-store.ts";
+import { CATALOG_FILE, lockDataFolder } from "./data-folder.ts";
+import { StartupError } from "./startup-error.ts";
+
+export interface ResetOptions {
+  readonly dataDir: string;
+  /** Also makes the user an administrator, and adds the user if need be. */
+  readonly administrator?: boolean;
+}
+
+/** For a stopped broker. Being able to write to its data folder is the proof of authority. */
+export async function resetPassword(
+  name: string,
+  askPassword: () => Promise<string>,
+  { dataDir, administrator }: ResetOptions,
+): Promise<void> {
+  if (!existsSync(join(dataDir, CATALOG_FILE))) {
+    throw new StartupError(`${dataDir} is not a data folder that this user can read: name one with --data-dir`);
+  }
+  const folder = await lockDataFolder(dataDir);
+  // The broker reports damaged rows when it starts.
+  const catalog = new Catalog(new LocalStore(new LmdbPersistence(folder.catalogFile, () => {})));
+  try {
+    await catalog.open(() => {});
+    const current = catalog.get("user", name);
+    if (!current && !administrator) throw new StartupError(`there is no user '${name}': add one with --administrator`);
+    const tags = administrator ? [...new Set(current?.tags).add("administrator")] : undefined;
+    const user = userFromJson(name, { password: await askPassword(), tags }, current);
+    await catalog.change((change) => change.put(user));
+  } finally {
+    await catalog.close();
+    await folder.unlock();
+  }
+}
