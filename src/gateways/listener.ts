@@ -40,7 +40,9 @@ export interface ListenerOptions {
   readonly pool: BlockPool;
   readonly logger: Logger;
   readonly budget: SocketBudget;
-  readonly accept: (link: Link) => void;
+  /** Give one of these two. `server` is for a protocol that Node speaks itself, and must see to TLS too. */
+  readonly accept?: (link: Link) => void;
+  readonly server?: () => Promise<Server>;
 }
 
 const WARNING_INTERVAL_MILLISECONDS = 10_000;
@@ -68,7 +70,7 @@ export class Listener {
 
   static async open(options: ListenerOptions): Promise<Listener> {
     const listener = new Listener(options);
-    const server = options.tls ? await listener.#createTlsServer(options.tls) : listener.#createPlainServer();
+    const server = await listener.#createServer();
     listener.#server = server;
     await once(server.listen({ host: options.host, port: options.port, backlog: 4096 }), "listening");
     server.on("error", (error) => listener.#warn({ error }, "could not accept a connection"));
@@ -92,6 +94,12 @@ export class Listener {
     });
     await Promise.all(closed);
     timer.cancel();
+  }
+
+  async #createServer(): Promise<Server> {
+    const { server, tls } = this.#options;
+    if (!server) return tls ? this.#createTlsServer(tls) : this.#createPlainServer();
+    return (await server()).on("connection", (socket) => this.#hasRoomFor(socket) && this.#track(socket));
   }
 
   #createPlainServer(): Server {
@@ -147,7 +155,7 @@ export class Listener {
     if (address === undefined || port === undefined) return void socket.destroy();
     inbox.socket = socket;
     const peer = { address, port, isLoopback: isLoopbackAddress(address), certificate };
-    accept({ socket, peer, inbox, outbox: new Outbox(socket, turn, pool) });
+    accept!({ socket, peer, inbox, outbox: new Outbox(socket, turn, pool) });
     socket.resume();
   }
 

@@ -21,10 +21,15 @@ export function availableMemory(): number {
   return Math.min(totalmem(), process.constrainedMemory() || Infinity);
 }
 
-/** How many sockets leave enough file descriptors for storage. Only Linux tells. */
-export async function descriptorsForSockets(): Promise<number> {
+/** Only Linux tells. */
+export async function descriptorLimit(): Promise<number | undefined> {
   const limits = await readFile("/proc/self/limits", "utf8").catch(() => "");
-  const limit = Number(/^Max open files\s+(\d+)/m.exec(limits)?.[1] ?? Infinity);
+  return Number(/^Max open files\s+(\d+)/m.exec(limits)?.[1]) || undefined;
+}
+
+/** How many sockets leave enough file descriptors for storage. */
+export async function descriptorsForSockets(): Promise<number> {
+  const limit = (await descriptorLimit()) ?? Infinity;
   return Math.max(limit - RESERVED_DESCRIPTORS, Math.floor(limit / 4));
 }
 

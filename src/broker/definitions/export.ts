@@ -10,7 +10,7 @@ import {
   exchangeToJson,
   type JsonObject,
   limitsToJson,
-  permissionToJson,
+  permissionsToJson,
   policyToJson,
   queueToJson,
   userToJson,
@@ -56,12 +56,7 @@ export async function exportDefinitions(broker: Broker, vhostName?: string): Pro
 
 function sharedSections(catalog: Catalog, vhosts: readonly VirtualHost[]): Partial<ExportedDefinitions> {
   const permissions = (kind: "permission" | "topic-permission"): JsonObject[] =>
-    catalog.all(kind).flatMap((permission) => {
-      const user = catalog.byId(permission.userId);
-      const vhost = catalog.byId(permission.vhostId);
-      if (user?.kind !== "user" || vhost?.kind !== "vhost") return [];
-      return { user: user.name, vhost: vhost.name, ...permissionToJson(permission) };
-    });
+    permissionsToJson(catalog, catalog.all(kind));
   return {
     users: catalog.all("user").map(userToJson),
     vhosts: vhosts.map(({ definition }) => vhostToJson(definition)),

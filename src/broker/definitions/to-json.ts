@@ -1,4 +1,5 @@
 import { type Json, tableToJson } from "../../amqp/field-value.ts";
+import type { Catalog } from "../../catalog/catalog.ts";
 import {
   type ExchangeDefinition,
   loadTable,
@@ -12,7 +13,7 @@ import {
 } from "../../catalog/definitions.ts";
 import type { Binding } from "../exchange.ts";
 
-// Definitions in the shapes of RabbitMQ's export and HTTP API. The caller adds `vhost` and `user`.
+// Definitions in the shapes of RabbitMQ's export and HTTP API. The caller adds `vhost`.
 
 export type JsonObject = { [name: string]: Json };
 
@@ -41,7 +42,17 @@ export function limitsToJson(owner: UserDefinition | VhostDefinition): Record<st
   );
 }
 
-export function permissionToJson(permission: PermissionDefinition | TopicPermissionDefinition): JsonObject {
+/** With the names of their owners. Those whose owner has just been deleted are left out. */
+export function permissionsToJson(catalog: Catalog, permissions: readonly (PermissionDefinition | TopicPermissionDefinition)[]): JsonObject[] {
+  return permissions.flatMap((permission) => {
+    const user = catalog.byId(permission.userId);
+    const vhost = catalog.byId(permission.vhostId);
+    if (user?.kind !== "user" || vhost?.kind !== "vhost") return [];
+    return { user: user.name, vhost: vhost.name, ...permissionToJson(permission) };
+  });
+}
+
+function permissionToJson(permission: PermissionDefinition | TopicPermissionDefinition): JsonObject {
   const { write, read } = permission;
   return permission.kind === "permission"
     ? { configure: permission.configure, write, read }

@@ -7,6 +7,9 @@ import type { Login } from "../../broker/broker.ts";
 import { MalformedError } from "../../bytes/byte-reader.ts";
 import type { Peer } from "../listener.ts";
 
+/** The version of RabbitMQ that clients and tools are told they speak to. */
+export const COMPATIBLE_VERSION = "3.13.0";
+
 export type Tuning = Arguments<"connection.tune">;
 
 export interface AmqpSettings {
@@ -37,7 +40,7 @@ export function serverProperties(settings: AmqpSettings, clusterName: string): F
     platform: `Node.js ${process.versions.node}`,
     // Celery sets its prefetch in the wrong way, and stalls, unless it sees this product and a version from 3.3 on.
     product: "RabbitMQ",
-    version: "3.13.0",
+    version: COMPATIBLE_VERSION,
   });
 }
 

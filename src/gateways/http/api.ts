@@ -1,0 +1,82 @@
+import type { IncomingMessage, RequestListener } from "node:http";
+import type { VirtualHost } from "../../broker/virtual-host.ts";
+import { createListener, type HttpParts } from "./app.ts";
+import { readBody, SMALL_BODY_BYTES } from "./body.ts";
+import { logIn } from "./caller.ts";
+import { badRequest, found, HttpError, notAuthorised, unavailable } from "./errors.ts";
+import { columnCutter, sendList } from "./listing.ts";
+import { Panel } from "./observation/panel.ts";
+import { byName, type Call, type Route } from "./route.ts";
+import { allRoutes } from "./routes/all.ts";
+import { SiteGuard } from "./site-guard.ts";
+
+/** The most that AMQP can carry. A binding's key is longer, being encoded. */
+const MAX_NAME_BYTES = 255;
+
+/** RabbitMQ's management API. Every route passes through the one gate here. */
+export function createApi({ broker, observers, allowedHosts, version }: HttpParts): RequestListener {
+  const { catalog, logger, turn } = broker.context;
+  const guard = new SiteGuard(allowedHosts);
+  const shared = { broker, catalog, clock: turn.clock, panel: new Panel(observers, logger) };
+
+  function admit(route: Route, request: IncomingMessage, vhostName: string | undefined) {
+    guard.refuseCrossSite(request);
+    const caller = logIn(broker, guard, request);
+    caller.require(route.role);
+    const isWatching = route.method === "GET" && route.role !== "policymaker";
+    const isAllowed = (vhost: VirtualHost): boolean => (isWatching ? caller.sees(vhost) : caller.reaches(vhost));
+    if (vhostName === undefined) return { caller, vhosts: byName(broker.vhosts.filter(isAllowed)) };
+    if (route.missingVhost && !broker.findVhost(vhostName)) throw route.missingVhost();
+    const vhost = found(broker.findVhost(vhostName));
+    if (!isAllowed(vhost)) throw notAuthorised("User not authorised to access virtual host");
+    if (vhost.isClosed) throw unavailable("the broker is stopping");
+    return { caller, vhosts: [vhost] };
+  }
+
+  async function serve(route: Route, request: IncomingMessage, url: string, parts: Record<string, string>) {
+    let admitted = admit(route, request, parts.vhost);
+    if (Object.entries(parts).some(([name, part]) => name !== "key" && Buffer.byteLength(part) > MAX_NAME_BYTES)) {
+      throw badRequest(`a name may have at most ${MAX_NAME_BYTES} bytes`);
+    }
+    const body = route.body && (await readBody(request, route.body, route.maxBodyBytes ?? SMALL_BODY_BYTES));
+    // A body can take minutes, in which the caller may have lost a right.
+    if (route.body) admitted = admit(route, request, parts.vhost);
+    const query = new URL(url).searchParams;
+    const call: Call = {
+      ...shared,
+      ...admitted,
+      vhost: admitted.vhosts[0]!,
+      request,
+      body,
+      query,
+      flag: (name) => readFlag(query, name),
+      part: (name) => parts[name]!,
+      optionalPart: (name) => parts[name],
+    };
+    const answer = await route.handle(call);
+    if (answer instanceof Response) return answer;
+    return Array.isArray(answer) ? sendList(call, answer) : Response.json(columnCutter(call.query)(answer));
+  }
+
+  return createListener(broker, (app) => {
+    const routes = allRoutes(version);
+    for (const route of routes) {
+      const paths = route.paths.map((path) => `/api/${path}`);
+      app.on(route.method, paths, ({ req, env }) => serve(route, env.incoming, req.url, req.param()));
+    }
+    for (const path of new Set(routes.flatMap(({ paths }) => paths))) {
+      const allow = routes.filter(({ paths }) => paths.includes(path)).map(({ method }) => method);
+      app.all(`/api/${path}`, ({ env }) => {
+        env.outgoing.setHeader("allow", allow.join(", "));
+        throw new HttpError(405, "method_not_allowed", `this path takes ${allow.join(", ")}`);
+      });
+    }
+  });
+}
+
+/** A flag such as `dry_run` guards against harm, so a value that is not understood must not count as false. */
+function readFlag(query: URLSearchParams, name: string): boolean {
+  const value = query.get(name)?.toLowerCase() ?? "false";
+  if (value !== "true" && value !== "false") throw badRequest(`${name} must be true or false`);
+  return value === "true";
+}

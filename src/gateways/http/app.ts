@@ -1,0 +1,41 @@
+import type { RequestListener } from "node:http";
+import { getRequestListener, type HttpBindings } from "@hono/node-server";
+import { Hono } from "hono";
+import type { Broker } from "../../broker/broker.ts";
+import { asHttpError, found, HttpError, unavailable } from "./errors.ts";
+import type { Observer } from "./observation/observer.ts";
+
+export interface HttpParts {
+  readonly broker: Broker;
+  /** One for each node of the cluster, this node's first. */
+  readonly observers: () => readonly Observer[];
+  /** The names under which the broker is reached, besides addresses and private names. */
+  readonly allowedHosts: readonly string[];
+  readonly version: string;
+}
+
+export type App = Hono<{ Bindings: HttpBindings }>;
+
+/** What the API and the metrics have in common: every refusal is JSON. */
+export function createListener({ context }: Broker, addRoutes: (app: App) => void): RequestListener {
+  const app: App = new Hono({ strict: false });
+  addRoutes(app);
+  app.notFound(() => found<Response>(undefined));
+  app.onError((thrown, { req, env }) => {
+    let refusal = asHttpError(thrown);
+    if (!refusal && env.incoming.socket.destroyed) refusal = unavailable("the connection has closed");
+    if (!refusal) context.logger.error({ method: req.method, path: req.path, error: thrown }, "an HTTP request failed");
+    const { status, error, message, extra } = refusal ?? new HttpError(500, "internal_error", "see the broker's log");
+    // A page that logs in by itself says so, and is spared the browser's own dialogue.
+    const asksForLogin = status === 401 && req.header("x-requested-with") === undefined;
+    const headers: Record<string, string> = asksForLogin ? { "www-authenticate": 'Basic realm="Leveret"' } : {};
+    return Response.json({ error, reason: message, ...extra }, { status, headers });
+  });
+
+  // The broker may be a guest in somebody's process, whose `Request` and `Response` are not ours to replace.
+  const listener = getRequestListener(app.fetch, { overrideGlobalObjects: false, hostname: "localhost" });
+  return (request, response) => {
+    response.setHeader("cache-control", "no-store").setHeader("x-content-type-options", "nosniff");
+    void listener(request, response);
+  };
+}

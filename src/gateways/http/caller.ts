@@ -1,0 +1,69 @@
+import type { IncomingMessage } from "node:http";
+import { Access } from "../../broker/access.ts";
+import type { Broker } from "../../broker/broker.ts";
+import type { VirtualHost } from "../../broker/virtual-host.ts";
+import type { UserDefinition } from "../../catalog/definitions.ts";
+import { isLoopbackAddress } from "../listener.ts";
+import { HttpError, notAuthorised } from "./errors.ts";
+import type { SiteGuard } from "./site-guard.ts";
+
+export type Role = "management" | "policymaker" | "monitoring" | "administrator";
+
+const TAGS_FOR: Record<Role, readonly string[]> = {
+  management: ["management", "policymaker", "monitoring", "administrator"],
+  policymaker: ["policymaker", "administrator"],
+  monitoring: ["monitoring", "administrator"],
+  administrator: ["administrator"],
+};
+
+/** The user behind a request, and what that user may see. */
+export class Caller {
+  readonly user: UserDefinition;
+
+  constructor(user: UserDefinition) {
+    this.user = user;
+  }
+
+  is(role: Role): boolean {
+    return TAGS_FOR[role].some((tag) => this.user.tags.includes(tag));
+  }
+
+  require(role: Role): void {
+    if (!this.is(role)) throw notAuthorised(`Not ${role === "monitoring" ? "monitor" : role} user`);
+  }
+
+  /** Whether the vhost is within the caller's reach, for anything more than watching it. */
+  reaches(vhost: VirtualHost): boolean {
+    return this.is("administrator") || new Access(this.user, vhost).mayEnter;
+  }
+
+  sees(vhost: VirtualHost): boolean {
+    return this.is("monitoring") || this.reaches(vhost);
+  }
+
+  /** Queues, exchanges and messages take the same permissions as in AMQP, even of an administrator. */
+  enter(vhost: VirtualHost): Access {
+    const access = new Access(this.user, vhost);
+    if (!access.mayEnter) throw notAuthorised("User not authorised to access virtual host");
+    return access;
+  }
+}
+
+export function logIn(broker: Broker, guard: SiteGuard, request: IncomingMessage): Caller {
+  const { headers, socket } = request;
+  const { settings, logger } = broker.context;
+  const credentials = Buffer.from(/^Basic +(\S+)$/i.exec(headers.authorization ?? "")?.[1] ?? "", "base64");
+  const colon = credentials.indexOf(":");
+  if (colon < 0) throw new HttpError(401, "not_authorized", "Log in with basic authentication");
+
+  const userName = credentials.toString("utf8", 0, colon);
+  const password = credentials.subarray(colon + 1);
+  if (userName === "guest" || settings.loopbackUsers.includes(userName)) guard.refuseForeignName(request);
+  // Through a proxy on this machine, the whole world would count as local.
+  const isProxied = ["forwarded", "x-forwarded-for", "x-real-ip"].some((name) => name in headers);
+  const isLoopback = !isProxied && isLoopbackAddress(socket.remoteAddress ?? "");
+  const result = broker.authenticate({ userName, password, isLoopback });
+  if (typeof result !== "string") return new Caller(result);
+  logger.warn({ peer: socket.remoteAddress, user: userName, reason: result }, "HTTP login refused");
+  throw new HttpError(401, "not_authorized", "Login failed");
+}

@@ -1,0 +1,44 @@
+import { AmqpError } from "../../amqp/errors.ts";
+
+/** A refusal, in the shape that RabbitMQ's API gives it. */
+export class HttpError extends Error {
+  override readonly name = "HttpError";
+  readonly status: number;
+  readonly error: string;
+  /** Further fields for the answer. */
+  readonly extra: object;
+
+  constructor(status: number, error: string, reason: string, extra: object = {}) {
+    super(reason);
+    this.status = status;
+    this.error = error;
+    this.extra = extra;
+  }
+}
+
+export const badRequest = (reason: string): HttpError => new HttpError(400, "bad_request", reason);
+/** RabbitMQ answers 401 for missing rights too, and its tools expect that. */
+export const notAuthorised = (reason: string): HttpError => new HttpError(401, "not_authorised", reason);
+export const unavailable = (reason: string): HttpError => new HttpError(503, "service_unavailable", reason);
+
+export function found<Thing>(thing: Thing | undefined): Thing {
+  if (thing === undefined) throw new HttpError(404, "Object Not Found", "Not Found");
+  return thing;
+}
+
+/** Returns nothing for an error that is the broker's own fault. */
+export function asHttpError(error: unknown): HttpError | undefined {
+  if (!(error instanceof AmqpError)) return error instanceof HttpError ? error : undefined;
+  switch (error.reply) {
+    case "ACCESS_REFUSED":
+    case "NOT_ALLOWED":
+      return notAuthorised(error.detail);
+    case "NOT_FOUND":
+      return new HttpError(404, "not_found", error.detail);
+    case "CONNECTION_FORCED":
+    case "INTERNAL_ERROR":
+      return unavailable(error.detail);
+    default:
+      return badRequest(error.detail);
+  }
+}

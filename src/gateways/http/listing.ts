@@ -1,0 +1,100 @@
+import { checkPattern } from "../../catalog/pattern.ts";
+import { badRequest, HttpError } from "./errors.ts";
+import type { Call } from "./route.ts";
+import { mapInSlices, SLICE_ITEMS, streamInSlices } from "./slices.ts";
+
+const MAX_PAGE_SIZE = 500;
+const MAX_COLUMNS = 200;
+
+export const LIST_PARAMETERS = {
+  name: "Only items whose name contains this, in any case",
+  use_regex: "With `true`, `name` is a regular expression",
+  sort: "The field to sort by. Dots lead into objects",
+  sort_reverse: "With `true`, the order is reversed",
+  page: "From 1. The answer is then an object with `items` and counts",
+  page_size: `100 unless given, and at most ${MAX_PAGE_SIZE}`,
+};
+
+type Path = readonly string[];
+
+/** Filters, sorts, pages and sends a list, none of which holds up other clients for long. */
+export async function sendList(call: Call, all: readonly object[]): Promise<Response> {
+  const { query, clock } = call;
+  const cut = columnCutter(query);
+  const items = sort(await filter(call, all), query);
+  if (!query.has("page")) {
+    const body = streamInSlices(clock, serialise(items, cut));
+    return new Response(body, { headers: { "content-type": "application/json" } });
+  }
+
+  const page = Number(query.get("page"));
+  const size = Number(query.get("page_size") ?? 100);
+  if (![page, size].every((number) => Number.isInteger(number) && number > 0) || size > MAX_PAGE_SIZE) {
+    const reason = `page must be a whole number from 1, and page_size one from 1 to ${MAX_PAGE_SIZE}`;
+    throw new HttpError(400, "invalid_pagination_parameters", reason);
+  }
+  const pageCount = Math.ceil(items.length / size);
+  if (page > Math.max(pageCount, 1)) throw new HttpError(400, "page_out_of_range", `the last page is ${pageCount}`);
+  const shown = items.slice((page - 1) * size, page * size).map(cut);
+  return Response.json({
+    items: shown,
+    page,
+    page_size: size,
+    page_count: pageCount,
+    item_count: shown.length,
+    filtered_count: items.length,
+    total_count: all.length,
+  });
+}
+
+export function columnCutter(query: URLSearchParams): (item: object) => object {
+  const columns = query.get("columns")?.split(",");
+  if (!columns?.[0]) return (item) => item;
+  if (columns.length > MAX_COLUMNS) throw badRequest(`at most ${MAX_COLUMNS} columns can be named`);
+  const paths = columns.map((column) => column.trim().split("."));
+  return (item) => pick(item, paths) as object;
+}
+
+function pick(value: unknown, paths: readonly Path[]): unknown {
+  if (typeof value !== "object" || value === null || paths.some((path) => path.length === 0)) return value;
+  if (Array.isArray(value)) return value.map((item) => pick(item, paths));
+  const fields = [...new Set(paths.map(([field]) => field!))].filter((field) => Object.hasOwn(value, field));
+  const within = (field: string): Path[] => paths.filter(([first]) => first === field).map((path) => path.slice(1));
+  return Object.fromEntries(fields.map((field) => [field, pick(lookUp(value, [field]), within(field))]));
+}
+
+function lookUp(item: unknown, path: Path): unknown {
+  return path.reduce((value, field) => (value as Record<string, unknown> | undefined)?.[field], item);
+}
+
+async function filter({ query, broker, clock }: Call, items: readonly object[]): Promise<readonly object[]> {
+  const wanted = query.get("name");
+  if (!wanted) return items;
+  let matches = (name: string): boolean => name.toLowerCase().includes(wanted.toLowerCase());
+  if (query.get("use_regex") === "true") {
+    checkPattern(`(?i)${wanted}`);
+    matches = broker.context.patterns.get(`(?i)${wanted}`);
+  }
+  return mapInSlices(clock, items, (item) => ("name" in item && matches(item.name as string) ? item : undefined));
+}
+
+function sort(items: readonly object[], query: URLSearchParams): readonly object[] {
+  const path = query.get("sort")?.split(".", 8);
+  const keyed = path && items.map((item) => ({ item, key: lookUp(item, path) }));
+  const sorted = keyed?.sort((left, right) => compare(left.key, right.key)).map(({ item }) => item) ?? items;
+  return query.get("sort_reverse") === "true" ? sorted.toReversed() : sorted;
+}
+
+/** What is missing, or has no order of its own, comes first. */
+function compare(left: unknown, right: unknown): number {
+  const rank = (value: unknown): number => ["boolean", "number", "string"].indexOf(typeof value);
+  if (rank(left) !== rank(right) || rank(left) < 0) return rank(left) - rank(right);
+  return (left as string) < (right as string) ? -1 : Number(left !== right);
+}
+
+function* serialise(items: readonly object[], cut: (item: object) => object): Generator<string> {
+  for (let start = 0; start < items.length; start += SLICE_ITEMS) {
+    yield (start === 0 ? "[" : ",") + JSON.stringify(items.slice(start, start + SLICE_ITEMS).map(cut)).slice(1, -1);
+  }
+  yield items.length === 0 ? "[]" : "]";
+}

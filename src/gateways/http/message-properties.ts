@@ -1,0 +1,56 @@
+import * as v from "valibot";
+import type { Content } from "../../amqp/content.ts";
+import { encodeTable } from "../../amqp/field-table.ts";
+import { tableFromJson, tableToJson } from "../../amqp/field-value.ts";
+import { decodeProperties, encodeProperties } from "../../amqp/properties.ts";
+import { shortText, tableSchema } from "../../broker/definitions/schemas.ts";
+import { badRequest } from "./errors.ts";
+
+/** Properties travel in one frame, which a consumer with the usual frame size must be able to take. */
+const MAX_PROPERTIES_BYTES = 131_072 - 20;
+
+/** Command lines send numbers as text. */
+export function wholeNumber(most: number): v.GenericSchema<number | string, number> {
+  const number = v.union([v.number(), v.pipe(v.string(), v.digits())], "it must be a whole number");
+  return v.pipe(number, v.transform(Number), v.integer(), v.minValue(0), v.maxValue(most));
+}
+
+const text = v.optional(shortText);
+
+const knownProperties = v.strictObject({
+  content_type: text,
+  content_encoding: text,
+  headers: v.optional(tableSchema.wrapped),
+  delivery_mode: v.optional(wholeNumber(255)),
+  priority: v.optional(wholeNumber(255)),
+  correlation_id: text,
+  reply_to: text,
+  expiration: text,
+  message_id: text,
+  timestamp: v.optional(wholeNumber(Number.MAX_SAFE_INTEGER)),
+  type: text,
+  user_id: text,
+  app_id: text,
+  cluster_id: text,
+});
+
+export const propertiesSchema = v.optional(knownProperties, {});
+
+export function propertiesFromJson({ headers, ...rest }: v.InferOutput<typeof knownProperties>): Buffer {
+  const camelCase = (name: string): string => name.replace(/_./, (joint) => joint[1]!.toUpperCase());
+  const encoded = encodeProperties({
+    ...Object.fromEntries(Object.entries(rest).map(([name, value]) => [camelCase(name), value])),
+    headers: headers && encodeTable(tableFromJson(headers)),
+  });
+  if (encoded.length > MAX_PROPERTIES_BYTES) throw badRequest(`properties may take at most ${MAX_PROPERTIES_BYTES} bytes`);
+  return encoded;
+}
+
+/** Having none is an empty list, as in RabbitMQ, whose clients allow for that. */
+export function propertiesToJson(content: Content): object {
+  const entries = Object.entries(decodeProperties(content.propertyReader())).map(([name, value]) => [
+    name.replace(/[A-Z]/, (capital) => `_${capital.toLowerCase()}`),
+    name === "headers" ? tableToJson(content.readHeaders()) : value,
+  ]);
+  return entries.length === 0 ? [] : Object.fromEntries(entries);
+}

@@ -1,0 +1,175 @@
+import type { TallyName } from "../../broker/tally.ts";
+import type { DropReason } from "../../queue/settings.ts";
+import { COMPATIBLE_VERSION } from "../amqp/handshake.ts";
+import type { Details, NodeDetails, Observation } from "./observation/observer.ts";
+import { sumOf } from "./observation/panel.ts";
+
+interface Series {
+  readonly labels?: Readonly<Record<string, string>>;
+  /** A series whose value is not known is left out. */
+  readonly value: number | null | undefined;
+  readonly suffix?: string;
+}
+
+export interface Family {
+  readonly name: string;
+  readonly type: "gauge" | "counter" | "histogram";
+  readonly help: string;
+  readonly series: Iterable<Series>;
+}
+
+type Table<Source> = readonly (readonly [name: string, help: string, source: Source])[];
+type Node = Observation<"node">;
+type Sized = { readonly details: Omit<Details["vhost"], "connections" | "channels" | "publishers" | "queues" | "oldestAgeSeconds"> } & Pick<Node, "measures">;
+
+const stat = (name: string) => (node: Node) => node.measures.node_stats![name]!.value;
+const detail = (read: (details: NodeDetails) => number | boolean | undefined) => (node: Node) => {
+  const value = read(node.details);
+  return typeof value === "boolean" ? Number(value) : value;
+};
+
+// oxfmt-ignore
+const PROCESS: Table<(node: Node) => number | undefined> = [
+  ["rabbitmq_process_resident_memory_bytes", "Memory in use", stat("mem_used")],
+  ["rabbitmq_resident_memory_limit_bytes", "The memory at which publishers are blocked", detail((node) => node.memoryLimit)],
+  ["rabbitmq_disk_space_available_bytes", "Free disk space", stat("disk_free")],
+  ["rabbitmq_disk_space_available_limit_bytes", "The free space at which publishers are blocked", detail((node) => node.diskFreeLimit)],
+  ["rabbitmq_process_open_fds", "Open file descriptors", detail((node) => node.descriptorsUsed)],
+  ["rabbitmq_process_max_fds", "The limit on file descriptors", detail((node) => node.descriptorLimit)],
+  ["rabbitmq_process_open_tcp_sockets", "Open sockets", stat("sockets_used")],
+  ["rabbitmq_process_max_tcp_sockets", "The limit on sockets", detail((node) => node.socketLimit)],
+  ["rabbitmq_erlang_uptime_seconds", "Time since the node started", detail((node) => node.uptimeMilliseconds / 1000)],
+  ["rabbitmq_alarms_memory_used_watermark", "1 during a memory alarm", detail((node) => node.alarms.includes("memory"))],
+  ["rabbitmq_alarms_free_disk_space_watermark", "1 during a disk alarm", detail((node) => node.alarms.includes("disk"))],
+  ["leveret_alarms_storage_failed", "1 while nothing can be stored", detail((node) => node.alarms.includes("journal"))],
+  ["leveret_event_loop_delay_p99_seconds", "How late work starts, at the 99th percentile", detail((node) => node.eventLoopDelaySeconds.p99)],
+  ["leveret_event_loop_delay_max_seconds", "How late work starts, at worst", detail((node) => node.eventLoopDelaySeconds.max)],
+];
+
+const CHURN: Table<string> = [
+  ["connections_opened", "Connections opened", "connection_created"],
+  ["connections_closed", "Connections closed", "connection_closed"],
+  ["channels_opened", "Channels opened", "channel_created"],
+  ["channels_closed", "Channels closed", "channel_closed"],
+  ["queues_declared", "Queue declarations", "queue_declared"],
+  ["queues_created", "Queues created", "queue_created"],
+  ["queues_deleted", "Queues deleted", "queue_deleted"],
+];
+
+const MESSAGES: Table<readonly TallyName[]> = [
+  ["received", "Messages published", ["published"]],
+  ["received_confirm", "Messages published in confirm mode", ["publishedWithConfirm"]],
+  ["routed", "Copies handed to queues", ["routed"]],
+  ["confirmed", "Messages confirmed", ["confirmed"]],
+  ["unroutable_dropped", "Messages that no queue took, dropped", ["droppedUnroutable"]],
+  ["unroutable_returned", "Messages that no queue took, returned", ["returned"]],
+  ["delivered", "Deliveries of every kind", ["delivered", "deliveredAutoAck", "got", "gotAutoAck"]],
+  ["delivered_consume_manual_ack", "Deliveries to consumers that acknowledge", ["delivered"]],
+  ["delivered_consume_auto_ack", "Deliveries to consumers that do not acknowledge", ["deliveredAutoAck"]],
+  ["delivered_get_manual_ack", "Messages fetched, to be acknowledged", ["got"]],
+  ["delivered_get_auto_ack", "Messages fetched, not to be acknowledged", ["gotAutoAck"]],
+  ["get_empty", "Fetches from an empty queue", ["gotEmpty"]],
+  ["redelivered", "Deliveries marked as redelivered", ["redelivered"]],
+  ["acknowledged", "Deliveries acknowledged", ["acknowledged"]],
+];
+
+const OBJECTS: Table<keyof Details["vhost"]> = [
+  ["rabbitmq_connections", "Open connections", "connections"],
+  ["rabbitmq_channels", "Open channels", "channels"],
+  ["rabbitmq_queues", "Queues", "queues"],
+  ["rabbitmq_consumers", "Consumers", "consumers"],
+  ["rabbitmq_global_consumers", "Consumers", "consumers"],
+  ["rabbitmq_global_publishers", "Open channels that have published", "publishers"],
+];
+
+const length = (name: string) => (queue: Sized) => queue.measures.lengths![name]!.value;
+
+/** These read a queue, or the sum of a vhost's queues. */
+// oxfmt-ignore
+const QUEUES: Table<(queue: Sized) => number> = [
+  ["rabbitmq_queue_messages", "Messages ready or unacknowledged", length("messages")],
+  ["rabbitmq_queue_messages_ready", "Messages ready for delivery", length("messages_ready")],
+  ["rabbitmq_queue_messages_unacked", "Messages delivered and not yet acknowledged", length("messages_unacknowledged")],
+  ["rabbitmq_queue_messages_bytes", "Bytes in the bodies of all messages", ({ details }) => details.readyBytes + details.unackedBytes],
+  ["rabbitmq_queue_messages_ready_bytes", "Bytes in the bodies of ready messages", ({ details }) => details.readyBytes],
+  ["rabbitmq_queue_messages_unacked_bytes", "Bytes in the bodies of unacknowledged messages", ({ details }) => details.unackedBytes],
+  ["rabbitmq_queue_consumers", "Consumers of queues", ({ details }) => details.consumers],
+  ["leveret_queue_dead_letters_held", "Dead letters that wait for their target", ({ details }) => details.heldDeadLetters],
+];
+const OLDEST = ["leveret_queue_oldest_message_age_seconds", "How long the oldest ready message has waited"] as const;
+const CHANNEL_CONSUMERS = ["rabbitmq_channel_consumers", "Consumers on channels"] as const;
+
+function family(name: string, help: string, series: Iterable<Series>): Family {
+  return { name, help, series, type: name.endsWith("_total") ? "counter" : "gauge" };
+}
+
+/** `nodes` begins with this one. Where there are several, the figures of each process carry its name. */
+export function nodeFamilies(
+  nodes: readonly Node[],
+  vhosts: readonly Observation<"vhost">[],
+  clusterName: string,
+  path: string,
+  isCluster: boolean,
+): Family[] {
+  const { name: nodeName, details: own } = nodes[0]!;
+  const labelsOf = ({ node }: Node): Record<string, string> => (isCluster ? { node } : {});
+  const total = (name: string, help: string, read: (node: Node) => number): Family =>
+    family(name, help, [{ value: sumOf(nodes, read) }]);
+  const endpoint = path === "/metrics" ? "aggregated" : "per-object";
+  const identity = { rabbitmq_node: nodeName, rabbitmq_cluster: clusterName, rabbitmq_endpoint: endpoint };
+  const build = { rabbitmq_version: COMPATIBLE_VERSION, product_name: "Leveret", product_version: own.version };
+  const drops = (Object.keys(own.dropped) as DropReason[]).map((reason) => ({
+    labels: { reason },
+    value: sumOf(nodes, ({ details }) => details.dropped[reason]),
+  }));
+  return [
+    family("rabbitmq_identity_info", "The node that answers, and its cluster", [{ labels: identity, value: 1 }]),
+    family("rabbitmq_build_info", "Versions", [{ labels: build, value: 1 }]),
+    ...PROCESS.map(([name, help, read]) => family(name, help, nodes.map((node) => ({ labels: labelsOf(node), value: read(node) })))),
+    ...CHURN.map(([name, help, source]) => total(`rabbitmq_${name}_total`, help, stat(source))),
+    ...MESSAGES.map(([name, help, sources]) =>
+      total(`rabbitmq_global_messages_${name}_total`, help, ({ details }) => sumOf(sources, (each) => details.tally[each])),
+    ),
+    ...OBJECTS.map(([name, help, source]) => family(name, help, [{ value: sumOf(vhosts, ({ details }) => details[source]) }])),
+    family("leveret_messages_dropped_total", "Messages dropped by rule", drops),
+    {
+      name: "leveret_journal_sync_seconds",
+      type: "histogram",
+      help: "The time to write and sync a batch of persistent messages",
+      series: nodes.flatMap((node) => histogram(node.details.syncSeconds, labelsOf(node))),
+    },
+  ];
+}
+
+export function totalFamilies(vhosts: readonly Observation<"vhost">[]): Family[] {
+  const oldest = vhosts.reduce((age, { details }) => Math.max(age, details.oldestAgeSeconds), 0);
+  return [
+    ...QUEUES.map(([name, help, read]) => family(name, help, [{ value: sumOf(vhosts, read) }])),
+    family(...OLDEST, [{ value: oldest }]),
+    family(...CHANNEL_CONSUMERS, [{ value: sumOf(vhosts, ({ details }) => details.consumers) }]),
+  ];
+}
+
+export function perObjectFamilies(queues: readonly Observation<"queue">[], channels: readonly Observation<"channel">[]): Family[] {
+  type Led = Observation<"queue"> & { details: object };
+  const led = queues.filter((queue): queue is Led => queue.details !== null);
+  function* eachQueue(read: (queue: Led) => Series["value"]): Generator<Series> {
+    for (const queue of led) yield { labels: { vhost: queue.vhost, queue: queue.name }, value: read(queue) };
+  }
+  const consumers = channels.map(({ name, details }) => ({ labels: { channel: name }, value: Number(details.consumer_count) }));
+  return [
+    ...QUEUES.map(([name, help, read]) => family(name, help, eachQueue(read))),
+    family(...OLDEST, eachQueue(({ details }) => details.oldestAgeSeconds)),
+    family(...CHANNEL_CONSUMERS, consumers),
+  ];
+}
+
+function histogram({ bounds, counts, sum }: NodeDetails["syncSeconds"], labels: Record<string, string>): Series[] {
+  let total = 0;
+  const buckets = counts.map((count, index) => ({
+    suffix: "_bucket",
+    labels: { ...labels, le: String(bounds[index] ?? "+Inf") },
+    value: (total += count),
+  }));
+  return [...buckets, { suffix: "_sum", labels, value: sum }, { suffix: "_count", labels, value: total }];
+}

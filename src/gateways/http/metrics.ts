@@ -1,0 +1,50 @@
+import type { RequestListener } from "node:http";
+import { isLoopbackAddress } from "../listener.ts";
+import { createListener, type HttpParts } from "./app.ts";
+import { type Family, nodeFamilies, perObjectFamilies, totalFamilies } from "./metric-families.ts";
+import { Panel } from "./observation/panel.ts";
+import { SiteGuard } from "./site-guard.ts";
+import { SLICE_ITEMS, streamInSlices } from "./slices.ts";
+
+/** Prometheus's text format. As in RabbitMQ, it takes no login. */
+export function createMetrics({ broker, observers, allowedHosts }: HttpParts): RequestListener {
+  const { logger, turn } = broker.context;
+  const guard = new SiteGuard(allowedHosts);
+  return createListener(broker, (app) => {
+    app.on("GET", ["/metrics", "/metrics/per-object"], async ({ req, env }) => {
+      // On any other address the figures are open to the network anyway, under whatever name it is scraped by.
+      if (isLoopbackAddress(env.incoming.socket.localAddress ?? "")) guard.refuseForeignName(env.incoming);
+      const panel = new Panel(req.query("scope") === "node" ? () => observers().slice(0, 1) : observers, logger);
+      const [nodes, vhosts] = await Promise.all([panel.observe("node"), panel.observe("vhost")]);
+      const families = [
+        ...nodeFamilies(nodes, vhosts, broker.clusterName, req.path, panel.observers().length > 1),
+        ...(req.path === "/metrics"
+          ? totalFamilies(vhosts)
+          : perObjectFamilies(await panel.observe("queue"), await panel.observe("channel"))),
+      ];
+      const headers = { "content-type": "text/plain; version=0.0.4; charset=utf-8" };
+      return new Response(streamInSlices(turn.clock, expose(families)), { headers });
+    });
+  });
+}
+
+/** In pieces, because a client library would format 100,000 series in one go and hold up every message meanwhile. */
+function* expose(families: readonly Family[]): Generator<string> {
+  let lines: string[] = [];
+  for (const { name, type, help, series } of families) {
+    lines.push(`# HELP ${name} ${help}\n# TYPE ${name} ${type}\n`);
+    for (const { labels = {}, value, suffix = "" } of series) {
+      if (typeof value !== "number") continue;
+      const pairs = Object.entries(labels).map(([label, text]) => `${label}="${escapeLabel(text)}"`);
+      lines.push(`${name}${suffix}${pairs.length > 0 ? `{${pairs.join()}}` : ""} ${value}\n`);
+      if (lines.length < 5 * SLICE_ITEMS) continue;
+      yield lines.join("");
+      lines = [];
+    }
+  }
+  yield lines.join("");
+}
+
+function escapeLabel(text: string): string {
+  return text.replaceAll(/["\\\n]/g, (character) => (character === "\n" ? "\\n" : `\\${character}`));
+}

@@ -1,0 +1,40 @@
+export const SAMPLE_MILLISECONDS = 5000;
+const MINUTE = 60_000;
+
+/** For how many milliseconds every sample is kept, and for how many one a minute. */
+export interface Retention {
+  readonly fine: number;
+  readonly coarse: number;
+}
+
+export const FULL_RETENTION: Retention = { fine: 10 * MINUTE, coarse: 60 * MINUTE };
+export const BRIEF_RETENTION: Retention = { fine: MINUTE, coarse: 0 };
+
+interface Sample {
+  readonly at: number;
+  readonly values: readonly number[];
+}
+
+/** The past figures of things, for as long as those exist. Only changes are kept, so what is idle costs next to nothing. */
+export class History {
+  readonly #samples = new WeakMap<object, Sample[]>();
+
+  record(thing: object, at: number, values: readonly number[], { fine, coarse }: Retention): void {
+    const samples = this.#samples.get(thing) ?? [{ at: -Infinity, values: [] }];
+    const last = samples.at(-1)!.values;
+    if (values.every((value, index) => value === (last[index] ?? 0))) return;
+    samples.push({ at, values });
+    // A sample holds until the next, so it is needed for as long as some moment before the next is.
+    const isNeeded = (sample: Sample, index: number): boolean => {
+      const until = samples[index + 1]?.at ?? Infinity;
+      return until > at - fine || (until > at - coarse && Math.ceil(sample.at / MINUTE) * MINUTE < until);
+    };
+    this.#samples.set(thing, samples.filter(isNeeded));
+  }
+
+  /** A missing value is 0. Returns nothing for a moment that has been forgotten. */
+  valuesAt(thing: object, moment: number): readonly number[] | undefined {
+    const samples = this.#samples.get(thing);
+    return samples ? samples.findLast((sample) => sample.at <= moment)?.values : [];
+  }
+}

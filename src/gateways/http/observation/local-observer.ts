@@ -1,0 +1,152 @@
+import { AmqpError } from "../../../amqp/errors.ts";
+import type { Broker } from "../../../broker/broker.ts";
+import { Tally } from "../../../broker/tally.ts";
+import type { VirtualHost } from "../../../broker/virtual-host.ts";
+import type { Clock, Timer } from "../../../runtime/clock.ts";
+import { mapInSlices } from "../slices.ts";
+import { BRIEF_RETENTION, FULL_RETENTION, History, SAMPLE_MILLISECONDS } from "./history.ts";
+import type { Chart, HostDetails, Measure, Observation, Observer, Query, Subject } from "./observer.ts";
+import { connectionName, ledHere, READERS, type Reading } from "./readings.ts";
+
+const SAMPLED: readonly Subject[] = ["node", "vhost", "queue", "exchange", "connection", "channel"];
+/** Of each subject, only this many things have a full history, which bounds its memory. */
+const FULL_HISTORIES = 500;
+
+/** Observes the broker in this process, and samples its figures for rates and charts. */
+export class LocalObserver implements Observer {
+  readonly nodeName: string;
+  readonly #broker: Broker;
+  readonly #clock: Clock;
+  readonly #describeHost: () => Promise<HostDetails>;
+  readonly #history = new History();
+  readonly #startedAt: number;
+  /** A deleted vhost's messages stay in the node's tally, which must never fall. */
+  readonly #seenVhosts = new Set<VirtualHost>();
+  readonly #deletedTally = new Tally();
+  /** The moment of the last finished round of samples. */
+  #sampledAt: number;
+  #timer: Timer | undefined;
+  #dating: Promise<void> | undefined;
+  #isStopped = false;
+
+  constructor(broker: Broker, describeHost: () => Promise<HostDetails>) {
+    this.nodeName = broker.context.cluster.nodeName;
+    this.#broker = broker;
+    this.#clock = broker.context.turn.clock;
+    this.#describeHost = describeHost;
+    this.#sampledAt = this.#startedAt = this.#clock.now();
+    // Dated before any moment that a rate is taken from, so that recovered messages do not look like new ones.
+    void this.#sample(this.#startedAt - SAMPLE_MILLISECONDS);
+  }
+
+  async observe<Of extends Subject>(subject: Of, query: Query): Promise<Observation<Of>[]> {
+    return mapInSlices(this.#clock, await this.#read(subject, query), (reading) => {
+      if (!reading) return undefined;
+      const { vhost, name } = reading;
+      return { node: this.nodeName, vhost, name, details: reading.details(), measures: this.#measure(reading, query) };
+    });
+  }
+
+  async closeConnections(names: readonly string[], reason: string): Promise<void> {
+const wanted = new Set(names);
+    await mapInSlices(this.#clock, this.#broker.clients, (client) => {
+      if (wanted.has(connectionName(client))) client.transport.fail(new AmqpError("CONNECTION_FORCED", reason));
+    });
+  }
+
+  stop(): void {
+    this.#isStopped = true;
+    this.#timer?.cancel();
+  }
+
+  async #read<Of extends Subject>(subject: Of, query: Query): Promise<Iterable<Reading<Of> | undefined>> {
+    const readings = subject === "node" ? [await this.#readNode()] : READERS[subject as "queue"](this.#broker, query);
+    return readings as Iterable<Reading<Of> | undefined>;
+  }
+
+  async #readNode(): Promise<Reading<"node">> {
+    const host = await this.#describeHost();
+    const { clients, context } = this.#broker;
+    const { churn } = context;
+    const sessions = [...clients].flatMap((client) => [...client.sessions]);
+    const tally = this.#pastTally();
+    for (const session of sessions) tally.add(session.tally);
+    const figures = {
+      node_stats: {
+        mem_used: host.memoryUsed,
+        disk_free: host.diskFree,
+        fd_used: host.descriptorsUsed ?? host.socketsUsed,
+        sockets_used: host.socketsUsed,
+        connection_created: churn.connectionsOpened,
+        connection_closed: churn.connectionsOpened - clients.size,
+        channel_created: churn.channelsOpened,
+        channel_closed: churn.channelsOpened - sessions.length,
+        queue_declared: churn.queuesDeclared,
+        queue_created: churn.queuesCreated,
+        queue_deleted: churn.queuesDeleted,
+      },
+    };
+    const uptimeMilliseconds = this.#clock.now() - this.#startedAt;
+    const details = { ...host, uptimeMilliseconds, alarms: [...context.flow.alarms], tally, dropped: context.dropped };
+    return { thing: this, vhost: "", name: this.nodeName, figures, details: () => structuredClone(details) };
+  }
+
+  #pastTally(): Tally {
+    const tally = new Tally();
+    for (const vhost of this.#broker.vhosts) this.#seenVhosts.add(vhost);
+    for (const vhost of this.#seenVhosts) {
+      const isGone = vhost.isClosed && vhost.connectionCount === 0 && this.#seenVhosts.delete(vhost);
+      (isGone ? this.#deletedTally : tally).add(vhost.pastTally);
+    }
+    return tally.add(this.#deletedTally);
+  }
+
+  /** A rate runs from the last sample but one up to now, so it covers five to ten seconds. */
+  #measure({ thing, figures }: Reading<Subject>, { history }: Query): Observation<Subject>["measures"] {
+    const since = this.#sampledAt - SAMPLE_MILLISECONDS;
+    const seconds = Math.max(this.#clock.now() - since, SAMPLE_MILLISECONDS) / 1000;
+    const before = this.#history.valuesAt(thing, since);
+    const measures: { [Of in Chart]?: Record<string, Measure> } = {};
+    let count = 0;
+    for (const chart of Object.keys(figures) as Chart[]) {
+      const past = history?.[chart]?.map((moment) => this.#history.valuesAt(thing, moment)).filter((values) => values !== undefined);
+      const group: Record<string, Measure> = (measures[chart] = {});
+      for (const [name, value] of Object.entries(figures[chart]!)) {
+        const index = count++;
+        const rate = (value - (before?.[index] ?? 0)) / seconds;
+        group[name] = past ? { value, rate, samples: past.map((values) => values[index] ?? 0) } : { value, rate };
+      }
+    }
+    return measures;
+  }
+
+  /** All nodes sample at the same round moments, so that their histories add up. */
+  async #sample(moment: number): Promise<void> {
+    for (const subject of SAMPLED) {
+      let count = 0;
+      await mapInSlices(this.#clock, await this.#read(subject, {}), (reading) => {
+        if (!reading) return;
+        const values = Object.values(reading.figures).flatMap((group) => Object.values(group));
+        const hasRoom = values.some((value) => value !== 0) && count++ < FULL_HISTORIES;
+        this.#history.record(reading.thing, moment, values, hasRoom ? FULL_RETENTION : BRIEF_RETENTION);
+      });
+      if (this.#isStopped) return;
+    }
+    this.#sampledAt = Math.max(moment, this.#startedAt);
+    this.#dating ??= this.#dateOldestMessages().finally(() => (this.#dating = undefined));
+    const now = this.#clock.now();
+    // Rounded, because a timer can fire a little early.
+    const next = (Math.round(now / SAMPLE_MILLISECONDS) + 1) * SAMPLE_MILLISECONDS;
+    this.#timer = this.#clock.after(next - now, () => void this.#sample(next));
+  }
+
+  /** Here, and one queue at a time, so that no request has to wait for the disk. */
+  async #dateOldestMessages(): Promise<void> {
+    const queues = this.#broker.vhosts.flatMap((vhost) => [...vhost.queues.values()]);
+    const undated = await mapInSlices(this.#clock, queues, (hosted) => {
+      const oldest = ledHere(hosted)?.oldest;
+      return oldest?.enqueuedAt() === undefined ? oldest : undefined;
+    });
+    for (const oldest of undated) if (!this.#isStopped) await oldest.learn();
+  }
+}

@@ -1,0 +1,99 @@
+import type { Alarm } from "../../../broker/flow.ts";
+import type { TallyName } from "../../../broker/tally.ts";
+import type { QueueCounts } from "../../../queue/queue.ts";
+import type { DropReason } from "../../../queue/settings.ts";
+import type { Distribution } from "../../../runtime/distribution.ts";
+
+/**
+ * All that only one node knows. Everything that goes in or comes out is plain JSON, so the node may be another one.
+ * A call rejects if the node cannot be reached.
+ */
+export interface Observer {
+  readonly nodeName: string;
+  observe<Of extends Subject>(subject: Of, query: Query): Promise<Observation<Of>[]>;
+  closeConnections(names: readonly string[], reason: string): Promise<void>;
+}
+
+export interface Query {
+  readonly vhost?: string | undefined;
+  /** A consumer goes by the name of its queue. */
+  readonly name?: string | undefined;
+  /** The moments for which past figures are wanted, newest first. */
+  readonly history?: { readonly [Of in Chart]?: readonly number[] } | undefined;
+}
+
+/** The groups of figures, as the API's `_age` and `_incr` parameters name them. */
+export const CHARTS = ["lengths", "msg_rates", "data_rates", "node_stats"] as const;
+export type Chart = (typeof CHARTS)[number];
+
+export interface Measure {
+  readonly value: number;
+  /** Change per second, of late. */
+  readonly rate: number;
+  /** One for each moment that was asked for, as far back as the history goes. */
+  readonly samples?: readonly number[];
+}
+
+/** Figures by their names in the API. Those of several nodes add up. */
+export type Measures = { readonly [Of in Chart]?: Readonly<Record<string, Measure>> };
+
+export interface Observation<Of extends Subject> {
+  readonly node: string;
+  readonly vhost: string;
+  readonly name: string;
+  readonly details: Details[Of];
+  readonly measures: Measures;
+}
+
+export type Subject = keyof Details;
+/** Fields in the API's own shape. */
+export type Row = Readonly<Record<string, unknown>>;
+
+export interface Details {
+  node: NodeDetails;
+  /** `queues` counts those that this node leads. */
+  vhost: Record<"connections" | "channels" | "consumers" | "publishers" | "queues", number> & Sizes;
+  /** Null unless this node leads the queue. */
+  queue: (QueueCounts & { readonly oldestAgeSeconds: number | null }) | null;
+  exchange: null;
+  connection: Row & { readonly user: string };
+  channel: Row & { readonly user: string; readonly connection_details: Row & { readonly name: string } };
+  consumer: Row & { readonly channel_details: Row & { readonly name: string } };
+}
+
+type Sizes = Record<"readyBytes" | "unackedBytes" | "heldDeadLetters" | "oldestAgeSeconds", number>;
+
+export interface ListenerDetails {
+  readonly protocol: string;
+  readonly address: string;
+  readonly port: number;
+  readonly certificateExpiresAt?: number | undefined;
+}
+
+/** What the process around a broker knows. */
+export interface HostDetails {
+  readonly version: string;
+  readonly runtime: string;
+  readonly pid: number;
+  readonly processors: number;
+  readonly dataDir: string;
+  readonly memoryUsed: number;
+  readonly memoryLimit: number;
+  readonly diskFree: number;
+  readonly diskFreeLimit: number;
+  /** Both are unset where the system does not tell. */
+  readonly descriptorsUsed: number | undefined;
+  readonly descriptorLimit: number | undefined;
+  readonly socketsUsed: number;
+  readonly socketLimit: number;
+  readonly listeners: readonly ListenerDetails[];
+  readonly syncSeconds: Distribution;
+  readonly eventLoopDelaySeconds: { readonly p99: number; readonly max: number };
+}
+
+export interface NodeDetails extends HostDetails {
+  readonly uptimeMilliseconds: number;
+  readonly alarms: readonly Alarm[];
+  readonly tally: Readonly<Record<TallyName, number>>;
+  readonly dropped: Readonly<Record<DropReason, number>>;
+}

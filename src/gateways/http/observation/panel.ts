@@ -1,0 +1,56 @@
+import type { Logger } from "../../../runtime/logger.ts";
+import { CHARTS, type Measure, type Measures, type Observation, type Observer, type Query, type Subject } from "./observer.ts";
+
+/** The observers of all nodes, asked as one. */
+export class Panel {
+  /** This node's comes first. */
+  readonly observers: () => readonly Observer[];
+  readonly #logger: Logger;
+
+  constructor(observers: () => readonly Observer[], logger: Logger) {
+    this.observers = observers;
+    this.#logger = logger;
+  }
+
+  /** Another node that does not answer is left out. */
+  async observe<Of extends Subject>(subject: Of, query: Query = {}): Promise<Observation<Of>[]> {
+    const answers = this.observers().map((observer, index) =>
+      observer.observe(subject, query).catch((error: unknown) => {
+        if (index === 0) throw error;
+        this.#logger.debug({ node: observer.nodeName, error }, "a node did not report");
+        return [];
+      }),
+    );
+    return (await Promise.all(answers)).flat();
+  }
+
+  /** For things that every node has a share in. Returns a way to look up the shares of one. */
+  async shares<Of extends Subject>(subject: Of, query: Query): Promise<(vhost: string, name: string) => Observation<Of>[]> {
+    const byVhost = new Map<string, Map<string, Observation<Of>[]>>();
+    for (const share of await this.observe(subject, query)) {
+      const byName = byVhost.get(share.vhost) ?? new Map<string, Observation<Of>[]>();
+      byVhost.set(share.vhost, byName.set(share.name, [...(byName.get(share.name) ?? []), share]));
+    }
+    return (vhost, name) => byVhost.get(vhost)?.get(name) ?? [];
+  }
+}
+
+export function sumMeasures(observations: readonly { readonly measures: Measures }[]): Measures {
+  if (observations.length === 1) return observations[0]!.measures;
+  const sums: Record<string, Record<string, Measure>> = {};
+  for (const { measures } of observations) {
+    for (const chart of CHARTS) {
+      for (const [name, measure] of Object.entries(measures[chart] ?? {})) {
+        const group = (sums[chart] ??= {});
+        const sum = group[name] ?? { value: 0, rate: 0 };
+        const samples = measure.samples?.slice(0, sum.samples?.length).map((sample, index) => sample + (sum.samples?.[index] ?? 0));
+        group[name] = { value: sum.value + measure.value, rate: sum.rate + measure.rate, samples };
+      }
+    }
+  }
+  return sums;
+}
+
+export function sumOf<Item>(items: readonly Item[], figure: (item: Item) => number): number {
+  return items.reduce((sum, item) => sum + figure(item), 0);
+}

@@ -1,0 +1,252 @@
+import { TLSSocket } from "node:tls";
+import { tableToJson } from "../../../amqp/field-value.ts";
+import type { Broker } from "../../../broker/broker.ts";
+import type { Client } from "../../../broker/client.ts";
+import type { HostedQueue } from "../../../broker/hosted-queue.ts";
+import type { Session } from "../../../broker/session.ts";
+import { Tally } from "../../../broker/tally.ts";
+import type { VirtualHost } from "../../../broker/virtual-host.ts";
+import { Queue } from "../../../queue/queue.ts";
+import type { Chart, Details, Query, Subject } from "./observer.ts";
+
+export type Figures = { readonly [Of in Chart]?: Readonly<Record<string, number>> };
+
+/** One thing as it is now. Its figures always have the same names, in the same order. */
+export interface Reading<Of extends Subject> {
+  readonly thing: object;
+  readonly vhost: string;
+  readonly name: string;
+  readonly figures: Figures;
+  details(): Details[Of];
+}
+
+/** Yields nothing for work that gave no reading, so that its caller can pause there too. */
+type Reader<Of extends Subject> = (broker: Broker, query: Query) => Generator<Reading<Of> | undefined>;
+
+/** The queue itself, if this node leads it. */
+export function ledHere({ handle }: HostedQueue): Queue | undefined {
+  return handle instanceof Queue ? handle : undefined;
+}
+
+export function connectionName(client: Client): string {
+  const { remoteAddress, remotePort, localAddress, localPort } = client.transport.describe().socket;
+  return `${remoteAddress}:${remotePort} -> ${localAddress}:${localPort}`;
+}
+
+export const READERS: { readonly [Of in Exclude<Subject, "node">]: Reader<Of> } = {
+  *vhost(broker, query) {
+    const clientsByVhost = new Map<VirtualHost, Client[]>(vhostsOf(broker, query).map((vhost) => [vhost, []]));
+    for (const client of broker.clients) clientsByVhost.get(client.vhost)?.push(client);
+    // Taken in one go: a session that closed during a pause would count twice, or not at all.
+    const traffic = [...clientsByVhost].map(([vhost, clients]) => ({ vhost, ...trafficOf(vhost, clients) }));
+    for (const { vhost, tally, counts } of traffic) {
+      const sums = { queues: 0, readyBytes: 0, unackedBytes: 0, heldDeadLetters: 0, oldestAgeSeconds: 0 };
+      let ready = 0;
+      let unacked = 0;
+      for (const queue of vhost.queues.values()) {
+        yield undefined;
+        const own = queueDetails(queue);
+        if (!own) continue;
+        ready += own.ready;
+        unacked += own.unacked;
+        sums.queues++;
+        sums.readyBytes += own.readyBytes;
+        sums.unackedBytes += own.unackedBytes;
+        sums.heldDeadLetters += own.heldDeadLetters;
+        sums.oldestAgeSeconds = Math.max(sums.oldestAgeSeconds, own.oldestAgeSeconds ?? 0);
+      }
+      const figures = { lengths: lengths(ready, unacked), msg_rates: sessionFigures(tally) };
+      yield { thing: vhost, vhost: vhost.name, name: vhost.name, figures, details: () => ({ ...counts, ...sums }) };
+    }
+  },
+
+  *queue(broker, query) {
+    for (const vhost of vhostsOf(broker, query)) {
+      for (const queue of named(vhost.queues, query)) {
+        const own = queueDetails(queue);
+        const figures = { lengths: lengths(own?.ready ?? 0, own?.unacked ?? 0), msg_rates: queueFigures(queue.tally) };
+        yield { thing: queue, vhost: vhost.name, name: queue.name, figures, details: () => own };
+      }
+    }
+  },
+
+  *exchange(broker, query) {
+    for (const vhost of vhostsOf(broker, query)) {
+      for (const exchange of named(vhost.exchanges, query)) {
+        const figures = { msg_rates: { publish_in: exchange.publishedIn, publish_out: exchange.publishedOut } };
+        yield { thing: exchange, vhost: vhost.name, name: exchange.name, figures, details: () => null };
+      }
+    }
+  },
+
+  *connection(broker, query) {
+    for (const client of clientsOf(broker, query)) {
+      const name = connectionName(client);
+      const { socket } = client.transport.describe();
+      const figures = { data_rates: { recv_oct: socket.bytesRead, send_oct: socket.bytesWritten } };
+      const details = (): Details["connection"] => connectionDetails(client);
+      yield (query.name ?? name) === name ? { thing: client, vhost: client.vhost.name, name, figures, details } : undefined;
+    }
+  },
+
+  *channel(broker, query) {
+    for (const session of sessionsOf(broker, query)) {
+      const name = channelName(session);
+      const figures = { msg_rates: sessionFigures(session.tally) };
+      const details = (): Details["channel"] => channelDetails(session);
+      const vhost = session.client.vhost.name;
+      yield (query.name ?? name) === name ? { thing: session, vhost, name, figures, details } : undefined;
+    }
+  },
+
+  *consumer(broker, query) {
+    for (const session of sessionsOf(broker, query)) {
+      const { client } = session;
+      yield undefined;
+      for (const consumer of session.consumers.values()) {
+        const { name, settings } = consumer.queue;
+        const vhost = client.vhost.name;
+        if ((query.name ?? name) !== name) continue;
+        const active = consumer.subscription?.isActive ?? false;
+        const details = (): Details["consumer"] => ({
+          consumer_tag: consumer.tag,
+          queue: { name, vhost },
+          arguments: tableToJson(consumer.arguments),
+          ack_required: !consumer.isAutoAck,
+          exclusive: consumer.isExclusive,
+          prefetch_count: consumer.window.maxCount,
+          messages_unacknowledged: consumer.unackedCount,
+          active,
+          activity_status: settings.hasSingleActiveConsumer ? (active ? "single_active" : "waiting") : "up",
+          channel_details: {
+            ...peerOf(client),
+            name: channelName(session),
+            number: session.number,
+            connection_name: connectionName(client),
+            node: broker.context.cluster.nodeName,
+            user: client.access.userName,
+          },
+        });
+        yield { thing: consumer, vhost, name, figures: {}, details };
+      }
+    }
+  },
+};
+
+function vhostsOf(broker: Broker, { vhost }: Query): VirtualHost[] {
+  return broker.vhosts.filter(({ name }) => (vhost ?? name) === name);
+}
+
+function named<Item>(items: ReadonlyMap<string, Item>, { name }: Query): Iterable<Item> {
+  if (name === undefined) return items.values();
+  return items.has(name) ? [items.get(name)!] : [];
+}
+
+function* clientsOf(broker: Broker, { vhost }: Query): Generator<Client> {
+  for (const client of broker.clients) if ((vhost ?? client.vhost.name) === client.vhost.name) yield client;
+}
+
+function* sessionsOf(broker: Broker, query: Query): Generator<Session> {
+  for (const client of clientsOf(broker, query)) yield* client.sessions;
+}
+
+function trafficOf(vhost: VirtualHost, clients: readonly Client[]) {
+  const tally = new Tally().add(vhost.pastTally);
+  const counts = { connections: clients.length, channels: 0, consumers: 0, publishers: 0 };
+  for (const session of clients.flatMap((client) => [...client.sessions])) {
+    tally.add(session.tally);
+    counts.channels++;
+    counts.consumers += session.consumers.size;
+    if (session.tally.published > 0) counts.publishers++;
+  }
+  return { tally, counts };
+}
+
+function queueDetails(hosted: HostedQueue): Details["queue"] {
+  const queue = ledHere(hosted);
+  if (!queue) return null;
+  const counts = queue.counts();
+  const enqueuedAt = counts.ready === 0 ? Infinity : queue.oldest.enqueuedAt();
+  const { now } = hosted.vhost.context.turn;
+  return { ...counts, oldestAgeSeconds: enqueuedAt === undefined ? null : Math.max(0, now - enqueuedAt) / 1000 };
+}
+
+function lengths(ready: number, unacked: number): Record<string, number> {
+  return { messages: ready + unacked, messages_ready: ready, messages_unacknowledged: unacked };
+}
+
+function queueFigures(tally: Tally): Record<string, number> {
+  return {
+    publish: tally.published,
+    deliver: tally.delivered,
+    deliver_no_ack: tally.deliveredAutoAck,
+    get: tally.got,
+    get_no_ack: tally.gotAutoAck,
+    get_empty: tally.gotEmpty,
+    deliver_get: tally.delivered + tally.deliveredAutoAck + tally.got + tally.gotAutoAck,
+    redeliver: tally.redelivered,
+    ack: tally.acknowledged,
+  };
+}
+
+function sessionFigures(tally: Tally): Record<string, number> {
+  const { confirmed, returned, droppedUnroutable } = tally;
+  return { ...queueFigures(tally), confirm: confirmed, return_unroutable: returned, drop_unroutable: droppedUnroutable };
+}
+
+function channelName(session: Session): string {
+  return `${connectionName(session.client)} (${session.number})`;
+}
+
+function peerOf(client: Client): { peer_host: string | undefined; peer_port: number | undefined } {
+  const { socket } = client.transport.describe();
+  return { peer_host: socket.remoteAddress, peer_port: socket.remotePort };
+}
+
+function connectionDetails(client: Client): Details["connection"] {
+  const { socket, isBlocked, clientProperties, ...connection } = client.transport.describe();
+  const tls = socket instanceof TLSSocket ? socket : undefined;
+  const certificate = tls?.getPeerX509Certificate();
+  const properties = tableToJson(clientProperties);
+  return {
+    ...peerOf(client),
+    host: socket.localAddress,
+    port: socket.localPort,
+    type: "network",
+    protocol: connection.protocol,
+    state: isBlocked ? "blocked" : client.vhost.context.flow.reason === undefined ? "running" : "blocking",
+    user: client.access.userName,
+    user_provided_name: properties.connection_name,
+    auth_mechanism: connection.mechanism,
+    client_properties: properties,
+    connected_at: client.connectedAt,
+    timeout: connection.heartbeat,
+    frame_max: connection.frameMax ?? 0,
+    channel_max: connection.channelMax ?? 0,
+    channels: client.sessions.size,
+    send_pend: socket.writableLength,
+    ssl: tls !== undefined,
+    ssl_protocol: tls?.getProtocol()?.toLowerCase() ?? null,
+    ssl_cipher: tls?.getCipher()?.standardName ?? null,
+    peer_cert_subject: certificate?.subject.split("\n").reverse().join(",") ?? null,
+    peer_cert_issuer: certificate?.issuer.split("\n").reverse().join(",") ?? null,
+    peer_cert_validity: certificate ? `${certificate.validFrom} - ${certificate.validTo}` : null,
+  };
+}
+
+function channelDetails(session: Session): Details["channel"] {
+  const { client } = session;
+  return {
+    number: session.number,
+    user: client.access.userName,
+    state: "running",
+    connection_details: { name: connectionName(client), ...peerOf(client) },
+    confirm: session.confirms !== undefined,
+    transactional: session.transaction !== undefined,
+    consumer_count: session.consumers.size,
+    prefetch_count: session.consumerWindow.maxCount,
+    global_prefetch_count: session.window.maxCount,
+    messages_unacknowledged: session.unacked.count,
+    messages_unconfirmed: session.confirms?.unconfirmedCount ?? 0,
+  };
+}

@@ -1,0 +1,80 @@
+import type { IncomingMessage } from "node:http";
+import type * as v from "valibot";
+import type { Broker } from "../../broker/broker.ts";
+import { Topology } from "../../broker/topology.ts";
+import type { VirtualHost } from "../../broker/virtual-host.ts";
+import type { Catalog, Change } from "../../catalog/catalog.ts";
+import type { Definition } from "../../catalog/definitions.ts";
+import type { Clock } from "../../runtime/clock.ts";
+import type { Caller, Role } from "./caller.ts";
+import { found } from "./errors.ts";
+import type { Panel } from "./observation/panel.ts";
+
+/** One request, after its caller has been let in and its body checked. */
+export interface Call<Body = unknown> {
+  readonly broker: Broker;
+  readonly catalog: Catalog;
+  readonly clock: Clock;
+  readonly panel: Panel;
+  readonly caller: Caller;
+  readonly request: IncomingMessage;
+  readonly query: URLSearchParams;
+  readonly body: Body;
+  /** The vhost in the path, which the caller is allowed. Only for a path that has one. */
+  readonly vhost: VirtualHost;
+  /** The vhost in the path, or else all that the caller is allowed, by name. */
+  readonly vhosts: readonly VirtualHost[];
+  /** Whether a query parameter is `true`. */
+  readonly flag: (name: string) => boolean;
+  /** A part of the path. */
+  readonly part: (name: string) => string;
+  /** For a part that only some of the route's paths have. */
+  readonly optionalPart: (name: string) => string | undefined;
+}
+
+/** A list is paged and sorted as the query asks, and it and an object are cut down to `columns`. */
+export type Answer = Response | object;
+
+export interface Route<Body = unknown> {
+  readonly method: "GET" | "PUT" | "POST" | "DELETE";
+  /** Under `/api/`. A part named `:vhost` is looked up, and checked against the caller's rights. */
+  readonly paths: readonly string[];
+  readonly role: Role;
+  readonly summary: string;
+  readonly body?: v.GenericSchema<unknown, Body>;
+  readonly maxBodyBytes?: number;
+  /** Query parameters of its own, with what they mean. */
+  readonly parameters?: Readonly<Record<string, string>>;
+  /** The refusal for a vhost that does not exist, if it is not 404. */
+  readonly missingVhost?: () => Error;
+  readonly isList?: boolean;
+  /** The status of success, unless that is the method's usual one. */
+  readonly status?: number;
+  handle(call: Call<Body>): Answer | Promise<Answer>;
+}
+
+/** Ties a handler's body to its schema. */
+export function route<Body>(definition: Route<Body>): Route {
+  return definition;
+}
+
+export function done(status: 201 | 204 = 204, headers: Record<string, string> = {}): Response {
+  return new Response(null, { status, headers });
+}
+
+export function stored(isNew: boolean): Response {
+  return done(isNew ? 201 : 204);
+}
+
+export async function remove({ catalog }: Call, find: (change: Change) => Definition | undefined): Promise<Response> {
+  await catalog.change((change) => change.remove(found(find(change))));
+  return done();
+}
+
+export function topologyOf({ caller, vhost }: Call): Topology {
+  return new Topology(vhost, caller.enter(vhost));
+}
+
+export function byName<Item extends { readonly name: string }>(items: Iterable<Item>): Item[] {
+  return [...items].sort((left, right) => (left.name < right.name ? -1 : Number(left.name > right.name)));
+}

@@ -1,0 +1,42 @@
+import type { Route } from "../route.ts";
+import { BINDING_ROUTES } from "./bindings.ts";
+import { CONNECTION_ROUTES } from "./connections.ts";
+import { DEFINITION_ROUTES } from "./definitions.ts";
+import { EXCHANGE_ROUTES } from "./exchanges.ts";
+import { HEALTH_ROUTES } from "./health.ts";
+import { LIMIT_ROUTES } from "./limits.ts";
+import { MESSAGE_ROUTES } from "./messages.ts";
+import { OVERVIEW_ROUTES } from "./overview.ts";
+import { PARAMETER_ROUTES } from "./parameters.ts";
+import { PERMISSION_ROUTES } from "./permissions.ts";
+import { POLICY_ROUTES } from "./policies.ts";
+import { QUEUE_ROUTES } from "./queues.ts";
+import { USER_ROUTES } from "./users.ts";
+import { VHOST_ROUTES } from "./vhosts.ts";
+
+export function allRoutes(version: string): readonly Route[] {
+  const routes: readonly Route[] = [
+    ...OVERVIEW_ROUTES,
+    ...CONNECTION_ROUTES,
+    ...EXCHANGE_ROUTES,
+    ...QUEUE_ROUTES,
+    ...BINDING_ROUTES,
+    ...MESSAGE_ROUTES,
+    ...VHOST_ROUTES,
+    ...USER_ROUTES,
+    ...PERMISSION_ROUTES,
+    ...LIMIT_ROUTES,
+    ...POLICY_ROUTES,
+    ...PARAMETER_ROUTES,
+    ...DEFINITION_ROUTES,
+    ...HEALTH_ROUTES,
+    {
+      method: "GET",
+      paths: ["openapi.json"],
+      role: "management",
+      summary: "This description",
+      handle: async () => (await import("../openapi.ts")).describeApi(routes, version),
+    },
+  ];
+  return routes;
+}

@@ -1,0 +1,116 @@
+import * as v from "valibot";
+import { tableFromJson } from "../../../amqp/field-value.ts";
+import { shortText, tableSchema } from "../../../broker/definitions/schemas.ts";
+import { bindingToJson } from "../../../broker/definitions/to-json.ts";
+import type { Binding } from "../../../broker/exchange.ts";
+import type { HostedQueue } from "../../../broker/hosted-queue.ts";
+import type { BindingRequest } from "../../../broker/topology.ts";
+import type { VirtualHost } from "../../../broker/virtual-host.ts";
+import { hashTable, type StoredTable, storeTable } from "../../../catalog/definitions.ts";
+import { found } from "../errors.ts";
+import { type Call, done, type Route, route, topologyOf } from "../route.ts";
+import { mapInSlices } from "../slices.ts";
+import { exchangeName, findExchange } from "./exchanges.ts";
+
+/** A queue stands for its binding from the default exchange. */
+type Listed = Binding | HostedQueue;
+type Kind = BindingRequest["destinationKind"];
+
+function list(paths: string[], summary: string, select: (call: Call, vhost: VirtualHost) => Iterable<Listed>): Route {
+  return route({
+    method: "GET",
+    paths,
+    role: "management",
+    summary,
+    isList: true,
+    handle(call) {
+      const bindings = call.vhosts.flatMap((vhost) => Array.from(select(call, vhost), (each) => [vhost, each] as const));
+      return mapInSlices(call.clock, bindings, ([vhost, binding]) => show(vhost, binding));
+    },
+  });
+}
+
+export const BINDING_ROUTES = [
+  list(["bindings", "bindings/:vhost"], "List bindings", (_, vhost) => [...vhost.queues.values(), ...vhost.bindings.values()]),
+  list(["queues/:vhost/:name/bindings"], "List the bindings to a queue", ({ part }, vhost) => {
+    const queue = found(vhost.findQueue(part("name")));
+    return [queue, ...queue.incoming];
+  }),
+  list(["exchanges/:vhost/:name/bindings/source"], "List the bindings from an exchange", (call, vhost) =>
+    exchangeName(call) === "" ? vhost.queues.values() : findExchange(call).outgoing,
+  ),
+  list(["exchanges/:vhost/:name/bindings/destination"], "List the bindings to an exchange", (call) => findExchange(call).incoming),
+  ...pairRoutes("queue"),
+  ...pairRoutes("exchange"),
+];
+
+function pairRoutes(kind: Kind): Route[] {
+  const path = `bindings/:vhost/e/:source/${kind[0]}/:destination`;
+  const find = (call: Call): Listed => found(between(call, kind).find((each) => keyOf(each) === call.part("key")));
+  return [
+    list([path], `List the bindings from an exchange to one ${kind}`, (call) => between(call, kind)),
+    route({
+      method: "POST",
+      paths: [path],
+      role: "management",
+      summary: `Bind the ${kind}. The Location header leads to the binding`,
+      body: v.object({ routing_key: v.optional(shortText, ""), arguments: tableSchema }),
+      status: 201,
+      async handle(call) {
+        const rule = { routingKey: call.body.routing_key, arguments: tableFromJson(call.body.arguments) };
+        await topologyOf(call).bind({ ...ends(call, kind), ...rule });
+        const key = propertiesKey(rule.routingKey, storeTable(rule.arguments));
+        return done(201, { location: `${encodeURIComponent(call.part("destination"))}/${encodeURIComponent(key)}` });
+      },
+    }),
+    route({
+      method: "GET",
+      paths: [`${path}/:key`],
+      role: "management",
+      summary: "Show a binding, by its properties_key",
+      handle: (call) => show(call.vhost, find(call)),
+    }),
+    route({
+      method: "DELETE",
+      paths: [`${path}/:key`],
+      role: "management",
+      summary: "Delete a binding, by its properties_key",
+      async handle(call) {
+        const binding = find(call);
+        const { routingKey, arguments: table } = "source" in binding ? binding : { routingKey: binding.name, arguments: new Map() };
+        await topologyOf(call).unbind({ ...ends(call, kind), routingKey, arguments: table });
+        return done();
+      },
+    }),
+  ];
+}
+
+function ends(call: Call, destinationKind: Kind): Omit<BindingRequest, "routingKey" | "arguments"> {
+  const destination = destinationKind === "queue" ? call.part("destination") : exchangeName(call, "destination");
+  return { source: exchangeName(call, "source"), destinationKind, destination };
+}
+
+function between(call: Call, kind: Kind): Listed[] {
+  const { source, destination } = ends(call, kind);
+  const end = kind === "queue" ? call.vhost.findQueue(destination) : call.vhost.exchanges.get(destination);
+  if (end?.kind === "queue" && source === "") return [end];
+  return [...(end?.incoming ?? [])].filter((binding) => binding.source.name === source);
+}
+
+function show(vhost: VirtualHost, binding: Listed): object {
+  const json =
+    "source" in binding
+      ? bindingToJson(binding)
+      : { source: "", destination: binding.name, destination_type: "queue", routing_key: binding.name, arguments: {} };
+  return { vhost: vhost.name, ...json, properties_key: keyOf(binding) };
+}
+
+function keyOf(binding: Listed): string {
+  return "source" in binding ? propertiesKey(binding.routingKey, binding.definition.arguments) : propertiesKey(binding.name, "");
+}
+
+/** The routing key as a form would encode it, and after a tilde the hash of any arguments. */
+function propertiesKey(routingKey: string, table: StoredTable): string {
+  const encoded = new URLSearchParams({ "": routingKey }).toString().slice(1).replaceAll("*", "%2A");
+  return table === "" ? encoded || "~" : `${encoded}~${hashTable(table)}`;
+}

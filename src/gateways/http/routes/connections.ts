@@ -1,0 +1,125 @@
+import { found, notAuthorised } from "../errors.ts";
+import { historyParameters, showMeasures, wantedHistory } from "../figures.ts";
+import type { Observation, Query } from "../observation/observer.ts";
+import { byName, type Call, done, route } from "../route.ts";
+import { mapInSlices } from "../slices.ts";
+
+type Owned = "connection" | "channel";
+
+export const CONNECTION_ROUTES = [
+  route({
+    method: "GET",
+    paths: ["connections", "vhosts/:vhost/connections", "connections/username/:user"],
+    role: "management",
+    summary: "List connections. Without the monitoring tag, only one's own",
+    isList: true,
+    handle: async (call) => showAll(call, await observeOwn(call, "connection")),
+  }),
+  route({
+    method: "GET",
+    paths: ["connections/:name"],
+    role: "management",
+    summary: "Show a connection",
+    parameters: historyParameters("data_rates"),
+    async handle(call) {
+      const history = wantedHistory(call);
+      return show(await findOwn(call, "connection", history), history);
+    },
+  }),
+  route({
+    method: "DELETE",
+    paths: ["connections/:name"],
+    role: "management",
+    summary: "Close one's own connection, or any as an administrator. The header X-Reason is passed on to it",
+    handle: async (call) => close(call, [await findOwn(call, "connection")]),
+  }),
+  route({
+    method: "DELETE",
+    paths: ["connections/username/:user"],
+    role: "management",
+    summary: "Close all of a user's connections",
+    handle: async (call) => close(call, await observeOwn(call, "connection")),
+  }),
+  route({
+    method: "GET",
+    paths: ["channels", "vhosts/:vhost/channels"],
+    role: "management",
+    summary: "List channels. Without the monitoring tag, only one's own",
+    isList: true,
+    handle: async (call) => showAll(call, await observeOwn(call, "channel")),
+  }),
+  route({
+    method: "GET",
+    paths: ["connections/:name/channels"],
+    role: "management",
+    summary: "List a connection's channels",
+    isList: true,
+    async handle(call) {
+      const { vhost, name } = await findOwn(call, "connection");
+      const channels = await call.panel.observe("channel", { vhost });
+      return showAll(call, channels.filter(({ details }) => details.connection_details.name === name));
+    },
+  }),
+  route({
+    method: "GET",
+    paths: ["channels/:name"],
+    role: "management",
+    summary: "Show a channel and its consumers",
+    parameters: historyParameters("msg_rates"),
+    async handle(call) {
+      const history = wantedHistory(call);
+      const channel = await findOwn(call, "channel", history);
+      const consumers = (await call.panel.observe("consumer", { vhost: channel.vhost })).map(({ details }) => details);
+      const own = consumers.filter((consumer) => consumer.channel_details.name === channel.name);
+      return { ...show(channel, history), consumer_details: own };
+    },
+  }),
+  route({
+    method: "GET",
+    paths: ["consumers", "consumers/:vhost"],
+    role: "management",
+    summary: "List consumers",
+    isList: true,
+    async handle({ panel, vhosts, optionalPart }) {
+      const seen = new Set(vhosts.map(({ name }) => name));
+      const consumers = await panel.observe("consumer", { vhost: optionalPart("vhost") });
+      return consumers.filter(({ vhost }) => seen.has(vhost)).map(({ details }) => details);
+    },
+  }),
+];
+
+async function observeOwn(call: Call, subject: Owned): Promise<Observation<Owned>[]> {
+  const user = call.optionalPart("user");
+  if (user !== undefined) requireOwn(call, user);
+  const owner = call.caller.is("monitoring") ? user : call.caller.user.name;
+  const all = await call.panel.observe(subject, { vhost: call.optionalPart("vhost") });
+  return all.filter(({ details }) => (owner ?? details.user) === details.user);
+}
+
+async function findOwn(call: Call, subject: Owned, history?: Query["history"]): Promise<Observation<Owned>> {
+  const thing = found((await call.panel.observe(subject, { name: call.part("name"), history }))[0]);
+  requireOwn(call, thing.details.user);
+  return thing;
+}
+
+function requireOwn({ caller, request }: Call, owner: string): void {
+  const mayTouchAny = caller.is(request.method === "DELETE" ? "administrator" : "monitoring");
+  if (owner !== caller.user.name && !mayTouchAny) throw notAuthorised("User not authorised to access object");
+}
+
+async function close({ panel, request }: Call, connections: readonly Observation<Owned>[]): Promise<Response> {
+  const reason = String(request.headers["x-reason"] ?? "Closed via management plugin");
+  for (const observer of panel.observers()) {
+    const names = connections.filter(({ node }) => node === observer.nodeName).map(({ name }) => name);
+    if (names.length > 0) await observer.closeConnections(names, reason);
+  }
+  return done();
+}
+
+function show({ node, vhost, name, details, measures }: Observation<Owned>, history?: Query["history"]): object {
+  return { name, vhost, node, ...details, ...showMeasures(measures, history) };
+}
+
+function showAll({ clock }: Call, things: readonly Observation<Owned>[]): Promise<object[]> {
+  return mapInSlices(clock, byName(things), (thing) => show(thing));
+}

@@ -1,0 +1,59 @@
+import * as v from "valibot";
+import { exportDefinitions } from "../../../broker/definitions/export.ts";
+import { DefinitionsError, importDefinitions, type ImportOptions, type ImportResult } from "../../../broker/definitions/import.ts";
+import type { SectionName } from "../../../broker/definitions/sections.ts";
+import { LARGE_BODY_BYTES } from "../body.ts";
+import { HttpError } from "../errors.ts";
+import { type Call, done, route } from "../route.ts";
+
+/** A header has to stay short. The log has every notice. */
+const NOTICES_IN_HEADER = 10;
+
+export const DEFINITION_ROUTES = [
+  route({
+    method: "GET",
+    paths: ["definitions", "definitions/:vhost"],
+    role: "administrator",
+    summary: "Export definitions",
+    handle: ({ broker, optionalPart }) => exportDefinitions(broker, optionalPart("vhost")),
+  }),
+  route({
+    method: "POST",
+    paths: ["definitions", "definitions/:vhost"],
+    role: "administrator",
+    summary: "Import definitions. If any is wrong, nothing changes",
+    body: v.looseObject({}),
+    maxBodyBytes: LARGE_BODY_BYTES,
+    parameters: {
+      dry_run: "With `true`, nothing changes, and the answer is 200 with `changes` and `notices`",
+      report: "With `true`, a real import has that answer too",
+    },
+    status: 204,
+    async handle(call) {
+      const dryRun = call.flag("dry_run");
+      const wantsReport = call.flag("report") || dryRun;
+      const result = await runImport(call, call.body, { vhost: call.optionalPart("vhost"), dryRun });
+      return wantsReport ? result : done(204, noticeHeader(result));
+    },
+  }),
+];
+
+/** Stores one definition as an import would, with the same checks and notices. */
+export async function putDefinition(call: Call, section: SectionName, entry: object): Promise<Response> {
+  const result = await runImport(call, { [section]: [entry] }, { vhost: call.optionalPart("vhost") });
+  return done(result.changes[0]?.action === "create" ? 201 : 204, noticeHeader(result));
+}
+
+async function runImport({ broker }: Call, json: unknown, options: ImportOptions): Promise<ImportResult> {
+  const result = await importDefinitions(broker, json, options).catch((error: unknown) => {
+    throw error instanceof DefinitionsError ? new HttpError(400, "bad_request", error.detail, { problems: error.problems }) : error;
+  });
+  const { logger } = broker.context;
+  if (!options.dryRun) for (const notice of result.notices) logger.warn({ notice }, "part of the definitions has no effect");
+  return result;
+}
+
+function noticeHeader({ notices }: ImportResult): Record<string, string> {
+  const shown = notices.slice(0, NOTICES_IN_HEADER).map((notice) => notice.slice(0, 300).replaceAll(/[^ -~]/g, "?"));
+  return notices.length > 0 ? { "leveret-notices": JSON.stringify(shown) } : {};
+}

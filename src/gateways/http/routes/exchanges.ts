@@ -1,0 +1,83 @@
+import * as v from "valibot";
+import { tableFromJson } from "../../../amqp/field-value.ts";
+import { flagSchema } from "../../../broker/definitions/schemas.ts";
+import { exchangeToJson } from "../../../broker/definitions/to-json.ts";
+import type { Exchange } from "../../../broker/exchange.ts";
+import type { VirtualHost } from "../../../broker/virtual-host.ts";
+import { found } from "../errors.ts";
+import { historyParameters, showMeasures, wantedHistory } from "../figures.ts";
+import type { Observation, Query } from "../observation/observer.ts";
+import { sumMeasures } from "../observation/panel.ts";
+import { byName, type Call, done, route, stored, topologyOf } from "../route.ts";
+import { mapInSlices } from "../slices.ts";
+import { lifetimeEntries } from "./queues.ts";
+
+/** A path cannot hold the default exchange's empty name. */
+export function exchangeName({ part }: Call, partName = "name"): string {
+  return part(partName) === "amq.default" ? "" : part(partName);
+}
+
+export function findExchange(call: Call): Exchange {
+  return found(call.vhost.exchanges.get(exchangeName(call)));
+}
+
+export const EXCHANGE_ROUTES = [
+  route({
+    method: "GET",
+    paths: ["exchanges", "exchanges/:vhost"],
+    role: "management",
+    summary: "List exchanges",
+    isList: true,
+    async handle({ panel, clock, vhosts, optionalPart }) {
+      const exchanges = vhosts.flatMap((vhost) => byName(vhost.exchanges.values()).map((each) => [vhost, each] as const));
+      const sharesOf = await panel.shares("exchange", { vhost: optionalPart("vhost") });
+      return mapInSlices(clock, exchanges, ([vhost, each]) => showExchange(vhost, each, sharesOf(vhost.name, each.name)));
+    },
+  }),
+  route({
+    method: "GET",
+    paths: ["exchanges/:vhost/:name"],
+    role: "management",
+    summary: "Show an exchange",
+    parameters: historyParameters("msg_rates"),
+    async handle(call) {
+      const exchange = findExchange(call);
+      const query = { vhost: call.vhost.name, name: exchange.name, history: wantedHistory(call) };
+      return showExchange(call.vhost, exchange, await call.panel.observe("exchange", query), query.history);
+    },
+  }),
+  route({
+    method: "PUT",
+    paths: ["exchanges/:vhost/:name"],
+    role: "management",
+    summary: "Declare an exchange",
+    body: v.object({ type: v.optional(v.string(), "direct"), internal: v.optional(flagSchema, false), ...lifetimeEntries }),
+    async handle(call) {
+      const { auto_delete: autoDelete, arguments: table, ...rest } = call.body;
+      const name = exchangeName(call);
+      const isNew = !call.vhost.exchanges.has(name);
+      await topologyOf(call).declareExchange(name, { ...rest, autoDelete, arguments: tableFromJson(table) });
+      return stored(isNew);
+    },
+  }),
+  route({
+    method: "DELETE",
+    paths: ["exchanges/:vhost/:name"],
+    role: "management",
+    summary: "Delete an exchange",
+    parameters: { "if-unused": "With `true`, only if no binding starts from it" },
+    async handle(call) {
+      await topologyOf(call).deleteExchange(findExchange(call).name, { ifUnused: call.flag("if-unused") });
+      return done();
+    },
+  }),
+];
+
+function showExchange(vhost: VirtualHost, exchange: Exchange, shares: readonly Observation<"exchange">[], history?: Query["history"]): object {
+  return {
+    ...exchangeToJson(exchange.definition),
+    vhost: vhost.name,
+    policy: exchange.policies.policy?.name,
+    ...showMeasures(sumMeasures(shares), history),
+  };
+}

@@ -1,0 +1,58 @@
+import * as v from "valibot";
+import { withUserLimits, withVhostLimits } from "../../../broker/definitions/from-json.ts";
+import { limitSchema, parseBody, userLimitsSchema, vhostLimitsSchema } from "../../../broker/definitions/schemas.ts";
+import { limitsToJson } from "../../../broker/definitions/to-json.ts";
+import type { Change } from "../../../catalog/catalog.ts";
+import type { Definition, UserDefinition, VhostDefinition } from "../../../catalog/definitions.ts";
+import { found } from "../errors.ts";
+import { byName, type Call, done, type Route, route } from "../route.ts";
+
+const NO_LIMIT = -1;
+
+export const LIMIT_ROUTES = [
+  route({
+    method: "GET",
+    paths: ["vhost-limits", "vhost-limits/:vhost"],
+    role: "management",
+    summary: "List the limits of vhosts",
+    isList: true,
+    handle: ({ vhosts }) => showLimits(vhosts.map(({ definition }) => definition)),
+  }),
+  route({
+    method: "GET",
+    paths: ["user-limits", "user-limits/:user"],
+    role: "management",
+    summary: "List the limits of users. Without the monitoring tag, only one's own",
+    isList: true,
+    handle({ catalog, caller, optionalPart }) {
+      const name = optionalPart("user");
+      if (name !== undefined && name !== caller.user.name) caller.require("monitoring");
+      if (name !== undefined) return showLimits([found(catalog.get("user", name))]);
+      return showLimits(caller.is("monitoring") ? byName(catalog.all("user")) : [caller.user]);
+    },
+  }),
+  ...changeRoutes("vhost-limits/:vhost/:limit", "max-connections or max-queues", (change, { vhost }, limits) =>
+    withVhostLimits(found(change.get("vhost", vhost.name)), parseBody(vhostLimitsSchema, limits)),
+  ),
+  ...changeRoutes("user-limits/:user/:limit", "max-connections or max-channels", (change, { part }, limits) =>
+    withUserLimits(found(change.get("user", part("user"))), parseBody(userLimitsSchema, limits)),
+  ),
+];
+
+function changeRoutes(path: string, names: string, limited: (change: Change, call: Call, limits: object) => Definition): Route[] {
+  const set = async (call: Call, value: number): Promise<Response> => {
+    await call.catalog.change((change) => change.put(limited(change, call, { [call.part("limit")]: value })));
+    return done();
+  };
+  const common = { paths: [path], role: "administrator", status: 204 } as const;
+  return [
+    route({ ...common, method: "PUT", summary: `Set ${names}`, body: v.object({ value: limitSchema }), handle: (call) => set(call, call.body.value) }),
+    route({ ...common, method: "DELETE", summary: `Lift ${names}`, handle: (call) => set(call, NO_LIMIT) }),
+  ];
+}
+
+function showLimits(owners: readonly (VhostDefinition | UserDefinition)[]): object[] {
+  return owners
+    .map((owner) => ({ [owner.kind]: owner.name, value: limitsToJson(owner) }))
+    .filter(({ value }) => Object.keys(value).length > 0);
+}

@@ -1,0 +1,163 @@
+import { isUtf8 } from "node:buffer";
+import * as v from "valibot";
+import { AmqpError } from "../../../amqp/errors.ts";
+import { EMPTY_TABLE } from "../../../amqp/field-table.ts";
+import { shortText } from "../../../broker/definitions/schemas.ts";
+import { Publisher } from "../../../broker/publisher.ts";
+import type { Session } from "../../../broker/session.ts";
+import { Message } from "../../../queue/message.ts";
+import type { Outcome } from "../../../queue/queue.ts";
+import { breathe } from "../../../runtime/clock.ts";
+import { LARGE_BODY_BYTES } from "../body.ts";
+import { badRequest, found, unavailable } from "../errors.ts";
+import { propertiesFromJson, propertiesSchema, propertiesToJson, wholeNumber } from "../message-properties.ts";
+import { type Call, route, topologyOf } from "../route.ts";
+import { SLICE_ITEMS } from "../slices.ts";
+import { exchangeName } from "./exchanges.ts";
+
+const MAX_GET_COUNT = 10_000;
+const ALIVENESS_QUEUE = "aliveness-test";
+
+const OUTCOMES = {
+  ack_requeue_true: "requeue",
+  reject_requeue_true: "requeue",
+  ack_requeue_false: "ack",
+  reject_requeue_false: "reject",
+} as const satisfies Record<string, Outcome>;
+
+const publishSchema = v.object({
+  routing_key: shortText,
+  properties: propertiesSchema,
+  payload: v.string("it must be text"),
+  payload_encoding: v.optional(v.picklist(["string", "base64"]), "string"),
+});
+
+const getSchema = v.object({
+  count: v.optional(wholeNumber(MAX_GET_COUNT), 1),
+  ackmode: v.picklist(Object.keys(OUTCOMES) as (keyof typeof OUTCOMES)[]),
+  encoding: v.optional(v.picklist(["auto", "base64"]), "auto"),
+  truncate: v.optional(wholeNumber(Number.MAX_SAFE_INTEGER)),
+});
+
+type GetRequest = v.InferOutput<typeof getSchema>;
+
+export const MESSAGE_ROUTES = [
+  route({
+    method: "POST",
+    paths: ["exchanges/:vhost/:name/publish"],
+    role: "management",
+    summary: "Publish a message. The answer comes when a confirm would",
+    body: publishSchema,
+    maxBodyBytes: LARGE_BODY_BYTES,
+    async handle(call) {
+      const { routing_key: key, properties, payload, payload_encoding: encoding } = call.body;
+      const body = encoding === "string" ? Buffer.from(payload) : fromBase64(payload);
+      return { routed: await publish(call, exchangeName(call), key, propertiesFromJson(properties), body) };
+    },
+  }),
+  route({
+    method: "POST",
+    paths: ["queues/:vhost/:name/get"],
+    role: "management",
+    summary: "Fetch messages, and then put them back, acknowledge them or reject them",
+    body: getSchema,
+    handle: async (call) => Response.json(await get(call, found(call.vhost.findQueue(call.part("name"))).name, call.body)),
+  }),
+  route({
+    method: "GET",
+    paths: ["aliveness-test/:vhost"],
+    role: "management",
+    summary: `Pass a message through the queue ${ALIVENESS_QUEUE}`,
+    async handle(call) {
+      const request = { durable: false, exclusive: false, autoDelete: false, arguments: EMPTY_TABLE };
+      await topologyOf(call).declareQueue(ALIVENESS_QUEUE, request);
+      await publish(call, "", ALIVENESS_QUEUE, propertiesFromJson({}), Buffer.from("test_message"));
+      const messages = await get(call, ALIVENESS_QUEUE, { count: 1, ackmode: "ack_requeue_false", encoding: "auto" });
+      if (messages.length === 0) throw unavailable("the test message did not come back");
+      return { status: "ok" };
+    },
+  }),
+];
+
+/** Node skips what is not base64, which would publish a wrong body in silence. */
+function fromBase64(text: string): Buffer {
+  if (/[^\w+/=\s-]|=\s*[^=\s]/.test(text)) throw badRequest("'payload' is not base64");
+  return Buffer.from(text, "base64");
+}
+
+/** Resolves to whether any queue took the message. */
+async function publish(call: Call, exchange: string, key: string, properties: Buffer, body: Buffer): Promise<boolean> {
+  const { caller, vhost } = call;
+  const { flow, settings } = vhost.context;
+  const publisher = new Publisher(vhost, caller.enter(vhost), () => {});
+  if (body.length > settings.maxMessageBytes) {
+    throw badRequest(`message size ${body.length} is larger than configured max size ${settings.maxMessageBytes}`);
+  }
+  while (flow.isHeld) {
+    if (flow.reason !== undefined) throw unavailable(`publishers are blocked: ${flow.reason}`);
+    await new Promise<void>((resolve) => flow.whenChanged(resolve));
+  }
+
+  const message = new Message();
+  message.setRoute(exchange, key);
+  message.setProperties(properties);
+  message.setBody(body);
+  if (!vhost.exchanges.has(exchange)) throw badRequest(`no ${vhost.describe("exchange", exchange)}`);
+  const isStored = await publisher.publish(message, true).outcome();
+  publisher.tally.publishedWithConfirm++;
+  if (isStored) publisher.tally.confirmed++;
+  vhost.pastTally.add(publisher.tally);
+  if (!isStored) throw badRequest("Unable to publish message. Check queue limits.");
+  return publisher.tally.routed > 0;
+}
+
+/** Nothing is settled until all is read, so a client that goes away meanwhile loses nothing. */
+function get(call: Call, queue: string, request: GetRequest): Promise<object[]> {
+  return withSession(call, async (session) => {
+    const messages: object[] = [];
+    let bytes = 0;
+    while (messages.length < request.count && bytes < LARGE_BODY_BYTES) {
+      const hadMessage = await session.get(queue, false, (_, message, remaining) => {
+        messages.push({ ...showMessage(message, request), message_count: remaining });
+        bytes += message.propertiesLength + Math.min(message.bodyLength, request.truncate ?? Infinity);
+      });
+      if (!hadMessage) break;
+      if (messages.length % SLICE_ITEMS === 0) await breathe(call.clock);
+      if (session.isClosed) break;
+    }
+    if (session.isClosed || call.request.socket.destroyed) throw new AmqpError("CONNECTION_FORCED", "the fetch was cut short");
+    session.settle(0, true, OUTCOMES[request.ackmode]);
+    return messages;
+  });
+}
+
+async function withSession<Result>({ broker, caller, vhost, request }: Call, work: (session: Session) => Promise<Result>): Promise<Result> {
+  const details = { protocol: "HTTP", socket: request.socket, mechanism: "Basic", clientProperties: EMPTY_TABLE };
+  const fail = (): void => void client.close();
+  const client = broker.connect(caller.user, vhost.name, {
+    describe: () => ({ ...details, heartbeat: 0, isBlocked: false }),
+    isCongested: false,
+    isOverflowing: false,
+    fail,
+  });
+  try {
+    return await work(client.openSession(1, { returned: () => {}, failed: fail }));
+  } finally {
+    await client.close();
+  }
+}
+
+function showMessage(message: Message, { encoding, truncate = Infinity }: GetRequest): object {
+  const { exchange, routingKey } = message.readRoute();
+  const body = message.body.bytes.subarray(message.bodyStart, message.bodyStart + Math.min(message.bodyLength, truncate));
+  const isText = encoding === "auto" && isUtf8(body);
+  return {
+    exchange,
+    routing_key: routingKey,
+    redelivered: message.isRedelivered,
+    properties: propertiesToJson(message),
+    payload: body.toString(isText ? "utf8" : "base64"),
+    payload_encoding: isText ? "string" : "base64",
+    payload_bytes: message.bodyLength,
+  };
+}

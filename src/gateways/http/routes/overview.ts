@@ -1,0 +1,128 @@
+import * as v from "valibot";
+import { EXCHANGE_TYPES } from "../../../routing/exchange-types.ts";
+import { COMPATIBLE_VERSION } from "../../amqp/handshake.ts";
+import { found } from "../errors.ts";
+import { historyParameters, showChart, showMeasures, wantedHistory } from "../figures.ts";
+import type { Observation, Query } from "../observation/observer.ts";
+import { sumMeasures, sumOf } from "../observation/panel.ts";
+import { byName, type Call, done, route } from "../route.ts";
+
+const EXCHANGE_TYPE_LIST = [...EXCHANGE_TYPES.keys()].map((name) => ({ name, description: name, enabled: true }));
+
+export const OVERVIEW_ROUTES = [
+  route({
+    method: "GET",
+    paths: ["overview"],
+    role: "management",
+    summary: "Versions, and the totals of the vhosts that the user sees",
+    parameters: historyParameters("lengths", "msg_rates", "node_stats"),
+    handle: overview,
+  }),
+  route({
+    method: "GET",
+    paths: ["nodes"],
+    role: "monitoring",
+    summary: "List the nodes",
+    isList: true,
+    handle: (call) => listNodes(call),
+  }),
+  route({
+    method: "GET",
+    paths: ["nodes/:name"],
+    role: "monitoring",
+    summary: "Show a node",
+    parameters: historyParameters("node_stats"),
+    handle: async (call) => found((await listNodes(call, wantedHistory(call))).find(({ name }) => name === call.part("name"))),
+  }),
+  route({
+    method: "GET",
+    paths: ["cluster-name"],
+    role: "management",
+    summary: "Show the cluster's name",
+    handle: ({ broker }) => ({ name: broker.clusterName }),
+  }),
+  route({
+    method: "PUT",
+    paths: ["cluster-name"],
+    role: "administrator",
+    summary: "Name the cluster",
+    body: v.object({ name: v.pipe(v.string(), v.nonEmpty(), v.maxBytes(255)) }),
+    status: 204,
+    async handle({ catalog, body }) {
+      await catalog.change((change) => {
+        change.put({ kind: "parameter", vhostId: "", component: "", name: "cluster_name", value: body.name });
+      });
+      return done();
+    },
+  }),
+];
+
+async function overview(call: Call): Promise<object> {
+  const { broker, panel, caller, vhosts } = call;
+  const history = wantedHistory(call);
+  const seen = new Set(vhosts.map(({ name }) => name));
+  const [nodes, allShares] = await Promise.all([panel.observe("node", { history }), panel.observe("vhost", { history })]);
+  const shares = allShares.filter(({ vhost }) => seen.has(vhost));
+  const measures = sumMeasures(shares);
+  const { version, runtime } = nodes[0]!.details;
+  const churn = Object.entries(showChart(sumMeasures(nodes), "node_stats", history));
+  const listeners = nodes.flatMap(({ node, details }) =>
+    details.listeners.map(({ protocol, address, port }) => ({ node, protocol, ip_address: address, port })),
+  );
+  return {
+    product_name: "Leveret",
+    product_version: version,
+    rabbitmq_version: COMPATIBLE_VERSION,
+    management_version: COMPATIBLE_VERSION,
+    runtime,
+    cluster_name: broker.clusterName,
+    node: broker.context.cluster.nodeName,
+    rates_mode: "basic",
+    disable_stats: false,
+    exchange_types: EXCHANGE_TYPE_LIST,
+    message_stats: showChart(measures, "msg_rates", history),
+    queue_totals: showChart(measures, "lengths", history),
+    object_totals: {
+      connections: sumOf(shares, ({ details }) => details.connections),
+      channels: sumOf(shares, ({ details }) => details.channels),
+      consumers: sumOf(shares, ({ details }) => details.consumers),
+      exchanges: sumOf(vhosts, ({ exchanges }) => exchanges.size),
+      queues: sumOf(vhosts, ({ queues }) => queues.size),
+    },
+    ...(caller.is("monitoring") && {
+      churn_rates: Object.fromEntries(churn.filter(([name]) => /^(?:connection|channel|queue)_/.test(name))),
+      listeners,
+    }),
+  };
+}
+
+async function listNodes({ panel }: Call, history?: Query["history"]): Promise<{ name: string }[]> {
+  const running = await panel.observe("node", { history });
+  const nodes = panel.observers().map(({ nodeName: name }) => {
+    const node = running.find((each) => each.name === name);
+    return { name, type: "disc", running: node !== undefined, ...(node && showNode(node, history)) };
+  });
+  return byName(nodes);
+}
+
+function showNode({ details, measures }: Observation<"node">, history: Query["history"]): object {
+  return {
+    product_version: details.version,
+    os_pid: String(details.pid),
+    processors: details.processors,
+    uptime: details.uptimeMilliseconds,
+    db_dir: details.dataDir,
+    mem_limit: details.memoryLimit,
+    mem_alarm: details.alarms.includes("memory"),
+    disk_free_limit: details.diskFreeLimit,
+    disk_free_alarm: details.alarms.some((alarm) => alarm !== "memory"),
+    fd_total: details.descriptorLimit,
+    sockets_total: details.socketLimit,
+    // A node that is cut off stops leading, so the cluster never splits into parts that both go on.
+    partitions: [],
+    rates_mode: "basic",
+    exchange_types: EXCHANGE_TYPE_LIST,
+    messages_dropped: details.dropped,
+    ...showMeasures(measures, history),
+  };
+}

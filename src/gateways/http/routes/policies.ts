@@ -1,0 +1,68 @@
+import { policySchema } from "../../../broker/definitions/schemas.ts";
+import { policyToJson } from "../../../broker/definitions/to-json.ts";
+import type { PolicyDefinition } from "../../../catalog/definitions.ts";
+import type { Role } from "../caller.ts";
+import { found } from "../errors.ts";
+import { byName, type Call, remove, type Route, route } from "../route.ts";
+import { putDefinition } from "./definitions.ts";
+
+export const POLICY_ROUTES = [
+  ...policyRoutes("policy", "policies", "policymaker", (call, name) =>
+ putDefinition(call, "policies", { ...call.body, name }),
+  ),
+  // These are the operator's limits on policymakers, who therefore cannot change them.
+  ...policyRoutes("operator-policy", "operator-policies", "administrator", (call, name) =>
+    putDefinition(call, "parameters", { component: "operator_policy", name, value: call.body }),
+  ),
+];
+
+function policyRoutes(
+  kind: PolicyDefinition["kind"],
+  base: string,
+  role: Role,
+  put: (call: Call<object>, name: string) => Promise<Response>,
+): Route[] {
+  const paths = [`${base}/:vhost/:name`];
+  const noun = kind === "policy" ? "a policy" : "an operator policy";
+  return [
+    route({
+      method: "GET",
+      paths: [base, `${base}/:vhost`],
+      role: "management",
+      summary: `List ${base.replace("-", " ")}`,
+      isList: true,
+      handle({ catalog, vhosts }) {
+        const all = byName(catalog.all(kind));
+        return vhosts.flatMap(({ id, name }) =>
+          all.filter(({ vhostId }) => vhostId === id).map((policy) => ({ vhost: name, ...policyToJson(policy) })),
+        );
+      },
+    }),
+    route({
+      method: "GET",
+      paths,
+      role: "management",
+      summary: `Show ${noun}`,
+      handle: ({ catalog, vhost, part }) => ({ vhost: vhost.name, ...policyToJson(found(catalog.get(kind, vhost.id, part("name")))) }),
+    }),
+    route({
+      method: "PUT",
+      paths,
+      role,
+      summary: `Set ${noun}. It is in force when the answer comes`,
+      body: policySchema,
+      handle: (call) => put(call, call.part("name")),
+    }),
+    route({
+      method: "DELETE",
+      paths,
+      role,
+      summary: `Delete ${noun}`,
+      async handle(call) {
+        const answer = await remove(call, (change) => change.get(kind, call.vhost.id, call.part("name")));
+        await call.vhost.policiesApplied;
+        return answer;
+      },
+    }),
+  ];
+}

@@ -1,0 +1,117 @@
+import * as v from "valibot";
+import { tableFromJson } from "../../../amqp/field-value.ts";
+import { flagSchema, tableSchema } from "../../../broker/definitions/schemas.ts";
+import { queueToJson } from "../../../broker/definitions/to-json.ts";
+import type { HostedQueue } from "../../../broker/hosted-queue.ts";
+import { found } from "../errors.ts";
+import { historyParameters, showMeasures, wantedHistory } from "../figures.ts";
+import type { Observation, Query } from "../observation/observer.ts";
+import { sumMeasures } from "../observation/panel.ts";
+import { byName, done, route, stored, topologyOf } from "../route.ts";
+import { mapInSlices } from "../slices.ts";
+
+export const lifetimeEntries = {
+  durable: v.optional(flagSchema, false),
+  auto_delete: v.optional(flagSchema, false),
+  arguments: tableSchema,
+};
+
+export const QUEUE_ROUTES = [
+  route({
+    method: "GET",
+    paths: ["queues", "queues/:vhost"],
+    role: "management",
+    summary: "List queues",
+    isList: true,
+    async handle({ panel, clock, vhosts, optionalPart }) {
+      const queues = vhosts.flatMap((vhost) => byName(vhost.queues.values()));
+      const sharesOf = await panel.shares("queue", { vhost: optionalPart("vhost") });
+      return mapInSlices(clock, queues, (queue) =>
+        queue.removal ? undefined : showQueue(queue, sharesOf(queue.vhost.name, queue.name)),
+      );
+    },
+  }),
+  route({
+    method: "GET",
+    paths: ["queues/:vhost/:name"],
+    role: "management",
+    summary: "Show a queue and its consumers",
+    parameters: historyParameters("lengths", "msg_rates"),
+    async handle(call) {
+      const { panel, vhost, part } = call;
+      const queue = found(vhost.findQueue(part("name")));
+      const query = { vhost: vhost.name, name: queue.name, history: wantedHistory(call) };
+      const [shares, observed] = await Promise.all([panel.observe("queue", query), panel.observe("consumer", query)]);
+      const consumers = observed.map(({ details }) => details);
+      return {
+        ...showQueue(queue, shares, query.history),
+        consumer_details: consumers,
+        exclusive_consumer_tag: consumers.find((each) => each.exclusive)?.consumer_tag ?? null,
+        single_active_consumer_tag: consumers.find((each) => each.activity_status === "single_active")?.consumer_tag ?? null,
+      };
+    },
+  }),
+  route({
+    method: "PUT",
+    paths: ["queues/:vhost/:name"],
+    role: "management",
+    summary: "Declare a queue",
+    body: v.object(lifetimeEntries),
+    async handle(call) {
+      const { durable, auto_delete: autoDelete, arguments: table } = call.body;
+      const name = call.part("name");
+      const isNew = !call.vhost.findQueue(name);
+      await topologyOf(call).declareQueue(name, { durable, autoDelete, exclusive: false, arguments: tableFromJson(table) });
+      return stored(isNew);
+    },
+  }),
+  route({
+    method: "DELETE",
+    paths: ["queues/:vhost/:name"],
+    role: "management",
+    summary: "Delete a queue",
+    parameters: { "if-empty": "With `true`, only if it has no ready messages", "if-unused": "With `true`, only if it has no consumers" },
+    async handle(call) {
+      const { name } = found(call.vhost.findQueue(call.part("name")));
+      await topologyOf(call).deleteQueue(name, { ifEmpty: call.flag("if-empty"), ifUnused: call.flag("if-unused") });
+      return done();
+    },
+  }),
+  route({
+    method: "DELETE",
+    paths: ["queues/:vhost/:name/contents"],
+    role: "management",
+    summary: "Remove a queue's ready messages",
+    async handle(call) {
+      await topologyOf(call).purgeQueue(found(call.vhost.findQueue(call.part("name"))).name);
+      return done();
+    },
+  }),
+];
+
+function showQueue(queue: HostedQueue, shares: readonly Observation<"queue">[], history?: Query["history"]): object {
+  const { definition, policies } = queue;
+  const leader = shares.find(({ details }) => details !== null);
+  const counts = leader?.details;
+  const measures = sumMeasures(shares);
+  return {
+    ...queueToJson(definition),
+    vhost: queue.vhost.name,
+    exclusive: definition.owner !== undefined,
+    policy: policies.policy?.name ?? null,
+    operator_policy: policies.operatorPolicy?.name ?? null,
+    effective_policy_definition: policies.settings,
+    node: leader?.node,
+    state: leader ? "running" : "down",
+    // Without its leader a queue's length is not known, and 0 would be a lie.
+    ...showMeasures(leader ? measures : { msg_rates: measures.msg_rates }, history),
+    ...(counts && {
+      consumers: counts.consumers,
+      message_bytes: counts.readyBytes + counts.unackedBytes,
+      message_bytes_ready: counts.readyBytes,
+      message_bytes_unacknowledged: counts.unackedBytes,
+      dead_letters_held: counts.heldDeadLetters,
+      oldest_message_age: counts.oldestAgeSeconds,
+    }),
+  };
+}

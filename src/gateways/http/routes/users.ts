@@ -1,0 +1,82 @@
+import * as v from "valibot";
+import { userFromJson } from "../../../broker/definitions/from-json.ts";
+import { userSchema } from "../../../broker/definitions/schemas.ts";
+import { userToJson } from "../../../broker/definitions/to-json.ts";
+import { badRequest, found } from "../errors.ts";
+import { byName, done, remove, route, stored } from "../route.ts";
+
+export const USER_ROUTES = [
+  route({
+    method: "GET",
+    paths: ["whoami"],
+    role: "management",
+    summary: "Show the user who is logged in",
+    handle: ({ caller: { user } }) => ({ name: user.name, tags: user.tags }),
+  }),
+  route({
+    method: "GET",
+    paths: ["users"],
+    role: "administrator",
+    summary: "List users",
+    isList: true,
+    handle: ({ catalog }) => byName(catalog.all("user")).map(userToJson),
+  }),
+  route({
+    method: "GET",
+    paths: ["users/without-permissions"],
+    role: "administrator",
+    summary: "List the users who may enter no vhost",
+    isList: true,
+    handle({ catalog }) {
+      const permitted = new Set(catalog.all("permission").flatMap(({ userId, vhostId }) => (catalog.byId(vhostId) ? userId : [])));
+      return byName(catalog.all("user").filter(({ id }) => !permitted.has(id))).map(userToJson);
+    },
+  }),
+  route({
+    method: "GET",
+    paths: ["users/:name"],
+    role: "administrator",
+    summary: "Show a user",
+    handle: ({ catalog, part }) => userToJson(found(catalog.get("user", part("name")))),
+  }),
+  route({
+    method: "PUT",
+    paths: ["users/:name"],
+    role: "administrator",
+    summary: "Create or change a user. A new one needs tags, if only an empty list",
+    body: userSchema,
+    async handle({ catalog, part, body }) {
+      const isNew = await catalog.change((change) => {
+        const current = change.get("user", part("name"));
+        if (!current && !body.tags) throw badRequest("'tags' is missing");
+        change.put(userFromJson(part("name"), body, current));
+        return !current;
+      });
+      return stored(isNew);
+    },
+  }),
+  route({
+    method: "DELETE",
+    paths: ["users/:name"],
+    role: "administrator",
+    summary: "Delete a user, and close that user's connections",
+    handle: (call) => remove(call, (change) => change.get("user", call.part("name"))),
+  }),
+  route({
+    method: "POST",
+    paths: ["users/bulk-delete"],
+    role: "administrator",
+    summary: "Delete those of these users that exist",
+    body: v.object({ users: v.array(v.string()) }),
+    status: 204,
+    async handle({ catalog, body }) {
+      for (const name of body.users.filter((each) => catalog.get("user", each))) {
+        await catalog.change((change) => {
+          const user = change.get("user", name);
+          if (user) change.remove(user);
+        });
+      }
+      return done();
+    },
+  }),
+];

@@ -1,0 +1,68 @@
+import { permissionFromJson, vhostFromJson } from "../../../broker/definitions/from-json.ts";
+import { vhostSchema } from "../../../broker/definitions/schemas.ts";
+import { vhostToJson } from "../../../broker/definitions/to-json.ts";
+import type { VirtualHost } from "../../../broker/virtual-host.ts";
+import { historyParameters, showMeasures, wantedHistory } from "../figures.ts";
+import type { Observation, Query } from "../observation/observer.ts";
+import { sumMeasures } from "../observation/panel.ts";
+import { type Call, remove, route, stored } from "../route.ts";
+
+export const VHOST_ROUTES = [
+  route({
+    method: "GET",
+    paths: ["vhosts"],
+    role: "management",
+    summary: "List the vhosts that the user sees",
+    isList: true,
+    async handle(call) {
+      const sharesOf = await call.panel.shares("vhost", {});
+      return call.vhosts.map((vhost) => showVhost(call, vhost, sharesOf(vhost.name, vhost.name)));
+    },
+  }),
+  route({
+    method: "GET",
+    paths: ["vhosts/:vhost"],
+    role: "management",
+    summary: "Show a vhost",
+    parameters: historyParameters("lengths", "msg_rates"),
+    async handle(call) {
+      const query = { vhost: call.vhost.name, history: wantedHistory(call) };
+      return showVhost(call, call.vhost, await call.panel.observe("vhost", query), query.history);
+    },
+  }),
+  route({
+    method: "PUT",
+    paths: ["vhosts/:name"],
+    role: "administrator",
+    summary: "Create or change a vhost. Its creator gets all permissions in it",
+    body: vhostSchema,
+    async handle({ catalog, caller, part, body }) {
+      const isNew = await catalog.change((change) => {
+        const current = change.get("vhost", part("name"));
+        const vhost = vhostFromJson(part("name"), body, current);
+        change.put(vhost);
+        if (!current) change.put(permissionFromJson(vhost.id, caller.user.id, { configure: ".*", write: ".*", read: ".*" }));
+        return !current;
+      });
+      return stored(isNew);
+    },
+  }),
+  route({
+    method: "DELETE",
+    paths: ["vhosts/:name"],
+    role: "administrator",
+    summary: "Delete a vhost, with all that is in it",
+    handle: (call) => remove(call, (change) => change.get("vhost", call.part("name"))),
+  }),
+];
+
+function showVhost({ panel }: Call, vhost: VirtualHost, shares: readonly Observation<"vhost">[], history?: Query["history"]): object {
+  const states = panel.observers().map(({ nodeName }) => [nodeName, shares.some(({ node }) => node === nodeName) ? "running" : "nodedown"]);
+  return {
+    default_queue_type: "undefined",
+    ...vhostToJson(vhost.definition),
+    tracing: false,
+    cluster_state: Object.fromEntries(states),
+    ...showMeasures(sumMeasures(shares), history),
+  };
+}

@@ -1,0 +1,32 @@
+import { breathe, type Clock } from "../../runtime/clock.ts";
+
+/** At a few microseconds an item, a slice takes a millisecond or two. */
+export const SLICE_ITEMS = 200;
+
+/** Lets other clients be served between slices. Items that map to nothing are left out. */
+export async function mapInSlices<Item, Result>(
+  clock: Clock,
+  items: Iterable<Item>,
+  map: (item: Item) => Result | undefined,
+): Promise<Result[]> {
+  const results: Result[] = [];
+  let count = 0;
+  for (const item of items) {
+    const result = map(item);
+    if (result !== undefined) results.push(result);
+    if (++count % SLICE_ITEMS === 0) await breathe(clock);
+  }
+  return results;
+}
+
+/** A response body that makes each piece only when the client is ready for it. */
+export function streamInSlices(clock: Clock, pieces: Iterator<string>): ReadableStream<Uint8Array> {
+  return new ReadableStream({
+    async pull(controller) {
+      await breathe(clock);
+      const piece = pieces.next();
+      if (piece.done) controller.close();
+      else controller.enqueue(Buffer.from(piece.value));
+    },
+  });
+}

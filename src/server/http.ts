@@ -1,0 +1,95 @@
+import { X509Certificate } from "node:crypto";
+import type { RequestListener } from "node:http";
+import type { Server } from "node:net";
+import type { TlsOptions } from "node:tls";
+import type { HttpParts } from "../gateways/http/app.ts";
+import { LocalObserver } from "../gateways/http/observation/local-observer.ts";
+import type { ListenerDetails } from "../gateways/http/observation/observer.ts";
+import { HANDSHAKE_MILLISECONDS, type ListenerOptions, type SocketBudget } from "../gateways/listener.ts";
+import type { Core } from "./core.ts";
+import { HostProbe } from "./http-host.ts";
+import type { ResourceMonitor } from "./resource-monitor.ts";
+import type { Settings } from "./settings.ts";
+import { VERSION } from "./version.ts";
+
+/** RabbitMQ's names for listeners, where they are not ours. */
+const PROTOCOL_NAMES: Record<string, string> = {
+  amqps: "amqp/ssl",
+  stomps: "stomp/ssl",
+  ws: "http/web-stomp",
+  wss: "https/web-stomp",
+  metrics: "http/prometheus",
+};
+
+interface Listeners {
+  readonly ports: ReadonlyMap<string, number>;
+  readonly certificates: ReadonlyMap<string, TlsOptions["cert"]>;
+  readonly budget: SocketBudget;
+  open(protocol: string, setting: string, options: Pick<ListenerOptions, "port" | "tls" | "server">): Promise<void>;
+}
+
+/** The management API and the metrics. Until the first request, only the sockets and the sampling of figures are loaded. */
+export class HttpService {
+  readonly #parts: HttpParts;
+  readonly #settings: Settings;
+  readonly #listeners: Listeners;
+  readonly #probe: HostProbe;
+  readonly #observer: LocalObserver;
+
+  constructor(core: Core, monitor: ResourceMonitor, listeners: Listeners, settings: Settings) {
+    const { broker } = core;
+    this.#settings = settings;
+    this.#listeners = listeners;
+    this.#probe = new HostProbe(core, monitor, listeners.budget, settings.dataDir);
+    this.#observer = new LocalObserver(broker, () => this.#probe.describe(this.#describeListeners()));
+    const observers = [this.#observer];
+    this.#parts = { broker, observers: () => observers, allowedHosts: settings.httpAllowedHosts, version: VERSION };
+  }
+
+  async listen(): Promise<void> {
+    const { httpPort, httpTls, metricsPort } = this.#settings;
+    const api = this.#onFirstRequest(async () => (await import("../gateways/http/api.ts")).createApi(this.#parts));
+    const metrics = this.#onFirstRequest(async () => (await import("../gateways/http/metrics.ts")).createMetrics(this.#parts));
+    if (httpPort !== false) await this.#open("http", "--http-port", httpPort, api);
+    if (httpTls) await this.#open("https", "management.ssl.port", httpTls.port ?? 15_671, api, httpTls);
+    if (metricsPort !== false) await this.#open("metrics", "--metrics-port", metricsPort, metrics);
+  }
+
+  stop(): void {
+    this.#observer.stop();
+    this.#probe.stop();
+  }
+
+  #open(protocol: string, setting: string, port: number, handler: RequestListener, tls?: TlsOptions): Promise<void> {
+    const timeouts = { headersTimeout: HANDSHAKE_MILLISECONDS, connectionsCheckingInterval: HANDSHAKE_MILLISECONDS };
+    const server = async (): Promise<Server> => {
+      const created = tls
+        ? (await import("node:https")).createServer({ ...timeouts, handshakeTimeout: HANDSHAKE_MILLISECONDS, ...tls }, handler)
+        : (await import("node:http")).createServer(timeouts, handler);
+      // A client that stops reading would otherwise keep its socket, and a long list, for ever.
+      return created.setTimeout(12 * HANDSHAKE_MILLISECONDS);
+    };
+    return this.#listeners.open(protocol, setting, { port, tls, server });
+  }
+
+  #onFirstRequest(load: () => Promise<RequestListener>): RequestListener {
+    let loading: Promise<RequestListener> | undefined;
+    return (request, response) => {
+      (loading ??= load())
+        .then((handle) => handle(request, response))
+        .catch((error: unknown) => {
+          this.#parts.broker.context.logger.error({ error }, "an HTTP request failed");
+          response.destroy();
+        });
+    };
+  }
+
+  #describeListeners(): ListenerDetails[] {
+    return [...this.#listeners.ports].map(([protocol, port]) => {
+      const certificates = [this.#listeners.certificates.get(protocol) ?? []].flat();
+      const expiries = certificates.map((certificate) => Date.parse(new X509Certificate(certificate).validTo));
+      const certificateExpiresAt = expiries.length > 0 ? Math.min(...expiries) : undefined;
+      return { protocol: PROTOCOL_NAMES[protocol] ?? protocol, address: this.#settings.bind, port, certificateExpiresAt };
+    });
+  }
+}
