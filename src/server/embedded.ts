@@ -25,6 +25,10 @@ export interface EmbeddedBroker {
   /** Set if `tls` was given. */
   readonly amqpsUrl: string | undefined;
   readonly amqpsPort: number | undefined;
+  /** Each is set if its port was given, 0 for a free one. They hold no credentials, which `fetch` would refuse. */
+  readonly httpUrl: string | undefined;
+  readonly httpsUrl: string | undefined;
+  readonly metricsUrl: string | undefined;
   readonly dataDir: string;
   statistics(): BrokerStatistics;
   /** Stops the broker, and removes its data folder if that was a temporary one. */
@@ -38,7 +42,9 @@ export async function startBroker({ logger = silentLogger, ...options }: BrokerO
     if (options.dataDir === undefined) await rm(dataDir, { recursive: true, force: true });
   };
   const tls = options.tls && { port: 0, ...options.tls };
-  const settings = withDefaults({ ...options, dataDir, tls }, { ...DEFAULT_SETTINGS, amqpPort: 0 });
+  const httpTls = options.httpTls && { port: 0, ...options.httpTls };
+  const defaults: Settings = { ...DEFAULT_SETTINGS, amqpPort: 0, httpPort: false, metricsPort: false };
+  const settings = withDefaults({ ...options, dataDir, tls, httpTls }, defaults);
   const node = await startNode(settings, logger).catch(async (error: unknown) => {
     await cleanUp();
     throw error;
@@ -49,11 +55,18 @@ export async function startBroker({ logger = silentLogger, ...options }: BrokerO
     const port = node.ports.get(scheme);
     return port === undefined ? undefined : connectionUrl(scheme, port, settings);
   };
+  const originOf = (scheme: string, protocol = scheme): string | undefined => {
+    const url = urlFor(protocol);
+    return url && `${scheme}://${new URL(url).host}`;
+  };
   return {
     amqpUrl: (urlFor("amqp") ?? urlFor("amqps"))!,
     amqpPort: (node.ports.get("amqp") ?? node.ports.get("amqps"))!,
     amqpsUrl: urlFor("amqps"),
     amqpsPort: node.ports.get("amqps"),
+    httpUrl: originOf("http"),
+    httpsUrl: originOf("https"),
+    metricsUrl: originOf("http", "metrics"),
     dataDir: node.dataDir,
     statistics: () => ({ dropped: { ...broker.context.dropped }, connections: broker.clients.size }),
     close: () => node.close().finally(cleanUp),

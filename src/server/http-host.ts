@@ -61,7 +61,8 @@ export class HostProbe {
 
   #readDelay(): Delay {
     // Node records the whole time between two looks, in nanoseconds.
-    const seconds = (interval: number): number => Math.max(0, Math.round(interval / 1000 - DELAY_RESOLUTION_MILLISECONDS * 1000) / 1e6);
+    const seconds = (interval: number): number =>
+      Math.max(0, Math.round(interval / 1000 - DELAY_RESOLUTION_MILLISECONDS * 1000) / 1e6);
     const present = { p99: seconds(this.#delays.percentile(99)), max: seconds(this.#delays.max) };
     const earlier = this.#earlierDelay;
     if (performance.now() >= this.#windowEndsAt) {

@@ -21,9 +21,12 @@ const PROTOCOL_NAMES: Record<string, string> = {
   metrics: "http/prometheus",
 };
 
+export interface BoundPort extends Pick<ListenerOptions, "host" | "port" | "tls"> {
+  readonly protocol: string;
+}
+
 interface Listeners {
-  readonly ports: ReadonlyMap<string, number>;
-  readonly certificates: ReadonlyMap<string, TlsOptions["cert"]>;
+  readonly bound: readonly BoundPort[];
   readonly budget: SocketBudget;
   open(protocol: string, setting: string, options: Pick<ListenerOptions, "port" | "tls" | "server">): Promise<void>;
 }
@@ -49,7 +52,9 @@ export class HttpService {
   async listen(): Promise<void> {
     const { httpPort, httpTls, metricsPort } = this.#settings;
     const api = this.#onFirstRequest(async () => (await import("../gateways/http/api.ts")).createApi(this.#parts));
-    const metrics = this.#onFirstRequest(async () => (await import("../gateways/http/metrics.ts")).createMetrics(this.#parts));
+    const metrics = this.#onFirstRequest(async () =>
+      (await import("../gateways/http/metrics.ts")).createMetrics(this.#parts),
+    );
     if (httpPort !== false) await this.#open("http", "--http-port", httpPort, api);
     if (httpTls) await this.#open("https", "management.ssl.port", httpTls.port ?? 15_671, api, httpTls);
     if (metricsPort !== false) await this.#open("metrics", "--metrics-port", metricsPort, metrics);
@@ -64,7 +69,10 @@ export class HttpService {
     const timeouts = { headersTimeout: HANDSHAKE_MILLISECONDS, connectionsCheckingInterval: HANDSHAKE_MILLISECONDS };
     const server = async (): Promise<Server> => {
       const created = tls
-        ? (await import("node:https")).createServer({ ...timeouts, handshakeTimeout: HANDSHAKE_MILLISECONDS, ...tls }, handler)
+        ? (await import("node:https")).createServer(
+            { ...timeouts, handshakeTimeout: HANDSHAKE_MILLISECONDS, ...tls },
+            handler,
+          )
         : (await import("node:http")).createServer(timeouts, handler);
       // A client that stops reading would otherwise keep its socket, and a long list, for ever.
       return created.setTimeout(12 * HANDSHAKE_MILLISECONDS);
@@ -85,11 +93,11 @@ export class HttpService {
   }
 
   #describeListeners(): ListenerDetails[] {
-    return [...this.#listeners.ports].map(([protocol, port]) => {
-      const certificates = [this.#listeners.certificates.get(protocol) ?? []].flat();
+    return this.#listeners.bound.map(({ protocol, host, port, tls }) => {
+      const certificates = [tls?.cert ?? []].flat();
       const expiries = certificates.map((certificate) => Date.parse(new X509Certificate(certificate).validTo));
       const certificateExpiresAt = expiries.length > 0 ? Math.min(...expiries) : undefined;
-      return { protocol: PROTOCOL_NAMES[protocol] ?? protocol, address: this.#settings.bind, port, certificateExpiresAt };
+      return { protocol: PROTOCOL_NAMES[protocol] ?? protocol, address: host, port, certificateExpiresAt };
     });
   }
 }

@@ -2,12 +2,13 @@ import { AmqpError } from "../amqp/errors.ts";
 import { LmdbPersistence } from "../catalog/lmdb-persistence.ts";
 import { AmqpConnection } from "../gateways/amqp/connection.ts";
 import type { AmqpSettings } from "../gateways/amqp/handshake.ts";
-import { type Link, Listener, type ListenerOptions } from "../gateways/listener.ts";
+import { type Link, Listener, type ListenerOptions, type SocketBudget } from "../gateways/listener.ts";
 import { systemClock } from "../runtime/clock.ts";
 import type { Logger } from "../runtime/logger.ts";
 import { NewerFormatError } from "../storage/files.ts";
 import { type Core, openCore } from "./core.ts";
 import { lockDataFolder } from "./data-folder.ts";
+import { type BoundPort, HttpService } from "./http.ts";
 import { descriptorsForSockets, ResourceMonitor } from "./resource-monitor.ts";
 import type { Settings } from "./settings.ts";
 import { StartupError } from "./startup-error.ts";
@@ -56,6 +57,11 @@ export async function startNode(settings: Settings, logger: Logger): Promise<Run
     const listeners = new Listeners(core, settings, await descriptorsForSockets());
     undo.push(() => listeners.close());
     await listenForAmqp(listeners, core, settings);
+    if (settings.httpPort !== false || settings.httpTls || settings.metricsPort !== false) {
+      const http = new HttpService(core, monitor, listeners, settings);
+      undo.push(() => http.stop());
+      await http.listen();
+    }
     return { core, dataDir: folder.path, ports: listeners.ports, close: () => (closing ??= close()) };
   } catch (error) {
     await close();
@@ -79,6 +85,7 @@ async function listenForAmqp(listeners: Listeners, { broker, pool }: Core, setti
 /** The open ports of a node. */
 class Listeners {
   readonly ports = new Map<string, number>();
+  readonly bound: BoundPort[] = [];
   readonly #core: Core;
   readonly #shared: Omit<ListenerOptions, "port" | "tls" | "accept">;
   readonly #addresses: Settings["addresses"];
@@ -92,11 +99,15 @@ class Listeners {
     this.#shared = { host: settings.bind, turn, logger, pool: core.pool, budget };
   }
 
+  get budget(): SocketBudget {
+    return this.#shared.budget;
+  }
+
   /** `setting` is how a user chooses another port. */
   async open(
     protocol: string,
     setting: string,
-    options: Pick<ListenerOptions, "port" | "tls" | "accept">,
+    options: Pick<ListenerOptions, "port" | "tls" | "accept" | "server">,
   ): Promise<void> {
     const host = this.#addresses[protocol] ?? this.#shared.host;
     const listener = await Listener.open({ ...this.#shared, host, ...options }).catch(
@@ -113,6 +124,7 @@ class Listeners {
     );
     this.#open.push(listener);
     this.ports.set(protocol, listener.port);
+    this.bound.push({ protocol, host, port: listener.port, tls: options.tls });
   }
 
   /** Confirms what is on its way to the disk, and then tells every client that the broker is stopping. */

@@ -20,6 +20,13 @@ export interface Settings {
   amqpPort: number | false;
   /** Adds an AMQP listener with TLS. Takes Node's options: `key`, `cert`, `ca`, `requestCert` and so on. */
   tls: TlsSettings | undefined;
+  /** The management API and Prometheus's metrics: 0 for a free port, and false for none. */
+  httpPort: number | false;
+  metricsPort: number | false;
+  /** Adds a listener for the management API with TLS. */
+  httpTls: Omit<TlsSettings, "loginFrom"> | undefined;
+  /** Public host names under which `guest` may use the API. Addresses and private names need no entry. */
+  httpAllowedHosts: readonly string[];
   /** The SASL mechanisms on offer. EXTERNAL is offered only to a client with a trusted certificate. */
   authMechanisms: readonly string[];
   /** Created at the first start, unless definitions are loaded. */
@@ -52,6 +59,10 @@ export const DEFAULT_SETTINGS: Settings = {
   addresses: {},
   amqpPort: 5672,
   tls: undefined,
+  httpPort: false,
+  metricsPort: false,
+  httpTls: undefined,
+  httpAllowedHosts: [],
   authMechanisms: ["PLAIN", "AMQPLAIN", "EXTERNAL"],
   defaultUser: "guest",
   defaultPassword: "guest",

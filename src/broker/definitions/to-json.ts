@@ -43,7 +43,10 @@ export function limitsToJson(owner: UserDefinition | VhostDefinition): Record<st
 }
 
 /** With the names of their owners. Those whose owner has just been deleted are left out. */
-export function permissionsToJson(catalog: Catalog, permissions: readonly (PermissionDefinition | TopicPermissionDefinition)[]): JsonObject[] {
+export function permissionsToJson(
+  catalog: Catalog,
+  permissions: readonly (PermissionDefinition | TopicPermissionDefinition)[],
+): JsonObject[] {
   return permissions.flatMap((permission) => {
     const user = catalog.byId(permission.userId);
     const vhost = catalog.byId(permission.vhostId);

@@ -36,6 +36,7 @@ function parseJson(bytes: Buffer): unknown {
   } catch (error) {
     throw badRequest(`the body is not JSON in UTF-8: ${(error as Error).message}`);
   }
-  if (typeof json !== "object" || json === null || Array.isArray(json)) throw badRequest("the body is not a JSON object");
+  if (typeof json !== "object" || json === null || Array.isArray(json))
+    throw badRequest("the body is not a JSON object");
   return json;
 }

@@ -42,7 +42,8 @@ export function propertiesFromJson({ headers, ...rest }: v.InferOutput<typeof kn
     ...Object.fromEntries(Object.entries(rest).map(([name, value]) => [camelCase(name), value])),
     headers: headers && encodeTable(tableFromJson(headers)),
   });
-  if (encoded.length > MAX_PROPERTIES_BYTES) throw badRequest(`properties may take at most ${MAX_PROPERTIES_BYTES} bytes`);
+  if (encoded.length > MAX_PROPERTIES_BYTES)
+    throw badRequest(`properties may take at most ${MAX_PROPERTIES_BYTES} bytes`);
   return encoded;
 }
 

@@ -20,7 +20,9 @@ export interface Family {
 
 type Table<Source> = readonly (readonly [name: string, help: string, source: Source])[];
 type Node = Observation<"node">;
-type Sized = { readonly details: Omit<Details["vhost"], "connections" | "channels" | "publishers" | "queues" | "oldestAgeSeconds"> } & Pick<Node, "measures">;
+type Sized = {
+  readonly details: Omit<Details["vhost"], "connections" | "channels" | "publishers" | "queues" | "oldestAgeSeconds">;
+} & Pick<Node, "measures">;
 
 const stat = (name: string) => (node: Node) => node.measures.node_stats![name]!.value;
 const detail = (read: (details: NodeDetails) => number | boolean | undefined) => (node: Node) => {
@@ -125,12 +127,22 @@ export function nodeFamilies(
   return [
     family("rabbitmq_identity_info", "The node that answers, and its cluster", [{ labels: identity, value: 1 }]),
     family("rabbitmq_build_info", "Versions", [{ labels: build, value: 1 }]),
-    ...PROCESS.map(([name, help, read]) => family(name, help, nodes.map((node) => ({ labels: labelsOf(node), value: read(node) })))),
+    ...PROCESS.map(([name, help, read]) =>
+      family(
+        name,
+        help,
+        nodes.map((node) => ({ labels: labelsOf(node), value: read(node) })),
+      ),
+    ),
     ...CHURN.map(([name, help, source]) => total(`rabbitmq_${name}_total`, help, stat(source))),
     ...MESSAGES.map(([name, help, sources]) =>
-      total(`rabbitmq_global_messages_${name}_total`, help, ({ details }) => sumOf(sources, (each) => details.tally[each])),
+      total(`rabbitmq_global_messages_${name}_total`, help, ({ details }) =>
+        sumOf(sources, (each) => details.tally[each]),
+      ),
     ),
-    ...OBJECTS.map(([name, help, source]) => family(name, help, [{ value: sumOf(vhosts, ({ details }) => details[source]) }])),
+    ...OBJECTS.map(([name, help, source]) =>
+      family(name, help, [{ value: sumOf(vhosts, ({ details }) => details[source]) }]),
+    ),
     family("leveret_messages_dropped_total", "Messages dropped by rule", drops),
     {
       name: "leveret_journal_sync_seconds",
@@ -150,16 +162,25 @@ export function totalFamilies(vhosts: readonly Observation<"vhost">[]): Family[]
   ];
 }
 
-export function perObjectFamilies(queues: readonly Observation<"queue">[], channels: readonly Observation<"channel">[]): Family[] {
+export function perObjectFamilies(
+  queues: readonly Observation<"queue">[],
+  channels: readonly Observation<"channel">[],
+): Family[] {
   type Led = Observation<"queue"> & { details: object };
   const led = queues.filter((queue): queue is Led => queue.details !== null);
   function* eachQueue(read: (queue: Led) => Series["value"]): Generator<Series> {
     for (const queue of led) yield { labels: { vhost: queue.vhost, queue: queue.name }, value: read(queue) };
   }
-  const consumers = channels.map(({ name, details }) => ({ labels: { channel: name }, value: Number(details.consumer_count) }));
+  const consumers = channels.map(({ name, details }) => ({
+    labels: { channel: name },
+    value: Number(details.consumer_count),
+  }));
   return [
     ...QUEUES.map(([name, help, read]) => family(name, help, eachQueue(read))),
-    family(...OLDEST, eachQueue(({ details }) => details.oldestAgeSeconds)),
+    family(
+      ...OLDEST,
+      eachQueue(({ details }) => details.oldestAgeSeconds),
+    ),
     family(...CHANNEL_CONSUMERS, consumers),
   ];
 }

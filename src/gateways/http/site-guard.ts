@@ -29,7 +29,11 @@ export class SiteGuard {
     const name = (headers.host ?? "").toLowerCase().replace(/:\d*$/, "");
     const isAddress = isIP(name.replace(/^\[(.*)\]$/, "$1")) !== 0;
     if (isAddress || "encrypted" in socket || PRIVATE_NAME.test(name) || this.#allowedHosts.has(name)) return;
-    throw new HttpError(403, "forbidden", `'${name}' is not a known name of this broker: add it to --http-allowed-hosts`);
+    throw new HttpError(
+      403,
+      "forbidden",
+      `'${name}' is not a known name of this broker: add it to --http-allowed-hosts`,
+    );
   }
 }
 

@@ -26,7 +26,7 @@ export class LocalObserver implements Observer {
   /** The moment of the last finished round of samples. */
   #sampledAt: number;
   #timer: Timer | undefined;
-  #dating: Promise<void> | undefined;
+  #isDating = false;
   #isStopped = false;
 
   constructor(broker: Broker, describeHost: () => Promise<HostDetails>) {
@@ -48,7 +48,7 @@ export class LocalObserver implements Observer {
   }
 
   async closeConnections(names: readonly string[], reason: string): Promise<void> {
-const wanted = new Set(names);
+    const wanted = new Set(names);
     await mapInSlices(this.#clock, this.#broker.clients, (client) => {
       if (wanted.has(connectionName(client))) client.transport.fail(new AmqpError("CONNECTION_FORCED", reason));
     });
@@ -109,7 +109,9 @@ const wanted = new Set(names);
     const measures: { [Of in Chart]?: Record<string, Measure> } = {};
     let count = 0;
     for (const chart of Object.keys(figures) as Chart[]) {
-      const past = history?.[chart]?.map((moment) => this.#history.valuesAt(thing, moment)).filter((values) => values !== undefined);
+      const past = history?.[chart]
+        ?.map((moment) => this.#history.valuesAt(thing, moment))
+        .filter((values) => values !== undefined);
       const group: Record<string, Measure> = (measures[chart] = {});
       for (const [name, value] of Object.entries(figures[chart]!)) {
         const index = count++;
@@ -133,7 +135,7 @@ const wanted = new Set(names);
       if (this.#isStopped) return;
     }
     this.#sampledAt = Math.max(moment, this.#startedAt);
-    this.#dating ??= this.#dateOldestMessages().finally(() => (this.#dating = undefined));
+    if (!this.#isDating) void this.#dateOldestMessages();
     const now = this.#clock.now();
     // Rounded, because a timer can fire a little early.
     const next = (Math.round(now / SAMPLE_MILLISECONDS) + 1) * SAMPLE_MILLISECONDS;
@@ -142,11 +144,13 @@ const wanted = new Set(names);
 
   /** Here, and one queue at a time, so that no request has to wait for the disk. */
   async #dateOldestMessages(): Promise<void> {
+    this.#isDating = true;
     const queues = this.#broker.vhosts.flatMap((vhost) => [...vhost.queues.values()]);
     const undated = await mapInSlices(this.#clock, queues, (hosted) => {
       const oldest = ledHere(hosted)?.oldest;
       return oldest?.enqueuedAt() === undefined ? oldest : undefined;
     });
     for (const oldest of undated) if (!this.#isStopped) await oldest.learn();
+    this.#isDating = false;
   }
 }

@@ -1,5 +1,13 @@
 import type { Logger } from "../../../runtime/logger.ts";
-import { CHARTS, type Measure, type Measures, type Observation, type Observer, type Query, type Subject } from "./observer.ts";
+import {
+  CHARTS,
+  type Measure,
+  type Measures,
+  type Observation,
+  type Observer,
+  type Query,
+  type Subject,
+} from "./observer.ts";
 
 /** The observers of all nodes, asked as one. */
 export class Panel {
@@ -25,7 +33,10 @@ export class Panel {
   }
 
   /** For things that every node has a share in. Returns a way to look up the shares of one. */
-  async shares<Of extends Subject>(subject: Of, query: Query): Promise<(vhost: string, name: string) => Observation<Of>[]> {
+  async shares<Of extends Subject>(
+    subject: Of,
+    query: Query,
+  ): Promise<(vhost: string, name: string) => Observation<Of>[]> {
     const byVhost = new Map<string, Map<string, Observation<Of>[]>>();
     for (const share of await this.observe(subject, query)) {
       const byName = byVhost.get(share.vhost) ?? new Map<string, Observation<Of>[]>();
@@ -43,7 +54,9 @@ export function sumMeasures(observations: readonly { readonly measures: Measures
       for (const [name, measure] of Object.entries(measures[chart] ?? {})) {
         const group = (sums[chart] ??= {});
         const sum = group[name] ?? { value: 0, rate: 0 };
-        const samples = measure.samples?.slice(0, sum.samples?.length).map((sample, index) => sample + (sum.samples?.[index] ?? 0));
+        const samples = measure.samples
+          ?.slice(0, sum.samples?.length)
+          .map((sample, index) => sample + (sum.samples?.[index] ?? 0));
         group[name] = { value: sum.value + measure.value, rate: sum.rate + measure.rate, samples };
       }
     }

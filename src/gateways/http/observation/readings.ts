@@ -85,7 +85,9 @@ export const READERS: { readonly [Of in Exclude<Subject, "node">]: Reader<Of> } 
       const { socket } = client.transport.describe();
       const figures = { data_rates: { recv_oct: socket.bytesRead, send_oct: socket.bytesWritten } };
       const details = (): Details["connection"] => connectionDetails(client);
-      yield (query.name ?? name) === name ? { thing: client, vhost: client.vhost.name, name, figures, details } : undefined;
+      yield (query.name ?? name) === name
+        ? { thing: client, vhost: client.vhost.name, name, figures, details }
+        : undefined;
     }
   },
 
@@ -191,7 +193,12 @@ function queueFigures(tally: Tally): Record<string, number> {
 
 function sessionFigures(tally: Tally): Record<string, number> {
   const { confirmed, returned, droppedUnroutable } = tally;
-  return { ...queueFigures(tally), confirm: confirmed, return_unroutable: returned, drop_unroutable: droppedUnroutable };
+  return {
+    ...queueFigures(tally),
+    confirm: confirmed,
+    return_unroutable: returned,
+    drop_unroutable: droppedUnroutable,
+  };
 }
 
 function channelName(session: Session): string {

@@ -24,14 +24,19 @@ function list(paths: string[], summary: string, select: (call: Call, vhost: Virt
     summary,
     isList: true,
     handle(call) {
-      const bindings = call.vhosts.flatMap((vhost) => Array.from(select(call, vhost), (each) => [vhost, each] as const));
+      const bindings = call.vhosts.flatMap((vhost) =>
+        Array.from(select(call, vhost), (each) => [vhost, each] as const),
+      );
       return mapInSlices(call.clock, bindings, ([vhost, binding]) => show(vhost, binding));
     },
   });
 }
 
 export const BINDING_ROUTES = [
-  list(["bindings", "bindings/:vhost"], "List bindings", (_, vhost) => [...vhost.queues.values(), ...vhost.bindings.values()]),
+  list(["bindings", "bindings/:vhost"], "List bindings", (_, vhost) => [
+    ...vhost.queues.values(),
+    ...vhost.bindings.values(),
+  ]),
   list(["queues/:vhost/:name/bindings"], "List the bindings to a queue", ({ part }, vhost) => {
     const queue = found(vhost.findQueue(part("name")));
     return [queue, ...queue.incoming];
@@ -39,7 +44,11 @@ export const BINDING_ROUTES = [
   list(["exchanges/:vhost/:name/bindings/source"], "List the bindings from an exchange", (call, vhost) =>
     exchangeName(call) === "" ? vhost.queues.values() : findExchange(call).outgoing,
   ),
-  list(["exchanges/:vhost/:name/bindings/destination"], "List the bindings to an exchange", (call) => findExchange(call).incoming),
+  list(
+    ["exchanges/:vhost/:name/bindings/destination"],
+    "List the bindings to an exchange",
+    (call) => findExchange(call).incoming,
+  ),
   ...pairRoutes("queue"),
   ...pairRoutes("exchange"),
 ];
@@ -77,7 +86,8 @@ function pairRoutes(kind: Kind): Route[] {
       summary: "Delete a binding, by its properties_key",
       async handle(call) {
         const binding = find(call);
-        const { routingKey, arguments: table } = "source" in binding ? binding : { routingKey: binding.name, arguments: new Map() };
+        const { routingKey, arguments: table } =
+          "source" in binding ? binding : { routingKey: binding.name, arguments: new Map() };
         await topologyOf(call).unbind({ ...ends(call, kind), routingKey, arguments: table });
         return done();
       },
@@ -106,7 +116,9 @@ function show(vhost: VirtualHost, binding: Listed): object {
 }
 
 function keyOf(binding: Listed): string {
-  return "source" in binding ? propertiesKey(binding.routingKey, binding.definition.arguments) : propertiesKey(binding.name, "");
+  return "source" in binding
+    ? propertiesKey(binding.routingKey, binding.definition.arguments)
+    : propertiesKey(binding.name, "");
 }
 
 /** The routing key as a form would encode it, and after a tilde the hash of any arguments. */

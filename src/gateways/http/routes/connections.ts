@@ -57,7 +57,10 @@ export const CONNECTION_ROUTES = [
     async handle(call) {
       const { vhost, name } = await findOwn(call, "connection");
       const channels = await call.panel.observe("channel", { vhost });
-      return showAll(call, channels.filter(({ details }) => details.connection_details.name === name));
+      return showAll(
+        call,
+        channels.filter(({ details }) => details.connection_details.name === name),
+      );
     },
   }),
   route({

@@ -1,6 +1,11 @@
 import * as v from "valibot";
 import { exportDefinitions } from "../../../broker/definitions/export.ts";
-import { DefinitionsError, importDefinitions, type ImportOptions, type ImportResult } from "../../../broker/definitions/import.ts";
+import {
+  DefinitionsError,
+  importDefinitions,
+  type ImportOptions,
+  type ImportResult,
+} from "../../../broker/definitions/import.ts";
 import type { SectionName } from "../../../broker/definitions/sections.ts";
 import { LARGE_BODY_BYTES } from "../body.ts";
 import { HttpError } from "../errors.ts";
@@ -46,10 +51,13 @@ export async function putDefinition(call: Call, section: SectionName, entry: obj
 
 async function runImport({ broker }: Call, json: unknown, options: ImportOptions): Promise<ImportResult> {
   const result = await importDefinitions(broker, json, options).catch((error: unknown) => {
-    throw error instanceof DefinitionsError ? new HttpError(400, "bad_request", error.detail, { problems: error.problems }) : error;
+    throw error instanceof DefinitionsError
+      ? new HttpError(400, "bad_request", error.detail, { problems: error.problems })
+      : error;
   });
   const { logger } = broker.context;
-  if (!options.dryRun) for (const notice of result.notices) logger.warn({ notice }, "part of the definitions has no effect");
+  if (!options.dryRun)
+    for (const notice of result.notices) logger.warn({ notice }, "part of the definitions has no effect");
   return result;
 }
 

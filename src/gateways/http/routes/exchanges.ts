@@ -29,9 +29,13 @@ export const EXCHANGE_ROUTES = [
     summary: "List exchanges",
     isList: true,
     async handle({ panel, clock, vhosts, optionalPart }) {
-      const exchanges = vhosts.flatMap((vhost) => byName(vhost.exchanges.values()).map((each) => [vhost, each] as const));
+      const exchanges = vhosts.flatMap((vhost) =>
+        byName(vhost.exchanges.values()).map((each) => [vhost, each] as const),
+      );
       const sharesOf = await panel.shares("exchange", { vhost: optionalPart("vhost") });
-      return mapInSlices(clock, exchanges, ([vhost, each]) => showExchange(vhost, each, sharesOf(vhost.name, each.name)));
+      return mapInSlices(clock, exchanges, ([vhost, each]) =>
+        showExchange(vhost, each, sharesOf(vhost.name, each.name)),
+      );
     },
   }),
   route({
@@ -51,7 +55,11 @@ export const EXCHANGE_ROUTES = [
     paths: ["exchanges/:vhost/:name"],
     role: "management",
     summary: "Declare an exchange",
-    body: v.object({ type: v.optional(v.string(), "direct"), internal: v.optional(flagSchema, false), ...lifetimeEntries }),
+    body: v.object({
+      type: v.optional(v.string(), "direct"),
+      internal: v.optional(flagSchema, false),
+      ...lifetimeEntries,
+    }),
     async handle(call) {
       const { auto_delete: autoDelete, arguments: table, ...rest } = call.body;
       const name = exchangeName(call);
@@ -73,7 +81,12 @@ export const EXCHANGE_ROUTES = [
   }),
 ];
 
-function showExchange(vhost: VirtualHost, exchange: Exchange, shares: readonly Observation<"exchange">[], history?: Query["history"]): object {
+function showExchange(
+  vhost: VirtualHost,
+  exchange: Exchange,
+  shares: readonly Observation<"exchange">[],
+  history?: Query["history"],
+): object {
   return {
     ...exchangeToJson(exchange.definition),
     vhost: vhost.name,

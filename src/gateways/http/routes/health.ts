@@ -36,10 +36,14 @@ export const HEALTH_ROUTES = [
   check(["health/checks/local-alarms", "healthchecks/node"], "this node has no alarm", ({ broker: { context } }) =>
     judgeAlarms([[context.cluster.nodeName, [...context.flow.alarms]]]),
   ),
-  check(["health/checks/virtual-hosts", "health/checks/is-in-service"], "all vhosts are running", ({ broker, catalog }) => {
-    const down = catalog.all("vhost").filter(({ name }) => broker.findVhost(name)?.isClosed !== false);
-    return down.length > 0 ? { reason: "Some virtual hosts are down" } : {};
-  }),
+  check(
+    ["health/checks/virtual-hosts", "health/checks/is-in-service"],
+    "all vhosts are running",
+    ({ broker, catalog }) => {
+      const down = catalog.all("vhost").filter(({ name }) => broker.findVhost(name)?.isClosed !== false);
+      return down.length > 0 ? { reason: "Some virtual hosts are down" } : {};
+    },
+  ),
   check(["health/checks/port-listener/:port"], "this node listens on the port", async (call) => {
     if (!/^\d+$/.test(call.part("port"))) throw badRequest("the port is not a number");
     const port = Number(call.part("port"));
@@ -52,15 +56,23 @@ export const HEALTH_ROUTES = [
     const isActive = protocols.includes(PROTOCOL_ALIASES[protocol] ?? protocol.toLowerCase());
     return isActive ? { protocol } : { reason: "No active listener", missing: protocol, protocols };
   }),
-  check(["health/checks/certificate-expiration/:within/:unit"], "this node's certificates last that long", async (call) => {
-    const days = Number(call.part("within")) * Number(DAYS_IN[call.part("unit")]);
-    if (Number.isNaN(days)) throw badRequest("give a number, and then days, weeks, months or years");
-    const until = call.clock.now() + days * DAY_MILLISECONDS;
-    const expired = (await thisNode(call)).listeners
-      .filter(({ certificateExpiresAt = Infinity }) => certificateExpiresAt < until)
-      .map(({ protocol, port, certificateExpiresAt }) => ({ protocol, port, expires_on: new Date(certificateExpiresAt!) }));
-    return expired.length > 0 ? { reason: "Certificates expiring", expired } : {};
-  }),
+  check(
+    ["health/checks/certificate-expiration/:within/:unit"],
+    "this node's certificates last that long",
+    async (call) => {
+      const days = Number(call.part("within")) * Number(DAYS_IN[call.part("unit")]);
+      if (Number.isNaN(days)) throw badRequest("give a number, and then days, weeks, months or years");
+      const until = call.clock.now() + days * DAY_MILLISECONDS;
+      const expired = (await thisNode(call)).listeners
+        .filter(({ certificateExpiresAt = Infinity }) => certificateExpiresAt < until)
+        .map(({ protocol, port, certificateExpiresAt }) => ({
+          protocol,
+          port,
+          expires_on: new Date(certificateExpiresAt!),
+        }));
+      return expired.length > 0 ? { reason: "Certificates expiring", expired } : {};
+    },
+  ),
   check(
     ["health/checks/node-is-quorum-critical", "health/checks/node-is-mirror-sync-critical"],
     "this node is known to hold no replica that others depend on",

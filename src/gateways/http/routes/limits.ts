@@ -39,14 +39,24 @@ export const LIMIT_ROUTES = [
   ),
 ];
 
-function changeRoutes(path: string, names: string, limited: (change: Change, call: Call, limits: object) => Definition): Route[] {
+function changeRoutes(
+  path: string,
+  names: string,
+  limited: (change: Change, call: Call, limits: object) => Definition,
+): Route[] {
   const set = async (call: Call, value: number): Promise<Response> => {
     await call.catalog.change((change) => change.put(limited(change, call, { [call.part("limit")]: value })));
     return done();
   };
   const common = { paths: [path], role: "administrator", status: 204 } as const;
   return [
-    route({ ...common, method: "PUT", summary: `Set ${names}`, body: v.object({ value: limitSchema }), handle: (call) => set(call, call.body.value) }),
+    route({
+      ...common,
+      method: "PUT",
+      summary: `Set ${names}`,
+      body: v.object({ value: limitSchema }),
+      handle: (call) => set(call, call.body.value),
+    }),
     route({ ...common, method: "DELETE", summary: `Lift ${names}`, handle: (call) => set(call, NO_LIMIT) }),
   ];
 }

@@ -61,7 +61,8 @@ export const MESSAGE_ROUTES = [
     role: "management",
     summary: "Fetch messages, and then put them back, acknowledge them or reject them",
     body: getSchema,
-    handle: async (call) => Response.json(await get(call, found(call.vhost.findQueue(call.part("name"))).name, call.body)),
+    handle: async (call) =>
+      Response.json(await get(call, found(call.vhost.findQueue(call.part("name"))).name, call.body)),
   }),
   route({
     method: "GET",
@@ -125,13 +126,17 @@ function get(call: Call, queue: string, request: GetRequest): Promise<object[]> 
       if (messages.length % SLICE_ITEMS === 0) await breathe(call.clock);
       if (session.isClosed) break;
     }
-    if (session.isClosed || call.request.socket.destroyed) throw new AmqpError("CONNECTION_FORCED", "the fetch was cut short");
+    if (session.isClosed || call.request.socket.destroyed)
+      throw new AmqpError("CONNECTION_FORCED", "the fetch was cut short");
     session.settle(0, true, OUTCOMES[request.ackmode]);
     return messages;
   });
 }
 
-async function withSession<Result>({ broker, caller, vhost, request }: Call, work: (session: Session) => Promise<Result>): Promise<Result> {
+async function withSession<Result>(
+  { broker, caller, vhost, request }: Call,
+  work: (session: Session) => Promise<Result>,
+): Promise<Result> {
   const details = { protocol: "HTTP", socket: request.socket, mechanism: "Basic", clientProperties: EMPTY_TABLE };
   const fail = (): void => void client.close();
   const client = broker.connect(caller.user, vhost.name, {
@@ -149,7 +154,10 @@ async function withSession<Result>({ broker, caller, vhost, request }: Call, wor
 
 function showMessage(message: Message, { encoding, truncate = Infinity }: GetRequest): object {
   const { exchange, routingKey } = message.readRoute();
-  const body = message.body.bytes.subarray(message.bodyStart, message.bodyStart + Math.min(message.bodyLength, truncate));
+  const body = message.body.bytes.subarray(
+    message.bodyStart,
+    message.bodyStart + Math.min(message.bodyLength, truncate),
+  );
   const isText = encoding === "auto" && isUtf8(body);
   return {
     exchange,

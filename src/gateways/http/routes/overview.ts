@@ -32,7 +32,8 @@ export const OVERVIEW_ROUTES = [
     role: "monitoring",
     summary: "Show a node",
     parameters: historyParameters("node_stats"),
-    handle: async (call) => found((await listNodes(call, wantedHistory(call))).find(({ name }) => name === call.part("name"))),
+    handle: async (call) =>
+      found((await listNodes(call, wantedHistory(call))).find(({ name }) => name === call.part("name"))),
   }),
   route({
     method: "GET",
@@ -61,7 +62,10 @@ async function overview(call: Call): Promise<object> {
   const { broker, panel, caller, vhosts } = call;
   const history = wantedHistory(call);
   const seen = new Set(vhosts.map(({ name }) => name));
-  const [nodes, allShares] = await Promise.all([panel.observe("node", { history }), panel.observe("vhost", { history })]);
+  const [nodes, allShares] = await Promise.all([
+    panel.observe("node", { history }),
+    panel.observe("vhost", { history }),
+  ]);
   const shares = allShares.filter(({ vhost }) => seen.has(vhost));
   const measures = sumMeasures(shares);
   const { version, runtime } = nodes[0]!.details;

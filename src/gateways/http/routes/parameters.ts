@@ -25,11 +25,18 @@ export const PARAMETER_ROUTES = [
     handle({ catalog, vhosts, optionalPart }) {
       const names = new Map(vhosts.map(({ id, name }) => [id, name]));
       return byName(catalog.all("parameter"))
-        .filter(({ vhostId, component }) => names.has(vhostId) && (optionalPart("component") ?? component) === component)
+        .filter(
+          ({ vhostId, component }) => names.has(vhostId) && (optionalPart("component") ?? component) === component,
+        )
         .map((parameter) => show(parameter, names.get(parameter.vhostId)));
     },
   }),
-  route({ ...ONE, method: "GET", summary: "Show a parameter", handle: (call) => show(found(find(call)), call.vhost.name) }),
+  route({
+    ...ONE,
+    method: "GET",
+    summary: "Show a parameter",
+    handle: (call) => show(found(find(call)), call.vhost.name),
+  }),
   route({
     ...ONE,
     method: "PUT",
@@ -48,9 +55,15 @@ export const PARAMETER_ROUTES = [
     role: "administrator",
     summary: "List global parameters",
     isList: true,
-    handle: ({ catalog }) => byName(catalog.all("parameter").filter(({ vhostId }) => vhostId === "")).map((each) => show(each)),
+    handle: ({ catalog }) =>
+      byName(catalog.all("parameter").filter(({ vhostId }) => vhostId === "")).map((each) => show(each)),
   }),
-  route({ ...ONE_GLOBAL, method: "GET", summary: "Show a global parameter", handle: (call) => show(found(find(call))) }),
+  route({
+    ...ONE_GLOBAL,
+    method: "GET",
+    summary: "Show a global parameter",
+    handle: (call) => show(found(find(call))),
+  }),
   route({
     ...ONE_GLOBAL,
     method: "PUT",
@@ -58,7 +71,12 @@ export const PARAMETER_ROUTES = [
     body: valueSchema,
     handle: (call) => putDefinition(call, "global_parameters", { name: call.part("name"), ...call.body }),
   }),
-  route({ ...ONE_GLOBAL, method: "DELETE", summary: "Delete a global parameter", handle: (call) => remove(call, () => find(call)) }),
+  route({
+    ...ONE_GLOBAL,
+    method: "DELETE",
+    summary: "Delete a global parameter",
+    handle: (call) => remove(call, () => find(call)),
+  }),
 ];
 
 function find({ catalog, vhost, part, optionalPart }: Call): ParameterDefinition | undefined {

@@ -97,7 +97,9 @@ function select<Of extends Kind>({ catalog, optionalPart }: Call, kind: Of): Def
     name === undefined ? undefined : found(catalog.get(ownerKind, name)).id;
   const vhostId = idOf("vhost", optionalPart("vhost"));
   const userId = idOf("user", optionalPart("user"));
-  return catalog.all(kind).filter((each) => (vhostId ?? each.vhostId) === each.vhostId && (userId ?? each.userId) === each.userId);
+  return catalog
+    .all(kind)
+    .filter((each) => (vhostId ?? each.vhostId) === each.vhostId && (userId ?? each.userId) === each.userId);
 }
 
 function listed(call: Call, kind: Kind): object[] {

@@ -8,7 +8,7 @@ import { putDefinition } from "./definitions.ts";
 
 export const POLICY_ROUTES = [
   ...policyRoutes("policy", "policies", "policymaker", (call, name) =>
- putDefinition(call, "policies", { ...call.body, name }),
+    putDefinition(call, "policies", { ...call.body, name }),
   ),
   // These are the operator's limits on policymakers, who therefore cannot change them.
   ...policyRoutes("operator-policy", "operator-policies", "administrator", (call, name) =>
@@ -43,7 +43,10 @@ function policyRoutes(
       paths,
       role: "management",
       summary: `Show ${noun}`,
-      handle: ({ catalog, vhost, part }) => ({ vhost: vhost.name, ...policyToJson(found(catalog.get(kind, vhost.id, part("name")))) }),
+      handle: ({ catalog, vhost, part }) => ({
+        vhost: vhost.name,
+        ...policyToJson(found(catalog.get(kind, vhost.id, part("name")))),
+      }),
     }),
     route({
       method: "PUT",

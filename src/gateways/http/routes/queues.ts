@@ -47,7 +47,8 @@ export const QUEUE_ROUTES = [
         ...showQueue(queue, shares, query.history),
         consumer_details: consumers,
         exclusive_consumer_tag: consumers.find((each) => each.exclusive)?.consumer_tag ?? null,
-        single_active_consumer_tag: consumers.find((each) => each.activity_status === "single_active")?.consumer_tag ?? null,
+        single_active_consumer_tag:
+          consumers.find((each) => each.activity_status === "single_active")?.consumer_tag ?? null,
       };
     },
   }),
@@ -61,7 +62,12 @@ export const QUEUE_ROUTES = [
       const { durable, auto_delete: autoDelete, arguments: table } = call.body;
       const name = call.part("name");
       const isNew = !call.vhost.findQueue(name);
-      await topologyOf(call).declareQueue(name, { durable, autoDelete, exclusive: false, arguments: tableFromJson(table) });
+      await topologyOf(call).declareQueue(name, {
+        durable,
+        autoDelete,
+        exclusive: false,
+        arguments: tableFromJson(table),
+      });
       return stored(isNew);
     },
   }),
@@ -70,7 +76,10 @@ export const QUEUE_ROUTES = [
     paths: ["queues/:vhost/:name"],
     role: "management",
     summary: "Delete a queue",
-    parameters: { "if-empty": "With `true`, only if it has no ready messages", "if-unused": "With `true`, only if it has no consumers" },
+    parameters: {
+      "if-empty": "With `true`, only if it has no ready messages",
+      "if-unused": "With `true`, only if it has no consumers",
+    },
     async handle(call) {
       const { name } = found(call.vhost.findQueue(call.part("name")));
       await topologyOf(call).deleteQueue(name, { ifEmpty: call.flag("if-empty"), ifUnused: call.flag("if-unused") });

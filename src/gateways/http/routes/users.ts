@@ -28,7 +28,9 @@ export const USER_ROUTES = [
     summary: "List the users who may enter no vhost",
     isList: true,
     handle({ catalog }) {
-      const permitted = new Set(catalog.all("permission").flatMap(({ userId, vhostId }) => (catalog.byId(vhostId) ? userId : [])));
+      const permitted = new Set(
+        catalog.all("permission").flatMap(({ userId, vhostId }) => (catalog.byId(vhostId) ? userId : [])),
+      );
       return byName(catalog.all("user").filter(({ id }) => !permitted.has(id))).map(userToJson);
     },
   }),

@@ -41,7 +41,8 @@ export const VHOST_ROUTES = [
         const current = change.get("vhost", part("name"));
         const vhost = vhostFromJson(part("name"), body, current);
         change.put(vhost);
-        if (!current) change.put(permissionFromJson(vhost.id, caller.user.id, { configure: ".*", write: ".*", read: ".*" }));
+        if (!current)
+          change.put(permissionFromJson(vhost.id, caller.user.id, { configure: ".*", write: ".*", read: ".*" }));
         return !current;
       });
       return stored(isNew);
@@ -56,8 +57,15 @@ export const VHOST_ROUTES = [
   }),
 ];
 
-function showVhost({ panel }: Call, vhost: VirtualHost, shares: readonly Observation<"vhost">[], history?: Query["history"]): object {
-  const states = panel.observers().map(({ nodeName }) => [nodeName, shares.some(({ node }) => node === nodeName) ? "running" : "nodedown"]);
+function showVhost(
+  { panel }: Call,
+  vhost: VirtualHost,
+  shares: readonly Observation<"vhost">[],
+  history?: Query["history"],
+): object {
+  const states = panel
+    .observers()
+    .map(({ nodeName }) => [nodeName, shares.some(({ node }) => node === nodeName) ? "running" : "nodedown"]);
   return {
     default_queue_type: "undefined",
     ...vhostToJson(vhost.definition),
