@@ -1,60 +1,61 @@
 import { createHash } from "node:crypto";
-import { crc32 } from "node:zlib";
 import { open, type RootDatabase } from "lmdb";
 import type { Persistence } from "./local-store.ts";
+import { COUNT_KEY, decodeRows, encodeRow } from "./rows.ts";
 import type { Operation } from "./store.ts";
 
-const FORMAT_VERSION = 1;
-/** A row is a checksum, the format version, and a JSON pair of key and value. */
-const VERSION_OFFSET = 4;
-const TEXT_OFFSET = 5;
+export const LMDB_OPTIONS = {
+  noSubdir: true,
+  permissionsMode: 0o600,
+  encoding: "binary",
+  keyEncoding: "binary",
+  // Without overlapping syncs, a write resolves only once it is on disk.
+  overlappingSync: false,
+  // Batching by turn has a promise of its own, which nobody could catch when a commit fails.
+  eventTurnBatching: false,
+} as const;
 
-/** Definitions in an LMDB file. LMDB limits the length of keys and notices no damage, so keys are hashed and rows checksummed. */
+/** Definitions in an LMDB file, which must be sound: LMDB ends the process on one that is not. Keys are hashed, as it limits their length. */
 export class LmdbPersistence implements Persistence {
-  readonly #path: string;
-  readonly #onDamage: (row: Buffer) => void;
   readonly #database: RootDatabase<Buffer, Buffer>;
+  #keys = new Set<string>();
 
-  constructor(path: string, onDamage: (row: Buffer) => void) {
-    this.#path = path;
-    this.#onDamage = onDamage;
-    // Without overlapping syncs, a write resolves only once it is on disk.
-    this.#database = open({ path, noSubdir: true, encoding: "binary", keyEncoding: "binary", overlappingSync: false });
+  constructor(path: string) {
+    this.#database = open({ path, ...LMDB_OPTIONS });
   }
 
   async readAll(): Promise<Map<string, string>> {
-    const entries = new Map<string, string>();
-    for (const { value: row } of this.#database.getRange()) {
-      if (row.length < TEXT_OFFSET || row.readUInt32BE() !== crc32(row.subarray(VERSION_OFFSET))) {
-        this.#onDamage(row);
-      } else if (row[VERSION_OFFSET]! > FORMAT_VERSION) {
-        throw new Error(
-          `${this.#path} has format version ${row[VERSION_OFFSET]}: start a newer Leveret on this folder.`,
-        );
-      } else {
-        entries.set(...(JSON.parse(row.toString("utf8", TEXT_OFFSET)) as [string, string]));
-      }
-    }
+    const { entries } = decodeRows(this.#database.getRange().map(({ value }) => value));
+    this.#keys = new Set(entries.keys());
     return entries;
   }
 
-  async write(operations: readonly Operation[]): Promise<void> {
-    await this.#database.batch(() => {
-      for (const { key, value } of operations) {
-        const hashed = createHash("sha256").update(key).digest();
-        void (value === undefined ? this.#database.remove(hashed) : this.#database.put(hashed, encodeRow(key, value)));
-      }
-    });
+  /** One at a time, and after `readAll` unless the file is new. */
+  async write(operations: readonly Pick<Operation, "key" | "value">[]): Promise<void> {
+    const outcomes = new Map(operations.map(({ key, value }) => [key, value]));
+    let count = this.#keys.size;
+    for (const [key, value] of outcomes) count += Number(value !== undefined) - Number(this.#keys.has(key));
+    try {
+      await this.#database.batch(() => {
+        for (const [key, value] of [...outcomes, [COUNT_KEY, String(count)] as const]) {
+          const hashed = createHash("sha256").update(key).digest();
+          void (value === undefined
+            ? this.#database.remove(hashed)
+            : this.#database.put(hashed, encodeRow(key, value)));
+        }
+      });
+    } catch (error) {
+      // The cause comes as a second rejected promise.
+      await (error as { commitError?: Promise<never> }).commitError;
+      throw error;
+    }
+    for (const [key, value] of outcomes) {
+      if (value === undefined) this.#keys.delete(key);
+      else this.#keys.add(key);
+    }
   }
 
   close(): Promise<void> {
     return this.#database.close();
   }
-}
-
-function encodeRow(key: string, value: string): Buffer {
-  const row = Buffer.concat([Buffer.alloc(TEXT_OFFSET), Buffer.from(JSON.stringify([key, value]))]);
-  row[VERSION_OFFSET] = FORMAT_VERSION;
-  row.writeUInt32BE(crc32(row.subarray(VERSION_OFFSET)));
-  return row;
 }

@@ -5,6 +5,7 @@ import { StartupError } from "../server/startup-error.ts";
 import { VERSION } from "../server/version.ts";
 import { addAdminCommands } from "./admin/command.ts";
 import { CommandFailure } from "./admin/failure.ts";
+import { checkCommand } from "./check.ts";
 import { perfCommand } from "./perf/command.ts";
 import { serveCommand } from "./serve.ts";
 
@@ -12,6 +13,7 @@ const program = new Command("leveret")
   .description("A fast message broker that RabbitMQ's clients use unchanged")
   .version(VERSION)
   .addCommand(serveCommand())
+  .addCommand(checkCommand())
   .addCommand(perfCommand());
 addAdminCommands(program);
 

@@ -65,7 +65,9 @@ export async function openCore(
     broker = new Broker({ settings, turn, logger, catalog, cluster, bodies: store.bodies, flow });
     await broker.open();
     // As in RabbitMQ, users from definitions take the default user's place. Other definitions may need its vhost.
-    if (!definesUsers(settings.definitions)) await createDefaults(catalog, settings);
+    if (!definesUsers(settings.definitions) && (await createDefaults(catalog, settings))) {
+      logger.info({ user: settings.defaultUser }, "created the default user");
+    }
     if (settings.definitions !== undefined) await loadDefinitions(broker, settings.definitions);
     await createDefaults(catalog, settings);
     return { broker, store, pool, close };
@@ -75,12 +77,12 @@ export async function openCore(
   }
 }
 
-/** Once only, so that a deleted default user stays deleted. */
-function createDefaults(catalog: Catalog, settings: Settings): Promise<void> {
+/** Once only, so that a deleted default user stays deleted. Says whether it created one. */
+function createDefaults(catalog: Catalog, settings: Settings): Promise<boolean> {
   return catalog.change((change) => {
-    if (change.get("milestone", "defaults")) return;
+    if (change.get("milestone", "defaults")) return false;
     change.put({ kind: "milestone", name: "defaults" });
-    if (catalog.all("user").length > 0) return;
+    if (catalog.all("user").length > 0) return false;
     const vhostId = change.get("vhost", settings.defaultVhost)?.id ?? newId();
     const userId = newId();
     change.put({
@@ -93,6 +95,7 @@ function createDefaults(catalog: Catalog, settings: Settings): Promise<void> {
     const credentials = hashPassword(settings.defaultPassword);
     change.put({ kind: "user", id: userId, name: settings.defaultUser, ...credentials, tags: ["administrator"] });
     change.put({ kind: "permission", vhostId, userId, configure: ".*", write: ".*", read: ".*" });
+    return true;
   });
 }
 

@@ -1,29 +1,34 @@
-import { constants } from "node:fs";
-import { access, mkdir, open } from "node:fs/promises";
+import { constants, existsSync } from "node:fs";
+import { access, type FileHandle, mkdir, open } from "node:fs/promises";
 import { createRequire } from "node:module";
 import { dirname, join, resolve } from "node:path";
+import { type Disk, readFile, replaceFile } from "../storage/disk.ts";
+import { FORMAT_VERSION, NewerFormatError } from "../storage/files.ts";
 import { NodeDisk } from "../storage/node-disk.ts";
 import { StartupError } from "./startup-error.ts";
 
 const { tryLock } = createRequire(import.meta.url)("fs-native-extensions") as {
-  tryLock: (descriptor: number) => boolean;
+  tryLock: (descriptor: number, options?: { shared: boolean }) => boolean;
 };
 
 export const CATALOG_FILE = "catalog.mdb";
+export const MESSAGES_NAME = "messages";
+/** Holds the format version of the whole folder. It also shows that there has been a catalog. */
+export const FORMAT_NAME = "format";
+const LOCK_NAME = "lock";
 
 export interface DataFolder {
   readonly path: string;
-  readonly catalogFile: string;
+  readonly root: NodeDisk;
   readonly messages: NodeDisk;
-  /** Makes the names of the files in the folder durable. */
-  syncNames(): Promise<void>;
   unlock(): Promise<void>;
 }
 
 /** Creates the folder if need be, and locks it. The kernel frees the lock when the process ends, however it ends. */
 export async function lockDataFolder(given: string): Promise<DataFolder> {
   const path = resolve(given);
-  const messages = join(path, "messages");
+  const messages = join(path, MESSAGES_NAME);
+  await refuseNewerFormat(path);
   try {
     const firstCreated = await mkdir(messages, { recursive: true, mode: 0o700 });
     await access(messages, constants.W_OK);
@@ -32,15 +37,9 @@ export async function lockDataFolder(given: string): Promise<DataFolder> {
       folder = dirname(folder);
       await new NodeDisk(folder).syncFolder();
     }
-    const lock = await open(join(path, "lock"), "a", 0o600);
+    const lock = await open(join(path, LOCK_NAME), "a", 0o600);
     if (tryLock(lock.fd)) {
-      return {
-        path,
-        catalogFile: join(path, CATALOG_FILE),
-        messages: new NodeDisk(messages),
-        syncNames: () => new NodeDisk(path).syncFolder(),
-        unlock: () => lock.close(),
-      };
+      return { path, root: new NodeDisk(path), messages: new NodeDisk(messages), unlock: () => lock.close() };
     }
     await lock.close();
   } catch (error) {
@@ -53,4 +52,45 @@ export async function lockDataFolder(given: string): Promise<DataFolder> {
   throw new StartupError(
     `the data folder ${path} is in use by another Leveret: stop that one, or choose another with --data-dir`,
   );
+}
+
+/** Keeps a node from starting on the folder, without changing it. A copy that has no lock file needs no lock. */
+export async function holdStoppedFolder(path: string): Promise<FileHandle | undefined> {
+  if (!existsSync(join(path, MESSAGES_NAME))) {
+    throw new StartupError(
+      `${path} is not a data folder that this user can read: it shows no "${MESSAGES_NAME}" folder`,
+    );
+  }
+  await refuseNewerFormat(path);
+  if (!existsSync(join(path, LOCK_NAME))) return undefined;
+  const lock = await open(join(path, LOCK_NAME), "r").catch((error: unknown) => {
+    throw explainFolderError(path, error);
+  });
+  if (tryLock(lock.fd, { shared: true })) return lock;
+  await lock.close();
+  throw new StartupError(`the data folder ${path} is in use: stop its node first`);
+}
+
+export function recordFormat(folder: Disk): Promise<void> {
+  return replaceFile(folder, FORMAT_NAME, [Buffer.from(`${FORMAT_VERSION}\n`)]);
+}
+
+/** Turns a failure that the folder is to blame for into one line for its owner. */
+export function explainFolderError(path: string, error: unknown): unknown {
+  if (error instanceof NewerFormatError) return new StartupError(error.message, { cause: error });
+  if (!(error instanceof Error) || !("syscall" in error)) return error;
+  return new StartupError(
+    `cannot use the data folder ${path} (${error.message}): check its disk, free space and permissions`,
+    { cause: error },
+  );
+}
+
+async function refuseNewerFormat(path: string): Promise<void> {
+  try {
+    if (!existsSync(join(path, FORMAT_NAME))) return;
+    const version = Number((await readFile(new NodeDisk(path), FORMAT_NAME)).toString());
+    if (version > FORMAT_VERSION) throw new NewerFormatError(path, version);
+  } catch (error) {
+    throw explainFolderError(path, error);
+  }
 }

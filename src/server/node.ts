@@ -1,14 +1,14 @@
 import { AmqpError } from "../amqp/errors.ts";
-import { LmdbPersistence } from "../catalog/lmdb-persistence.ts";
 import { AmqpConnection } from "../gateways/amqp/connection.ts";
 import type { AmqpSettings } from "../gateways/amqp/handshake.ts";
 import { type Link, Listener, type ListenerOptions, type SocketBudget } from "../gateways/listener.ts";
 import { systemClock } from "../runtime/clock.ts";
 import type { Logger } from "../runtime/logger.ts";
-import { NewerFormatError } from "../storage/files.ts";
+import { openCatalogFile } from "./catalog-file.ts";
 import { type Core, openCore } from "./core.ts";
 import { lockDataFolder } from "./data-folder.ts";
 import { type BoundPort, HttpService } from "./http.ts";
+import { explainFolderError, lockDataFolder } from "./data-folder.ts";
 import { descriptorsForSockets, ResourceMonitor } from "./resource-monitor.ts";
 import type { Settings } from "./settings.ts";
 import { StartupError } from "./startup-error.ts";
@@ -41,13 +41,7 @@ export async function startNode(settings: Settings, logger: Logger): Promise<Run
       clock: systemClock,
       logger,
       disk: folder.messages,
-      openPersistence: async () => {
-        const persistence = new LmdbPersistence(folder.catalogFile, (row) => {
-          logger.error({ file: folder.catalogFile, bytes: row.length }, "a stored definition is damaged");
-        });
-        await folder.syncNames();
-        return persistence;
-      },
+      openPersistence: () => openCatalogFile(folder.root, logger),
     });
     undo.push(() => core.close());
     const monitor = new ResourceMonitor(core, folder.messages, settings);
@@ -65,7 +59,7 @@ export async function startNode(settings: Settings, logger: Logger): Promise<Run
     return { core, dataDir: folder.path, ports: listeners.ports, close: () => (closing ??= close()) };
   } catch (error) {
     await close();
-    throw error instanceof NewerFormatError ? new StartupError(error.message) : error;
+    throw explainFolderError(settings.dataDir, error);
   }
 }
 

@@ -52,6 +52,8 @@ export interface StoreOptions {
   readonly events: StoreEvents;
 }
 
+export type VerifyOptions = Omit<StoreOptions, "events"> & { readonly events: Pick<StoreEvents, "damaged"> };
+
 /** All queue logs of a node, and the commit rule of those that are not replicated: synced in the local journal. */
 export class MessageStore implements CommitRule {
   readonly bodies: SharedBodies;
@@ -95,9 +97,11 @@ export class MessageStore implements CommitRule {
   }
 
   /** Recovers and reads every stored page, without changing the disk, so that all damage is reported. */
-  static async verify(options: StoreOptions): Promise<Recovered> {
+  static async verify(options: VerifyOptions): Promise<Recovered> {
     const disk = discardingWrites(options.disk);
-    const store = new MessageStore({ ...options, disk });
+    const readErrors: unknown[] = [];
+    const events = { ...options.events, failed: (error: unknown) => readErrors.push(error), halted() {} };
+    const store = new MessageStore({ ...options, disk, events });
     const { cache } = store.#resources;
     try {
       const recovered = await recover(disk, store.#segments, store.#resources);
@@ -107,6 +111,7 @@ export class MessageStore implements CommitRule {
       const segments = store.#segments.all().filter((segment) => segment.mayBeNamed);
       for (const page of segments.flatMap((segment) => [...segment.pages])) {
         await cache.load(page);
+        if (readErrors.length > 0) throw readErrors[0];
         if (cache.isOverfull) await cache.idle();
       }
       return recovered;

@@ -1,0 +1,47 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { createRequire } from "node:module";
+import { text } from "node:stream/consumers";
+import { LMDB_OPTIONS } from "./lmdb-persistence.ts";
+import { decodeRows, type Rows } from "./rows.ts";
+
+/** Damage can also send LMDB round in circles. */
+const TIMEOUT_MILLISECONDS = 60_000;
+const STARTED = "started";
+const FINISHED = "finished";
+
+/** Prints each row as soon as it has it. The write, which is rolled back, makes LMDB walk its list of free pages too. */
+const PROGRAM = `
+  const [, library, options] = process.argv;
+  const { open, ABORT } = require(library);
+  const print = (line) => process.stdout.write(line + "\\n");
+  process.stdout._handle.setBlocking(true);
+  print("${STARTED}");
+  const database = open(JSON.parse(options));
+  for (const { value } of database.getRange()) print(value.toString("base64"));
+  database.transactionSync(() => (database.putSync(Buffer.from("probe"), Buffer.alloc(20000)), ABORT));
+  print("${FINISHED}");
+`;
+
+export interface Probe extends Rows {
+  /** Whether LMDB got through the file. If not, `entries` is what came before it stopped. */
+  readonly isReadable: boolean;
+}
+
+/** Reads an LMDB file in a process of its own, because a damaged one ends its reader with a signal. Its contents stay as they are. */
+export async function probeLmdb(path: string): Promise<Probe> {
+  const library = createRequire(import.meta.url).resolve("lmdb");
+  const child = spawn(process.execPath, ["--eval", PROGRAM, library, JSON.stringify({ path, ...LMDB_OPTIONS })], {
+    env: { ...process.env, NODE_OPTIONS: "" },
+    stdio: ["ignore", "pipe", "ignore"],
+    timeout: TIMEOUT_MILLISECONDS,
+  });
+  const [output, [, signal]] = await Promise.all([text(child.stdout), once(child, "close")]);
+  const [first, ...lines] = output.trimEnd().split("\n");
+  // Neither of these says anything about the file.
+  if (first !== STARTED || signal === "SIGKILL" || signal === "SIGINT") {
+    throw new Error(`the process that reads ${path} could not run`);
+  }
+  const isReadable = lines.at(-1) === FINISHED;
+  return { isReadable, ...decodeRows(lines.map((line) => Buffer.from(line, "base64"))) };
+}

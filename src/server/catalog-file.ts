@@ -1,0 +1,97 @@
+import { constants } from "node:fs";
+import { access, link } from "node:fs/promises";
+import { join } from "node:path";
+import { crc32 } from "node:zlib";
+import { LmdbPersistence } from "../catalog/lmdb-persistence.ts";
+import type { Persistence } from "../catalog/local-store.ts";
+import type { Logger } from "../runtime/logger.ts";
+import { type Disk, readFile, replaceFile } from "../storage/disk.ts";
+import { FORMAT_NAME, recordFormat } from "./data-folder.ts";
+
+export const CATALOG_NAME = "catalog.mdb";
+/** The catalog's checksum at a clean stop. While it holds, the file can be opened without a trial. */
+const SEAL_NAME = "catalog.checksum";
+const DRAFT_NAME = "draft-catalog.mdb";
+
+export interface CatalogSurvey {
+  /** The definitions that can be read. */
+  readonly entries: Map<string, string>;
+  /** Unset if the file is sound. */
+  readonly problem?: string;
+  readonly lostDefinitions?: number;
+}
+
+/** Finds out what is left of the catalog in `folder`. LMDB opens `file`, which is that catalog or a copy of it. */
+export async function surveyCatalog(folder: Disk, file: string): Promise<CatalogSurvey> {
+  if (!(await folder.list()).includes(CATALOG_NAME)) return { entries: new Map(), problem: "file is missing" };
+  // LMDB would take an empty file for a new one, and write to it.
+  const isEmpty = (await readFile(folder, CATALOG_NAME, 0, 1)).length === 0;
+  if (isEmpty) return { entries: new Map(), problem: "file is empty" };
+  // The trial cannot tell a refusal from damage.
+  await access(file, constants.R_OK | constants.W_OK);
+  const { probeLmdb } = await import("../catalog/lmdb-probe.ts");
+  const { entries, isReadable, lostCount } = await probeLmdb(file);
+  if (!isReadable) return { entries, problem: "file is unreadable", lostDefinitions: lostCount };
+  if (lostCount !== 0) return { entries, problem: "rows are missing or damaged", lostDefinitions: lostCount };
+  return (await readSeal(folder)) === "broken" ? { entries, problem: "checksum does not match" } : { entries };
+}
+
+/** Opens the catalog of a locked data folder. A damaged one is kept aside, and replaced by what can be read of it. */
+export async function openCatalogFile(folder: Disk, logger: Logger): Promise<Persistence> {
+  const file = join(folder.location, CATALOG_NAME);
+  const names = await folder.list();
+  const isNew = !names.includes(FORMAT_NAME) && !names.includes(CATALOG_NAME);
+  if (isNew) await createCatalog(folder, new Map());
+  else if ((await readSeal(folder)) !== "intact") await repair(folder, file, logger);
+  if (!names.includes(FORMAT_NAME)) await recordFormat(folder);
+  await folder.remove(SEAL_NAME);
+  await folder.syncFolder();
+
+  const persistence = new LmdbPersistence(file);
+  return {
+    readAll: () => persistence.readAll(),
+    write: (operations) => persistence.write(operations),
+    async close() {
+      await persistence.close();
+      await writeSeal(folder).catch((error: unknown) => logger.warn({ file, error }, "could not record a checksum"));
+    },
+  };
+}
+
+async function repair(folder: Disk, file: string, logger: Logger): Promise<void> {
+  const { entries, problem, lostDefinitions } = await surveyCatalog(folder, file);
+  if (problem === undefined) return;
+  const keptAs = (await folder.list()).includes(CATALOG_NAME) ? `damaged-${CATALOG_NAME}-${Date.now()}` : undefined;
+  if (keptAs) await link(file, join(folder.location, keptAs));
+  logger.error(
+    { file, problem, keptAs, keptDefinitions: entries.size, lostDefinitions },
+    "the catalog is damaged: import your definitions again. If it has lost all users, the default one may return",
+  );
+  await folder.remove(SEAL_NAME);
+  await folder.syncFolder();
+  await createCatalog(folder, entries);
+}
+
+/** The file gets its name when it is whole, so one that is not is always damage. */
+async function createCatalog(folder: Disk, entries: ReadonlyMap<string, string>): Promise<void> {
+  await folder.remove(DRAFT_NAME);
+  const draft = new LmdbPersistence(join(folder.location, DRAFT_NAME));
+  await draft.write(Array.from(entries, ([key, value]) => ({ key, value }))).finally(() => draft.close());
+  await folder.rename(DRAFT_NAME, CATALOG_NAME);
+  await folder.rename(`${DRAFT_NAME}-lock`, `${CATALOG_NAME}-lock`);
+  await folder.syncFolder();
+}
+
+async function checksumOf(folder: Disk): Promise<string> {
+  return `${crc32(await readFile(folder, CATALOG_NAME))}\n`;
+}
+
+async function writeSeal(folder: Disk): Promise<void> {
+  await replaceFile(folder, SEAL_NAME, [Buffer.from(await checksumOf(folder))]);
+}
+
+async function readSeal(folder: Disk): Promise<"intact" | "broken" | "absent"> {
+  const names = await folder.list();
+  if (!names.includes(SEAL_NAME) || !names.includes(CATALOG_NAME)) return "absent";
+  return (await readFile(folder, SEAL_NAME)).toString() === (await checksumOf(folder)) ? "intact" : "broken";
+}

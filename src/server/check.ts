@@ -1,0 +1,79 @@
+import { existsSync } from "node:fs";
+import { chmod, copyFile, mkdtemp, rm } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join, resolve } from "node:path";
+import type { QueueAddress } from "../broker/cluster.ts";
+import { addressOf } from "../broker/single-node.ts";
+import { BlockPool } from "../bytes/block-pool.ts";
+import type { Definition } from "../catalog/definitions.ts";
+import { systemClock } from "../runtime/clock.ts";
+import { Turn } from "../runtime/turn.ts";
+import type { Damage } from "../storage/damage.ts";
+import type { Disk } from "../storage/disk.ts";
+import { DEFAULT_STORAGE_SIZES, MessageStore } from "../storage/message-store.ts";
+import { NodeDisk } from "../storage/node-disk.ts";
+import { CATALOG_NAME, type CatalogSurvey, surveyCatalog } from "./catalog-file.ts";
+import { explainFolderError, holdStoppedFolder, MESSAGES_NAME } from "./data-folder.ts";
+
+export interface CheckReport {
+  readonly folder: string;
+  readonly wasClean: boolean;
+  readonly catalog: { file: string; definitions: number; problem?: string; lostDefinitions?: number };
+  /** The queues that hold messages, the damaged ones counted too. `address` is unset if it was itself damaged. */
+  readonly queues: { address: QueueAddress | undefined; messages: number; isDefined: boolean }[];
+  readonly damage: (Omit<Damage, "labels" | "keptAs"> & { queues: QueueAddress[] })[];
+}
+
+/** Reads all that a stopped node has stored, as a start would, and changes nothing. */
+export async function checkDataFolder(given: string): Promise<CheckReport> {
+  const path = resolve(given);
+  const lock = await holdStoppedFolder(path);
+  try {
+    const { entries, ...catalog } = await surveyCopy(new NodeDisk(path));
+    const { logs, wasClean, damage } = await verifyMessages(new NodeDisk(join(path, MESSAGES_NAME)));
+    const definitions = Array.from(entries.values(), (value) => JSON.parse(value) as Definition);
+    const defined = new Set(definitions.flatMap((each) => ("id" in each ? each.id : [])));
+    const deleted = new Set(definitions.flatMap((each) => (each.kind === "tombstone" ? each.deletedId : [])));
+    return {
+      folder: path,
+      wasClean,
+      catalog: { file: CATALOG_NAME, definitions: entries.size, ...catalog },
+      queues: [...logs.values()]
+        .filter((log) => log.liveCount > 0 && !deleted.has(log.id))
+        .map((log) => ({ address: addressOf(log.label), messages: log.liveCount, isDefined: defined.has(log.id) })),
+      damage: damage.map(({ labels, keptAs: _, ...each }) => ({
+        ...each,
+        file: join(MESSAGES_NAME, each.file),
+        queues: labels.flatMap((label) => addressOf(label) ?? []),
+      })),
+    };
+  } catch (error) {
+    throw explainFolderError(path, error);
+  } finally {
+    await lock?.close();
+  }
+}
+
+/** LMDB writes a lock file beside whatever it opens. */
+async function surveyCopy(folder: Disk): Promise<CatalogSurvey> {
+  const scratch = await mkdtemp(join(tmpdir(), "leveret-check-"));
+  const [original, copy] = [join(folder.location, CATALOG_NAME), join(scratch, CATALOG_NAME)];
+  try {
+    if (existsSync(original)) await copyFile(original, copy).then(() => chmod(copy, 0o600));
+    return await surveyCatalog(folder, copy);
+  } finally {
+    await rm(scratch, { recursive: true });
+  }
+}
+
+async function verifyMessages(disk: Disk) {
+  const damage: Damage[] = [];
+  const { logs, wasClean } = await MessageStore.verify({
+    disk,
+    turn: new Turn(systemClock),
+    pool: new BlockPool(),
+    sizes: DEFAULT_STORAGE_SIZES,
+    events: { damaged: (found) => damage.push(found) },
+  });
+  return { logs, wasClean, damage };
+}
