@@ -7,11 +7,13 @@ import type { Persistence } from "../catalog/local-store.ts";
 import type { Logger } from "../runtime/logger.ts";
 import { type Disk, readFile, replaceFile } from "../storage/disk.ts";
 import { FORMAT_NAME, recordFormat } from "./data-folder.ts";
+import { StartupError } from "./startup-error.ts";
 
 export const CATALOG_NAME = "catalog.mdb";
 /** The catalog's checksum at a clean stop. While it holds, the file can be opened without a trial. */
 const SEAL_NAME = "catalog.checksum";
 const DRAFT_NAME = "draft-catalog.mdb";
+const LEAST_FREE_BYTES = 256 * 1024;
 
 export interface CatalogSurvey {
   /** The definitions that can be read. */
@@ -41,6 +43,7 @@ export async function openCatalogFile(folder: Disk, logger: Logger): Promise<Per
   const file = join(folder.location, CATALOG_NAME);
   const names = await folder.list();
   const isNew = !names.includes(FORMAT_NAME) && !names.includes(CATALOG_NAME);
+  if (!names.includes(`${CATALOG_NAME}-lock`)) await requireRoom(folder);
   if (isNew) await createCatalog(folder, new Map());
   else if ((await readSeal(folder)) !== "intact") await repair(folder, file, logger);
   if (!names.includes(FORMAT_NAME)) await recordFormat(folder);
@@ -74,12 +77,19 @@ async function repair(folder: Disk, file: string, logger: Logger): Promise<void>
 
 /** The file gets its name when it is whole, so one that is not is always damage. */
 async function createCatalog(folder: Disk, entries: ReadonlyMap<string, string>): Promise<void> {
+  await requireRoom(folder);
   await folder.remove(DRAFT_NAME);
   const draft = new LmdbPersistence(join(folder.location, DRAFT_NAME));
   await draft.write(Array.from(entries, ([key, value]) => ({ key, value }))).finally(() => draft.close());
   await folder.rename(DRAFT_NAME, CATALOG_NAME);
   await folder.rename(`${DRAFT_NAME}-lock`, `${CATALOG_NAME}-lock`);
   await folder.syncFolder();
+}
+
+/** LMDB maps a new lock file before it has its blocks, and is sent SIGBUS if there are none. */
+async function requireRoom(folder: Disk): Promise<void> {
+  if ((await folder.freeBytes()) >= LEAST_FREE_BYTES) return;
+  throw new StartupError(`the disk of the data folder ${folder.location} is full: free a megabyte, and start again`);
 }
 
 async function checksumOf(folder: Disk): Promise<string> {

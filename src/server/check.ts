@@ -41,9 +41,12 @@ export async function checkDataFolder(given: string): Promise<CheckReport> {
       queues: [...logs.values()]
         .filter((log) => log.liveCount > 0 && !deleted.has(log.id))
         .map((log) => ({ address: addressOf(log.label), messages: log.liveCount, isDefined: defined.has(log.id) })),
-      damage: damage.map(({ labels, keptAs: _, ...each }) => ({
-        ...each,
-        file: join(MESSAGES_NAME, each.file),
+      damage: damage.map(({ file, offset, length, problem, lostMessages, labels }) => ({
+        file: join(MESSAGES_NAME, file),
+        offset,
+        length,
+        problem,
+        lostMessages,
         queues: labels.flatMap((label) => addressOf(label) ?? []),
       })),
     };

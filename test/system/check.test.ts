@@ -48,6 +48,6 @@ test("it refuses a folder that is no data folder, or is in use", async () => {
   const folder = await scratchFolder();
   expect(await check(folder)).toMatchObject({ status: 1, stderr: expect.stringContaining("is not a data folder") });
   const node = await serve(folder);
-  onTestFinished(async () => void (await node.stop()));
+  onTestFinished(() => node.stop().then(() => {}));
   expect(await check(folder)).toMatchObject({ status: 1, stderr: expect.stringContaining("stop its node first") });
 });

@@ -35,7 +35,7 @@ class Ledger {
 
 async function start(dataDir: string, ledger: Ledger) {
   const node = await serve(dataDir);
-  onTestFinished(async () => void (await node.stop("SIGKILL")));
+  onTestFinished(() => node.stop("SIGKILL").then(() => {}));
   const connection = (await connect(node.amqpUrl)).on("error", () => {});
   const channel = await connection.createConfirmChannel();
   for (const queue of ["work", "backlog"]) {
