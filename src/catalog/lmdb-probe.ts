@@ -10,16 +10,15 @@ const TIMEOUT_MILLISECONDS = 60_000;
 const STARTED = "started";
 const FINISHED = "finished";
 
-/** Prints each row as soon as it has it. The write, which is rolled back, makes LMDB walk its list of free pages too. */
+/** Prints each row as soon as it has it. */
 const PROGRAM = `
   const [, library, options] = process.argv;
-  const { open, ABORT } = require(library);
+  const { open } = require(library);
   const print = (line) => process.stdout.write(line + "\\n");
   process.stdout._handle.setBlocking(true);
   print("${STARTED}");
   const database = open(JSON.parse(options));
   for (const { value } of database.getRange()) print(value.toString("base64"));
-  database.transactionSync(() => (database.putSync(Buffer.from("probe"), Buffer.alloc(20000)), ABORT));
   print("${FINISHED}");
 `;
 
@@ -28,14 +27,18 @@ export interface Probe extends Rows {
   readonly isReadable: boolean;
 }
 
-/** Reads an LMDB file in a process of its own, because a damaged one ends its reader with a signal. Its contents stay as they are. */
+/** Reads an LMDB file in a process of its own, because a damaged one ends its reader with a signal. */
 export async function probeLmdb(path: string): Promise<Probe> {
   const library = createRequire(import.meta.url).resolve("lmdb");
-  const child = spawn(process.execPath, ["--eval", PROGRAM, library, JSON.stringify({ path, ...LMDB_OPTIONS })], {
-    env: { ...process.env, NODE_OPTIONS: "" },
-    stdio: ["ignore", "pipe", "ignore"],
-    timeout: TIMEOUT_MILLISECONDS,
-  });
+  const child = spawn(
+    process.execPath,
+    ["--eval", PROGRAM, library, JSON.stringify({ path, ...LMDB_OPTIONS, readOnly: true })],
+    {
+      env: { ...process.env, NODE_OPTIONS: "" },
+      stdio: ["ignore", "pipe", "ignore"],
+      timeout: TIMEOUT_MILLISECONDS,
+    },
+  );
   const [output, [, signal]] = await Promise.all([text(child.stdout), once(child, "close")]);
   const [first, ...lines] = output.trimEnd().split("\n");
   // Neither of these says anything about the file.

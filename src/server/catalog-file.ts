@@ -6,10 +6,9 @@ import { LmdbPersistence } from "../catalog/lmdb-persistence.ts";
 import type { Persistence } from "../catalog/local-store.ts";
 import type { Logger } from "../runtime/logger.ts";
 import { type Disk, readFile, replaceFile } from "../storage/disk.ts";
-import { FORMAT_NAME, recordFormat } from "./data-folder.ts";
+import { CATALOG_FILE, FORMAT_NAME, recordFormat } from "./data-folder.ts";
 import { StartupError } from "./startup-error.ts";
 
-export const CATALOG_NAME = "catalog.mdb";
 /** The catalog's checksum at a clean stop. While it holds, the file can be opened without a trial. */
 const SEAL_NAME = "catalog.checksum";
 const DRAFT_NAME = "draft-catalog.mdb";
@@ -25,9 +24,9 @@ export interface CatalogSurvey {
 
 /** Finds out what is left of the catalog in `folder`. LMDB opens `file`, which is that catalog or a copy of it. */
 export async function surveyCatalog(folder: Disk, file: string): Promise<CatalogSurvey> {
-  if (!(await folder.list()).includes(CATALOG_NAME)) return { entries: new Map(), problem: "file is missing" };
+  if (!(await folder.list()).includes(CATALOG_FILE)) return { entries: new Map(), problem: "file is missing" };
   // LMDB would take an empty file for a new one, and write to it.
-  const isEmpty = (await readFile(folder, CATALOG_NAME, 0, 1)).length === 0;
+  const isEmpty = (await readFile(folder, CATALOG_FILE, 0, 1)).length === 0;
   if (isEmpty) return { entries: new Map(), problem: "file is empty" };
   // The trial cannot tell a refusal from damage.
   await access(file, constants.R_OK | constants.W_OK);
@@ -40,12 +39,12 @@ export async function surveyCatalog(folder: Disk, file: string): Promise<Catalog
 
 /** Opens the catalog of a locked data folder. A damaged one is kept aside, and replaced by what can be read of it. */
 export async function openCatalogFile(folder: Disk, logger: Logger): Promise<Persistence> {
-  const file = join(folder.location, CATALOG_NAME);
+  const file = join(folder.location, CATALOG_FILE);
   const names = await folder.list();
-  const isNew = !names.includes(FORMAT_NAME) && !names.includes(CATALOG_NAME);
-  if (!names.includes(`${CATALOG_NAME}-lock`)) await requireRoom(folder);
+  const isNew = !names.includes(FORMAT_NAME) && !names.includes(CATALOG_FILE);
+  if (!names.includes(`${CATALOG_FILE}-lock`)) await requireRoom(folder);
   if (isNew) await createCatalog(folder, new Map());
-  else if ((await readSeal(folder)) !== "intact") await repair(folder, file, logger);
+  else if ((await readSeal(folder)) !== "intact") await rebuild(folder, file, logger);
   if (!names.includes(FORMAT_NAME)) await recordFormat(folder);
   await folder.remove(SEAL_NAME);
   await folder.syncFolder();
@@ -61,10 +60,17 @@ export async function openCatalogFile(folder: Disk, logger: Logger): Promise<Per
   };
 }
 
-async function repair(folder: Disk, file: string, logger: Logger): Promise<void> {
+/** Even a file whose rows are all there is replaced: damage to its list of free pages would show only in a later write. */
+async function rebuild(folder: Disk, file: string, logger: Logger): Promise<void> {
   const { entries, problem, lostDefinitions } = await surveyCatalog(folder, file);
-  if (problem === undefined) return;
-  const keptAs = (await folder.list()).includes(CATALOG_NAME) ? `damaged-${CATALOG_NAME}-${Date.now()}` : undefined;
+  if (problem === undefined) {
+    // On a full disk the old file has to do, so that consumers can make room.
+    return createCatalog(folder, entries).catch(async (error: unknown) => {
+      logger.warn({ file, error }, "could not write the catalog afresh");
+      await folder.remove(DRAFT_NAME);
+    });
+  }
+  const keptAs = (await folder.list()).includes(CATALOG_FILE) ? `damaged-${CATALOG_FILE}-${Date.now()}` : undefined;
   if (keptAs) await link(file, join(folder.location, keptAs));
   logger.error(
     { file, problem, keptAs, keptDefinitions: entries.size, lostDefinitions },
@@ -81,8 +87,8 @@ async function createCatalog(folder: Disk, entries: ReadonlyMap<string, string>)
   await folder.remove(DRAFT_NAME);
   const draft = new LmdbPersistence(join(folder.location, DRAFT_NAME));
   await draft.write(Array.from(entries, ([key, value]) => ({ key, value }))).finally(() => draft.close());
-  await folder.rename(DRAFT_NAME, CATALOG_NAME);
-  await folder.rename(`${DRAFT_NAME}-lock`, `${CATALOG_NAME}-lock`);
+  await folder.rename(DRAFT_NAME, CATALOG_FILE);
+  await folder.rename(`${DRAFT_NAME}-lock`, `${CATALOG_FILE}-lock`);
   await folder.syncFolder();
 }
 
@@ -93,7 +99,7 @@ async function requireRoom(folder: Disk): Promise<void> {
 }
 
 async function checksumOf(folder: Disk): Promise<string> {
-  return `${crc32(await readFile(folder, CATALOG_NAME))}\n`;
+  return `${crc32(await readFile(folder, CATALOG_FILE))}\n`;
 }
 
 async function writeSeal(folder: Disk): Promise<void> {
@@ -102,6 +108,6 @@ async function writeSeal(folder: Disk): Promise<void> {
 
 async function readSeal(folder: Disk): Promise<"intact" | "broken" | "absent"> {
   const names = await folder.list();
-  if (!names.includes(SEAL_NAME) || !names.includes(CATALOG_NAME)) return "absent";
+  if (!names.includes(SEAL_NAME) || !names.includes(CATALOG_FILE)) return "absent";
   return (await readFile(folder, SEAL_NAME)).toString() === (await checksumOf(folder)) ? "intact" : "broken";
 }

@@ -12,8 +12,8 @@ import type { Damage } from "../storage/damage.ts";
 import type { Disk } from "../storage/disk.ts";
 import { DEFAULT_STORAGE_SIZES, MessageStore } from "../storage/message-store.ts";
 import { NodeDisk } from "../storage/node-disk.ts";
-import { CATALOG_NAME, type CatalogSurvey, surveyCatalog } from "./catalog-file.ts";
-import { explainFolderError, holdStoppedFolder, MESSAGES_NAME } from "./data-folder.ts";
+import { type CatalogSurvey, surveyCatalog } from "./catalog-file.ts";
+import { CATALOG_FILE, explainFolderError, holdStoppedFolder, MESSAGES_NAME } from "./data-folder.ts";
 
 export interface CheckReport {
   readonly folder: string;
@@ -37,7 +37,7 @@ export async function checkDataFolder(given: string): Promise<CheckReport> {
     return {
       folder: path,
       wasClean,
-      catalog: { file: CATALOG_NAME, definitions: entries.size, ...catalog },
+      catalog: { file: CATALOG_FILE, definitions: entries.size, ...catalog },
       queues: [...logs.values()]
         .filter((log) => log.liveCount > 0 && !deleted.has(log.id))
         .map((log) => ({ address: addressOf(log.label), messages: log.liveCount, isDefined: defined.has(log.id) })),
@@ -60,7 +60,7 @@ export async function checkDataFolder(given: string): Promise<CheckReport> {
 /** LMDB writes a lock file beside whatever it opens. */
 async function surveyCopy(folder: Disk): Promise<CatalogSurvey> {
   const scratch = await mkdtemp(join(tmpdir(), "leveret-check-"));
-  const [original, copy] = [join(folder.location, CATALOG_NAME), join(scratch, CATALOG_NAME)];
+  const [original, copy] = [join(folder.location, CATALOG_FILE), join(scratch, CATALOG_FILE)];
   try {
     if (existsSync(original)) await copyFile(original, copy).then(() => chmod(copy, 0o600));
     return await surveyCatalog(folder, copy);

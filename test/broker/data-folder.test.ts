@@ -1,4 +1,4 @@
-import { readFile, rm, truncate, writeFile } from "node:fs/promises";
+import { readFile, rm, stat, truncate, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { connect } from "amqplib";
 import { expect, onTestFinished, test } from "vitest";
@@ -87,6 +87,14 @@ test.for(Object.keys(CATALOG_DAMAGE))("a catalog that was %s is reported, and co
   const { channel, drain } = await open(dataDir);
   await channel.assertQueue("journal.plain");
   expect((await drain("journal.plain")).map(text)).toEqual(["journal one", "journal two", "journal three"]);
+});
+
+test("after a crash the catalog is written afresh, so damage that only a write would meet does no harm", async () => {
+  const dataDir = await scratchFolder("format-1");
+  const file = join(dataDir, "catalog.mdb");
+  const before = await stat(file);
+  expect((await open(dataDir)).errors()).toEqual([]);
+  expect((await stat(file)).ino).not.toBe(before.ino);
 });
 
 test("any change to the catalog after a clean stop is noticed", async () => {
