@@ -1,6 +1,6 @@
 import { Command } from "commander";
 import type { CheckReport } from "../server/check.ts";
-import { quote } from "../server/escaping.ts";
+import { escapeControls } from "../server/escaping.ts";
 
 export function checkCommand(): Command {
   return new Command("check")
@@ -57,4 +57,8 @@ function name(address: CheckReport["queues"][number]["address"]): string {
 
 function count(number: number, noun: string): string {
   return `${number} ${noun}${number === 1 ? "" : "s"}`;
+}
+
+function quote(text: string): string {
+  return escapeControls(JSON.stringify(text));
 }

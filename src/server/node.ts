@@ -6,7 +6,6 @@ import { systemClock } from "../runtime/clock.ts";
 import type { Logger } from "../runtime/logger.ts";
 import { openCatalogFile } from "./catalog-file.ts";
 import { type Core, openCore } from "./core.ts";
-import { lockDataFolder } from "./data-folder.ts";
 import { type BoundPort, HttpService } from "./http.ts";
 import { explainFolderError, lockDataFolder } from "./data-folder.ts";
 import { descriptorsForSockets, ResourceMonitor } from "./resource-monitor.ts";

@@ -2,9 +2,10 @@ import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { userFromJson } from "../broker/definitions/from-json.ts";
 import { Catalog } from "../catalog/catalog.ts";
-import { LmdbPersistence } from "../catalog/lmdb-persistence.ts";
 import { LocalStore } from "../catalog/local-store.ts";
+import { openCatalogFile } from "./catalog-file.ts";
 import { CATALOG_FILE, lockDataFolder } from "./data-folder.ts";
+import { createLogger } from "./logging.ts";
 import { StartupError } from "./startup-error.ts";
 
 export interface ResetOptions {
@@ -23,9 +24,9 @@ export async function resetPassword(
     throw new StartupError(`${dataDir} is not a data folder that this user can read: name one with --data-dir`);
   }
   const folder = await lockDataFolder(dataDir);
-  // The broker reports damaged rows when it starts.
-  const catalog = new Catalog(new LocalStore(new LmdbPersistence(folder.catalogFile, () => {})));
+  let catalog: Catalog | undefined;
   try {
+    catalog = new Catalog(new LocalStore(await openCatalogFile(folder.root, createLogger({ level: "warn" }))));
     await catalog.open(() => {});
     const current = catalog.get("user", name);
     if (!current && !administrator) throw new StartupError(`there is no user '${name}': add one with --administrator`);
@@ -33,7 +34,7 @@ export async function resetPassword(
     const user = userFromJson(name, { password: await askPassword(), tags }, current);
     await catalog.change((change) => change.put(user));
   } finally {
-    await catalog.close();
+    await catalog?.close();
     await folder.unlock();
   }
 }
