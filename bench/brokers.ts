@@ -77,7 +77,7 @@ export class Broker {
 
 async function startLeveret(folder: string): Promise<Server> {
   const { amqp } = await freePorts("amqp");
-  const flags = ["--data-dir", folder, "--amqp-port", String(amqp)];
+  const flags = ["--data-dir", folder, "--amqp-port", String(amqp), "--http-port", "0", "--metrics-port", "0"];
   const child = spawn(process.execPath, [LEVERET_COMMAND, "serve", ...flags], { stdio: ["ignore", "pipe", "pipe"] });
   const kill = (): void => void child.kill("SIGKILL");
   process.prependOnceListener("exit", kill);

@@ -84,12 +84,14 @@ function applyRow(row: Row, choices: Choices, text: string, place: Place, source
 }
 
 function assemble(choices: Choices): Settings {
-  const { definitionsPath, clusterName, amqpsPort = false, loginFrom, tlsChoices = {} } = choices;
-  const { logLevel: _level, logFormat: _format, ...chosen } = choices;
+  const { definitionsPath, clusterName, amqpsPort = false, httpsPort = false, loginFrom, tlsChoices = {} } = choices;
   return withDefaults({
     // As in RabbitMQ, a certificate stands in for a password only where the file lists EXTERNAL.
     authMechanisms: ["PLAIN", "AMQPLAIN"],
-    ...chosen,
+    // As in RabbitMQ, HTTPS takes the place of HTTP unless both are asked for.
+    httpPort: httpsPort === false ? undefined : false,
+    ...choices,
+    httpTls: httpsPort === false ? undefined : { ...tlsOptions("management.ssl", tlsChoices), port: httpsPort },
     definitions: withClusterName(
       definitionsPath === undefined ? undefined : readDefinitions(definitionsPath),
       clusterName,

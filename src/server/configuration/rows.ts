@@ -22,6 +22,7 @@ export interface Choices extends Partial<Settings> {
   definitionsPath?: string;
   clusterName?: string;
   amqpsPort?: number | false;
+  httpsPort?: number | false;
   loginFrom?: TlsSettings["loginFrom"];
   /** By the prefix of their keys. */
   tlsChoices?: Record<string, TlsChoices>;
@@ -73,6 +74,12 @@ export function listening(protocol: string, name: PortName, keys: Keys, names?: 
     if (address) choices.addresses = { ...choices.addresses, [protocol]: address };
   };
   return { ...withDefault(name, names), ...custom(keys, apply), isListener: true };
+}
+
+export function addressOf(protocol: string, key: string): Row {
+  return custom(key, (choices, text) => {
+    choices.addresses = { ...choices.addresses, [protocol]: value.address(text) };
+  });
 }
 
 export function tlsRows(prefix: string): Row[] {

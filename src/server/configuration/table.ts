@@ -1,7 +1,7 @@
 import { LOG_FORMATS, LOG_LEVELS } from "../log-settings.ts";
 import { availableMemory } from "../resource-monitor.ts";
 import { DEFAULT_SETTINGS as DEFAULTS } from "../settings.ts";
-import { type Choices, custom, listening, type Row, setting, tlsRows } from "./rows.ts";
+import { addressOf, type Choices, custom, listening, type Row, setting, tlsRows } from "./rows.ts";
 import * as value from "./values.ts";
 
 const logLevel = value.choice({
@@ -19,6 +19,9 @@ export const TABLE: readonly Row[] = [
   setting("dataDir", value.path, "data_dir", { flag: "--data-dir <folder>", help: "where messages and definitions are kept" }),
   setting("bind", value.address, "bind", { flag: "--bind <address>", help: "the address to listen on" }),
   listening("amqp", "amqpPort", ["listeners.tcp.*", "listeners.tcp"], { flag: "--amqp-port <port>", help: "for AMQP; 0 for a free one, or none" }),
+  listening("http", "httpPort", "management.tcp.port", { flag: "--http-port <port>", help: "for the HTTP API" }),
+  listening("metrics", "metricsPort", "prometheus.tcp.port", { flag: "--metrics-port <port>", help: "for Prometheus" }),
+  setting("httpAllowedHosts", (text) => text.split(",").map((name) => value.address(name.trim())), "management.allowed_hosts", { flag: "--http-allowed-hosts <names>", help: "this broker's public host names, with commas between" }),
   setting("nodeName", value.text, "node_name", { flag: "--node-name <name>", help: "this node's name" }),
   setting("definitionsPath", value.path, ["load_definitions", "management.load_definitions", "definitions.local.path"], { flag: "--definitions <file>", help: "users, queues and so on to load, as RabbitMQ exports them" }),
   setting("logLevel", logLevel, ["log.console.level", "log.default.level"], { flag: "--log-level <level>", help: `${LOG_LEVELS.join(", ")} (default: info)` }),
@@ -38,6 +41,11 @@ export const TABLE: readonly Row[] = [
   listening("amqps", "amqpsPort", ["listeners.ssl.*", "listeners.ssl"]),
   ...tlsRows("ssl_options"),
   setting("loginFrom", value.oneOf("distinguished_name", "common_name"), "ssl_cert_login_from"),
+  listening("https", "httpsPort", "management.ssl.port"),
+  ...tlsRows("management.ssl"),
+  addressOf("http", "management.tcp.ip"),
+  addressOf("https", "management.ssl.ip"),
+  addressOf("metrics", "prometheus.tcp.ip"),
 
   setting("heartbeat", value.integer(0, 65_535), "heartbeat"),
   setting("channelMax", value.integer(0, 65_535), "channel_max"),

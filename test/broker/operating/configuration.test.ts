@@ -20,6 +20,12 @@ test.for([
   ["listeners.tcp.local = ::1:5673", { amqpPort: 5673, addresses: { amqp: "::1" } }],
   ["listeners.tcp.1 = [::]:5673", { addresses: { amqp: "::" } }],
   ["listeners.tcp = none", { amqpPort: false }],
+  ["management.tcp.port = 80\nmanagement.tcp.ip = ::1", { httpPort: 80, addresses: { http: "::1" } }],
+  ["management.ssl.port = 443\nmanagement.ssl.certfile = rabbitmq.conf", { httpPort: false, httpTls: { port: 443 } }],
+  [
+    "prometheus.tcp.port = 90\nmanagement.allowed_hosts = a.example, b",
+    { metricsPort: 90, httpAllowedHosts: ["a.example", "b"] },
+  ],
   ["loopback_users = none", { loopbackUsers: [] }],
   ["loopback_users.guest = false\nloopback_users.monitor = true", { loopbackUsers: ["monitor"] }],
   ["heartbeat = 5\nheartbeat = 10", { heartbeat: 10 }],

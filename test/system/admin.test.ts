@@ -1,0 +1,152 @@
+import { execFile } from "node:child_process";
+import { stat, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import amqplib from "amqplib";
+import { expect, onTestFinished, test } from "vitest";
+import { BAKERY } from "../support/bakery.ts";
+import { temporaryFolder } from "../support/operated.ts";
+import { MAIN_FILE, serve } from "../support/serve.ts";
+
+async function start(dataDir = "") {
+  const served = await serve(dataDir || (await temporaryFolder()));
+  onTestFinished(() => served.stop().then(() => {}));
+  /** A command given as one text is split at spaces. */
+  const attempt = (command: string | string[], { input = "" as string | Buffer, env = {} } = {}) =>
+    new Promise<{ status; stdout: Buffer; stderr: string }>((resolve) => {
+      const words = typeof command === "string" ? command.split(" ") : command;
+      const environment = { ...process.env, LEVERET_URL: `http://127.0.0.1:${served.ready.http}`, ...env };
+      execFile(
+        process.execPath,
+        [MAIN_FILE, ...words],
+        { env: environment, encoding: "buffer" },
+        (error, stdout, stderr) => resolve({ status: error?.code ?? 0, stdout, stderr: stderr.toString() }),
+      )
+        .stdin!.on("error", () => {})
+        .end(input);
+    });
+  const leveret = async (...call: Parameters<typeof attempt>) => {
+    const { status, stdout, stderr } = await attempt(...call);
+    expect({ status, stderr }).toEqual({ status: 0, stderr: "" });
+    return stdout.toString();
+  };
+  const json = async (command: string) => JSON.parse(await leveret(`${command} --json`));
+  return { ready: served.ready, stop: () => served.stop(), attempt, leveret, json };
+}
+
+test("builds a topology, and sends messages through it", async () => {
+  const { leveret, attempt, json } = await start();
+  await leveret("queues add --arg x-max-length=5 a/b#c --type quorum");
+  await leveret("exchanges add orders --type topic");
+  await leveret("bindings add orders a/b#c order.#");
+  await leveret("policies set brief ^a message-ttl=600000 --apply-to queues");
+  const binary = Buffer.of(0, 255, 10, 128);
+  await leveret("publish order.new --exchange orders --header id=12345678901234567890 --header try=2", {
+    input: binary,
+  });
+  expect(await leveret("queues list")).toBe(
+    "VHOST  NAME   TYPE    READY  UNACKNOWLEDGED  CONSUMERS  POLICY\n/      a/b#c  quorum  1      0               0          brief\n",
+  );
+  expect(await json("queues show a/b#c")).toMatchObject({ durable: true, arguments: { "x-max-length": 5 } });
+  expect(await json("status")).toMatchObject({ product: "Leveret", queues: 1, ready: 1, alarms: [] });
+  expect(await json("get a/b#c")).toMatchObject([
+    { properties: { delivery_mode: 2, headers: { id: "12345678901234567890", try: 2 } } },
+  ]);
+  expect(await attempt("queues delete a/b#c --if-empty")).toMatchObject({
+    status: 1,
+    stderr: expect.stringContaining("not empty"),
+  });
+  expect((await attempt("get a/b#c --ack --raw")).stdout).toEqual(binary);
+
+  await leveret(["publish", "a/b#c", "two\nlines\u001B[2J"]);
+  expect(await leveret("get a/b#c")).toContain(String.raw`two\u000alines\u001b[2J`);
+  await leveret("queues purge a/b#c");
+  expect(await attempt("get a/b#c")).toMatchObject({ status: 4 });
+  await leveret("bindings delete orders a/b#c order.#");
+  expect(await attempt("publish order.new lost --exchange orders")).toMatchObject({ status: 4 });
+  for (const command of ["policies delete brief", "exchanges delete orders", "queues delete a/b#c"])
+    await leveret(command);
+  expect([await json("policies list"), await json("bindings list")]).toEqual([[], []]);
+  expect(await leveret("exchanges list --vhost /")).not.toContain("orders");
+});
+
+test("manages users, vhosts, permissions and connections", async () => {
+  const { leveret, attempt, json, ready } = await start();
+  const connect = (password) => amqplib.connect(`amqp://app:${password}@127.0.0.1:${ready.amqp}/shop`);
+  await leveret("vhosts add shop");
+  await leveret("vhosts set shop --max-queues 0");
+  expect((await attempt("queues add work --vhost shop")).stderr).toContain("limit");
+  await leveret("users add app", { input: "first\r\n" });
+  expect(await attempt("users add app", { input: "other" })).toMatchObject({ status: 1 });
+  await leveret("permissions set app .* .* .* --vhost shop");
+  await leveret("users set app --tags management --max-channels 3");
+  expect(await leveret("users list")).toMatch(/^app +management +\{"max-channels":3\}$/m);
+  expect(await leveret("permissions list --vhost shop")).toMatch(/^shop +app/m);
+
+  const connection = (await connect("first")).on("error", () => {});
+  const closed = new Promise((resolve) => connection.once("close", resolve));
+  const [{ name }] = await json("connections list --vhost shop");
+  await leveret(["connections", "close", name]);
+  expect(await closed).toMatchObject({ code: 320 });
+
+  await leveret("users set app --new-password", { input: "second" });
+  const passwordFile = join(await temporaryFolder(), "password");
+  await writeFile(passwordFile, "second\n");
+  expect(await leveret(["vhosts", "list", "--user", "app", "--password-file", passwordFile])).toMatch(
+    /^NAME.*\nshop.*\n$/,
+  );
+  for (const command of ["permissions delete app --vhost shop", "users delete app", "vhosts delete shop"])
+    await leveret(command);
+  expect(await json("definitions export")).toMatchObject({ users: [{ name: "guest" }], vhosts: [{ name: "/" }] });
+});
+
+test("imports definitions, after a dry run, and exports them for the owner's eyes only", async () => {
+  const { leveret, attempt } = await start();
+  const folder = await temporaryFolder();
+  const [given, exported] = [join(folder, "given.json"), join(folder, "exported.json")];
+  await writeFile(given, JSON.stringify(BAKERY));
+  expect(await leveret(["definitions", "import", given, "--dry-run"])).toContain(
+    "create queue 'oven' in vhost 'bakery'\n",
+  );
+  expect(await leveret(["definitions", "import", given])).toContain("changes made: 11\n");
+  await leveret(["definitions", "export", exported]);
+  expect((await stat(exported)).mode & 0o777).toBe(0o600);
+  expect(await leveret(["definitions", "import", exported])).toBe("changes made: 0\n");
+
+  await writeFile(given, JSON.stringify({ queues: [{ vhost: "bakery", name: "oven" }, { name: "lost" }] }));
+  expect((await attempt(["definitions", "import", given])).stderr).toMatch(
+    /^error: queue 'oven'.*\nerror: queue 'lost'.*\n$/,
+  );
+});
+
+test("each kind of failure has its exit code and one line", async () => {
+  const { attempt, stop } = await start();
+  const fails = async (status, line, ...call: Parameters<typeof attempt>) =>
+    expect(await attempt(...call)).toMatchObject({
+      status,
+      stderr: expect.stringMatching(new RegExp(`^error: .*${line}.*\n$`)),
+    });
+  await fails(1, "see leveret queues add --help", "queues add");
+  await fails(1, "may not be empty", ["queues", "list", "--vhost", ""]);
+  await fails(1, "cannot address", "queues delete ..");
+  await fails(3, "refused user 'guest'", "status", { env: { LEVERET_PASSWORD: "wrong" } });
+  await fails(3, "LEVERET_PASSWORD", "status --user app");
+  await fails(4, "not found: queues / absent", "queues show absent");
+  await stop();
+  await fails(2, "ECONNREFUSED", "status");
+});
+
+test("a locked-out administrator resets a password in the stopped broker's folder", async () => {
+  const dataDir = await temporaryFolder();
+  const { leveret, attempt, stop } = await start(dataDir);
+  await leveret("users delete guest");
+  const reset = ["users", "reset-password", "rescuer", "--data-dir", dataDir];
+  expect((await attempt(reset, { input: "new" })).stderr).toContain("is in use by another Leveret");
+  await stop();
+  expect((await attempt(reset, { input: "new" })).stderr).toContain("add one with --administrator");
+  await leveret([...reset, "--administrator"], { input: "forgotten" });
+  await leveret(reset, { input: "new" });
+  const listed = await (
+    await start(dataDir)
+  ).leveret("users list --user rescuer", { env: { LEVERET_PASSWORD: "new" } });
+  expect(listed).toMatch(/^NAME.*\nrescuer +administrator.*\n$/);
+});
