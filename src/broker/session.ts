@@ -14,7 +14,7 @@ import { Publisher } from "./publisher.ts";
 import { Settler } from "./settler.ts";
 import type { Tally } from "./tally.ts";
 import { Transaction } from "./transaction.ts";
-import { type Holder, Unacked } from "./unacked.ts";
+import { type Holder, type Reach, Unacked } from "./unacked.ts";
 
 const CONSUMER_ARGUMENTS = ["x-priority", "x-consumer-timeout", "x-cancel-on-ha-failover"];
 
@@ -178,12 +178,12 @@ export class Session {
     return tag;
   }
 
-  /** With `isMultiple`, all deliveries up to the tag are meant, and tag 0 means all. */
-  settle(tag: number, isMultiple: boolean, outcome: Outcome, transaction = this.transaction): void {
+  /** With a `reach` of true, all deliveries up to the tag are meant, and tag 0 means all. */
+  settle(tag: number, reach: Reach, outcome: Outcome, transaction = this.transaction): void {
     if (transaction !== undefined) transaction.outcome = outcome;
     const visitor = transaction ?? this.#settler.as(outcome);
-    if (tag === 0 && isMultiple) this.unacked.removeAll(visitor);
-    else if (!this.unacked.remove(tag, isMultiple, visitor)) {
+    if (tag === 0 && reach === true) this.unacked.removeAll(visitor);
+    else if (!this.unacked.remove(tag, reach, visitor)) {
       throw new AmqpError("PRECONDITION_FAILED", `unknown delivery tag ${tag}`);
     }
     this.#settler.flush();

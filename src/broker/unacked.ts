@@ -12,6 +12,9 @@ export interface DeliveryVisitor {
   visit(tag: number, holder: Holder, lane: number, position: number, size: number): void;
 }
 
+/** Whether the deliveries before a tag are meant too: none, all, or those that went to the same holder. */
+export type Reach = boolean | "same holder";
+
 export type Delivery = Parameters<DeliveryVisitor["visit"]>;
 
 /** Each delivery is three numbers: its tag, its position, and its size and lane in one. */
@@ -42,11 +45,12 @@ export class Unacked {
     this.count++;
   }
 
-  /** Removes the delivery with this tag, and if `isMultiple` all before it. Returns false, removing none, if it is not there. */
-  remove(tag: number, isMultiple: boolean, visitor: DeliveryVisitor): boolean {
+  /** Removes the delivery with this tag, and those within reach. Returns false, removing none, if it is not there. */
+  remove(tag: number, reach: Reach, visitor: DeliveryVisitor): boolean {
     const index = this.#indexOf(tag);
     if (index < 0) return false;
-    this.#removeRange(isMultiple ? this.#start : index, index + 1, visitor);
+    const only = reach === "same holder" ? this.#holders[index] : undefined;
+    this.#removeRange(reach === false ? index : this.#start, index + 1, visitor, only);
     return true;
   }
 
@@ -71,12 +75,12 @@ export class Unacked {
     return false;
   }
 
-  #removeRange(from: number, to: number, visitor: DeliveryVisitor): void {
+  #removeRange(from: number, to: number, visitor: DeliveryVisitor, only?: Holder): void {
     const numbers = this.#numbers;
     const holders = this.#holders;
     for (let index = from; index < to; index++) {
       const holder = holders[index];
-      if (holder === undefined) continue;
+      if (holder === undefined || (only !== undefined && holder !== only)) continue;
       holders[index] = undefined;
       this.count--;
       const sizeAndLane = numbers[index * STRIDE + 2]!;
