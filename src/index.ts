@@ -1,3 +1,4 @@
+export type { StompExtension, StompHandlers, StompPeer } from "./gateways/stomp/extension.ts";
 export type { Logger } from "./runtime/logger.ts";
 export { type BrokerOptions, type BrokerStatistics, type EmbeddedBroker, startBroker } from "./server/embedded.ts";
 export type { Settings, TlsSettings } from "./server/settings.ts";

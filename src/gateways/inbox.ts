@@ -31,7 +31,7 @@ export class Inbox {
   /** Whether anything has arrived since this was last cleared. */
   hasHeard = false;
   reader!: InboxReader;
-  socket!: Pick<Socket, "pause" | "resume">;
+  socket!: { pause(): void; resume(): void };
   readonly #turn: Turn;
   /** What was read and not taken, from `#unreadStart` on. */
   readonly #unread: ByteWriter;

@@ -43,6 +43,8 @@ export interface ListenerOptions {
   /** Give one of these two. `server` is for a protocol that Node speaks itself, and must see to TLS too. */
   readonly accept?: (link: Link) => void;
   readonly server?: () => Promise<Server>;
+  /** The socket is handed over paused, as an ordinary stream. Whoever takes it reads it, and feeds the inbox. */
+  readonly isStream?: boolean;
 }
 
 const WARNING_INTERVAL_MILLISECONDS = 10_000;
@@ -105,9 +107,10 @@ export class Listener {
   #createPlainServer(): Server {
     return createServer({ pauseOnConnect: true, noDelay: true }, (accepted) => {
       if (!this.#hasRoomFor(accepted)) return;
-      const block = (this.#readBlock ??= Block.allocate(READ_BYTES));
-      const inbox = new Inbox(this.#options.turn, this.#options.pool);
-      const socket = readInto(accepted, block, (length) => inbox.receive(block, length));
+      const { turn, pool, isStream } = this.#options;
+      const block = isStream ? undefined : (this.#readBlock ??= Block.allocate(READ_BYTES));
+      const inbox = new Inbox(turn, pool);
+      const socket = block ? readInto(accepted, block, (length) => inbox.receive(block, length)) : accepted;
       this.#track(socket);
       this.#hand(socket, inbox, undefined);
     });
@@ -119,7 +122,9 @@ export class Listener {
     const server = createTlsServer(options, (socket) => {
       const inbox = new Inbox(this.#options.turn, this.#options.pool);
       socket.allowHalfOpen = true;
-      socket.on("data", (bytes: Buffer) => inbox.receive(new Block(bytes), bytes.length) || socket.pause());
+      if (!this.#options.isStream) {
+        socket.on("data", (bytes: Buffer) => inbox.receive(new Block(bytes), bytes.length) || socket.pause());
+      }
       this.#hand(socket, inbox, certificateOf(socket));
     });
     server.on("connection", (socket: Socket) => this.#hasRoomFor(socket) && this.#track(socket));
@@ -156,7 +161,7 @@ export class Listener {
     inbox.socket = socket;
     const peer = { address, port, isLoopback: isLoopbackAddress(address), certificate };
     accept!({ socket, peer, inbox, outbox: new Outbox(socket, turn, pool) });
-    socket.resume();
+    if (!this.#options.isStream) socket.resume();
   }
 
   #warn(fields: object, message: string): void {

@@ -2,12 +2,17 @@ import { mkdtemp, rm } from "node:fs/promises";
 import { isIPv6 } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import type { StompExtension } from "../gateways/stomp/extension.ts";
 import type { DropReason } from "../queue/settings.ts";
 import { type Logger, silentLogger } from "../runtime/logger.ts";
+import type { rabbitmq } from "../stomp/rabbitmq.ts";
+import type { Specification } from "../stomp/specification.ts";
 import { startNode } from "./node.ts";
 import { DEFAULT_SETTINGS, type Settings, withDefaults } from "./settings.ts";
 
-export interface BrokerOptions extends Partial<Settings> {
+export interface BrokerOptions<S extends Specification = typeof rabbitmq> extends Partial<Omit<Settings, "stomp">> {
+  /** Additions to STOMP, and their handlers. STOMP itself is off unless `stompPort` or `wsPort` is given. */
+  stomp?: StompExtension<S>;
   /** Any logger with pino's methods. Without one the broker is quiet. */
   logger?: Logger;
 }
@@ -29,6 +34,11 @@ export interface EmbeddedBroker {
   readonly httpUrl: string | undefined;
   readonly httpsUrl: string | undefined;
   readonly metricsUrl: string | undefined;
+  /** Each is set if its port was asked for. A WebSocket's has no credentials: they go in CONNECT. */
+  readonly stompUrl: string | undefined;
+  readonly stompTlsUrl: string | undefined;
+  readonly wsUrl: string | undefined;
+  readonly wssUrl: string | undefined;
   readonly dataDir: string;
   statistics(): BrokerStatistics;
   /** Stops the broker, and removes its data folder if that was a temporary one. */
@@ -36,14 +46,24 @@ export interface EmbeddedBroker {
 }
 
 /** Starts a broker in this process: on a free port and in a temporary folder, unless told otherwise. */
-export async function startBroker({ logger = silentLogger, ...options }: BrokerOptions = {}): Promise<EmbeddedBroker> {
+export async function startBroker<S extends Specification = typeof rabbitmq>({
+  logger = silentLogger,
+  ...options
+}: BrokerOptions<S> = {}): Promise<EmbeddedBroker> {
   const dataDir = options.dataDir ?? (await mkdtemp(join(tmpdir(), "leveret-")));
   const cleanUp = async (): Promise<void> => {
     if (options.dataDir === undefined) await rm(dataDir, { recursive: true, force: true });
   };
   const tls = options.tls && { port: 0, ...options.tls };
   const httpTls = options.httpTls && { port: 0, ...options.httpTls };
-  const defaults: Settings = { ...DEFAULT_SETTINGS, amqpPort: 0, httpPort: false, metricsPort: false };
+  const defaults: Settings = {
+    ...DEFAULT_SETTINGS,
+    amqpPort: 0,
+    httpPort: false,
+    metricsPort: false,
+    stompPort: false,
+    wsPort: false,
+  };
   const settings = withDefaults({ ...options, dataDir, tls, httpTls }, defaults);
   const node = await startNode(settings, logger).catch(async (error: unknown) => {
     await cleanUp();
@@ -67,6 +87,10 @@ export async function startBroker({ logger = silentLogger, ...options }: BrokerO
     httpUrl: originOf("http"),
     httpsUrl: originOf("https"),
     metricsUrl: originOf("http", "metrics"),
+    stompUrl: urlFor("stomp"),
+    stompTlsUrl: urlFor("stomp+ssl"),
+    wsUrl: urlFor("ws"),
+    wssUrl: urlFor("wss"),
     dataDir: node.dataDir,
     statistics: () => ({ dropped: { ...broker.context.dropped }, connections: broker.clients.size }),
     close: () => node.close().finally(cleanUp),
@@ -77,6 +101,7 @@ function connectionUrl(scheme: string, port: number, settings: Settings): string
   const { defaultUser, defaultPassword, defaultVhost } = settings;
   const bind = settings.addresses[scheme] ?? settings.bind;
   const host = bind === "0.0.0.0" || bind === "::" ? "127.0.0.1" : isIPv6(bind) ? `[${bind}]` : bind;
+  if (scheme.startsWith("ws")) return `${scheme}://${host}:${port}/ws`;
   const path = defaultVhost === "/" ? "" : `/${encodeURIComponent(defaultVhost)}`;
   return `${scheme}://${encodeURIComponent(defaultUser)}:${encodeURIComponent(defaultPassword)}@${host}:${port}${path}`;
 }

@@ -11,6 +11,7 @@ import { explainFolderError, lockDataFolder } from "./data-folder.ts";
 import { descriptorsForSockets, ResourceMonitor } from "./resource-monitor.ts";
 import type { Settings } from "./settings.ts";
 import { StartupError } from "./startup-error.ts";
+import { listenForStomp } from "./stomp.ts";
 import { VERSION } from "./version.ts";
 
 /** How long clients get to answer the close when the node stops. */
@@ -55,6 +56,7 @@ export async function startNode(settings: Settings, logger: Logger): Promise<Run
       undo.push(() => http.stop());
       await http.listen();
     }
+    await listenForStomp(listeners, core.broker, settings);
     return { core, dataDir: folder.path, ports: listeners.ports, close: () => (closing ??= close()) };
   } catch (error) {
     await close();
@@ -100,7 +102,7 @@ class Listeners {
   async open(
     protocol: string,
     setting: string,
-    options: Pick<ListenerOptions, "port" | "tls" | "accept" | "server">,
+    options: Pick<ListenerOptions, "port" | "tls" | "accept" | "server" | "isStream">,
   ): Promise<void> {
     const host = this.#addresses[protocol] ?? this.#shared.host;
     const listener = await Listener.open({ ...this.#shared, host, ...options }).catch(

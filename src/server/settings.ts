@@ -1,4 +1,6 @@
 import type { TlsOptions } from "node:tls";
+import type { UntypedExtension } from "../gateways/stomp/extension.ts";
+import type { Credentials } from "../gateways/stomp/login.ts";
 import type { StorageSizes } from "../storage/message-store.ts";
 
 export interface TlsSettings extends TlsOptions {
@@ -27,6 +29,18 @@ export interface Settings {
   httpTls: Omit<TlsSettings, "loginFrom"> | undefined;
   /** Public host names under which `guest` may use the API. Addresses and private names need no entry. */
   httpAllowedHosts: readonly string[];
+  /** STOMP on TCP, and on WebSocket. 0 for a free one, and false for none. */
+  stompPort: number | false;
+  wsPort: number | false;
+  /** The same two with TLS. Each takes a port and Node's options. */
+  stompTls: (TlsOptions & { port: number }) | undefined;
+  wsTls: (TlsOptions & { port: number }) | undefined;
+  /** Who a STOMP client is if it gives no login, or false to refuse it. */
+  stompDefaultLogin: Credentials | false;
+  /** Sites whose pages may use the default login and the loopback users, besides those on localhost. */
+  wsAllowedOrigins: readonly string[];
+  /** Additions to STOMP, and their handlers. */
+  stomp: UntypedExtension | undefined;
   /** The SASL mechanisms on offer. EXTERNAL is offered only to a client with a trusted certificate. */
   authMechanisms: readonly string[];
   /** Created at the first start, unless definitions are loaded. */
@@ -63,6 +77,13 @@ export const DEFAULT_SETTINGS: Settings = {
   metricsPort: 15_692,
   httpTls: undefined,
   httpAllowedHosts: [],
+  stompPort: 61_613,
+  wsPort: 15_674,
+  stompTls: undefined,
+  wsTls: undefined,
+  stompDefaultLogin: { user: "guest", password: "guest" },
+  wsAllowedOrigins: [],
+  stomp: undefined,
   authMechanisms: ["PLAIN", "AMQPLAIN", "EXTERNAL"],
   defaultUser: "guest",
   defaultPassword: "guest",

@@ -85,6 +85,7 @@ function applyRow(row: Row, choices: Choices, text: string, place: Place, source
 
 function assemble(choices: Choices): Settings {
   const { definitionsPath, clusterName, amqpsPort = false, httpsPort = false, loginFrom, tlsChoices = {} } = choices;
+  const { stompTlsPort = false, wssPort = false } = choices;
   return withDefaults({
     // As in RabbitMQ, a certificate stands in for a password only where the file lists EXTERNAL.
     authMechanisms: ["PLAIN", "AMQPLAIN"],
@@ -97,6 +98,8 @@ function assemble(choices: Choices): Settings {
       clusterName,
     ),
     tls: amqpsPort === false ? undefined : { ...tlsOptions("ssl_options", tlsChoices), port: amqpsPort, loginFrom },
+    stompTls: stompTlsPort === false ? undefined : { ...tlsOptions("ssl_options", tlsChoices), port: stompTlsPort },
+    wsTls: wssPort === false ? undefined : { ...tlsOptions("web_stomp.ssl", tlsChoices), port: wssPort },
   });
 }
 

@@ -23,6 +23,8 @@ export interface Choices extends Partial<Settings> {
   clusterName?: string;
   amqpsPort?: number | false;
   httpsPort?: number | false;
+  stompTlsPort?: number | false;
+  wssPort?: number | false;
   loginFrom?: TlsSettings["loginFrom"];
   /** By the prefix of their keys. */
   tlsChoices?: Record<string, TlsChoices>;

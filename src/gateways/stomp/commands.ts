@@ -1,0 +1,135 @@
+import type { Client } from "../../broker/client.ts";
+import type { Flow } from "../../broker/flow.ts";
+import type { Session } from "../../broker/session.ts";
+import type { Transaction } from "../../broker/transaction.ts";
+import type { Outcome } from "../../queue/queue.ts";
+import { quote } from "../../stomp/errors.ts";
+import type { TextHeaders } from "../../stomp/frame.ts";
+import type { Inbox } from "../inbox.ts";
+import type { HeadersOf } from "./headers.ts";
+import type { Output } from "./output.ts";
+import { Refusal } from "./refusal.ts";
+import type { Replies } from "./replies.ts";
+import { Sends } from "./sends.ts";
+import { Subscriptions } from "./subscriptions.ts";
+
+const MAX_OPEN_TRANSACTIONS = 1024;
+
+interface OpenTransaction {
+  readonly work: Transaction;
+  /** Those of its SEND frames, which are due only after the commit. */
+  readonly receipts: string[];
+}
+
+export interface CommandsHost {
+  readonly inbox: Inbox;
+  readonly output: Output;
+  readonly replies: Replies;
+  readonly fail: (error: unknown) => void;
+}
+
+/** What the frames of a logged-in connection do. A method that returns a promise must finish before the next frame. */
+export class Commands {
+  readonly subscriptions: Subscriptions;
+  readonly #host: CommandsHost;
+  readonly #session: Session;
+  readonly #flow: Flow;
+  readonly #sends: Sends;
+  readonly #transactions = new Map<string, OpenTransaction>();
+  #onFlowChanged: (() => void) | undefined = undefined;
+
+  constructor(client: Client, host: CommandsHost) {
+    this.#host = host;
+    this.#flow = client.vhost.context.flow;
+    // Nothing is published as mandatory, so nothing is returned.
+    this.#session = client.openSession(1, { returned: () => {}, failed: host.fail });
+    this.subscriptions = new Subscriptions(this.#session, host.output, (subscription) => {
+      const detail = `the queue of the subscription ${quote(subscription)} is gone, or may no longer be read`;
+      host.replies.error(new Refusal("Server cancelled subscription", detail), { subscription });
+    });
+    this.#sends = new Sends(client, this.subscriptions);
+  }
+
+  get isBlocked(): boolean {
+    return this.#onFlowChanged !== undefined && this.#flow.reason !== undefined;
+  }
+
+  /** Unlike the other methods, this one sees to the frame's receipt. */
+  send(headers: HeadersOf<"SEND">, text: TextHeaders, body: Uint8Array): Promise<void> | undefined {
+    const transaction = this.#transactionOf(headers);
+    const obstacle = this.#flow.isHeld ? this.#flowChange() : this.#sends.prepare(headers, text);
+    if (obstacle !== undefined) return this.#sendAfter(obstacle, headers, text, body.slice());
+
+    const { publisher } = this.#session;
+    const { receipt } = headers;
+    const message = this.#sends.messageWith(body);
+    const effortBefore = publisher.effort;
+    if (transaction === undefined) {
+      this.#host.replies.published(publisher.publish(message, false), receipt);
+    } else {
+      transaction.work.publish(message, false);
+      if (receipt !== undefined) transaction.receipts.push(receipt);
+    }
+    this.#host.inbox.spend(publisher.effort - effortBefore);
+    return undefined;
+  }
+
+  settle(headers: HeadersOf<"ACK">, outcome: Outcome): void {
+    this.subscriptions.settle(headers, outcome, this.#transactionOf(headers)?.work);
+  }
+
+  begin(name: string): void {
+    if (this.#transactions.has(name)) return;
+    if (this.#transactions.size >= MAX_OPEN_TRANSACTIONS) {
+      throw new Refusal("Bad transaction", `a connection can have at most ${MAX_OPEN_TRANSACTIONS} transactions open`);
+    }
+    this.#transactions.set(name, { work: this.#session.createTransaction(), receipts: [] });
+  }
+
+  async commit(headers: HeadersOf<"COMMIT">): Promise<void> {
+    const { work, receipts } = this.#transactionOf(headers)!;
+    this.#transactions.delete(headers.transaction);
+    await work.commit();
+    for (const receipt of receipts) this.#host.replies.receipt(receipt);
+  }
+
+  abort(headers: HeadersOf<"ABORT">): void {
+    this.#transactionOf(headers);
+    this.discard(headers.transaction);
+  }
+
+  /** Ends a transaction, if there is one of this name. */
+  discard(name: string): void {
+    this.#transactions.get(name)?.work.rollback();
+    this.#transactions.delete(name);
+  }
+
+  /** The buffer that frames came in is about to be reused. */
+  release(): void {
+    this.#sends.release();
+  }
+
+  /** Call this before the client closes, so that what open transactions have acked goes back to its queues too. */
+  close(): void {
+    for (const name of this.#transactions.keys()) this.discard(name);
+    if (this.#onFlowChanged) this.#flow.forget(this.#onFlowChanged);
+    this.#onFlowChanged?.();
+  }
+
+  async #sendAfter(obstacle: Promise<void>, ...frame: Parameters<Commands["send"]>): Promise<void> {
+    await obstacle;
+    this.#onFlowChanged = undefined;
+    if (!this.#session.isClosed) await this.send(...frame);
+  }
+
+  #flowChange(): Promise<void> {
+    return new Promise((resolve) => this.#flow.whenChanged((this.#onFlowChanged = resolve)));
+  }
+
+  #transactionOf({ transaction: name }: { readonly transaction?: string | undefined }): OpenTransaction | undefined {
+    if (name === undefined) return undefined;
+    const transaction = this.#transactions.get(name);
+    if (!transaction) throw new Refusal("Bad transaction", `no transaction ${quote(name)} is open`);
+    return transaction;
+  }
+}

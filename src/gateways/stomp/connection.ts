@@ -1,0 +1,374 @@
+import { AmqpError } from "../../amqp/errors.ts";
+import { tableFromJson } from "../../amqp/field-value.ts";
+import type { Broker } from "../../broker/broker.ts";
+import type { Client, ConnectionDetails, Transport } from "../../broker/client.ts";
+import type { Block } from "../../bytes/block.ts";
+import { breathe, type Clock, type Timer } from "../../runtime/clock.ts";
+import type { Content } from "../../stomp/content.ts";
+import { createEndpoint, type Endpoint, type UntypedHandlers } from "../../stomp/endpoint.ts";
+import { FrameError, quote, toError } from "../../stomp/errors.ts";
+import type { TextHeaders } from "../../stomp/frame.ts";
+import { FrameReader } from "../../stomp/frame-reader.ts";
+import type { HeartBeat } from "../../stomp/heart-beat.ts";
+import type { rabbitmq } from "../../stomp/rabbitmq.ts";
+import type { Values } from "../../stomp/rules.ts";
+import { startHeartbeats } from "../heartbeat.ts";
+import type { InboxReader } from "../inbox.ts";
+import { HANDSHAKE_MILLISECONDS } from "../listener.ts";
+import { Commands } from "./commands.ts";
+import type { Protocol, StompPeer, UntypedHandler } from "./extension.ts";
+import type { HeadersOf } from "./headers.ts";
+import { agreeHeartBeat, agreeVersion, type Credentials, readLogin } from "./login.ts";
+import { Output } from "./output.ts";
+import { asRefusal, Refusal } from "./refusal.ts";
+import { Replies } from "./replies.ts";
+import type { Wire } from "./wire.ts";
+
+const MAX_HEAD_BYTES = 256 * 1024;
+/** Before login a frame's head and body may each be this large. */
+const HANDSHAKE_BYTES = 16_384;
+/** How long an ERROR that ends the connection waits for earlier frames' receipts. */
+const LAST_RECEIPTS_MILLISECONDS = 500;
+/** How long a peer gets to read what is left for it. */
+const CLOSING_MILLISECONDS = 30_000;
+const MAX_WAITING_REPLIES = 65_536;
+/** In the inbox's units. */
+const FRAME_EFFORT = 5;
+const REQUEST_EFFORT = 200;
+
+export interface StompSettings extends Protocol {
+  /** For a CONNECT without `login`. */
+  readonly defaultLogin: Credentials | false;
+  /** For a CONNECT without `host`. */
+  readonly defaultVhost: string;
+  readonly version: string;
+}
+
+type Action<Headers = Values> = (headers: Headers, content: Content) => Promise<void> | void;
+
+/** One STOMP connection: its login, the order of its frames, and its end. */
+export class StompConnection implements InboxReader, Transport {
+  readonly #wire: Wire;
+  readonly #broker: Broker;
+  readonly #settings: StompSettings;
+  readonly #clock: Clock;
+  readonly #reader: FrameReader;
+  readonly #output: Output;
+  readonly #replies: Replies;
+  readonly #endpoint: Endpoint<typeof rabbitmq, "server">;
+  /** The headers of the frame in hand, as they travelled. */
+  #text: TextHeaders = {};
+  #client: Client | undefined = undefined;
+  #commands: Commands | undefined = undefined;
+  #peer: StompPeer | undefined = undefined;
+  #heartBeat: HeartBeat = [0, 0];
+  #heartbeats: Timer | undefined = undefined;
+  #deadline: Timer | undefined = undefined;
+  #isWaiting = false;
+  #hasPeerEnded = false;
+  #isSocketClosed = false;
+  /** A connection that is leaving takes no more frames, and one that has ended sends none. */
+  #state: "open" | "leaving" | "ended" = "open";
+
+  constructor(wire: Wire, broker: Broker, settings: StompSettings) {
+    const { inbox, outbox, socket } = wire.link;
+    const { specification } = settings;
+    this.#wire = wire;
+    this.#broker = broker;
+    this.#settings = settings;
+    this.#clock = broker.context.turn.clock;
+    this.#output = new Output(outbox, wire.isWebSocket);
+    this.#replies = new Replies(this.#output, broker.context.turn);
+    const endpoint = createEndpoint(specification, "server", this.#handlers() as never, (...frame) => {
+      if (this.#state !== "ended") this.#output.write(...frame);
+    });
+    this.#endpoint = endpoint as Endpoint<typeof rabbitmq, "server">;
+    const limits = { maxHeadBytes: HANDSHAKE_BYTES, maxBodyBytes: HANDSHAKE_BYTES };
+    this.#reader = new FrameReader(this.#apply, { specification, ...limits });
+
+    inbox.reader = this;
+    outbox.events = {
+      drained: () => this.#client?.drained(),
+      overflowChanged: () => (outbox.isOverflowing ? inbox.hold() : inbox.release()),
+    };
+    wire.whenEnded(() => inbox.whenEmpty(() => this.#peerEnded()));
+    socket.once("close", () => this.#closed());
+    this.#setDeadline(HANDSHAKE_MILLISECONDS, () => this.#giveUp("Timed out", "no CONNECT frame came in time"));
+  }
+
+  get isCongested(): boolean {
+    return this.#isSocketClosed || this.#wire.link.outbox.isCongested;
+  }
+
+  get isOverflowing(): boolean {
+    return this.#wire.link.outbox.isOverflowing;
+  }
+
+  describe(): ConnectionDetails {
+    return {
+      protocol: `${this.#wire.isWebSocket ? "Web STOMP" : "STOMP"} ${this.#output.version}`,
+      socket: this.#wire.link.socket,
+      mechanism: "PLAIN",
+      clientProperties: tableFromJson({ product: "STOMP client" }),
+      heartbeat: Math.ceil(this.#heartBeat[1] / 1000),
+      isBlocked: this.#commands?.isBlocked ?? false,
+    };
+  }
+
+  read(block: Block, start: number, end: number): number {
+    this.#readFrames(() => this.#reader.push(block.bytes.subarray(start, end)));
+    return end;
+  }
+
+  fail(error: AmqpError): void {
+    this.#refuse(error);
+  }
+
+  #readFrames(read: () => void): void {
+    try {
+      read();
+    } catch (error) {
+      this.#refuse(error);
+    }
+    this.#commands?.release();
+  }
+
+  readonly #apply = (command: string, text: TextHeaders, body: Uint8Array): void => {
+    const { inbox } = this.#wire.link;
+    this.#text = text;
+    try {
+      if (this.#commands === undefined) this.#checkStranger(command);
+      this.#endpoint.apply(command === "STOMP" ? "CONNECT" : command, text, body);
+    } catch (error) {
+      this.#refuse(error, text);
+    }
+    inbox.spend(FRAME_EFFORT);
+    if (this.#isWaiting) return;
+    if (this.#replies.waitingCount >= MAX_WAITING_REPLIES) this.#wait(this.#replies.sent());
+    else if (inbox.isHeld) this.#wait(breathe(this.#clock));
+  };
+
+  #checkStranger(command: string): void {
+    if (command === "CONNECT" || command === "STOMP") return;
+    // A web page can send this port an HTTP request with frames in its body, which must never be reached.
+    const closesConnection = !this.#settings.specification.rules.has(command);
+    throw new Refusal("Illegal command", "You must log in using CONNECT first", { closesConnection });
+  }
+
+  #handlers(): UntypedHandlers {
+    const commands = (): Commands => this.#commands!;
+    const actions: Record<string, Action<never>> = {
+      CONNECT: (headers: HeadersOf<"CONNECT">, content: Content) => this.#connect(headers, content),
+      SEND: (headers: HeadersOf<"SEND">, { bytes }: Content) => this.#commands!.send(headers, this.#text, bytes),
+      DISCONNECT: (headers: HeadersOf<"DISCONNECT">) => this.#disconnect(headers.receipt),
+      SUBSCRIBE: this.#withReceipt<"SUBSCRIBE">((headers) => commands().subscriptions.subscribe(headers)),
+      UNSUBSCRIBE: this.#withReceipt<"UNSUBSCRIBE">((headers) => commands().subscriptions.unsubscribe(headers)),
+      ACK: this.#withReceipt<"ACK">((headers) => commands().settle(headers, "ack")),
+      NACK: this.#withReceipt<"NACK">((headers) =>
+        commands().settle(headers, headers.requeue === false ? "reject" : "requeue"),
+      ),
+      BEGIN: this.#withReceipt<"BEGIN">((headers) => commands().begin(headers.transaction)),
+      COMMIT: this.#withReceipt<"COMMIT">((headers) => commands().commit(headers)),
+      ABORT: this.#withReceipt<"ABORT">((headers) => commands().abort(headers)),
+    };
+
+    const handlers: Record<string, UntypedHandlers[string]> = {};
+    for (const { command, sender } of this.#settings.specification.rules.values()) {
+      if (sender !== "client") continue;
+      const builtIn = (actions[command] ?? this.#withReceipt(() => {})) as Action;
+      const added = command === "CONNECT" ? undefined : this.#settings.handlers.get(command);
+      const action = added ? this.#precededBy(added, builtIn) : builtIn;
+      handlers[command] = (headers, content) => {
+        const work = action(headers, content);
+        if (work !== undefined) this.#wait(work);
+      };
+    }
+    return handlers;
+  }
+
+  #withReceipt<Command extends string>(action: Action<HeadersOf<Command>>): Action<HeadersOf<Command>> {
+    return (headers, content) => {
+      const { receipt } = this.#text;
+      const work = action(headers, content);
+      return work ? work.then(() => this.#replies.receipt(receipt)) : this.#replies.receipt(receipt);
+    };
+  }
+
+  /** A user's handler gets content that it may keep. */
+  #precededBy(handler: UntypedHandler, action: Action): Action {
+    const refuse = (cause: unknown): never => {
+      throw cause instanceof FrameError ? cause : new Refusal("Refused", toError(cause).message);
+    };
+    return (headers, borrowed) => {
+      const content = borrowed.copy();
+      let result: unknown;
+      try {
+        result = handler(headers, content, this.#peer!);
+      } catch (error) {
+        refuse(error);
+      }
+      if (!(result instanceof Promise)) return action(headers, content);
+      return result.then(() => (this.#state === "open" ? action(headers, content) : undefined), refuse);
+    };
+  }
+
+  /** Holds back all later frames until `work` is done. */
+  #wait(work: Promise<void>): void {
+    const { inbox } = this.#wire.link;
+    const text = this.#text;
+    this.#isWaiting = true;
+    this.#reader.pause();
+    inbox.hold();
+    void work
+      .catch((error: unknown) => this.#refuse(error, text))
+      .then(() => {
+        this.#isWaiting = false;
+        inbox.release();
+        inbox.spend(REQUEST_EFFORT);
+        this.#readFrames(() => this.#reader.resume());
+        if (this.#hasPeerEnded) this.#peerEnded();
+      });
+  }
+
+  #connect(headers: HeadersOf<"CONNECT">, content: Content): Promise<void> | void {
+    if (this.#client) throw new Refusal("Illegal command", "this connection has already logged in");
+    const { defaultLogin, defaultVhost, handlers } = this.#settings;
+    const { link, otherSite } = this.#wire;
+    this.#reader.version = this.#output.version = agreeVersion(headers["accept-version"]);
+    const from = { isLoopback: link.peer.isLoopback, isOtherSite: otherSite !== undefined };
+    const login = readLogin(headers, from, defaultLogin);
+    const user = this.#broker.authenticate(login);
+    if (typeof user === "string") {
+      this.#log("warn", { user: login.userName, origin: otherSite, reason: user }, "login refused");
+      throw new Refusal("Bad CONNECT", `Access refused for user ${quote(login.userName)}`);
+    }
+    let client: Client;
+    try {
+      client = this.#client = this.#broker.connect(user, headers.host ?? defaultVhost, this);
+    } catch (error) {
+      throw error instanceof AmqpError ? new Refusal("Bad CONNECT", error.detail) : error;
+    }
+    this.#peer = { userName: user.name, vhost: client.vhost.name, send: this.#endpoint };
+    const accept = (): void => this.#accept(client, headers["heart-beat"]);
+    const added = handlers.get("CONNECT");
+    return added ? this.#precededBy(added, accept)(headers, content) : accept();
+  }
+
+  #accept(client: Client, offer: HeartBeat | undefined): void {
+    const { link } = this.#wire;
+    const host = { inbox: link.inbox, output: this.#output, replies: this.#replies };
+    this.#commands = new Commands(client, { ...host, fail: (error) => this.#refuse(error) });
+    this.#reader.limits.maxHeadBytes = MAX_HEAD_BYTES;
+    this.#reader.limits.maxBodyBytes = this.#broker.context.settings.maxMessageBytes;
+    this.#wire.trust();
+    this.#deadline?.cancel();
+    this.#heartBeat = agreeHeartBeat(offer);
+    this.#heartbeats = startHeartbeats(link, this.#clock, {
+      sendInterval: this.#heartBeat[0],
+      receiveInterval: this.#heartBeat[1],
+      send: () => this.#output.heartBeat(),
+      timedOut: () => this.#giveUp("Timed out", "the client's heart-beats have stopped"),
+    });
+    this.#endpoint.CONNECTED({
+      server: `RabbitMQ/3.13.0 Leveret/${this.#settings.version}`,
+      session: `session-${client.id}`,
+      "heart-beat": this.#heartBeat,
+      version: this.#output.version,
+    });
+    this.#log("debug", {}, "connection opened");
+  }
+
+  /** The receipt follows the commit of every publish, and the end of the connection's own queues. */
+  async #disconnect(receipt?: string): Promise<void> {
+    await this.#leaveBroker();
+    await this.#replies.sent();
+    if (this.#state === "ended") return;
+    this.#replies.receipt(receipt);
+    this.#end();
+  }
+
+  #peerEnded(): void {
+    this.#hasPeerEnded = true;
+    if (this.#state !== "open" || (this.#isWaiting && !this.#commands?.isBlocked)) return;
+    this.#setDeadline(CLOSING_MILLISECONDS, () => this.#end());
+    void this.#disconnect();
+  }
+
+  #giveUp(title: string, detail: string): void {
+    this.#refuse(new Refusal(title, detail, { closesConnection: true }));
+  }
+
+  /** `text` is the headers of the frame to blame. */
+  #refuse(error: unknown, text: TextHeaders = {}): void {
+    if (this.#state !== "open") return;
+    let refusal = asRefusal(error);
+    if (!refusal) {
+      this.#log("error", { error }, "closing a connection after an internal error");
+      refusal = new Refusal("internal_error", "see the broker's log", { closesConnection: true });
+    }
+    const headers = { "receipt-id": text.receipt };
+    const isLoginHalfDone = this.#client !== undefined && this.#commands === undefined;
+    if (!refusal.closesConnection && !isLoginHalfDone) {
+      // A COMMIT may already be on its way, and must not commit the rest without this frame.
+      if (text.transaction !== undefined) this.#commands?.discard(text.transaction);
+      this.#wire.link.inbox.spend(REQUEST_EFFORT);
+      return this.#replies.error(refusal, headers);
+    }
+    const level = refusal.title === "connection_forced" ? "debug" : "warn";
+    this.#log(level, { reason: refusal.message }, "closing a connection");
+    const sayLastWords = (): void => {
+      if (this.#state === "ended") return;
+      this.#replies.errorNow(refusal, headers);
+      this.#end();
+    };
+    void this.#leaveBroker();
+    this.#setDeadline(LAST_RECEIPTS_MILLISECONDS, sayLastWords);
+    void this.#replies.sent().then(sayLastWords);
+  }
+
+  async #leaveBroker(): Promise<void> {
+    if (this.#state === "open") this.#state = "leaving";
+    this.#reader.stop();
+    this.#commands?.close();
+    await this.#client?.close();
+  }
+
+  /** Reading goes on, or the kernel would reset the connection and the peer could lose the last frames. */
+  #end(): void {
+    this.#fallSilent();
+    this.#wire.link.outbox.flush();
+    if (this.#isSocketClosed) return;
+    this.#wire.end();
+    this.#setDeadline(CLOSING_MILLISECONDS, () => this.#wire.link.socket.destroy());
+  }
+
+  /** Frames that arrived before the close still count: a page may send, and close its WebSocket at once. */
+  #closed(): void {
+    const abandon = (): void => {
+      this.#fallSilent();
+      void this.#leaveBroker();
+    };
+    this.#isSocketClosed = true;
+    this.#log("debug", {}, "connection closed");
+    if (this.#state !== "open" || this.#commands?.isBlocked) abandon();
+    else this.#setDeadline(CLOSING_MILLISECONDS, abandon);
+  }
+
+  #fallSilent(): void {
+    this.#state = "ended";
+    this.#replies.close();
+    this.#heartbeats?.cancel();
+    this.#deadline?.cancel();
+  }
+
+  #setDeadline(milliseconds: number, action: () => void): void {
+    this.#deadline?.cancel();
+    this.#deadline = this.#clock.after(milliseconds, action);
+  }
+
+  #log(level: "debug" | "warn" | "error", fields: object, message: string): void {
+    const { address, port } = this.#wire.link.peer;
+    const who = { protocol: "STOMP", peer: `${address}:${port}`, user: this.#peer?.userName, vhost: this.#peer?.vhost };
+    this.#broker.context.logger[level]({ ...who, ...fields }, message);
+  }
+}

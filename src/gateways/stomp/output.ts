@@ -1,0 +1,64 @@
+import { isUtf8 } from "node:buffer";
+import type { ByteWriter } from "../../bytes/byte-writer.ts";
+import { type FrameSink, LF, type Version } from "../../stomp/frame.ts";
+import { FrameWriter } from "../../stomp/frame-writer.ts";
+import type { Outbox } from "../outbox.ts";
+
+/** The first byte of a WebSocket frame that is a whole message. */
+const TEXT_MESSAGE = 0x81;
+const BINARY_MESSAGE = 0x82;
+
+/**
+ * Puts frames in an outbox. Over WebSocket each is a message of its own, as simple clients expect. Their few bytes of
+ * framing are written here, because the `ws` package would make a write of each.
+ */
+export class Output {
+  readonly #outbox: Outbox;
+  readonly #isWebSocket: boolean;
+  readonly #frames = new FrameWriter();
+  #messageStart = 0;
+  #frameStart = 0;
+
+  constructor(outbox: Outbox, isWebSocket: boolean) {
+    this.#outbox = outbox;
+    this.#isWebSocket = isWebSocket;
+  }
+
+  get version(): Version {
+    return this.#frames.version;
+  }
+
+  set version(version: Version) {
+    this.#frames.version = version;
+  }
+
+  readonly write: FrameSink = (command, headers, body) => {
+    this.#frames.write(command, headers, body);
+    const frame = this.#frames.take();
+    this.end(this.begin(frame.length).bytes(frame));
+    if (body === undefined) this.#frames.recycle(frame);
+  };
+
+  heartBeat(): void {
+    this.end(this.begin(1).uint8(LF));
+  }
+
+  /** The caller appends a frame of exactly `length` bytes, and calls `end`. */
+  begin(length: number): ByteWriter {
+    const writer = this.#outbox.open();
+    if (!this.#isWebSocket) return writer;
+    this.#messageStart = writer.length;
+    writer.uint8(TEXT_MESSAGE);
+    if (length < 126) writer.uint8(length);
+    else if (length < 65_536) writer.uint8(126).uint16(length);
+    else writer.uint8(127).uint64(length);
+    this.#frameStart = writer.length;
+    return writer;
+  }
+
+  end({ block, length }: ByteWriter): void {
+    if (this.#isWebSocket && !isUtf8(block.bytes.subarray(this.#frameStart, length))) {
+      block.view.setUint8(this.#messageStart, BINARY_MESSAGE);
+    }
+  }
+}

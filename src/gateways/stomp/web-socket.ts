@@ -1,0 +1,94 @@
+import { createServer, type IncomingMessage, type Server } from "node:http";
+import { isIP, type Socket } from "node:net";
+import { type WebSocket, WebSocketServer } from "ws";
+import { Block } from "../../bytes/block.ts";
+import type { Clock, Timer } from "../../runtime/clock.ts";
+import { SUBPROTOCOLS } from "../../stomp/client/web-socket.ts";
+import { HANDSHAKE_MILLISECONDS, isLoopbackAddress, type Link } from "../listener.ts";
+import type { Wire } from "./wire.ts";
+
+const PATH = "/ws";
+/** `ws` gathers a whole message before it shows any of it, so this much is all that it may gather before a login. */
+const STRANGER_BYTES = 2 ** 20;
+/** So that a frame somewhat over the limit is still read, and gets an ERROR that says so. */
+const SPARE_MESSAGE_BYTES = 16 * 2 ** 20;
+
+export interface WebSocketOptions {
+  readonly clock: Clock;
+  readonly maxMessageBytes: number;
+  /** Pages from these origins count as being where their visitor is. */
+  readonly allowedOrigins: readonly string[];
+  readonly accept: (wire: Wire) => void;
+}
+
+/** Takes connections through HTTP's upgrade to WebSocket. */
+export class WebSocketUpgrader {
+  readonly #options: WebSocketOptions;
+  /** It never listens: the node's own listeners accept the sockets, and count them. */
+  readonly #http: Server;
+  readonly #pending = new WeakMap<Socket, { link: Link; deadline: Timer }>();
+
+  constructor(options: WebSocketOptions) {
+    this.#options = options;
+    const upgrades = new WebSocketServer({
+      noServer: true,
+      path: PATH,
+      clientTracking: false,
+      autoPong: false,
+      // A frame's body is bytes to the broker, and its head is checked by the frame reader.
+      skipUTF8Validation: true,
+      maxPayload: options.maxMessageBytes + SPARE_MESSAGE_BYTES,
+      handleProtocols: (offered) => SUBPROTOCOLS.find((name) => offered.has(name)) ?? false,
+    });
+    this.#http = createServer((_request, response) => {
+      response.writeHead(426, { "content-type": "text/plain", upgrade: "websocket", connection: "close" });
+      response.end(`This port speaks STOMP over WebSocket, at ${PATH}.\n`);
+    });
+    this.#http.on("upgrade", (request, socket, head) => {
+      upgrades.handleUpgrade(request, socket, head, (webSocket) => this.#open(webSocket, request));
+    });
+  }
+
+  upgrade(link: Link): void {
+    const { socket } = link;
+    if (socket.destroyed) return;
+    const deadline = this.#options.clock.after(HANDSHAKE_MILLISECONDS, () => socket.destroy());
+    socket.once("close", () => deadline.cancel());
+    this.#pending.set(socket, { link, deadline });
+    this.#http.emit("connection", socket);
+    socket.resume();
+  }
+
+  #open(webSocket: WebSocket, { socket, headers: { origin } }: IncomingMessage): void {
+    const { link, deadline } = this.#pending.get(socket)!;
+    const { inbox, outbox } = link;
+    deadline.cancel();
+    inbox.socket = webSocket;
+    webSocket.on("message", (bytes: Buffer) => inbox.receive(new Block(bytes), bytes.length) || webSocket.pause());
+    webSocket.on("ping", (bytes) => outbox.isCongested || socket.writableNeedDrain || webSocket.pong(bytes));
+    // The close that follows is what matters.
+    webSocket.on("error", () => {});
+    const watchBytes = (): void => {
+      // Part of a long message is a sign of life too.
+      inbox.hasHeard = true;
+      if (!isTrusted && socket.bytesRead > STRANGER_BYTES) socket.destroy();
+    };
+    let isTrusted = false;
+    socket.on("data", watchBytes);
+    this.#options.accept({
+      link,
+      isWebSocket: true,
+      otherSite: origin === undefined || this.#isOwnSite(origin) ? undefined : origin,
+      whenEnded: (action) => webSocket.once("close", action),
+      trust: () => (isTrusted = true),
+      end: () => webSocket.close(1000),
+    });
+  }
+
+  /** An origin that equals the `Host` header proves nothing: any site can point its own name at this machine. */
+  #isOwnSite(origin: string): boolean {
+    if (this.#options.allowedOrigins.includes(origin)) return true;
+    const host = URL.parse(origin)?.hostname.replace(/^\[(.*)\]$/, "$1") ?? "";
+    return host === "localhost" || (isIP(host) !== 0 && isLoopbackAddress(host));
+  }
+}

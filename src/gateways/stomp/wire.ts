@@ -1,0 +1,26 @@
+import type { Link } from "../listener.ts";
+
+/** How a connection's frames travel: bare on a socket, or in WebSocket messages. */
+export interface Wire {
+  readonly link: Link;
+  readonly isWebSocket: boolean;
+  /** The `Origin` of a web page that is neither on this machine nor among the allowed ones. */
+  readonly otherSite: string | undefined;
+  /** Calls `action` when the peer has sent its last byte, perhaps more than once. */
+  whenEnded(action: () => void): void;
+  /** Lifts the limits on a stranger. */
+  trust(): void;
+  /** Ends our side, after all that the outbox has flushed. */
+  end(): void;
+}
+
+export function socketWire(link: Link): Wire {
+  return {
+    link,
+    isWebSocket: false,
+    otherSite: undefined,
+    whenEnded: (action) => link.socket.once("end", action).once("close", action),
+    trust: () => {},
+    end: () => link.socket.end(),
+  };
+}

@@ -1,0 +1,27 @@
+import { DEFAULT_SETTINGS } from "../settings.ts";
+import { addressOf, custom, listening, type Row, setting, tlsRows } from "./rows.ts";
+import * as value from "./values.ts";
+
+// oxfmt-ignore
+export const STOMP_ROWS: readonly Row[] = [
+  listening("stomp", "stompPort", ["stomp.listeners.tcp.*", "stomp.listeners.tcp"], { flag: "--stomp-port <port>", help: "for STOMP" }),
+  listening("ws", "wsPort", ["web_stomp.tcp.port", "web_stomp.port"], { flag: "--ws-port <port>", help: "for STOMP over WebSocket" }),
+  listening("stomp+ssl", "stompTlsPort", ["stomp.listeners.ssl.*", "stomp.listeners.ssl"]),
+  listening("wss", "wssPort", "web_stomp.ssl.port"),
+  addressOf("ws", "web_stomp.tcp.ip"),
+  addressOf("wss", "web_stomp.ssl.ip"),
+  ...tlsRows("web_stomp.ssl"),
+  loginRow("user", "stomp.default_user"),
+  loginRow("password", "stomp.default_pass"),
+  setting("stompDefaultLogin", value.choice({ none: false }), "stomp.default_login"),
+  custom("web_stomp.allowed_origins.*", (choices, text) => {
+    choices.wsAllowedOrigins = [...(choices.wsAllowedOrigins ?? []), value.text(text)];
+  }),
+];
+
+function loginRow(part: "user" | "password", key: string): Row {
+  return custom(key, (choices, text) => {
+    const current = choices.stompDefaultLogin ?? DEFAULT_SETTINGS.stompDefaultLogin;
+    choices.stompDefaultLogin = current && { ...current, [part]: value.text(text) };
+  });
+}

@@ -1,0 +1,60 @@
+import type { Broker } from "../broker/broker.ts";
+import type { Link, ListenerOptions } from "../gateways/listener.ts";
+import { StompConnection, type StompSettings } from "../gateways/stomp/connection.ts";
+import { resolveProtocol } from "../gateways/stomp/extension.ts";
+import type { WebSocketUpgrader } from "../gateways/stomp/web-socket.ts";
+import { socketWire, type Wire } from "../gateways/stomp/wire.ts";
+import type { Settings } from "./settings.ts";
+import { StartupError } from "./startup-error.ts";
+import { VERSION } from "./version.ts";
+
+interface Listeners {
+  open(
+    protocol: string,
+    setting: string,
+    options: Pick<ListenerOptions, "port" | "tls" | "accept" | "isStream">,
+  ): Promise<void>;
+}
+
+/** Opens the ports for STOMP that the settings ask for. Each is known by its URL's scheme. */
+export async function listenForStomp(listeners: Listeners, broker: Broker, settings: Settings): Promise<void> {
+  const { stompPort, stompTls, wsPort, wsTls, maxMessageBytes } = settings;
+  const { turn, logger } = broker.context;
+  const stomp: StompSettings = {
+    ...resolveProtocol(settings.stomp),
+    defaultLogin: settings.stompDefaultLogin,
+    defaultVhost: settings.defaultVhost,
+    version: VERSION,
+  };
+  const serve = (wire: Wire): unknown => new StompConnection(wire, broker, stomp);
+  const allowedOrigins = settings.wsAllowedOrigins.map(normaliseOrigin);
+
+  // HTTP and `ws` cost 14 MB, which a broker without WebSocket clients should not pay.
+  let upgrader: Promise<WebSocketUpgrader> | undefined;
+  const upgrade = (link: Link): void => {
+    upgrader ??= import("../gateways/stomp/web-socket.ts").then(
+      (module) => new module.WebSocketUpgrader({ clock: turn.clock, maxMessageBytes, allowedOrigins, accept: serve }),
+    );
+    upgrader
+      .then((loaded) => loaded.upgrade(link))
+      .catch((error: unknown) => {
+        logger.error({ error }, "could not take a WebSocket connection");
+        link.socket.destroy();
+      });
+  };
+
+  const bare = { accept: (link: Link) => serve(socketWire(link)) };
+  const web = { accept: upgrade, isStream: true };
+  if (stompPort !== false) await listeners.open("stomp", "--stomp-port", { ...bare, port: stompPort });
+  if (wsPort !== false) await listeners.open("ws", "--ws-port", { ...web, port: wsPort });
+  if (stompTls)
+    await listeners.open("stomp+ssl", "stomp.listeners.ssl.default", { ...bare, port: stompTls.port, tls: stompTls });
+  if (wsTls) await listeners.open("wss", "web_stomp.ssl.port", { ...web, port: wsTls.port, tls: wsTls });
+}
+
+/** As a browser sends it. */
+function normaliseOrigin(text: string): string {
+  const origin = URL.parse(text)?.origin ?? "null";
+  if (origin !== "null") return origin;
+  throw new StartupError(`the allowed origin ${JSON.stringify(text)} must look like https://app.example.com`);
+}
