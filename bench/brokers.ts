@@ -18,6 +18,8 @@ const DATA_ROOT = resolve("build/bench-data");
 
 interface Server {
   amqpUrl: string;
+  stompPort: number | undefined;
+  webStompPort: number | undefined;
   pid: number;
   /** Ends it with SIGKILL. */
   stop(): Promise<void>;
@@ -29,11 +31,17 @@ export class Broker {
   /** From starting the process until it accepted clients. */
   startSeconds = 0;
   readonly #folder: string;
+  readonly #needsStomp: boolean;
   #server: Server | undefined;
 
-  static async use<Value>(name: BrokerName, action: (broker: Broker) => Promise<Value>): Promise<Value> {
+  /** RabbitMQ is given its STOMP plugins only if they are needed, as they add to its start-up time and memory. */
+  static async use<Value>(
+    name: BrokerName,
+    needsStomp: boolean,
+    action: (broker: Broker) => Promise<Value>,
+  ): Promise<Value> {
     await mkdir(DATA_ROOT, { recursive: true });
-    const broker = new Broker(name, await mkdtemp(join(DATA_ROOT, `${name}-`)));
+    const broker = new Broker(name, needsStomp, await mkdtemp(join(DATA_ROOT, `${name}-`)));
     const removeData = (): void => rmSync(broker.#folder, { recursive: true, force: true, maxRetries: 3 });
     process.once("exit", removeData);
     try {
@@ -46,7 +54,8 @@ export class Broker {
     }
   }
 
-  private constructor(name: BrokerName, folder: string) {
+  private constructor(name: BrokerName, needsStomp: boolean, folder: string) {
+    this.#needsStomp = needsStomp;
     this.name = name;
     this.#folder = folder;
   }
@@ -55,10 +64,19 @@ export class Broker {
     return this.#server!.amqpUrl;
   }
 
+  get stompUrl(): string {
+    return `stomp://127.0.0.1:${this.#server!.stompPort}`;
+  }
+
+  get wsUrl(): string {
+    return `ws://127.0.0.1:${this.#server!.webStompPort}/ws`;
+  }
+
   async start(): Promise<void> {
     const folder = this.#folder;
+    const plugins = this.#needsStomp ? ["rabbitmq_stomp", "rabbitmq_web_stomp"] : [];
     const startedAt = performance.now();
-    this.#server = await (this.name === "leveret" ? startLeveret(folder) : startRabbitMq({ folder }));
+    this.#server = await (this.name === "leveret" ? startLeveret(folder) : startRabbitMq({ folder, plugins }));
     this.startSeconds = (performance.now() - startedAt) / 1000;
   }
 
@@ -76,8 +94,9 @@ export class Broker {
 }
 
 async function startLeveret(folder: string): Promise<Server> {
-  const { amqp } = await freePorts("amqp");
+  const { amqp, stomp, ws } = await freePorts("amqp", "stomp", "ws");
   const flags = ["--data-dir", folder, "--amqp-port", String(amqp), "--http-port", "0", "--metrics-port", "0"];
+  flags.push("--stomp-port", String(stomp), "--ws-port", String(ws));
   const child = spawn(process.execPath, [LEVERET_COMMAND, "serve", ...flags], { stdio: ["ignore", "pipe", "pipe"] });
   const kill = (): void => void child.kill("SIGKILL");
   process.prependOnceListener("exit", kill);
@@ -90,6 +109,8 @@ async function startLeveret(folder: string): Promise<Server> {
   }
   return {
     amqpUrl: `amqp://127.0.0.1:${amqp}`,
+    stompPort: stomp,
+    webStompPort: ws,
     pid: child.pid!,
     async stop() {
       process.off("exit", kill);

@@ -3,11 +3,12 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
 import type { Result } from "../src/cli/perf/run.ts";
 import { type Broker, LEVERET_COMMAND } from "./brokers.ts";
+import { compareClients } from "./stomp-clients.ts";
 import type { Figure } from "./table.ts";
 
 export interface NamedLoad {
   name: string;
-  group: "core" | "depth" | "wide";
+  group: "core" | "depth" | "stomp" | "wide";
   figures: Figure[];
   /** Gets a broker that has just started, and returns one value for each figure. */
   measure(broker: Broker, seconds: number): Promise<number[]>;
@@ -74,6 +75,15 @@ export const LOADS: NamedLoad[] = [
     },
   },
 
+  stompRate("stomp-tcp", "STOMP over TCP, 256 B", 12, (broker) => broker.stompUrl),
+  stompRate("stomp-ws", "STOMP over WebSocket, 256 B", 5, (broker) => broker.wsUrl),
+  {
+    name: "stomp-client",
+    group: "stomp",
+    figures: [{ title: "our client's rate over @stomp/stompjs's, 256 B", unit: "×", target: { atLeast: 2 } }],
+    measure: async (broker, seconds) => [await compareClients(broker.wsUrl, seconds)],
+  },
+
   rate("wide", "large", "64 KiB, 200 under way", 1.3, "--size 65536 --under-way 200"),
   rate(
     "wide",
@@ -112,6 +122,17 @@ function rate(group: NamedLoad["group"], name: string, title: string, times: num
     group,
     figures: [{ title, unit: "/s", target: { times } }],
     measure: async (broker, seconds) => [(await perfFor(seconds, broker, flags)).rates.consumed],
+  };
+}
+
+function stompRate(name: string, title: string, times: number, urlOf: (broker: Broker) => string): NamedLoad {
+  return {
+    name,
+    group: "stomp",
+    figures: [{ title, unit: "/s", target: { times } }],
+    measure: async (broker, seconds) => [
+      (await perfFor(seconds, broker, `--url ${urlOf(broker)} --size 256`)).rates.consumed,
+    ],
   };
 }
 

@@ -26,7 +26,7 @@ async function compare(load: NamedLoad, { runs, seconds, only }: Flags): Promise
   const rows = load.figures.map((figure): Row => ({ figure, leveret: [], rabbitmq: [] }));
   for (let run = 1; run <= runs; run++) {
     for (const name of only ? [only] : BROKER_NAMES) {
-      const values = await Broker.use(name, (broker) => load.measure(broker, seconds));
+      const values = await Broker.use(name, load.group === "stomp", (broker) => load.measure(broker, seconds));
       for (const [index, row] of rows.entries()) row[name].push(values[index]!);
       const shown = load.figures.map(({ unit }, index) => formatValue(values[index], unit));
       console.error(`${load.name}, run ${run}, ${name}: ${shown.join(", ")}`);

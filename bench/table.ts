@@ -1,9 +1,9 @@
-/** Leveret's figure is to be this many times RabbitMQ's or more, one such fraction of it or less, or under a limit. */
-export type Target = { times: number } | { fraction: number } | { atMost: number };
+/** Leveret's figure is to be this many times RabbitMQ's or more, one such fraction of it or less, or within a limit. */
+export type Target = { times: number } | { fraction: number } | { atMost: number } | { atLeast: number };
 
 export interface Figure {
   title: string;
-  unit: "/s" | "s" | "ms" | "MB";
+  unit: "/s" | "s" | "ms" | "MB" | "×";
   target: Target;
 }
 
@@ -46,6 +46,14 @@ function cellsOf({ figure: { title, unit, target }, ...runs }: Row): string[] {
 
   if ("atMost" in target) {
     return [...values, "", `${target.atMost} ${unit}`, leveret === undefined ? "" : verdict(leveret <= target.atMost)];
+  }
+  if ("atLeast" in target) {
+    return [
+      ...values,
+      "",
+      `${target.atLeast} ${unit}`,
+      leveret === undefined ? "" : verdict(leveret >= target.atLeast),
+    ];
   }
   const wanted = "times" in target ? target.times : target.fraction;
   const show = (factor: number | string): string => ("times" in target ? `${factor}×` : `1/${factor}`);

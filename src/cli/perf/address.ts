@@ -1,6 +1,8 @@
 import { PerfError } from "./load.ts";
 
 export interface Address {
+  /** Without credentials. */
+  url: URL;
   host: string;
   port: number;
   isSecure: boolean;
@@ -9,22 +11,32 @@ export interface Address {
   virtualHost: string;
 }
 
-const DEFAULT_PORTS: Record<string, number> = { "amqp:": 5672, "amqps:": 5671 };
+const DEFAULT_PORTS: Record<string, number> = {
+  "amqp:": 5672,
+  "amqps:": 5671,
+  "stomp:": 61_613,
+  "stomp+ssl:": 61_614,
+  "ws:": 80,
+  "wss:": 443,
+};
 
 /** A password in the URL wins over `password`. Errors never repeat the URL, since it may hold one. */
 export function parseAddress(text: string, password?: string): Address {
   const url = URL.parse(text.trim());
   const defaultPort = url && DEFAULT_PORTS[url.protocol];
   if (!url?.hostname || !defaultPort) {
-    throw new PerfError("--url must look like amqp://user:password@host:port/vhost, or start with amqps://");
+    throw new PerfError(
+      "--url must look like amqp://user:password@host:port/vhost, or start with amqps://, stomp://, stomp+ssl://, ws:// or wss://",
+    );
   }
   return {
+    url: new URL(`${url.protocol}//${url.host}${url.pathname}`),
     host: url.hostname.replace(/^\[(.*)\]$/, "$1"),
     port: url.port === "" ? defaultPort : Number(url.port),
     isSecure: url.protocol === "amqps:",
     user: decode(url.username) || "guest",
     password: decode(url.password) || (password ?? "guest"),
-    virtualHost: decode(url.pathname.slice(1)) || "/",
+    virtualHost: (url.protocol.startsWith("ws") ? url.searchParams.get("vhost") : decode(url.pathname.slice(1))) || "/",
   };
 }
 

@@ -3,6 +3,7 @@ import { AmqpDriver } from "./amqp/amqp-driver.ts";
 import { type Flags, PerfError, planLoad } from "./load.ts";
 import { formatFaults, formatProgress, formatResult } from "./report.ts";
 import { runLoad } from "./run.ts";
+import { StompDriver } from "./stomp/stomp-driver.ts";
 
 /** Runs `leveret perf` and returns its exit status. */
 export async function perf(flags: Flags): Promise<number> {
@@ -18,7 +19,8 @@ export async function perf(flags: Flags): Promise<number> {
   try {
     const address = parseAddress(flags.url, process.env.LEVERET_PERF_PASSWORD);
     const load = planLoad(flags);
-    const result = await runLoad(load, (onFailure) => new AmqpDriver(address, load, onFailure), {
+    const Driver = address.url.protocol.startsWith("amqp") ? AmqpDriver : StompDriver;
+    const result = await runLoad(load, (onFailure) => new Driver(address, load, onFailure), {
       signal: interruption.signal,
       onProgress: flags.json ? undefined : (progress) => console.log(formatProgress(load, progress)),
     });
