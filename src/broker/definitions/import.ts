@@ -43,6 +43,7 @@ interface Step {
 const HEADINGS = [
   "rabbit_version", "rabbitmq_version", "product_name", "product_version", "rabbitmq_definition_format",
   "original_cluster_name", "original_vhost_name", "explanation", "description", "metadata", "limits",
+  "default_queue_type",
 ];
 
 /**

@@ -25,14 +25,15 @@ export const jsonSchema = v.custom<Json>(
   `it must be JSON at most ${MAX_DEPTH} levels deep, with names of at most 255 bytes`,
 );
 
-/** Erlang writes an empty table as an empty list. */
+const pairsSchema = v.array(v.strictTuple([v.string(), v.unknown()]));
+
+/** `rabbitmqctl` writes some tables as lists of pairs, and an empty one as an empty list. */
 const objectSchema: v.GenericSchema<unknown, JsonObject> = v.pipe(
+  v.unknown(),
+  v.transform((value) => (v.is(pairsSchema, value) ? Object.fromEntries(value) : value)),
   jsonSchema,
-  v.check(
-    (value) => value !== null && typeof value === "object" && !(Array.isArray(value) && value.length > 0),
-    "it must be an object",
-  ),
-  v.transform((value): JsonObject => ({ ...(value as JsonObject) })),
+  v.check((value) => value !== null && typeof value === "object" && !Array.isArray(value), "it must be an object"),
+  v.transform((value) => value as JsonObject),
 );
 
 export const tableSchema = v.optional(objectSchema, () => ({}));

@@ -93,7 +93,7 @@ test.for([
   [{ queues: [{ vhost: "/", name: "q", arguments: { ["k".repeat(256)]: 1 } }] }, "names of at most 255 bytes"],
   [{ queues: [{ vhost: "/", name: "q", arguments: null }] }, "'arguments' is wrong"],
   [{ vhosts: [{ name: "v", limits: { "max-queues": 0 } }], queues: [{ vhost: "v", name: "q" }] }, "limit is 0 queues"],
-])("refuses %j", async ([definitions, problem]) => {
+])("refuses malformed definitions (%#)", async ([definitions, problem]) => {
   const { define } = await startOperated();
   expect(await problemsOf(define(definitions))).toEqual([expect.stringContaining(problem as string)]);
 });
@@ -133,6 +133,12 @@ test("reads RabbitMQ 4's vhost metadata and queue types", async () => {
     vhosts: [{ description: "Main" }, { tags: ["eu"], default_queue_type: "quorum" }],
     queues: [{ arguments: { "x-queue-type": "quorum" } }, { arguments: { "x-queue-type": "classic" } }],
   });
+});
+
+test("reads limits as rabbitmqctl writes them", async () => {
+  const { broker, define } = await startOperated();
+  await define({ vhosts: [{ name: "/", limits: [["max-connections", 200]] }] });
+  expect((await exportDefinitions(broker)).parameters).toMatchObject([{ value: { "max-connections": 200 } }]);
 });
 
 test("an import larger than one transaction is whole after a restart, beside the default user", async () => {
