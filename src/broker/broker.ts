@@ -146,6 +146,8 @@ export class Broker {
         if (next) this.#sweeper.add(definition);
         else this.#vhosts.delete(definition.deletedId);
         return;
+      case "node":
+      case "placement":
       case "milestone":
         return;
       case "permission":

@@ -74,14 +74,14 @@ export class Catalog {
   }
 
   /** Runs `plan` until what it writes commits. It must not have effects of its own, and may throw to give up. */
-  async change<Result>(plan: (change: Change) => Result): Promise<Result> {
+  async change<Result>(plan: (change: Change) => Result, isUrgent = false): Promise<Result> {
     for (;;) {
       const conditions = new Map<string, number>();
       const operations = new Map<string, Operation>();
       const result = plan(this.#draft(conditions, operations));
       if (operations.size === 0) return result;
       if (operations.size > MAX_OPERATIONS) throw new RangeError(`a change has ${operations.size} operations`);
-      if (await this.#store.commit({ conditions, operations: [...operations.values()] })) return result;
+      if (await this.#store.commit({ conditions, operations: [...operations.values()], isUrgent })) return result;
     }
   }
 
@@ -96,7 +96,10 @@ export class Catalog {
         const owner = this.#byId.get(ownerId);
         if (owner) read(owner.key);
         else if (ownerId === ownersOf(definition)[0] && !isBeingPut(ownerId, operations)) {
-          throw new AmqpError("NOT_FOUND", "the vhost has been deleted");
+          throw new AmqpError(
+            "NOT_FOUND",
+            `the ${definition.kind === "placement" ? "queue" : "vhost"} has been deleted`,
+          );
         }
       }
       const key = keyOf(definition);

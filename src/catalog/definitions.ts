@@ -69,6 +69,10 @@ export interface QueueDefinition {
   readonly autoDelete: boolean;
   /** The id of the connection that an exclusive queue belongs to. */
   readonly owner?: string | undefined;
+  /** In a cluster, the node that first led the queue, and still does unless a placement says otherwise. */
+  readonly node?: string | undefined;
+  /** For a queue that is not durable, the run of that node which it ends with. */
+  readonly run?: string | undefined;
   readonly arguments: StoredTable;
 }
 
@@ -102,10 +106,41 @@ export interface ParameterDefinition {
   readonly value: Json;
 }
 
+/** A member of a cluster, whether it is running or not. */
+export interface NodeDefinition {
+  readonly kind: "node";
+  readonly name: string;
+  /** Where its peers reach it, as `host:port`. */
+  readonly address: string;
+  /** Placement fills a node up to its minimum first, and never past its maximum. */
+  readonly minLeaders?: number | undefined;
+  readonly maxLeaders?: number | undefined;
+  /** It is to lead nothing that another node can. */
+  readonly isDrained?: boolean | undefined;
+}
+
+/** One copy of a replicated queue. A copy that is lost or damaged comes back as another. */
+export interface Member {
+  readonly node: string;
+  readonly copy: string;
+}
+
+/** Where a queue is, once it has been replicated. For a quorum queue it only records that the group was founded. */
+export interface Placement {
+  readonly kind: "placement";
+  readonly queueId: string;
+  readonly leader: string;
+  readonly term: number;
+  /** The leader and its mirrors that are in sync, oldest first. Empty for a queue that is no longer mirrored. */
+  readonly members: readonly Member[];
+}
+
 /** The recorded decision to delete something. It stays until all that belonged to that thing is gone too. */
 export interface Tombstone {
   readonly kind: "tombstone";
   readonly deletedId: string;
+  /** In a cluster, the nodes that may still have its messages. */
+  readonly holders?: readonly string[] | undefined;
   readonly durable: boolean;
 }
 
@@ -126,6 +161,8 @@ export interface Definitions {
   policy: PolicyDefinition;
   "operator-policy": PolicyDefinition;
   parameter: ParameterDefinition;
+  node: NodeDefinition;
+  placement: Placement;
   tombstone: Tombstone;
   milestone: Milestone;
 }
@@ -136,8 +173,8 @@ export type Definition = Definitions[Kind];
 /** Every kind comes after the kinds that it can belong to. */
 // oxfmt-ignore
 export const KINDS: readonly Kind[] = [
-  "milestone", "vhost", "user", "permission", "topic-permission", "parameter", "policy", "operator-policy",
-  "exchange", "queue", "binding", "tombstone",
+  "milestone", "node", "vhost", "user", "permission", "topic-permission", "parameter", "policy", "operator-policy",
+  "exchange", "queue", "binding", "placement", "tombstone",
 ];
 
 /** What tells the definitions of one kind apart. */
@@ -152,6 +189,8 @@ export interface Identities {
   policy: [vhostId: string, name: string];
   "operator-policy": [vhostId: string, name: string];
   parameter: [vhostId: string, component: string, name: string];
+  node: [name: string];
+  placement: [queueId: string];
   tombstone: [deletedId: string];
   milestone: [name: string];
 }
@@ -164,6 +203,7 @@ export function keyOf(item: Definition): string {
   switch (item.kind) {
     case "vhost":
     case "user":
+    case "node":
     case "milestone":
       return keyFor(item.kind, item.name);
     case "permission":
@@ -174,6 +214,8 @@ export function keyOf(item: Definition): string {
       return keyFor(item.kind, item.sourceId, item.destinationId, item.routingKey, hashTable(item.arguments));
     case "parameter":
       return keyFor(item.kind, item.vhostId, item.component, item.name);
+    case "placement":
+      return keyFor(item.kind, item.queueId);
     case "tombstone":
       return keyFor(item.kind, item.deletedId);
     default:
@@ -183,6 +225,7 @@ export function keyOf(item: Definition): string {
 
 /** The ids of the things that a definition cannot outlive. */
 export function ownersOf(item: Definition): string[] {
+  if (item.kind === "placement") return [item.queueId];
   if (!("vhostId" in item) || item.vhostId === "") return [];
   if ("userId" in item) return [item.vhostId, item.userId];
   return item.kind === "binding" ? [item.vhostId, item.sourceId, item.destinationId] : [item.vhostId];

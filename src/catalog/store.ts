@@ -21,6 +21,8 @@ export interface Transaction {
   /** The revision that each key must still have, or 0 if it must not exist. */
   readonly conditions: ReadonlyMap<string, number>;
   readonly operations: readonly Operation[];
+  /** A commit is answered once every live node has applied it, unless it is urgent: then once this node has. */
+  readonly isUrgent?: boolean;
 }
 
 /** Where definitions are kept: conditional transactions in, an ordered stream of changes out. */

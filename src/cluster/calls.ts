@@ -1,0 +1,82 @@
+import { AmqpError, type ReplyName } from "../amqp/errors.ts";
+import type { Network } from "./network.ts";
+
+interface Call {
+  readonly type: "call";
+  readonly id: number;
+  readonly name: string;
+  readonly request: unknown;
+}
+
+interface Answer {
+  readonly type: "answer";
+  readonly id: number;
+  readonly result?: unknown;
+  readonly error?: { reply: ReplyName; detail: string };
+}
+
+/** The link to the node is down, so the call may or may not have been carried out. */
+export class UnreachableError extends AmqpError {
+  constructor(node: string) {
+    super("INTERNAL_ERROR", `node '${node}' is down or inaccessible`);
+  }
+}
+
+/** Requests and answers between nodes, as plain JSON. A call keeps its place among the other messages on its link. */
+export class Calls {
+  readonly #network: Network;
+  readonly #procedures = new Map<string, (request: never, from: string) => unknown>();
+  readonly #pending = new Map<number, { node: string; resolve(result: unknown): void; reject(error: Error): void }>();
+  /** By node, something new for each link, so that an answer is never sent on a later one. */
+  readonly #links = new Map<string, object>();
+  #lastId = 0;
+
+  constructor(network: Network) {
+    this.#network = network;
+    network.handle<Call>("call", (from, call) => void this.#answer(from, call));
+    network.handle<Answer>("answer", (_from, { id, result, error }) => {
+      const pending = this.#pending.get(id);
+      this.#pending.delete(id);
+      if (error) pending?.reject(new AmqpError(error.reply, error.detail));
+      else pending?.resolve(result);
+    });
+    network.observe({
+      down: (node) => {
+        this.#links.set(node, {});
+        for (const [id, pending] of this.#pending) {
+          if (pending.node === node && this.#pending.delete(id)) pending.reject(new UnreachableError(node));
+        }
+      },
+    });
+  }
+
+  /** Returns the function that calls the procedure on any node, this one included. It rejects with `AmqpError`. */
+  define<Request, Result>(
+    name: string,
+    procedure: (request: Request, from: string) => Result | Promise<Result>,
+  ): (node: string, request: Request) => Promise<Result> {
+    const network = this.#network;
+    this.#procedures.set(name, procedure);
+    return async (node, request) => {
+      if (node === network.self) return procedure(request, node);
+      if (!network.peers.has(node)) throw new UnreachableError(node);
+      const id = ++this.#lastId;
+      network.send<Call>(node, { type: "call", id, name, request });
+      return new Promise<Result>((resolve, reject) => this.#pending.set(id, { node, resolve, reject }));
+    };
+  }
+
+  async #answer(from: string, { id, name, request }: Call): Promise<void> {
+    const link = this.#links.get(from);
+    let answer: Answer;
+    try {
+      const procedure = this.#procedures.get(name);
+      if (!procedure) throw new AmqpError("NOT_IMPLEMENTED", `node '${this.#network.self}' cannot do '${name}'`);
+      answer = { type: "answer", id, result: await procedure(request as never, from) };
+    } catch (error) {
+      const { reply, detail } = error instanceof AmqpError ? error : new AmqpError("INTERNAL_ERROR", String(error));
+      answer = { type: "answer", id, error: { reply, detail } };
+    }
+    if (link === this.#links.get(from)) this.#network.send(from, answer);
+  }
+}
