@@ -1,4 +1,4 @@
-/** RabbitMQ's keys that are not settings of Leveret's. A name here also stands for every key under it. */
+// RabbitMQ's keys that are not settings of Leveret's. A name here also stands for every key under it.
 
 /** They tune the Erlang runtime, or parts of RabbitMQ that Leveret does without. */
 // oxfmt-ignore
@@ -52,6 +52,9 @@ const UNSUPPORTED: Readonly<Record<string, readonly string[]>> = {
   ssl_cert_login_san_type: [],
   ssl_options: [],
   stomp: [],
+  "stomp.implicit_connect": ["false"],
+  "stomp.proxy_protocol": ["false"],
+  "stomp.ssl_cert_login": ["false"],
   trust_store: [],
   vhost_max: ["infinity"],
   web_stomp: [],

@@ -26,6 +26,8 @@ test.for([
     "prometheus.tcp.port = 90\nmanagement.allowed_hosts = a.example, b",
     { metricsPort: 90, httpAllowedHosts: ["a.example", "b"] },
   ],
+  ["stomp.listeners.tcp.1 = 70\nweb_stomp.tcp.port = 71", { stompPort: 70, wsPort: 71 }],
+  ["stomp.default_user = web\nstomp.default_pass = pw", { stompDefaultLogin: { user: "web", password: "pw" } }],
   ["loopback_users = none", { loopbackUsers: [] }],
   ["loopback_users.guest = false\nloopback_users.monitor = true", { loopbackUsers: ["monitor"] }],
   ["heartbeat = 5\nheartbeat = 10", { heartbeat: 10 }],
