@@ -4,6 +4,7 @@ import { request as secureRequest } from "node:https";
 import { buffer } from "node:stream/consumers";
 import { test as base } from "vitest";
 import { type BrokerOptions, type EmbeddedBroker, startBroker } from "../../src/index.ts";
+import { Client } from "./client.ts";
 
 export interface Reply {
   status: number;
@@ -38,10 +39,14 @@ export function apiAt(url: string, auth = "guest:guest", ca?: Buffer): Api {
 
 export const FULL_RIGHTS = { configure: ".*", write: ".*", read: ".*" };
 
+export const connect = (url: string) =>
+  Client.connect(url, (channel, name, options) => channel.assertQueue(name, options));
+
 export const test = base.extend<{
   start: (options?: BrokerOptions) => Promise<EmbeddedBroker>;
   broker: EmbeddedBroker;
   api: Api;
+  client: Client;
 }>({
   // oxlint-disable-next-line no-empty-pattern -- Vitest reads a fixture's dependencies from this pattern.
   start: async ({}, use) => {
@@ -53,5 +58,14 @@ export const test = base.extend<{
     await Promise.all(brokers.map((broker) => broker.close()));
   },
   broker: async ({ start }, use) => use(await start()),
+  client: async ({ broker }, use) => use(await connect(broker.amqpUrl)),
   api: ({ broker }, use) => use(apiAt(broker.httpUrl!)),
 });
+
+/** Without labels, a metric's key is its name. */
+export async function scrape(url: string, path = "/metrics") {
+  const lines = (await apiAt(url)(`GET ${path}`)).text.split("\n").filter((line) => /^\w/.test(line));
+  return Object.fromEntries(
+    lines.map((line) => [line.slice(0, line.lastIndexOf(" ")), Number(line.split(" ").at(-1))]),
+  );
+}

@@ -33,6 +33,7 @@ test.for([
   ["PUT queues/%2F/r", [1], 400, "not a JSON object"],
   ["PUT queues/%2F/r", Buffer.alloc(2 ** 20 + 1), 413, "at most 1048576 bytes"],
   [`PUT queues/%2F/${"n".repeat(256)}`, {}, 400, "255 bytes"],
+  ["PUT queues/%2F/r%0A", {}, 400, "line break"],
   ["PUT queues/nowhere/r", {}, 404, "Not Found"],
   ["PUT exchanges/%2F/x", { type: "round" }, 400, "unknown exchange type"],
   ["DELETE exchanges/%2F/amq.topic", undefined, 401, "not allowed"],
@@ -100,7 +101,7 @@ test("a new vhost is its creator's, and its permissions go with it", async ({ ap
 });
 
 test("what is stored but has no effect is reported", async ({ api }) => {
-  const { headers } = await api("PUT parameters/shovel/%2F/m%C3%A9%0A", { value: {} });
+  const { headers } = await api("PUT parameters/shovel/%2F/m%C3%A9%00", { value: {} });
   expect(JSON.parse(headers["leveret-notices"] as string)).toEqual([expect.stringContaining("does not run a shovel")]);
 });
 
