@@ -38,6 +38,8 @@ export function createApi({ broker, observers, allowedHosts, version }: HttpPart
     if (Object.entries(parts).some(([name, part]) => name !== "key" && Buffer.byteLength(part) > MAX_NAME_BYTES)) {
       throw badRequest(`a name may have at most ${MAX_NAME_BYTES} bytes`);
     }
+    // AMQP drops them from names, so no client could reach what was made with one.
+    if (route.method === "PUT" && /[\r\n]/.test(parts.name ?? "")) throw badRequest("a name may not hold a line break");
     const body = route.body && (await readBody(request, route.body, route.maxBodyBytes ?? SMALL_BODY_BYTES));
     // A body can take minutes, in which the caller may have lost a right.
     if (route.body) admitted = admit(route, request, parts.vhost);
