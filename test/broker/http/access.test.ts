@@ -88,8 +88,8 @@ test("nothing of another vhost or user shows in any list", async ({ api, broker,
   const lists =
     "connections channels consumers queues bindings policies operator-policies parameters vhost-limits user-limits";
   for (const list of lists.split(" ")) {
-    expect((await api(`GET ${list}`)).body, list).not.toEqual([]);
-    expect((await ann(`GET ${list}`)).body, list).toEqual([]);
+    expect([list, (await api(`GET ${list}`)).body]).toEqual([list, expect.arrayContaining([expect.any(Object)])]);
+    expect([list, (await ann(`GET ${list}`)).body]).toEqual([list, []]);
   }
   expect((await ann("GET vhosts?columns=name")).body).toEqual([{ name: "shop" }]);
   expect((await ann("GET exchanges")).text).not.toContain('"vhost":"/"');
@@ -117,10 +117,7 @@ test("watching a vhost gives no right to its messages, and permissions hold as i
       caller("DELETE queues/%2F/q"),
       caller("GET aliveness-test/%2F"),
     ]);
-    expect(
-      replies.map(({ status }) => status),
-      name,
-    ).toEqual([200, 401, 401, 401, 401, 401, 401, 401]);
+    expect([name, ...replies.map(({ status }) => status)]).toEqual([name, 200, 401, 401, 401, 401, 401, 401, 401]);
   }
 });
 
