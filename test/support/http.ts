@@ -21,7 +21,13 @@ export type Api = (line: string, body?: unknown, headers?: Record<string, string
 export function apiAt(url: string, auth = "guest:guest", ca?: Buffer): Api {
   return async (line, body, headers = {}) => {
     const [method, path] = line.split(" ");
-    const options = { method, path: path.startsWith("/") ? path : `/api/${path}`, auth, headers, ca };
+    const options = {
+      method,
+      path: path.startsWith("/") ? path : `/api/${path}`,
+      auth,
+      headers: { ...(body !== undefined && { "content-type": "application/json" }), ...headers },
+      ca,
+    };
     const sent = (ca ? secureRequest : request)(url, options);
     // A refusal can come while the body is still being sent.
     sent.on("error", () => {}).end(body === undefined || Buffer.isBuffer(body) ? body : JSON.stringify(body));

@@ -6,7 +6,7 @@ import type { Clock, Timer } from "../../../runtime/clock.ts";
 import { mapInSlices } from "../slices.ts";
 import { BRIEF_RETENTION, FULL_RETENTION, History, SAMPLE_MILLISECONDS } from "./history.ts";
 import type { Chart, HostDetails, Measure, Observation, Observer, Query, Subject } from "./observer.ts";
-import { connectionName, ledHere, READERS, type Reading } from "./readings.ts";
+import { connectionName, type Figures, ledHere, READERS, type Reading } from "./readings.ts";
 
 const SAMPLED: readonly Subject[] = ["node", "vhost", "queue", "exchange", "connection", "channel"];
 /** Of each subject, only this many things have a full history, which bounds its memory. */
@@ -28,6 +28,7 @@ export class LocalObserver implements Observer {
   #timer: Timer | undefined;
   #isDating = false;
   #isStopped = false;
+  readonly #report = (error: unknown): void => this.#broker.context.logger.error({ error }, "could not sample figures");
 
   constructor(broker: Broker, describeHost: () => Promise<HostDetails>) {
     this.nodeName = broker.context.cluster.nodeName;
@@ -36,7 +37,7 @@ export class LocalObserver implements Observer {
     this.#describeHost = describeHost;
     this.#sampledAt = this.#startedAt = this.#clock.now();
     // Dated before any moment that a rate is taken from, so that recovered messages do not look like new ones.
-    void this.#sample(this.#startedAt - SAMPLE_MILLISECONDS);
+    void this.#keepSampling(this.#startedAt - SAMPLE_MILLISECONDS);
   }
 
   async observe<Of extends Subject>(subject: Of, query: Query): Promise<Observation<Of>[]> {
@@ -123,34 +124,46 @@ export class LocalObserver implements Observer {
   }
 
   /** All nodes sample at the same round moments, so that their histories add up. */
-  async #sample(moment: number): Promise<void> {
-    for (const subject of SAMPLED) {
-      let count = 0;
-      await mapInSlices(this.#clock, await this.#read(subject, {}), (reading) => {
-        if (!reading) return;
-        const values = Object.values(reading.figures).flatMap((group) => Object.values(group));
-        const hasRoom = values.some((value) => value !== 0) && count++ < FULL_HISTORIES;
-        this.#history.record(reading.thing, moment, values, hasRoom ? FULL_RETENTION : BRIEF_RETENTION);
-      });
-      if (this.#isStopped) return;
-    }
+  async #keepSampling(moment: number): Promise<void> {
+    await this.#sample(moment).catch(this.#report);
+    if (this.#isStopped) return;
     this.#sampledAt = Math.max(moment, this.#startedAt);
-    if (!this.#isDating) void this.#dateOldestMessages();
+    if (!this.#isDating) {
+      this.#isDating = true;
+      void this.#dateOldestMessages()
+        .catch(this.#report)
+        .finally(() => (this.#isDating = false));
+    }
     const now = this.#clock.now();
     // Rounded, because a timer can fire a little early.
     const next = (Math.round(now / SAMPLE_MILLISECONDS) + 1) * SAMPLE_MILLISECONDS;
-    this.#timer = this.#clock.after(next - now, () => void this.#sample(next));
+    this.#timer = this.#clock.after(next - now, () => void this.#keepSampling(next));
+  }
+
+  async #sample(moment: number): Promise<void> {
+    for (const subject of SAMPLED) {
+      if (this.#isStopped) return;
+      let count = 0;
+      await mapInSlices(this.#clock, await this.#read(subject, {}), (reading) => {
+        if (!reading) return;
+        const values = valuesOf(reading.figures);
+        const hasRoom = values.some((value) => value !== 0) && count++ < FULL_HISTORIES;
+        this.#history.record(reading.thing, moment, values, hasRoom ? FULL_RETENTION : BRIEF_RETENTION);
+      });
+    }
   }
 
   /** Here, and one queue at a time, so that no request has to wait for the disk. */
   async #dateOldestMessages(): Promise<void> {
-    this.#isDating = true;
     const queues = this.#broker.vhosts.flatMap((vhost) => [...vhost.queues.values()]);
     const undated = await mapInSlices(this.#clock, queues, (hosted) => {
       const oldest = ledHere(hosted)?.oldest;
       return oldest?.enqueuedAt() === undefined ? oldest : undefined;
     });
     for (const oldest of undated) if (!this.#isStopped) await oldest.learn();
-    this.#isDating = false;
   }
+}
+
+function valuesOf(figures: Figures): number[] {
+  return ([] as number[]).concat(...Object.values(figures).map((group) => Object.values(group)));
 }

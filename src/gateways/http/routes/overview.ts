@@ -3,11 +3,14 @@ import { EXCHANGE_TYPES } from "../../../routing/exchange-types.ts";
 import { COMPATIBLE_VERSION } from "../../amqp/handshake.ts";
 import { found } from "../errors.ts";
 import { historyParameters, showChart, showMeasures, wantedHistory } from "../figures.ts";
+import { FULL_RETENTION } from "../observation/history.ts";
 import type { Observation, Query } from "../observation/observer.ts";
 import { sumMeasures, sumOf } from "../observation/panel.ts";
 import { byName, type Call, done, route } from "../route.ts";
 
 const EXCHANGE_TYPE_LIST = [...EXCHANGE_TYPES.keys()].map((name) => ({ name, description: name, enabled: true }));
+
+const RETAINED_SECONDS = [FULL_RETENTION.fine / 1000, FULL_RETENTION.coarse / 1000];
 
 export const OVERVIEW_ROUTES = [
   route({
@@ -83,6 +86,7 @@ async function overview(call: Call): Promise<object> {
     node: broker.context.cluster.nodeName,
     rates_mode: "basic",
     disable_stats: false,
+    sample_retention_policies: { global: RETAINED_SECONDS, basic: RETAINED_SECONDS, detailed: RETAINED_SECONDS },
     exchange_types: EXCHANGE_TYPE_LIST,
     message_stats: showChart(measures, "msg_rates", history),
     queue_totals: showChart(measures, "lengths", history),
@@ -122,7 +126,7 @@ function showNode({ details, measures }: Observation<"node">, history: Query["hi
     disk_free_alarm: details.alarms.some((alarm) => alarm !== "memory"),
     fd_total: details.descriptorLimit,
     sockets_total: details.socketLimit,
-    // A node that is cut off stops leading, so the cluster never splits into parts that both go on.
+    // Monitoring tools require this. A node that cannot be reached shows as not running instead.
     partitions: [],
     rates_mode: "basic",
     exchange_types: EXCHANGE_TYPE_LIST,
