@@ -1,0 +1,201 @@
+import type { Socket } from "node:net";
+import type { TLSSocket } from "node:tls";
+import type { BlockPool } from "../../bytes/block-pool.ts";
+import type { Block } from "../../bytes/block.ts";
+import { MalformedError } from "../../bytes/byte-reader.ts";
+import type { Link } from "../../gateways/listener.ts";
+import type { Clock, Timer } from "../../runtime/clock.ts";
+import type { PeerMessage } from "../network.ts";
+import { FrameReader, MAX_FRAME_BYTES, writeFrame } from "./frames.ts";
+import { Handshake, type Hello, MAX_HANDSHAKE_FRAME_BYTES, notAPeer, LinkError } from "./handshake.ts";
+import { BEAT_MILLISECONDS, FRESH_MILLISECONDS, SILENCE_MILLISECONDS } from "./liveness.ts";
+
+export type Wire = Omit<Link, "peer">;
+
+/** `at` is by the monotonic clock of the node that pings, and the pong repeats it. */
+interface Beat {
+  readonly type: "link-ping" | "link-pong";
+  readonly at: number;
+}
+
+export interface ConnectionOwner {
+  readonly self: string;
+  readonly secret: string | Uint8Array;
+  readonly clock: Clock;
+  readonly pool: BlockPool;
+  readonly maxUnsentBytes: number;
+  introduce(to: string): Hello;
+  /** This is now the link to the node. The owner must close all its other connections with that node. */
+  linked(node: string, connection: Connection): void;
+  received(node: string, message: PeerMessage, payload: Buffer): void;
+  refreshed(node: string): void;
+  /** Called once, and never from inside another call. `cause` is unset for an orderly end. */
+  closed(connection: Connection, cause: Error | undefined): void;
+}
+
+/**
+ * One socket between two nodes, from its handshake to its end. Both nodes may dial at once, so the one whose name sorts
+ * first chooses: it takes the first connection that is proven, and tells the other by its first ping.
+ */
+export class Connection {
+  /** Who is at the other end, or was dialled. */
+  node: string | undefined;
+  readonly address: string;
+  readonly #owner: ConnectionOwner;
+  readonly #wire: Wire;
+  readonly #reader: FrameReader;
+  #state: "proving" | "proven" | "linked" | "closing" = "proving";
+  #handshake: Handshake | undefined;
+  #cause: Error | undefined;
+  #timer: Timer | undefined;
+  #silentBeats = 0;
+  #freshUntil = 0;
+
+  constructor(owner: ConnectionOwner, wire: Wire, address: string, dialled?: string) {
+    this.node = dialled;
+    this.address = address;
+    this.#owner = owner;
+    this.#wire = wire;
+    this.#reader = new FrameReader(owner.pool, MAX_HANDSHAKE_FRAME_BYTES, (header, payload) => {
+      this.#receive(header, payload);
+    });
+    const { socket, inbox, outbox } = wire;
+    inbox.reader = this;
+    // Those who send keep to their own credit, so congestion needs no answer here.
+    outbox.events = { drained() {}, overflowChanged() {} };
+    socket.on("error", (error: NodeJS.ErrnoException) => {
+      this.destroy(new LinkError("a connection with a node failed", { reason: error.message || error.code }));
+    });
+    socket.on("end", () => this.destroy(this.#causeOfHangUp()));
+    socket.once("close", () => {
+      this.#state = "closing";
+      this.#timer?.cancel();
+      owner.closed(this, this.#cause);
+    });
+    if (dialled === undefined) this.#begin();
+    else socket.once(isSecure(socket) ? "secureConnect" : "connect", () => this.#begin());
+    this.#scheduleBeat();
+  }
+
+  get isFresh(): boolean {
+    return this.#state === "linked" && performance.now() < this.#freshUntil;
+  }
+
+  send<Message extends PeerMessage>(message: Message, payload?: Uint8Array): void {
+    if (this.#state !== "linked") return;
+    const { socket, outbox } = this.#wire;
+    const { maxUnsentBytes } = this.#owner;
+    if (outbox.isCongested && socket.writableLength + (payload?.length ?? 0) > maxUnsentBytes) {
+      return this.destroy(new LinkError("closed the link to a node that does not keep up", { maxUnsentBytes }));
+    }
+    writeFrame(outbox.open(), JSON.stringify(message), payload);
+  }
+
+  read(block: Block, start: number, end: number): number {
+    try {
+      if (this.#state !== "closing") this.#reader.read(block, start, end);
+    } catch (error) {
+      if (this.#state === "proving" && error instanceof MalformedError) this.destroy(notAPeer());
+      else this.destroy(error instanceof Error ? error : new Error(String(error)));
+    }
+    return end;
+  }
+
+  /** Sends what is waiting. The socket stays open until the peer has closed too: a reset could overtake those bytes. */
+  end(): void {
+    if (this.#state !== "linked") return this.destroy();
+    this.#state = "closing";
+    this.#wire.outbox.flush();
+    this.#wire.socket.end();
+  }
+
+  destroy(cause?: Error): void {
+    if (this.#state !== "closing") this.#cause = cause;
+    this.#state = "closing";
+    this.#wire.socket.destroy();
+  }
+
+  #begin(): void {
+    const { socket, outbox } = this.#wire;
+    const none = Buffer.alloc(0);
+    // The peer's proof will answer a nonce that is sent after this moment.
+    this.#freshUntil = performance.now() + FRESH_MILLISECONDS;
+    this.#handshake = new Handshake({
+      secret: this.#owner.secret,
+      dialled: this.node,
+      channel: isSecure(socket) ? socket.exportKeyingMaterial(32, "EXPORTER-Channel-Binding", none) : none,
+      introduce: (to) => this.#owner.introduce(to),
+      send: (header, payload) => {
+        writeFrame(outbox.open(), header, payload);
+        outbox.flush();
+      },
+    });
+  }
+
+  #receive(header: string, payload: Buffer): void {
+    if (this.#state === "proving") return this.#prove(header, payload);
+    if (this.#state === "proven") this.#link();
+    if (this.#state !== "linked") return;
+    const message = JSON.parse(header) as PeerMessage;
+    if (message.type === "link-ping") this.send<Beat>({ type: "link-pong", at: (message as Beat).at });
+    else if (message.type === "link-pong") this.#acknowledge((message as Beat).at);
+    else this.#owner.received(this.node!, message, payload);
+  }
+
+  #prove(header: string, payload: Buffer): void {
+    const outcome = this.#handshake!.receive(header, payload);
+    if (!outcome) return;
+    if (!outcome.isWanted) return this.destroy();
+    this.node = outcome.node;
+    this.#state = "proven";
+    this.#reader.maxFrameBytes = MAX_FRAME_BYTES;
+    if (this.#owner.self < outcome.node) this.#link();
+  }
+
+  #link(): void {
+    this.#state = "linked";
+    this.#ping();
+    this.#owner.linked(this.node!, this);
+  }
+
+  #ping(): void {
+    this.send<Beat>({ type: "link-ping", at: Math.floor(performance.now()) });
+  }
+
+  #acknowledge(sentAt: number): void {
+    const wasFresh = this.isFresh;
+    this.#freshUntil = sentAt + FRESH_MILLISECONDS;
+    if (!wasFresh && this.isFresh) this.#owner.refreshed(this.node!);
+  }
+
+  /** Timers run before sockets are read, so the verdict waits for `soon`. */
+  #scheduleBeat(): void {
+    const { clock } = this.#owner;
+    this.#timer = clock.after(BEAT_MILLISECONDS, () => clock.soon(() => this.#beat()));
+  }
+
+  /** Silence is counted in beats, not by the clock, so a stall of this process counts as one beat however long it is. */
+  #beat(): void {
+    const { socket, inbox } = this.#wire;
+    if (socket.destroyed) return;
+    const isProving = this.#state === "proving";
+    this.#silentBeats = inbox.hasHeard && !isProving ? 0 : this.#silentBeats + 1;
+    inbox.hasHeard = false;
+    if (this.#silentBeats * BEAT_MILLISECONDS >= SILENCE_MILLISECONDS) {
+      return this.destroy(new LinkError(isProving ? "a peer's handshake took too long" : "a node has gone silent"));
+    }
+    this.#ping();
+    this.#scheduleBeat();
+  }
+
+  #causeOfHangUp(): LinkError | undefined {
+    if (this.#state !== "proving" || this.node === undefined) return undefined;
+    return this.#handshake?.awaitsProof
+      ? new LinkError("a node hung up on this node's proof; check that both have the same cluster secret")
+      : new LinkError("a node hung up before the handshake; check its address, and that TLS is set alike");
+  }
+}
+
+function isSecure(socket: Socket): socket is TLSSocket {
+  return "encrypted" in socket;
+}

@@ -1,0 +1,242 @@
+import type { TlsOptions } from "node:tls";
+import type { BlockPool } from "../../bytes/block-pool.ts";
+import { Listener } from "../../gateways/listener.ts";
+import type { Timer } from "../../runtime/clock.ts";
+import type { Logger } from "../../runtime/logger.ts";
+import type { Turn } from "../../runtime/turn.ts";
+import type { Network, PeerMessage, PeerObserver } from "../network.ts";
+import { Connection, type ConnectionOwner } from "./connection.ts";
+import { createDialler, type Dial } from "./dialler.ts";
+import { MAX_FRAME_BYTES } from "./frames.ts";
+import { LinkError, type VersionRange } from "./handshake.ts";
+import { SILENCE_MILLISECONDS } from "./liveness.ts";
+
+/** Nodes link if their ranges overlap. Raise `oldest` only when no supported upgrade starts below it. */
+const PROTOCOL_VERSIONS: VersionRange = { oldest: 1, newest: 1 };
+const MAX_UNSENT_BYTES = 2 * MAX_FRAME_BYTES;
+const MAX_ACCEPTED_SOCKETS = 256;
+const FIRST_REDIAL_MILLISECONDS = 20;
+const SLOWEST_REDIAL_MILLISECONDS = 500;
+const CLOSE_MILLISECONDS = 5000;
+const WARNING_INTERVAL_MILLISECONDS = 10_000;
+
+export interface PeerNetworkOptions {
+  readonly self: string;
+  readonly host: string;
+  /** 0 picks a free one. */
+  readonly port: number;
+  readonly secret: string | Uint8Array;
+  readonly clusterId: string;
+  /** For both directions. A dialled node's certificate is verified unless `rejectUnauthorized` is false. */
+  readonly tls?: TlsOptions | undefined;
+  readonly turn: Turn;
+  readonly pool: BlockPool;
+  readonly logger: Logger;
+  readonly versions?: VersionRange;
+  /** A link is closed when more than this waits for its peer to read. */
+  readonly maxUnsentBytes?: number;
+}
+
+/** A node that this one dials whenever it has no link to it. */
+interface Member {
+  readonly address: string;
+  redialMilliseconds: number;
+  timer?: Timer | undefined;
+  attempt?: Connection | undefined;
+}
+
+type Handler = (from: string, message: never, payload: Buffer) => void;
+
+/** The network over TCP or TLS. A link is never replaced: while one stands, other connections from its node are declined. */
+export class PeerNetwork implements Network {
+  readonly self: string;
+  readonly peers = new Set<string>();
+  readonly #options: PeerNetworkOptions;
+  readonly #owner: ConnectionOwner;
+  readonly #dial: Dial;
+  readonly #members = new Map<string, Member>();
+  readonly #connections = new Set<Connection>();
+  readonly #links = new Map<string, Connection>();
+  readonly #handlers = new Map<string, Handler>();
+  readonly #observers: PeerObserver[] = [];
+  readonly #recentWarnings = new Set<string>();
+  #warningsExpireAt = 0;
+  #listener!: Listener;
+  #isStarted = false;
+  #closing: Promise<void> | undefined;
+  #onAllClosed: (() => void) | undefined;
+
+  private constructor(options: PeerNetworkOptions, dial: Dial) {
+    const { self, secret, clusterId, turn, pool, versions = PROTOCOL_VERSIONS } = options;
+    this.self = self;
+    this.#options = options;
+    this.#dial = dial;
+    this.#owner = {
+      self,
+      secret,
+      pool,
+      clock: turn.clock,
+      maxUnsentBytes: options.maxUnsentBytes ?? MAX_UNSENT_BYTES,
+      introduce: (to) => ({ clusterId, from: self, to, versions, wantsLink: this.#isStarted && !this.peers.has(to) }),
+      linked: (node, connection) => this.#linked(node, connection),
+      received: (node, message, payload) => this.#handlers.get(message.type)?.(node, message as never, payload),
+      refreshed: (node) => this.#tell("refreshed", node),
+      closed: (connection, cause) => this.#closed(connection, cause),
+    };
+  }
+
+  /** Listens at once, but makes no link before the first `setAddresses`: add all handlers and observers by then. */
+  static async open(options: PeerNetworkOptions): Promise<PeerNetwork> {
+    const { host, port, secret, tls, turn, pool, logger } = options;
+    if (secret.length === 0) throw new RangeError("the cluster secret is empty");
+    const network = new PeerNetwork(options, await createDialler(turn, pool, tls));
+    network.#listener = await Listener.open({
+      host,
+      port,
+      tls: tls && { ...tls, handshakeTimeout: SILENCE_MILLISECONDS },
+      turn,
+      pool,
+      logger,
+      budget: { limit: MAX_ACCEPTED_SOCKETS, used: 0 },
+      accept: (link) => {
+        const connection = new Connection(network.#owner, link, `${link.peer.address}:${link.peer.port}`);
+        network.#connections.add(connection);
+        if (network.#closing) connection.destroy();
+      },
+    });
+    return network;
+  }
+
+  get port(): number {
+    return this.#listener.port;
+  }
+
+  /** Says whom to dial, as `host:port` by name. The map may lag, so it neither ends links nor limits who may dial in. */
+  setAddresses(addresses: ReadonlyMap<string, string>): void {
+    if (this.#closing) return;
+    this.#isStarted = true;
+    for (const [node, member] of this.#members) {
+      if (addresses.get(node) === member.address) continue;
+      this.#members.delete(node);
+      member.timer?.cancel();
+      member.attempt?.destroy();
+    }
+    for (const [node, address] of addresses) {
+      if (node === this.self || this.#members.has(node)) continue;
+      const member = { address, redialMilliseconds: FIRST_REDIAL_MILLISECONDS };
+      this.#members.set(node, member);
+      this.#attempt(node, member);
+    }
+  }
+
+  isFresh(node: string): boolean {
+    return this.#links.get(node)?.isFresh ?? false;
+  }
+
+  send<Message extends PeerMessage>(node: string, message: Message, payload?: Uint8Array): void {
+    this.#links.get(node)?.send(message, payload);
+  }
+
+  handle<Message extends PeerMessage>(
+    type: Message["type"],
+    handler: (from: string, message: Message, payload: Buffer) => void,
+  ): void {
+    this.#handlers.set(type, handler);
+  }
+
+  observe(observer: PeerObserver): void {
+    this.#observers.push(observer);
+  }
+
+  /** Sends what is waiting, then closes. Observers hear `down` for each link. */
+  close(): Promise<void> {
+    this.setAddresses(new Map());
+    return (this.#closing ??= this.#close());
+  }
+
+  async #close(): Promise<void> {
+    this.#listener.stopAccepting();
+    for (const connection of this.#connections) connection.end();
+    const timer = this.#owner.clock.after(CLOSE_MILLISECONDS, () => {
+      for (const connection of this.#connections) connection.destroy();
+    });
+    if (this.#connections.size > 0) await new Promise<void>((resolve) => (this.#onAllClosed = resolve));
+    timer.cancel();
+    await this.#listener.close(0);
+  }
+
+  #attempt(node: string, member: Member): void {
+    member.timer = undefined;
+    if (this.peers.has(node)) return;
+    try {
+      member.attempt = new Connection(this.#owner, this.#dial(member.address), member.address, node);
+      this.#connections.add(member.attempt);
+    } catch (error) {
+      this.#report(node, member.address, error as Error);
+    }
+  }
+
+  #redial(node: string, member: Member): void {
+    if (member.timer || member.attempt || this.peers.has(node)) return;
+    member.timer = this.#owner.clock.after(member.redialMilliseconds, () => this.#attempt(node, member));
+    member.redialMilliseconds = Math.min(2 * member.redialMilliseconds, SLOWEST_REDIAL_MILLISECONDS);
+  }
+
+  #linked(node: string, connection: Connection): void {
+    // Were a rival kept, an older link of the peer's could come up after this one.
+    for (const rival of this.#connections) if (rival !== connection && rival.node === node) rival.destroy();
+    const member = this.#members.get(node);
+    if (member) {
+      member.timer?.cancel();
+      member.timer = member.attempt = undefined;
+      member.redialMilliseconds = FIRST_REDIAL_MILLISECONDS;
+    }
+    this.#links.set(node, connection);
+    this.peers.add(node);
+    this.#options.logger.info({ node }, "the link to a node is up");
+    this.#tell("up", node);
+  }
+
+  #closed(connection: Connection, cause: Error | undefined): void {
+    const { node, address } = connection;
+    this.#connections.delete(connection);
+    if (cause) this.#report(node, address, cause);
+    if (this.#connections.size === 0) this.#onAllClosed?.();
+    if (node === undefined) return;
+    if (this.#links.get(node) === connection) {
+      this.#links.delete(node);
+      this.peers.delete(node);
+      this.#options.logger.info({ node }, "the link to a node is down");
+      this.#tell("down", node);
+    }
+    const member = this.#members.get(node);
+    if (member?.attempt === connection) member.attempt = undefined;
+    if (member) this.#redial(node, member);
+  }
+
+  #tell(event: keyof PeerObserver, node: string): void {
+    for (const observer of this.#observers) {
+      try {
+        observer[event]?.(node);
+      } catch (error) {
+        this.#options.logger.error({ node, event, error }, "an observer of a link failed");
+        this.#links.get(node)?.destroy();
+      }
+    }
+  }
+
+  /** Redialling repeats a failure twice a second, so the log has each kind only now and then. */
+  #report(node: string | undefined, address: string, cause: Error): void {
+    const now = performance.now();
+    if (now >= this.#warningsExpireAt) {
+      this.#recentWarnings.clear();
+      this.#warningsExpireAt = now + WARNING_INTERVAL_MILLISECONDS;
+    }
+    const kind = `${node} ${cause.message}`;
+    if (this.#recentWarnings.has(kind)) return;
+    this.#recentWarnings.add(kind);
+    const { logger } = this.#options;
+    if (cause instanceof LinkError) logger.warn({ node, address, ...cause.fields }, cause.message);
+    else logger.error({ node, address, error: cause }, "closed a link after an error in handling a message");
+  }
+}

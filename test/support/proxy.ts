@@ -1,0 +1,89 @@
+import { once } from "node:events";
+import { type AddressInfo, connect, createServer, type Socket } from "node:net";
+
+/** `forward` is from whoever connects to the proxy towards its target. */
+export type Direction = "forward" | "backward";
+const BOTH: Direction[] = ["forward", "backward"];
+
+/** A TCP proxy to a port on loopback, which can fail as networks do. */
+export class FaultyProxy {
+  readonly #server = createServer({ noDelay: true, allowHalfOpen: true }, (client) => this.#accept(client));
+  /** Each socket, with the direction of what is read from it. */
+  readonly #sockets = new Map<Socket, { direction: Direction; other: Socket }>();
+  readonly #dropped = new Set<Direction>();
+  #isCut = false;
+  targetPort: number;
+  /** Sees all bytes on their way. */
+  onBytes: (bytes: Buffer, direction: Direction) => void = () => {};
+
+  private constructor(targetPort: number) {
+    this.targetPort = targetPort;
+  }
+
+  static async open(targetPort: number): Promise<FaultyProxy> {
+    const proxy = new FaultyProxy(targetPort);
+    await once(proxy.#server.listen(0, "127.0.0.1"), "listening");
+    return proxy;
+  }
+
+  get port(): number {
+    return (this.#server.address() as AddressInfo).port;
+  }
+
+  get address(): string {
+    return `127.0.0.1:${this.port}`;
+  }
+
+  /** Heals. What was held up arrives after all, as TCP would send it again: a stream never has a hole. */
+  pass(): void {
+    this.#isCut = false;
+    this.#dropped.clear();
+    for (const socket of this.#sockets.keys()) this.#pump(socket);
+  }
+
+  /** Lets nothing through, not even a close, and tells nobody. Without an argument, in both directions. */
+  drop(direction?: Direction): void {
+    for (const each of direction ? [direction] : BOTH) this.#dropped.add(each);
+  }
+
+  /** Closes all connections, and each new one until `pass`. */
+  cut(): void {
+    this.#isCut = true;
+    for (const socket of this.#sockets.keys()) socket.destroy();
+    this.#sockets.clear();
+  }
+
+  async close(): Promise<void> {
+    this.cut();
+    await new Promise((resolve) => this.#server.close(resolve));
+  }
+
+  #accept(client: Socket): void {
+    if (this.#isCut) return void client.destroy();
+    const target = connect({ host: "127.0.0.1", port: this.targetPort, noDelay: true, allowHalfOpen: true });
+    this.#join(client, target, "forward");
+    this.#join(target, client, "backward");
+  }
+
+  #join(socket: Socket, other: Socket, direction: Direction): void {
+    this.#sockets.set(socket, { direction, other });
+    for (const event of ["readable", "end", "close"]) socket.on(event, () => this.#pump(socket));
+    socket.on("drain", () => this.#pump(other));
+    socket.on("error", () => {});
+  }
+
+  #pump(socket: Socket): void {
+    const route = this.#sockets.get(socket);
+    if (!route || this.#dropped.has(route.direction)) return;
+    const { direction, other } = route;
+    for (let bytes; !other.writableNeedDrain && (bytes = socket.read());) {
+      this.onBytes(bytes, direction);
+      if (other.writable) other.write(bytes);
+    }
+    if (socket.readableEnded) other.end();
+    if (!socket.destroyed) return;
+    this.#sockets.delete(socket);
+    if (socket.errored) other.destroy();
+    else other.end();
+  }
+}
