@@ -64,7 +64,10 @@ export class Handshake {
 
   /** Returns the outcome after the last frame. Throws `LinkError`. */
   receive(header: string, payload: Buffer): { node: string; isWanted: boolean } | undefined {
-    if (!this.#hasNonces) return void this.#receiveNonce(header, payload);
+    if (!this.#hasNonces) {
+      this.#receiveNonce(header, payload);
+      return undefined;
+    }
     const expected = this.#sign(header);
     if (payload.length !== expected.length || !timingSafeEqual(payload, expected)) {
       throw new LinkError("refused a peer that does not have this cluster's secret");
