@@ -111,6 +111,18 @@ test("a journal that is cut short does not pass for a torn one when another foll
   expect(await node.take("right")).toEqual([...WHOLE_RIGHT.slice(0, -1), "later"]);
 });
 
+test("what a failed sync left only in the page cache is not built on after a restart", async () => {
+  const node = await new StockedNode().start();
+  const refused = "refused".padEnd(20_000);
+  node.machine.disk.failingSyncs = /^journal/;
+  expect(await node.publish("left", refused)).toBe(false);
+  node.machine.disk.failingSyncs = undefined;
+  await (await node.start()).publish("left", "later");
+  node.machine.cutPower();
+  expect(await (await node.start()).take("left")).toEqual([refused, "later"]);
+  expect(node.machine.damage).toEqual([]);
+});
+
 test.for(["checkpoint-b", "segment-0000000001", "journal-0000000002"])(
   "a newer format in %s is refused, and nothing is touched",
   async (file) => {

@@ -43,6 +43,8 @@ export class SimulatedDisk {
   capacity = Infinity;
   /** Syncs of these names do nothing, to show that a test would notice. The folder's name is ".". */
   ignoredSyncs: RegExp | undefined;
+  /** Syncs of these files always fail. */
+  failingSyncs: RegExp | undefined;
   openFiles = 0;
   readonly #random: Random;
   #names = new Map<string, Inode>();
@@ -129,6 +131,7 @@ export class SimulatedDisk {
           clock,
           () => this.#persist(inode, covered, 1),
           () => this.#persist(inode, covered, 0.5),
+          this.failingSyncs?.test(name) ? 1 : undefined,
         );
       },
       close: async () => {
@@ -171,10 +174,15 @@ export class SimulatedDisk {
   }
 
   /** Most operations are quick and a few are very slow, so that they overtake each other. */
-  async #operate<Result>(clock: Clock, succeed: () => Result, fail = (): void => {}): Promise<Result> {
+  async #operate<Result>(
+    clock: Clock,
+    succeed: () => Result,
+    fail = (): void => {},
+    failureRate?: number,
+  ): Promise<Result> {
     const latency = this.#random.fraction() * (this.#random.chance(0.03) ? 30 : 0.5);
     await new Promise<void>((resolve) => clock.after(latency, resolve));
-    if (!this.#random.chance(this.failureRate)) return succeed();
+    if (!this.#random.chance(failureRate ?? this.failureRate)) return succeed();
     fail();
     throw systemError("EIO");
   }

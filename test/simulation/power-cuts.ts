@@ -1,5 +1,7 @@
 import assert from "node:assert/strict";
-import type { StorageSizes } from "../../src/storage/message-store.ts";
+import { BlockPool } from "../../src/bytes/block-pool.ts";
+import { Turn } from "../../src/runtime/turn.ts";
+import { MessageStore, type StorageSizes } from "../../src/storage/message-store.ts";
 import { sleep } from "./clock.ts";
 import { Machine } from "./machine.ts";
 import { Random } from "./random.ts";
@@ -79,8 +81,20 @@ export class PowerCutScenario {
     assert.equal(machine.disk.openFiles, 0, "a file was left open");
   }
 
+  /** As `leveret check` does. */
+  async #verify(): Promise<void> {
+    const { clock, disk } = this.machine;
+    this.machine.process.kill();
+    const before = disk.snapshot();
+    const events = { damaged: (damage) => assert.fail(`a crash was taken for damage, by a check of ${damage.file}`) };
+    const parts = { disk: disk.mount(clock), turn: new Turn(clock), pool: new BlockPool(), sizes: this.#sizes };
+    await MessageStore.verify({ ...parts, events });
+    assert.deepEqual(disk.snapshot(), before, "a check changed the disk");
+  }
+
   async #liveLast(): Promise<void> {
     const { machine } = this;
+    await this.#verify();
     const workload = new Workload(await machine.start(), machine.process, this.#random, this.#history);
     await workload.declare();
     await workload.audit();
