@@ -15,7 +15,7 @@ import { VERSION } from "./version.ts";
 /** RabbitMQ's names for listeners, where they are not ours. */
 const PROTOCOL_NAMES: Record<string, string> = {
   amqps: "amqp/ssl",
-  stomps: "stomp/ssl",
+  "stomp+ssl": "stomp/ssl",
   ws: "http/web-stomp",
   wss: "https/web-stomp",
   metrics: "http/prometheus",

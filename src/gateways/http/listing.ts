@@ -15,13 +15,17 @@ export const LIST_PARAMETERS = {
   page_size: `100 unless given, and at most ${MAX_PAGE_SIZE}`,
 };
 
+/** An item of a long list is a function that makes it, so that only a slice of them is ever in memory. */
+export type Item = object | (() => object);
+
 type Path = readonly string[];
 
 /** Filters, sorts, pages and sends a list, none of which holds up other clients for long. */
-export async function sendList(call: Call, all: readonly object[]): Promise<Response> {
+export async function sendList(call: Call, all: readonly Item[]): Promise<Response> {
   const { query, clock } = call;
-  const cut = columnCutter(query);
-  const items = sort(await filter(call, all), query);
+  const cutColumns = columnCutter(query);
+  const cut = (item: Item): object => cutColumns(made(item));
+  const items = await sort(call, await filter(call, all));
   if (!query.has("page")) {
     const body = streamInSlices(clock, serialise(items, cut));
     return new Response(body, { headers: { "content-type": "application/json" } });
@@ -55,6 +59,10 @@ export function columnCutter(query: URLSearchParams): (item: object) => object {
   return (item) => pick(item, paths) as object;
 }
 
+function made(item: Item): object {
+  return typeof item === "function" ? (item as () => object)() : item;
+}
+
 function pick(value: unknown, paths: readonly Path[]): unknown {
   if (typeof value !== "object" || value === null || paths.some((path) => path.length === 0)) return value;
   if (Array.isArray(value)) return value.map((item) => pick(item, paths));
@@ -67,7 +75,7 @@ function lookUp(item: unknown, path: Path): unknown {
   return path.reduce((value, field) => (value as Record<string, unknown> | undefined)?.[field], item);
 }
 
-async function filter({ query, broker, clock }: Call, items: readonly object[]): Promise<readonly object[]> {
+async function filter({ query, broker, clock }: Call, items: readonly Item[]): Promise<readonly Item[]> {
   const wanted = query.get("name");
   if (!wanted) return items;
   let matches = (name: string): boolean => name.toLowerCase().includes(wanted.toLowerCase());
@@ -75,12 +83,15 @@ async function filter({ query, broker, clock }: Call, items: readonly object[]):
     checkPattern(`(?i)${wanted}`);
     matches = broker.context.patterns.get(`(?i)${wanted}`);
   }
-  return mapInSlices(clock, items, (item) => ("name" in item && matches(item.name as string) ? item : undefined));
+  return mapInSlices(clock, items, (item) => {
+    const name = lookUp(made(item), ["name"]);
+    return typeof name === "string" && matches(name) ? item : undefined;
+  });
 }
 
-function sort(items: readonly object[], query: URLSearchParams): readonly object[] {
+async function sort({ query, clock }: Call, items: readonly Item[]): Promise<readonly Item[]> {
   const path = query.get("sort")?.split(".", 8);
-  const keyed = path && items.map((item) => ({ item, key: lookUp(item, path) }));
+  const keyed = path && (await mapInSlices(clock, items, (item) => ({ item, key: lookUp(made(item), path) })));
   const sorted = keyed?.sort((left, right) => compare(left.key, right.key)).map(({ item }) => item) ?? items;
   return query.get("sort_reverse") === "true" ? sorted.toReversed() : sorted;
 }
@@ -92,7 +103,7 @@ function compare(left: unknown, right: unknown): number {
   return (left as string) < (right as string) ? -1 : Number(left !== right);
 }
 
-function* serialise(items: readonly object[], cut: (item: object) => object): Generator<string> {
+function* serialise(items: readonly Item[], cut: (item: Item) => object): Generator<string> {
   for (let start = 0; start < items.length; start += SLICE_ITEMS) {
     yield (start === 0 ? "[" : ",") + JSON.stringify(items.slice(start, start + SLICE_ITEMS).map(cut)).slice(1, -1);
   }

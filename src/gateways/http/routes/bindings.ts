@@ -9,7 +9,6 @@ import type { VirtualHost } from "../../../broker/virtual-host.ts";
 import { hashTable, type StoredTable, storeTable } from "../../../catalog/definitions.ts";
 import { found } from "../errors.ts";
 import { type Call, done, type Route, route, topologyOf } from "../route.ts";
-import { mapInSlices } from "../slices.ts";
 import { exchangeName, findExchange } from "./exchanges.ts";
 
 /** A queue stands for its binding from the default exchange. */
@@ -23,12 +22,8 @@ function list(paths: string[], summary: string, select: (call: Call, vhost: Virt
     role: "management",
     summary,
     isList: true,
-    handle(call) {
-      const bindings = call.vhosts.flatMap((vhost) =>
-        Array.from(select(call, vhost), (each) => [vhost, each] as const),
-      );
-      return mapInSlices(call.clock, bindings, ([vhost, binding]) => show(vhost, binding));
-    },
+    handle: (call) =>
+      call.vhosts.flatMap((vhost) => Array.from(select(call, vhost), (each) => () => show(vhost, each))),
   });
 }
 

@@ -1,8 +1,8 @@
 import { found, notAuthorised } from "../errors.ts";
 import { historyParameters, showMeasures, wantedHistory } from "../figures.ts";
+import type { Item } from "../listing.ts";
 import type { Observation, Query } from "../observation/observer.ts";
 import { byName, type Call, done, route } from "../route.ts";
-import { mapInSlices } from "../slices.ts";
 
 type Owned = "connection" | "channel";
 
@@ -13,7 +13,7 @@ export const CONNECTION_ROUTES = [
     role: "management",
     summary: "List connections. Without the monitoring tag, only one's own",
     isList: true,
-    handle: async (call) => showAll(call, await observeOwn(call, "connection")),
+    handle: async (call) => showAll(await observeOwn(call, "connection")),
   }),
   route({
     method: "GET",
@@ -46,7 +46,7 @@ export const CONNECTION_ROUTES = [
     role: "management",
     summary: "List channels. Without the monitoring tag, only one's own",
     isList: true,
-    handle: async (call) => showAll(call, await observeOwn(call, "channel")),
+    handle: async (call) => showAll(await observeOwn(call, "channel")),
   }),
   route({
     method: "GET",
@@ -57,10 +57,7 @@ export const CONNECTION_ROUTES = [
     async handle(call) {
       const { vhost, name } = await findOwn(call, "connection");
       const channels = await call.panel.observe("channel", { vhost });
-      return showAll(
-        call,
-        channels.filter(({ details }) => details.connection_details.name === name),
-      );
+      return showAll(channels.filter(({ details }) => details.connection_details.name === name));
     },
   }),
   route({
@@ -123,6 +120,6 @@ function show({ node, vhost, name, details, measures }: Observation<Owned>, hist
   return { name, vhost, node, ...details, ...showMeasures(measures, history) };
 }
 
-function showAll({ clock }: Call, things: readonly Observation<Owned>[]): Promise<object[]> {
-  return mapInSlices(clock, byName(things), (thing) => show(thing));
+function showAll(things: readonly Observation<Owned>[]): Item[] {
+  return byName(things).map((thing) => () => show(thing));
 }

@@ -9,7 +9,6 @@ import { historyParameters, showMeasures, wantedHistory } from "../figures.ts";
 import type { Observation, Query } from "../observation/observer.ts";
 import { sumMeasures } from "../observation/panel.ts";
 import { byName, type Call, done, route, stored, topologyOf } from "../route.ts";
-import { mapInSlices } from "../slices.ts";
 import { lifetimeEntries } from "./queues.ts";
 
 /** A path cannot hold the default exchange's empty name. */
@@ -28,13 +27,15 @@ export const EXCHANGE_ROUTES = [
     role: "management",
     summary: "List exchanges",
     isList: true,
-    async handle({ panel, clock, vhosts, optionalPart }) {
+    async handle({ panel, vhosts, optionalPart }) {
       const exchanges = vhosts.flatMap((vhost) =>
         byName(vhost.exchanges.values()).map((each) => [vhost, each] as const),
       );
       const sharesOf = await panel.shares("exchange", { vhost: optionalPart("vhost") });
-      return mapInSlices(clock, exchanges, ([vhost, each]) =>
-        showExchange(vhost, each, sharesOf(vhost.name, each.name)),
+      return exchanges.map(
+        ([vhost, each]) =>
+          () =>
+            showExchange(vhost, each, sharesOf(vhost.name, each.name)),
       );
     },
   }),

@@ -8,7 +8,6 @@ import { historyParameters, showMeasures, wantedHistory } from "../figures.ts";
 import type { Observation, Query } from "../observation/observer.ts";
 import { sumMeasures } from "../observation/panel.ts";
 import { byName, done, route, stored, topologyOf } from "../route.ts";
-import { mapInSlices } from "../slices.ts";
 
 export const lifetimeEntries = {
   durable: v.optional(flagSchema, false),
@@ -23,12 +22,12 @@ export const QUEUE_ROUTES = [
     role: "management",
     summary: "List queues",
     isList: true,
-    async handle({ panel, clock, vhosts, optionalPart }) {
+    async handle({ panel, vhosts, optionalPart }) {
       const queues = vhosts.flatMap((vhost) => byName(vhost.queues.values()));
       const sharesOf = await panel.shares("queue", { vhost: optionalPart("vhost") });
-      return mapInSlices(clock, queues, (queue) =>
-        queue.removal ? undefined : showQueue(queue, sharesOf(queue.vhost.name, queue.name)),
-      );
+      return queues
+        .filter(({ removal }) => !removal)
+        .map((queue) => () => showQueue(queue, sharesOf(queue.vhost.name, queue.name)));
     },
   }),
   route({
