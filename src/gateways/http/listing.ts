@@ -1,10 +1,11 @@
-import { checkPattern } from "../../catalog/pattern.ts";
+import { RE2JS } from "re2js";
 import { badRequest, HttpError } from "./errors.ts";
 import type { Call } from "./route.ts";
 import { mapInSlices, SLICE_ITEMS, streamInSlices } from "./slices.ts";
 
 const MAX_PAGE_SIZE = 500;
 const MAX_COLUMNS = 200;
+const MAX_FILTER_LENGTH = 1000;
 
 export const LIST_PARAMETERS = {
   name: "Only items whose name contains this, in any case",
@@ -75,18 +76,28 @@ function lookUp(item: unknown, path: Path): unknown {
   return path.reduce((value, field) => (value as Record<string, unknown> | undefined)?.[field], item);
 }
 
-async function filter({ query, broker, clock }: Call, items: readonly Item[]): Promise<readonly Item[]> {
+async function filter({ query, clock }: Call, items: readonly Item[]): Promise<readonly Item[]> {
   const wanted = query.get("name");
   if (!wanted) return items;
-  let matches = (name: string): boolean => name.toLowerCase().includes(wanted.toLowerCase());
-  if (query.get("use_regex") === "true") {
-    checkPattern(`(?i)${wanted}`);
-    matches = broker.context.patterns.get(`(?i)${wanted}`);
-  }
+  const matches = nameMatcher(wanted, query.get("use_regex") === "true");
   return mapInSlices(clock, items, (item) => {
     const name = lookUp(made(item), ["name"]);
     return typeof name === "string" && matches(name) ? item : undefined;
   });
+}
+
+/** Only what runs in linear time, since any user may send a filter, and it is tried on every name. */
+function nameMatcher(wanted: string, isRegex: boolean): (name: string) => boolean {
+  if (wanted.length > MAX_FILTER_LENGTH) throw badRequest(`name may have at most ${MAX_FILTER_LENGTH} characters`);
+  if (!isRegex) return (name) => name.toLowerCase().includes(wanted.toLowerCase());
+  try {
+    const expression = RE2JS.compile(wanted, RE2JS.CASE_INSENSITIVE);
+    return (name) => expression.matcher(name).find();
+  } catch (error) {
+    throw badRequest(
+      `name must be a regular expression without lookaround or backreferences: ${(error as Error).message}`,
+    );
+  }
 }
 
 async function sort({ query, clock }: Call, items: readonly Item[]): Promise<readonly Item[]> {

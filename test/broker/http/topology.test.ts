@@ -144,8 +144,12 @@ describe("a list", () => {
     ]);
   });
 
-  test.for(["page=0", "page=2", "page=1&page_size=501", "page=x", "name=(&use_regex=true"])(
-    "refuses %s",
-    async (query, { api }) => expect((await api(`GET queues?${query}`)).status).toBe(400),
-  );
+  test.for([
+    "page=0",
+    "page=2",
+    "page=1&page_size=501",
+    "page=x",
+    "name=(&use_regex=true",
+    "name=(?!a)&use_regex=true",
+  ])("refuses %s", async (query, { api }) => expect((await api(`GET queues?${query}`)).status).toBe(400));
 });
