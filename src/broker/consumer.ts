@@ -103,10 +103,11 @@ export class Consumer implements Subscriber, Holder {
     if (!this.isAutoAck) {
       this.#isWindowFull = !this.window.admits(size);
       if (this.#isWindowFull) return false;
-      if (!session.window.admits(size)) {
-        session.waiting.add(this);
-        return false;
-      }
+    }
+    // As in RabbitMQ, a full shared window stops even the consumers that never add to it.
+    if (!session.window.admits(size)) {
+      session.waiting.add(this);
+      return false;
     }
     if (!session.client.transport.isCongested) return true;
     session.client.waiting.add(this);

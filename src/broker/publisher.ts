@@ -80,7 +80,7 @@ export class Publisher {
     const targets = this.#prepare(message);
     const exchange = this.#exchange;
     const copy = message.clone();
-    return () => this.#enqueue(copy, exchange, targets, isMandatory);
+    return () => this.#enqueue(copy, exchange, targets.filter(stillExists), isMandatory);
   }
 
   #route(message: Message, hasExtraKeys: boolean): readonly Target[] {
@@ -105,7 +105,7 @@ export class Publisher {
 
     this.#exchange = exchange;
     this.#targets = vhost.router.route(exchange, keys, message);
-    this.effort += 5 + (vhost.router.hasReadContent ? exchange.outgoing.size : 0);
+    this.effort += 5 * keys.length + (vhost.router.hasReadContent ? exchange.outgoing.size : 0);
     this.#routeVersion = hasExtraKeys || vhost.router.hasReadContent ? -1 : this.#context.version;
     this.#routeBytes.length = 0;
     this.#routeBytes.copy(message.route, message.routeStart, message.routeLength);
@@ -181,6 +181,10 @@ export class Publisher {
     }
     return Commit.DONE;
   }
+}
+
+function stillExists(target: Target): boolean {
+  return !("removal" in target) || target.removal === undefined;
 }
 
 function publishToAll(message: Message, targets: readonly Target[]): Commit {

@@ -144,6 +144,8 @@ export class Session {
   async cancel(tag: string): Promise<void> {
     if (this.#caller?.tag === tag) this.#stopAwaitingReplies();
     const consumer = this.consumers.get(tag);
+    // What was published before the cancel is still this consumer's.
+    consumer?.subscription?.catchUp?.();
     consumer?.stop();
     await consumer?.queue.removal?.catch(() => {});
   }

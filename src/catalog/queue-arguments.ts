@@ -25,8 +25,9 @@ const oneOf =
   (value) =>
     value.tag === "S" && words.includes(asText(value)!) ? undefined : value.tag === "S" ? problem : wrongType(value);
 
+/** It is measured as it will be encoded again, when bytes that are not UTF-8 have grown. */
 const name: Check = (value) =>
-  value.tag !== "S" ? wrongType(value) : value.data.length > 255 ? "too_long" : undefined;
+  value.tag !== "S" ? wrongType(value) : Buffer.byteLength(asText(value)!) > 255 ? "too_long" : undefined;
 const locator = oneOf(
   "invalid_queue_locator_arg",
   "client-local",

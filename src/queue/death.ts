@@ -16,17 +16,16 @@ export function recordDeath(message: Message, death: Death): void {
   const headers = message.readHeaders();
   const { exchange, routingKey } = message.readRoute();
   const expiration = message.readProperty("expiration");
-  const history = asArray(headers.get("x-death")) ?? [];
+  const history = mergeRepeats(asArray(headers.get("x-death")) ?? []);
   const isSame = (entry: FieldValue): boolean => {
     const table = asTable(entry);
     return asText(table?.get("queue")) === death.queue && asText(table?.get("reason")) === death.reason;
   };
 
-  const repeats = history.filter(isSame).map((entry) => asTable(entry)!);
-  const count = repeats.reduce((sum, entry) => sum + (asInteger(entry.get("count")) ?? 1), 1);
+  const earlier = asTable(history.find(isSame));
   const keys = [routingKey, ...(headers.has("CC") ? message.copyKeys() : [])];
   const entry = new Map<string, FieldValue>(
-    repeats[0] ?? [
+    earlier ?? [
       ["count", field.void],
       ["reason", field.text(death.reason)],
       ["queue", field.text(death.queue)],
@@ -35,8 +34,8 @@ export function recordDeath(message: Message, death: Death): void {
       ["routing-keys", field.array(keys.map(field.text))],
     ],
   );
-  entry.set("count", field.integer(Math.min(count, Number.MAX_SAFE_INTEGER)));
-  if (repeats.length === 0 && expiration !== undefined) entry.set("original-expiration", field.text(expiration));
+  entry.set("count", sumOfCounts(earlier ? [earlier] : [], 1));
+  if (!earlier && expiration !== undefined) entry.set("original-expiration", field.text(expiration));
 
   const changes = new Map<string, FieldValue | undefined>();
   changes.set("x-death", field.array([field.table(entry), ...history.filter((each) => !isSame(each))]));
@@ -52,6 +51,29 @@ export function recordDeath(message: Message, death: Death): void {
   message.editHeaders(changes);
   if (expiration !== undefined) message.editProperties({ expiration: undefined });
   message.setRoute(death.exchange, death.routingKey ?? routingKey);
+}
+
+/** Old brokers wrote an entry for each death, with no count. There is to be one for each queue and reason. */
+function mergeRepeats(history: FieldValue[]): FieldValue[] {
+  if (history.length === 0) return history;
+  const groups = new Map<unknown, FieldValue[]>();
+  for (const entry of history) {
+    const table = asTable(entry);
+    const key = table ? JSON.stringify([asText(table.get("queue")), asText(table.get("reason"))]) : entry;
+    if (!groups.get(key)?.push(entry)) groups.set(key, [entry]);
+  }
+  return Array.from(groups.values(), (entries) => {
+    const tables = entries.flatMap((entry) => asTable(entry) ?? []);
+    const [first] = tables;
+    if (!first || (tables.length === 1 && first.has("count"))) return entries[0]!;
+    return field.table(new Map(first).set("count", sumOfCounts(tables, 0)));
+  });
+}
+
+/** A publisher can put any number there. */
+function sumOfCounts(entries: readonly FieldTable[], extra: number): FieldValue {
+  const sum = entries.reduce((total, entry) => total + Math.max(0, asInteger(entry.get("count")) ?? 1), extra);
+  return field.integer(Math.min(sum, Number.MAX_SAFE_INTEGER));
 }
 
 /** The queues that a dead letter has died in since it was last rejected. Sending it to one again would never end. */

@@ -114,6 +114,7 @@ export class Queue {
         subscribers.wake(seat);
         this.#task.schedule();
       },
+      catchUp: () => this.#work(),
       cancel: () => {
         if (!subscribers.seats.has(seat)) return;
         subscribers.remove(seat);

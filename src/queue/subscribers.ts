@@ -18,6 +18,8 @@ export interface Subscription {
   /** False for those that wait for their turn as the single active consumer. */
   readonly isActive: boolean;
   wake(): void;
+  /** Makes now the deliveries that would be made at the end of this turn. */
+  catchUp?(): void;
   cancel(): void;
 }
 
