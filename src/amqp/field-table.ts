@@ -44,6 +44,12 @@ function readValue(reader: ByteReader): FieldValue {
   return { tag: String.fromCharCode(tag), data: reader.block.bytes.subarray(start, reader.position) };
 }
 
+/** Bytes that are not UTF-8 grow threefold when decoded, and the name must still fit when it is encoded again. */
+function readFieldName(reader: ByteReader): string {
+  const name = reader.shortText();
+  return name.includes("\uFFFD") && Buffer.byteLength(name) > 255 ? name.replaceAll("\uFFFD", "?") : name;
+}
+
 function writeValue(writer: ByteWriter, { tag, data }: FieldValue): void {
   const code = tag.charCodeAt(0);
   writer.uint8(code);
@@ -56,7 +62,7 @@ export function decodeTable(entries: Buffer): FieldTable {
   if (entries.length === 0) return EMPTY_TABLE;
   const table = new Map<string, FieldValue>();
   for (const reader = ByteReader.of(entries); reader.remaining > 0;) {
-    const name = reader.shortText();
+    const name = readFieldName(reader);
     const value = readValue(reader);
     if (!table.has(name)) table.set(name, value);
   }

@@ -1,7 +1,4 @@
 import { AmqpError } from "../../amqp/errors.ts";
-import { FrameType } from "../../amqp/frames.ts";
-import { decodeMethod } from "../../amqp/method-codec.ts";
-import { methodCode } from "../../amqp/methods.ts";
 import type { Client } from "../../broker/client.ts";
 import type { BlockPool } from "../../bytes/block-pool.ts";
 import type { Block } from "../../bytes/block.ts";
@@ -9,15 +6,11 @@ import type { Inbox } from "../inbox.ts";
 import type { Link } from "../listener.ts";
 import type { Outbox } from "../outbox.ts";
 import { ChannelOutput } from "./channel-output.ts";
-import { Channel, type ChannelHost, codeOf, isSettlement } from "./channel.ts";
+import { Channel, type ChannelHost } from "./channel.ts";
 import type { Tuning } from "./handshake.ts";
 
 /** How far the connection reads ahead of channels that are waiting. */
 export const READ_AHEAD_BYTES = 4 * 2 ** 20;
-
-const OPEN = methodCode("channel.open");
-const CLOSE = methodCode("channel.close");
-const CLOSE_OK = methodCode("channel.close-ok");
 
 export interface ChannelTableOptions {
   readonly link: Link;
@@ -41,9 +34,11 @@ export class ChannelTable implements ChannelHost {
   reservedBytes = 0;
   isBlocked = false;
   readonly #options: ChannelTableOptions;
+  /** The numbers in use. */
   readonly #channels = new Map<number, Channel>();
   /** Numbers that have been open. A settlement may race with the close of its channel. */
   readonly #closedNumbers = new Set<number>();
+  #openCount = 0;
   #last: Channel | undefined = undefined;
   #attached: Channel[] = [];
   #awaitingFlow: Channel[] = [];
@@ -60,26 +55,27 @@ export class ChannelTable implements ChannelHost {
     this.maxMessageBytes = options.client.vhost.context.settings.maxMessageBytes;
   }
 
-  /** Throws `AmqpError` if the frame is wrong for the connection. */
   frame(type: number, number: number, block: Block, start: number, end: number): void {
-    const channel = this.#attach(number);
-    if (channel === undefined) this.#frameWithoutChannel(type, number, block, start, end);
-    else channel.frame(type, block, start, end);
+    this.#attach(number).frame(type, block, start, end);
   }
 
   takePublishes(number: number, block: Block, start: number, end: number): number {
-    return this.#attach(number)?.takePublishes(block, start, end, this.#options.tuning.frameMax) ?? start;
+    return this.#attach(number).takePublishes(block, start, end, this.#options.tuning.frameMax);
   }
 
   /** The buffers that frames came in are about to be reused. */
   release(): void {
-    while (this.#attached.length > 0) this.#attached.pop()!.detach();
+    while (this.#attached.length > 0) {
+      const channel = this.#attached.pop()!;
+      channel.detach();
+      this.#forgetIfClosed(channel);
+    }
   }
 
   /** Calls `action` once every frame so far has been dealt with. */
   whenIdle(action: () => void): void {
     this.#onIdle = action;
-    this.channelIdle();
+    this.#reportIdle();
   }
 
   /** Lets the channels that wait for flow try again. */
@@ -116,15 +112,6 @@ export class ChannelTable implements ChannelHost {
     this.#options.blocked(flow.reason);
   }
 
-  reroute(type: number, number: number, block: Block, start: number, end: number): void {
-    try {
-      if (!this.#isClosed) this.frame(type, number, block, start, end);
-    } catch (error) {
-      this.failOn(error, codeOf(type, block, start, end));
-    }
-    this.release();
-  }
-
   deferred(bytes: number): void {
     const wasFull = this.#deferredBytes > READ_AHEAD_BYTES;
     this.#deferredBytes = this.#isClosed ? 0 : this.#deferredBytes + bytes;
@@ -137,42 +124,51 @@ export class ChannelTable implements ChannelHost {
     this.#options.channelFailed(channel.number, error);
   }
 
-  channelClosed(channel: Channel): void {
-    this.#channels.delete(channel.number);
-    this.#closedNumbers.add(channel.number);
-    this.#last = undefined;
+  channelOpening(): void {
+    const { channelMax } = this.#options.tuning;
+    if (this.#openCount++ < channelMax) return;
+    const problem = `number of channels opened (${channelMax}) has reached the negotiated channel_max`;
+    throw new AmqpError("NOT_ALLOWED", `${problem} (${channelMax})`);
   }
 
-  channelIdle(): void {
+  channelClosed(): void {
+    this.#openCount--;
+  }
+
+  channelIdle(channel: Channel): void {
+    this.#forgetIfClosed(channel);
+    this.#reportIdle();
+  }
+
+  #reportIdle(): void {
     const action = this.#onIdle;
     if (!action || [...this.#channels.values()].some((channel) => !channel.isIdle)) return;
     this.#onIdle = undefined;
     action();
   }
 
-  #attach(number: number): Channel | undefined {
-    const channel = this.#last?.number === number ? this.#last : (this.#last = this.#channels.get(number));
-    if (channel !== undefined && !channel.isAttached) {
+  #attach(number: number): Channel {
+    if (this.#last?.number !== number) this.#last = this.#channels.get(number) ?? this.#add(number);
+    const channel = this.#last;
+    if (!channel.isAttached) {
       channel.isAttached = true;
       this.#attached.push(channel);
     }
     return channel;
   }
 
-  #frameWithoutChannel(type: number, number: number, block: Block, start: number, end: number): void {
+  #add(number: number): Channel {
     const { client, tuning } = this.#options;
-    const code = codeOf(type, block, start, end);
-    if (this.#closedNumbers.has(number) && (isSettlement(code) || code === CLOSE_OK)) return;
     const output = new ChannelOutput(this.outbox, number, tuning.frameMax);
-    if (this.#closedNumbers.has(number) && code === CLOSE) return output.send("channel.close-ok");
-    if (type === FrameType.method) decodeMethod(block, start, end);
-    if (code !== OPEN) throw new AmqpError("CHANNEL_ERROR", "expected 'channel.open'");
-    if (this.#channels.size >= tuning.channelMax) {
-      const problem = `number of channels opened (${this.#channels.size}) has reached the negotiated channel_max`;
-      throw new AmqpError("NOT_ALLOWED", `${problem} (${tuning.channelMax})`);
-    }
-    this.#channels.set(number, new Channel(number, this, client, output));
-    output.send("channel.open-ok");
-    this.inbox.spend(100);
+    const channel = new Channel(number, this, client, output, this.#closedNumbers.has(number));
+    this.#channels.set(number, channel);
+    return channel;
+  }
+
+  #forgetIfClosed(channel: Channel): void {
+    if (!channel.isSpent) return;
+    this.#channels.delete(channel.number);
+    this.#closedNumbers.add(channel.number);
+    this.#last = undefined;
   }
 }

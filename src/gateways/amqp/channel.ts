@@ -9,24 +9,23 @@ import type { Session } from "../../broker/session.ts";
 import type { BlockPool } from "../../bytes/block-pool.ts";
 import type { Block } from "../../bytes/block.ts";
 import { getUint64 } from "../../bytes/byte-reader.ts";
-import { ByteWriter } from "../../bytes/byte-writer.ts";
 import { breathe } from "../../runtime/clock.ts";
 import type { Inbox } from "../inbox.ts";
 import type { Outbox } from "../outbox.ts";
 import { ChannelMethods } from "./channel-methods.ts";
 import type { ChannelOutput } from "./channel-output.ts";
+import { DeferredFrames } from "./deferred-frames.ts";
 import { type BodyBudget, IncomingMessage } from "./incoming-message.ts";
 
 const PUBLISH = methodCode("basic.publish");
 const ACK = methodCode("basic.ack");
 const NACK = methodCode("basic.nack");
 const REJECT = methodCode("basic.reject");
+const OPEN = methodCode("channel.open");
 const CLOSE = methodCode("channel.close");
 const CLOSE_OK = methodCode("channel.close-ok");
 /** Method code, delivery tag and flags. */
 const SETTLEMENT_BYTES = 13;
-/** A deferred frame is stored behind its type and length. */
-const DEFERRED_HEAD_BYTES = 5;
 /** What a request costs, in units of one small frame. */
 const REQUEST_EFFORT = 200;
 /** How much a channel does in one go. */
@@ -36,7 +35,7 @@ export function codeOf(type: number, block: Block, start: number, end: number): 
   return type === FrameType.method && end - start >= 4 ? block.view.getUint32(start) : 0;
 }
 
-export function isSettlement(code: number): boolean {
+function isSettlement(code: number): boolean {
   return code === ACK || code === NACK || code === REJECT;
 }
 
@@ -50,52 +49,53 @@ export interface ChannelHost extends BodyBudget {
   readonly outbox: Outbox;
   /** The channel is to be resumed when publishers may go on, and the peer reads its replies. */
   awaitFlow(channel: Channel, isPublishing: boolean): void;
-  /** Takes back a frame that was deferred behind the close of its channel. */
-  reroute(type: number, channel: number, block: Block, start: number, end: number): void;
+  /** Throws `AmqpError` if the connection may have no further channel. */
+  channelOpening(): void;
   /** The channel's deferred frames have grown or shrunk by this much. */
   deferred(bytes: number): void;
   channelFailed(channel: Channel, error: AmqpError): void;
-  channelClosed(channel: Channel): void;
-  channelIdle(): void;
+  channelClosed(): void;
+  channelIdle(channel: Channel): void;
 }
 
 /**
- * The frames of one channel, in order. While a request is being answered, or a publish is held back, later frames are
- * set aside, so that the connection's other channels carry on.
+ * The frames of one channel number, in order, through any number of opens and closes. While a request is being answered,
+ * or a publish is held back, later frames are set aside, so that the connection's other channels carry on.
  */
 export class Channel {
   readonly number: number;
-  readonly session: Session;
   /** Whether the connection must call `detach` before it reuses its buffers. */
   isAttached = false;
   readonly #host: ChannelHost;
+  readonly #client: Client;
   readonly #flow: Flow;
   readonly #output: ChannelOutput;
-  readonly #methods: ChannelMethods;
   readonly #incoming: IncomingMessage;
-  readonly #deferred: ByteWriter;
-  #deferredStart = 0;
+  readonly #deferred: DeferredFrames;
+  #session!: Session;
+  #methods!: ChannelMethods;
   #waitsFor: "nothing" | "answer" | "flow" = "nothing";
-  /** We have sent `channel.close`, and ignore all but the reply. */
-  #isClosing = false;
-  #hasLeft = false;
+  /** While `closing` we have sent `channel.close`, and ignore all but the reply. */
+  #state: "unused" | "open" | "closing" | "closed" | "discarded";
 
-  constructor(number: number, host: ChannelHost, client: Client, output: ChannelOutput) {
+  constructor(number: number, host: ChannelHost, client: Client, output: ChannelOutput, hasBeenOpen: boolean) {
+    this.#state = hasBeenOpen ? "closed" : "unused";
     this.number = number;
     this.#host = host;
     this.#flow = client.vhost.context.flow;
     this.#output = output;
-    this.session = client.openSession(number, {
-      returned: (message) => output.sendReturn(message),
-      failed: (error) => this.#fail(error, 0),
-    });
-    this.#methods = new ChannelMethods(this.session, output, host.isToldOfCancel);
+    this.#client = client;
     this.#incoming = new IncomingMessage(host);
-    this.#deferred = new ByteWriter(host.pool);
+    this.#deferred = new DeferredFrames(host.pool);
   }
 
   get isIdle(): boolean {
     return this.#waitsFor === "nothing";
+  }
+
+  /** It is closed, and has no frames left. */
+  get isSpent(): boolean {
+    return this.#state === "closed" && this.isIdle;
   }
 
   frame(type: number, block: Block, start: number, end: number): void {
@@ -104,18 +104,17 @@ export class Channel {
       this.#host.inbox.spend(effort);
       if (effort > 0) return;
     }
-    this.#deferred
-      .uint8(type)
-      .uint32(end - start)
-      .copy(block, start, end - start);
-    this.#host.deferred(DEFERRED_HEAD_BYTES + end - start);
+    const bytesBefore = this.#deferred.bytes;
+    this.#deferred.add(type, block, start, end);
+    this.#host.deferred(this.#deferred.bytes - bytesBefore);
   }
 
   /** Takes messages of three whole frames each, with the checks that hold for all of them made once. */
   takePublishes(block: Block, start: number, end: number, maxFrameBytes: number): number {
     const incoming = this.#incoming;
-    if (!this.isIdle || this.#isClosing || incoming.expects !== "method" || this.#flow.isHeld) return start;
-    const { session, number } = this;
+    if (!this.isIdle || this.#state !== "open" || incoming.expects !== "method" || this.#flow.isHeld) return start;
+    const { number } = this;
+    const session = this.#session;
     const { view } = block;
     const effortBefore = session.publisher.effort;
     let position = start;
@@ -147,22 +146,22 @@ export class Channel {
   /** Works off the deferred frames, until one makes the channel wait again. */
   #resume(): void {
     const deferred = this.#deferred;
-    const firstStart = this.#deferredStart;
+    const bytesBefore = deferred.bytes;
     let spent = 0;
     this.#waitsFor = "nothing";
-    while (this.#deferredStart < deferred.length && this.isIdle) {
-      const { block } = deferred;
-      const start = this.#deferredStart + DEFERRED_HEAD_BYTES;
-      const end = start + block.view.getUint32(this.#deferredStart + 1);
-      const effort = this.#process(block.view.getUint8(this.#deferredStart), block, start, end);
-      if (effort > 0) this.#deferredStart = end;
-      spent += effort;
+    deferred.takeWhile((type, block, start, end) => {
       if (spent > EFFORT_PER_SLICE && this.isIdle) this.#await(this.#breathe(), 0);
-    }
+      const effort = this.isIdle ? this.#process(type, block, start, end) : 0;
+      spent += effort;
+      return effort > 0;
+    });
+    // Settlements that were set aside before the alarm held this channel must not be passed by later ones.
+    if (this.#isHeldByAlarm) deferred.takeAny((...frame) => this.#mayOvertake(...frame) && this.#process(...frame) > 0);
     this.#incoming.detach();
-    this.#host.deferred(firstStart - this.#deferredStart);
-    this.#dropProcessed();
-    if (this.isIdle) this.#host.channelIdle();
+    this.#host.deferred(deferred.bytes - bytesBefore);
+    deferred.compact();
+    if (deferred.bytes > 0) this.#host.inbox.spend(spent);
+    if (this.isIdle) this.#host.channelIdle(this);
   }
 
   /** Tries again, if the channel was waiting for flow. */
@@ -172,24 +171,26 @@ export class Channel {
 
   /** The connection is going: nothing more is processed. */
   discard(): void {
-    this.#isClosing = true;
-    this.#deferred.length = 0;
+    this.#state = "discarded";
+    this.#deferred.clear();
     this.#incoming.abandon();
   }
 
   /** During an alarm, settlements pass the held publishes, because they are what frees memory and disk. */
   #mayOvertake(type: number, block: Block, start: number, end: number): boolean {
-    if (this.#waitsFor !== "flow" || this.#flow.alarms.size === 0 || this.session.transaction) return false;
-    return isSettlement(codeOf(type, block, start, end));
+    return this.#isHeldByAlarm && isSettlement(codeOf(type, block, start, end));
+  }
+
+  get #isHeldByAlarm(): boolean {
+    return this.#waitsFor === "flow" && this.#flow.alarms.size > 0 && this.#session.transaction === undefined;
   }
 
   /** Returns the effort that the frame took, or 0 if it must be offered again. */
   #process(type: number, block: Block, start: number, end: number): number {
     const code = codeOf(type, block, start, end);
-    if (this.#hasLeft) this.#host.reroute(type, this.number, block, start, end);
-    if (this.#isClosing) return this.#processWhileClosing(code);
     const incoming = this.#incoming;
     try {
+      if (this.#state !== "open") return this.#processUnopened(code, block, start, end);
       if (type === FrameType.header) return incoming.addHeader(block, start, end) ? this.#publish() : 1;
       if (type === FrameType.body) return incoming.addBody(block, start, end) ? this.#publish() : 1;
       if (incoming.expects !== "method") throw incoming.unexpected(`non content ${incoming.expects} frame`);
@@ -219,39 +220,57 @@ export class Channel {
   }
 
   #publish(): number {
-    const { publisher } = this.session;
+    const { publisher } = this.#session;
     const effortBefore = publisher.effort;
-    this.session.publish(this.#incoming.message, this.#incoming.isMandatory);
+    this.#session.publish(this.#incoming.message, this.#incoming.isMandatory);
     return 1 + publisher.effort - effortBefore;
   }
 
   #settle(code: number, view: DataView, start: number): number {
     const tag = getUint64(view, start + 4);
     const bits = view.getUint8(start + 12);
-    if (code === ACK) this.session.settle(tag, (bits & 1) !== 0, "ack");
-    else if (code === NACK) this.session.settle(tag, (bits & 1) !== 0, (bits & 2) !== 0 ? "requeue" : "reject");
-    else this.session.settle(tag, false, (bits & 1) !== 0 ? "requeue" : "reject");
+    if (code === ACK) this.#session.settle(tag, (bits & 1) !== 0, "ack");
+    else if (code === NACK) this.#session.settle(tag, (bits & 1) !== 0, (bits & 2) !== 0 ? "requeue" : "reject");
+    else this.#session.settle(tag, false, (bits & 1) !== 0 ? "requeue" : "reject");
     return 2;
   }
 
-  #processWhileClosing(code: number): number {
-    if (this.#hasLeft) return 1;
-    if (code === CLOSE) this.#output.send("channel.close-ok");
-    else if (code === CLOSE_OK) this.#leave();
-    return 1;
+  #processUnopened(code: number, block: Block, start: number, end: number): number {
+    const state = this.#state;
+    if (state === "discarded") return 1;
+    if (code === CLOSE && state !== "unused") this.#output.send("channel.close-ok");
+    if (code === CLOSE_OK && state === "closing") this.#leave();
+    if (state === "closing") return 1;
+    // These may race with the close of their channel.
+    if (state === "closed" && (code === CLOSE || code === CLOSE_OK || isSettlement(code))) return 1;
+    if (code !== 0) decodeMethod(block, start, end);
+    if (code !== OPEN) throw new AmqpError("CHANNEL_ERROR", "expected 'channel.open'");
+    this.#open();
+    return REQUEST_EFFORT;
+  }
+
+  #open(): void {
+    const output = this.#output;
+    this.#host.channelOpening();
+    this.#session = this.#client.openSession(this.number, {
+      returned: (message) => output.sendReturn(message),
+      failed: (error) => this.#fail(error, 0),
+    });
+    this.#methods = new ChannelMethods(this.#session, output, this.#host.isToldOfCancel);
+    this.#state = "open";
+    output.send("channel.open-ok");
   }
 
   async #close(): Promise<void> {
-    await this.session.close();
-    if (this.#isClosing) return;
+    await this.#session.close();
+    if (this.#state !== "open") return;
     this.#output.send("channel.close-ok");
     this.#leave();
   }
 
-  /** Frames that were sent behind the close are for whatever opens this number next. */
   #leave(): void {
-    this.#isClosing = this.#hasLeft = true;
-    this.#host.channelClosed(this);
+    this.#state = "closed";
+    this.#host.channelClosed();
   }
 
   #await(answer: Promise<void>, code: number): void {
@@ -267,31 +286,21 @@ export class Channel {
 
   /** Answers can come without any I/O, so a long pipeline of requests would otherwise never leave the microtask queue. */
   #resumeFairly(): void {
-    if (this.#deferred.length > 0) this.#host.inbox.spend(REQUEST_EFFORT);
-    if (this.#deferred.length > 0 && this.#host.inbox.isHeld) void this.#breathe().then(() => this.#resume());
+    if (this.#deferred.bytes > 0) this.#host.inbox.spend(REQUEST_EFFORT);
+    if (this.#deferred.bytes > 0 && this.#host.inbox.isHeld) void this.#breathe().then(() => this.#resume());
     else this.#resume();
   }
 
   #breathe(): Promise<void> {
-    return breathe(this.session.client.vhost.context.turn.clock);
-  }
-
-  #dropProcessed(): void {
-    const deferred = this.#deferred;
-    if (this.#deferredStart < deferred.length / 2) return;
-    const remaining = Math.max(0, deferred.length - this.#deferredStart);
-    if (remaining === 0) deferred.release();
-    else deferred.block.bytes.copyWithin(0, this.#deferredStart, deferred.length);
-    deferred.length = remaining;
-    this.#deferredStart = 0;
+    return breathe(this.#client.vhost.context.turn.clock);
   }
 
   #fail(error: unknown, code: number): void {
     if (!(error instanceof AmqpError) || error.closesConnection) return this.#host.failOn(error, code);
-    if (this.#isClosing) return;
-    this.#isClosing = true;
+    if (this.#state !== "open") return;
+    this.#state = "closing";
     this.#incoming.abandon();
-    void this.session.close();
+    void this.#session.close();
     this.#host.channelFailed(this, error);
     const { replyText, code: replyCode } = error;
     this.#output.send("channel.close", { replyCode, replyText, classId: code >>> 16, methodId: code & 0xffff });

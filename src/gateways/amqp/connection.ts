@@ -1,7 +1,7 @@
 import { AmqpError } from "../../amqp/errors.ts";
 import { EMPTY_TABLE, type FieldTable } from "../../amqp/field-table.ts";
 import { type FrameHandler, FrameReader } from "../../amqp/frame-reader.ts";
-import { FrameType, PROTOCOL_HEADER, writeHeartbeat } from "../../amqp/frames.ts";
+import { FrameType, MIN_FRAME_MAX, PROTOCOL_HEADER, writeHeartbeat } from "../../amqp/frames.ts";
 import { decodeMethod, writeMethod } from "../../amqp/method-codec.ts";
 import { type Arguments, type Method, methodCode, type MethodName } from "../../amqp/methods.ts";
 import type { Broker } from "../../broker/broker.ts";
@@ -26,9 +26,11 @@ import {
 } from "./handshake.ts";
 
 /** Before login a frame may be this large, and nothing else is buffered. */
-export const HANDSHAKE_FRAME_BYTES = 16_384;
+const HANDSHAKE_FRAME_BYTES = MIN_FRAME_MAX;
 /** How long a peer gets to answer our close, or to read what is left for it. */
 const CLOSING_MILLISECONDS = 30_000;
+/** The same for a peer that never got in, and how long one that has asked to close gets to hang up first. */
+const PARTING_MILLISECONDS = 1000;
 /** Old clients name the protocol this way. */
 const OLD_PROTOCOL_HEADER = Buffer.from("AMQP\x01\x01\x00\x09", "latin1");
 const CLOSE = methodCode("connection.close");
@@ -42,6 +44,8 @@ type State =
   | "running"
   /** The peer has asked to close, and its earlier frames are being finished. */
   | "finishing"
+  /** We have answered its close. */
+  | "finished"
   /** We have sent `connection.close`. */
   | "closing"
   | "closed";
@@ -82,7 +86,10 @@ export class AmqpConnection implements InboxReader, FrameHandler, Transport {
     };
     link.socket.once("end", () => link.inbox.whenEmpty(() => this.#peerEnded()));
     link.socket.once("close", () => this.#closed());
-    this.#setDeadline(HANDSHAKE_MILLISECONDS, "the handshake took too long");
+    this.#setDeadline(HANDSHAKE_MILLISECONDS, () => {
+      const problem = `the handshake took longer than the limit of ${HANDSHAKE_MILLISECONDS} ms`;
+      this.fail(new AmqpError("NOT_ALLOWED", problem));
+    });
   }
 
   get isCongested(): boolean {
@@ -167,10 +174,10 @@ export class AmqpConnection implements InboxReader, FrameHandler, Transport {
     this.#link.inbox.spend(1);
     const state = this.#state;
     if (state === "closed" || state === "finishing") return;
-    if (state === "closing") {
+    if (state === "closing" || state === "finished") {
       const code = channel === 0 ? codeOf(type, block, start, end) : 0;
       if (code === CLOSE) this.#send("connection.close-ok");
-      if (code === CLOSE || code === CLOSE_OK) this.#end();
+      if (state === "closing" && (code === CLOSE || code === CLOSE_OK)) this.#end();
       return;
     }
     if (type === FrameType.heartbeat && channel === 0) return;
@@ -186,7 +193,8 @@ export class AmqpConnection implements InboxReader, FrameHandler, Transport {
     if (method.name === "connection.open" && state === method.name) return this.#open(method);
     if (state !== "running") throw new AmqpError("COMMAND_INVALID", `expected '${state}', got '${method.name}'`);
     if (method.name === "connection.blocked" || method.name === "connection.unblocked") return;
-    if (method.name === "connection.update-secret") throw new AmqpError("NOT_IMPLEMENTED", "secrets cannot be updated");
+    // As in RabbitMQ, a login by password never expires, so there is nothing for a new secret to prolong.
+    if (method.name === "connection.update-secret") return this.#send("connection.update-secret-ok");
     throw new AmqpError("CHANNEL_ERROR", `unexpected method '${method.name}' on channel 0`);
   }
 
@@ -251,8 +259,11 @@ export class AmqpConnection implements InboxReader, FrameHandler, Transport {
   #finish(): void {
     const answer = async (): Promise<void> => {
       await this.#leaveBroker();
+      if (this.#state !== "finishing") return;
+      this.#state = "finished";
       this.#send("connection.close-ok");
-      this.#end();
+      // Some clients take it for a failure if the stream ends before they have dealt with the answer.
+      this.#setDeadline(PARTING_MILLISECONDS, () => this.#end());
     };
     this.#state = "finishing";
     if (this.#channels) this.#channels.whenIdle(() => void answer());
@@ -267,7 +278,7 @@ export class AmqpConnection implements InboxReader, FrameHandler, Transport {
 
   #failOn(error: unknown, code: number): void {
     if (this.#state === "closing" || this.#state === "closed") return;
-    if (this.#state === "header") return this.#end();
+    if (this.#state === "header" || this.#state === "finished") return this.#end();
     if (error instanceof AmqpError) {
       this.#log(
         error.reply === "CONNECTION_FORCED" ? "debug" : "warn",
@@ -285,7 +296,7 @@ export class AmqpConnection implements InboxReader, FrameHandler, Transport {
     this.#state = "closing";
     void this.#leaveBroker();
     this.#send("connection.close", { replyCode, replyText, classId: code >>> 16, methodId: code & 0xffff });
-    this.#setDeadline(CLOSING_MILLISECONDS, "the peer did not answer the close");
+    this.#awaitPeer("the peer did not answer the close");
   }
 
   async #leaveBroker(): Promise<void> {
@@ -301,7 +312,7 @@ export class AmqpConnection implements InboxReader, FrameHandler, Transport {
     this.#heartbeats?.cancel();
     this.#link.outbox.flush();
     this.#link.socket.end();
-    this.#setDeadline(CLOSING_MILLISECONDS, "the peer did not close its socket");
+    this.#awaitPeer("the peer did not close its socket");
   }
 
   #drop(reason: string): void {
@@ -317,9 +328,13 @@ export class AmqpConnection implements InboxReader, FrameHandler, Transport {
     this.#log("debug", {}, "connection closed");
   }
 
-  #setDeadline(milliseconds: number, reason: string): void {
+  #awaitPeer(complaint: string): void {
+    this.#setDeadline(this.#client ? CLOSING_MILLISECONDS : PARTING_MILLISECONDS, () => this.#drop(complaint));
+  }
+
+  #setDeadline(milliseconds: number, action: () => void): void {
     this.#deadline?.cancel();
-    this.#deadline = this.#broker.context.turn.clock.after(milliseconds, () => this.#drop(reason));
+    this.#deadline = this.#broker.context.turn.clock.after(milliseconds, action);
   }
 
   #send<Name extends MethodName>(name: Name, values?: Partial<Arguments<Name>>): void {
