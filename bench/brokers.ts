@@ -18,6 +18,7 @@ const DATA_ROOT = resolve("build/bench-data");
 
 interface Server {
   amqpUrl: string;
+  httpPort?: number | undefined;
   stompPort: number | undefined;
   webStompPort: number | undefined;
   pid: number;
@@ -64,6 +65,10 @@ export class Broker {
     return this.#server!.amqpUrl;
   }
 
+  get httpUrl(): string {
+    return `http://127.0.0.1:${this.#server!.httpPort}`;
+  }
+
   get stompUrl(): string {
     return `stomp://127.0.0.1:${this.#server!.stompPort}`;
   }
@@ -94,8 +99,8 @@ export class Broker {
 }
 
 async function startLeveret(folder: string): Promise<Server> {
-  const { amqp, stomp, ws } = await freePorts("amqp", "stomp", "ws");
-  const flags = ["--data-dir", folder, "--amqp-port", String(amqp), "--http-port", "0", "--metrics-port", "0"];
+  const { amqp, http, stomp, ws } = await freePorts("amqp", "http", "stomp", "ws");
+  const flags = ["--data-dir", folder, "--amqp-port", String(amqp), "--http-port", String(http), "--metrics-port", "0"];
   flags.push("--stomp-port", String(stomp), "--ws-port", String(ws));
   const child = spawn(process.execPath, [LEVERET_COMMAND, "serve", ...flags], { stdio: ["ignore", "pipe", "pipe"] });
   const kill = (): void => void child.kill("SIGKILL");
@@ -109,6 +114,7 @@ async function startLeveret(folder: string): Promise<Server> {
   }
   return {
     amqpUrl: `amqp://127.0.0.1:${amqp}`,
+    httpPort: http,
     stompPort: stomp,
     webStompPort: ws,
     pid: child.pid!,

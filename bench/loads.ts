@@ -2,7 +2,8 @@ import { execFile } from "node:child_process";
 import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
 import type { Result } from "../src/cli/perf/run.ts";
-import { type Broker, LEVERET_COMMAND } from "./brokers.ts";
+import { type Broker, type BrokerName, LEVERET_COMMAND } from "./brokers.ts";
+import { DEPTH_LOADS } from "./depth-loads.ts";
 import { compareClients } from "./stomp-clients.ts";
 import type { Figure } from "./table.ts";
 
@@ -10,8 +11,10 @@ export interface NamedLoad {
   name: string;
   group: "core" | "depth" | "stomp" | "wide";
   figures: Figure[];
+  /** The other broker is left out. */
+  only?: BrokerName;
   /** Gets a broker that has just started, and returns one value for each figure. */
-  measure(broker: Broker, seconds: number): Promise<number[]>;
+  measure(broker: Broker, seconds: number, scale: number): Promise<number[]>;
 }
 
 const DURABLE = "--persistent --confirm 1000 --prefetch 1000";
@@ -52,8 +55,9 @@ export const LOADS: NamedLoad[] = [
       { title: "peak memory, 10 million of 256 B (RabbitMQ: 2 million)", unit: "MB", target: { atMost: 200 } },
       { title: "first delivery after kill -9 with that backlog", unit: "s", target: { atMost: 2 } },
     ],
-    async measure(broker) {
-      await perf(broker, `${FILL} --count ${DEEP_BACKLOG[broker.name]}`);
+    async measure(broker, _seconds, scale) {
+      // A larger backlog has smaller bodies, so that it fits on a disk.
+      await perf(broker, `${FILL} --count ${DEEP_BACKLOG[broker.name] * scale}${scale > 1 ? " --size 16" : ""}`);
       const peak = await broker.megabytes("peak");
       await broker.kill();
       await broker.start();
@@ -74,6 +78,7 @@ export const LOADS: NamedLoad[] = [
       return [fill.rates.confirmed, drain.rates.consumed];
     },
   },
+  ...DEPTH_LOADS,
 
   stompRate("stomp-tcp", "STOMP over TCP, 256 B", 12, (broker) => broker.stompUrl),
   stompRate("stomp-ws", "STOMP over WebSocket, 256 B", 5, (broker) => broker.wsUrl),

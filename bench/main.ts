@@ -9,6 +9,7 @@ import { formatTable, formatValue, type Row } from "./table.ts";
 interface Flags {
   runs: number;
   seconds: number;
+  scale: number;
   only?: BrokerName;
 }
 
@@ -22,11 +23,11 @@ async function bench(names: string[], flags: Flags): Promise<void> {
 }
 
 /** The brokers take turns, so that a change in the machine's load falls on both. */
-async function compare(load: NamedLoad, { runs, seconds, only }: Flags): Promise<Row[]> {
+async function compare(load: NamedLoad, { runs, seconds, scale, only = load.only }: Flags): Promise<Row[]> {
   const rows = load.figures.map((figure): Row => ({ figure, leveret: [], rabbitmq: [] }));
   for (let run = 1; run <= runs; run++) {
     for (const name of only ? [only] : BROKER_NAMES) {
-      const values = await Broker.use(name, load.group === "stomp", (broker) => load.measure(broker, seconds));
+      const values = await Broker.use(name, load.group === "stomp", (broker) => load.measure(broker, seconds, scale));
       for (const [index, row] of rows.entries()) row[name].push(values[index]!);
       const shown = load.figures.map(({ unit }, index) => formatValue(values[index], unit));
       console.error(`${load.name}, run ${run}, ${name}: ${shown.join(", ")}`);
@@ -49,6 +50,7 @@ await new Command("npm run bench --")
   .addArgument(new Argument("[loads...]", "loads or groups").choices([...choices]).default(["core"]))
   .option("--runs <number>", "per load and broker", wholeNumber(1), 3)
   .option("--seconds <number>", "how long to measure a rate, after a second of warm-up", positiveNumber, 3)
+  .option("--scale <number>", "make the depth loads this many times as large", wholeNumber(1), 1)
   .addOption(new Option("--only <broker>", "leave the other broker out").choices(BROKER_NAMES))
   .action(bench)
   .parseAsync();

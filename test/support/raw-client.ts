@@ -46,6 +46,22 @@ export function frame(type: number, channel: number, payload: Uint8Array = Buffe
   return writer.written();
 }
 
+export function publishFrames(
+  channel: number,
+  values: Partial<Arguments<"basic.publish">>,
+  body: string | Buffer,
+  properties: Properties | Buffer = {},
+  frameMax = 131_072,
+) {
+  const content = new Content();
+  content.setProperties(Buffer.isBuffer(properties) ? properties : encodeProperties(properties));
+  content.setBody(Buffer.from(body));
+  const writer = new ByteWriter();
+  writeMethod(writer, channel, "basic.publish", values);
+  writeContent(writer, channel, content, frameMax);
+  return writer.written();
+}
+
 /** An AMQP client that says exactly what it is told to, right or wrong, and answers nothing by itself. */
 export class RawClient {
   readonly socket: Socket;
@@ -138,13 +154,7 @@ export class RawClient {
     body: string | Buffer,
     properties: Properties | Buffer = {},
   ) {
-    const content = new Content();
-    content.setProperties(Buffer.isBuffer(properties) ? properties : encodeProperties(properties));
-    content.setBody(Buffer.from(body));
-    const writer = new ByteWriter();
-    writeMethod(writer, channel, "basic.publish", values);
-    writeContent(writer, channel, content, this.#frameMax);
-    this.write(writer.written());
+    this.write(publishFrames(channel, values, body, properties, this.#frameMax));
   }
 
   /** Sends a method whose `-ok` must be the next to arrive. */
