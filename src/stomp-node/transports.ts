@@ -47,6 +47,8 @@ function webSocketTransport(url: URL, listener: TransportListener, tls: Connecti
   const socket = new Client(url, SUBPROTOCOLS, {
     ...(tls as ClientOptions),
     perMessageDeflate: false,
+    // RabbitMQ puts binary bodies in text messages.
+    skipUTF8Validation: true,
     maxPayload: 2 ** 30,
   });
   socket.on("message", (bytes) => listener.onData(bytes as Buffer));

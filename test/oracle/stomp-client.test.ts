@@ -33,6 +33,12 @@ describe.each(["stomp", "ws"])("our client against RabbitMQ over %s", (scheme) =
     expect(message.content.value()).toEqual({ text: "é\0" });
   });
 
+  test("a body that is not text arrives whole", async () => {
+    const { client, destination } = await setUp();
+    await client.send({ destination }, Uint8Array.of(0, 255));
+    expect([...(await take(await client.subscribe({ destination }))).content.bytes]).toEqual([0, 255]);
+  });
+
   test("a batch of posts arrives in order", async () => {
     const { client, destination } = await setUp();
     const received = [];

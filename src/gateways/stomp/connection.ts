@@ -97,7 +97,8 @@ export class StompConnection implements InboxReader, Transport {
   }
 
   get isCongested(): boolean {
-    return this.#isSocketClosed || this.#wire.link.outbox.isCongested;
+    const { outbox, socket } = this.#wire.link;
+    return outbox.isCongested || !socket.writable;
   }
 
   get isOverflowing(): boolean {

@@ -32,6 +32,13 @@ test.for([
   ["loopback_users.guest = false\nloopback_users.monitor = true", { loopbackUsers: ["monitor"] }],
   ["heartbeat = 5\nheartbeat = 10", { heartbeat: 10 }],
   ["connection_max = infinity\nconsumer_timeout = 60000", { maxConnections: Infinity, consumerTimeout: 60_000 }],
+  [
+    "stomp.listeners.tcp.1 = 1\nweb_stomp.tcp.port = 2\nweb_stomp.tcp.ip = ::1",
+    { stompPort: 1, wsPort: 2, addresses: { ws: "::1" } },
+  ],
+  ["stomp.default_user = a\nstomp.default_pass = b", { stompDefaultLogin: { user: "a", password: "b" } }],
+  ["stomp.default_login = none\nstomp.default_user = a", { stompDefaultLogin: false }],
+  ["web_stomp.allowed_origins.1 = https://app.example", { wsAllowedOrigins: ["https://app.example"] }],
   ["vm_memory_high_watermark.relative = 0.4", { memoryLimit: { fraction: 0.4 } }],
   ["vm_memory_high_watermark.absolute = 2GiB", { memoryLimit: { bytes: 2 ** 31 } }],
   ["disk_free_limit.absolute = 2GB\nmax_message_size = 1024", { diskFreeLimit: 2e9, maxMessageBytes: 1024 }],
