@@ -4,6 +4,7 @@ import { existsSync } from "node:fs";
 /** Each Debian package that tests or benchmarks use, with a file that shows it is installed. */
 const PROOF = {
   "amqp-tools": "/usr/bin/amqp-publish",
+  chromium: "/usr/bin/chromium",
   openssl: "/usr/bin/openssl",
   "python3-celery": "/usr/lib/python3/dist-packages/celery",
   "python3-pika": "/usr/lib/python3/dist-packages/pika",

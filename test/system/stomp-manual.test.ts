@@ -13,6 +13,18 @@ const run = (program, ...rest) =>
     Promise.reject(new Error(error.message + error.stdout)),
   );
 
+/** Compiled, never run. */
+const MISTAKES = `
+import { startBroker } from "leveret";
+import { secure as specification } from "./protocol.ts";
+// @ts-expect-error A new command needs a handler.
+await startBroker({ stomp: { specification } });
+// @ts-expect-error No client sends this.
+await startBroker({ stomp: { handlers: { MESSAGE() {} } } });
+// @ts-expect-error There is no such level.
+await startBroker({ stomp: { specification, handlers: { WHOAMI: (_, __, { send }) => send.CLEARANCE({ level: "top" }) } } });
+`;
+
 test("each example in the STOMP manual compiles against the built package, and prints what it says", async () => {
   const server = await startScriptedServer();
   server.script.SUBSCRIBE = (headers, peer) => {
@@ -32,13 +44,15 @@ test("each example in the STOMP manual compiles against the built package, and p
     JSON.stringify({ extends: join(root, "tsconfig.json"), compilerOptions, include: ["."] }),
   );
 
-  const manual = await readFile(join(root, "docs/stomp-toolkit.md"), "utf8");
+  const pages = ["docs/stomp-toolkit.md", "docs/stomp.md"].map((page) => readFile(join(root, page), "utf8"));
+  const manual = (await Promise.all(pages)).join("\n");
   const examples = [...manual.matchAll(/^```ts\n(.*?)^```/gms)].map(([, code], index) => ({
     path: join(folder, /^\/\/ (\w+)\.ts/.exec(code)?.[1] ?? `example-${index}`),
     code: code.replace("localhost:61613", new URL(server.url).host),
   }));
   expect(examples.length).toBeGreaterThan(5);
   for (const { path, code } of examples) await writeFile(`${path}.ts`, code);
+  await writeFile(join(folder, "mistakes.ts"), MISTAKES);
   await run("npx", "tsc", "-p", folder);
 
   for (const { path, code } of examples) {
