@@ -1,91 +1,113 @@
-// Between a frame's headers and AMQP's properties and queue arguments.
-import { decodeTable, type FieldTable, type FieldValue } from "../../amqp/field-table.ts";
-import { display, field, fingerprint } from "../../amqp/field-value.ts";
-import { decodeProperties, encodeProperties, PERSISTENT_MODE, type Properties } from "../../amqp/properties.ts";
-import { ByteWriter } from "../../bytes/byte-writer.ts";
+// What a frame's headers are in AMQP: properties, headers and queue arguments.
+import type { FieldTable, FieldValue } from "../../amqp/field-table.ts";
+import { field } from "../../amqp/field-value.ts";
+import { PERSISTENT_MODE, PropertyFlag, type PropertyName } from "../../amqp/properties.ts";
+import type { ByteWriter } from "../../bytes/byte-writer.ts";
 import { QUEUE_ARGUMENTS } from "../../catalog/queue-arguments.ts";
-import type { Message } from "../../queue/message.ts";
 import { FrameError } from "../../stomp/errors.ts";
 import type { TextHeaders } from "../../stomp/frame.ts";
 import type { ReceivedHeaders } from "../../stomp/inference.ts";
 import { rabbitmq } from "../../stomp/rabbitmq.ts";
-import { formatDestination, formatReplyTo, MAX_NAME_BYTES } from "./destination.ts";
+import { MAX_NAME_BYTES } from "./destination.ts";
 
 export type HeadersOf<Command extends string> = ReceivedHeaders<typeof rabbitmq, Command>;
 
-const TEXT_PROPERTIES = new Map([
-  ["content-type", "contentType"],
-  ["content-encoding", "contentEncoding"],
-  ["correlation-id", "correlationId"],
-  ["reply-to", "replyTo"],
-  ["expiration", "expiration"],
-  ["amqp-message-id", "messageId"],
-  ["type", "type"],
-  ["user-id", "userId"],
-  ["app-id", "appId"],
-] as const);
-const READ_APART = new Set(["destination", "persistent", "priority", "timestamp"]);
-/** The broker vouches for these, so a publisher's headers of the same names are left out. */
-const VOUCHED = new Set([
-  "subscription",
-  "destination",
-  "message-id",
-  "ack",
-  "redelivered",
-  "content-length",
-  "user-id",
-]);
-const QUEUE_HEADERS = Object.keys(rabbitmq.commands.SUBSCRIBE.optional).filter((name) => QUEUE_ARGUMENTS.has(name));
-const LONG_STRING = "S".charCodeAt(0);
+type Kind = "text" | "table" | "mode" | "octet" | "timestamp";
 
-/** `text` is the same headers as they travelled. `replyQueue` stands in for a `reply-to` that names a temporary queue. */
-export function toProperties(headers: HeadersOf<"SEND">, text: TextHeaders, replyQueue: string | undefined): Buffer {
-  const properties: Properties = {
-    deliveryMode: headers.persistent ? PERSISTENT_MODE : undefined,
-    priority: headers.priority,
-    timestamp: headers.timestamp,
-  };
-  const table = new ByteWriter();
-  for (const name in text) {
-    const value = text[name]!;
-    const property = TEXT_PROPERTIES.get(name as never);
-    if (property !== undefined) properties[property] = checkShort("SEND", name, value);
-    else if (!READ_APART.has(name)) {
-      table
-        .shortText(checkShort("SEND", name, name))
-        .uint8(LONG_STRING)
-        .longBytes(Buffer.from(value));
-    }
+const property = (name: PropertyName, header: string, kind: Kind = "text") => ({
+  flag: PropertyFlag[name],
+  header,
+  kind,
+});
+
+/** AMQP's properties in wire order, each with the header that stands for it. The last, `cluster-id`, has none. */
+export const PROPERTIES = [
+  property("contentType", "content-type"),
+  property("contentEncoding", "content-encoding"),
+  property("headers", "", "table"),
+  property("deliveryMode", "persistent", "mode"),
+  property("priority", "priority", "octet"),
+  property("correlationId", "correlation-id"),
+  property("replyTo", "reply-to"),
+  property("expiration", "expiration"),
+  property("messageId", "amqp-message-id"),
+  property("timestamp", "timestamp", "timestamp"),
+  property("type", "type"),
+  property("userId", "user-id"),
+  property("appId", "app-id"),
+];
+export const LONG_STRING = "S".charCodeAt(0);
+
+const NOT_IN_TABLE = new Set(["destination", ...PROPERTIES.map(({ header }) => header)]);
+const QUEUE_HEADERS = Object.keys(rabbitmq.commands.SUBSCRIBE.optional).filter((name) => QUEUE_ARGUMENTS.has(name));
+/** Up to this length, a loop beats the fixed cost of calling into native code. */
+const LOOP_TEXT_LENGTH = 64;
+
+/**
+ * Fills `writer` with a SEND's encoded properties. `text` is the same headers as they travelled, and `replyTo` replaces
+ * that header. Written by hand, because the general encoder is too slow to run for every message.
+ */
+export function writeProperties(
+  writer: ByteWriter,
+  headers: HeadersOf<"SEND">,
+  text: TextHeaders,
+  replyTo: string | undefined,
+): void {
+  let flags = 0;
+  writer.length = 0;
+  writer.uint16(0);
+  for (const { flag, header, kind } of PROPERTIES) {
+    const start = writer.length;
+    if (kind === "text") {
+      const value = flag === PropertyFlag.replyTo ? replyTo : text[header];
+      if (value !== undefined) writeShortText(writer, header, value);
+    } else if (kind === "table") writeTable(writer, text);
+    else if (kind === "mode" && headers.persistent) writer.uint8(PERSISTENT_MODE);
+    else if (kind === "octet" && headers.priority !== undefined) writer.uint8(headers.priority);
+    else if (kind === "timestamp" && headers.timestamp !== undefined) writer.uint64(headers.timestamp);
+    if (writer.length > start) flags |= flag;
   }
-  if (table.length > 0) properties.headers = table.written();
-  if (replyQueue !== undefined) properties.replyTo = replyQueue;
-  return encodeProperties(properties);
+  writer.block.view.setUint16(0, flags);
+}
+
+/** Writes nothing if the table would be empty. */
+function writeTable(writer: ByteWriter, text: TextHeaders): void {
+  const start = writer.reserve(4);
+  for (const name in text) {
+    if (NOT_IN_TABLE.has(name)) continue;
+    writeShortText(writer, name, name);
+    const lengthAt = writer.uint8(LONG_STRING).reserve(4);
+    const length = writeText(writer, text[name]!);
+    writer.block.view.setUint32(lengthAt, length);
+  }
+  if (writer.length === start + 4) writer.length = start;
+  else writer.block.view.setUint32(start, writer.length - start - 4);
+}
+
+function writeShortText(writer: ByteWriter, header: string, text: string): void {
+  const lengthAt = writer.reserve(1);
+  const length = writeText(writer, checkShort("SEND", header, text));
+  writer.block.view.setUint8(lengthAt, length);
+}
+
+/** Appends UTF-8, and returns the number of bytes. */
+export function writeText(writer: ByteWriter, text: string): number {
+  const start = writer.reserve(text.length);
+  const { view } = writer.block;
+  let index = 0;
+  if (text.length <= LOOP_TEXT_LENGTH) {
+    for (; index < text.length && text.charCodeAt(index) < 128; index++)
+      view.setUint8(start + index, text.charCodeAt(index));
+  }
+  if (index === text.length) return index;
+  writer.reserve(Buffer.byteLength(text) - text.length);
+  return writer.block.bytes.write(text, start);
 }
 
 /** Returns `text`, if it fits one of AMQP's short strings. */
 export function checkShort(command: string, header: string, text: string): string {
   if (text.length * 3 <= MAX_NAME_BYTES || Buffer.byteLength(text) <= MAX_NAME_BYTES) return text;
   throw new FrameError("invalid-header", `is longer than ${MAX_NAME_BYTES} bytes`, { command, header });
-}
-
-/** The headers of a MESSAGE that come from its route and properties. The first of two with one name counts. */
-export function toHeaders(message: Message, add: (name: string, value: string) => void): void {
-  const { exchange, routingKey } = message.readRoute();
-  const properties = decodeProperties(message.propertyReader());
-  add("destination", formatDestination(exchange, routingKey));
-  if (properties.deliveryMode === PERSISTENT_MODE) add("persistent", "true");
-  if (properties.priority !== undefined) add("priority", String(properties.priority));
-  if (properties.timestamp !== undefined) add("timestamp", String(properties.timestamp));
-  for (const [name, property] of TEXT_PROPERTIES) {
-    const value = properties[property];
-    if (value !== undefined) add(name, property === "replyTo" ? formatReplyTo(value) : value);
-  }
-  if (properties.headers === undefined) return;
-  for (const [name, value] of decodeTable(properties.headers)) {
-    if (VOUCHED.has(name) || "AFV".includes(value.tag)) continue;
-    // A 64-bit integer's fingerprint is all of its digits, which a number would round.
-    add(name, value.tag === "l" || value.tag === "L" ? fingerprint(value) : display(value));
-  }
 }
 
 export function toQueueArguments(headers: HeadersOf<"SEND"> | HeadersOf<"SUBSCRIBE">): FieldTable {

@@ -1,10 +1,11 @@
 import { DIRECT_REPLY_QUEUE } from "../../broker/direct-reply.ts";
 import type { Client } from "../../broker/client.ts";
 import { Block } from "../../bytes/block.ts";
+import { ByteWriter } from "../../bytes/byte-writer.ts";
 import { Message } from "../../queue/message.ts";
 import type { TextHeaders } from "../../stomp/frame.ts";
 import { parseDestination, TEMPORARY_QUEUE } from "./destination.ts";
-import { type HeadersOf, toProperties } from "./headers.ts";
+import { type HeadersOf, writeProperties } from "./headers.ts";
 import { Refusal } from "./refusal.ts";
 import type { Subscriptions } from "./subscriptions.ts";
 
@@ -16,7 +17,7 @@ export class Sends {
   #version = -1;
   #destination: string | undefined = undefined;
   #text: TextHeaders | undefined = undefined;
-  #properties = Block.EMPTY;
+  readonly #properties = new ByteWriter();
   /** The buffer that the latest body lay in, and a block over all of it. */
   #memory: ArrayBufferLike | undefined = undefined;
   #block = Block.EMPTY;
@@ -44,7 +45,7 @@ export class Sends {
     const isTemporary = replyTo?.startsWith(TEMPORARY_QUEUE) === true;
     const replyQueue = isTemporary ? this.#subscriptions.replyQueue(replyTo) : undefined;
     if (isTemporary && replyQueue === undefined) return this.#subscriptions.openReplyQueue(replyTo);
-    this.#properties = new Block(toProperties(headers, text, replyQueue));
+    writeProperties(this.#properties, headers, text, replyQueue ?? replyTo);
     this.#text = text;
     return undefined;
   }
@@ -57,7 +58,7 @@ export class Sends {
       this.#memory = memory;
       this.#block = new Block(Buffer.from(memory));
     }
-    message.properties = this.#properties;
+    message.properties = this.#properties.block;
     message.propertiesStart = 0;
     message.propertiesLength = this.#properties.length;
     message.body = this.#block;

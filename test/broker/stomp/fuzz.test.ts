@@ -1,5 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
+import { connect } from "../../../src/stomp-node/index.ts";
 import { RawStomp } from "../../support/raw-stomp.ts";
 import { start } from "./fixture.ts";
 
@@ -37,4 +38,21 @@ test("any frames end in a receipt or an ERROR, and never in an internal error", 
     },
   );
   await fc.assert(conversation, { seed: 1, numRuns: Number(process.env.FUZZ_RUNS ?? 200) });
+});
+
+test("any headers of text come out as they went in", async () => {
+  const client = await connect((await start()).urls.tcp, { reconnect: false, onError() {} });
+  const messages = await client.subscribe({ destination: "/topic/#" });
+  const text = (maxLength) => fc.string({ unit: fc.constantFrom(..."ab :\\\n\ré🐇"), maxLength, size: "max" });
+  const names = fc.oneof(
+    fc.constantFrom("type", "correlation-id", "app-id"),
+    text(20).map((name) => `x${name}`),
+  );
+  const property = fc.asyncProperty(text(3), fc.dictionary(names, text(60)), text(200), async (key, some, long) => {
+    const headers = { destination: `/topic/k${key}`, ...some, long };
+    client.post(headers, "");
+    const { subscription: _, "message-id": __, ...received } = (await messages.next()).value.headers;
+    expect(received).toEqual({ ...headers, redelivered: false, "content-length": 0 });
+  });
+  await fc.assert(property, { seed: 1, numRuns: 500 });
 });
