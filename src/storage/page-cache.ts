@@ -9,6 +9,7 @@ import type { Extent, Segments } from "./segments.ts";
 
 const CONCURRENT_READS = 8;
 const RETRY_MILLISECONDS = 1000;
+const GUEST_MILLISECONDS = 500;
 /** What a resident page costs besides its block. */
 const PAGE_OVERHEAD_BYTES = 256;
 
@@ -38,6 +39,12 @@ export class PageCache {
   readonly #unread = new Set<Page>();
   readonly #running = new Set<Promise<void>>();
   readonly #retries = new Set<Timer>();
+  /**
+   * One body that was just read stays for a moment, outside the budget. Otherwise a large one would push out the chunks
+   * that are needed with it, and be pushed out while they are read again, without end.
+   */
+  #guest: Page | undefined;
+  #guestTimer: Timer | undefined;
   #readers = 0;
   #isEvicting = false;
   #isClosed = false;
@@ -53,7 +60,11 @@ export class PageCache {
 
   /** Eviction is not keeping up, so publishers should wait. */
   get isOverfull(): boolean {
-    return this.residentBytes > this.#budgetBytes * 1.25;
+    return this.#chargedBytes > this.#budgetBytes * 1.25;
+  }
+
+  get #chargedBytes(): number {
+    return this.#guest === undefined ? this.residentBytes : this.residentBytes - this.#guest.block.length;
   }
 
   /** Makes a new page resident. */
@@ -110,13 +121,14 @@ export class PageCache {
   /** Loads that have not finished never will. */
   async close(): Promise<void> {
     this.#isClosed = true;
+    this.#guestTimer?.cancel();
     for (const retry of this.#retries) retry.cancel();
     await this.idle();
   }
 
   #account(bytes: number): void {
     this.residentBytes += bytes;
-    if (this.residentBytes <= this.#budgetBytes || this.#isEvicting) return;
+    if (this.#chargedBytes <= this.#budgetBytes || this.#isEvicting) return;
     this.#isEvicting = true;
     this.#run(() => this.#evict());
   }
@@ -124,6 +136,7 @@ export class PageCache {
   #unload(page: Page): void {
     this.residentBytes -= page.block.length + PAGE_OVERHEAD_BYTES;
     this.#resident.delete(page);
+    if (page === this.#guest) this.#guest = undefined;
     if (page.isPooled && page.pendingWrites === 0) this.#pool.give(page.block);
     page.unloaded();
   }
@@ -141,7 +154,7 @@ export class PageCache {
         await this.#segments.flush();
         for (const page of victims) if (isEvictable(page)) this.#unload(page);
         this.#events.changed();
-      } while (this.residentBytes > this.#budgetBytes && !this.#isClosed);
+      } while (this.#chargedBytes > this.#budgetBytes && !this.#isClosed);
       this.#isEvicting = false;
     } catch (error) {
       this.#events.failed(error);
@@ -152,9 +165,10 @@ export class PageCache {
   /** The oldest pages that have not been used since the last look, enough to leave some room under the budget. */
   #chooseVictims(): Page[] {
     const victims: Page[] = [];
-    let excessBytes = Math.min(this.residentBytes - this.#budgetBytes * 0.75, this.#budgetBytes / 2);
+    let excessBytes = Math.min(this.#chargedBytes - this.#budgetBytes * 0.75, this.#budgetBytes / 2);
     for (const page of this.#resident) {
       if (excessBytes <= 0) break;
+      if (page === this.#guest) continue;
       if (page.wasUsed) {
         page.wasUsed = false;
       } else {
@@ -200,7 +214,10 @@ export class PageCache {
       },
     );
     if (page.isDropped) return;
-    if (found === length && crc32(bytes) === checksum) return this.admit(page, block, length);
+    if (found === length && crc32(bytes) === checksum) {
+      if (!page.isPooled && this.#guest === undefined) this.#host(page);
+      return this.admit(page, block, length);
+    }
 
     const damage: Damage = {
       file: segment.name,
@@ -213,6 +230,16 @@ export class PageCache {
     await keepAside(this.#disk, damage);
     page.isDamaged = true;
     this.#events.damaged(damage, page);
+  }
+
+  #host(page: Page): void {
+    this.#guest = page;
+    this.#guestTimer?.cancel();
+    if (this.#isClosed) return;
+    this.#guestTimer = this.#clock.after(GUEST_MILLISECONDS, () => {
+      this.#guest = undefined;
+      this.#account(0);
+    });
   }
 
   #run(job: () => Promise<void>): void {
