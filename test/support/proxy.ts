@@ -76,7 +76,7 @@ export class FaultyProxy {
     const route = this.#sockets.get(socket);
     if (!route || this.#dropped.has(route.direction)) return;
     const { direction, other } = route;
-    for (let bytes; !other.writableNeedDrain && (bytes = socket.read());) {
+    for (let bytes; !this.#dropped.has(direction) && !other.writableNeedDrain && (bytes = socket.read());) {
       this.onBytes(bytes, direction);
       if (other.writable) other.write(bytes);
     }

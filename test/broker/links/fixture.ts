@@ -13,7 +13,7 @@ export interface Note {
 }
 
 export const note = (text: string): Note => ({ type: "note", text });
-export const until = (check: () => unknown) => vi.waitFor(check, { timeout: 30_000, interval: 5 });
+export const until = (check: () => unknown) => vi.waitFor(check, { timeout: 15_000, interval: 5 });
 
 /** A network that writes down all it hears and logs. It knows no address yet. */
 export async function openNode(self: string, options: Partial<PeerNetworkOptions> = {}) {
