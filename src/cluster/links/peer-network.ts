@@ -41,6 +41,7 @@ export interface PeerNetworkOptions {
 interface Member {
   readonly address: string;
   redialMilliseconds: number;
+  linkedAt?: number;
   timer?: Timer | undefined;
   attempt?: Connection | undefined;
 }
@@ -182,6 +183,13 @@ export class PeerNetwork implements Network {
     member.redialMilliseconds = Math.min(2 * member.redialMilliseconds, SLOWEST_REDIAL_MILLISECONDS);
   }
 
+  /** Only a link that lasted makes redialling quick again, so one that fails at once each time cannot spin. */
+  #resetBackoff(member: Member | undefined): void {
+    if (member && performance.now() - (member.linkedAt ?? 0) >= SLOWEST_REDIAL_MILLISECONDS) {
+      member.redialMilliseconds = FIRST_REDIAL_MILLISECONDS;
+    }
+  }
+
   #linked(node: string, connection: Connection): void {
     // Were a rival kept, an older link of the peer's could come up after this one.
     for (const rival of this.#connections) if (rival !== connection && rival.node === node) rival.destroy();
@@ -189,7 +197,7 @@ export class PeerNetwork implements Network {
     if (member) {
       member.timer?.cancel();
       member.timer = member.attempt = undefined;
-      member.redialMilliseconds = FIRST_REDIAL_MILLISECONDS;
+      member.linkedAt = performance.now();
     }
     this.#links.set(node, connection);
     this.peers.add(node);
@@ -204,6 +212,7 @@ export class PeerNetwork implements Network {
     if (this.#connections.size === 0) this.#onAllClosed?.();
     if (node === undefined) return;
     if (this.#links.get(node) === connection) {
+      this.#resetBackoff(this.#members.get(node));
       this.#links.delete(node);
       this.peers.delete(node);
       this.#options.logger.info({ node }, "the link to a node is down");
