@@ -8,6 +8,7 @@ export type Alarm = "memory" | "disk" | "journal";
 export class Flow {
   readonly alarms = new Set<Alarm>();
   #isAlarmed = false;
+  #isFenced = false;
   #isAwaitingRelief = false;
   #store!: MessageStore;
   readonly #logger: Logger;
@@ -23,7 +24,7 @@ export class Flow {
   }
 
   get isHeld(): boolean {
-    return this.#isAlarmed || this.#store.isCongested;
+    return this.#isAlarmed || this.#isFenced || this.#store.isCongested;
   }
 
   /** The text of `connection.blocked`, during an alarm. */
@@ -39,6 +40,15 @@ export class Flow {
     this.#isAlarmed = this.alarms.size > 0;
     if (isRaised) this.#logger.warn({ alarm, ...details }, "alarm raised: publishers are blocked");
     else this.#logger.info({ alarm, ...details }, "alarm cleared");
+    this.#notify();
+  }
+
+  /** A node whose definitions may be behind its cluster's must not route by them. */
+  setFenced(isFenced: boolean): void {
+    if (isFenced === this.#isFenced) return;
+    this.#isFenced = isFenced;
+    if (isFenced) this.#logger.warn({}, "this node has no lease in etcd: publishes are held");
+    else this.#logger.info({}, "publishes are no longer held for a lease");
     this.#notify();
   }
 

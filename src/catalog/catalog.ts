@@ -12,13 +12,16 @@ import {
 } from "./definitions.ts";
 import { type CatalogStore, MAX_OPERATIONS, type Operation, type StoreEntry } from "./store.ts";
 
-/** Told of each change in order. One of the two is unset when a definition appears or goes. */
+/**
+ * Told of each change in order. One of the two is unset when a definition appears or goes. Of changes that come together,
+ * removals are first, and owners are before what belongs to them.
+ */
 export type CatalogListener = (next: Definition | undefined, previous: Definition | undefined) => void;
 
 interface Row {
   readonly key: string;
   readonly definition: Definition;
-  readonly revision: number;
+  revision: number;
 }
 
 /** One transaction in the making. It commits only if nothing that it has read, nor any owner of what it puts, has changed. */
@@ -121,14 +124,26 @@ export class Catalog {
 
   #apply(entries: readonly StoreEntry[]): void {
     // The whole transaction is in the view before anybody hears of a part of it.
-    const changes = entries.map(({ key, value, revision }) => {
-      const previous = this.#rows.get(key);
-      if (previous) this.#unindex(previous);
-      const definition = value === undefined ? undefined : (JSON.parse(value) as Definition);
-      if (definition) this.#index({ key, definition, revision });
-      return [definition, previous?.definition] as const;
-    });
-    for (const [next, previous] of changes) if (next ?? previous) this.#listener(next, previous);
+    const removed: Definition[] = [];
+    const put: [next: Definition, previous: Definition | undefined][] = [];
+    for (const { key, value, revision } of entries) {
+      const row = this.#rows.get(key);
+      const previous = row?.definition;
+      if (row && JSON.stringify(previous) === value) {
+        row.revision = revision;
+        continue;
+      }
+      if (row) this.#unindex(row);
+      const next = value === undefined ? undefined : (JSON.parse(value) as Definition);
+      if (next) this.#index({ key, definition: next, revision });
+      // A store that has read everything afresh can show a namesake in the place of what was deleted.
+      const isGone = previous !== undefined && (!next || idOf(next) !== idOf(previous));
+      if (isGone) removed.push(previous);
+      if (next) put.push([next, isGone ? undefined : previous]);
+    }
+    for (const previous of removed.sort(ownersFirst)) this.#listener(undefined, previous);
+    for (const [next, previous] of put.sort(([left], [right]) => ownersFirst(left, right)))
+      this.#listener(next, previous);
   }
 
   #index(row: Row): void {
@@ -151,6 +166,14 @@ export class Catalog {
       if (keys?.delete(key) && keys.size === 0) this.#dependents.delete(ownerId);
     }
   }
+}
+
+function idOf(definition: Definition): string | undefined {
+  return "id" in definition ? definition.id : undefined;
+}
+
+function ownersFirst(left: Definition, right: Definition): number {
+  return KINDS.indexOf(left.kind) - KINDS.indexOf(right.kind);
 }
 
 function isBeingPut(id: string, operations: ReadonlyMap<string, Operation>): boolean {

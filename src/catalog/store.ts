@@ -1,5 +1,5 @@
-/** The most operations that etcd takes in one transaction. */
-export const MAX_OPERATIONS = 128;
+/** etcd takes 128 operations in one transaction, and its store needs room for one of its own. */
+export const MAX_OPERATIONS = 126;
 
 export interface StoreEntry {
   readonly key: string;

@@ -6,6 +6,7 @@ import { VERSION } from "../server/version.ts";
 import { addAdminCommands } from "./admin/command.ts";
 import { CommandFailure } from "./admin/failure.ts";
 import { checkCommand } from "./check.ts";
+import { restoreCommand } from "./cluster-recovery.ts";
 import { perfCommand } from "./perf/command.ts";
 import { serveCommand } from "./serve.ts";
 
@@ -16,6 +17,7 @@ const program = new Command("leveret")
   .addCommand(checkCommand())
   .addCommand(perfCommand());
 addAdminCommands(program);
+program.commands.find((command) => command.name() === "cluster")!.addCommand(restoreCommand());
 
 function keepErrorsToOneLine(command: Command, name: string): void {
   command.configureOutput({

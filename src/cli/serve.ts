@@ -3,6 +3,7 @@ import { Command } from "commander";
 import { configure } from "../server/configuration/configure.ts";
 import { TABLE } from "../server/configuration/table.ts";
 import { VERSION } from "../server/version.ts";
+import { addSettingFlags, givenFlags } from "./setting-flags.ts";
 
 /**
  * A message passes through some sixty small functions. Letting V8 inline more of them makes it a sixth cheaper. The flag
@@ -13,15 +14,8 @@ function tuneCompiler(): void {
 }
 
 export function serveCommand(): Command {
-  const command = new Command("serve")
-    .description("run the broker")
-    .option("--config <file>", "settings in the syntax of rabbitmq.conf, or a folder of such files")
-    .addHelpText("after", "\nEach flag is also a variable: --data-dir is LEVERET_DATA_DIR.");
-  for (const { flag, help } of TABLE) if (flag) command.option(flag, help);
-  return command.action((given: Record<string, string>) => {
-    const options = command.options.filter((option) => option.attributeName() in given);
-    return serve(new Map(options.map((option) => [option.long!, given[option.attributeName()]!])));
-  });
+  const command = addSettingFlags(new Command("serve").description("run the broker"), TABLE);
+  return command.action(() => serve(givenFlags(command)));
 }
 
 async function serve(flags: ReadonlyMap<string, string>): Promise<void> {

@@ -6,6 +6,10 @@ import { Catalog } from "../catalog/catalog.ts";
 import { newId } from "../catalog/definitions.ts";
 import { LocalStore, type Persistence } from "../catalog/local-store.ts";
 import { hashPassword } from "../catalog/passwords.ts";
+import type { CatalogStore } from "../catalog/store.ts";
+import type { Calls } from "../cluster/calls.ts";
+import type { Membership } from "../cluster/membership.ts";
+import type { Network } from "../cluster/network.ts";
 import type { Clock } from "../runtime/clock.ts";
 import type { Logger } from "../runtime/logger.ts";
 import { Turn } from "../runtime/turn.ts";
@@ -20,6 +24,11 @@ export interface Surroundings {
   readonly logger: Logger;
   readonly disk: Disk;
   readonly openPersistence: () => Persistence | Promise<Persistence>;
+  /** Given if the links of `cluster` already use them. */
+  readonly turn?: Turn;
+  readonly pool?: BlockPool;
+  /** No link is made, and no lease taken, before `store` is opened. */
+  readonly cluster?: { store: CatalogStore; network: Network; calls: Calls; membership: Membership };
 }
 
 /** A node without its listeners. */
@@ -31,12 +40,8 @@ export interface Core {
   close(): Promise<void>;
 }
 
-export async function openCore(
-  settings: Settings,
-  { clock, logger, disk, openPersistence }: Surroundings,
-): Promise<Core> {
-  const turn = new Turn(clock);
-  const pool = new BlockPool();
+export async function openCore(settings: Settings, surroundings: Surroundings): Promise<Core> {
+  const { clock, logger, disk, openPersistence, turn = new Turn(clock), pool = new BlockPool() } = surroundings;
   const flow = new Flow(logger);
   const { store, recovered } = await MessageStore.open({
     disk,
@@ -60,7 +65,7 @@ export async function openCore(
     await store.close();
   };
   try {
-    const catalog = new Catalog(new LocalStore(await openPersistence()));
+    const catalog = new Catalog(surroundings.cluster?.store ?? new LocalStore(await openPersistence()));
     const cluster = new SingleNode(settings.nodeName, store, turn);
     broker = new Broker({ settings, turn, logger, catalog, cluster, bodies: store.bodies, flow });
     await broker.open();

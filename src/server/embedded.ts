@@ -59,6 +59,7 @@ export async function startBroker<S extends Specification = typeof rabbitmq>({
   const defaults: Settings = {
     ...DEFAULT_SETTINGS,
     amqpPort: 0,
+    clusterPort: 0,
     httpPort: false,
     metricsPort: false,
     stompPort: false,

@@ -5,7 +5,8 @@ import { type Link, Listener, type ListenerOptions, type SocketBudget } from "..
 import { systemClock } from "../runtime/clock.ts";
 import type { Logger } from "../runtime/logger.ts";
 import { openCatalogFile } from "./catalog-file.ts";
-import { type Core, openCore } from "./core.ts";
+import { refuseClusterFolder } from "./cluster-record.ts";
+import { type Core, openCore, type Surroundings } from "./core.ts";
 import { type BoundPort, HttpService } from "./http.ts";
 import { explainFolderError, lockDataFolder } from "./data-folder.ts";
 import { descriptorsForSockets, ResourceMonitor } from "./resource-monitor.ts";
@@ -37,12 +38,16 @@ export async function startNode(settings: Settings, logger: Logger): Promise<Run
   try {
     const folder = await lockDataFolder(settings.dataDir);
     undo.push(() => folder.unlock());
-    const core = await openCore(settings, {
+    const surroundings: Surroundings = {
       clock: systemClock,
       logger,
       disk: folder.messages,
       openPersistence: () => openCatalogFile(folder.root, logger),
-    });
+    };
+    const clustering = settings.etcd.length > 0 ? await import("./clustering.ts") : undefined;
+    if (!clustering) await refuseClusterFolder(folder.root, "start it with --etcd");
+    const member = await clustering?.openClusterCore(settings, surroundings, folder.root, undo);
+    const core = member?.core ?? (await openCore(settings, surroundings));
     undo.push(() => core.close());
     const monitor = new ResourceMonitor(core, folder.messages, settings);
     undo.push(() => monitor.stop());
@@ -50,6 +55,7 @@ export async function startNode(settings: Settings, logger: Logger): Promise<Run
 
     const listeners = new Listeners(core, settings, await descriptorsForSockets());
     undo.push(() => listeners.close());
+    if (member) listeners.ports.set("clustering", member.port);
     await listenForAmqp(listeners, core, settings);
     if (settings.httpPort !== false || settings.httpTls || settings.metricsPort !== false) {
       const http = new HttpService(core, monitor, listeners, settings);

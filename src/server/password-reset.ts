@@ -4,6 +4,7 @@ import { userFromJson } from "../broker/definitions/from-json.ts";
 import { Catalog } from "../catalog/catalog.ts";
 import { LocalStore } from "../catalog/local-store.ts";
 import { openCatalogFile } from "./catalog-file.ts";
+import { refuseClusterFolder } from "./cluster-record.ts";
 import { CATALOG_FILE, lockDataFolder } from "./data-folder.ts";
 import { createLogger } from "./logging.ts";
 import { StartupError } from "./startup-error.ts";
@@ -26,6 +27,7 @@ export async function resetPassword(
   const folder = await lockDataFolder(dataDir);
   let catalog: Catalog | undefined;
   try {
+    await refuseClusterFolder(folder.root, "change the password through a running node");
     catalog = new Catalog(new LocalStore(await openCatalogFile(folder.root, createLogger({ level: "warn" }))));
     await catalog.open(() => {});
     const current = catalog.get("user", name);

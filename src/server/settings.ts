@@ -2,6 +2,7 @@ import type { TlsOptions } from "node:tls";
 import type { UntypedExtension } from "../gateways/stomp/extension.ts";
 import type { Credentials } from "../gateways/stomp/login.ts";
 import type { StorageSizes } from "../storage/message-store.ts";
+import { type ClusterSettings, DEFAULT_CLUSTER_SETTINGS } from "./cluster-settings.ts";
 
 export interface TlsSettings extends TlsOptions {
   /** 0 for a free one. */
@@ -11,7 +12,7 @@ export interface TlsSettings extends TlsOptions {
 }
 
 /** Everything about a node that can be chosen. */
-export interface Settings {
+export interface Settings extends ClusterSettings {
   dataDir: string;
   nodeName: string;
   /** The address that all listeners use. */
@@ -67,6 +68,7 @@ export interface Settings {
 }
 
 export const DEFAULT_SETTINGS: Settings = {
+  ...DEFAULT_CLUSTER_SETTINGS,
   dataDir: "leveret-data",
   nodeName: "leveret",
   bind: "127.0.0.1",

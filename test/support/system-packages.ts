@@ -5,6 +5,7 @@ import { existsSync } from "node:fs";
 const PROOF = {
   "amqp-tools": "/usr/bin/amqp-publish",
   chromium: "/usr/bin/chromium",
+  "etcd-server": "/usr/bin/etcd",
   openssl: "/usr/bin/openssl",
   "python3-celery": "/usr/lib/python3/dist-packages/celery",
   "python3-pika": "/usr/lib/python3/dist-packages/pika",

@@ -6,6 +6,9 @@ import type { Broker } from "../broker.ts";
 import { Draft } from "./draft.ts";
 import { noteUnknown, type Section, SECTIONS } from "./sections.ts";
 
+/** A step reads up to three definitions besides its vhost, and etcd limits reads as it does writes. */
+const BATCH_SIZE = MAX_OPERATIONS / 3 - 2;
+
 export interface ImportOptions {
   /** Puts the parameters, policies, exchanges, queues and bindings in this vhost, whichever one they name. */
   readonly vhost?: string | undefined;
@@ -143,7 +146,7 @@ async function apply(broker: Broker, steps: readonly Step[]): Promise<void> {
 async function* inBatches(broker: Broker, steps: Iterable<Step>): AsyncGenerator<Step[]> {
   const batch: Step[] = [];
   for (const step of steps) {
-    if (batch.push(step) < MAX_OPERATIONS) continue;
+    if (batch.push(step) < BATCH_SIZE) continue;
     yield batch.splice(0);
     await breathe(broker.context.turn.clock);
   }

@@ -30,6 +30,7 @@ export const GROUPS: Readonly<Record<string, string>> = {
   vhosts: "list, add, limit and delete virtual hosts",
   policies: "set arguments on all queues or exchanges that match a pattern",
   definitions: "export and import users, queues and so on, in RabbitMQ's format",
+  cluster: "look after a cluster",
 };
 
 /** The commands that are clients of the HTTP API. */

@@ -1,6 +1,7 @@
 import { LOG_FORMATS, LOG_LEVELS } from "../log-settings.ts";
 import { availableMemory } from "../resource-monitor.ts";
 import { DEFAULT_SETTINGS as DEFAULTS } from "../settings.ts";
+import { CLUSTER_ROWS } from "./cluster-rows.ts";
 import { addressOf, type Choices, custom, listening, type Row, setting, tlsRows } from "./rows.ts";
 import { STOMP_ROWS } from "./stomp-rows.ts";
 import * as value from "./values.ts";
@@ -25,6 +26,7 @@ export const TABLE: readonly Row[] = [
   setting("httpAllowedHosts", (text) => text.split(",").map((name) => value.address(name.trim())), "management.allowed_hosts", { flag: "--http-allowed-hosts <names>", help: "this broker's public host names, with commas between" }),
   ...STOMP_ROWS,
   setting("nodeName", value.text, "node_name", { flag: "--node-name <name>", help: "this node's name" }),
+  ...CLUSTER_ROWS,
   setting("definitionsPath", value.path, ["load_definitions", "management.load_definitions", "definitions.local.path"], { flag: "--definitions <file>", help: "users, queues and so on to load, as RabbitMQ exports them" }),
   setting("logLevel", logLevel, ["log.console.level", "log.default.level"], { flag: "--log-level <level>", help: `${LOG_LEVELS.join(", ")} (default: info)` }),
   setting("logFormat", logFormat, "log.console.formatter", { flag: "--log-format <format>", help: "text or json (default: text on a terminal, else json)" }),

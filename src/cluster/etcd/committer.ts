@@ -1,0 +1,143 @@
+import { AmqpError } from "../../amqp/errors.ts";
+import { newId } from "../../catalog/definitions.ts";
+import type { Transaction } from "../../catalog/store.ts";
+import { compare, type EtcdTransaction, MAX_REQUEST_BYTES, MAX_STEPS, step } from "./client.ts";
+import { ANSWER_MILLISECONDS, EtcdError } from "./gateway.ts";
+import { headText, type Position, positionOf, requireSuccessor } from "./layout.ts";
+import { type Lease, LEASE_MILLISECONDS } from "./lease.ts";
+import type { EtcdContext, View } from "./view.ts";
+
+/** Long enough for etcd to elect a leader. */
+const PATIENCE_MILLISECONDS = LEASE_MILLISECONDS;
+const RETRY_MILLISECONDS = 50;
+/** Each takes a connection. More would only queue inside etcd, where waiting looks like failure. */
+const MAX_IN_FLIGHT = 64;
+
+/** Gets transactions into etcd, each at most once. */
+export class Committer {
+  readonly #context: EtcdContext;
+  readonly #view: View;
+  readonly #lease: Lease;
+  /** The changes on their way, by name, and where the view has seen each land. */
+  readonly #landings = new Map<string, Position | undefined>();
+  readonly #queued = new Set<() => void>();
+  #inFlight = 0;
+
+  constructor(context: EtcdContext, view: View, lease: Lease) {
+    this.#context = context;
+    this.#view = view;
+    this.#lease = lease;
+    view.listen((_, position) => {
+      if (this.#landings.has(position.change)) this.#landings.set(position.change, position);
+    });
+  }
+
+  /** Resolves once the view has the outcome: to where the change landed, or to nothing if a condition failed. */
+  async commit(transaction: Transaction): Promise<Position | undefined> {
+    const change = newId();
+    const { loadCount } = this.#view;
+    if (this.#inFlight < MAX_IN_FLIGHT) this.#inFlight++;
+    else await new Promise<void>((resolve) => this.#queued.add(resolve));
+    this.#landings.set(change, undefined);
+    try {
+      return await this.#persist(transaction, change, loadCount);
+    } finally {
+      this.#landings.delete(change);
+      const [next] = this.#queued;
+      if (next && this.#queued.delete(next)) next();
+      else this.#inFlight--;
+    }
+  }
+
+  async #persist(transaction: Transaction, change: string, loadCount: number): Promise<Position | undefined> {
+    const { waiting } = this.#context;
+    const [view, lease] = [this.#view, this.#lease];
+    const deadline = performance.now() + PATIENCE_MILLISECONDS;
+    const hasLanded = (): boolean => this.#landings.get(change) !== undefined;
+    const isHopeless = (): boolean => {
+      const mayBeElecting = lease.failure instanceof EtcdError && lease.failure.outcome === "unanswered";
+      return lease.isCutOff && !(mayBeElecting && lease.isSure);
+    };
+    let failure: Error | undefined;
+    let isInDoubt = false;
+    for (;;) {
+      await waiting.until(() => hasLanded() || lease.token !== undefined || isHopeless(), deadline);
+      if (hasLanded()) return this.#landings.get(change);
+      const { token } = lease;
+      const hasReloaded = view.loadCount !== loadCount;
+      // The view has all that came before a new token, and nothing sent under an older one can come after it.
+      if (token !== undefined && !hasReloaded) isInDoubt = false;
+      if (token === undefined || isInDoubt || isHopeless() || performance.now() >= deadline || waiting.isClosed) {
+        throw unavailable(lease.failure ?? failure, isInDoubt);
+      }
+      if (hasReloaded || !this.#holdsInView(transaction)) return undefined;
+
+      const request = this.#request(transaction, change, token);
+      try {
+        await this.#send(request, token, deadline);
+        if (hasLanded() || view.loadCount === loadCount) return this.#landings.get(change);
+        throw new EtcdError("unanswered", "this node had to read etcd afresh");
+      } catch (error) {
+        failure = error as Error;
+        isInDoubt = error instanceof EtcdError && error.outcome !== "unsent";
+        if (isInDoubt) lease.retire(token);
+        await waiting.pause(RETRY_MILLISECONDS, hasLanded);
+      }
+    }
+  }
+
+  /** Resolves when the view has all that decided the outcome. */
+  async #send(request: EtcdTransaction, token: string, deadline: number): Promise<void> {
+    const { etcd, layout, clusterId, waiting } = this.#context;
+    const known = this.#view.position!;
+    const patience = Math.min(2 * ANSWER_MILLISECONDS, deadline - performance.now());
+    const { succeeded, revision, found } = await etcd.transact(request, patience);
+    if (!succeeded && found.get(this.#lease.key)?.value !== token) this.#lease.retire(token);
+    const target = succeeded
+      ? { generation: known.generation, revision }
+      : requireSuccessor(clusterId, known, positionOf(found.get(layout.head)));
+    if (await waiting.until(() => this.#view.hasReached(target), deadline)) return;
+    throw new EtcdError("unanswered", "this node's view of etcd is behind");
+  }
+
+  #holdsInView({ conditions }: Transaction): boolean {
+    return [...conditions].every(([key, revision]) => (this.#view.entries.get(key)?.revision ?? 0) === revision);
+  }
+
+  #request({ conditions, operations }: Transaction, change: string, token: string): EtcdTransaction {
+    const { layout } = this.#context;
+    const position = this.#view.position!;
+    const folder = layout.definitions(position.generation);
+    const texts = [...conditions.keys(), ...operations.map(({ key, value = "" }) => key + value)];
+    const bytes = texts.reduce((sum, text) => sum + Buffer.byteLength(folder + text), 0);
+    if (bytes > MAX_REQUEST_BYTES) {
+      throw new AmqpError("PRECONDITION_FAILED", `a change of ${bytes} bytes is over etcd's limit of 1.5 MiB`);
+    }
+
+    const guards = [
+      compare.value(this.#lease.key, token),
+      compare.leastVersion(folder, 1),
+      compare.leastVersion(layout.head, position.version),
+    ];
+    // The conditions hold in the view. If they are too many for etcd, it is enough that nothing has changed since.
+    const compares =
+      conditions.size + guards.length > MAX_STEPS
+        ? [compare.revision(layout.head, position.revision)]
+        : Array.from(conditions, ([key, revision]) => compare.revision(folder + key, revision));
+    const writes = operations.map(({ key, value }) =>
+      value === undefined ? step.remove(folder + key) : step.put(folder + key, value),
+    );
+    return {
+      compare: [...guards, ...compares],
+      success: [...writes, step.put(layout.head, headText({ ...position, change }))],
+      failure: [step.get(layout.head), step.get(this.#lease.key)],
+    };
+  }
+}
+
+function unavailable(cause: Error | undefined, isInDoubt: boolean): AmqpError {
+  const outcome = isInDoubt
+    ? "etcd did not confirm the change, which may yet take effect"
+    : "definitions cannot be changed without etcd";
+  return new AmqpError("INTERNAL_ERROR", `${outcome} (${cause?.message ?? "no answer in time"})`);
+}

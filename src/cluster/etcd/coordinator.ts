@@ -1,0 +1,127 @@
+import { keyOf, type NodeDefinition } from "../../catalog/definitions.ts";
+import type { Persistence } from "../../catalog/local-store.ts";
+import type { Calls } from "../calls.ts";
+import type { Network } from "../network.ts";
+import { compactHistory } from "./compaction.ts";
+import { EtcdMembership } from "./etcd-membership.ts";
+import { EtcdStore } from "./etcd-store.ts";
+import { EtcdError } from "./gateway.ts";
+import { Lease, LEASE_MILLISECONDS, NameTakenError } from "./lease.ts";
+import { LocalCopy, type Snapshot } from "./local-copy.ts";
+import { type EtcdContext, View } from "./view.ts";
+
+/** The lease of a run that was killed has to run out first, and an election in etcd prolongs it. */
+const JOIN_MILLISECONDS = 2 * LEASE_MILLISECONDS;
+const NODE_KEYS = "node/";
+
+export interface CoordinatorOptions {
+  readonly self: NodeDefinition;
+  readonly network: Network & { setAddresses(addresses: Map<string, string>): void };
+  readonly calls: Calls;
+  readonly persistence: Persistence;
+  /** What `persistence` holds. */
+  readonly snapshot: Snapshot;
+  readonly isEtcdShared: boolean;
+  /** Called once the node is a member, and before its own definitions give way to the cluster's. */
+  readonly recordMembership: () => Promise<void>;
+}
+
+/** All that one node does with etcd. It starts when its store is opened. */
+export class Coordinator {
+  readonly store: EtcdStore;
+  readonly membership: EtcdMembership;
+  readonly #context: EtcdContext;
+  readonly #options: CoordinatorOptions;
+  readonly #view: View;
+  readonly #lease: Lease;
+  readonly #copy: LocalCopy;
+  readonly #tasks: Promise<void>[] = [];
+
+  constructor(context: EtcdContext, options: CoordinatorOptions) {
+    const { network, calls, persistence, snapshot } = options;
+    this.#context = context;
+    this.#options = options;
+    const view = (this.#view = new View(context, snapshot));
+    const lease = (this.#lease = new Lease(context, view));
+    const copy = (this.#copy = new LocalCopy(persistence, context.logger));
+    this.membership = new EtcdMembership(context, view, lease, network);
+    this.store = new EtcdStore(context, { view, lease, copy, network, calls, join: () => this.#join() });
+  }
+
+  /** Before the store is opened. Resolves even if etcd is out of reach, provided that the node has a copy to go by. */
+  async check(): Promise<void> {
+    await this.#context.etcd.onAnyMember(() => this.#view.connect()).catch((error: unknown) => this.#tolerate(error));
+  }
+
+  async close(): Promise<void> {
+    this.#context.waiting.close();
+    this.#view.interrupt();
+    await Promise.all(this.#tasks);
+    await this.#copy.flush();
+  }
+
+  #tolerate(error: unknown): void {
+    const isOutOfReach = error instanceof EtcdError && error.outcome !== "refused";
+    if (!isOutOfReach || !this.#options.snapshot.position) throw error;
+  }
+
+  async #join(): Promise<void> {
+    const { waiting } = this.#context;
+    const [view, lease] = [this.#view, this.#lease];
+    this.#tasks.push(
+      view.follow((error) => lease.noteViewFailure(error)),
+      lease.keep(),
+    );
+    const isSettled = (): boolean =>
+      lease.token !== undefined || (lease.isCutOff && !(lease.failure instanceof NameTakenError));
+    await waiting.until(isSettled, performance.now() + JOIN_MILLISECONDS);
+    if (lease.token === undefined) this.#tolerate(lease.failure ?? new EtcdError("unanswered", "no answer in time"));
+
+    await this.#options.recordMembership();
+    await this.#startCopying();
+    view.listen((changes) => changes.some(({ key }) => key.startsWith(NODE_KEYS)) && this.#shareAddresses());
+    this.#shareAddresses();
+    await this.#register();
+    this.#tasks.push(this.#stayRegistered());
+    if (!this.#options.isEtcdShared) this.#tasks.push(compactHistory(this.#context, view, this.membership));
+  }
+
+  #startCopying(): Promise<void> {
+    const view = this.#view;
+    const stored = this.#options.snapshot.entries;
+    const gone = [...stored.keys()].filter((key) => !view.entries.has(key)).map((key) => ({ key, value: undefined }));
+    const changed = [...view.entries.values()].filter(({ key, value }) => stored.get(key) !== value);
+    stored.clear();
+    this.#copy.record([...gone, ...changed], view.position!);
+    view.listen((changes, position) => this.#copy.record(changes, position));
+    return this.#copy.flush();
+  }
+
+  #shareAddresses(): void {
+    const entries = [...this.#view.entries.values()].filter(({ key }) => key.startsWith(NODE_KEYS));
+    const nodes = entries.map(({ value }) => JSON.parse(value!) as NodeDefinition);
+    const others = nodes.filter(({ name }) => name !== this.#context.nodeName);
+    this.#options.network.setAddresses(new Map(others.map(({ name, address }) => [name, address])));
+  }
+
+  /** The node may have started without etcd, or etcd may be restored from a copy that has an older address. */
+  async #stayRegistered(): Promise<void> {
+    const { waiting } = this.#context;
+    while (!waiting.isClosed) {
+      await this.#register();
+      await waiting.pause(500);
+    }
+  }
+
+  async #register(): Promise<void> {
+    const { self } = this.#options;
+    const key = keyOf(self);
+    const { value: stored, revision = 0 } = this.#view.entries.get(key) ?? {};
+    const value = JSON.stringify({ ...(JSON.parse(stored ?? "{}") as object), ...self });
+    if (value === stored || !this.#lease.isSure) return;
+    const operations = [{ key, value, isDurable: true }];
+    await this.store
+      .commit({ conditions: new Map([[key, revision]]), operations, isUrgent: true })
+      .catch((error: unknown) => this.#context.logger.warn({ error }, "could not record this node's address yet"));
+  }
+}

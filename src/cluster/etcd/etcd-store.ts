@@ -1,0 +1,93 @@
+import type { CatalogStore, StoreEntry, Transaction } from "../../catalog/store.ts";
+import type { Calls } from "../calls.ts";
+import type { Network } from "../network.ts";
+import { Committer } from "./committer.ts";
+import type { Position } from "./layout.ts";
+import { type Lease, LEASE_MILLISECONDS } from "./lease.ts";
+import type { LocalCopy } from "./local-copy.ts";
+import type { EtcdContext, View } from "./view.ts";
+
+interface Target extends Pick<Position, "generation" | "revision"> {
+  /** It is to be in the node's copy on disk too. */
+  readonly isDurable: boolean;
+}
+
+export interface StoreParts {
+  readonly view: View;
+  readonly lease: Lease;
+  readonly copy: LocalCopy;
+  readonly network: Network;
+  readonly calls: Calls;
+  /** Takes this node's place in the cluster, when the catalog opens: by then the node can deal with its peers. */
+  readonly join: () => Promise<void>;
+}
+
+/** The definitions of a cluster. */
+export class EtcdStore implements CatalogStore {
+  readonly #context: EtcdContext;
+  readonly #parts: StoreParts;
+  readonly #committer: Committer;
+  readonly #askToApply: (node: string, target: Target) => Promise<boolean>;
+  #listener: ((changes: readonly StoreEntry[]) => void) | undefined;
+
+  constructor(context: EtcdContext, parts: StoreParts) {
+    this.#context = context;
+    this.#parts = parts;
+    this.#committer = new Committer(context, parts.view, parts.lease);
+    this.#askToApply = parts.calls.define("apply-definitions", (target: Target) => this.#apply(target));
+    parts.view.listen((changes) => changes.length > 0 && this.#listener?.(changes));
+  }
+
+  async open(listener: (changes: readonly StoreEntry[]) => void): Promise<StoreEntry[]> {
+    await this.#parts.join();
+    // Changes that are already on their way must wait until the caller has taken in the entries.
+    await new Promise(setImmediate);
+    this.#listener = listener;
+    return [...this.#parts.view.entries.values()];
+  }
+
+  async commit(transaction: Transaction): Promise<boolean> {
+    const position = await this.#committer.commit(transaction);
+    if (!position) return false;
+    const { generation, revision } = position;
+    const target = { generation, revision, isDurable: transaction.operations.some((each) => each.isDurable) };
+    const others = [...this.#parts.view.leases.keys()].filter((node) => node !== this.#context.nodeName);
+    const awaited = transaction.isUrgent ? [] : others;
+    await Promise.all([this.#apply(target), ...awaited.map((node) => this.#awaitNode(node, target))]);
+    return true;
+  }
+
+  /** The lease and the view outlast the catalog, until the node has stopped its queues. */
+  async close(): Promise<void> {
+    this.#listener = undefined;
+  }
+
+  async #apply(target: Target): Promise<boolean> {
+    const { view, copy } = this.#parts;
+    const deadline = performance.now() + LEASE_MILLISECONDS;
+    if (!(await this.#context.waiting.until(() => view.hasReached(target), deadline))) return false;
+    if (target.isDurable) await copy.flush();
+    return true;
+  }
+
+  /** A node that stays silent for the length of a lease has either applied the change or knows that it is behind. */
+  async #awaitNode(node: string, target: Target): Promise<void> {
+    const { waiting } = this.#context;
+    const { view, network } = this.#parts;
+    const deadline = performance.now() + LEASE_MILLISECONDS;
+    const lease = view.leases.get(node);
+    const isGone = (): boolean => view.leases.get(node) !== lease;
+    while ((await waiting.until(() => isGone() || network.peers.has(node), deadline)) && !isGone()) {
+      let hasApplied: boolean | undefined;
+      void this.#askToApply(node, target)
+        .catch(() => false)
+        .then((answer) => {
+          hasApplied = answer;
+          waiting.notify();
+        });
+      await waiting.until(() => isGone() || hasApplied !== undefined, deadline);
+      if (hasApplied !== false || performance.now() >= deadline || waiting.isClosed) return;
+      await waiting.pause(50, isGone);
+    }
+  }
+}

@@ -1,0 +1,85 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { type Definition, newId } from "../catalog/definitions.ts";
+import type { EtcdClient } from "../cluster/etcd/client.ts";
+import { EtcdError } from "../cluster/etcd/gateway.ts";
+import { type Layout, positionOf } from "../cluster/etcd/layout.ts";
+import type { Snapshot } from "../cluster/etcd/local-copy.ts";
+import { seed } from "../cluster/etcd/seeding.ts";
+import type { Logger } from "../runtime/logger.ts";
+import type { Disk } from "../storage/disk.ts";
+import { readClusterRecord, removeClusterRecord, writeClusterRecord } from "./cluster-record.ts";
+import { StartupError } from "./startup-error.ts";
+
+/** etcd and its first nodes are often started together. */
+const FIRST_CONTACT_MILLISECONDS = 10_000;
+/** What a node makes for itself at its first start. */
+const DEFAULT_KINDS = ["milestone", "vhost", "user", "permission"];
+
+export interface Applicant {
+  readonly etcd: EtcdClient;
+  readonly layout: Layout;
+  readonly nodeName: string;
+  readonly folder: Disk;
+  readonly snapshot: Snapshot;
+  readonly logger: Logger;
+}
+
+/** The id of the cluster that a data folder belongs to, is to join, or has hereby founded. */
+export async function findCluster(applicant: Applicant): Promise<string> {
+  const { etcd, layout, nodeName, folder, snapshot, logger } = applicant;
+  let record = await readClusterRecord(folder);
+  if (record && record.nodeName !== nodeName) {
+    const owner = `belongs to node '${record.nodeName}', not '${nodeName}'`;
+    throw new StartupError(`the data folder ${folder.location} ${owner}: correct --node-name or --data-dir`);
+  }
+  if (record && !record.isFounding) return record.clusterId;
+  if (snapshot.position) return snapshot.position.clusterId;
+
+  for (;;) {
+    const head = positionOf(await patiently(() => etcd.get(layout.head), logger));
+    if (head && head.clusterId === record?.clusterId) return head.clusterId;
+    if (head) {
+      await removeClusterRecord(folder);
+      refuseOwnDefinitions(applicant);
+      return head.clusterId;
+    }
+    // Recorded first, so that a node which is killed while founding knows the cluster for its own.
+    record = { nodeName, clusterId: record?.clusterId ?? newId(), isFounding: true };
+    await writeClusterRecord(folder, record);
+    const entries = new Map(Array.from(snapshot.entries, ([key, value]) => [key, placedOn(nodeName, value)]));
+    if (await seed(etcd, layout, { clusterId: record.clusterId, entries })) {
+      logger.info({ definitions: entries.size }, "founded a cluster");
+    }
+  }
+}
+
+function placedOn(node: string, value: string): string {
+  const definition = JSON.parse(value) as Definition;
+  if (definition.kind === "queue") return JSON.stringify({ ...definition, node });
+  return definition.kind === "tombstone" ? JSON.stringify({ ...definition, holders: [node] }) : value;
+}
+
+/** A joining node's definitions give way to the cluster's, so it may have none that anybody would miss. */
+function refuseOwnDefinitions({ snapshot, folder }: Applicant): void {
+  const kinds = Array.from(snapshot.entries.values(), (value) => (JSON.parse(value) as Definition).kind);
+  const isDefault = (kind: string, index: number): boolean =>
+    DEFAULT_KINDS.includes(kind) && kinds.findIndex((each) => each === kind) === index;
+  if (kinds.every((kind, index) => kind === "tombstone" || isDefault(kind, index))) return;
+  const what = kinds.includes("queue") ? "queues" : "definitions";
+  throw new StartupError(
+    `the data folder ${folder.location} has ${what} of its own, and etcd already holds a cluster: join with an empty --data-dir, or found another cluster with a new --etcd-prefix`,
+  );
+}
+
+async function patiently<Result>(read: () => Promise<Result>, logger: Logger): Promise<Result> {
+  const deadline = performance.now() + FIRST_CONTACT_MILLISECONDS;
+  for (let tries = 0; ; tries++) {
+    try {
+      return await read();
+    } catch (error) {
+      if (!(error instanceof EtcdError) || error.outcome === "refused" || performance.now() > deadline) throw error;
+      if (tries === 0) logger.warn({ reason: error.message }, "waiting for etcd");
+      await sleep(200);
+    }
+  }
+}
