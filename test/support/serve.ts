@@ -13,14 +13,18 @@ export interface ServeOptions {
   /** They follow `serve --data-dir DIR`. */
   flags?: string[];
   env?: Record<string, string>;
+  /** The limit on its file descriptors. */
+  openFiles?: number;
 }
 
 /**
  * Runs the built `leveret serve` on free ports, and resolves when it is ready. If it ends before that, the error holds
  * all that it printed. The caller must `stop` it.
  */
-export async function serve(dataDir: string, { flags = [], env = {} }: ServeOptions = {}) {
-  const child = spawn(process.execPath, [MAIN_FILE, "serve", "--data-dir", dataDir, ...flags], {
+export async function serve(dataDir: string, { flags = [], env = {}, openFiles }: ServeOptions = {}) {
+  const limiter = openFiles ? ["sh", "-c", `ulimit -n ${openFiles} && exec "$@"`, "sh"] : [];
+  const [program, ...words] = [...limiter, process.execPath, MAIN_FILE, "serve", "--data-dir", dataDir, ...flags];
+  const child = spawn(program, words, {
     env: { ...process.env, ...FREE_PORTS, LEVERET_LOG_FORMAT: "json", ...env },
     stdio: ["ignore", "pipe", "pipe"],
   });

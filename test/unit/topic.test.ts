@@ -1,0 +1,50 @@
+import fc from "fast-check";
+import { expect, test } from "vitest";
+import { TopicMatcher } from "../../src/routing/topic.ts";
+import { runs } from "../support/arbitraries.ts";
+
+const anyKey = fc
+  .array(fc.constantFrom("a", "b", "", "*", "#", "a#"), { maxLength: 5 })
+  .map((words) => words.join("."));
+const wordsOf = (key: string) => (key === "" ? [] : key.split("."));
+
+function naivelyMatches([first, ...rest]: string[], words: string[]): boolean {
+  if (first === undefined) return words.length === 0;
+  if (first === "#")
+    return naivelyMatches(rest, words) || (words.length > 0 && naivelyMatches([first, ...rest], words.slice(1)));
+  return words.length > 0 && (first === "*" || first === words[0]) && naivelyMatches(rest, words.slice(1));
+}
+
+function matches(matcher, key: string) {
+  const found = [];
+  matcher.match({ keys: [key] }, found);
+  return found;
+}
+
+test("topics match as a naive matcher says, after any binding and unbinding", () => {
+  const anyBindings = fc.array(fc.record({ routingKey: anyKey, isRemoved: fc.boolean() }), {
+    maxLength: 30,
+    size: "max",
+  });
+  fc.assert(
+    fc.property(anyBindings, fc.array(anyKey), (bindings, keys) => {
+      const matcher = new TopicMatcher();
+      for (const binding of bindings) matcher.add(binding);
+      for (const binding of bindings) if (binding.isRemoved) matcher.remove(binding);
+      for (const key of keys) {
+        const found = matches(matcher, key);
+        expect(bindings.map((binding) => found.includes(binding))).toEqual(
+          bindings.map(({ routingKey, isRemoved }) => !isRemoved && naivelyMatches(wordsOf(routingKey), wordsOf(key))),
+        );
+      }
+    }),
+    runs(500),
+  );
+});
+
+test("a pattern that would make a naive matcher backtrack for ever is answered", () => {
+  const matcher = new TopicMatcher();
+  matcher.add({ routingKey: `${"#.a.".repeat(60)}b` });
+  expect(matches(matcher, `${"a.".repeat(120)}c`)).toHaveLength(0);
+  expect(matches(matcher, `${"a.".repeat(120)}b`)).toHaveLength(1);
+});
