@@ -54,7 +54,7 @@ export class Flood {
   async publish({ count, size, properties = [{ deliveryMode: 2 }], ...route }: Burst): Promise<void> {
     const body = Buffer.alloc(size, "x");
     const kinds = properties.map((each) => publishFrames(1, route, body, each));
-    const length = Math.max(kinds.length, Math.floor(BATCH_BYTES / kinds[0]!.length));
+    const length = kinds.length * Math.ceil(BATCH_BYTES / kinds[0]!.length / kinds.length);
     const messages = Array.from({ length }, (_, index) => kinds[index % kinds.length]!);
     const batch = length === 1 ? messages[0]! : Buffer.concat(messages);
     const { socket } = this.client;
