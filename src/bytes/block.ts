@@ -11,6 +11,8 @@ export class Block {
   readonly bytes: Buffer;
   readonly view: DataView;
   readonly length: number;
+  /** The CRC-32 of a large block that never changes again, if it is known. */
+  checksum: number | undefined = undefined;
   readonly #memory: ArrayBufferLike;
   readonly #memoryOffset: number;
 

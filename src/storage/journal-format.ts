@@ -1,5 +1,7 @@
 import { crc32 } from "node:zlib";
+import type { Block } from "../bytes/block.ts";
 import { type ByteWriter, setUint64 } from "../bytes/byte-writer.ts";
+import { continueChecksum } from "../bytes/checksum.ts";
 
 /**
  * The offsets in a journal record's header. Salt and generation together mark the start of every record of one file:
@@ -41,14 +43,14 @@ export interface RecordPlace {
 }
 
 /** Fills in the header of a record that consists of the writer's bytes and then `tail`. */
-export function finishRecord(writer: ByteWriter, tail: Buffer | undefined, place: RecordPlace): void {
+export function finishRecord(writer: ByteWriter, tail: Block | undefined, place: RecordPlace): void {
   const { view, bytes } = writer.block;
   view.setUint32(Field.salt, place.salt);
   view.setUint32(Field.generation, place.generation);
   view.setUint32(Field.length, writer.length + (tail?.length ?? 0));
   setUint64(view, Field.batchStart, place.batchStart);
   const checksum = crc32(bytes.subarray(Field.length, writer.length), place.generation);
-  view.setUint32(Field.checksum, tail ? crc32(tail, checksum) : checksum);
+  view.setUint32(Field.checksum, tail ? continueChecksum(tail, checksum) : checksum);
 }
 
 export function hasValidChecksum(record: Buffer, generation: number): boolean {

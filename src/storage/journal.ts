@@ -74,12 +74,12 @@ export class Journal {
   }
 
   /** Takes over the writer's block, which holds the start of a record. `tail` is the rest, and must not change. */
-  append(writer: ByteWriter, tail?: Buffer): void {
+  append(writer: ByteWriter, tail?: Block): void {
     const batch = this.#open;
     finishRecord(writer, tail, batch);
     const length = writer.length + (tail?.length ?? 0);
     batch.parts.push(writer.written());
-    if (tail) batch.parts.push(tail);
+    if (tail) batch.parts.push(tail.bytes);
     batch.blocks.push(writer.detach());
     batch.length += length;
     batch.hasWork = true;

@@ -208,7 +208,7 @@ export class MessageStore implements CommitRule {
       logs: this.#logs,
       finished: (error) => this.#reportOutcome(error),
     });
-    this.bodies.journal = (body) => this.#journal.append(this.#record(RecordKind.body).uint64(body.id), body.image());
+    this.bodies.journal = (body) => this.#journal.append(this.#record(RecordKind.body).uint64(body.id), body.block);
     if (recovered.syncFailure !== undefined) {
       this.#journal.stop();
       this.#reportOutcome(recovered.syncFailure);

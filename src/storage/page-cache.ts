@@ -1,6 +1,6 @@
-import { crc32 } from "node:zlib";
 import type { BlockPool } from "../bytes/block-pool.ts";
 import { Block } from "../bytes/block.ts";
+import { checksumInSlices } from "../bytes/checksum.ts";
 import { breathe, type Clock, type Timer } from "../runtime/clock.ts";
 import { type Damage, keepAside } from "./damage.ts";
 import { type Disk, isMissingFile, withFile } from "./disk.ts";
@@ -213,8 +213,10 @@ export class PageCache {
         throw error;
       },
     );
+    const isSound = found === length && (await checksumInSlices(bytes, () => breathe(this.#clock))) === checksum;
     if (page.isDropped) return;
-    if (found === length && crc32(bytes) === checksum) {
+    if (isSound && !page.isPooled) block.checksum = checksum;
+    if (isSound) {
       if (!page.isPooled && this.#guest === undefined) this.#host(page);
       return this.admit(page, block, length);
     }

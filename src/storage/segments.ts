@@ -90,7 +90,7 @@ export class Segments {
       segment,
       offset: segment.size,
       length: image.length,
-      checksum: crc32(image),
+      checksum: page.block.checksum ?? crc32(image),
       count: page.liveCount,
     };
     segment.size += image.length;

@@ -1,6 +1,8 @@
+import { crc32 } from "node:zlib";
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { Block } from "../../src/bytes/block.ts";
+import { continueChecksum } from "../../src/bytes/checksum.ts";
 import { bytesOf, runs } from "../support/arbitraries.ts";
 
 /** Read as floats, these are signalling and quiet NaNs, an infinity and a negative zero. */
@@ -20,5 +22,15 @@ test("a copy has the same bits, whatever they are, and touches nothing around it
       expect(source.equals(start, target, targetStart, bytes.length + 1)).toBe(false);
     }),
     runs(3000),
+  );
+});
+
+test("a block that knows its checksum continues another as if it had been read", () => {
+  fc.assert(
+    fc.property(bytesOf(1, 3000), fc.integer({ min: 0, max: 0xffff_ffff }), (bytes, seed) => {
+      const block = Object.assign(new Block(bytes), { checksum: crc32(bytes) });
+      expect(continueChecksum(block, seed)).toBe(crc32(bytes, seed));
+    }),
+    runs(200),
   );
 });

@@ -1,7 +1,9 @@
+import { crc32 } from "node:zlib";
 import { AmqpError } from "../../amqp/errors.ts";
 import { BASIC_CLASS, CONTENT_HEAD_BYTES } from "../../amqp/frames.ts";
 import { Block } from "../../bytes/block.ts";
 import { getUint64 } from "../../bytes/byte-reader.ts";
+import { CHECKSUM_SLICE_BYTES } from "../../bytes/checksum.ts";
 import { Message } from "../../queue/message.ts";
 
 /** Method code and a reserved short come before the route of `basic.publish`. */
@@ -113,6 +115,10 @@ export class IncomingMessage {
     if (length === 0) return false;
     if (this.#receivedBytes === 0) this.#reserveBody();
     block.copyTo(message.body, this.#receivedBytes, start, length);
+    // Storage will need it, and summing it all at once would hold up other clients.
+    if (message.bodyLength > CHECKSUM_SLICE_BYTES) {
+      message.body.checksum = crc32(block.bytes.subarray(start, start + length), message.body.checksum);
+    }
     this.#receivedBytes += length;
     if (this.#receivedBytes < message.bodyLength) return false;
     this.expects = "method";
