@@ -34,6 +34,7 @@ export async function removeExchange(vhost: VirtualHost, exchange: Exchange, isD
 
 /** An auto-delete exchange goes with its last binding. */
 export async function removeAbandonedExchanges(vhost: VirtualHost, exchanges: Iterable<Exchange>): Promise<void> {
+  await vhost.deadBindingsRemoved;
   for (const exchange of exchanges) {
     if (exchange.definition.autoDelete) await removeExchange(vhost, exchange, () => exchange.outgoing.size === 0);
   }
@@ -47,5 +48,7 @@ function removeIfCurrent(change: Change, definition: QueueDefinition | ExchangeD
 }
 
 function sourcesOf(bindings: Iterable<Binding>): Set<Exchange> {
-  return new Set(Array.from(bindings, (binding) => binding.source));
+  const sources = new Set<Exchange>();
+  for (const { source } of bindings) sources.add(source);
+  return sources;
 }

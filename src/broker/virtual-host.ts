@@ -19,6 +19,7 @@ import { Tally } from "./tally.ts";
 
 /** How many pattern matches are made between two breaths, when policies change. */
 const MATCHES_PER_SLICE = 100;
+const BINDINGS_PER_SLICE = 2000;
 
 /** The live exchanges, queues and bindings of one vhost. They follow the catalog, and change in no other way. */
 export class VirtualHost {
@@ -34,6 +35,8 @@ export class VirtualHost {
   readonly router: Router = new Router(this);
   /** Resolves when the latest change of policies has reached every queue and exchange. */
   policiesApplied: Promise<void> = Promise.resolve();
+  /** Resolves when the queues and exchanges that have been deleted so far have no bindings left. */
+  deadBindingsRemoved: Promise<void> = Promise.resolve();
   /** The sum of the sessions that have closed. */
   readonly pastTally = new Tally();
   connectionCount = 0;
@@ -140,14 +143,24 @@ export class VirtualHost {
     const endpoint = this.#byId.get(id);
     if (!endpoint) return;
     this.#byId.delete(id);
-    for (const binding of endpoint.incoming) this.#removeBinding(binding);
+    const removal = this.#removeDeadBindings(endpoint.kind === "queue" ? endpoint.incoming : endpoint.outgoing);
+    this.deadBindingsRemoved = this.deadBindingsRemoved.then(() => removal);
     if (endpoint.kind === "exchange") {
-      for (const binding of endpoint.outgoing) this.#removeBinding(binding);
+      for (const binding of endpoint.incoming) this.#removeBinding(binding);
       this.exchanges.delete(endpoint.name);
     } else {
       this.queues.delete(endpoint.name);
       endpoint.removal ??= Promise.resolve();
       endpoint.handle.close();
+    }
+  }
+
+  /** Nothing is routed by these any more, so a great many can go in slices. */
+  async #removeDeadBindings(bindings: Set<Binding>): Promise<void> {
+    let count = 0;
+    for (const binding of bindings) {
+      this.#removeBinding(binding);
+      if (++count % BINDINGS_PER_SLICE === 0) await breathe(this.context.turn.clock);
     }
   }
 
