@@ -4,6 +4,7 @@ import { asInteger, typeName } from "../amqp/field-value.ts";
 import { newId } from "../catalog/definitions.ts";
 import type { Message } from "../queue/message.ts";
 import type { Outcome } from "../queue/queue.ts";
+import { breathe } from "../runtime/clock.ts";
 import { AckTimeouts } from "./ack-timeouts.ts";
 import type { Client } from "./client.ts";
 import { type ConfirmListener, Confirms } from "./confirms.ts";
@@ -191,10 +192,20 @@ export class Session {
     this.#settler.flush();
   }
 
-  /** Requeues every unacked delivery. */
-  recover(): void {
-    this.unacked.removeAll(this.#settler.as("requeue"));
-    this.#settler.flush();
+  /**
+   * Settles all deliveries up to the tag, or all for 0. If they are too many for one turn it returns a promise, and lets
+   * other clients in between slices.
+   */
+  settleUpTo(tag: number, outcome: Outcome): Promise<void> | undefined {
+    const isLong = this.unacked.endOfSlice < (tag || Infinity) && (tag === 0 || this.unacked.has(tag));
+    if (isLong && this.transaction === undefined) return this.#settleInSlices(tag || this.#lastTag, outcome);
+    this.settle(tag, true, outcome);
+    return undefined;
+  }
+
+  /** Requeues every unacked delivery: at once, unless they are too many for one turn. */
+  recover(): Promise<void> {
+    return this.#settleInSlices(this.#lastTag, "requeue");
   }
 
   /** Cancels the consumers that the user may no longer have. */
@@ -217,9 +228,19 @@ export class Session {
       queues.push(consumer.queue);
     }
     this.transaction?.rollback();
-    this.recover();
+    const recovered = this.recover();
     this.client.vhost.pastTally.add(this.tally);
-    await Promise.allSettled(queues.flatMap((queue) => queue.removal ?? []));
+    await Promise.allSettled([recovered, ...queues.flatMap((queue) => queue.removal ?? [])]);
+  }
+
+  async #settleInSlices(lastTag: number, outcome: Outcome): Promise<void> {
+    for (;;) {
+      const tag = Math.min(this.unacked.endOfSlice, lastTag);
+      this.unacked.removeUpTo(tag, this.#settler.as(outcome));
+      this.#settler.flush();
+      if (tag === lastTag) return;
+      await breathe(this.client.vhost.context.turn.clock);
+    }
   }
 
   #awaitReplies(tag: string, request: ConsumeRequest): void {

@@ -1,21 +1,4 @@
-import type { HostedQueue } from "./hosted-queue.ts";
-
-/** Who a delivery went to: a consumer, or a `basic.get`. */
-export interface Holder {
-  readonly queue: HostedQueue;
-  /** Milliseconds that a delivery may stay unacked, or `Infinity`. */
-  readonly timeout: number;
-  settled(count: number, size: number): void;
-}
-
-export interface DeliveryVisitor {
-  visit(tag: number, holder: Holder, lane: number, position: number, size: number): void;
-}
-
-/** Whether the deliveries before a tag are meant too: none, all, or those that went to the same holder. */
-export type Reach = boolean | "same holder";
-
-export type Delivery = Parameters<DeliveryVisitor["visit"]>;
+import type { DeliveryVisitor, Holder, Reach } from "./unacked.ts";
 
 /** Each delivery is three numbers: its tag, its position, and its size and lane in one. */
 const STRIDE = 3;
@@ -25,18 +8,32 @@ const SMALLEST_CAPACITY = 8;
 const KEPT_CAPACITY = 4096;
 const NO_NUMBERS = new Float64Array(0);
 
-/** A session's unacked deliveries in order of tag, with no object for any of them. */
-export class Unacked {
+/** Some unacked deliveries in order of tag, with no object for any of them. `Unacked` documents the operations. */
+export class UnackedPage {
   count = 0;
-  #numbers = NO_NUMBERS;
+  #numbers: Float64Array;
   /** Settled deliveries leave a hole here until the list is next packed. */
-  #holders: (Holder | undefined)[] = [];
+  #holders: (Holder | undefined)[];
   #start = 0;
   #end = 0;
 
-  /** Tags must rise. */
+  constructor(capacity: number) {
+    this.#numbers = capacity === 0 ? NO_NUMBERS : new Float64Array(capacity * STRIDE);
+    this.#holders = Array<Holder | undefined>(capacity);
+  }
+
+  /** There must be a delivery. */
+  get lastTag(): number {
+    return this.#numbers[(this.#end - 1) * STRIDE]!;
+  }
+
+  holderOf(tag: number): Holder | undefined {
+    const index = this.#indexOf(tag);
+    return index < 0 ? undefined : this.#holders[index];
+  }
+
   add(tag: number, holder: Holder, lane: number, position: number, size: number): void {
-    if (this.#end * STRIDE === this.#numbers.length) this.#pack();
+    if (this.#end * STRIDE === this.#numbers.length) this.#makeRoom();
     const offset = this.#end * STRIDE;
     this.#numbers[offset] = tag;
     this.#numbers[offset + 1] = position;
@@ -45,7 +42,6 @@ export class Unacked {
     this.count++;
   }
 
-  /** Removes the delivery with this tag, and those within reach. Returns false, removing none, if it is not there. */
   remove(tag: number, reach: Reach, visitor: DeliveryVisitor): boolean {
     const index = this.#indexOf(tag);
     if (index < 0) return false;
@@ -54,19 +50,21 @@ export class Unacked {
     return true;
   }
 
-  removeAll(visitor: DeliveryVisitor): void {
-    this.#removeRange(this.#start, this.#end, visitor);
+  removeUpTo(tag: number, visitor: DeliveryVisitor): void {
+    let end = this.#start;
+    while (end < this.#end && this.#numbers[end * STRIDE]! <= tag) end++;
+    this.#removeRange(this.#start, end, visitor);
   }
 
-  /** Puts back deliveries that were removed. */
-  restore(deliveries: readonly Delivery[]): void {
-    if (deliveries.length === 0) return;
-    const all = [...deliveries];
-    this.removeAll({ visit: (...delivery) => void all.push(delivery) });
-    for (const delivery of all.sort((left, right) => left[0] - right[0])) this.add(...delivery);
+  removeAll(visitor: DeliveryVisitor, only?: Holder): void {
+    this.#removeRange(this.#start, this.#end, visitor, only);
   }
 
-  /** Whether a delivery up to this tag went to a holder that passes the test. */
+  /** Gives back memory, so that a few old deliveries do not each keep a whole page. */
+  shrinkIfSparse(): void {
+    if (this.count * STRIDE * 8 < this.#numbers.length) this.#pack(new Float64Array(this.count * STRIDE));
+  }
+
   hasUpTo(tag: number, test: (holder: Holder) => boolean): boolean {
     for (let index = this.#start; index < this.#end && this.#numbers[index * STRIDE]! <= tag; index++) {
       const holder = this.#holders[index];
@@ -88,6 +86,7 @@ export class Unacked {
       visitor.visit(numbers[index * STRIDE]!, holder, sizeAndLane - size * LANES, numbers[index * STRIDE + 1]!, size);
     }
     while (this.#start < this.#end && holders[this.#start] === undefined) this.#start++;
+    while (this.#start < this.#end && holders[this.#end - 1] === undefined) this.#end--;
     if (this.count > 0) return;
     this.#start = this.#end = 0;
     if (holders.length > KEPT_CAPACITY) {
@@ -112,12 +111,15 @@ export class Unacked {
     return low < this.#end && numbers[low * STRIDE] === tag && this.#holders[low] !== undefined ? low : -1;
   }
 
+  #makeRoom(): void {
+    const length = Math.max(SMALLEST_CAPACITY, Math.ceil(this.count * 1.5)) * STRIDE;
+    this.#pack(length > this.#numbers.length ? new Float64Array(length) : this.#numbers);
+  }
+
   /** Closes the holes, so that one old delivery does not make the list grow with all that came after it. */
-  #pack(): void {
+  #pack(numbers: Float64Array): void {
     const previous = this.#numbers;
     const holders = this.#holders;
-    const capacity = Math.max(SMALLEST_CAPACITY, Math.ceil(this.count * 1.5));
-    const numbers = capacity * STRIDE > previous.length ? new Float64Array(capacity * STRIDE) : previous;
     let kept = 0;
     for (let index = this.#start; index < this.#end; index++) {
       const holder = holders[index];
@@ -127,6 +129,7 @@ export class Unacked {
       for (let part = 0; part < STRIDE; part++) numbers[kept * STRIDE + part] = previous[index * STRIDE + part]!;
       kept++;
     }
+    if (numbers.length < previous.length) holders.length = kept;
     this.#numbers = numbers;
     this.#start = 0;
     this.#end = kept;

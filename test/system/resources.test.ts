@@ -9,7 +9,7 @@ import { serve, type ServeOptions } from "../support/serve.ts";
 
 async function start(folder: string, options?: ServeOptions) {
   const broker = await serve(folder, options);
-  onTestFinished(async () => void (await broker.stop("SIGKILL")));
+  onTestFinished(() => broker.stop("SIGKILL").then(() => {}));
   return { broker, client: await Client.connect(broker.amqpUrl, undefined) };
 }
 
@@ -37,7 +37,7 @@ test("running out of file descriptors refuses new connections, and harms no data
 test("a name cannot forge a line of the log, and no password reaches it", async () => {
   const forgery = '\n{"msg":"forged"}\n\u001b[2J';
   const broker = await serve(await scratchFolder(), { env: { LEVERET_LOG_LEVEL: "debug" } });
-  onTestFinished(async () => void (await broker.stop("SIGKILL")));
+  onTestFinished(() => broker.stop("SIGKILL").then(() => {}));
   const logins = [
     { response: Buffer.from(`\0${forgery}\0hunter2`) },
     { response: Buffer.from("\0guest\0hunter2") },

@@ -28,8 +28,8 @@ function collect(remove: (visitor) => unknown) {
 
 test("unacked deliveries behave as a plain list", () => {
   fc.assert(
-    fc.property(fc.array(anyStep, { maxLength: 60, size: "max" }), (steps) => {
-      const unacked = new Unacked();
+    fc.property(fc.array(anyStep, { maxLength: 60, size: "max" }), fc.constantFrom(1, 16, 8192), (steps, pageSize) => {
+      const unacked = new Unacked(pageSize);
       let list = [];
       let lastTag = 0;
       for (const step of steps) {

@@ -74,8 +74,8 @@ export class ChannelMethods {
       case "basic.recover":
       case "basic.recover-async":
         if (!method.requeue) throw new AmqpError("NOT_IMPLEMENTED", "requeue=false");
-        session.recover();
-        return method.name === "basic.recover" ? this.#reply(method, "basic.recover-ok") : undefined;
+        if (method.name === "basic.recover-async") return session.recover();
+        return this.#answer(method, "basic.recover-ok", session.recover());
 
       case "confirm.select":
         session.selectConfirms((first, last, isStored) => this.#output.confirm(first, last, isStored));

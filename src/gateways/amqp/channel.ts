@@ -2,14 +2,14 @@ import { AmqpError } from "../../amqp/errors.ts";
 import { endOfFrame } from "../../amqp/frame-reader.ts";
 import { FRAME_HEAD_BYTES, FrameType } from "../../amqp/frames.ts";
 import { decodeMethod } from "../../amqp/method-codec.ts";
-import { methodCode } from "../../amqp/methods.ts";
+import { type Arguments, methodCode } from "../../amqp/methods.ts";
 import type { Client } from "../../broker/client.ts";
 import type { Flow } from "../../broker/flow.ts";
 import type { Session } from "../../broker/session.ts";
 import type { BlockPool } from "../../bytes/block-pool.ts";
 import type { Block } from "../../bytes/block.ts";
 import { getUint64 } from "../../bytes/byte-reader.ts";
-import { breathe } from "../../runtime/clock.ts";
+import { breathe, type Timer } from "../../runtime/clock.ts";
 import type { Inbox } from "../inbox.ts";
 import type { Outbox } from "../outbox.ts";
 import { ChannelMethods } from "./channel-methods.ts";
@@ -26,6 +26,11 @@ const CLOSE = methodCode("channel.close");
 const CLOSE_OK = methodCode("channel.close-ok");
 /** Method code, delivery tag and flags. */
 const SETTLEMENT_BYTES = 13;
+/**
+ * The close for a bad publish or settlement waits this long for the channel's next request. Programs written for
+ * RabbitMQ, which is never quicker, expect the error from that request, and get another one if it comes before.
+ */
+const LATE_CLOSE_MILLISECONDS = 20;
 /** What a request costs, in units of one small frame. */
 const REQUEST_EFFORT = 200;
 /** How much a channel does in one go. */
@@ -72,6 +77,7 @@ export class Channel {
   readonly #output: ChannelOutput;
   readonly #incoming: IncomingMessage;
   readonly #deferred: DeferredFrames;
+  #lateClose: { values: Arguments<"channel.close">; timer: Timer } | undefined = undefined;
   #session!: Session;
   #methods!: ChannelMethods;
   #waitsFor: "nothing" | "answer" | "flow" = "nothing";
@@ -171,6 +177,7 @@ export class Channel {
 
   /** The connection is going: nothing more is processed. */
   discard(): void {
+    this.#sendLateClose();
     this.#state = "discarded";
     this.#deferred.clear();
     this.#incoming.abandon();
@@ -229,15 +236,23 @@ export class Channel {
   #settle(code: number, view: DataView, start: number): number {
     const tag = getUint64(view, start + 4);
     const bits = view.getUint8(start + 12);
-    if (code === ACK) this.#session.settle(tag, (bits & 1) !== 0, "ack");
-    else if (code === NACK) this.#session.settle(tag, (bits & 1) !== 0, (bits & 2) !== 0 ? "requeue" : "reject");
-    else this.#session.settle(tag, false, (bits & 1) !== 0 ? "requeue" : "reject");
+    const isRequeued = (bits & (code === NACK ? 2 : 1)) !== 0;
+    const outcome = code === ACK ? "ack" : isRequeued ? "requeue" : "reject";
+    const isMultiple = code !== REJECT && (bits & 1) !== 0;
+    // A settlement that is passing held publishes cannot make the channel wait for something else.
+    if (isMultiple && this.isIdle) {
+      const longJob = this.#session.settleUpTo(tag, outcome);
+      if (longJob) this.#await(longJob, code);
+    } else {
+      this.#session.settle(tag, isMultiple, outcome);
+    }
     return 2;
   }
 
   #processUnopened(code: number, block: Block, start: number, end: number): number {
     const state = this.#state;
     if (state === "discarded") return 1;
+    if (code !== 0 && code !== PUBLISH && !isSettlement(code)) this.#sendLateClose();
     if (code === CLOSE && state !== "unused") this.#output.send("channel.close-ok");
     if (code === CLOSE_OK && state === "closing") this.#leave();
     if (state === "closing") return 1;
@@ -303,7 +318,20 @@ export class Channel {
     void this.#session.close();
     this.#host.channelFailed(this, error);
     const { replyText, code: replyCode } = error;
-    this.#output.send("channel.close", { replyCode, replyText, classId: code >>> 16, methodId: code & 0xffff });
+    const values = { replyCode, replyText, classId: code >>> 16, methodId: code & 0xffff };
+    if (code === PUBLISH || isSettlement(code)) {
+      const timer = this.#client.vhost.context.turn.clock.after(LATE_CLOSE_MILLISECONDS, () => this.#sendLateClose());
+      this.#lateClose = { values, timer };
+    } else {
+      this.#output.send("channel.close", values);
+    }
     if (code === 0) this.retry();
+  }
+
+  #sendLateClose(): void {
+    if (this.#lateClose === undefined) return;
+    this.#lateClose.timer.cancel();
+    this.#output.send("channel.close", this.#lateClose.values);
+    this.#lateClose = undefined;
   }
 }

@@ -46,6 +46,17 @@ test("x-death entries from old brokers are merged and counted", async ({ client,
   expect(deaths(await client.take("dead"))).toEqual(["work rejected 3", "a rejected 2", "b rejected 1"]);
 });
 
+test("the error of a bad publish waits a moment for the channel's next request", async ({ openRaw }) => {
+  const raw = await openRaw();
+  await raw.call(2, "channel.open");
+  raw.write(
+    publishFrames(1, { exchange: "missing" }, "lost"),
+    methodFrame(2, "basic.qos"),
+    methodFrame(1, "basic.qos"),
+  );
+  expect([(await raw.next()).name, (await raw.next()).name]).toEqual(["basic.qos-ok", "channel.close"]);
+});
+
 test("a new secret is accepted", async ({ openRaw }) => {
   const raw = await openRaw();
   raw.send(0, "connection.update-secret", { newSecret: Buffer.from("new") });

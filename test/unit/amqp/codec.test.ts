@@ -11,7 +11,7 @@ import { ByteReader, MalformedError } from "../../../src/bytes/byte-reader.ts";
 import * as any from "../../support/arbitraries.ts";
 import { frame, methodFrame, publishFrames } from "../../support/raw-client.ts";
 
-const check = (property, count = 300) => fc.assert(property, any.runs(count));
+const check = <Values>(property: fc.IProperty<Values>, count = 300) => fc.assert(property, any.runs(count));
 const payloadOf = (method) => methodFrame(0, method.name, method).subarray(7, -1);
 const decode = (payload: Buffer) => decodeMethod(new Block(payload), 0, payload.length);
 
@@ -86,7 +86,11 @@ test("a spoilt stream is refused, or gives only frames that are in it", () => {
 });
 
 test("every method survives encoding", () => {
-  check(fc.property(any.anyMethod, (method) => void expect(decode(payloadOf(method))).toEqual(method)));
+  check(
+    fc.property(any.anyMethod, (method) => {
+      expect(decode(payloadOf(method))).toEqual(method);
+    }),
+  );
 });
 
 test("a spoilt method is refused, or can be encoded again", () => {
