@@ -1,5 +1,5 @@
 import type { Clock, Timer } from "../runtime/clock.ts";
-import type { Link } from "./listener.ts";
+import type { Link } from "../sockets/listener.ts";
 
 /** A peer is given up after this many half intervals of silence. */
 const SILENT_TICKS = 5;

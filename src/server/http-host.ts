@@ -3,7 +3,7 @@ import { availableParallelism } from "node:os";
 import { resolve } from "node:path";
 import { monitorEventLoopDelay } from "node:perf_hooks";
 import type { HostDetails, ListenerDetails } from "../gateways/http/observation/observer.ts";
-import type { SocketBudget } from "../gateways/listener.ts";
+import type { SocketBudget } from "../sockets/listener.ts";
 import type { Core } from "./core.ts";
 import { descriptorLimit, type ResourceMonitor } from "./resource-monitor.ts";
 import { VERSION } from "./version.ts";

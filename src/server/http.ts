@@ -5,7 +5,7 @@ import type { TlsOptions } from "node:tls";
 import type { HttpParts } from "../gateways/http/app.ts";
 import { LocalObserver } from "../gateways/http/observation/local-observer.ts";
 import type { ListenerDetails } from "../gateways/http/observation/observer.ts";
-import { HANDSHAKE_MILLISECONDS, type ListenerOptions, type SocketBudget } from "../gateways/listener.ts";
+import { HANDSHAKE_MILLISECONDS, type ListenerOptions, type SocketBudget } from "../sockets/listener.ts";
 import type { Core } from "./core.ts";
 import { HostProbe } from "./http-host.ts";
 import type { ResourceMonitor } from "./resource-monitor.ts";

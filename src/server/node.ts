@@ -1,7 +1,7 @@
 import { AmqpError } from "../amqp/errors.ts";
 import { AmqpConnection } from "../gateways/amqp/connection.ts";
 import type { AmqpSettings } from "../gateways/amqp/handshake.ts";
-import { type Link, Listener, type ListenerOptions, type SocketBudget } from "../gateways/listener.ts";
+import { type Link, Listener, type ListenerOptions, type SocketBudget } from "../sockets/listener.ts";
 import { systemClock } from "../runtime/clock.ts";
 import type { Logger } from "../runtime/logger.ts";
 import { openCatalogFile } from "./catalog-file.ts";

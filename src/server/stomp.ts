@@ -1,5 +1,5 @@
 import type { Broker } from "../broker/broker.ts";
-import type { Link, ListenerOptions } from "../gateways/listener.ts";
+import type { Link, ListenerOptions } from "../sockets/listener.ts";
 import { StompConnection, type StompSettings } from "../gateways/stomp/connection.ts";
 import { resolveProtocol } from "../gateways/stomp/extension.ts";
 import type { WebSocketUpgrader } from "../gateways/stomp/web-socket.ts";

@@ -3,7 +3,7 @@ import type { TLSSocket } from "node:tls";
 import type { BlockPool } from "../../bytes/block-pool.ts";
 import type { Block } from "../../bytes/block.ts";
 import { MalformedError } from "../../bytes/byte-reader.ts";
-import type { Link } from "../../gateways/listener.ts";
+import type { Link } from "../../sockets/listener.ts";
 import type { Clock, Timer } from "../../runtime/clock.ts";
 import type { PeerMessage } from "../network.ts";
 import { FrameReader, MAX_FRAME_BYTES, writeFrame } from "./frames.ts";

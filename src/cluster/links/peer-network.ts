@@ -1,6 +1,6 @@
 import type { TlsOptions } from "node:tls";
 import type { BlockPool } from "../../bytes/block-pool.ts";
-import { Listener } from "../../gateways/listener.ts";
+import { Listener } from "../../sockets/listener.ts";
 import type { Timer } from "../../runtime/clock.ts";
 import type { Logger } from "../../runtime/logger.ts";
 import type { Turn } from "../../runtime/turn.ts";

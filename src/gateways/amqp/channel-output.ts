@@ -15,7 +15,7 @@ import type { ConsumerOutput } from "../../broker/consumer.ts";
 import { Block } from "../../bytes/block.ts";
 import { ByteWriter, setUint64 } from "../../bytes/byte-writer.ts";
 import type { Message } from "../../queue/message.ts";
-import type { Outbox } from "../outbox.ts";
+import type { Outbox } from "../../sockets/outbox.ts";
 
 /** A shared body of this size goes to the socket without being copied. */
 const LENT_BODY_BYTES = 128 * 1024;

@@ -11,8 +11,8 @@ import type { Block } from "../../bytes/block.ts";
 import type { UserDefinition } from "../../catalog/definitions.ts";
 import type { Timer } from "../../runtime/clock.ts";
 import { startHeartbeats } from "../heartbeat.ts";
-import type { InboxReader } from "../inbox.ts";
-import { HANDSHAKE_MILLISECONDS, type Link } from "../listener.ts";
+import type { InboxReader } from "../../sockets/inbox.ts";
+import { HANDSHAKE_MILLISECONDS, type Link } from "../../sockets/listener.ts";
 import { ChannelTable } from "./channel-table.ts";
 import { codeOf } from "./channel.ts";
 import {

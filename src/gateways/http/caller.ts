@@ -3,7 +3,7 @@ import { Access } from "../../broker/access.ts";
 import type { Broker } from "../../broker/broker.ts";
 import type { VirtualHost } from "../../broker/virtual-host.ts";
 import type { UserDefinition } from "../../catalog/definitions.ts";
-import { isLoopbackAddress } from "../listener.ts";
+import { isLoopbackAddress } from "../../sockets/listener.ts";
 import { HttpError, notAuthorised } from "./errors.ts";
 import type { SiteGuard } from "./site-guard.ts";
 

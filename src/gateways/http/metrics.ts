@@ -1,5 +1,5 @@
 import type { RequestListener } from "node:http";
-import { isLoopbackAddress } from "../listener.ts";
+import { isLoopbackAddress } from "../../sockets/listener.ts";
 import { createListener, type HttpParts } from "./app.ts";
 import { type Family, nodeFamilies, perObjectFamilies, totalFamilies } from "./metric-families.ts";
 import { Panel } from "./observation/panel.ts";

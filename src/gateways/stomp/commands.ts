@@ -5,7 +5,7 @@ import type { Transaction } from "../../broker/transaction.ts";
 import type { Outcome } from "../../queue/queue.ts";
 import { quote } from "../../stomp/errors.ts";
 import type { TextHeaders } from "../../stomp/frame.ts";
-import type { Inbox } from "../inbox.ts";
+import type { Inbox } from "../../sockets/inbox.ts";
 import type { HeadersOf } from "./headers.ts";
 import type { Output } from "./output.ts";
 import { Refusal } from "./refusal.ts";

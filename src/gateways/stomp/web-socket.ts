@@ -4,7 +4,7 @@ import { type WebSocket, WebSocketServer } from "ws";
 import { Block } from "../../bytes/block.ts";
 import type { Clock, Timer } from "../../runtime/clock.ts";
 import { SUBPROTOCOLS } from "../../stomp/client/web-socket.ts";
-import { HANDSHAKE_MILLISECONDS, isLoopbackAddress, type Link } from "../listener.ts";
+import { HANDSHAKE_MILLISECONDS, isLoopbackAddress, type Link } from "../../sockets/listener.ts";
 import type { Wire } from "./wire.ts";
 
 const PATH = "/ws";

@@ -1,4 +1,4 @@
-import type { Link } from "../listener.ts";
+import type { Link } from "../../sockets/listener.ts";
 
 /** How a connection's frames travel: bare on a socket, or in WebSocket messages. */
 export interface Wire {

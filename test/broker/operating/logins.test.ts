@@ -1,7 +1,7 @@
 import { createHash } from "node:crypto";
 import amqplib from "amqplib";
 import { describe, expect, test } from "vitest";
-import { isLoopbackAddress } from "../../../src/gateways/listener.ts";
+import { isLoopbackAddress } from "../../../src/sockets/listener.ts";
 import { createAuthority } from "../../support/authority.ts";
 import { eventually } from "../../support/client.ts";
 import { startOperated, temporaryFolder } from "../../support/operated.ts";
