@@ -82,7 +82,10 @@ export class Catalog {
       const conditions = new Map<string, number>();
       const operations = new Map<string, Operation>();
       const result = plan(this.#draft(conditions, operations));
-      if (operations.size === 0) return result;
+      if (operations.size === 0) {
+        if (this.#store.spread && !isUrgent) await this.#store.spread(conditions.keys());
+        return result;
+      }
       if (operations.size > MAX_OPERATIONS) throw new RangeError(`a change has ${operations.size} operations`);
       if (await this.#store.commit({ conditions, operations: [...operations.values()], isUrgent })) return result;
     }

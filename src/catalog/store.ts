@@ -31,5 +31,7 @@ export interface CatalogStore {
   open(listener: (changes: readonly StoreEntry[]) => void): Promise<StoreEntry[]>;
   /** Resolves to false if a condition failed. Either way, the listener has by then seen all that decided the result. */
   commit(transaction: Transaction): Promise<boolean>;
+  /** For a change that found its work done: resolves once every live node has these keys as this one does. */
+  spread?(keys: Iterable<string>): Promise<void>;
   close(): Promise<void>;
 }

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { type Definition, newId } from "../catalog/definitions.ts";
+import { type Definition, type Kind, newId } from "../catalog/definitions.ts";
 import type { EtcdClient } from "../cluster/etcd/client.ts";
 import { EtcdError } from "../cluster/etcd/gateway.ts";
 import { type Layout, positionOf } from "../cluster/etcd/layout.ts";
@@ -62,8 +62,8 @@ function placedOn(node: string, value: string): string {
 /** A joining node's definitions give way to the cluster's, so it may have none that anybody would miss. */
 function refuseOwnDefinitions({ snapshot, folder }: Applicant): void {
   const kinds = Array.from(snapshot.entries.values(), (value) => (JSON.parse(value) as Definition).kind);
-  const isDefault = (kind: string, index: number): boolean =>
-    DEFAULT_KINDS.includes(kind) && kinds.findIndex((each) => each === kind) === index;
+  const isDefault = (kind: Kind, index: number): boolean =>
+    DEFAULT_KINDS.includes(kind) && kinds.indexOf(kind) === index;
   if (kinds.every((kind, index) => kind === "tombstone" || isDefault(kind, index))) return;
   const what = kinds.includes("queue") ? "queues" : "definitions";
   throw new StartupError(

@@ -1,4 +1,5 @@
 import { createSecureContext, type SecureContextOptions } from "node:tls";
+import { AmqpError } from "../amqp/errors.ts";
 import { EtcdClient } from "../cluster/etcd/client.ts";
 import { EtcdError } from "../cluster/etcd/gateway.ts";
 import { EstrangedError } from "../cluster/etcd/layout.ts";
@@ -42,6 +43,7 @@ export function explainEtcdError(error: unknown): unknown {
   if (error instanceof EstrangedError || error instanceof NameTakenError) {
     return new StartupError(error.message, { cause: error });
   }
+  if (error instanceof AmqpError) return new StartupError(error.detail, { cause: error });
   if (!(error instanceof EtcdError)) return error;
   const message =
     error.outcome === "refused"

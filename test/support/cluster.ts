@@ -40,9 +40,14 @@ async function startNodes<Node, Options>(
 /** A cluster of brokers in this process, under a fresh prefix. */
 export async function embeddedCluster(etcd: Pick<Etcd, "urls">, count: number, common: BrokerOptions = {}) {
   const options = { ...clusterOptions(etcd), ...common };
-  const launch = (nodeName: string, dataDir: string, own?: BrokerOptions) =>
-    startBroker({ ...options, nodeName, dataDir, ...own });
-  return { options, ...(await startNodes(count, launch, (node: EmbeddedBroker) => node.close())) };
+  /** By node, each entry's message and reason, from all of its runs. */
+  const logs: Record<string, string[]> = {};
+  const launch = (nodeName: string, dataDir: string, own?: BrokerOptions) => {
+    const log = (fields, message) => void (logs[nodeName] ??= []).push(`${message} ${fields.reason ?? ""}`.trim());
+    const logger = { debug: log, info: log, warn: log, error: log };
+    return startBroker({ logger, ...options, nodeName, dataDir, ...own });
+  };
+  return { options, logs, ...(await startNodes(count, launch, (node: EmbeddedBroker) => node.close())) };
 }
 
 /** A cluster of `leveret serve` processes, under a fresh prefix. Freeze one with `child.kill("SIGSTOP")`. */

@@ -127,6 +127,13 @@ export function sharedEtcd(): Etcd {
   return etcd;
 }
 
+/** A client that is closed when the test ends. */
+export function clientOf({ urls }: Pick<Etcd, "urls">, options = {}) {
+  const client = new EtcdClient({ endpoints: urls, ...options });
+  onTestFinished(() => client.close());
+  return client;
+}
+
 /** A way to etcd that one test can obstruct, for some nodes alone. */
 export async function etcdRelay(url: string) {
   const sockets = new Set<Socket>();

@@ -28,6 +28,11 @@ export class EtcdStore implements CatalogStore {
   readonly #parts: StoreParts;
   readonly #committer: Committer;
   readonly #askToApply: (node: string, target: Target) => Promise<boolean>;
+  /** The keys whose latest change another node may still lack, and until when. */
+  readonly #recent = new Map<string, { target: Target; deadline: number }>();
+  #pruneAt = 0;
+  /** Every live node is known to have got this far. */
+  #spreadTo: Target | undefined;
   #listener: ((changes: readonly StoreEntry[]) => void) | undefined;
 
   constructor(context: EtcdContext, parts: StoreParts) {
@@ -35,7 +40,11 @@ export class EtcdStore implements CatalogStore {
     this.#parts = parts;
     this.#committer = new Committer(context, parts.view, parts.lease);
     this.#askToApply = parts.calls.define("apply-definitions", (target: Target) => this.#apply(target));
-    parts.view.listen((changes) => changes.length > 0 && this.#listener?.(changes));
+    parts.view.listen((changes, position) => {
+      if (!this.#listener || changes.length === 0) return;
+      this.#remember(changes, position);
+      this.#listener(changes);
+    });
   }
 
   async open(listener: (changes: readonly StoreEntry[]) => void): Promise<StoreEntry[]> {
@@ -51,15 +60,38 @@ export class EtcdStore implements CatalogStore {
     if (!position) return false;
     const { generation, revision } = position;
     const target = { generation, revision, isDurable: transaction.operations.some((each) => each.isDurable) };
-    const others = [...this.#parts.view.leases.keys()].filter((node) => node !== this.#context.nodeName);
-    const awaited = transaction.isUrgent ? [] : others;
-    await Promise.all([this.#apply(target), ...awaited.map((node) => this.#awaitNode(node, target))]);
+    const deadline = performance.now() + LEASE_MILLISECONDS;
+    await Promise.all([this.#apply(target), transaction.isUrgent || this.#awaitOthers(target, deadline)]);
     return true;
+  }
+
+  async spread(keys: Iterable<string>): Promise<void> {
+    const recent = [...keys].flatMap((key) => this.#recent.get(key) ?? []);
+    const [latest] = recent.sort((left, right) => right.deadline - left.deadline);
+    if (latest && latest.deadline > performance.now()) await this.#awaitOthers(latest.target, latest.deadline);
   }
 
   /** The lease and the view outlast the catalog, until the node has stopped its queues. */
   async close(): Promise<void> {
     this.#listener = undefined;
+  }
+
+  #remember(changes: readonly StoreEntry[], { generation, revision }: Position): void {
+    const now = performance.now();
+    const change = { target: { generation, revision, isDurable: false }, deadline: now + LEASE_MILLISECONDS };
+    for (const { key } of changes) this.#recent.set(key, change);
+    if (now < this.#pruneAt) return;
+    this.#pruneAt = now + LEASE_MILLISECONDS;
+    for (const [key, { deadline }] of this.#recent) if (deadline < now) this.#recent.delete(key);
+  }
+
+  async #awaitOthers(target: Target, deadline: number): Promise<void> {
+    const isSpread = (): boolean =>
+      this.#spreadTo?.generation === target.generation && this.#spreadTo.revision >= target.revision;
+    if (!target.isDurable && isSpread()) return;
+    const others = [...this.#parts.view.leases.keys()].filter((node) => node !== this.#context.nodeName);
+    await Promise.all(others.map((node) => this.#awaitNode(node, target, deadline)));
+    if (!isSpread()) this.#spreadTo = target;
   }
 
   async #apply(target: Target): Promise<boolean> {
@@ -71,10 +103,9 @@ export class EtcdStore implements CatalogStore {
   }
 
   /** A node that stays silent for the length of a lease has either applied the change or knows that it is behind. */
-  async #awaitNode(node: string, target: Target): Promise<void> {
+  async #awaitNode(node: string, target: Target, deadline: number): Promise<void> {
     const { waiting } = this.#context;
     const { view, network } = this.#parts;
-    const deadline = performance.now() + LEASE_MILLISECONDS;
     const lease = view.leases.get(node);
     const isGone = (): boolean => view.leases.get(node) !== lease;
     while ((await waiting.until(() => isGone() || network.peers.has(node), deadline)) && !isGone()) {
