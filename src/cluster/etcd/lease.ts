@@ -115,10 +115,9 @@ export class Lease {
     });
     const holder = found.get(this.key);
     if (holder && holder.lease !== id) throw new NameTakenError(nodeName);
-    if (!succeeded && !holder) throw this.#fallBehind();
-    await this.#catchUp({ generation, revision: holder?.revision ?? revision });
-    if (succeeded) this.token = token;
-    else await this.#claim(id, this.#view.position!);
+    if (!succeeded) throw this.#fallBehind();
+    await this.#catchUp({ generation, revision });
+    this.token = token;
   }
 
   async #catchUp(target: Pick<Position, "generation" | "revision">): Promise<void> {
