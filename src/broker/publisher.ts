@@ -20,6 +20,9 @@ const SHARED_TOTAL_BYTES = 256 * 1024;
 /** Below this, keeping track of a shared body costs more than copying it. */
 const SMALLEST_SHARED_BYTES = 4096;
 
+/** With more queues than this, each is no longer in the processor's cache when the next message comes. */
+const WIDE_ROUTE_TARGETS = 32;
+
 const CHECKED_PROPERTIES = PropertyFlag.userId | PropertyFlag.expiration | PropertyFlag.replyTo;
 
 /** Checks messages, routes them and hands them to their queues, with the rights of one user. */
@@ -144,7 +147,8 @@ export class Publisher {
   }
 
   #enqueue(message: Message, exchange: Exchange | undefined, targets: readonly Target[], isMandatory: boolean): Commit {
-    this.effort += 2 + targets.length * (1 + (Math.min(message.bodyLength, SMALLEST_SHARED_BYTES) >> 9));
+    const effortPerTarget = targets.length > WIDE_ROUTE_TARGETS ? 8 : 1;
+    this.effort += 2 + targets.length * (effortPerTarget + (Math.min(message.bodyLength, SMALLEST_SHARED_BYTES) >> 9));
     this.tally.published++;
     this.tally.routed += targets.length;
     if (exchange !== undefined) {

@@ -9,7 +9,8 @@ export class BlockPool {
   readonly #maxFreeBytes: number;
   #freeBytes = 0;
 
-  constructor(maxFreeBytes = 16 * 2 ** 20) {
+  /** Keeping less than storage frees in one go does not save memory: the rest lingers as garbage, beside new blocks. */
+  constructor(maxFreeBytes = 48 * 2 ** 20) {
     this.#maxFreeBytes = maxFreeBytes;
   }
 

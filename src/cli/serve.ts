@@ -13,6 +13,11 @@ function tuneCompiler(): void {
   setFlagsFromString("--max-inlined-bytecode-size-cumulative=2500");
 }
 
+/** The heap is small, and collecting it is cheap. Left alone, V8 lets it grow to four times what it holds. */
+function tuneCollector(): void {
+  setFlagsFromString("--heap-growing-percent=50");
+}
+
 export function serveCommand(): Command {
   const command = addSettingFlags(new Command("serve").description("run the broker"), TABLE);
   return command.action(() => serve(givenFlags(command)));
@@ -29,6 +34,7 @@ async function serve(flags: ReadonlyMap<string, string>): Promise<void> {
   const { startNode } = await import("../server/node.ts");
   const node = await startNode(settings, logger);
   tuneCompiler();
+  tuneCollector();
   const fields = { version: VERSION, bind: settings.bind, ...Object.fromEntries(node.ports), dataDir: node.dataDir };
   logger.info(fields, "Leveret is ready");
 

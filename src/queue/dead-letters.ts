@@ -26,6 +26,7 @@ export interface DeadLetterSink {
 
 /** How many letters may be on their way or refused at once. Those behind them wait. */
 const WINDOW = 1000;
+const OFFERS_PER_TURN = 250;
 const FIRST_RETRY_MILLISECONDS = 5;
 const LAST_RETRY_MILLISECONDS = 500;
 
@@ -104,7 +105,7 @@ export class DeadLetters {
   #work(): void {
     if (this.#isClosed) return this.#becomeIdle();
     const outgoing = this.#outgoing;
-    let room = WINDOW - this.#inFlight.length - this.#refused.length;
+    let room = Math.min(OFFERS_PER_TURN, WINDOW - this.#inFlight.length - this.#refused.length);
     while (room > 0 && outgoing.seek(true)) {
       this.#offerFirst();
       room--;

@@ -14,7 +14,7 @@ import type { QueueSettings } from "./settings.ts";
 import { type Subscriber, Subscribers, type Subscription } from "./subscribers.ts";
 import { Undertaker } from "./undertaker.ts";
 
-const DELIVERIES_PER_TURN = 32_768;
+const DELIVERIES_PER_TURN = 8192;
 
 export type Outcome = "ack" | "requeue" | "reject";
 

@@ -13,7 +13,7 @@ import type { DeathReason, QueueSettings } from "./settings.ts";
 /** The work of one turn, in units of about a tenth of a microsecond. */
 const EFFORT_PER_TURN = 60_000;
 const EFFORT_TO_DROP = 1;
-const EFFORT_TO_DEAD_LETTER = 120;
+const EFFORT_TO_DEAD_LETTER = 300;
 const RECORDS_LOOKED_AT_PER_UNIT = 8;
 
 /** Past this many bytes of held dead letters, their queue refuses publishes. */

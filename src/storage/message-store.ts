@@ -30,7 +30,7 @@ export interface StorageSizes {
 const MEBIBYTE = 2 ** 20;
 
 export const DEFAULT_STORAGE_SIZES: StorageSizes = {
-  cacheBytes: 32 * MEBIBYTE,
+  cacheBytes: 24 * MEBIBYTE,
   journalBytes: 64 * MEBIBYTE,
   segmentBytes: 32 * MEBIBYTE,
   slackBytes: 4 * MEBIBYTE,
@@ -135,7 +135,7 @@ export class MessageStore implements CommitRule {
 
   /** The disk is not keeping up. Publishers should wait for `whenRelieved`. */
   get isCongested(): boolean {
-    return this.#resources.cache.isOverfull || this.#journal.pendingBytes > this.#options.sizes.cacheBytes / 2;
+    return this.#resources.cache.isOverfull || this.#journal.pendingBytes > this.#options.sizes.cacheBytes / 3;
   }
 
   /** At most this much is in memory and still to be written. */

@@ -10,7 +10,9 @@ import { Channel, type ChannelHost } from "./channel.ts";
 import type { Tuning } from "./handshake.ts";
 
 /** How far the connection reads ahead of channels that are waiting. */
-export const READ_AHEAD_BYTES = 4 * 2 ** 20;
+const READ_AHEAD_BYTES = 256 * 1024;
+/** An alarm can last, and the acks that would end it may be behind many publishes. */
+const BLOCKED_READ_AHEAD_BYTES = 4 * 2 ** 20;
 
 export interface ChannelTableOptions {
   readonly link: Link;
@@ -43,6 +45,7 @@ export class ChannelTable implements ChannelHost {
   #attached: Channel[] = [];
   #awaitingFlow: Channel[] = [];
   #deferredBytes = 0;
+  #isFull = false;
   #onIdle: (() => void) | undefined = undefined;
   #isClosed = false;
 
@@ -113,11 +116,12 @@ export class ChannelTable implements ChannelHost {
   }
 
   deferred(bytes: number): void {
-    const wasFull = this.#deferredBytes > READ_AHEAD_BYTES;
     this.#deferredBytes = this.#isClosed ? 0 : this.#deferredBytes + bytes;
-    if (wasFull === this.#deferredBytes > READ_AHEAD_BYTES) return;
-    if (wasFull) this.inbox.release();
-    else this.inbox.hold();
+    const isFull = this.#deferredBytes > (this.isBlocked ? BLOCKED_READ_AHEAD_BYTES : READ_AHEAD_BYTES);
+    if (isFull === this.#isFull) return;
+    this.#isFull = isFull;
+    if (isFull) this.inbox.hold();
+    else this.inbox.release();
   }
 
   channelFailed(channel: Channel, error: AmqpError): void {
