@@ -27,6 +27,19 @@ export class UnackedPage {
     return this.#numbers[(this.#end - 1) * STRIDE]!;
   }
 
+  /** Whether it holds neighbouring messages of one holder, under consecutive tags. */
+  get isRun(): boolean {
+    const numbers = this.#numbers;
+    for (let index = this.#start + 1; index < this.#end; index++) {
+      const offset = index * STRIDE;
+      const before = offset - STRIDE;
+      if (this.#holders[index] !== this.#holders[index - 1]) return false;
+      if (numbers[offset] !== numbers[before]! + 1 || numbers[offset + 1] !== numbers[before + 1]! + 1) return false;
+      if ((numbers[offset + 2]! - numbers[before + 2]!) % LANES !== 0) return false;
+    }
+    return true;
+  }
+
   holderOf(tag: number): Holder | undefined {
     const index = this.#indexOf(tag);
     return index < 0 ? undefined : this.#holders[index];

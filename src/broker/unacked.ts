@@ -1,5 +1,6 @@
 import type { HostedQueue } from "./hosted-queue.ts";
 import { UnackedPage } from "./unacked-page.ts";
+import { UnackedRun } from "./unacked-run.ts";
 
 /** Who a delivery went to: a consumer, or a `basic.get`. */
 export interface Holder {
@@ -22,10 +23,10 @@ export type Delivery = Parameters<DeliveryVisitor["visit"]>;
 export class Unacked {
   readonly #pageSize: number;
   /** Oldest first. None is empty, and none is added to. */
-  #full: UnackedPage[] = [];
+  #full: (UnackedPage | UnackedRun)[] = [];
   #open = new UnackedPage(0);
 
-  constructor(pageSize = 8192) {
+  constructor(pageSize = 4096) {
     this.#pageSize = pageSize;
   }
 
@@ -40,15 +41,12 @@ export class Unacked {
 
   /** Tags must rise. */
   add(tag: number, holder: Holder, lane: number, position: number, size: number): void {
-    if (this.#open.count === this.#pageSize) {
-      this.#full.push(this.#open);
-      this.#open = new UnackedPage(this.#pageSize);
-    }
+    if (this.#open.count === this.#pageSize) this.#turnPage();
     this.#open.add(tag, holder, lane, position, size);
   }
 
   has(tag: number): boolean {
-    return (this.#full[this.#pageOf(tag)] ?? this.#open).holderOf(tag) !== undefined;
+    return this.#page(this.#pageOf(tag)).holderOf(tag) !== undefined;
   }
 
   /** Removes the delivery with this tag, and those within reach. Returns false, removing none, if it is not there. */
@@ -56,7 +54,7 @@ export class Unacked {
     const full = this.#full;
     if (full.length === 0) return this.#open.remove(tag, reach, visitor);
     const index = this.#pageOf(tag);
-    const page = full[index] ?? this.#open;
+    const page = this.#page(index);
     const holder = page.holderOf(tag);
     if (holder === undefined) return false;
     const first = reach === false ? index : 0;
@@ -65,8 +63,9 @@ export class Unacked {
     }
     page.remove(tag, reach, visitor);
     for (let touched = Math.min(index, full.length - 1); touched >= first; touched--) {
-      if (full[touched]!.count === 0) full.splice(touched, 1);
-      else full[touched]!.shrinkIfSparse();
+      const each = full[touched]!;
+      if (each.count === 0) full.splice(touched, 1);
+      else if (each instanceof UnackedPage) each.shrinkIfSparse();
     }
     return true;
   }
@@ -75,7 +74,7 @@ export class Unacked {
   removeUpTo(tag: number, visitor: DeliveryVisitor): void {
     const index = this.#pageOf(tag + 1);
     for (const page of this.#full.splice(0, index)) page.removeAll(visitor);
-    (this.#full[0] ?? this.#open).removeUpTo(tag, visitor);
+    if ((this.#full[0] ?? this.#open).hasUpTo(tag, () => true)) this.#page(0).removeUpTo(tag, visitor);
   }
 
   removeAll(visitor: DeliveryVisitor): void {
@@ -94,6 +93,18 @@ export class Unacked {
   /** Whether a delivery up to this tag went to a holder that passes the test. */
   hasUpTo(tag: number, test: (holder: Holder) => boolean): boolean {
     return this.#full.some((page) => page.hasUpTo(tag, test)) || this.#open.hasUpTo(tag, test);
+  }
+
+  #turnPage(): void {
+    if (this.#open.isRun) return void this.#full.push(new UnackedRun(this.#open));
+    this.#full.push(this.#open);
+    this.#open = new UnackedPage(this.#pageSize);
+  }
+
+  /** In a form that single deliveries can be removed from. The open page follows the full ones. */
+  #page(index: number): UnackedPage {
+    const page = this.#full[index] ?? this.#open;
+    return page instanceof UnackedRun ? (this.#full[index] = page.toPage()) : page;
   }
 
   /** The index of the only full page that can hold the tag, or one past the last. */

@@ -14,7 +14,7 @@ const anyStep = fc.oneof(
     size: fc.constantFrom(0, 16, 2 ** 29),
   }),
   fc.record({
-    kind: fc.constantFrom("settle", "settle and restore"),
+    kind: fc.constantFrom("settle", "settle and restore", "settle a slice"),
     tag: fc.nat(),
     reach: fc.constantFrom(false, false, true, "same holder"),
   }),
@@ -28,35 +28,46 @@ function collect(remove: (visitor) => unknown) {
 
 test("unacked deliveries behave as a plain list", () => {
   fc.assert(
-    fc.property(fc.array(anyStep, { maxLength: 60, size: "max" }), fc.constantFrom(1, 16, 8192), (steps, pageSize) => {
-      const unacked = new Unacked(pageSize);
-      let list = [];
-      let lastTag = 0;
-      for (const step of steps) {
-        if (step.kind === "deliver") {
-          lastTag += step.skippedTags;
-          for (let index = 0; index < step.count; index++) {
-            list.push([++lastTag, step.holder, step.lane, step.position + index, step.size + (index % 3)]);
-            unacked.add(...list.at(-1));
+    fc.property(
+      fc.array(anyStep, { maxLength: 60, size: "max" }),
+      fc.constantFrom(1, 4, 16, 4096),
+      (steps, pageSize) => {
+        const unacked = new Unacked(pageSize);
+        let list = [];
+        let lastTag = 0;
+        for (const step of steps) {
+          if (step.kind === "deliver") {
+            lastTag += step.skippedTags;
+            for (let index = 0; index < step.count; index++) {
+              list.push([++lastTag, step.holder, step.lane, step.position + index, step.size + (index % 3)]);
+              unacked.add(...list.at(-1));
+            }
+            continue;
           }
-          continue;
+          const tag = step.tag % (lastTag + 2);
+          if (step.kind === "settle a slice") {
+            const end = Math.min(unacked.endOfSlice, tag);
+            const slice = list.filter(([each]) => each <= end);
+            expect(collect((visitor) => unacked.removeUpTo(end, visitor))).toEqual(slice);
+            list = list.slice(slice.length);
+            continue;
+          }
+          const named = list.find(([each]) => each === tag);
+          const isReached = ([each, holder]) =>
+            each === tag || (each < tag && (step.reach === true || (step.reach !== false && holder === named[1])));
+          const expected = named ? list.filter(isReached) : [];
+          const removed = collect((visitor) => expect(unacked.remove(tag, step.reach, visitor)).toBe(!!named));
+          expect(removed).toEqual(expected);
+          if (step.kind === "settle") list = list.filter((delivery) => !expected.includes(delivery));
+          else unacked.restore(removed);
+          expect(unacked.count).toBe(list.length);
+          expect(unacked.hasUpTo(tag, (holder) => holder === "first")).toBe(
+            list.some(([each, holder]) => each <= tag && holder === "first"),
+          );
         }
-        const tag = step.tag % (lastTag + 2);
-        const named = list.find(([each]) => each === tag);
-        const isReached = ([each, holder]) =>
-          each === tag || (each < tag && (step.reach === true || (step.reach !== false && holder === named[1])));
-        const expected = named ? list.filter(isReached) : [];
-        const removed = collect((visitor) => expect(unacked.remove(tag, step.reach, visitor)).toBe(!!named));
-        expect(removed).toEqual(expected);
-        if (step.kind === "settle") list = list.filter((delivery) => !expected.includes(delivery));
-        else unacked.restore(removed);
-        expect(unacked.count).toBe(list.length);
-        expect(unacked.hasUpTo(tag, (holder) => holder === "first")).toBe(
-          list.some(([each, holder]) => each <= tag && holder === "first"),
-        );
-      }
-      expect(collect((visitor) => unacked.removeAll(visitor))).toEqual(list);
-    }),
+        expect(collect((visitor) => unacked.removeAll(visitor))).toEqual(list);
+      },
+    ),
     runs(300),
   );
 });
