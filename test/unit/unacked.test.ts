@@ -1,5 +1,5 @@
 import fc from "fast-check";
-import { expect, test } from "vitest";
+import { assert, expect, test } from "vitest";
 import { Unacked } from "../../src/broker/unacked.ts";
 import { runs } from "../support/arbitraries.ts";
 
@@ -48,7 +48,10 @@ test("unacked deliveries behave as a plain list", () => {
           if (step.kind === "settle a slice") {
             const end = Math.min(unacked.endOfSlice, tag);
             const slice = list.filter(([each]) => each <= end);
-            expect(collect((visitor) => unacked.removeUpTo(end, visitor))).toEqual(slice);
+            assert.deepEqual(
+              collect((visitor) => unacked.removeUpTo(end, visitor)),
+              slice,
+            );
             list = list.slice(slice.length);
             continue;
           }
