@@ -58,6 +58,8 @@ export class AmqpConnection implements InboxReader, FrameHandler, Transport {
   readonly #pool: BlockPool;
   readonly #frames: FrameReader;
   #state: State = "header";
+  /** Nothing more will come from the peer, and all that came has been read. */
+  #hasPeerEnded = false;
   #header = Buffer.alloc(0);
   #clientProperties: FieldTable = EMPTY_TABLE;
   #mechanism = "";
@@ -263,7 +265,7 @@ export class AmqpConnection implements InboxReader, FrameHandler, Transport {
       this.#state = "finished";
       this.#send("connection.close-ok");
       // Some clients take it for a failure if the stream ends before they have dealt with the answer.
-      this.#setDeadline(PARTING_MILLISECONDS, () => this.#end());
+      this.#setDeadline(this.#hasPeerEnded ? 0 : PARTING_MILLISECONDS, () => this.#end());
     };
     this.#state = "finishing";
     if (this.#channels) this.#channels.whenIdle(() => void answer());
@@ -271,6 +273,7 @@ export class AmqpConnection implements InboxReader, FrameHandler, Transport {
   }
 
   #peerEnded(): void {
+    this.#hasPeerEnded = true;
     if (this.#channels?.isBlocked) this.#end();
     else if (this.#state === "running") this.#channels!.whenIdle(() => this.#end());
     else if (this.#state !== "finishing") this.#end();
@@ -296,7 +299,8 @@ export class AmqpConnection implements InboxReader, FrameHandler, Transport {
     this.#state = "closing";
     void this.#leaveBroker();
     this.#send("connection.close", { replyCode, replyText, classId: code >>> 16, methodId: code & 0xffff });
-    this.#awaitPeer("the peer did not answer the close");
+    if (this.#hasPeerEnded) this.#end();
+    else this.#awaitPeer("the peer did not answer the close");
   }
 
   async #leaveBroker(): Promise<void> {

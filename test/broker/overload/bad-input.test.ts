@@ -69,6 +69,15 @@ test.for(MALFORMED)("%s closes its connection only", async ([, frames, code, rea
   expect(await client.hasExchange("amq.direct")).toBe(true);
 });
 
+test("a peer that has hung up is not waited for, if its last frames turn out bad", async ({ broker, openRaw }) => {
+  const raw = await openRaw();
+  const declare = methodFrame(1, "queue.declare", { queue: "slow", durable: true, noWait: true });
+  raw.socket.end(Buffer.concat([declare, methodFrame(1, "channel.open")]));
+  await raw.expect("connection.close");
+  await raw.closed();
+  expect(broker.logs.map(({ message }) => message)).not.toContain("dropping a connection");
+});
+
 test("tables may be 64 deep", async ({ openRaw }) => {
   const raw = await openRaw();
   await raw.call(1, "confirm.select");

@@ -65,7 +65,7 @@ const part = fc.oneof(
   fc
     .tuple(channel, route, any.bytesOf(0, 90), properties, fc.constantFrom(64, 4096))
     .map((all) => publishFrames(...all)),
-  fc.constantFrom(1, 2).map(reopening),
+  fc.constant(Buffer.concat([1, 2].map(reopening))),
 );
 
 const PRELUDE = Buffer.concat([
