@@ -41,7 +41,8 @@ export class PowerCutScenario {
       let events = random.between(1, random.pick([40, 300, 1500, 1500]));
       const life = this.#live(hasFaults);
       void life.finally(() => (events = 0)).catch(() => {});
-      await machine.clock.runUntil(() => events-- <= 0);
+      await machine.clock.runUntil(() => events-- <= 0 || this.#history.failure !== undefined);
+      if (this.#history.failure) throw this.#history.failure;
       await Promise.race([life, Promise.resolve()]);
       if (random.chance(0.7)) machine.cutPower();
       for (const model of this.#history.models) model.restarted();
@@ -49,6 +50,7 @@ export class PowerCutScenario {
     }
     this.#setFaults(false);
     await machine.clock.run(this.#liveLast());
+    if (this.#history.failure) throw this.#history.failure;
     assert.deepEqual(machine.damage, [], "a crash was taken for damage");
   }
 

@@ -38,6 +38,8 @@ function ignoreRefusal(error): false {
 }
 
 export interface History {
+  /** The first wrong delivery to a consumer. Thrown from there, it could end up in a promise that nobody awaits. */
+  failure?: Error;
   readonly models: QueueModel[];
   lastId: number;
 }
@@ -203,9 +205,13 @@ export class Workload {
   async #consume(model: QueueModel): Promise<void> {
     const isAutoAck = this.#random.chance(0.3);
     const deliver = (tag: number, message: Message) => {
-      const copy = this.#receive(model, message);
-      if (isAutoAck) letGo(copy, "removed");
-      else this.#held.set(tag, copy);
+      try {
+        const copy = this.#receive(model, message);
+        if (isAutoAck) letGo(copy, "removed");
+        else this.#held.set(tag, copy);
+      } catch (error) {
+        this.#history.failure ??= error as Error;
+      }
     };
     this.#session.setPrefetch(this.#random.between(1, 20), 0, false);
     const request = { queue: model.name, tag: "reader", isAutoAck, isExclusive: false, arguments: new Map() };

@@ -117,6 +117,7 @@ describe("flags", () => {
 
   test("a URL's parts are unescaped, and have RabbitMQ's defaults", () => {
     expect(parseAddress("amqps://a%40b:p%2F@[::1]/x%2Fy", "unused")).toEqual({
+      url: new URL("amqps://[::1]/x%2Fy"),
       host: "::1",
       port: 5671,
       isSecure: true,
