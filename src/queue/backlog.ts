@@ -1,4 +1,4 @@
-import type { Chunk } from "../storage/chunk.ts";
+import { type Chunk, State } from "../storage/chunk.ts";
 import { Commit } from "../storage/commit.ts";
 import type { Lane } from "../storage/lane.ts";
 import type { QueueLog } from "../storage/queue-log.ts";
@@ -61,8 +61,28 @@ export class Backlog {
     return isDurable ? this.#log.rule!.commit : Commit.DONE;
   }
 
-  /** Finds the first message, and says whether it can be read now. */
+  /** The time by which deadlines are judged. It stands still at a message that is not committed, which nobody could take. */
+  horizon(now: number): number {
+    return Math.min(now, this.#log.pendingSince - 1);
+  }
+
+  /** Finds the first message, and says whether it can be read now. One that is not committed counts as not there. */
   seek(needsBody: boolean): boolean {
+    if (!this.#seekFirst(needsBody)) return false;
+    const { committedBelow } = this.#log;
+    if (committedBelow === Infinity) return true;
+    let low = this.slot;
+    for (let high = this.endSlot; low < high;) {
+      const middle = (low + high) >>> 1;
+      // A settled record may not have been read back, but it ends a run anyway.
+      if (this.chunk.state(middle) === State.settled || this.chunk.sequence(middle) >= committedBelow) high = middle;
+      else low = middle + 1;
+    }
+    this.endSlot = low;
+    return low > this.slot;
+  }
+
+  #seekFirst(needsBody: boolean): boolean {
     const lanes = this.lanes;
     for (let index = 0; index < lanes.length; index++) {
       const lane = lanes[index]!;

@@ -86,6 +86,11 @@ export class DeadLetters {
     return this.#outgoing.append(letter, Rank.outgoing, isDurable, this.#turn.now, Infinity);
   }
 
+  /** More of the log is committed. */
+  wake(): void {
+    if (this.#outgoing.count > 0) this.#task.schedule();
+  }
+
   purgeStranded(): void {
     this.#stranded.purge();
   }
@@ -115,7 +120,7 @@ export class DeadLetters {
 
     if (awaited) this.#continueAfter(awaited.outcome());
     else if (room > 0 && outgoing.loading) this.#continueAfter(outgoing.loading);
-    else if (outgoing.count > 0 && this.#refused.length < WINDOW) this.#task.schedule();
+    else if (outgoing.seek(false) && this.#refused.length < WINDOW) this.#task.schedule();
     else this.#becomeIdle();
     if (this.#refused.length > 0)
       this.#retry ??= this.#turn.clock.after(this.#retryMilliseconds, () => this.#tryAgain());

@@ -33,7 +33,9 @@ export class Expiry {
   }
 
   get isDue(): boolean {
-    return this.#dueChunks.length > 0 || (this.#next !== Infinity && this.#next <= this.#turn.now);
+    return (
+      this.#dueChunks.length > 0 || (this.#next !== Infinity && this.#next <= this.#backlog.horizon(this.#turn.now))
+    );
   }
 
   /** A message with this deadline is now waiting. */
@@ -45,8 +47,8 @@ export class Expiry {
 
   /** Expires what is due, until `reaper` is tired. Returns a promise if it must wait for the disk. */
   sweep(reaper: Reaper): Promise<void> | undefined {
-    const now = this.#turn.now;
     const backlog = this.#backlog;
+    const now = backlog.horizon(this.#turn.now);
     // The head goes first, so that messages with the same time to live die in the order of the queue.
     while (backlog.seek(false) && backlog.chunk.deadline(backlog.slot) <= now) {
       if (reaper.isTired) return undefined;

@@ -77,7 +77,8 @@ export class Message extends Content {
   }
 
   appendTo(lane: Lane, sequence: number, now: number, deadline: number): void {
-    const { routeLength, propertiesLength, blindKeys, sharedBody } = this;
+    const { routeLength, propertiesLength, blindKeys } = this;
+    const sharedBody = lane.isReplicated ? undefined : this.sharedBody;
     const blindLength = blindKeys === undefined ? 0 : blindKeys.length;
     const inlineLength = sharedBody === undefined ? this.bodyLength : 0;
     const length = HEAD_BYTES + routeLength + propertiesLength + blindLength + inlineLength;

@@ -15,8 +15,10 @@ import { type Subscriber, Subscribers, type Subscription } from "./subscribers.t
 import { Undertaker } from "./undertaker.ts";
 
 const DELIVERIES_PER_TURN = 8192;
+const LEASE_RETRY_MILLISECONDS = 50;
 
-export type Outcome = "ack" | "requeue" | "reject";
+/** `release` is a requeue that does not count as a delivery, because no client saw the message. */
+export type Outcome = "ack" | "requeue" | "reject" | "release";
 
 export interface QueueCounts {
   readonly ready: number;
@@ -66,6 +68,11 @@ export class Queue {
     const single = settings.isQuorum ? "highest-priority" : "first";
     this.#subscribers = new Subscribers(settings.hasSingleActiveConsumer ? single : "all");
     this.configure(settings);
+    log.onCommit = () => {
+      this.#work();
+      this.#undertaker.wake();
+      if (this.#backlog.count > 0) this.#task.schedule();
+    };
   }
 
   configure(settings: QueueSettings): void {
@@ -81,7 +88,7 @@ export class Queue {
   /** The commit fails if the message is refused. */
   publish(message: Message): Commit {
     const settings = this.#settings;
-    const isDurable = settings.isQuorum || (message.isPersistent && settings.isDurable);
+    const isDurable = settings.isQuorum || (message.isPersistent && settings.isDurable) || this.#log.isReplicated;
     if (this.#isClosed || this.#undertaker.isFull) return Commit.FAILED;
     if (this.#hasLimits && settings.overflow !== "drop-head" && !this.#hasRoomFor(message)) {
       return this.#refuse(message, isDurable);
@@ -134,9 +141,11 @@ export class Queue {
     this.touch();
     while (!this.#isClosed) {
       this.#work();
-      if (!backlog.seek(true)) {
-        if (!backlog.loading) return false;
-        await backlog.loading;
+      if (this.#log.rule?.mayDeliver === false) {
+        await new Promise<void>((resolve) => this.#turn.clock.after(LEASE_RETRY_MILLISECONDS, resolve));
+      } else if (!backlog.seek(true)) {
+        if (backlog.count === 0) return false;
+        await (backlog.loading ?? this.barrier().outcome().then(() => breathe(this.#turn.clock)));
       } else if (backlog.chunk.deadline(backlog.slot) <= this.#turn.now) {
         await breathe(this.#turn.clock);
       } else {
@@ -161,7 +170,7 @@ export class Queue {
       if (!this.#subscribers.isHandingOver) return;
     } else if (outcome === "reject") {
       this.#undertaker.sentence(lane, first, count, size, "rejected");
-    } else if (this.#countsDeliveries && this.#countReturns(lane, first, count) > this.#settings.deliveryLimit) {
+    } else if (outcome === "requeue" && this.#countsDeliveries && this.#countReturns(lane, first, count) > this.#settings.deliveryLimit) {
       this.#undertaker.sentence(lane, first, count, size, "delivery_limit");
     } else {
       this.#expiry.expect(lane.release(first, count, size));
@@ -212,12 +221,14 @@ export class Queue {
   async flushDeadLetters(): Promise<void> {
     this.#work();
     while (this.#undertaker.hasSentences && !this.#isClosed) await (this.#awaitedLoad ?? breathe(this.#turn.clock));
+    if (this.#undertaker.heldCount > 0) await this.barrier().outcome();
     await this.#undertaker.flush();
   }
 
   /** Stops all work and cancels the consumers. The log is left as it is. */
   close(): void {
     this.#isClosed = true;
+    this.#log.onCommit = undefined;
     this.#idleTimer?.cancel();
     this.#expiry.close();
     this.#undertaker.close();
@@ -246,6 +257,7 @@ export class Queue {
 
   #dispatch(): void {
     const backlog = this.#backlog;
+    if (this.#log.rule?.mayDeliver === false) return;
     let allowance = DELIVERIES_PER_TURN;
     while (allowance > 0 && this.#subscribers.hasCandidate()) {
       if (!backlog.seek(true)) {
@@ -264,7 +276,7 @@ export class Queue {
   /** A message with no time to live still reaches a consumer that was waiting for it, once. */
   #hasExpired(lane: Lane, chunk: Chunk, slot: number): boolean {
     if (chunk.nextExpiry === Infinity) return false;
-    const lateness = this.#turn.now - chunk.deadline(slot);
+    const lateness = this.#backlog.horizon(this.#turn.now) - chunk.deadline(slot);
     return lateness > 0 || (lateness === 0 && chunk.first + slot < lane.takenBelow);
   }
 

@@ -140,6 +140,10 @@ export class Undertaker implements Reaper {
     return undefined;
   }
 
+  wake(): void {
+    this.#letters?.wake();
+  }
+
   purge(): void {
     this.#letters?.purgeStranded();
   }

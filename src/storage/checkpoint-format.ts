@@ -28,6 +28,8 @@ export function encodeCheckpoint(head: Omit<Checkpoint, "logs">, logs: Iterable<
   for (const log of logs) {
     const lanes = [...log.lanes.values()].filter((lane) => lane.isDurable);
     writer.shortText(log.id).longBytes(Buffer.from(log.label));
+    writer.longBytes(Buffer.from(log.memo)).uint32(log.notes.size);
+    for (const [key, value] of log.notes) writer.longBytes(Buffer.from(key)).longBytes(Buffer.from(value));
     writer.uint64(log.term).uint64(log.index).uint64(log.nextSequence).uint16(lanes.length);
     for (const lane of lanes) {
       writer.uint16(lane.id).uint64(lane.nextPosition).uint64(lane.takenBelow).uint64(lane.liveSize);
@@ -74,11 +76,15 @@ export interface RestoreTarget {
 export function restoreLogs(reader: ByteReader, target: RestoreTarget): void {
   while (reader.remaining > 0) {
     const log = target.log(reader.shortText(), reader.longBytes().toString());
+    log.memo = reader.longBytes().toString();
+    for (let notes = reader.uint32(); notes > 0; notes--) {
+      log.notes.set(reader.longBytes().toString(), reader.longBytes().toString());
+    }
     log.term = reader.uint64();
     log.index = reader.uint64();
     log.nextSequence = reader.uint64();
     for (let lanes = reader.uint16(); lanes > 0; lanes--) {
-      const lane = log.lane(reader.uint16());
+      const lane = log.storedLane(reader.uint16());
       lane.nextPosition = reader.uint64();
       lane.takenBelow = reader.uint64();
       lane.waitingSize = lane.liveSize = reader.uint64();

@@ -36,6 +36,7 @@ export class Checkpointer {
   #running: Promise<void> | undefined;
   #review: Timer | undefined;
   #isOwed = false;
+  readonly #demands: (() => void)[] = [];
   #lastFailed = false;
   #isStopped = false;
   #lastCheckpointBytes = 0;
@@ -65,6 +66,13 @@ export class Checkpointer {
   request(): void {
     this.#isOwed = true;
     this.notice();
+  }
+
+  /** Resolves once a checkpoint is durable that was begun after this call. */
+  demand(): Promise<void> {
+    if (!this.#isStopped && !this.#lastFailed) this.#run(() => this.#checkpoint("busy"));
+    this.request();
+    return new Promise((resolve) => this.#demands.push(resolve));
   }
 
   /** Waits for the work under way, and starts no more. */
@@ -164,6 +172,7 @@ export class Checkpointer {
 
     // Up to the next await nothing else runs, so the checkpoint is exactly the state at the cut.
     for (const log of logs.values()) log.seal();
+    const demandCount = this.#demands.length;
     const wasHalted = journal.isHalted;
     const generation = journal.cut();
     const journalMovedOn = journal.barrier();
@@ -187,6 +196,7 @@ export class Checkpointer {
     this.#lastCheckpointBytes = contents[1]!.length;
     this.#hasRecycled = occasion === "busy";
     this.#lastFailed = false;
+    for (const resolve of this.#demands.splice(0, demandCount)) resolve();
     if (occasion !== "final") this.#parts.finished();
   }
 

@@ -5,6 +5,8 @@ export class Commit {
 
   isPending = true;
   succeeded = false;
+  /** Set if too much is waiting ahead of this commit. A publisher should hold back until that one finishes. */
+  obstacle: Commit | undefined = undefined;
   #listeners: (() => void)[] = [];
 
   /** Succeeds if both do. Makes a new commit only if two different ones are pending. */
@@ -13,6 +15,7 @@ export class Commit {
     if (first.succeeded) return second;
     if (!first.isPending || !second.isPending) return Commit.FAILED;
     const both = new Commit();
+    both.obstacle = first.obstacle ?? second.obstacle;
     first.whenFinished(() => second.whenFinished(() => both.finish(first.succeeded && second.succeeded)));
     return both;
   }

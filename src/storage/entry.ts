@@ -4,8 +4,17 @@ import { ByteReader, MalformedError } from "../bytes/byte-reader.ts";
 import { ByteWriter } from "../bytes/byte-writer.ts";
 import { type Chunk, Record } from "./chunk.ts";
 
+export const Fact = { enqueued: 1, attached: 2, settled: 3, marked: 4, noted: 5, summed: 6 } as const;
+
 /** Every fact begins with its kind, a lane and a position in that lane. */
-const Fact = { enqueued: 1, attached: 2, settled: 3, marked: 4 } as const;
+export function beginFact(writer: ByteWriter, kind: number, lane: number, position: number): ByteWriter {
+  return writer.uint8(kind).uint16(lane).uint64(position);
+}
+
+/** An empty value removes the note. */
+export function writeNote(writer: ByteWriter, key: string, value: string): void {
+  beginFact(writer, Fact.noted, 0, 0).longBytes(Buffer.from(key)).longBytes(Buffer.from(value));
+}
 
 /** Gathers one turn's facts about one log. Neighbouring records and settlements merge into one fact. */
 export class EntryWriter {
@@ -41,7 +50,7 @@ export class EntryWriter {
   /** The record at `position` has a shared body. Its payload must have been written. */
   attached(lane: number, position: number, bodyId: number): void {
     this.#begin();
-    this.#fact(Fact.attached, lane, position).uint64(bodyId);
+    beginFact(this.#writer, Fact.attached, lane, position).uint64(bodyId);
   }
 
   /** Call this while the records' chunks are still resident. */
@@ -58,7 +67,12 @@ export class EntryWriter {
 
   marked(lane: number, position: number, mark: number): void {
     this.#begin();
-    this.#fact(Fact.marked, lane, position).uint32(mark);
+    beginFact(this.#writer, Fact.marked, lane, position).uint32(mark);
+  }
+
+  noted(key: string, value: string): void {
+    this.#begin();
+    writeNote(this.#writer, key, value);
   }
 
   /** Returns the entry, if there were any facts. The caller must empty the writer. */
@@ -81,22 +95,18 @@ export class EntryWriter {
     chunk.isAwaitingEntry = false;
     const start = chunk.offsets[this.#runSlot]!;
     const length = chunk.length - start;
-    this.#fact(Fact.enqueued, this.#runLane, chunk.first + this.#runSlot)
+    beginFact(this.#writer, Fact.enqueued, this.#runLane, chunk.first + this.#runSlot)
       .uint32(length)
       .copy(chunk.block, start, length);
   }
 
   #writeSettled(): void {
     if (this.#settledCount === 0) return;
-    this.#fact(Fact.settled, this.#settledLane, this.#settledFirst)
+    beginFact(this.#writer, Fact.settled, this.#settledLane, this.#settledFirst)
       .uint64(this.#settledCount)
       .uint64(this.#settledSize);
     this.#settledCount = 0;
     this.#settledSize = 0;
-  }
-
-  #fact(kind: number, lane: number, position: number): ByteWriter {
-    return this.#writer.uint8(kind).uint16(lane).uint64(position);
   }
 }
 
@@ -106,6 +116,9 @@ export interface FactVisitor {
   attached(lane: number, position: number, bodyId: number): void;
   settled(lane: number, first: number, count: number, size: number): void;
   marked(lane: number, position: number, mark: number): void;
+  noted(key: string, value: string): void;
+  /** Ends a snapshot of a lane, with what its records alone do not tell. */
+  summed(lane: number, nextPosition: number, liveSize: number, nextSequence: number): void;
 }
 
 /** Throws `MalformedError` at the first fact that makes no sense. */
@@ -126,6 +139,8 @@ export function readFacts(reader: ByteReader, visitor: FactVisitor): void {
     } else if (kind === Fact.attached) visitor.attached(lane, position, reader.uint64());
     else if (kind === Fact.settled) visitor.settled(lane, position, reader.uint64(), reader.uint64());
     else if (kind === Fact.marked) visitor.marked(lane, position, reader.uint32());
+    else if (kind === Fact.noted) visitor.noted(reader.longBytes().toString(), reader.longBytes().toString());
+    else if (kind === Fact.summed) visitor.summed(lane, position, reader.uint64(), reader.uint64());
     else throw new MalformedError(`unknown kind of fact ${kind}`);
   }
 }

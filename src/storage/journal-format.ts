@@ -28,6 +28,10 @@ export const RecordKind = {
   dropped: 3,
   /** Body id and bytes. */
   body: 4,
+  /** Log id and memo. */
+  memo: 5,
+  /** Log id, and the id of the log that takes its place. */
+  replaced: 6,
 } as const;
 
 /** Starts a record in an empty writer. */

@@ -12,7 +12,9 @@ const READ_AHEAD_CHUNKS = 2;
  */
 export class Lane {
   readonly id: number;
-  readonly isDurable: boolean;
+  isDurable: boolean;
+  /** Other nodes have copies of the lane, and they know nothing of this node's shared bodies. */
+  isReplicated = false;
   /** In order of position. A chunk goes when its last record is settled. */
   readonly chunks: Chunk[] = [];
   /** Where changes are recorded. Unset in a transient lane, and while a log is being recovered. */
@@ -77,9 +79,14 @@ export class Lane {
     return head !== undefined && head.waitingCount > 0 ? head : this.#findHead();
   }
 
+  /** The chunk that holds `position`, or else the next one. */
+  findFrom(position: number): Chunk | undefined {
+    return this.chunks[this.#indexFrom(position)];
+  }
+
   /** The chunk that holds `position`, unless all of it is settled. */
   find(position: number): Chunk | undefined {
-    const chunk = this.chunks[this.#indexFrom(position)];
+    const chunk = this.findFrom(position);
     return chunk && chunk.first <= position ? chunk : undefined;
   }
 
@@ -162,6 +169,21 @@ export class Lane {
     if (!chunk) return;
     chunk.setMark(position - chunk.first, mark);
     this.entry?.marked(this.id, position, mark);
+  }
+
+  /** What it holds already is stored by the next checkpoint. */
+  makeDurable(): void {
+    if (this.isDurable) return;
+    this.isDurable = true;
+    for (const chunk of this.chunks) chunk.bodies?.forEach((body) => body.durableReferences++);
+  }
+
+  /** Every record is waiting again, and may have been delivered before. */
+  reset(): void {
+    for (const chunk of this.chunks)
+      if (chunk.waitingCount < chunk.liveCount) this.release(chunk.first, chunk.count, 0);
+    this.waitingSize = this.liveSize;
+    this.takenBelow = this.nextPosition;
   }
 
   /** Makes the next record appear at a later position, when those before it were lost. */

@@ -1,5 +1,6 @@
 import { randomInt } from "node:crypto";
 import type { BlockPool } from "../bytes/block-pool.ts";
+import { ByteReader, MalformedError } from "../bytes/byte-reader.ts";
 import { ByteWriter } from "../bytes/byte-writer.ts";
 import type { Distribution } from "../runtime/distribution.ts";
 import type { Turn } from "../runtime/turn.ts";
@@ -57,6 +58,7 @@ export type VerifyOptions = Omit<StoreOptions, "events"> & { readonly events: Pi
 /** All queue logs of a node, and the commit rule of those that are not replicated: synced in the local journal. */
 export class MessageStore implements CommitRule {
   readonly bodies: SharedBodies;
+  readonly mayDeliver = true;
   readonly #options: StoreOptions;
   readonly #segments: Segments;
   readonly #resources: LogResources;
@@ -166,11 +168,39 @@ export class MessageStore implements CommitRule {
     return this.#journal.barrier();
   }
 
+  saveMemo(log: QueueLog, memo: string): void {
+    this.#enrol(log);
+    log.memo = memo;
+    this.#journal.append(this.#record(RecordKind.memo).shortText(log.id).longBytes(Buffer.from(memo)));
+  }
+
+  /** Stores and applies an entry that another copy of the log wrote. `facts` must not change afterwards. */
+  copyEntry(log: QueueLog, term: number, index: number, facts: Buffer): void {
+    const writer = new ByteWriter(this.#options.pool);
+    log.term = term;
+    log.index = index;
+    this.beginEntry(log, writer);
+    this.#journal.append(writer, facts);
+    log.apply(ByteReader.of(facts), () => {
+      throw new MalformedError("a replicated entry names a shared body");
+    });
+  }
+
+  /** After a crash the disk has one log or the other, whole. */
+  replaceLog(log: QueueLog, successor: QueueLog): void {
+    this.#journal.append(this.#record(RecordKind.replaced).shortText(log.id).shortText(successor.id));
+    this.#logs.delete(successor.id);
+    successor.succeed(log);
+    this.#logs.set(log.id, successor);
+  }
+
+  /** Resolves once a checkpoint is durable that was begun after this call. */
+  checkpoint(): Promise<void> {
+    return this.#checkpointer!.demand();
+  }
+
   beginEntry(log: QueueLog, writer: ByteWriter): void {
-    if (!this.#logs.has(log.id)) {
-      this.#logs.set(log.id, log);
-      this.#journal.append(this.#record(RecordKind.opened).shortText(log.id).longBytes(Buffer.from(log.label)));
-    }
+    this.#enrol(log);
     beginRecord(writer, RecordKind.entry).shortText(log.id).uint64(log.term).uint64(log.index);
   }
 
@@ -224,6 +254,12 @@ export class MessageStore implements CommitRule {
     const isShared = page instanceof SharedBody;
     if (isShared) addLabels(damage, labelsHolding(page, this.#logs.values()));
     this.#options.events.damaged(isShared ? { ...damage, lostMessages: page.references } : damage);
+  }
+
+  #enrol(log: QueueLog): void {
+    if (this.#logs.has(log.id)) return;
+    this.#logs.set(log.id, log);
+    this.#journal.append(this.#record(RecordKind.opened).shortText(log.id).longBytes(Buffer.from(log.label)));
   }
 
   #record(kind: number): ByteWriter {

@@ -17,6 +17,8 @@ export interface CommitRule {
   readonly commit: Commit;
   /** Finishes when all entries appended so far are committed. */
   barrier(): Commit;
+  /** False while another node may have taken over. */
+  readonly mayDeliver: boolean;
   /** Writes what precedes an entry's facts. */
   beginEntry(log: QueueLog, writer: ByteWriter): void;
   /** Takes a finished entry, and leaves the writer empty. */
@@ -36,16 +38,25 @@ export interface LogResources {
  * another log gives the same lanes, with no queue above it: that is all there is to recovery.
  */
 export class QueueLog {
-  readonly id: string;
+  id: string;
   /** Says whose log this is, for reports. Storage does not read it. */
   label: string;
-  /** Raised each time the log is taken up for writing. */
+  /** The last entry's term and index. A new term begins each time the log is taken up for writing. */
   term = 0;
-  /** The index of the last entry. */
   index = 0;
   /** Orders records across lanes. */
   nextSequence = 0;
   readonly lanes = new Map<number, Lane>();
+  readonly notes = new Map<string, string>();
+  /** What replication must remember about this one copy, such as its vote. Empty unless the log is replicated. */
+  memo = "";
+
+  // A replicated queue delivers only what is committed. Its commit rule keeps these up to date.
+  /** Records from this sequence number on are not committed yet. */
+  committedBelow = Infinity;
+  /** When the oldest entry that is not committed was begun. */
+  pendingSince = Infinity;
+  onCommit: (() => void) | undefined = undefined;
 
   readonly #resources: LogResources;
   #rule: CommitRule | undefined;
@@ -57,17 +68,30 @@ export class QueueLog {
     this.#resources = resources;
   }
 
-  /** From now on changes to durable lanes are recorded under `rule`, in a new term. */
-  lead(rule: CommitRule): void {
+  /** From now on changes to durable lanes are recorded under `rule`, in a new term. Without a rule, none are. */
+  lead(rule: CommitRule | undefined, term = this.term + 1): void {
+    this.seal();
     const seal = new Task(this.#resources.turn, Phase.seal, () => this.seal());
-    this.term++;
     this.#rule = rule;
-    this.#entry = new EntryWriter(this.#resources.pool, (writer) => {
-      this.index++;
-      rule.beginEntry(this, writer);
-      seal.schedule();
-    });
-    for (const lane of this.lanes.values()) if (lane.isDurable) lane.entry = this.#entry;
+    this.#entry =
+      rule &&
+      new EntryWriter(this.#resources.pool, (writer) => {
+        this.term = term;
+        this.index++;
+        rule.beginEntry(this, writer);
+        seal.schedule();
+      });
+    for (const lane of this.lanes.values()) this.#equip(lane);
+  }
+
+  get isReplicated(): boolean {
+    return this.memo !== "";
+  }
+
+  /** Records a value under a key, for all copies of the log. An empty value removes it. */
+  setNote(key: string, value: string): void {
+    this.#applyNote(key, value);
+    this.#entry?.noted(key, value);
   }
 
   /** Unset for a log that lives in memory only. */
@@ -75,14 +99,21 @@ export class QueueLog {
     return this.#rule;
   }
 
-  /** Lanes with odd ids are durable. The others never reach the journal. */
+  /** Lanes with odd ids are durable. The others reach the journal only if the log is replicated. */
   lane(id: number): Lane {
     let lane = this.lanes.get(id);
     if (!lane) {
       lane = new Lane(id, id % 2 === 1, this.label, this.#resources.cache, this.#resources.bodies);
-      if (lane.isDurable) lane.entry = this.#entry;
+      this.#equip(lane);
       this.lanes.set(id, lane);
     }
+    return lane;
+  }
+
+  /** A lane that is being read back, which shows that it was durable. */
+  storedLane(id: number): Lane {
+    const lane = this.lane(id);
+    lane.makeDurable();
     return lane;
   }
 
@@ -108,7 +139,7 @@ export class QueueLog {
   apply(facts: ByteReader, findBody: (id: number) => SharedBody): void {
     readFacts(facts, {
       enqueued: (lane, position, block, start, length) =>
-        this.#restore(this.lane(lane), position, block, start, length),
+        this.#restore(this.storedLane(lane), position, block, start, length),
       attached: (laneId, position, bodyId) => {
         const lane = this.lane(laneId);
         const chunk = lane.find(position);
@@ -120,6 +151,13 @@ export class QueueLog {
         lane.waitingSize = lane.liveSize;
       },
       marked: (lane, position, mark) => this.lane(lane).setMark(position, mark),
+      noted: (key, value) => this.#applyNote(key, value),
+      summed: (laneId, nextPosition, liveSize, nextSequence) => {
+        const lane = this.storedLane(laneId);
+        if (nextPosition > lane.nextPosition) lane.skipTo(nextPosition);
+        lane.waitingSize = lane.liveSize = liveSize;
+        this.nextSequence = nextSequence;
+      },
     });
   }
 
@@ -128,6 +166,25 @@ export class QueueLog {
     this.seal();
     this.#entry = undefined;
     for (const lane of this.lanes.values()) lane.clear();
+  }
+
+  /** Takes the place of another copy of the same log, which is emptied. */
+  succeed(previous: QueueLog): void {
+    previous.clear();
+    this.id = previous.id;
+    this.memo = previous.memo;
+  }
+
+  #equip(lane: Lane): void {
+    lane.isReplicated = this.isReplicated;
+    if (this.isReplicated) lane.makeDurable();
+    else if (lane.id % 2 === 0 && lane.liveCount === 0) lane.isDurable = false;
+    lane.entry = lane.isDurable ? this.#entry : undefined;
+  }
+
+  #applyNote(key: string, value: string): void {
+    if (value === "") this.notes.delete(key);
+    else this.notes.set(key, value);
   }
 
   #restore(lane: Lane, position: number, block: Block, start: number, length: number): void {

@@ -205,6 +205,13 @@ class Recovery {
     } else if (kind === RecordKind.dropped) {
       this.#logs.get(id)?.clear();
       this.#logs.delete(id);
+    } else if (kind === RecordKind.memo) {
+      this.#log(id, "").memo = payload.longBytes().toString();
+    } else if (kind === RecordKind.replaced) {
+      const successor = this.#log(payload.shortText(), "");
+      this.#logs.delete(successor.id);
+      successor.succeed(this.#log(id, ""));
+      this.#logs.set(id, successor);
     } else if (kind === RecordKind.entry) {
       const log = this.#log(id, "");
       log.term = payload.uint64();

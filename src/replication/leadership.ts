@@ -1,0 +1,266 @@
+import type { ByteWriter } from "../bytes/byte-writer.ts";
+import type { Timer } from "../runtime/clock.ts";
+import { Commit } from "../storage/commit.ts";
+import type { CommitRule, QueueLog } from "../storage/queue-log.ts";
+import { Follower } from "./follower.ts";
+import type { GroupMessage, Member } from "./messages.ts";
+import type { Replica } from "./replica.ts";
+
+/** The leader ticks only while something is owed to it, so an idle group costs nothing. */
+const TICK_MILLISECONDS = 500;
+/** After this many ticks without progress a follower counts as stalled, and the leader's own disk as overdue. */
+export const PATIENCE_TICKS = 5;
+
+interface PendingEntry {
+  readonly index: number;
+  readonly commit: Commit;
+  readonly nextSequence: number;
+  readonly begunAt: number;
+  readonly bytes: number;
+}
+
+/** One change of members that would bring them nearer to the wanted ones. */
+export interface MemberChange {
+  readonly add?: Member;
+  readonly remove?: Member;
+}
+
+/** One term as leader: it sends each entry to the followers while the local disk syncs it, and commits by the policy. */
+export class Leadership implements CommitRule {
+  commit = new Commit();
+  committedIndex = 0;
+  /** The index of the last entry that is complete. */
+  sealedIndex: number;
+  hasOpenEntry = false;
+  readonly followers = new Map<string, Follower>();
+  readonly #replica: Replica;
+  readonly #log: QueueLog;
+  #pending: PendingEntry[] = [];
+  #pendingBytes = 0;
+  #sealedTerm: number;
+  #factsStart = 0;
+  #begunAt = 0;
+  #syncedIndex = 0;
+  #unsyncedTicks = 0;
+  #snapshotCount = 0;
+  #ticker: Timer | undefined = undefined;
+  #isOver = false;
+
+  constructor(replica: Replica) {
+    this.#replica = replica;
+    this.#log = replica.log;
+    replica.log.seal();
+    this.sealedIndex = replica.log.index;
+    this.#sealedTerm = replica.log.term;
+  }
+
+  get mayDeliver(): boolean {
+    return this.#replica.policy.hasLease();
+  }
+
+  /** Earlier terms' entries count as committed only with an entry of this one, so it writes one at once. */
+  begin(): void {
+    this.#log.lead(this, this.#replica.memo.term);
+    this.#log.committedBelow = 0;
+    this.#log.setNote("leader", this.#replica.host.self);
+  }
+
+  /** What is not committed yet fails here. The next leader may still commit it. */
+  end(): void {
+    const log = this.#log;
+    log.lead(undefined);
+    log.committedBelow = log.pendingSince = Infinity;
+    this.#isOver = true;
+    this.#ticker?.cancel();
+    for (const follower of this.followers.values()) follower.pause();
+    for (const { commit } of this.#pending.splice(0)) commit.finish(false);
+  }
+
+  /** The last mirror has gone, so what is pending now needs only this node's sync. */
+  leaveToLocalDisk(): void {
+    this.#log.seal();
+    const stored = this.#replica.host.store.barrier();
+    for (const { commit } of this.#pending.splice(0)) stored.whenFinished(() => commit.finish(stored.succeeded));
+  }
+
+  barrier(): Commit {
+    return this.#pending.at(-1)?.commit ?? Commit.DONE;
+  }
+
+  beginEntry(log: QueueLog, writer: ByteWriter): void {
+    const { store, turn } = this.#replica.host;
+    store.beginEntry(log, writer);
+    this.hasOpenEntry = true;
+    this.#factsStart = writer.length;
+    this.#begunAt = turn.now;
+    log.pendingSince = Math.min(log.pendingSince, this.#begunAt);
+  }
+
+  appendEntry(writer: ByteWriter): void {
+    const { history, host } = this.#replica;
+    const { index, term, nextSequence } = this.#log;
+    const bytes = writer.length - this.#factsStart;
+    if (this.followers.size > 0 || this.committedIndex === 0) {
+      const facts = Buffer.from(writer.written().subarray(this.#factsStart));
+      history.add({ index, term, previousTerm: this.#sealedTerm, facts });
+    } else {
+      history.forgetUpTo(Infinity);
+    }
+    host.store.appendEntry(writer);
+    this.hasOpenEntry = false;
+    this.sealedIndex = index;
+    this.#sealedTerm = term;
+    this.#pending.push({ index, commit: this.commit, nextSequence, begunAt: this.#begunAt, bytes });
+    this.#pendingBytes += bytes;
+    this.commit = new Commit();
+    if (this.#pendingBytes > host.sizes.windowBytes / 2) this.commit.obstacle = this.#pending[0]!.commit;
+
+    const synced = host.store.commit;
+    synced.whenFinished(() => {
+      // A failure can be known at once, while the log is in the middle of a change.
+      if (synced.succeeded) this.#synced(index);
+      else host.turn.clock.soon(() => this.#giveWay());
+    });
+    if (this.#replica.leadership !== this) return;
+    for (const follower of this.followers.values()) follower.feed();
+    this.#keepTicking();
+  }
+
+  receive(from: string, message: GroupMessage & { kind: "position" | "piece-stored" }): void {
+    const follower = this.followers.get(from);
+    if (!follower) return this.dismissStranger(from, message.copy);
+    follower.receive(message);
+    this.advance();
+    this.#keepTicking();
+  }
+
+  /** Only a leader that has committed in its term knows for sure who the members are. */
+  dismissStranger(node: string, copy: string): void {
+    if (this.committedIndex === 0 || this.followers.has(node)) return;
+    this.#replica.send(node, { kind: "dismissed", dismissedCopy: copy });
+  }
+
+  syncedIndexOf({ node, copy }: Member): number {
+    if (node === this.#replica.host.self) return this.#syncedIndex;
+    const follower = this.followers.get(node);
+    return follower?.copy === copy ? follower.syncedIndex : 0;
+  }
+
+  /** Commits what the policy now allows. */
+  advance(): void {
+    const log = this.#log;
+    const index = this.#replica.policy.committedIndex((member) => this.syncedIndexOf(member));
+    this.#replica.history.forgetUpTo(this.#spentIndex());
+    if (index <= this.committedIndex) return;
+    this.committedIndex = index;
+    const count = this.#pending.findIndex((entry) => entry.index > index);
+    const committed = this.#pending.splice(0, count < 0 ? Infinity : count);
+    for (const { bytes } of committed) this.#pendingBytes -= bytes;
+    log.committedBelow = committed.at(-1)!.nextSequence;
+    log.onCommit?.();
+    log.pendingSince = this.#pending[0]?.begunAt ?? (this.hasOpenEntry ? this.#begunAt : Infinity);
+    for (const { commit } of committed) commit.finish(true);
+  }
+
+  /** The members that could take over without a snapshot, in the order of the members. */
+  successors(): string[] {
+    const able = this.#replica.policy.members.filter(({ node, copy }) => {
+      const follower = this.followers.get(node);
+      return follower?.copy === copy && follower.isCaughtUp;
+    });
+    return able.map(({ node }) => node);
+  }
+
+  isLevelWith(node: string): boolean {
+    return (
+      !this.hasOpenEntry && this.#pending.length === 0 && this.followers.get(node)?.syncedIndex === this.sealedIndex
+    );
+  }
+
+  /** Feeds the members and the wanted nodes. Others are dismissed, if `isSettled` says that no change is under way. */
+  follow(members: readonly Member[], wanted: readonly string[], isSettled: boolean): void {
+    const replica = this.#replica;
+    const nodes = new Set([...members.map(({ node }) => node), ...wanted]);
+    nodes.delete(replica.host.self);
+    for (const node of nodes) {
+      if (this.followers.has(node)) continue;
+      const follower = new Follower(
+        node,
+        replica,
+        () => ++this.#snapshotCount,
+        () => this.#spentIndex(),
+      );
+      this.followers.set(node, follower);
+      follower.probe();
+    }
+    for (const follower of this.followers.values()) {
+      if (follower.state === "waiting") follower.feed();
+      if (nodes.has(follower.node) || !isSettled) continue;
+      follower.pause();
+      this.followers.delete(follower.node);
+      if (follower.copy) this.dismissStranger(follower.node, follower.copy);
+    }
+    this.#keepTicking();
+  }
+
+  /** A copy is dropped only once those that replace it are members. */
+  nextChange(members: readonly Member[], wanted: readonly string[]): MemberChange {
+    const { host } = this.#replica;
+    const others = members.filter(({ node }) => node !== host.self);
+    const replaced = others.find(({ node, copy }) => (this.followers.get(node)?.copy ?? copy) !== copy);
+    if (replaced) return { remove: replaced };
+    const missing = wanted.filter((node) => host.isUp(node) && !members.some((member) => member.node === node));
+    const ready = missing.map((node) => this.followers.get(node)).find((follower) => follower?.isCaughtUp);
+    if (ready) return { add: { node: ready.node, copy: ready.copy! } };
+    return missing.length > 0 ? {} : { remove: others.find(({ node }) => !wanted.includes(node)) };
+  }
+
+  #spentIndex(): number {
+    let index = this.committedIndex;
+    for (const follower of this.followers.values()) index = Math.min(index, follower.syncedIndex);
+    return index;
+  }
+
+  #synced(index: number): void {
+    if (this.#isOver) return;
+    this.#syncedIndex = index;
+    this.#unsyncedTicks = 0;
+    this.advance();
+    this.#replica.review();
+  }
+
+  /** The only copy keeps serving, as an unreplicated queue does, and its publishes fail until the disk recovers. */
+  #giveWay(): void {
+    if (this.#isOver) return;
+    if (this.#replica.policy.members.length > 1) this.#replica.resign();
+    else for (const { commit } of this.#pending) commit.finish(false);
+    this.#replica.review();
+  }
+
+  #keepTicking(): void {
+    if (this.#ticker || this.#isOver) return;
+    if (this.#syncedIndex === this.sealedIndex && ![...this.followers.values()].some(({ isOwing }) => isOwing)) return;
+    this.#ticker = this.#replica.host.turn.clock.after(TICK_MILLISECONDS, () => {
+      this.#ticker = undefined;
+      this.#tick();
+    });
+  }
+
+  #tick(): void {
+    const followers = [...this.followers.values()];
+    for (const follower of followers) {
+      follower.copyingTicks++;
+      follower.idleTicks = follower.isOwing ? follower.idleTicks + 1 : 0;
+      if (follower.idleTicks % (2 * PATIENCE_TICKS) === PATIENCE_TICKS) follower.probe();
+    }
+    if (this.#syncedIndex < this.sealedIndex) {
+      // After a failure, this is how the only copy learns that its disk has recovered.
+      const index = this.sealedIndex;
+      this.#replica.whenStored(() => index > this.#syncedIndex && this.#synced(index));
+      const isOvertaken = followers.some(({ syncedIndex }) => syncedIndex > this.#syncedIndex);
+      if (++this.#unsyncedTicks >= PATIENCE_TICKS && isOvertaken && this.successors().length > 0) this.#giveWay();
+    }
+    this.#replica.review();
+    this.#keepTicking();
+  }
+}

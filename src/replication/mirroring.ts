@@ -1,0 +1,265 @@
+import type { Timer } from "../runtime/clock.ts";
+import { type Leadership, PATIENCE_TICKS } from "./leadership.ts";
+import type { Member } from "./messages.ts";
+import type { Policy, Replica } from "./replica.ts";
+
+/** Each mirror leaves the older ones this long to take over. */
+const STAGGER_MILLISECONDS = 500;
+/** How long a copy that has not heard from any leader leaves one time to get in touch. */
+const GRACE_MILLISECONDS = 1000;
+/** How long a copy that is not in sync waits for one that is, before it accepts the loss of messages. */
+const LAST_RESORT_MILLISECONDS = 3000;
+const RETRY_MILLISECONDS = 250;
+
+/** Who leads a mirrored queue, and which copies have all that it committed. It is one record in the catalog. */
+export interface Roster {
+  readonly leader: string;
+  readonly term: number;
+  /** The leader among them, oldest first. */
+  readonly members: readonly Member[];
+}
+
+export interface MirrorSurroundings {
+  /** As this node last saw it. */
+  roster(): Roster;
+  /** Compares and swaps. `plan` gets the roster of that moment, and returns nothing to give up. Rejects if the outcome is unknown. */
+  update(plan: (current: Roster) => Roster | undefined): Promise<boolean>;
+  /** The nodes that should have a copy, given those that do. None once the queue is to be mirrored no more. */
+  wanted(members: readonly Member[]): string[];
+  /** Whether a new mirror gets the backlog without being asked to. */
+  syncsAutomatically(): boolean;
+  /** Whether a copy that is not in sync may take over when no other can. */
+  acceptsLoss(): boolean;
+  promotedWithLoss(): void;
+}
+
+/**
+ * Mirroring: an entry is committed on every member, and the oldest member takes over by swapping the roster. An old leader
+ * cannot commit, because its successor is a member and refuses it; nor drop that member, because its roster is stale.
+ */
+export class Mirroring implements Policy {
+  readonly isReady = true;
+  /** Set while the log has messages that only the next checkpoint will store. */
+  isHoldingBack = false;
+  readonly #replica: Replica;
+  readonly #surroundings: MirrorSurroundings;
+  /** Waited for from before it is proposed until it is a member, or a later swap shows that it never will be. */
+  #joining: Member | undefined = undefined;
+  readonly #askedToSync = new Set<string>();
+  #isUpdating = false;
+  #timer: { timer: Timer; isUrgent: boolean } | undefined = undefined;
+  #retry: Timer | undefined = undefined;
+  #greeted: string | undefined = undefined;
+
+  constructor(replica: Replica, surroundings: MirrorSurroundings) {
+    this.#replica = replica;
+    this.#surroundings = surroundings;
+  }
+
+  get members(): readonly Member[] {
+    return this.#surroundings.roster().members;
+  }
+
+  /** On the leader: sends the backlog to the mirrors that lack it, whatever the policy says. */
+  sync(): void {
+    for (const node of this.#replica.leadership?.followers.keys() ?? []) this.#askedToSync.add(node);
+    this.#replica.review();
+  }
+
+  committedIndex(syncedIndex: (member: Member) => number): number {
+    // A newer roster's members are no measure for this leader's entries.
+    if (this.#surroundings.roster().term !== this.#replica.memo.term || this.members.length === 0) return 0;
+    return Math.min(...this.#awaited().map(syncedIndex));
+  }
+
+  hasLease(): boolean {
+    const { host } = this.#replica;
+    return this.members.every(({ node }) => node === host.self || host.isFresh(node));
+  }
+
+  maySendSnapshot(node: string): boolean {
+    if (this.isHoldingBack) return false;
+    const isMember = this.#awaited().some((member) => member.node === node);
+    const isFree = this.#replica.log.liveCount === 0;
+    return this.#askedToSync.delete(node) || isMember || isFree || this.#surroundings.syncsAutomatically();
+  }
+
+  transfer(successor: string): void {
+    const { term } = this.#replica.memo;
+    const plan = (current: Roster): Roster | undefined =>
+      current.term === term && current.members.some(({ node }) => node === successor)
+        ? { ...current, leader: successor, term: term + 1 }
+        : undefined;
+    this.#surroundings.update(plan).catch(() => {});
+  }
+
+  receive(): void {}
+
+  review(): void {
+    const replica = this.#replica;
+    const roster = this.#surroundings.roster();
+    if (roster.term > replica.memo.term) this.#enter(roster);
+    if (replica.leadership) this.#reviewMembers(replica.leadership);
+    if (replica.leader !== undefined) this.#stopWaiting();
+    else this.#awaitLeader(roster);
+  }
+
+  close(): void {
+    this.#stopWaiting();
+    this.#retry?.cancel();
+  }
+
+  /** A term is led at most once, even across a restart: only by the step that enters it. */
+  #enter({ leader, term }: Roster): void {
+    const replica = this.#replica;
+    const isMine = leader === replica.host.self && replica.isMember;
+    this.#joining = undefined;
+    this.#stopWaiting();
+    replica.enterTerm(term, isMine ? leader : undefined);
+    if (!isMine) return;
+    // A queue that is gaining its first mirror has no other copy to disagree with, and must not stop.
+    if (replica.isServing) return replica.lead();
+    replica.leader = leader;
+    const commit = replica.host.store.barrier();
+    commit.whenFinished(() => {
+      if (replica.isClosed || replica.memo.term !== term) return;
+      replica.leader = undefined;
+      if (commit.succeeded && replica.isMember) replica.lead();
+      replica.review();
+    });
+  }
+
+  #awaitLeader(roster: Roster): void {
+    const replica = this.#replica;
+    const { host } = replica;
+    const { self } = host;
+    if (!replica.isMember && host.isUp(roster.leader) && this.#greeted !== roster.leader)
+      replica.reportTo(roster.leader, true);
+    this.#greeted = host.isUp(roster.leader) ? roster.leader : undefined;
+
+    const heirs = roster.members.filter(({ node }) => node !== roster.leader && (node === self || host.isUp(node)));
+    const rank = heirs.findIndex(({ node }) => node === self);
+    let delay: number;
+    if (!replica.isMember) delay = LAST_RESORT_MILLISECONDS;
+    else if (roster.leader === self) delay = roster.members.length > 1 ? STAGGER_MILLISECONDS : 0;
+    else delay = (replica.hasLostLeader ? 0 : GRACE_MILLISECONDS) + rank * STAGGER_MILLISECONDS;
+    if (this.#retry || (this.#timer && (this.#timer.isUrgent || delay > 0))) return;
+    if (!replica.isMember && !this.#isLastResort(roster)) return;
+    this.#stopWaiting();
+    const timer = host.turn.clock.after(delay, () => {
+      // A node whose disk is failing must not take over.
+      replica.whenStored(() => this.#takeOver(roster.term));
+      this.#timer = undefined;
+      this.#reviewLater();
+    });
+    this.#timer = { timer, isUrgent: delay === 0 };
+  }
+
+  #isLastResort({ members }: Roster): boolean {
+    const { host, memo } = this.#replica;
+    return this.#surroundings.acceptsLoss() && !memo.isVoid && !members.some(({ node }) => host.isUp(node));
+  }
+
+  #takeOver(term: number): void {
+    const replica = this.#replica;
+    const { self } = replica.host;
+    const me = { node: self, copy: replica.memo.copy };
+    let isLossy = false;
+    const plan = (current: Roster): Roster | undefined => {
+      if (current.term !== term || replica.leader !== undefined || current.members.length === 0) return undefined;
+      const next = { leader: self, term: Math.max(term, replica.memo.term) + 1 };
+      isLossy = !current.members.some(({ node, copy }) => node === self && copy === me.copy);
+      if (isLossy) return this.#isLastResort(current) ? { ...next, members: [me] } : undefined;
+      const survivors = current.members.filter(
+        ({ node }) => node === self || (node !== current.leader && replica.host.isUp(node)),
+      );
+      return { ...next, members: survivors };
+    };
+    this.#update(plan, () => isLossy && this.#surroundings.promotedWithLoss());
+  }
+
+  #reviewMembers(leadership: Leadership): void {
+    const replica = this.#replica;
+    const { host } = replica;
+    const { members } = this;
+    if (members.some(({ copy }) => copy === this.#joining?.copy)) this.#joining = undefined;
+    const wanted = this.#surroundings.wanted(members);
+    leadership.follow(this.#awaited(), wanted, !this.#isUpdating);
+    leadership.advance();
+    if (this.#isUpdating || this.#retry || !replica.isServing) return;
+
+    const isFailing = ({ node, copy }: Member): boolean => {
+      const follower = leadership.followers.get(node);
+      if (!follower) return false;
+      const isHoldingUp = follower.state === "copying" ? follower.copyingTicks : follower.idleTicks;
+      return !host.isUp(node) || isHoldingUp >= PATIENCE_TICKS || (follower.copy ?? copy) !== copy;
+    };
+    const joining = this.#joining;
+    if (this.#awaited().some(isFailing)) {
+      this.#setMembers(
+        members.filter((member) => !isFailing(member)),
+        () => (this.#joining = undefined),
+      );
+    } else if (joining) {
+      if (leadership.syncedIndexOf(joining) >= leadership.committedIndex) this.#setMembers([...members, joining]);
+    } else {
+      this.#makeChange(leadership, wanted);
+    }
+  }
+
+  #makeChange(leadership: Leadership, wanted: readonly string[]): void {
+    const { members } = this;
+    const { add, remove } = leadership.nextChange(members, wanted);
+    if (add && leadership.followers.get(add.node)!.idleTicks < PATIENCE_TICKS) {
+      this.#joining = add;
+      this.#reviewMembers(leadership);
+    } else if (remove) {
+      this.#setMembers(members.filter((member) => member !== remove));
+    } else if (wanted.length === 0 && members.length === 1) {
+      this.#setMembers([]);
+    } else if (wanted.length > 0 && !wanted.includes(this.#replica.host.self)) {
+      leadership.successors().some((node) => wanted.includes(node) && this.#replica.handOver(node));
+    }
+  }
+
+  /** Gives up if the roster has changed since the members were chosen. */
+  #setMembers(members: readonly Member[], onSuccess?: () => void): void {
+    const basis = this.#surroundings.roster();
+    this.#update((current) => (current === basis ? { ...current, members } : undefined), onSuccess);
+  }
+
+  #update(plan: (current: Roster) => Roster | undefined, onSuccess?: () => void): void {
+    if (this.#isUpdating) return;
+    this.#isUpdating = true;
+    this.#surroundings.update(plan).then(
+      (wasWritten) => {
+        this.#isUpdating = false;
+        if (wasWritten) onSuccess?.();
+        this.#retry?.cancel();
+        this.#retry = undefined;
+        this.#replica.review();
+      },
+      () => {
+        this.#isUpdating = false;
+        this.#reviewLater();
+      },
+    );
+  }
+
+  #reviewLater(): void {
+    if (this.#replica.isClosed) return;
+    this.#retry ??= this.#replica.host.turn.clock.after(RETRY_MILLISECONDS, () => {
+      this.#retry = undefined;
+      this.#replica.review();
+    });
+  }
+
+  #awaited(): readonly Member[] {
+    return this.#joining ? [...this.members, this.#joining] : this.members;
+  }
+
+  #stopWaiting(): void {
+    this.#timer?.timer.cancel();
+    this.#timer = undefined;
+  }
+}

@@ -1,0 +1,283 @@
+import type { Timer } from "../runtime/clock.ts";
+import { type GroupMessage, isBehind, type Member } from "./messages.ts";
+import type { Policy, Replica } from "./replica.ts";
+
+/** Members campaign in their order, this far apart, so that votes are rarely split. */
+const STAGGER_MILLISECONDS = 20;
+const FIRST_RETRY_MILLISECONDS = 25;
+const LAST_RETRY_MILLISECONDS = 800;
+/** A real round waits for syncs, so it gets this much longer. */
+const VOTE_MILLISECONDS = 250;
+/** How long a copy that has not heard from any leader leaves one time to get in touch. */
+const GRACE_MILLISECONDS = 150;
+/** How long a new group waits for its members before it serves with fewer. */
+const GROWTH_MILLISECONDS = 2000;
+
+/** What an operator has asked for. It is kept in the log. */
+interface Plan {
+  readonly size: number;
+  readonly included: readonly string[];
+  readonly excluded: readonly string[];
+}
+
+export interface RaftSurroundings {
+  readonly initialSize: number;
+  /** False for a node that an operator has declared lost for good. */
+  exists(node: string): boolean;
+  /** The nodes that could take a copy, best first. None until the group's founding is on record. */
+  candidates(): string[];
+}
+
+/**
+ * Raft: an entry is committed on a majority, and the members elect their leader, with a trial round first. There are no
+ * heartbeats. A follower trusts its leader for as long as the link between their nodes is up.
+ */
+export class Raft implements Policy {
+  readonly #replica: Replica;
+  readonly #surroundings: RaftSurroundings;
+  #parsed: { text: string | undefined; members: Member[] } = { text: undefined, members: [] };
+  #campaign: { round: "trial" | "real"; term: number; voters: Set<string> } | undefined = undefined;
+  #timer: Timer | undefined = undefined;
+  #attempts = 0;
+  /** The entry that last changed the members. No other change may begin until it is committed. */
+  #changeIndex = 0;
+  #growth: Timer | undefined = undefined;
+  #isFounding = false;
+
+  constructor(replica: Replica, surroundings: RaftSurroundings) {
+    this.#replica = replica;
+    this.#surroundings = surroundings;
+  }
+
+  get members(): readonly Member[] {
+    const recorded = this.#recordedMembers();
+    const exists = ({ node }: Member): boolean => this.#surroundings.exists(node);
+    return recorded.every(exists) ? recorded : recorded.filter(exists);
+  }
+
+  get isReady(): boolean {
+    return this.#growth === undefined;
+  }
+
+  /** Makes this copy a group of one, which then grows. */
+  found(): void {
+    const replica = this.#replica;
+    const { self, turn } = replica.host;
+    if (this.#isFounding) return;
+    this.#isFounding = true;
+    this.#growth = turn.clock.after(GROWTH_MILLISECONDS, () => {
+      this.#growth = undefined;
+      replica.review();
+    });
+    replica.adoptLog();
+    replica.enterTerm(replica.memo.term + 1, self);
+    this.#lead();
+    this.#setMembers([{ node: self, copy: replica.memo.copy }]);
+  }
+
+  /** On the leader: makes the node a member, or stops it being one, and changes the group's size to match. */
+  plan(node: string, isWanted: boolean): void {
+    const { size, included, excluded } = this.#plan();
+    const isMember = this.members.some((member) => member.node === node);
+    const [rest, barred] = [included, excluded].map((nodes) => nodes.filter((each) => each !== node));
+    const plan: Plan = isWanted
+      ? { size: Math.max(size, this.members.length + Number(!isMember)), included: [...rest!, node], excluded: barred! }
+      : { size: isMember ? this.members.length - 1 : size, included: rest!, excluded: [...barred!, node] };
+    this.#replica.log.setNote("plan", JSON.stringify(plan));
+    this.#replica.review();
+  }
+
+  committedIndex(syncedIndex: (member: Member) => number): number {
+    const indexes = this.members.map(syncedIndex).sort((left, right) => right - left);
+    return indexes[indexes.length >> 1] ?? 0;
+  }
+
+  hasLease(): boolean {
+    return this.#isMajority((node) => this.#replica.host.isFresh(node));
+  }
+
+  maySendSnapshot(): boolean {
+    return true;
+  }
+
+  transfer(successor: string): void {
+    this.#replica.resign(successor);
+  }
+
+  review(): void {
+    const replica = this.#replica;
+    const reachesMajority = this.#isMajority((node) => replica.host.isUp(node));
+    if (!reachesMajority) replica.resign();
+    if (replica.leadership) this.#reviewMembers();
+    if (replica.leader !== undefined || !reachesMajority || !replica.isMember) return this.#stopCampaigning();
+    if (this.#timer) return;
+    const rank = this.members
+      .filter(({ node }) => node === replica.host.self || replica.host.isUp(node))
+      .findIndex(({ node }) => node === replica.host.self);
+    const grace =
+      (replica.hasLostLeader && replica.host.mayLead(replica.host.self)) || this.members.length === 1
+        ? 0
+        : GRACE_MILLISECONDS;
+    this.#campaignAfter(grace + rank * STAGGER_MILLISECONDS);
+  }
+
+  receive(from: string, message: GroupMessage): void {
+    const replica = this.#replica;
+    if (message.kind === "resigned") {
+      if (message.successor === replica.host.self && replica.isMember) this.#beginRound("real");
+      // Otherwise the successor would race with the first in line.
+      else if (message.successor !== undefined) replica.hasLostLeader = false;
+    } else if (message.kind === "vote-request") {
+      this.#answer(from, message);
+    } else if (message.kind === "vote" && message.isGranted) {
+      const campaign = this.#campaign;
+      const isMember = this.members.some(({ node, copy }) => node === from && copy === message.copy);
+      if (isMember && campaign?.round === message.round && campaign.term === message.wantedTerm) this.#count(from);
+    }
+  }
+
+  close(): void {
+    this.#stopCampaigning();
+    this.#growth?.cancel();
+  }
+
+  #answer(from: string, request: GroupMessage & { kind: "vote-request" }): void {
+    const replica = this.#replica;
+    const { round, wantedTerm } = request;
+    const { term, votedFor } = replica.memo;
+    const isUpToDate = !isBehind(request, replica.position);
+    if (round === "trial") {
+      const isGranted = wantedTerm > term && isUpToDate && (replica.leader ?? from) === from;
+      replica.send(from, { kind: "vote", round, wantedTerm, isGranted });
+      replica.leadership?.dismissStranger(from, request.copy);
+      // A leader that asks for votes has resigned, and a follower that does has lost touch.
+      if (replica.leader === from) replica.leader = undefined;
+      replica.leadership?.followers.get(from)?.probe();
+      if (!isUpToDate && replica.leader === undefined && replica.isMember && !this.#campaign) this.#beginRound("trial");
+      return;
+    }
+    const isGranted = wantedTerm === term && isUpToDate && (votedFor ?? from) === from;
+    if (isGranted) {
+      replica.remember({ votedFor: from });
+      this.#campaign = undefined;
+      this.#campaignAfter(VOTE_MILLISECONDS * 2);
+    }
+    // The vote must be on disk before the reply leaves, or a restart could vote twice in one term.
+    replica.whenStored(() => replica.send(from, { kind: "vote", round, wantedTerm, isGranted }));
+  }
+
+  #beginRound(round: "trial" | "real"): void {
+    const replica = this.#replica;
+    const { self } = replica.host;
+    const campaign = { round, term: replica.memo.term + 1, voters: new Set<string>() };
+    if (round === "real") replica.enterTerm(campaign.term, self);
+    this.#campaign = campaign;
+    const backOff = Math.min(FIRST_RETRY_MILLISECONDS * 2 ** this.#attempts++, LAST_RETRY_MILLISECONDS);
+    const rank = this.members.findIndex(({ node }) => node === self);
+    this.#campaignAfter(backOff * (1 + rank / 2) + (round === "real" ? VOTE_MILLISECONDS * this.#attempts : 0));
+
+    const ask = (): void => {
+      for (const { node } of this.members) {
+        if (node !== self)
+          replica.send(node, { kind: "vote-request", round, wantedTerm: campaign.term, ...replica.position });
+      }
+    };
+    if (round === "real") ask();
+    // Its own vote counts only once it is on disk, which also keeps a node with a failing disk from standing.
+    replica.whenStored(() => {
+      if (this.#campaign !== campaign) return;
+      if (round === "trial") ask();
+      this.#count(self);
+      replica.review();
+    });
+  }
+
+  #count(voter: string): void {
+    const replica = this.#replica;
+    const { round, term, voters } = this.#campaign!;
+    voters.add(voter);
+    if (!voters.has(replica.host.self) || voters.size * 2 <= this.members.length || replica.leader !== undefined)
+      return;
+    if (round === "trial" && term === replica.memo.term + 1) this.#beginRound("real");
+    else if (round === "real" && term === replica.memo.term && replica.isMember) this.#lead();
+  }
+
+  #lead(): void {
+    this.#stopCampaigning();
+    this.#replica.lead();
+    this.#changeIndex = this.#replica.log.index;
+  }
+
+  #campaignAfter(milliseconds: number): void {
+    this.#timer?.cancel();
+    this.#timer = this.#replica.host.turn.clock.after(milliseconds, () => {
+      this.#timer = undefined;
+      if (this.#replica.leader === undefined && this.#replica.isMember) this.#beginRound("trial");
+    });
+  }
+
+  #stopCampaigning(): void {
+    this.#timer?.cancel();
+    this.#timer = this.#campaign = undefined;
+    this.#attempts = 0;
+  }
+
+  #reviewMembers(): void {
+    const replica = this.#replica;
+    const leadership = replica.leadership!;
+    const { members } = this;
+    const wanted = this.#wanted();
+    const isSettled = leadership.committedIndex >= this.#changeIndex;
+    leadership.follow(members, wanted, isSettled);
+    leadership.advance();
+    if (!isSettled) return;
+
+    const { add, remove } = leadership.nextChange(members, wanted);
+    const remaining = members.filter((member) => member !== remove);
+    const wouldReachMajority =
+      remaining.filter(({ node }) => node === replica.host.self || replica.host.isUp(node)).length * 2 >
+      remaining.length;
+    if (members.length < this.#recordedMembers().length) this.#setMembers(members);
+    else if (add) this.#setMembers([...members, add]);
+    else if (remove && wouldReachMajority) this.#setMembers(remaining);
+    else if (!wanted.includes(replica.host.self))
+      leadership.successors().some((node) => wanted.includes(node) && replica.handOver(node));
+    else if (this.#growth && members.length >= wanted.length && this.#surroundings.candidates().length > 0) {
+      this.#growth.cancel();
+      this.#growth = undefined;
+    }
+  }
+
+  #wanted(): string[] {
+    const { size, included, excluded } = this.#plan();
+    const isAllowed = (node: string): boolean => !excluded.includes(node) && this.#surroundings.exists(node);
+    const wanted = new Set([...this.members.map(({ node }) => node), ...included].filter(isAllowed));
+    if (wanted.size < size) {
+      for (const node of this.#surroundings.candidates()) if (wanted.size < size && isAllowed(node)) wanted.add(node);
+    }
+    return [...wanted];
+  }
+
+  #plan(): Plan {
+    const text = this.#replica.log.notes.get("plan");
+    return text ? (JSON.parse(text) as Plan) : { size: this.#surroundings.initialSize, included: [], excluded: [] };
+  }
+
+  /** A change of members holds as soon as it is in the log. */
+  #setMembers(members: readonly Member[]): void {
+    this.#replica.log.setNote("members", JSON.stringify(members));
+    this.#changeIndex = this.#replica.log.index;
+  }
+
+  #recordedMembers(): Member[] {
+    const text = this.#replica.log.notes.get("members");
+    if (text !== this.#parsed.text) this.#parsed = { text, members: JSON.parse(text ?? "[]") as Member[] };
+    return this.#parsed.members;
+  }
+
+  /** This node always counts as passing the test. */
+  #isMajority(test: (node: string) => boolean): boolean {
+    const { members } = this;
+    return members.filter(({ node }) => node === this.#replica.host.self || test(node)).length * 2 > members.length;
+  }
+}

@@ -1,0 +1,348 @@
+import type { Timer } from "../runtime/clock.ts";
+import type { Turn } from "../runtime/turn.ts";
+import type { Commit } from "../storage/commit.ts";
+import type { MessageStore } from "../storage/message-store.ts";
+import type { QueueLog } from "../storage/queue-log.ts";
+import { History, type HistoryBudget } from "./history.ts";
+import { Leadership } from "./leadership.ts";
+import { type GroupMessage, isBehind, type Member, type Position, type Statement } from "./messages.ts";
+
+/** Ends the id of a log that is being filled from a snapshot. Recovery may find one, and nobody needs it. */
+export const STAGING_SUFFIX = "~staging";
+
+export interface ReplicationSizes {
+  /** How much may be on its way to one follower, or be uncommitted before publishers are held back. */
+  readonly windowBytes: number;
+  readonly pieceBytes: number;
+  readonly historyBytes: number;
+}
+
+/** The world as replication sees it. It has no other way to tell the time or to reach a disk or a peer. */
+export interface ReplicaHost {
+  readonly self: string;
+  readonly turn: Turn;
+  readonly store: MessageStore;
+  readonly budget: HistoryBudget;
+  readonly sizes: ReplicationSizes;
+  newId(): string;
+  /** Whether there is a link to the node. */
+  isUp(node: string): boolean;
+  /** Whether the node has answered so recently that it cannot be following another leader yet. */
+  isFresh(node: string): boolean;
+  /** False for a node that is down, stopping or drained. */
+  mayLead(node: string): boolean;
+  send(node: string, logId: string, message: GroupMessage, payload?: Buffer): void;
+}
+
+/** Says who leads and what counts as committed. Everything else about replication is the same for all queue types. */
+export interface Policy {
+  /** The copies that count. */
+  readonly members: readonly Member[];
+  /** The highest index that is committed, given how far each member has synced. */
+  committedIndex(syncedIndex: (member: Member) => number): number;
+  /** Whether no other node can have become the leader. */
+  hasLease(): boolean;
+  /** Whether a new leader may begin to serve its queue. */
+  readonly isReady: boolean;
+  /** Whether a copy that needs a snapshot gets one now. */
+  maySendSnapshot(node: string): boolean;
+  /** Called after anything that might call for an election or a change of members. */
+  review(): void;
+  receive(from: string, message: GroupMessage): void;
+  /** The leader has stopped serving, and the successor has every entry. */
+  transfer(successor: string): void;
+  close(): void;
+}
+
+export interface ReplicaEvents {
+  /** The queue is to run here, on `Replica.log`. */
+  serve(): void;
+  stopServing(): void;
+  /** The leader has no use for this copy. */
+  dismissed(): void;
+}
+
+interface Memo {
+  readonly copy: string;
+  readonly term: number;
+  readonly votedFor?: string | undefined;
+  /** It is damaged, and counts as empty until a snapshot has replaced it. */
+  readonly isVoid?: boolean | undefined;
+  /** Recovery found damage that may have hit it. */
+  readonly isSuspect?: boolean | undefined;
+}
+
+/** Damage in the journal can hit any log, and a lost vote or last entry leaves no trace. So all are suspect. */
+export function suspectAllCopies(store: MessageStore): void {
+  for (const log of store.storedLogs.values()) {
+    if (log.isReplicated) store.saveMemo(log, JSON.stringify({ ...(JSON.parse(log.memo) as Memo), isSuspect: true }));
+  }
+}
+
+const HAND_OVER_MILLISECONDS = 1000;
+
+/**
+ * This node's copy of one replicated log. A follower applies each entry as it arrives and keeps no tail to undo: a copy
+ * that has strayed from the leader's log is replaced by a snapshot of it, in one step.
+ */
+export class Replica {
+  readonly host: ReplicaHost;
+  readonly history: History;
+  log: QueueLog;
+  policy!: Policy;
+  memo: Memo;
+  /** The node that this copy follows now, or this node if it leads. */
+  leader: string | undefined = undefined;
+  /** Whether this copy had a leader and has lost it, as opposed to not having heard from one yet. */
+  hasLostLeader = false;
+  leadership: Leadership | undefined = undefined;
+  isServing = false;
+  isClosed = false;
+  readonly #events: ReplicaEvents;
+  #staging: { log: QueueLog; snapshot: number; pieces: number } | undefined = undefined;
+  #report: { commit: Commit; to: string; message: GroupMessage & { kind: "position" } } | undefined = undefined;
+  #handOver: { successor: string; timer: Timer; isDone: boolean } | undefined = undefined;
+
+  constructor(host: ReplicaHost, log: QueueLog, events: ReplicaEvents) {
+    this.host = host;
+    this.log = log;
+    this.#events = events;
+    this.history = new History(host.budget);
+    this.memo = log.isReplicated ? (JSON.parse(log.memo) as Memo) : { copy: host.newId(), term: log.term };
+  }
+
+  start(policy: Policy): void {
+    this.policy = policy;
+    if (!this.memo.isSuspect) return;
+    this.disown();
+    this.remember({ isSuspect: undefined });
+  }
+
+  /** Makes what the log holds, as an unreplicated queue's, the beginning of a group's. */
+  adoptLog(copy = this.memo.copy): void {
+    this.log.seal();
+    this.remember({ copy });
+    // Some of it is in no entry. Skipping an index keeps every other copy from catching up without a snapshot.
+    this.log.index++;
+  }
+
+  get isHandingOver(): boolean {
+    return this.#handOver !== undefined;
+  }
+
+  get position(): Position {
+    return this.memo.isVoid ? { lastTerm: 0, lastIndex: 0 } : { lastTerm: this.log.term, lastIndex: this.log.index };
+  }
+
+  get isMember(): boolean {
+    return this.policy.members.some(({ node, copy }) => node === this.host.self && copy === this.memo.copy);
+  }
+
+  remember(changes: Partial<Memo>): void {
+    this.memo = { ...this.memo, ...changes };
+    this.host.store.saveMemo(this.log, JSON.stringify(this.memo));
+  }
+
+  /** Runs `action` once all that this copy has done so far is on disk, unless the term has changed by then. */
+  whenStored(action: () => void): void {
+    const { term, copy } = this.memo;
+    const commit = this.host.store.barrier();
+    commit.whenFinished(() => {
+      if (commit.succeeded && !this.isClosed && term === this.memo.term && copy === this.memo.copy) action();
+    });
+  }
+
+  send(node: string, statement: Statement, payload?: Buffer): void {
+    this.host.send(node, this.log.id, { ...statement, term: this.memo.term, copy: this.memo.copy }, payload);
+  }
+
+  /** From now on, entries from the leader of an earlier term are refused. */
+  enterTerm(term: number, votedFor?: string): void {
+    this.resign();
+    this.#dropStaging();
+    this.leader = undefined;
+    this.hasLostLeader = false;
+    this.remember({ term, votedFor });
+  }
+
+  /** The present term, and this node's claim to it, must be on disk. */
+  lead(): void {
+    this.leader = this.host.self;
+    if (!this.isServing) for (const lane of this.log.lanes.values()) lane.reset();
+    this.leadership = new Leadership(this);
+    this.leadership.begin();
+  }
+
+  resign(successor?: string): void {
+    const { leadership } = this;
+    if (!leadership) return;
+    this.#stopServing();
+    this.#handOver?.timer.cancel();
+    this.#handOver = this.leadership = this.leader = undefined;
+    this.hasLostLeader = false;
+    leadership.end();
+    for (const node of leadership.followers.keys()) this.send(node, { kind: "resigned", successor });
+  }
+
+  /** Lets what is under way be committed, and then passes the lead on. Returns false if the node cannot take it. */
+  handOver(successor: string): boolean {
+    if (this.#handOver || !this.leadership?.successors().includes(successor)) return false;
+    const timer = this.host.turn.clock.after(HAND_OVER_MILLISECONDS, () => {
+      this.resign();
+      this.review();
+    });
+    this.#handOver = { successor, timer, isDone: false };
+    this.#stopServing();
+    this.log.seal();
+    this.review();
+    return true;
+  }
+
+  /** The copy is damaged. Unless it is the only one, it becomes a new and empty copy, which the leader will rebuild. */
+  disown(): void {
+    if (this.policy.members.every(({ node }) => node === this.host.self)) return;
+    this.resign();
+    this.#dropStaging();
+    this.history.forgetUpTo(Infinity);
+    this.remember({ copy: this.host.newId(), isVoid: true });
+    if (this.leader) this.reportTo(this.leader, true);
+  }
+
+  receive(from: string, message: GroupMessage, payload: Buffer): void {
+    const isTrial = "round" in message && message.round === "trial";
+    if (message.term > this.memo.term && !(isTrial && message.kind === "vote-request")) this.enterTerm(message.term);
+    if (message.kind === "vote-request" || message.kind === "vote") this.policy.receive(from, message);
+    else if (message.term === this.memo.term) this.#receiveInTerm(from, message, payload);
+    // The reply shows an old leader that its term is over.
+    else if (message.kind === "probe" || message.kind === "append") this.reportTo(from, true);
+    this.review();
+  }
+
+  peerUp(node: string): void {
+    this.leadership?.followers.get(node)?.probe();
+    this.review();
+  }
+
+  peerDown(node: string): void {
+    this.leadership?.followers.get(node)?.pause();
+    if (node === this.leader) this.#loseLeader();
+    this.review();
+  }
+
+  review(): void {
+    if (this.isClosed) return;
+    const handOver = this.#handOver;
+    if (handOver && !handOver.isDone && this.leadership!.isLevelWith(handOver.successor)) {
+      handOver.isDone = true;
+      this.policy.transfer(handOver.successor);
+    }
+    this.policy.review();
+    const { host, leadership } = this;
+    if (!leadership || this.#handOver || this.isClosed) return;
+    if (!host.mayLead(host.self) && leadership.successors().some((node) => host.mayLead(node) && this.handOver(node)))
+      return;
+    if (this.isServing || !this.policy.isReady) return;
+    this.isServing = true;
+    this.#events.serve();
+  }
+
+  /** Tells a node where this copy stands, once that is on disk. Reports that wait for the same sync become one. */
+  reportTo(to: string, isStuck: boolean): void {
+    const commit = this.host.store.barrier();
+    const { term, copy } = this.memo;
+    const earlier = this.#report?.commit === commit && commit.isPending && this.#report.to === to && this.#report;
+    const message = { kind: "position", isStuck, term, copy, ...this.position } as const;
+    if (earlier && earlier.message.term === term) {
+      earlier.message = { ...message, isStuck: isStuck || earlier.message.isStuck };
+      return;
+    }
+    const report = (this.#report = { commit, to, message });
+    this.whenStored(() => this.host.send(to, this.log.id, report.message));
+  }
+
+  /** Stops replicating. The log stays, and a queue that is being served is left running if `keepsServing`. */
+  close(keepsServing = false): void {
+    if (keepsServing) {
+      this.isServing = false;
+      this.leadership?.leaveToLocalDisk();
+    }
+    this.resign();
+    this.isClosed = true;
+    this.policy.close();
+    this.#dropStaging();
+    this.history.forgetUpTo(Infinity);
+  }
+
+  #receiveInTerm(from: string, message: GroupMessage, payload: Buffer): void {
+    switch (message.kind) {
+      case "position":
+      case "piece-stored":
+        return this.leadership?.receive(from, message);
+      case "resigned":
+        this.#loseLeader();
+        return this.policy.receive(from, message);
+      case "dismissed":
+        return message.dismissedCopy === this.memo.copy ? this.#events.dismissed() : undefined;
+      default:
+        this.leader = from;
+        if (message.kind === "append") this.#append(from, message, payload);
+        else if (message.kind === "snapshot") this.#storePiece(from, message, payload);
+        else this.reportTo(from, true);
+    }
+  }
+
+  #append(from: string, message: GroupMessage & { kind: "append" }, payload: Buffer): void {
+    const { index, entryTerm: term, previousTerm } = message;
+    const { lastTerm, lastIndex } = this.position;
+    const isNext = index === lastIndex + 1 && previousTerm === lastTerm && !this.memo.isVoid;
+    if (isNext) {
+      const facts = Buffer.from(payload);
+      this.host.store.copyEntry(this.log, term, index, facts);
+      this.history.add({ index, term, previousTerm, facts });
+      this.history.forgetUpTo(message.spentIndex);
+    }
+    const isRepeat = lastTerm === term && index <= lastIndex;
+    this.reportTo(from, !isNext && !isRepeat);
+  }
+
+  #storePiece(from: string, { snapshot, piece, end }: GroupMessage & { kind: "snapshot" }, payload: Buffer): void {
+    const { store } = this.host;
+    if (piece === 0 && snapshot > (this.#staging?.snapshot ?? 0)) {
+      this.#dropStaging();
+      this.#staging = { log: store.openLog(this.log.id + STAGING_SUFFIX, this.log.label, false), snapshot, pieces: 0 };
+    }
+    const staging = this.#staging;
+    if (staging?.snapshot !== snapshot || staging.pieces !== piece) return;
+    staging.pieces++;
+    store.copyEntry(staging.log, end?.lastTerm ?? 0, end?.lastIndex ?? staging.pieces, Buffer.from(payload));
+    if (!end) return this.whenStored(() => this.send(from, { kind: "piece-stored", snapshot, piece }));
+
+    // Entries of this term that were reported as stored are never taken back.
+    if (isBehind(this.position, end)) {
+      this.#staging = undefined;
+      this.history.forgetUpTo(Infinity);
+      store.replaceLog(this.log, staging.log);
+      this.log = staging.log;
+      if (this.memo.isVoid) this.remember({ isVoid: undefined });
+    }
+    this.#dropStaging();
+    this.reportTo(from, false);
+  }
+
+  #loseLeader(): void {
+    this.leader = undefined;
+    this.hasLostLeader = true;
+    this.#dropStaging();
+  }
+
+  #dropStaging(): void {
+    if (this.#staging) this.host.store.dropLog(this.#staging.log);
+    this.#staging = undefined;
+  }
+
+  #stopServing(): void {
+    if (!this.isServing) return;
+    this.isServing = false;
+    this.#events.stopServing();
+  }
+}
