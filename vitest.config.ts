@@ -13,6 +13,14 @@ export default defineConfig({
       project("simulation", process.env.SEEDS ? 0 : 180_000),
       // A broker inside the test's process, driven by real clients.
       project("broker", 60_000),
+      // The same behaviour again, with the queues on another node, and then replicated in each way.
+      ...["remote", "quorum", "mirrored"].map((deployment) => ({
+        test: {
+          ...project(deployment, 60_000).test,
+          include: ["test/broker/behaviour/*.test.ts"],
+          provide: { deployment },
+        },
+      })),
       // The built command in processes of its own, and other people's programs.
       project("system", 180_000),
       // Leveret against RabbitMQ, for as long as ORACLE_RUNS asks. Not part of `npm test`.

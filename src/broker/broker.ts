@@ -55,7 +55,12 @@ export class Broker {
 
   async open(): Promise<void> {
     const { catalog, cluster, logger, unclaimedQueues } = this.context;
-    await catalog.open((next, previous) => this.#follow(next, previous));
+    catalog.holdersOf = cluster.holdersOf?.bind(cluster);
+    await catalog.open((next, previous) => {
+      this.#follow(next, previous);
+      cluster.catalogChanged?.((next ?? previous)!);
+    });
+    cluster.start?.(this);
     for (const [id, address] of cluster.storedQueues()) {
       const definition = catalog.byId(id);
       const isKnown = definition?.kind === "queue" && this.#isAccountedFor(definition.vhostId);
@@ -104,6 +109,11 @@ export class Broker {
       throw new AmqpError("NOT_ALLOWED", `connection refused for user '${user.name}': ${limit}`);
     }
     return new Client(this.clients, vhost, access, transport);
+  }
+
+  hasClient(id: string): boolean {
+    for (const client of this.clients) if (client.id === id) return true;
+    return false;
   }
 
   clientsOf(userName: string): Client[] {

@@ -1,19 +1,35 @@
-import type { QueueDefinition } from "../catalog/definitions.ts";
-import type { QueueOwner } from "../queue/queue.ts";
-import type { QueueSettings } from "../queue/settings.ts";
+import type { Definition, QueueDefinition } from "../catalog/definitions.ts";
+import type { Broker } from "./broker.ts";
+import type { HostedQueue } from "./hosted-queue.ts";
 import type { QueueHandle } from "./queue-handle.ts";
+import type { Target } from "./router.ts";
 
 export interface QueueAddress {
   readonly vhost: string;
   readonly queue: string;
 }
 
-/** Where queues live. The broker asks nothing else about other nodes. */
+/** Where queues live. The broker asks nothing else about other nodes, and a single node needs none of the optional parts. */
 export interface Cluster {
   readonly nodeName: string;
-  openQueue(definition: QueueDefinition, vhost: string, settings: QueueSettings, owner: QueueOwner): QueueHandle;
-  /** Deletes the messages of a queue whose handle is closed. Resolves to whether that is durable. */
+  /** The queue has its definition, policies and settings, and is to get its handle. */
+  openQueue(queue: HostedQueue): QueueHandle;
+  /** Deletes this node's messages of a queue whose handle is closed. Resolves to whether that is durable. */
   deleteMessages(queueId: string): Promise<boolean>;
-  /** The queues that have messages stored, by id. */
+  /** The queues that have messages stored here, by id. */
   storedQueues(): Map<string, QueueAddress | undefined>;
+
+  /** The catalog has been loaded. */
+  start?(broker: Broker): void;
+  /** The broker has followed a change to this definition. */
+  catalogChanged?(definition: Definition): void;
+  /** Chooses the node for a new queue. */
+  placeQueue?(locator: string | undefined): string;
+  /** The nodes that may have messages of the queue. */
+  holdersOf?(queue: QueueDefinition): string[];
+  /** A session on another node that waits for direct replies. */
+  findCaller?(vhost: string, name: string): Target | undefined;
+  isCallerWaiting?(vhost: string, name: string): Promise<boolean>;
+  /** The node is about to stop. Resolves when others have taken over what they can. */
+  leave?(): Promise<void>;
 }

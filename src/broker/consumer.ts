@@ -1,4 +1,5 @@
 import type { FieldTable } from "../amqp/field-table.ts";
+import { asBoolean } from "../amqp/field-value.ts";
 import type { Message } from "../queue/message.ts";
 import type { Subscriber, Subscription } from "../queue/subscribers.ts";
 import type { HostedQueue } from "./hosted-queue.ts";
@@ -16,6 +17,11 @@ export class Window {
   admits(size: number): boolean {
     if (this.maxCount !== 0 && this.count >= this.maxCount) return false;
     return this.maxSize === 0 || this.count === 0 || this.size + size <= this.maxSize;
+  }
+
+  /** How many more messages are sure to fit, whatever their sizes, or 1 if the next may. */
+  get room(): number {
+    return Math.min(this.maxCount === 0 ? Infinity : this.maxCount - this.count, this.maxSize === 0 ? Infinity : 1);
   }
 
   add(count: number, size: number): void {
@@ -93,6 +99,16 @@ export class Consumer implements Subscriber, Holder {
     return this.window.count;
   }
 
+  get cancelsOnFailover(): boolean {
+    return asBoolean(this.arguments.get("x-cancel-on-ha-failover")) === true;
+  }
+
+  get room(): number {
+    if (this.isAutoAck) return Infinity;
+    // Other consumers draw on the shared window too, so it is taken one message at a time.
+    return this.#session.window.room === Infinity ? this.window.room : Math.min(this.window.room, 1);
+  }
+
   get timeout(): number {
     return this.#timeout ?? this.queue.settings.consumerTimeout;
   }
@@ -137,17 +153,19 @@ export class Consumer implements Subscriber, Holder {
 
   cancelled(): void {
     const hadStarted = this.subscription !== undefined;
-    this.stop();
+    void this.stop();
     if (hadStarted) this.#output.cancelled();
   }
 
-  /** Its deliveries can still be settled. */
-  stop(): void {
+  /** Takes effect at once, and resolves when an auto-delete queue has gone with it. Its deliveries can still be settled. */
+  async stop(): Promise<void> {
     const session = this.#session;
-    this.subscription?.cancel();
+    const cancelled = this.subscription?.cancel();
     this.subscription = undefined;
     session.consumers.delete(this.tag);
     session.waiting.remove(this);
     session.client.waiting.remove(this);
+    await cancelled;
+    await this.queue.removal?.catch(() => {});
   }
 }

@@ -7,9 +7,15 @@ import type { Session } from "./session.ts";
 
 export const DIRECT_REPLY_QUEUE = "amq.rabbitmq.reply-to";
 
+/** A caller's name ends with that of its node. */
+export function nodeOfCaller(name: string): string | undefined {
+  if (!name.startsWith(`${DIRECT_REPLY_QUEUE}.`)) return undefined;
+  return Buffer.from(name.slice(name.lastIndexOf(".") + 1), "base64url").toString();
+}
+
 /** A session that waits for direct replies. They go straight to its socket, through no queue. */
 export class Caller implements Target {
-  readonly name = `${DIRECT_REPLY_QUEUE}.${newId()}`;
+  readonly name: string;
   readonly tag: string;
   readonly #session: Session;
   readonly #output: ConsumerOutput;
@@ -19,6 +25,7 @@ export class Caller implements Target {
     this.tag = tag;
     this.#output = output;
     const { vhost } = session.client;
+    this.name = `${DIRECT_REPLY_QUEUE}.${newId()}.${Buffer.from(vhost.context.cluster.nodeName).toString("base64url")}`;
     vhost.callers.set(this.name, this);
     session.publisher.replyName = this.name;
   }

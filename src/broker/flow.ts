@@ -7,6 +7,9 @@ export type Alarm = "memory" | "disk" | "journal";
 /** Says when publishers must wait: during an alarm, which they are told of, or while the disk catches up. */
 export class Flow {
   readonly alarms = new Set<Alarm>();
+  /** Called when `alarms` has changed. */
+  onAlarm: (() => void) | undefined;
+  readonly #peerAlarms = new Map<string, readonly Alarm[]>();
   #isAlarmed = false;
   #isFenced = false;
   #isAwaitingRelief = false;
@@ -29,7 +32,7 @@ export class Flow {
 
   /** The text of `connection.blocked`, during an alarm. */
   get reason(): string | undefined {
-    const resources = new Set([...this.alarms].map((alarm) => (alarm === "memory" ? "memory" : "disk")));
+    const resources = new Set(this.#allAlarms().map((alarm) => (alarm === "memory" ? "memory" : "disk")));
     return this.#isAlarmed ? `low on ${[...resources].sort().join(" & ")}` : undefined;
   }
 
@@ -37,10 +40,17 @@ export class Flow {
     if (isRaised === this.alarms.has(alarm)) return;
     if (isRaised) this.alarms.add(alarm);
     else this.alarms.delete(alarm);
-    this.#isAlarmed = this.alarms.size > 0;
+    this.#isAlarmed = this.#allAlarms().length > 0;
+    this.onAlarm?.();
     if (isRaised) this.#logger.warn({ alarm, ...details }, "alarm raised: publishers are blocked");
     else this.#logger.info({ alarm, ...details }, "alarm cleared");
-    this.#notify();
+    this.notify();
+  }
+
+  setPeerAlarms(node: string, alarms: readonly Alarm[]): void {
+    this.#peerAlarms.set(node, alarms);
+    this.#isAlarmed = this.#allAlarms().length > 0;
+    this.notify();
   }
 
   /** A node whose definitions may be behind its cluster's must not route by them. */
@@ -49,7 +59,7 @@ export class Flow {
     this.#isFenced = isFenced;
     if (isFenced) this.#logger.warn({}, "this node has no lease in etcd: publishes are held");
     else this.#logger.info({}, "publishes are no longer held for a lease");
-    this.#notify();
+    this.notify();
   }
 
   /** Calls `listener` once, when `isHeld` or `reason` may have changed. */
@@ -59,7 +69,7 @@ export class Flow {
     this.#isAwaitingRelief = true;
     this.#store.whenRelieved(() => {
       this.#isAwaitingRelief = false;
-      this.#notify();
+      this.notify();
     });
   }
 
@@ -67,7 +77,12 @@ export class Flow {
     this.#listeners.delete(listener);
   }
 
-  #notify(): void {
+  #allAlarms(): Alarm[] {
+    return [...this.alarms, ...[...this.#peerAlarms.values()].flat()];
+  }
+
+  /** Lets the publishers that wait look again. */
+  notify(): void {
     if (this.#listeners.size === 0) return;
     const listeners = this.#listeners;
     this.#listeners = new Set();

@@ -3,6 +3,7 @@ import type { AppliedPolicies } from "../catalog/policies.ts";
 import type { Message } from "../queue/message.ts";
 import type { QueueOwner } from "../queue/queue.ts";
 import type { DropReason, QueueSettings } from "../queue/settings.ts";
+import type { Timer } from "../runtime/clock.ts";
 import { Commit } from "../storage/commit.ts";
 import type { Binding } from "./exchange.ts";
 import type { QueueHandle } from "./queue-handle.ts";
@@ -13,6 +14,7 @@ import { Tally } from "./tally.ts";
 import type { VirtualHost } from "./virtual-host.ts";
 
 const WARNING_INTERVAL_MILLISECONDS = 60_000;
+const RETRY_MILLISECONDS = 2000;
 
 /** A queue's place in its vhost: its definition, policies and bindings, and the handle that reaches its messages. */
 export class HostedQueue implements Target, QueueOwner {
@@ -32,6 +34,7 @@ export class HostedQueue implements Target, QueueOwner {
   /** The last routing that came through here. */
   visitedBy = 0;
   #nextWarningAt = 0;
+  #retry: Timer | undefined = undefined;
 
   constructor(vhost: VirtualHost, definition: QueueDefinition, policies: AppliedPolicies) {
     const { cluster, settings } = vhost.context;
@@ -40,7 +43,7 @@ export class HostedQueue implements Target, QueueOwner {
     this.name = definition.name;
     this.policies = policies;
     this.settings = resolveSettings(definition, policies, settings.consumerTimeout);
-    this.handle = cluster.openQueue(definition, vhost.name, this.settings, this);
+    this.handle = cluster.openQueue(this);
   }
 
   applyPolicies(policies: AppliedPolicies): void {
@@ -77,10 +80,20 @@ export class HostedQueue implements Target, QueueOwner {
   }
 
   abandoned(): void {
-    const { logger } = this.vhost.context;
-    if (this.vhost.isClosed) return;
+    const { logger, turn } = this.vhost.context;
+    if (this.vhost.isClosed || this.removal) return;
     removeQueue(this).catch((error: unknown) => {
-      logger.error({ vhost: this.vhost.name, queue: this.name, error }, "could not delete an unused queue");
+      if (this.vhost.isClosed) return;
+      logger.warn({ vhost: this.vhost.name, queue: this.name, error }, "could not delete an unused queue yet");
+      this.#retry = turn.clock.after(RETRY_MILLISECONDS, () => {
+        if (!this.handle.local?.counts().consumers) this.abandoned();
+      });
     });
+  }
+
+  /** Stops the queue, and leaves its messages as they are. */
+  close(): void {
+    this.#retry?.cancel();
+    this.handle.close();
   }
 }

@@ -37,6 +37,7 @@ export class Publisher {
   readonly #access: Access;
   readonly #onReturn: (message: Message) => void;
   readonly #summary = new PropertySummary();
+  #obstacle: Commit | undefined = undefined;
 
   // The last route, which holds for as long as the context's version does.
   readonly #routeBytes = new ByteWriter();
@@ -52,10 +53,17 @@ export class Publisher {
     this.#onReturn = onReturn;
   }
 
+  /** Whether to wait, with `Flow.whenChanged`, before the next publish: for the node's sake, or for a queue that is behind. */
+  get isHeld(): boolean {
+    return this.#context.flow.isHeld || this.#obstacle !== undefined;
+  }
+
   /** Takes a message whose route, properties and body are set. Throws `AmqpError` if it is not acceptable. */
   publish(message: Message, isMandatory: boolean): Commit {
     const targets = this.#prepare(message);
-    return this.#enqueue(message, this.#exchange, targets, isMandatory);
+    const commit = this.#enqueue(message, this.#exchange, targets, isMandatory);
+    if (commit.obstacle !== undefined) this.#holdBackFor(commit.obstacle);
+    return commit;
   }
 
   /** Makes all the checks, fills in the rest of the message, and returns where it goes. */
@@ -84,6 +92,15 @@ export class Publisher {
     const exchange = this.#exchange;
     const copy = message.clone();
     return () => this.#enqueue(copy, exchange, targets.filter(stillExists), isMandatory);
+  }
+
+  #holdBackFor(obstacle: Commit): void {
+    if (this.#obstacle !== undefined || !obstacle.isPending) return;
+    this.#obstacle = obstacle;
+    obstacle.whenFinished(() => {
+      this.#obstacle = undefined;
+      this.#context.flow.notify();
+    });
   }
 
   #route(message: Message, hasExtraKeys: boolean): readonly Target[] {

@@ -1,14 +1,18 @@
 import type { Message } from "../queue/message.ts";
-import type { Outcome, QueueCounts } from "../queue/queue.ts";
+import type { Outcome, Queue, QueueCounts } from "../queue/queue.ts";
 import type { QueueSettings } from "../queue/settings.ts";
 import type { Subscriber, Subscription } from "../queue/subscribers.ts";
 import type { Commit } from "../storage/commit.ts";
 
-type Eventually<Value> = Value | Promise<Value>;
+export type Eventually<Value> = Value | Promise<Value>;
 
 /** A queue as sessions use it, wherever it is led. `Queue` is the handle of a local one, and documents each operation. */
 export interface QueueHandle {
+  /** The queue itself, if this node leads it. */
+  readonly local: Queue | undefined;
   readonly settlesSingly: boolean;
+  /** Throws `AmqpError` if the queue's node is down. */
+  checkAvailable?(): void;
   publish(message: Message): Commit;
   subscribe(subscriber: Subscriber): Eventually<Subscription | undefined>;
   get(receiver: (message: Message, remaining: number) => Outcome | undefined): Promise<boolean>;

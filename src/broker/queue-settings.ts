@@ -36,3 +36,11 @@ export function resolveSettings(
     isAtMostOnce: text("dead-letter-strategy") === "at-most-once",
   };
 }
+
+/** How a new queue's node is to be chosen, if its arguments or its policy say. */
+export function locatorOf(definition: QueueDefinition, { settings }: AppliedPolicies): string | undefined {
+  const stated = tableToJson(loadTable(definition.arguments));
+  const keys = ["queue-leader-locator", "queue-master-locator"];
+  const choices = [...keys.map((key) => stated[`x-${key}`]), ...keys.map((key) => settings[key])];
+  return choices.find((choice) => typeof choice === "string");
+}

@@ -53,7 +53,7 @@ export class Router implements Envelope {
     for (const exchange of exchanges) {
       if (exchange.name === "") {
         for (const key of new Set(keys)) {
-          const caller = this.#vhost.callers.get(key);
+          const caller = this.#vhost.findCaller(key);
           if (caller) targets.push(caller);
           else reach(this.#vhost.queues.get(key));
         }
@@ -73,7 +73,7 @@ export class Router implements Envelope {
   #named(name: string): readonly Target[] {
     const queue = this.#vhost.findQueue(name);
     if (queue) return queue.alone;
-    const caller = this.#vhost.callers.get(name);
+    const caller = this.#vhost.findCaller(name);
     return caller ? [caller] : NOWHERE;
   }
 }

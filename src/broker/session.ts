@@ -10,7 +10,6 @@ import type { Client } from "./client.ts";
 import { type ConfirmListener, Confirms } from "./confirms.ts";
 import { Consumer, type ConsumerOutput, WaitingRoom, Window } from "./consumer.ts";
 import { Caller, DIRECT_REPLY_QUEUE } from "./direct-reply.ts";
-import type { HostedQueue } from "./hosted-queue.ts";
 import { Publisher } from "./publisher.ts";
 import { Settler } from "./settler.ts";
 import type { Tally } from "./tally.ts";
@@ -147,8 +146,7 @@ export class Session {
     const consumer = this.consumers.get(tag);
     // What was published before the cancel is still this consumer's.
     consumer?.subscription?.catchUp?.();
-    consumer?.stop();
-    await consumer?.queue.removal?.catch(() => {});
+    await consumer?.stop();
   }
 
   /** Resolves to false if the queue is empty. */
@@ -222,15 +220,11 @@ export class Session {
     this.confirms?.close();
     this.#timeouts?.close();
     this.#stopAwaitingReplies();
-    const queues: HostedQueue[] = [];
-    for (const consumer of this.consumers.values()) {
-      consumer.stop();
-      queues.push(consumer.queue);
-    }
+    const stopped = [...this.consumers.values()].map((consumer) => consumer.stop());
     this.transaction?.rollback();
     const recovered = this.recover();
     this.client.vhost.pastTally.add(this.tally);
-    await Promise.allSettled([recovered, ...queues.flatMap((queue) => queue.removal ?? [])]);
+    await Promise.allSettled([recovered, ...stopped]);
   }
 
   async #settleInSlices(lastTag: number, outcome: Outcome): Promise<void> {

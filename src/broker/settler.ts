@@ -4,7 +4,7 @@ import type { DeliveryVisitor, Holder } from "./unacked.ts";
 
 /** Passes settled deliveries on to their queues, neighbours together as one range. */
 export class Settler implements DeliveryVisitor {
-  readonly #tally: Tally;
+  readonly #tally: Tally | undefined;
   #outcome: Outcome = "ack";
   #holder: Holder | undefined = undefined;
   #lane = 0;
@@ -12,7 +12,8 @@ export class Settler implements DeliveryVisitor {
   #count = 0;
   #size = 0;
 
-  constructor(tally: Tally) {
+  /** Acks are counted on the node of the client that sent them. */
+  constructor(tally: Tally | undefined) {
     this.#tally = tally;
   }
 
@@ -42,7 +43,7 @@ export class Settler implements DeliveryVisitor {
     this.#holder = undefined;
     holder.queue.handle.settle(this.#lane, this.#first, this.#count, this.#size, this.#outcome);
     holder.settled(this.#count, this.#size);
-    if (this.#outcome !== "ack") return;
+    if (this.#outcome !== "ack" || this.#tally === undefined) return;
     this.#tally.acknowledged += this.#count;
     holder.queue.tally.acknowledged += this.#count;
   }

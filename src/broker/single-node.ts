@@ -1,14 +1,22 @@
-import { type QueueDefinition, survivesRestart } from "../catalog/definitions.ts";
-import { Queue, type QueueOwner } from "../queue/queue.ts";
-import type { QueueSettings } from "../queue/settings.ts";
+import { Queue } from "../queue/queue.ts";
 import type { Turn } from "../runtime/turn.ts";
 import type { MessageStore } from "../storage/message-store.ts";
 import type { QueueLog } from "../storage/queue-log.ts";
 import type { Cluster, QueueAddress } from "./cluster.ts";
+import type { HostedQueue } from "./hosted-queue.ts";
 
 /** A log's label is empty if the record that held it was damaged. */
 export function addressOf(label: string): QueueAddress | undefined {
   return label === "" ? undefined : (JSON.parse(label) as QueueAddress);
+}
+
+export function labelOf(vhost: string, queue: string): string {
+  return JSON.stringify({ vhost, queue } satisfies QueueAddress);
+}
+
+export function storedQueuesOf(store: MessageStore): Map<string, QueueAddress | undefined> {
+  const logs = [...store.storedLogs.values()].filter((log) => log.liveCount > 0);
+  return new Map(logs.map((log) => [log.id, addressOf(log.label)]));
 }
 
 /** A cluster of one: every queue is led here, and committed means synced on this disk. */
@@ -24,11 +32,11 @@ export class SingleNode implements Cluster {
     this.#turn = turn;
   }
 
-  openQueue(definition: QueueDefinition, vhost: string, settings: QueueSettings, owner: QueueOwner): Queue {
-    const address: QueueAddress = { vhost, queue: definition.name };
-    const log = this.#store.openLog(definition.id, JSON.stringify(address), survivesRestart(definition));
-    this.#openLogs.set(log.id, log);
-    return new Queue(definition.name, log, settings, this.#turn, owner);
+  openQueue(queue: HostedQueue): Queue {
+    const { id, name, durable } = queue.definition;
+    const log = this.#store.openLog(id, labelOf(queue.vhost.name, name), durable);
+    this.#openLogs.set(id, log);
+    return new Queue(name, log, queue.settings, this.#turn, queue);
   }
 
   async deleteMessages(queueId: string): Promise<boolean> {
@@ -39,7 +47,6 @@ export class SingleNode implements Cluster {
   }
 
   storedQueues(): Map<string, QueueAddress | undefined> {
-    const logs = [...this.#store.storedLogs.values()].filter((log) => log.liveCount > 0);
-    return new Map(logs.map((log) => [log.id, addressOf(log.label)]));
+    return storedQueuesOf(this.#store);
   }
 }

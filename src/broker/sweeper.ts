@@ -1,3 +1,4 @@
+import type { Change } from "../catalog/catalog.ts";
 import type { Definition, Tombstone } from "../catalog/definitions.ts";
 import { MAX_OPERATIONS } from "../catalog/store.ts";
 import { breathe, type Timer } from "../runtime/clock.ts";
@@ -10,7 +11,7 @@ const RETRY_MILLISECONDS = 1000;
 /** Finishes deletions in the background: for each tombstone it removes the dependents, then the messages, then the tombstone. */
 export class Sweeper {
   readonly #context: Context;
-  readonly #pending = new Set<Tombstone>();
+  readonly #pending = new Map<string, Tombstone>();
   #running: Promise<void> | undefined;
   #retry: Timer | undefined;
   #isStopped = false;
@@ -20,7 +21,8 @@ export class Sweeper {
   }
 
   add(tombstone: Tombstone): void {
-    this.#pending.add(tombstone);
+    if (tombstone.holders?.includes(this.#context.cluster.nodeName) === false) return;
+    this.#pending.set(tombstone.deletedId, tombstone);
     this.#start();
   }
 
@@ -39,7 +41,7 @@ export class Sweeper {
     try {
       do {
         await breathe(turn.clock);
-        await this.#sweep(firstBatch(this.#pending));
+        await this.#sweep(firstBatch(this.#pending.values()));
       } while (this.#pending.size > 0 && !this.#isStopped);
     } catch (error) {
       logger.error({ error }, "could not finish a deletion, and will try again");
@@ -59,15 +61,27 @@ export class Sweeper {
       const dependents = firstBatch(...tombstones.map(({ deletedId }) => catalog.dependents(deletedId)));
       for (const dependent of dependents) change.remove(dependent);
       return dependents.length > 0;
-    });
+    }, true);
     if (removedAny) return;
 
     const areGone = await Promise.all(tombstones.map(({ deletedId }) => cluster.deleteMessages(deletedId)));
     const finished = tombstones.filter((tombstone, index) => areGone[index] === true || !tombstone.durable);
-    await catalog.change((change) => finished.forEach((tombstone) => change.remove(tombstone)));
-    for (const tombstone of finished) this.#pending.delete(tombstone);
+    await catalog.change(
+      (change) => finished.forEach((tombstone) => strikeOff(change, tombstone, cluster.nodeName)),
+      true,
+    );
+    for (const { deletedId } of finished) this.#pending.delete(deletedId);
     if (finished.length < tombstones.length) throw new Error("the journal is halted");
   }
+}
+
+/** The node has nothing more of what was deleted. The tombstone goes with its last holder. */
+export function strikeOff(change: Change, tombstone: Tombstone, node: string): void {
+  const current = change.current(tombstone);
+  if (!current) return;
+  const holders = current.holders?.filter((holder) => holder !== node) ?? [];
+  if (holders.length > 0) change.put({ ...current, holders });
+  else change.remove(current);
 }
 
 function firstBatch<Item extends Definition>(...sources: Iterable<Item>[]): Item[] {

@@ -40,6 +40,7 @@ export class Topology {
   useQueue(name: string): HostedQueue {
     const queue = this.#vhost.requireQueue(name);
     if ((queue.definition.owner ?? this.#ownerId) !== this.#ownerId) throw this.#locked(name);
+    queue.handle.checkAvailable?.();
     return queue;
   }
 
@@ -199,7 +200,9 @@ export class Topology {
     const { durable, autoDelete } = request;
     const unclaimedId = durable ? vhost.context.unclaimedQueues.get(unclaimedKey(vhost.name, name)) : undefined;
     const identity = { kind: "queue", id: unclaimedId ?? newId(), vhostId: vhost.id, name } as const;
-    change.put({ ...identity, type, durable, autoDelete, owner, arguments: storeTable(request.arguments) });
+    change.put(
+      vhost.place({ ...identity, type, durable, autoDelete, owner, arguments: storeTable(request.arguments) }),
+    );
   }
 
   /** Naming a dead-letter or alternate exchange is a way to read from the one and write to the other. */

@@ -2,7 +2,10 @@ import type { DeliveryVisitor, Holder, Reach } from "./unacked.ts";
 
 /** Each delivery is three numbers: its tag, its position, and its size and lane in one. */
 const STRIDE = 3;
-const LANES = 1024;
+/** Above its lane, a delivery carries which leader it came from. Together with a size of 512 MiB they fill 53 bits. */
+export const LANES_PER_EPOCH = 1024;
+export const EPOCHS = 8192;
+const LANES = LANES_PER_EPOCH * EPOCHS;
 const SMALLEST_CAPACITY = 8;
 /** An emptied list keeps this much, so that a steady flow does not allocate. */
 const KEPT_CAPACITY = 4096;

@@ -11,9 +11,10 @@ import {
 } from "../catalog/definitions.ts";
 import { type AppliedPolicies, choosePolicies } from "../catalog/policies.ts";
 import { breathe } from "../runtime/clock.ts";
-import type { Context } from "./context.ts";
+import { type Context, unclaimedKey } from "./context.ts";
 import { type Binding, builtInExchanges, Exchange } from "./exchange.ts";
 import { HostedQueue } from "./hosted-queue.ts";
+import { locatorOf } from "./queue-settings.ts";
 import { Router, type Target } from "./router.ts";
 import { Tally } from "./tally.ts";
 
@@ -64,6 +65,26 @@ export class VirtualHost {
     return queue?.removal === undefined ? queue : undefined;
   }
 
+  findCaller(name: string): Target | undefined {
+    return this.callers.get(name) ?? this.context.cluster.findCaller?.(this.name, name);
+  }
+
+  async isCallerWaiting(name: string): Promise<boolean> {
+    return this.callers.has(name) || ((await this.context.cluster.isCallerWaiting?.(this.name, name)) ?? false);
+  }
+
+  /** In a cluster, chooses the node of a queue that is about to be made. */
+  place(definition: QueueDefinition): QueueDefinition {
+    const { cluster, unclaimedQueues } = this.context;
+    if (!cluster.placeQueue) return definition;
+    const mustBeHere =
+      definition.owner !== undefined || unclaimedQueues.get(unclaimedKey(this.name, definition.name)) === definition.id;
+    const node = mustBeHere
+      ? cluster.nodeName
+      : cluster.placeQueue(locatorOf(definition, this.#policiesFor(definition)));
+    return { ...definition, node };
+  }
+
   requireQueue(name: string): HostedQueue {
     return this.findQueue(name) ?? this.#missing("queue", name);
   }
@@ -91,7 +112,7 @@ export class VirtualHost {
 
   /** Stops the queues, and leaves their messages as they are. */
   stopQueues(): void {
-    for (const queue of this.queues.values()) queue.handle.close();
+    for (const queue of this.queues.values()) queue.close();
   }
 
   #missing(kind: "queue" | "exchange", name: string): never {
@@ -151,7 +172,7 @@ export class VirtualHost {
     } else {
       this.queues.delete(endpoint.name);
       endpoint.removal ??= Promise.resolve();
-      endpoint.handle.close();
+      endpoint.close();
     }
   }
 

@@ -8,6 +8,7 @@ import {
   type Kind,
   KINDS,
   ownersOf,
+  type QueueDefinition,
   survivesRestart,
 } from "./definitions.ts";
 import { type CatalogStore, MAX_OPERATIONS, type Operation, type StoreEntry } from "./store.ts";
@@ -36,6 +37,8 @@ export interface Change {
 
 /** An in-memory view of a store of definitions. */
 export class Catalog {
+  /** In a cluster, the nodes that must each delete a queue's messages before its tombstone may go. */
+  holdersOf: ((queue: QueueDefinition) => string[]) | undefined;
   readonly #store: CatalogStore;
   readonly #rows = new Map<string, Row>();
   readonly #byKind = new Map(KINDS.map((kind) => [kind, new Set<Row>()]));
@@ -120,7 +123,9 @@ export class Catalog {
         const isDurable = survivesRestart(definition);
         read(key);
         operations.set(key, { key, value: undefined, isDurable });
-        if ("id" in definition) put({ kind: "tombstone", deletedId: definition.id, durable: isDurable });
+        if (!("id" in definition)) return;
+        const holders = definition.kind === "queue" ? this.holdersOf?.(definition) : undefined;
+        put({ kind: "tombstone", deletedId: definition.id, durable: isDurable, holders });
       },
     };
   }

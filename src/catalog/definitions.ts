@@ -71,8 +71,6 @@ export interface QueueDefinition {
   readonly owner?: string | undefined;
   /** In a cluster, the node that first led the queue, and still does unless a placement says otherwise. */
   readonly node?: string | undefined;
-  /** For a queue that is not durable, the run of that node which it ends with. */
-  readonly run?: string | undefined;
   readonly arguments: StoredTable;
 }
 

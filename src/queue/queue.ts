@@ -75,6 +75,10 @@ export class Queue {
     };
   }
 
+  get local(): this {
+    return this;
+  }
+
   configure(settings: QueueSettings): void {
     const previous: QueueSettings | undefined = this.#settings;
     this.#settings = settings;
@@ -145,7 +149,10 @@ export class Queue {
         await new Promise<void>((resolve) => this.#turn.clock.after(LEASE_RETRY_MILLISECONDS, resolve));
       } else if (!backlog.seek(true)) {
         if (backlog.count === 0) return false;
-        await (backlog.loading ?? this.barrier().outcome().then(() => breathe(this.#turn.clock)));
+        await (backlog.loading ??
+          this.barrier()
+            .outcome()
+            .then(() => breathe(this.#turn.clock)));
       } else if (backlog.chunk.deadline(backlog.slot) <= this.#turn.now) {
         await breathe(this.#turn.clock);
       } else {
@@ -170,7 +177,11 @@ export class Queue {
       if (!this.#subscribers.isHandingOver) return;
     } else if (outcome === "reject") {
       this.#undertaker.sentence(lane, first, count, size, "rejected");
-    } else if (outcome === "requeue" && this.#countsDeliveries && this.#countReturns(lane, first, count) > this.#settings.deliveryLimit) {
+    } else if (
+      outcome === "requeue" &&
+      this.#countsDeliveries &&
+      this.#countReturns(lane, first, count) > this.#settings.deliveryLimit
+    ) {
       this.#undertaker.sentence(lane, first, count, size, "delivery_limit");
     } else {
       this.#expiry.expect(lane.release(first, count, size));

@@ -7,6 +7,10 @@ export interface Subscriber {
   /** Its messages are settled as they are delivered. */
   readonly isAutoAck: boolean;
   readonly unackedCount: number;
+  /** It wants to be cancelled when its queue gets a new leader, not carried over. */
+  readonly cancelsOnFailover: boolean;
+  /** How many more messages it is sure to have room for, as far as prefetch goes. */
+  readonly room: number;
   /** After answering no, it is not asked again until it calls `Subscription.wake`. */
   canTake(size: number): boolean;
   deliver(message: Message): void;
@@ -20,7 +24,8 @@ export interface Subscription {
   wake(): void;
   /** Makes now the deliveries that would be made at the end of this turn. */
   catchUp?(): void;
-  cancel(): void;
+  /** A promise resolves when an auto-delete queue on another node has gone with its last consumer. */
+  cancel(): Promise<void> | void;
 }
 
 /** A subscriber's place in the ring of those of its priority that may have room. */

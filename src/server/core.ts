@@ -9,6 +9,8 @@ import { hashPassword } from "../catalog/passwords.ts";
 import type { CatalogStore } from "../catalog/store.ts";
 import type { Calls } from "../cluster/calls.ts";
 import type { Membership } from "../cluster/membership.ts";
+import type { MultiNode } from "../cluster/multi-node.ts";
+import { DEFAULT_REPLICATION_SIZES } from "../cluster/parts.ts";
 import type { Network } from "../cluster/network.ts";
 import type { Clock } from "../runtime/clock.ts";
 import type { Logger } from "../runtime/logger.ts";
@@ -36,6 +38,8 @@ export interface Core {
   readonly broker: Broker;
   readonly store: MessageStore;
   readonly pool: BlockPool;
+  /** Set in a cluster. */
+  readonly multiNode: MultiNode | undefined;
   /** All clients must have been closed. */
   close(): Promise<void>;
 }
@@ -43,13 +47,16 @@ export interface Core {
 export async function openCore(settings: Settings, surroundings: Surroundings): Promise<Core> {
   const { clock, logger, disk, openPersistence, turn = new Turn(clock), pool = new BlockPool() } = surroundings;
   const flow = new Flow(logger);
+  let multiNode: MultiNode | undefined;
   const { store, recovered } = await MessageStore.open({
     disk,
     turn,
     pool,
     sizes: { ...DEFAULT_STORAGE_SIZES, ...settings.storage },
     events: {
-      damaged: ({ labels, ...damage }) => {
+      damaged: (report) => {
+        const { labels, ...damage } = report;
+        multiNode?.damaged(report);
         logger.error({ folder: disk.location, ...damage, queues: labels.map(addressOf) }, "stored data is damaged");
       },
       failed: (error) => logger.error({ folder: disk.location, error }, "storage failed, and will try again"),
@@ -66,7 +73,13 @@ export async function openCore(settings: Settings, surroundings: Surroundings): 
   };
   try {
     const catalog = new Catalog(surroundings.cluster?.store ?? new LocalStore(await openPersistence()));
-    const cluster = new SingleNode(settings.nodeName, store, turn);
+    if (surroundings.cluster) {
+      const { MultiNode } = await import("../cluster/multi-node.ts");
+      const sizes = { ...DEFAULT_REPLICATION_SIZES, ...settings.replication };
+      const parts = { ...surroundings.cluster, turn, pool, logger, store, catalog, flow, sizes };
+      multiNode = new MultiNode({ ...parts, defaultLocator: settings.queueLeaderLocator }, recovered.damage);
+    }
+    const cluster = multiNode ?? new SingleNode(settings.nodeName, store, turn);
     broker = new Broker({ settings, turn, logger, catalog, cluster, bodies: store.bodies, flow });
     await broker.open();
     // As in RabbitMQ, users from definitions take the default user's place. Other definitions may need its vhost.
@@ -75,7 +88,7 @@ export async function openCore(settings: Settings, surroundings: Surroundings): 
     }
     if (settings.definitions !== undefined) await loadDefinitions(broker, settings.definitions);
     await createDefaults(catalog, settings);
-    return { broker, store, pool, close };
+    return { broker, store, pool, multiNode, close };
   } catch (error) {
     await close();
     throw error;

@@ -132,6 +132,7 @@ class Listeners {
   async close(): Promise<void> {
     const { broker, store } = this.#core;
     for (const listener of this.#open) listener.stopAccepting();
+    await broker.context.cluster.leave?.();
     broker.context.turn.finish();
     await store.barrier().outcome();
     broker.beginClosing();

@@ -1,6 +1,7 @@
 import type { TlsOptions } from "node:tls";
 import type { UntypedExtension } from "../gateways/stomp/extension.ts";
 import type { Credentials } from "../gateways/stomp/login.ts";
+import type { ReplicationSizes } from "../replication/replica.ts";
 import type { StorageSizes } from "../storage/message-store.ts";
 import { type ClusterSettings, DEFAULT_CLUSTER_SETTINGS } from "./cluster-settings.ts";
 
@@ -65,6 +66,9 @@ export interface Settings extends ClusterSettings {
   /** Publishers are blocked when the disk would have less than this free. */
   diskFreeLimit: number;
   storage: Partial<StorageSizes>;
+  replication: Partial<ReplicationSizes>;
+  /** In a cluster, where a new queue goes if neither its arguments nor a policy say. */
+  queueLeaderLocator: string;
 }
 
 export const DEFAULT_SETTINGS: Settings = {
@@ -101,6 +105,8 @@ export const DEFAULT_SETTINGS: Settings = {
   memoryLimit: { fraction: 0.6 },
   diskFreeLimit: 50_000_000,
   storage: {},
+  replication: {},
+  queueLeaderLocator: "client-local",
 };
 
 /** Fills in the settings that are missing or undefined. */

@@ -33,6 +33,7 @@ export class Commit {
   finish(succeeded: boolean): this {
     if (!this.isPending) return this;
     this.isPending = false;
+    this.obstacle = undefined;
     this.succeeded = succeeded;
     for (const listener of this.#listeners.splice(0)) listener();
     return this;

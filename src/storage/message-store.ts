@@ -1,5 +1,6 @@
 import { randomInt } from "node:crypto";
 import type { BlockPool } from "../bytes/block-pool.ts";
+import { Block } from "../bytes/block.ts";
 import { ByteReader, MalformedError } from "../bytes/byte-reader.ts";
 import { ByteWriter } from "../bytes/byte-writer.ts";
 import type { Distribution } from "../runtime/distribution.ts";
@@ -180,7 +181,7 @@ export class MessageStore implements CommitRule {
     log.term = term;
     log.index = index;
     this.beginEntry(log, writer);
-    this.#journal.append(writer, facts);
+    this.#journal.append(writer, new Block(facts));
     log.apply(ByteReader.of(facts), () => {
       throw new MalformedError("a replicated entry names a shared body");
     });

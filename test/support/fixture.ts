@@ -1,12 +1,12 @@
-import { mkdtemp, rm } from "node:fs/promises";
-import { tmpdir } from "node:os";
-import { join } from "node:path";
-import { test as base } from "vitest";
-import { startBroker } from "../../src/index.ts";
+import { inject, test as base } from "vitest";
+import type { BrokerOptions } from "../../src/index.ts";
 import { Client, type DeclareQueue } from "./client.ts";
+import { asQuorum, Deployment, type DeploymentName } from "./deployments.ts";
+import { sharedEtcd } from "./etcd.ts";
 import { type Handshake, RawClient } from "./raw-client.ts";
 
-type BrokerOptions = NonNullable<Parameters<typeof startBroker>[0]>;
+export const deployment: DeploymentName = inject("deployment") ?? "single";
+const etcd = deployment === "single" ? undefined : sharedEtcd();
 
 export interface TestBroker {
   readonly amqpUrl: string;
@@ -31,28 +31,30 @@ interface Fixtures {
 export const test = base.extend<Fixtures>({
   // oxlint-disable-next-line no-empty-pattern -- Vitest reads a fixture's dependencies from this pattern.
   broker: async ({}, use) => {
-    const dataDir = await mkdtemp(join(tmpdir(), "leveret-test-"));
     const logs: TestBroker["logs"] = [];
     const record = (level: string) => (fields, message) => void logs.push({ level, fields, message });
     const logger = { debug: record("debug"), info: record("info"), warn: record("warn"), error: record("error") };
-    let running = await startBroker({ dataDir, logger });
+    const running = await Deployment.start(deployment, etcd, { logger });
     await use({
       get amqpUrl() {
-        return running.amqpUrl;
+        return running.nodes[0].amqpUrl;
       },
       logs,
-      dropped: () => running.statistics().dropped,
-      async restart(options) {
-        await running.close();
-        running = await startBroker({ dataDir, logger, ...options });
+      dropped() {
+        const counts = running.nodes.map((node) => node.statistics().dropped);
+        const sum = (reason: string) => counts.reduce((total, each) => total + each[reason], 0);
+        return Object.fromEntries(Object.keys(counts[0]).map((reason) => [reason, sum(reason)]));
       },
+      restart: (options) => running.restart(options),
     });
     await running.close();
-    await rm(dataDir, { recursive: true });
   },
 
   // oxlint-disable-next-line no-empty-pattern -- As above.
-  declareQueue: ({}, use) => use((channel, name, options) => channel.assertQueue(name, options)),
+  declareQueue: ({}, use) =>
+    use((channel, name, options) =>
+      channel.assertQueue(name, deployment === "quorum" ? asQuorum(name, options) : options),
+    ),
 
   // Connections are left for the broker to end when it closes.
   connect: ({ broker, declareQueue }, use) => use(() => Client.connect(broker.amqpUrl, declareQueue)),

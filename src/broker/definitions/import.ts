@@ -130,7 +130,8 @@ async function apply(broker: Broker, steps: readonly Step[]): Promise<void> {
       for (const step of batch) {
         try {
           const definition = step.section.plan(step.entry, { draft, unclaimedQueues, notice: () => {} });
-          if (definition) draft.put(definition);
+          const vhost = broker.findVhost(step.entry.vhost as string);
+          if (definition) draft.put(definition.kind === "queue" && vhost ? vhost.place(definition) : definition);
         } catch (error) {
           const cause = "the broker changed during the import, which stopped part of the way";
           throw new DefinitionsError([cause, problemOf(step, error)]);

@@ -104,10 +104,11 @@ export class ChannelMethods {
   async #declareQueue(method: Method<"queue.declare">): Promise<void> {
     const { client } = this.#session;
     const name = clean(method.queue);
-    if (name === DIRECT_REPLY_QUEUE || client.vhost.callers.has(name)) {
+    const isCaller = name.startsWith(`${DIRECT_REPLY_QUEUE}.`);
+    if (name === DIRECT_REPLY_QUEUE || (isCaller && (await client.vhost.isCallerWaiting(name)))) {
       return this.#reply(method, "queue.declare-ok", { queue: name, consumerCount: 1 });
     }
-    const isPassive = method.passive || name.startsWith(`${DIRECT_REPLY_QUEUE}.`);
+    const isPassive = method.passive || isCaller;
     const queue = isPassive ? client.topology.useQueue(name) : await client.declareQueue(name, method);
     if (isPassive) queue.handle.touch();
     this.#lastQueue = queue.name;

@@ -118,7 +118,8 @@ export class Channel {
   /** Takes messages of three whole frames each, with the checks that hold for all of them made once. */
   takePublishes(block: Block, start: number, end: number, maxFrameBytes: number): number {
     const incoming = this.#incoming;
-    if (!this.isIdle || this.#state !== "open" || incoming.expects !== "method" || this.#flow.isHeld) return start;
+    if (!this.isIdle || this.#state !== "open" || incoming.expects !== "method" || this.#session.publisher.isHeld)
+      return start;
     const { number } = this;
     const session = this.#session;
     const { view } = block;
@@ -189,7 +190,7 @@ export class Channel {
   }
 
   get #isHeldByAlarm(): boolean {
-    return this.#waitsFor === "flow" && this.#flow.alarms.size > 0 && this.#session.transaction === undefined;
+    return this.#waitsFor === "flow" && this.#flow.reason !== undefined && this.#session.transaction === undefined;
   }
 
   /** Returns the effort that the frame took, or 0 if it must be offered again. */
@@ -215,7 +216,7 @@ export class Channel {
   }
 
   #beginPublish(block: Block, start: number, end: number): number {
-    if (this.#flow.isHeld) return this.#awaitFlow(true);
+    if (this.#session.publisher.isHeld) return this.#awaitFlow(true);
     this.#incoming.begin(block, start, end);
     return 1;
   }

@@ -57,7 +57,7 @@ export class Commands {
   /** Unlike the other methods, this one sees to the frame's receipt. */
   send(headers: HeadersOf<"SEND">, text: TextHeaders, body: Uint8Array): Promise<void> | undefined {
     const transaction = this.#transactionOf(headers);
-    const obstacle = this.#flow.isHeld ? this.#flowChange() : this.#sends.prepare(headers, text);
+    const obstacle = this.#session.publisher.isHeld ? this.#flowChange() : this.#sends.prepare(headers, text);
     if (obstacle !== undefined) return this.#sendAfter(obstacle, headers, text, body.slice());
 
     const { publisher } = this.#session;

@@ -6,7 +6,7 @@ import type { HostedQueue } from "../../../broker/hosted-queue.ts";
 import type { Session } from "../../../broker/session.ts";
 import { Tally } from "../../../broker/tally.ts";
 import type { VirtualHost } from "../../../broker/virtual-host.ts";
-import { Queue } from "../../../queue/queue.ts";
+import type { Queue } from "../../../queue/queue.ts";
 import type { Chart, Details, Query, Subject } from "./observer.ts";
 
 export type Figures = { readonly [Of in Chart]?: Readonly<Record<string, number>> };
@@ -25,7 +25,7 @@ type Reader<Of extends Subject> = (broker: Broker, query: Query) => Generator<Re
 
 /** The queue itself, if this node leads it. */
 export function ledHere({ handle }: HostedQueue): Queue | undefined {
-  return handle instanceof Queue ? handle : undefined;
+  return handle.local;
 }
 
 export function connectionName(client: Client): string {

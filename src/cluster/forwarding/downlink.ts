@@ -1,0 +1,219 @@
+import { AmqpError } from "../../amqp/errors.ts";
+import type { HostedQueue } from "../../broker/hosted-queue.ts";
+import { Settler } from "../../broker/settler.ts";
+import { type Holder, Unacked } from "../../broker/unacked.ts";
+import { ByteWriter } from "../../bytes/byte-writer.ts";
+import type { Message } from "../../queue/message.ts";
+import type { Queue } from "../../queue/queue.ts";
+import type { Subscriber, Subscription } from "../../queue/subscribers.ts";
+import { Phase, Task } from "../../runtime/turn.ts";
+import type { QueueLog } from "../../storage/queue-log.ts";
+import type { ClusterParts } from "../parts.ts";
+import { takeBatch } from "./intake.ts";
+import {
+  type Attached,
+  type BatchName,
+  type Credit,
+  type Downward,
+  OUTCOMES,
+  type Request,
+  type Upward,
+  writeMessage,
+} from "./protocol.ts";
+
+const BATCH_BYTES = 224 * 1024;
+
+/** A queue that runs on this node. */
+export interface Served {
+  readonly hosted: HostedQueue;
+  readonly queue: Queue;
+  readonly log: QueueLog;
+}
+
+/** A consumer on another node. It takes what its credit allows. */
+class FarSubscriber implements Subscriber {
+  readonly isAutoAck = false;
+  readonly cancelsOnFailover = false;
+  readonly priority: number;
+  readonly isExclusive: boolean;
+  subscription: Subscription | undefined = undefined;
+  readonly #id: number;
+  readonly #downlink: Downlink;
+  #credit: Credit;
+  #sentCount = 0;
+  #sentSize = 0;
+
+  constructor(downlink: Downlink, { subscriber: id, priority, isExclusive }: Request & { operation: "subscribe" }) {
+    this.#downlink = downlink;
+    this.#id = id;
+    this.priority = priority;
+    this.isExclusive = isExclusive;
+    this.#credit = [id, 0, 0, 0, 0];
+  }
+
+  get room(): number {
+    return this.#credit[1] - this.#sentCount;
+  }
+
+  get unackedCount(): number {
+    return this.#credit[4] + this.#sentCount - this.#credit[3];
+  }
+
+  grant(credit: Credit): void {
+    this.#credit = credit;
+    this.subscription?.wake();
+  }
+
+  canTake(): boolean {
+    return this.#sentCount < this.#credit[1] && this.#sentSize < this.#credit[2];
+  }
+
+  deliver(message: Message): void {
+    this.#sentCount++;
+    this.#sentSize += message.bodyLength;
+    this.#downlink.deliver(message, this.#id);
+  }
+
+  /** Its node learns of the queue's end from the catalog, or from being detached. */
+  cancelled(): void {}
+}
+
+/** The leader's side of another node's attachment to a queue. */
+export class Downlink implements Holder {
+  readonly epoch: number;
+  readonly queue: HostedQueue;
+  readonly timeout = Infinity;
+  readonly #node: string;
+  readonly #served: Served;
+  readonly #parts: ClusterParts;
+  readonly #subscribers = new Map<number, FarSubscriber>();
+  readonly #unacked = new Unacked();
+  readonly #settler = new Settler(undefined);
+  readonly #deliveries: ByteWriter;
+  readonly #task: Task;
+  #lastTag = 0;
+  #sentTag = 0;
+  #isClosed = false;
+
+  constructor(node: string, epoch: number, served: Served, parts: ClusterParts) {
+    this.#node = node;
+    this.epoch = epoch;
+    this.#served = served;
+    this.queue = served.hosted;
+    this.#parts = parts;
+    this.#deliveries = new ByteWriter(parts.pool);
+    this.#task = new Task(parts.turn, Phase.confirm, () => this.#flush());
+  }
+
+  receive(message: Upward, payload: Buffer): void {
+    if (message.kind === "publish") this.#publish(message, payload);
+    else if (message.kind === "progress") this.#progress(message.ranges, message.credits);
+    else if (message.kind === "request") void this.#answer(message.id, message.request);
+  }
+
+  deliver(message: Message, recipient: number): void {
+    if (this.#deliveries.length >= BATCH_BYTES) this.#flush();
+    this.#unacked.add(++this.#lastTag, this, message.lane, message.position, message.bodyLength);
+    writeMessage(this.#deliveries, message, recipient);
+    this.#task.schedule();
+  }
+
+  settled(): void {}
+
+  /** The node's consumers stop, and what they held returns to the queue. */
+  close(): void {
+    this.#send({ kind: "detached" });
+    this.#isClosed = true;
+    this.#deliveries.release();
+    for (const { subscription } of this.#subscribers.values()) void subscription?.cancel();
+    this.#unacked.removeAll(this.#settler.as("requeue"));
+    this.#settler.flush();
+  }
+
+  #publish(name: BatchName, payload: Buffer): void {
+    const { store } = this.#parts;
+    const { commit, isRefused } = takeBatch(this.#served.queue, this.#served.log, this.#node, name, payload);
+    const answer = (): void =>
+      this.#send({ kind: "outcome", number: name.number, isStored: commit.succeeded && !isRefused });
+    // Holding the outcome back is what slows the other node's publishers to the pace of this disk.
+    commit.whenFinished(() => (store.isCongested ? store.whenRelieved(answer) : answer()));
+  }
+
+  #progress(ranges: readonly number[], credits: readonly Credit[]): void {
+    for (let index = 0; index < ranges.length; index += 3) {
+      const settler = this.#settler.as(OUTCOMES[ranges[index + 2]!]!);
+      for (let tag = ranges[index]!, end = tag + ranges[index + 1]!; tag < end; tag++)
+        this.#unacked.remove(tag, false, settler);
+    }
+    this.#settler.flush();
+    for (const credit of credits) this.#subscribers.get(credit[0])?.grant(credit);
+  }
+
+  async #answer(id: number, request: Request): Promise<void> {
+    try {
+      this.#send({ kind: "reply", id, result: await this.#carryOut(id, request) });
+    } catch (error) {
+      const { reply, detail } = error instanceof AmqpError ? error : new AmqpError("INTERNAL_ERROR", String(error));
+      this.#send({ kind: "reply", id, error: { reply, detail } });
+    }
+  }
+
+  /** It goes through the queue's handle, which stamps each delivery with this spell of leadership. */
+  async #carryOut(id: number, request: Request): Promise<unknown> {
+    const { handle } = this.queue;
+    switch (request.operation) {
+      case "subscribe": {
+        const subscriber = new FarSubscriber(this, request);
+        const pending = handle.subscribe(subscriber);
+        const subscription = pending instanceof Promise ? await pending : pending;
+        if (!subscription) return null;
+        subscriber.subscription = subscription;
+        this.#subscribers.set(request.subscriber, subscriber);
+        return { isActive: subscription.isActive };
+      }
+      case "cancel":
+        void this.#subscribers.get(request.subscriber)?.subscription?.cancel();
+        this.#subscribers.delete(request.subscriber);
+        return this.queue.removal?.catch(() => {});
+      case "get": {
+        let left: number | null = null;
+        await handle.get((message, remaining) => {
+          if (this.#isClosed) return "release";
+          this.deliver(message, -id);
+          left = remaining;
+          return undefined;
+        });
+        return left;
+      }
+      case "purge":
+        return handle.purge();
+      case "counts":
+        return handle.counts();
+      case "barrier":
+        return handle.barrier().outcome();
+      case "touch":
+        return handle.touch();
+      case "flush":
+        return handle.flushDeadLetters();
+    }
+  }
+
+  #flush(): void {
+    const deliveries = this.#deliveries;
+    if (deliveries.length === 0) return;
+    this.#transmit({ kind: "deliver", firstTag: this.#sentTag + 1 }, deliveries.written());
+    this.#sentTag = this.#lastTag;
+    deliveries.release();
+  }
+
+  #send(body: Downward): void {
+    this.#flush();
+    this.#transmit(body);
+  }
+
+  #transmit(body: Downward, payload?: Buffer): void {
+    if (this.#isClosed) return;
+    const message = { type: "downward", queue: this.#served.log.id, epoch: this.epoch, ...body } as const;
+    this.#parts.network.send<Attached<"downward", Downward>>(this.#node, message, payload);
+  }
+}

@@ -1,0 +1,95 @@
+import type { ReplyName } from "../../amqp/errors.ts";
+import type { Block } from "../../bytes/block.ts";
+import type { ByteWriter } from "../../bytes/byte-writer.ts";
+import type { Message } from "../../queue/message.ts";
+import type { Outcome } from "../../queue/queue.ts";
+
+export const OUTCOMES: readonly Outcome[] = ["ack", "requeue", "reject", "release"];
+
+/** Names a batch of publishes, so that a resent one is stored once. The sender has the outcomes of all below `lowest`. */
+export interface BatchName {
+  readonly run: string;
+  readonly number: number;
+  readonly lowest: number;
+}
+
+/** The totals that a subscriber may have been sent, and how it stood when it had been handed `handedCount`. */
+export type Credit = [subscriber: number, maxCount: number, maxSize: number, handedCount: number, unackedCount: number];
+
+export type Request =
+  | { operation: "subscribe"; subscriber: number; priority: number; isExclusive: boolean }
+  | { operation: "cancel"; subscriber: number }
+  | { operation: "get" | "purge" | "counts" | "barrier" | "touch" | "flush" };
+
+/** From a node with clients to the node that leads their queue. */
+export type Upward =
+  | { kind: "attach" | "detach" }
+  | ({ kind: "publish" } & BatchName)
+  /** `ranges` is a flat list of first tag, count and index of the outcome. */
+  | { kind: "progress"; ranges: number[]; credits: Credit[] }
+  | { kind: "request"; id: number; request: Request };
+
+export type Downward =
+  /** The queue is not led here, or no longer. Nothing more of this attachment will be heeded. */
+  | { kind: "detached" }
+  | { kind: "outcome"; number: number; isStored: boolean }
+  /** The messages have consecutive tags. */
+  | { kind: "deliver"; firstTag: number }
+  | { kind: "reply"; id: number; result?: unknown; error?: { reply: ReplyName; detail: string } };
+
+/** An attachment is one spell of using a queue through one leader. Its `epoch` is chosen by the clients' node. */
+export type Attached<Type extends string, Body> = Body & { type: Type; queue: string; epoch: number };
+
+const Flag = { persistent: 1, redelivered: 2, deadLetter: 4 } as const;
+const HEAD_BYTES = 28;
+
+/** `recipient` is the subscriber that a delivery is for, or minus the id of a request to get. */
+export function writeMessage(writer: ByteWriter, message: Message, recipient = 0): void {
+  const { routeLength, propertiesLength, bodyLength, blindKeys } = message;
+  const blindLength = blindKeys === undefined ? 0 : blindKeys.length;
+  let offset = writer.reserve(HEAD_BYTES + routeLength + propertiesLength + bodyLength + blindLength);
+  const { block } = writer;
+  const { view } = block;
+  const flags =
+    (message.isPersistent ? Flag.persistent : 0) |
+    (message.isRedelivered ? Flag.redelivered : 0) |
+    (message.isDeadLetter ? Flag.deadLetter : 0);
+  view.setInt32(offset, recipient, true);
+  view.setUint8(offset + 4, flags);
+  view.setUint8(offset + 5, message.priority);
+  view.setUint16(offset + 6, routeLength, true);
+  view.setUint32(offset + 8, propertiesLength, true);
+  view.setUint32(offset + 12, bodyLength, true);
+  view.setUint32(offset + 16, blindLength, true);
+  view.setFloat64(offset + 20, message.timeToLive, true);
+  message.route.copyTo(block, (offset += HEAD_BYTES), message.routeStart, routeLength);
+  message.properties.copyTo(block, (offset += routeLength), message.propertiesStart, propertiesLength);
+  message.body.copyTo(block, (offset += propertiesLength), message.bodyStart, bodyLength);
+  if (blindKeys !== undefined) block.bytes.set(blindKeys, offset + bodyLength);
+}
+
+export function readRecipient(block: Block, offset: number): number {
+  return block.view.getInt32(offset, true);
+}
+
+/** Points `message` at the one that begins at `offset`, and returns where the next begins. */
+export function readMessage(block: Block, offset: number, message: Message): number {
+  const { view } = block;
+  const flags = view.getUint8(offset + 4);
+  message.isPersistent = (flags & Flag.persistent) !== 0;
+  message.isRedelivered = (flags & Flag.redelivered) !== 0;
+  message.isDeadLetter = (flags & Flag.deadLetter) !== 0;
+  message.priority = view.getUint8(offset + 5);
+  message.routeLength = view.getUint16(offset + 6, true);
+  message.propertiesLength = view.getUint32(offset + 8, true);
+  message.bodyLength = view.getUint32(offset + 12, true);
+  message.timeToLive = view.getFloat64(offset + 20, true);
+  message.route = message.properties = message.body = block;
+  message.routeStart = offset + HEAD_BYTES;
+  message.propertiesStart = message.routeStart + message.routeLength;
+  message.bodyStart = message.propertiesStart + message.propertiesLength;
+  const blindStart = message.bodyStart + message.bodyLength;
+  const end = blindStart + view.getUint32(offset + 16, true);
+  message.blindKeys = end === blindStart ? undefined : block.bytes.subarray(blindStart, end);
+  return end;
+}

@@ -1,0 +1,234 @@
+import { AmqpError } from "../../amqp/errors.ts";
+import type { QueueHandle } from "../../broker/queue-handle.ts";
+import { Block } from "../../bytes/block.ts";
+import { Message } from "../../queue/message.ts";
+import type { Outcome, QueueCounts } from "../../queue/queue.ts";
+import type { Subscriber, Subscription } from "../../queue/subscribers.ts";
+import { Phase, Task, type Turn } from "../../runtime/turn.ts";
+import { Commit } from "../../storage/commit.ts";
+import type { Network } from "../network.ts";
+import type { PendingPublishes } from "./pending-publishes.ts";
+import {
+  type Attached,
+  type BatchName,
+  type Credit,
+  type Downward,
+  OUTCOMES,
+  readMessage,
+  readRecipient,
+  type Request,
+  type Upward,
+} from "./protocol.ts";
+
+/** The most that is on its way to one subscriber, or waits here for it. */
+const CREDIT_COUNT = 16_384;
+const CREDIT_BYTES = 2 * 2 ** 20;
+
+/** The leader was lost before it answered. */
+export class DetachedError extends Error {
+  override readonly name = "DetachedError";
+}
+
+type Receiver = Parameters<QueueHandle["get"]>[0];
+
+interface Remote {
+  readonly subscriber: Subscriber;
+  /** What arrived while the subscriber had no room. */
+  held: Message[];
+  handedCount: number;
+  handedSize: number;
+  lastCredit: string;
+  isActive: boolean;
+}
+
+/**
+ * A queue that is led by another node, for as long as that lasts. The leader knows each delivery by a tag, which stands
+ * in for its position, and counts it as unacked until it is settled from here, even if the consumer never acks.
+ */
+export class Uplink implements Omit<QueueHandle, "publish" | "configure" | "local" | "checkAvailable"> {
+  readonly node: string;
+  readonly epoch: number;
+  readonly settlesSingly = false;
+  readonly #queueId: string;
+  readonly #network: Network;
+  readonly #publishes: PendingPublishes;
+  readonly #task: Task;
+  readonly #message = new Message();
+  readonly #remotes = new Map<number, Remote>();
+  readonly #requests = new Map<number, { resolve(result: unknown): void; reject(error: Error): void }>();
+  readonly #gets = new Map<number, Message>();
+  #ranges: number[] = [];
+  #lastId = 0;
+  #isAttached = false;
+  #isClosed = false;
+
+  constructor(queueId: string, node: string, epoch: number, network: Network, turn: Turn, publishes: PendingPublishes) {
+    this.#queueId = queueId;
+    this.node = node;
+    this.epoch = epoch;
+    this.#network = network;
+    this.#publishes = publishes;
+    this.#task = new Task(turn, Phase.confirm, () => this.#reportProgress());
+  }
+
+  sendBatch(name: BatchName, payload: Buffer): void {
+    // The leader must hear of the room that acks have made before it judges a publish.
+    this.#reportProgress();
+    this.#send({ kind: "publish", ...name }, payload);
+  }
+
+  async subscribe(subscriber: Subscriber): Promise<Subscription | undefined> {
+    const id = ++this.#lastId;
+    const { priority, isExclusive } = subscriber;
+    const answer = await this.#ask<{ isActive: boolean } | null>({
+      operation: "subscribe",
+      subscriber: id,
+      priority,
+      isExclusive,
+    });
+    if (!answer) return undefined;
+    const remote: Remote = { subscriber, held: [], handedCount: 0, handedSize: 0, lastCredit: "", ...answer };
+    this.#remotes.set(id, remote);
+    return {
+      get isActive() {
+        return remote.isActive;
+      },
+      wake: () => this.#task.schedule(),
+      cancel: async () => {
+        if (!this.#remotes.delete(id)) return;
+        const cancelled = this.#ask({ operation: "cancel", subscriber: id });
+        for (const { position } of remote.held) this.settle(0, position, 1, 0, "release");
+        await cancelled.catch(() => {});
+      },
+    };
+  }
+
+  async get(receiver: Receiver): Promise<boolean> {
+    const answer = this.#ask<number | null>({ operation: "get" });
+    const id = this.#lastId;
+    const remaining = await answer;
+    const message = this.#gets.get(id);
+    this.#gets.delete(id);
+    if (this.#isClosed) throw new DetachedError();
+    const outcome = message && receiver(message, remaining!);
+    if (outcome) this.settle(0, message.position, 1, 0, outcome);
+    return message !== undefined;
+  }
+
+  settle(_lane: number, first: number, count: number, _size: number, outcome: Outcome): void {
+    const ranges = this.#ranges;
+    const code = OUTCOMES.indexOf(outcome);
+    const last = ranges.length - 3;
+    if (last >= 0 && ranges[last + 2] === code && ranges[last]! + ranges[last + 1]! === first)
+      ranges[last + 1]! += count;
+    else ranges.push(first, count, code);
+    this.#task.schedule();
+  }
+
+  barrier(): Commit {
+    const commit = new Commit();
+    this.#ask<boolean>({ operation: "barrier" }).then(
+      (succeeded) => commit.finish(succeeded),
+      () => commit.finish(false),
+    );
+    return commit;
+  }
+
+  purge(): Promise<number> {
+    return this.#ask({ operation: "purge" });
+  }
+
+  counts(): Promise<QueueCounts> {
+    return this.#ask({ operation: "counts" });
+  }
+
+  touch(): void {
+    this.#ask({ operation: "touch" }).catch(() => {});
+  }
+
+  async flushDeadLetters(): Promise<void> {
+    await this.#ask({ operation: "flush" }).catch(() => {});
+  }
+
+  close(): void {
+    if (this.#isAttached) this.#send({ kind: "detach" });
+    this.#isClosed = true;
+    this.#remotes.clear();
+    for (const { reject } of this.#requests.values()) reject(new DetachedError());
+  }
+
+  receive(message: Exclude<Downward, { kind: "detached" }>, payload: Buffer): void {
+    if (message.kind === "outcome") return this.#publishes.conclude(message.number, message.isStored);
+    if (message.kind === "deliver") return this.#takeDeliveries(message.firstTag, new Block(payload));
+    const request = this.#requests.get(message.id);
+    this.#requests.delete(message.id);
+    if (message.error) request?.reject(new AmqpError(message.error.reply, message.error.detail));
+    else request?.resolve(message.result);
+  }
+
+  #takeDeliveries(firstTag: number, block: Block): void {
+    const message = this.#message;
+    for (let offset = 0, tag = firstTag; offset < block.length; tag++) {
+      const recipient = readRecipient(block, offset);
+      offset = readMessage(block, offset, message);
+      message.lane = 0;
+      message.position = tag;
+      const remote = this.#remotes.get(recipient);
+      if (recipient < 0) this.#gets.set(-recipient, message.clone());
+      else if (remote === undefined) this.settle(0, tag, 1, 0, "release");
+      else if (remote.held.length > 0 || !this.#hand(remote, message)) remote.held.push(message.clone());
+    }
+    message.forget();
+    this.#task.schedule();
+  }
+
+  #hand(remote: Remote, message: Message): boolean {
+    const { subscriber } = remote;
+    if (!subscriber.canTake(message.bodyLength)) return false;
+    remote.isActive = true;
+    remote.handedCount++;
+    remote.handedSize += message.bodyLength;
+    subscriber.deliver(message);
+    if (subscriber.isAutoAck) this.settle(0, message.position, 1, 0, "ack");
+    return true;
+  }
+
+  #reportProgress(): void {
+    const credits: Credit[] = [];
+    for (const [id, remote] of this.#remotes) {
+      const { subscriber, held } = remote;
+      let handed = 0;
+      while (handed < held.length && this.#hand(remote, held[handed]!)) handed++;
+      if (handed > 0) remote.held = held.slice(handed);
+      // A subscriber that says no wakes its subscription when that changes.
+      const room = subscriber.canTake(0) ? Math.min(subscriber.room, CREDIT_COUNT) : 0;
+      const { handedCount, handedSize } = remote;
+      const credit: Credit = [id, handedCount + room, handedSize + CREDIT_BYTES, handedCount, subscriber.unackedCount];
+      const text = credit.join();
+      if (text !== remote.lastCredit) credits.push(credit);
+      remote.lastCredit = text;
+    }
+    if (credits.length === 0 && this.#ranges.length === 0) return;
+    this.#send({ kind: "progress", ranges: this.#ranges, credits });
+    this.#ranges = [];
+  }
+
+  /** A request comes after all that clients did before it. */
+  #ask<Result>(request: Request): Promise<Result> {
+    if (this.#isClosed) return Promise.reject(new DetachedError());
+    this.#publishes.flush();
+    this.#reportProgress();
+    const id = ++this.#lastId;
+    this.#send({ kind: "request", id, request });
+    return new Promise((resolve, reject) => this.#requests.set(id, { resolve, reject }));
+  }
+
+  /** Attaching waits for the first use, since most nodes never touch most queues. */
+  #send(body: Upward, payload?: Buffer): void {
+    if (this.#isClosed) return;
+    const envelope = { type: "upward", queue: this.#queueId, epoch: this.epoch } as const;
+    if (!this.#isAttached) this.#network.send<Attached<"upward", Upward>>(this.node, { ...envelope, kind: "attach" });
+    this.#isAttached = true;
+    this.#network.send<Attached<"upward", Upward>>(this.node, { ...envelope, ...body }, payload);
+  }
+}

@@ -1,0 +1,227 @@
+import { AmqpError } from "../amqp/errors.ts";
+import type { Broker } from "../broker/broker.ts";
+import type { Cluster, QueueAddress } from "../broker/cluster.ts";
+import type { HostedQueue } from "../broker/hosted-queue.ts";
+import type { QueueHandle } from "../broker/queue-handle.ts";
+import type { Target } from "../broker/router.ts";
+import { addressOf, storedQueuesOf } from "../broker/single-node.ts";
+import { type Definition, newId, type QueueDefinition } from "../catalog/definitions.ts";
+import { HistoryBudget } from "../replication/history.ts";
+import type { GroupMessage } from "../replication/messages.ts";
+import { STAGING_SUFFIX, suspectAllCopies } from "../replication/replica.ts";
+import type { Damage } from "../storage/damage.ts";
+import { FarCallers } from "./forwarding/callers.ts";
+import type { Attached, Downward, Upward } from "./forwarding/protocol.ts";
+import { Nodes } from "./nodes.ts";
+import type { ClusterParts } from "./parts.ts";
+import { Directory } from "./queues/directory.ts";
+import { type Candidate, locate } from "./queues/locator.ts";
+import { QueueSite, type SiteParts } from "./queues/queue-site.ts";
+import { Rosters } from "./queues/rosters.ts";
+import { endsWithItsNode, Reaper } from "./reaper.ts";
+
+/** How long a stopping node waits for its queues to have new leaders. */
+const LEAVING_MILLISECONDS = 3000;
+const POLL_MILLISECONDS = 10;
+/** Probes for queues that this node has not heard of yet. The leader would repeat a forgotten one. */
+const REMEMBERED_PROBES = 4096;
+
+type Group = GroupMessage & { type: "group"; queue: string };
+
+/** A broker's queues, when it is one node of several. This passes each event to the sites that it concerns. */
+export class MultiNode implements Cluster {
+  readonly nodeName: string;
+  readonly parts: SiteParts;
+  readonly sites = new Map<string, QueueSite>();
+  #broker!: Broker;
+  readonly #callers: FarCallers;
+  readonly #reaper: Reaper;
+  readonly #earlyProbes = new Map<string, [from: string, message: Group]>();
+  #isStarted = false;
+
+  constructor(parts: ClusterParts, recoveryDamage: readonly Damage[]) {
+    const { network, turn, store, sizes } = parts;
+    const nodes = new Nodes(parts, () => this.#reviewAll());
+    this.nodeName = network.self;
+    this.parts = {
+      ...parts,
+      run: newId(),
+      nodes,
+      directory: new Directory(network, turn, (id) => this.sites.get(id)?.handle.reroute()),
+      rosters: new Rosters(parts.catalog, turn.clock),
+      replicaHost: {
+        self: network.self,
+        turn,
+        store,
+        sizes,
+        budget: new HistoryBudget(sizes.historyBytes),
+        newId: () => newId().slice(0, 12),
+        isUp: (node) => network.peers.has(node),
+        isFresh: (node) => network.isFresh(node),
+        mayLead: (node) => nodes.mayLead(node),
+        send: (node, queue, message, payload) =>
+          network.send<Group>(node, { type: "group", queue, ...message }, payload),
+      },
+    };
+    this.#callers = new FarCallers(parts, () => this.#broker);
+    this.#reaper = new Reaper(parts, nodes, this.sites);
+    for (const log of store.storedLogs.values()) if (log.id.endsWith(STAGING_SUFFIX)) store.dropLog(log);
+    if (recoveryDamage.some(({ lostMessages }) => lostMessages !== 0)) suspectAllCopies(store);
+    this.#listen();
+  }
+
+  start(broker: Broker): void {
+    this.#broker = broker;
+    this.#isStarted = true;
+    this.parts.nodes.refresh();
+    for (const site of this.sites.values()) {
+      this.#open(site);
+      if (endsWithItsNode(site) && site.roster.leader === this.nodeName) site.hosted.abandoned();
+    }
+    this.#reaper.review();
+  }
+
+  catalogChanged(definition: Definition): void {
+    if (!this.#isStarted) return;
+    if (definition.kind === "placement") this.sites.get(definition.queueId)?.review();
+    if (definition.kind === "queue" && this.sites.get(definition.id)?.isClosed) this.sites.delete(definition.id);
+    if (definition.kind === "queue" && this.sites.has(definition.id)) this.#open(this.sites.get(definition.id)!);
+    if (definition.kind !== "node") return;
+    this.parts.nodes.refresh();
+    this.#reviewAll();
+  }
+
+  /** The site begins its work when the catalog's change is complete. */
+  openQueue(hosted: HostedQueue): QueueHandle {
+    const site = new QueueSite(hosted, this.parts);
+    this.sites.set(site.id, site);
+    return site.handle;
+  }
+
+  placeQueue(locator = this.parts.defaultLocator): string {
+    const { nodes } = this.parts;
+    const isBounded = nodes.all.some(
+      (name) => (nodes.definition(name)?.minLeaders ?? nodes.definition(name)?.maxLeaders) !== undefined,
+    );
+    if (locator === "client-local" && !isBounded && nodes.mayLead(this.nodeName)) return this.nodeName;
+    const node = locate(locator, this.nodeName, this.candidates(), Math.random());
+    if (node !== undefined) return node;
+    throw new AmqpError(
+      "PRECONDITION_FAILED",
+      "no node can lead another queue: each is down, drained or at its maximum",
+    );
+  }
+
+  /** The nodes that may lead queues, with how many they lead. */
+  candidates(): Candidate[] {
+    const { nodes } = this.parts;
+    const counts = new Map<string, number>();
+    for (const site of this.sites.values()) {
+      const leader = site.leader ?? site.roster.leader;
+      counts.set(leader, (counts.get(leader) ?? 0) + 1);
+    }
+    const able = nodes.all.filter((name) => nodes.mayLead(name));
+    return able.map((name) => ({ ...nodes.definition(name), name, leaderCount: counts.get(name) ?? 0 }));
+  }
+
+  holdersOf({ id, type, node = this.nodeName }: QueueDefinition): string[] {
+    return type === "quorum" || this.parts.catalog.get("placement", id) ? this.parts.nodes.all : [node];
+  }
+
+  async deleteMessages(queueId: string): Promise<boolean> {
+    const { store } = this.parts;
+    const log = store.storedLogs.get(queueId);
+    if (log) store.dropLog(log);
+    return store.barrier().outcome();
+  }
+
+  storedQueues(): Map<string, QueueAddress | undefined> {
+    return storedQueuesOf(this.parts.store);
+  }
+
+  findCaller(vhost: string, name: string): Target | undefined {
+    return this.#callers.find(vhost, name);
+  }
+
+  isCallerWaiting(vhost: string, name: string): Promise<boolean> {
+    return this.#callers.isWaiting(vhost, name);
+  }
+
+  /** A damaged copy must not lead, or the others would follow it in dropping what it has lost. */
+  damaged({ labels }: Damage): void {
+    if (!this.#isStarted) return;
+    for (const address of labels.map(addressOf)) {
+      const queue = address && this.#broker.findVhost(address.vhost)?.queues.get(address.queue);
+      const site = queue && this.sites.get(queue.definition.id);
+      site?.replica?.disown();
+      site?.review();
+    }
+  }
+
+  /** Hands over what can be handed over, and waits until this node's pending publishes have their outcomes. */
+  async leave(): Promise<void> {
+    const { nodes, turn } = this.parts;
+    this.#reaper.stop();
+    nodes.leave();
+    this.#reviewAll();
+    const isBusy = ({ replica, handle }: QueueSite): boolean =>
+      replica?.isHandingOver === true || handle.hasPublishesUnderWay;
+    for (
+      const end = turn.clock.now() + LEAVING_MILLISECONDS;
+      turn.clock.now() < end && [...this.sites.values()].some(isBusy);
+    ) {
+      await new Promise<void>((resolve) => turn.clock.after(POLL_MILLISECONDS, resolve));
+    }
+  }
+
+  #open(site: QueueSite): void {
+    const { owner, node } = site.hosted.definition;
+    const probe = this.#earlyProbes.get(site.id);
+    site.review();
+    if (probe && this.#earlyProbes.delete(site.id)) site.receiveGroup(...probe, Buffer.alloc(0));
+    // A declare whose outcome was unknown, or that an earlier run made, can appear when its connection is long gone.
+    if (owner !== undefined && node === this.nodeName && !this.#broker.hasClient(owner)) site.hosted.abandoned();
+  }
+
+  #listen(): void {
+    const { network, membership } = this.parts;
+    const siteOf = (id: string): QueueSite | undefined => (this.#isStarted ? this.sites.get(id) : undefined);
+    network.handle<Attached<"upward", Upward>>("upward", (from, message, payload) => {
+      const { queue, epoch, kind } = message;
+      const site = siteOf(queue);
+      if (site) site.receiveUpward(from, message, payload);
+      else if (kind === "attach")
+        network.send<Attached<"downward", Downward>>(from, { type: "downward", queue, epoch, kind: "detached" });
+    });
+    network.handle<Attached<"downward", Downward>>("downward", (from, message, payload) => {
+      siteOf(message.queue)?.handle.receive(from, message, payload);
+    });
+    network.handle<Group>("group", (from, message, payload) => {
+      const site = siteOf(message.queue);
+      if (site) return site.receiveGroup(from, message, payload);
+      if (this.#earlyProbes.size >= REMEMBERED_PROBES) this.#earlyProbes.clear();
+      if (message.kind === "probe") this.#earlyProbes.set(message.queue, [from, message]);
+    });
+    network.observe({
+      up: (node) => this.#forEachSite((site) => (site.replica?.peerUp(node), site.review())),
+      down: (node) => {
+        for (const [id, [from]] of this.#earlyProbes) if (from === node) this.#earlyProbes.delete(id);
+        this.#forEachSite((site) => site.peerDown(node));
+      },
+      refreshed: () => {
+        for (const { served } of this.sites.values()) if (served?.log.isReplicated) served.log.onCommit?.();
+      },
+    });
+    membership.observe(() => this.#isStarted && this.#reaper.review());
+  }
+
+  #reviewAll(): void {
+    this.#forEachSite((site) => site.review());
+  }
+
+  #forEachSite(action: (site: QueueSite) => void): void {
+    if (!this.#isStarted) return;
+    for (const site of this.sites.values()) action(site);
+    this.#reaper.review();
+  }
+}

@@ -1,0 +1,302 @@
+import { asInteger } from "../../amqp/field-value.ts";
+import type { HostedQueue } from "../../broker/hosted-queue.ts";
+import { labelOf } from "../../broker/single-node.ts";
+import { loadTable, type Placement } from "../../catalog/definitions.ts";
+import { Queue } from "../../queue/queue.ts";
+import type { QueueSettings } from "../../queue/settings.ts";
+import type { GroupMessage } from "../../replication/messages.ts";
+import { Mirroring, type Roster } from "../../replication/mirroring.ts";
+import { Raft } from "../../replication/raft.ts";
+import { Replica, type ReplicaHost } from "../../replication/replica.ts";
+import type { Timer } from "../../runtime/clock.ts";
+import type { QueueLog } from "../../storage/queue-log.ts";
+import { Downlink, type Served } from "../forwarding/downlink.ts";
+import type { Attached, Downward, Upward } from "../forwarding/protocol.ts";
+import type { Nodes } from "../nodes.ts";
+import type { ClusterParts } from "../parts.ts";
+import type { Directory } from "./directory.ts";
+import { acceptsLoss, wantedNodes } from "./mirror-policy.ts";
+import type { Rosters } from "./rosters.ts";
+import { RoutedQueue, type Whereabouts } from "./routed-queue.ts";
+
+const DEFAULT_GROUP_SIZE = 3;
+const RETRY_MILLISECONDS = 500;
+
+/** What all sites of a node share. */
+export interface SiteParts extends ClusterParts {
+  /** New for each process. */
+  readonly run: string;
+  readonly nodes: Nodes;
+  readonly directory: Directory;
+  readonly rosters: Rosters;
+  readonly replicaHost: ReplicaHost;
+}
+
+/** One queue as one node of a cluster has it: always a handle, perhaps a copy of the log, and on the leader the queue itself. */
+export class QueueSite implements Whereabouts {
+  readonly id: string;
+  readonly hosted: HostedQueue;
+  readonly handle: RoutedQueue;
+  settings: QueueSettings;
+  served: Served | undefined = undefined;
+  replica: Replica | undefined = undefined;
+  isClosed = false;
+  readonly #parts: SiteParts;
+  readonly #downlinks = new Map<string, Downlink>();
+  #placement: Placement | undefined;
+  #isFounding = false;
+  #retry: Timer | undefined = undefined;
+
+  constructor(hosted: HostedQueue, parts: SiteParts) {
+    this.id = hosted.definition.id;
+    this.hosted = hosted;
+    this.settings = hosted.settings;
+    this.#parts = parts;
+    this.#placement = parts.catalog.get("placement", this.id);
+    this.handle = new RoutedQueue(this, parts, parts.run);
+  }
+
+  get roster(): Roster {
+    return this.#placement ?? { leader: this.hosted.definition.node ?? this.#parts.network.self, term: 0, members: [] };
+  }
+
+  get leader(): string | undefined {
+    return this.settings.isQuorum ? this.#parts.directory.leaderOf(this.id) : this.roster.leader;
+  }
+
+  get isReplicated(): boolean {
+    return this.settings.isQuorum || (this.#placement?.members.length ?? 0) > 0;
+  }
+
+  describe(): string {
+    return this.hosted.vhost.describe("queue", this.hosted.name);
+  }
+
+  configure(settings: QueueSettings): void {
+    this.settings = settings;
+    this.served?.queue.configure(settings);
+    this.review();
+  }
+
+  /** Brings this node's part in line with the catalog, the policies and the links. */
+  review(): void {
+    if (this.isClosed) return;
+    this.#placement = this.#parts.catalog.get("placement", this.id);
+    if (!this.replica && this.#storedLog()?.isReplicated) this.#openReplica();
+    if (this.settings.isQuorum) this.#reviewQuorum();
+    else this.#reviewClassic();
+    this.replica?.review();
+    this.handle.reroute();
+  }
+
+  peerDown(node: string): void {
+    this.#closeDownlink(node);
+    this.replica?.peerDown(node);
+    this.review();
+  }
+
+  receiveUpward(from: string, message: Attached<"upward", Upward>, payload: Buffer): void {
+    const { queue, epoch, kind } = message;
+    if (kind === "attach" || (kind === "detach" && this.#downlinks.get(from)?.epoch === epoch))
+      this.#closeDownlink(from);
+    if (kind === "attach") {
+      if (this.served) this.#downlinks.set(from, new Downlink(from, epoch, this.served, this.#parts));
+      else
+        this.#parts.network.send<Attached<"downward", Downward>>(from, {
+          type: "downward",
+          queue,
+          epoch,
+          kind: "detached",
+        });
+    }
+    const downlink = this.#downlinks.get(from);
+    if (downlink?.epoch === epoch) downlink.receive(message, payload);
+  }
+
+  receiveGroup(from: string, message: GroupMessage, payload: Buffer): void {
+    if (!this.replica && message.kind === "probe" && !this.served && !this.isClosed) {
+      const replica = this.#openReplica();
+      // Whatever it holds from before is of unknown origin.
+      if (replica.log.index > 0) replica.remember({ isVoid: true });
+    }
+    this.replica?.receive(from, message, payload);
+  }
+
+  /** Stops all work. The log is left as it is. */
+  close(): void {
+    if (this.isClosed) return;
+    this.isClosed = true;
+    this.#retry?.cancel();
+    this.replica?.close();
+    this.#stopServing();
+  }
+
+  #reviewQuorum(): void {
+    if (this.#placement || this.roster.leader !== this.#parts.network.self) return;
+    const replica = this.replica ?? this.#openReplica();
+    if (replica.policy.members.length === 0) (replica.policy as Raft).found();
+    // Other copies are made only once this is on record, so a founder that lost its disk cannot found a second group.
+    this.#found(async () => {
+      replica.log.seal();
+      if (!(await this.#parts.store.barrier().outcome())) throw new Error("the journal is halted");
+      return (current) => (current ? undefined : { ...this.roster, term: 1 });
+    });
+  }
+
+  #reviewClassic(): void {
+    const { network, replicaHost } = this.#parts;
+    const { leader, term, members } = this.roster;
+    if (this.replica && members.length === 0 && term >= this.replica.memo.term) this.#endMirroring(this.replica);
+    if (this.replica || leader !== network.self || members.length > 1) return;
+
+    const log = this.served?.log ?? this.#storedLog();
+    if (members.length === 1 && term > (log?.term ?? 0)) return this.#beginMirroring(members[0]!.copy);
+    if (!this.served) this.#serve(this.#openLog(this.hosted.definition.durable));
+    if (members.length === 0 && this.#wanted([]).length === 0) return;
+    const basis = this.#placement;
+    const founder = { node: leader, copy: replicaHost.newId() };
+    // The log may yet write an entry in a term of its own.
+    const next = { leader, term: Math.max(term, this.served!.log.term) + 2, members: [founder] };
+    this.#found(async () => (current) => (current === basis ? next : undefined));
+  }
+
+  #found(prepare: () => Promise<(current: Placement | undefined) => Roster | undefined>): void {
+    if (this.#isFounding) return;
+    this.#isFounding = true;
+    const conclude = (delay: number): void => {
+      if (this.isClosed) return;
+      this.#retry = this.#parts.turn.clock.after(delay, () => {
+        this.#isFounding = false;
+        this.review();
+      });
+    };
+    prepare()
+      .then((plan) => this.#parts.rosters.swap(this.id, plan))
+      .then(
+        () => conclude(0),
+        () => conclude(RETRY_MILLISECONDS),
+      );
+  }
+
+  /** The queue keeps running while its log gets a new commit rule. */
+  #beginMirroring(copy: string): void {
+    const { store } = this.#parts;
+    const replica = this.#openReplica(this.served?.log);
+    const policy = replica.policy as Mirroring;
+    const hasTransients = [...replica.log.lanes.values()].some((lane) => !lane.isDurable && lane.liveCount > 0);
+    replica.isServing = this.served !== undefined;
+    replica.adoptLog(copy);
+    policy.isHoldingBack = true;
+    replica.review();
+    const stored = hasTransients ? Promise.resolve(false) : store.barrier().outcome();
+    void stored.then(async (isStored) => {
+      if (!isStored) await store.checkpoint();
+      policy.isHoldingBack = false;
+      replica.review();
+    });
+  }
+
+  #endMirroring(replica: Replica): void {
+    const { store, network } = this.#parts;
+    if (this.roster.leader !== network.self) return this.#discardCopy();
+    this.replica = undefined;
+    replica.close(true);
+    store.saveMemo(replica.log, "");
+    replica.log.lead(store);
+    replica.log.onCommit?.();
+    if (this.served) return;
+    for (const lane of replica.log.lanes.values()) lane.reset();
+    this.#serve(replica.log);
+  }
+
+  #discardCopy(): void {
+    const replica = this.replica!;
+    this.replica = undefined;
+    replica.close();
+    this.#parts.store.dropLog(replica.log);
+  }
+
+  #openReplica(log = this.#openLog(false)): Replica {
+    const replica: Replica = new Replica(this.#parts.replicaHost, log, {
+      serve: () => this.#serve(replica.log),
+      stopServing: () => this.#stopServing(),
+      dismissed: () => this.#discardCopy(),
+    });
+    this.replica = replica;
+    replica.start(this.settings.isQuorum ? this.#createRaft(replica) : this.#createMirroring(replica));
+    return replica;
+  }
+
+  #createRaft(replica: Replica): Raft {
+    const { nodes } = this.#parts;
+    const stated = loadTable(this.hosted.definition.arguments);
+    const size = asInteger(stated.get("x-quorum-initial-group-size") ?? stated.get("x-quorum-target-group-size"));
+    return new Raft(replica, {
+      initialSize: size ?? DEFAULT_GROUP_SIZE,
+      exists: (node) => nodes.exists(node),
+      candidates: () => (this.#placement ? nodes.availableFor(this.id) : []),
+    });
+  }
+
+  #createMirroring(replica: Replica): Mirroring {
+    const { rosters, nodes, logger } = this.#parts;
+    const policy = (): HostedQueue["policies"]["settings"] => this.hosted.policies.settings;
+    return new Mirroring(replica, {
+      roster: () => this.roster,
+      update: (plan) => rosters.swap(this.id, (current) => current && plan(current)),
+      wanted: (members) => this.#wanted(members.map(({ node }) => node)),
+      syncsAutomatically: () => policy()["ha-sync-mode"] !== "manual",
+      acceptsLoss: () =>
+        acceptsLoss(policy(), nodes.hasLeft(this.roster.leader)) ||
+        !this.roster.members.some(({ node }) => nodes.exists(node)),
+      promotedWithLoss: () => {
+        const fields = { vhost: this.hosted.vhost.name, queue: this.hosted.name };
+        logger.error(fields, "promoted a mirror that was not in sync: the messages that it lacked are lost");
+      },
+    });
+  }
+
+  #wanted(memberNodes: readonly string[]): string[] {
+    const { nodes, network } = this.#parts;
+    const { settings } = this.hosted.policies;
+    if (this.hosted.definition.owner !== undefined || settings["ha-mode"] === undefined) return [];
+    return wantedNodes(settings, {
+      holders: [network.self, ...memberNodes],
+      all: nodes.all,
+      available: nodes.availableFor(this.id),
+    });
+  }
+
+  #storedLog(): QueueLog | undefined {
+    return this.#parts.store.storedLogs.get(this.id);
+  }
+
+  #openLog(isLedAlone: boolean): QueueLog {
+    return this.#parts.store.openLog(this.id, labelOf(this.hosted.vhost.name, this.hosted.name), isLedAlone);
+  }
+
+  #serve(log: QueueLog): void {
+    const { hosted } = this;
+    this.served = { hosted, log, queue: new Queue(hosted.name, log, this.settings, this.#parts.turn, hosted) };
+    if (this.settings.isQuorum) this.#parts.directory.announce(this.id, this.replica!.memo.term);
+    this.handle.reroute();
+  }
+
+  #stopServing(): void {
+    const { served } = this;
+    if (!served) return;
+    this.served = undefined;
+    // It closes first, so that losing its consumers is not taken for their leaving.
+    served.queue.close();
+    for (const node of this.#downlinks.keys()) this.#closeDownlink(node);
+    if (this.settings.isQuorum) this.#parts.directory.withdraw(this.id);
+    served.log.seal();
+    if (!this.#storedLog()) served.log.clear();
+    this.handle.reroute();
+  }
+
+  #closeDownlink(node: string): void {
+    this.#downlinks.get(node)?.close();
+    this.#downlinks.delete(node);
+  }
+}

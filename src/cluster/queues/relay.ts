@@ -1,0 +1,98 @@
+import type { Eventually, QueueHandle } from "../../broker/queue-handle.ts";
+import type { Message } from "../../queue/message.ts";
+import type { Subscriber, Subscription } from "../../queue/subscribers.ts";
+
+type Source = Pick<QueueHandle, "subscribe">;
+
+/** Stands between a consumer and whichever node leads its queue, so that the consumer can outlast that leader. */
+export class Relay implements Subscriber, Subscription {
+  readonly priority: number;
+  readonly isExclusive: boolean;
+  readonly isAutoAck: boolean;
+  readonly cancelsOnFailover: boolean;
+  readonly #subscriber: Subscriber;
+  readonly #onEnd: () => void;
+  #source: Source | undefined = undefined;
+  #subscription: Subscription | undefined = undefined;
+  #laneOffset = 0;
+
+  constructor(subscriber: Subscriber, onEnd: () => void) {
+    this.#subscriber = subscriber;
+    this.#onEnd = onEnd;
+    this.priority = subscriber.priority;
+    this.isExclusive = subscriber.isExclusive;
+    this.isAutoAck = subscriber.isAutoAck;
+    this.cancelsOnFailover = subscriber.cancelsOnFailover;
+  }
+
+  get unackedCount(): number {
+    return this.#subscriber.unackedCount;
+  }
+
+  get room(): number {
+    return this.#subscriber.room;
+  }
+
+  get isActive(): boolean {
+    return this.#subscription?.isActive ?? false;
+  }
+
+  canTake(size: number): boolean {
+    return this.#subscriber.canTake(size);
+  }
+
+  deliver(message: Message): void {
+    message.lane += this.#laneOffset;
+    this.#subscriber.deliver(message);
+  }
+
+  /** One leader's queue has stopped. Whether the consumer ends with it is for the handle to say. */
+  cancelled(): void {}
+
+  catchUp(): void {
+    this.#subscription?.catchUp?.();
+  }
+
+  wake(): void {
+    this.#subscription?.wake();
+  }
+
+  cancel(): Eventually<void> {
+    const subscription = this.#subscription;
+    this.#source = this.#subscription = undefined;
+    this.#onEnd();
+    return subscription?.cancel();
+  }
+
+  /** Says whether the source took the consumer. */
+  attach(source: Source, laneOffset: number): Eventually<boolean> {
+    this.#source = source;
+    this.#laneOffset = laneOffset;
+    const keep = (subscription: Subscription | undefined): boolean => {
+      if (this.#source === source) this.#subscription = subscription;
+      else void subscription?.cancel();
+      return subscription !== undefined;
+    };
+    const subscription = source.subscribe(this);
+    return subscription instanceof Promise ? subscription.then(keep) : keep(subscription);
+  }
+
+  /** If the new leader is lost before it answers, this is called again for the next. */
+  reattach(source: Source, laneOffset: number): void {
+    Promise.resolve(this.attach(source, laneOffset)).then(
+      (isAttached) => (isAttached ? this.wake() : this.end()),
+      () => {},
+    );
+  }
+
+  detach(): void {
+    const hadLeader = this.#subscription !== undefined;
+    this.#source = this.#subscription = undefined;
+    if (hadLeader && this.cancelsOnFailover) this.end();
+  }
+
+  end(): void {
+    this.#onEnd();
+    this.#subscriber.cancelled();
+  }
+}

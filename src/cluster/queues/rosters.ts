@@ -1,0 +1,55 @@
+import type { Catalog } from "../../catalog/catalog.ts";
+import type { Placement } from "../../catalog/definitions.ts";
+import type { Roster } from "../../replication/mirroring.ts";
+import { breathe, type Clock } from "../../runtime/clock.ts";
+
+/** Each swap compares two keys, the placement and its queue, and etcd takes 128 comparisons. */
+const SWAPS_PER_TRANSACTION = 60;
+
+interface Swap {
+  readonly queueId: string;
+  readonly plan: (current: Placement | undefined) => Roster | undefined;
+  readonly resolve: (wasWritten: boolean) => void;
+  readonly reject: (error: unknown) => void;
+}
+
+/** Writes placements. When a node fails, all of its queues change at once, so the swaps of one turn go together. */
+export class Rosters {
+  readonly #catalog: Catalog;
+  readonly #clock: Clock;
+  #swaps: Swap[] = [];
+
+  constructor(catalog: Catalog, clock: Clock) {
+    this.#catalog = catalog;
+    this.#clock = clock;
+  }
+
+  swap(queueId: string, plan: Swap["plan"]): Promise<boolean> {
+    if (this.#swaps.length === 0) void breathe(this.#clock).then(() => this.#flush());
+    return new Promise((resolve, reject) => this.#swaps.push({ queueId, plan, resolve, reject }));
+  }
+
+  #flush(): void {
+    while (this.#swaps.length > 0) void this.#write(this.#swaps.splice(0, SWAPS_PER_TRANSACTION));
+  }
+
+  async #write(swaps: readonly Swap[]): Promise<void> {
+    try {
+      // It is urgent: the failed node, which must not be waited for, still has its lease.
+      const written = await this.#catalog.change((change) => {
+        const queueIds = new Set<string>();
+        return swaps.map(({ queueId, plan }) => {
+          if (!this.#catalog.byId(queueId) || queueIds.has(queueId)) return false;
+          const next = plan(change.get("placement", queueId));
+          if (!next) return false;
+          queueIds.add(queueId);
+          change.put({ kind: "placement", queueId, leader: next.leader, term: next.term, members: next.members });
+          return true;
+        });
+      }, true);
+      swaps.forEach(({ resolve }, index) => resolve(written[index]!));
+    } catch (error) {
+      for (const { reject } of swaps) reject(error);
+    }
+  }
+}

@@ -1,0 +1,282 @@
+import { AmqpError } from "../../amqp/errors.ts";
+import type { Eventually, QueueHandle } from "../../broker/queue-handle.ts";
+import { EPOCHS, LANES_PER_EPOCH } from "../../broker/unacked-page.ts";
+import type { Message } from "../../queue/message.ts";
+import type { Outcome, Queue, QueueCounts } from "../../queue/queue.ts";
+import type { QueueSettings } from "../../queue/settings.ts";
+import type { Subscriber, Subscription } from "../../queue/subscribers.ts";
+import type { Timer } from "../../runtime/clock.ts";
+import { Commit } from "../../storage/commit.ts";
+import type { Served } from "../forwarding/downlink.ts";
+import { takeBatch } from "../forwarding/intake.ts";
+import { PendingPublishes } from "../forwarding/pending-publishes.ts";
+import type { Attached, Downward } from "../forwarding/protocol.ts";
+import { DetachedError, Uplink } from "../forwarding/uplink.ts";
+import type { ClusterParts } from "../parts.ts";
+import { Relay } from "./relay.ts";
+
+/** How long a replicated queue may be without a leader before what waits for it is refused. */
+export const LEADERLESS_MILLISECONDS = 30_000;
+const FIRST_RETRY_MILLISECONDS = 5;
+const LAST_RETRY_MILLISECONDS = 250;
+
+/** What the handle needs to know of its queue's whereabouts. */
+export interface Whereabouts {
+  readonly id: string;
+  /** Unset if no leader is known. */
+  readonly leader: string | undefined;
+  readonly isReplicated: boolean;
+  readonly served: Served | undefined;
+  readonly settings: QueueSettings;
+  /** How errors name the queue. */
+  describe(): string;
+  configure(settings: QueueSettings): void;
+  close(): void;
+}
+
+type Target = Queue | Uplink;
+
+/**
+ * The handle of a queue in a cluster. It stays the same while the leader changes: publishes are sent again, consumers
+ * attached again, and a settlement of an earlier leader's delivery is accepted and ignored.
+ */
+export class RoutedQueue implements QueueHandle {
+  readonly #site: Whereabouts;
+  readonly #parts: ClusterParts;
+  readonly #run: string;
+  readonly #relays = new Set<Relay>();
+  #publishes: PendingPublishes | undefined = undefined;
+  #target: Target | undefined = undefined;
+  #local: Queue | undefined = undefined;
+  /** Counts the targets. Deliveries carry it in their lane. */
+  #epoch = 0;
+  #laneOffset = 0;
+  #waiters: (() => void)[] = [];
+  #deadline: Timer | undefined = undefined;
+  #isOverdue = false;
+  #retry: Timer | undefined = undefined;
+  #retryMilliseconds = FIRST_RETRY_MILLISECONDS;
+  #isClosed = false;
+
+  constructor(site: Whereabouts, parts: ClusterParts, run: string) {
+    this.#site = site;
+    this.#parts = parts;
+    this.#run = run;
+  }
+
+  get local(): Queue | undefined {
+    return this.#local;
+  }
+
+  get hasPublishesUnderWay(): boolean {
+    return this.#publishes?.isEmpty === false && this.#mayReturn();
+  }
+
+  get settlesSingly(): boolean {
+    return this.#target?.settlesSingly ?? false;
+  }
+
+  publish(message: Message): Commit {
+    if (this.#local !== undefined) return this.#local.publish(message);
+    if (this.#target === undefined && !this.#awaitLeader()) return Commit.FAILED;
+    const { overflow, maxLength, maxLengthBytes } = this.#site.settings;
+    return this.#pending().add(
+      message,
+      overflow !== "drop-head" && (maxLength !== Infinity || maxLengthBytes !== Infinity),
+    );
+  }
+
+  subscribe(subscriber: Subscriber): Eventually<Subscription | undefined> {
+    const relay = new Relay(subscriber, () => this.#relays.delete(relay));
+    const conclude = (isAttached: boolean): Relay | undefined =>
+      isAttached && this.#relays.add(relay) ? relay : undefined;
+    return this.#withTarget((target) => {
+      const isAttached = relay.attach(target, this.#laneOffset);
+      if (typeof isAttached === "boolean") return conclude(isAttached);
+      return isAttached.then((result) => {
+        if (target !== this.#target) throw new DetachedError();
+        return conclude(result);
+      });
+    });
+  }
+
+  async get(receiver: Parameters<QueueHandle["get"]>[0]): Promise<boolean> {
+    return this.#withTarget(async (target) => {
+      const laneOffset = this.#laneOffset;
+      const hadMessage = await target.get((message, remaining) => {
+        message.lane += laneOffset;
+        return receiver(message, remaining);
+      });
+      if (!hadMessage && target !== this.#target) throw new DetachedError();
+      return hadMessage;
+    });
+  }
+
+  settle(lane: number, first: number, count: number, size: number, outcome: Outcome): void {
+    const ownLane = lane - this.#laneOffset;
+    if (ownLane >= 0 && ownLane < LANES_PER_EPOCH) this.#target?.settle(ownLane, first, count, size, outcome);
+  }
+
+  barrier(): Commit {
+    return this.#target?.barrier() ?? Commit.FAILED;
+  }
+
+  purge(): Eventually<number> {
+    return this.#withTarget((target) => target.purge());
+  }
+
+  counts(): Eventually<QueueCounts> {
+    return this.#withTarget((target) => target.counts());
+  }
+
+  touch(): void {
+    if (this.#site.settings.expiresAfter !== Infinity) this.#target?.touch();
+  }
+
+  checkAvailable(): void {
+    if (this.#target === undefined && !this.#awaitLeader()) throw this.#unavailable();
+  }
+
+  configure(settings: QueueSettings): void {
+    this.#site.configure(settings);
+  }
+
+  async flushDeadLetters(): Promise<void> {
+    if (this.#site.settings.deadLetterExchange !== undefined) await this.#target?.flushDeadLetters();
+  }
+
+  close(): void {
+    this.#isClosed = true;
+    this.#site.close();
+    this.reroute();
+  }
+
+  receive(from: string, message: Attached<"downward", Downward>, payload: Buffer): void {
+    const uplink = this.#target;
+    if (!(uplink instanceof Uplink) || uplink.node !== from || uplink.epoch !== message.epoch) return;
+    if (message.kind !== "detached") {
+      this.#retryMilliseconds = FIRST_RETRY_MILLISECONDS;
+      this.#stopDeadline();
+      return uplink.receive(message, payload);
+    }
+    // That node has not yet begun to lead, or this one has not yet heard who does.
+    this.#retry = this.#parts.turn.clock.after(this.#retryMilliseconds, () => {
+      this.#retry = undefined;
+      this.reroute();
+    });
+    this.#retryMilliseconds = Math.min(this.#retryMilliseconds * 2, LAST_RETRY_MILLISECONDS);
+    this.#switchTo(undefined);
+  }
+
+  /** Follows the leader. Call it after anything that may have moved it, or changed a link. */
+  reroute(): void {
+    const { network, turn } = this.#parts;
+    const { id, leader, served } = this.#site;
+    const target = this.#target;
+    if (this.#isClosed) {
+      this.#retry?.cancel();
+      this.#switchTo(undefined);
+    } else if (served) {
+      if (target !== served.queue) this.#switchTo(served.queue);
+    } else if (leader === undefined || !network.peers.has(leader)) {
+      if (target !== undefined || !this.#mayReturn()) this.#switchTo(undefined);
+    } else if (target instanceof Uplink ? target.node !== leader : target !== undefined || !this.#retry) {
+      this.#switchTo(new Uplink(id, leader, this.#epoch + 1, network, turn, this.#pending()));
+    }
+  }
+
+  #switchTo(target: Target | undefined): void {
+    const previous = this.#target;
+    if (previous instanceof Uplink) previous.close();
+    this.#target = target;
+    this.#local = target instanceof Uplink ? undefined : target;
+    this.#laneOffset = (++this.#epoch % EPOCHS) * LANES_PER_EPOCH;
+    for (const relay of this.#relays) if (previous) relay.detach();
+    this.#redirectPublishes(target);
+
+    if (target === undefined) {
+      if (!this.#mayReturn()) this.#giveUp();
+      else if (previous && (this.#relays.size > 0 || this.#publishes?.isEmpty === false)) this.#awaitLeader();
+      return;
+    }
+    if (this.#local || !this.#retry) this.#isOverdue = false;
+    if (this.#local || (this.#relays.size === 0 && this.#publishes?.isEmpty !== false)) this.#stopDeadline();
+    for (const relay of this.#relays) relay.reattach(target, this.#laneOffset);
+    for (const wake of this.#waiters.splice(0)) wake();
+  }
+
+  #redirectPublishes(target: Target | undefined): void {
+    const publishes = this.#publishes;
+    if (!publishes) return;
+    if (target instanceof Uplink) return publishes.redirect((name, payload) => target.sendBatch(name, payload));
+    if (target === undefined) return publishes.redirect(undefined);
+    const { log } = this.#site.served!;
+    publishes.redirect((name, payload) => {
+      const { commit, isRefused } = takeBatch(target, log, this.#parts.network.self, name, payload);
+      // If this node has stopped leading, the batch goes to the next leader.
+      commit.whenFinished(
+        () => this.#local === target && publishes.conclude(name.number, commit.succeeded && !isRefused),
+      );
+    });
+  }
+
+  /** Whether a leader can be expected: the queue is replicated, or its node is there and about to open it. */
+  #mayReturn(): boolean {
+    const { isReplicated, leader } = this.#site;
+    return !this.#isClosed && (isReplicated || (leader !== undefined && this.#parts.network.peers.has(leader)));
+  }
+
+  /** Says whether it is worth waiting, and makes sure that the wait ends. */
+  #awaitLeader(): boolean {
+    if (!this.#mayReturn() || this.#isOverdue) return false;
+    this.#deadline ??= this.#parts.turn.clock.after(LEADERLESS_MILLISECONDS, () => {
+      this.#deadline = undefined;
+      this.#isOverdue = this.#target === undefined;
+      this.#publishes?.concludeAll(false);
+      for (const wake of this.#waiters.splice(0)) wake();
+    });
+    return true;
+  }
+
+  #giveUp(): void {
+    this.#stopDeadline();
+    this.#publishes?.concludeAll(false);
+    for (const relay of this.#relays) relay.end();
+    for (const wake of this.#waiters.splice(0)) wake();
+  }
+
+  #stopDeadline(): void {
+    this.#deadline?.cancel();
+    this.#deadline = undefined;
+  }
+
+  /** Runs at once if there is a target, so that it keeps its place among publishes. */
+  #withTarget<Result>(operation: (target: Target) => Eventually<Result>): Eventually<Result> {
+    const target = this.#target;
+    if (target === undefined) {
+      this.checkAvailable();
+      return new Promise<void>((wake) => this.#waiters.push(wake)).then(() => this.#withTarget(operation));
+    }
+    const result = operation(target);
+    if (!(result instanceof Promise)) return result;
+    return result.catch((error: unknown) => {
+      if (error instanceof DetachedError) return this.#withTarget(operation);
+      throw error;
+    });
+  }
+
+  #pending(): PendingPublishes {
+    return (this.#publishes ??= new PendingPublishes(this.#run, this.#parts.turn, this.#parts.pool));
+  }
+
+  #unavailable(): AmqpError {
+    const site = this.#site;
+    if (this.#isClosed) return new AmqpError("NOT_FOUND", `no ${site.describe()}`);
+    if (site.isReplicated)
+      return new AmqpError("NOT_FOUND", `${site.describe()} has no leader: too many of its nodes are down`);
+    return new AmqpError(
+      "NOT_FOUND",
+      `home node '${site.leader}' of durable ${site.describe()} is down or inaccessible`,
+    );
+  }
+}
