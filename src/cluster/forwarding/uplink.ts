@@ -154,7 +154,7 @@ export class Uplink implements Omit<QueueHandle, "publish" | "configure" | "loca
     if (this.#isAttached) this.#send({ kind: "detach" });
     this.#isClosed = true;
     this.#remotes.clear();
-    for (const { reject } of this.#requests.values()) reject(new DetachedError());
+    for (const request of this.#requests.values()) request.reject(new DetachedError());
   }
 
   receive(message: Exclude<Downward, { kind: "detached" }>, payload: Buffer): void {
