@@ -19,9 +19,12 @@ export class Window {
     return this.maxSize === 0 || this.count === 0 || this.size + size <= this.maxSize;
   }
 
-  /** How many more messages are sure to fit, whatever their sizes, or 1 if the next may. */
   get room(): number {
-    return Math.min(this.maxCount === 0 ? Infinity : this.maxCount - this.count, this.maxSize === 0 ? Infinity : 1);
+    return this.maxCount === 0 ? Infinity : this.maxCount - this.count;
+  }
+
+  get roomBytes(): number {
+    return this.maxSize === 0 ? Infinity : this.maxSize - this.size;
   }
 
   add(count: number, size: number): void {
@@ -105,8 +108,13 @@ export class Consumer implements Subscriber, Holder {
 
   get room(): number {
     if (this.isAutoAck) return Infinity;
-    // Other consumers draw on the shared window too, so it is taken one message at a time.
-    return this.#session.window.room === Infinity ? this.window.room : Math.min(this.window.room, 1);
+    // Other consumers draw on the shared window too, so each is promised only its part.
+    const { window, consumers } = this.#session;
+    return Math.min(this.window.room, Math.ceil(window.room / consumers.size));
+  }
+
+  get roomBytes(): number {
+    return this.isAutoAck ? Infinity : Math.min(this.window.roomBytes, this.#session.window.roomBytes);
   }
 
   get timeout(): number {

@@ -9,8 +9,9 @@ export interface Subscriber {
   readonly unackedCount: number;
   /** It wants to be cancelled when its queue gets a new leader, not carried over. */
   readonly cancelsOnFailover: boolean;
-  /** How many more messages it is sure to have room for, as far as prefetch goes. */
+  /** How many more messages, and bytes of them, its prefetch allows. */
   readonly room: number;
+  readonly roomBytes: number;
   /** After answering no, it is not asked again until it calls `Subscription.wake`. */
   canTake(size: number): boolean;
   deliver(message: Message): void;

@@ -48,11 +48,15 @@ class FarSubscriber implements Subscriber {
     this.#id = id;
     this.priority = priority;
     this.isExclusive = isExclusive;
-    this.#credit = [id, 0, 0, 0, 0];
+    this.#credit = [id, 0, 0, 0, 0, false];
   }
 
   get room(): number {
     return this.#credit[1] - this.#sentCount;
+  }
+
+  get roomBytes(): number {
+    return this.#credit[2] - this.#sentSize;
   }
 
   get unackedCount(): number {
@@ -64,8 +68,10 @@ class FarSubscriber implements Subscriber {
     this.subscription?.wake();
   }
 
-  canTake(): boolean {
-    return this.#sentCount < this.#credit[1] && this.#sentSize < this.#credit[2];
+  canTake(size: number): boolean {
+    const credit = this.#credit;
+    if (this.#sentCount >= credit[1]) return false;
+    return this.#sentSize + size <= credit[2] || (credit[5] && this.#sentCount === credit[3]);
   }
 
   deliver(message: Message): void {

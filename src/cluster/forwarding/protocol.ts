@@ -13,8 +13,8 @@ export interface BatchName {
   readonly lowest: number;
 }
 
-/** The totals that a subscriber may have been sent, and how it stood when it had been handed `handedCount`. */
-export type Credit = [subscriber: number, maxCount: number, maxSize: number, handedCount: number, unackedCount: number];
+/** The totals that a subscriber may have been sent, and how it stood when it had been handed `handedCount` messages. */
+export type Credit = [subscriber: number, maxCount: number, maxSize: number, handedCount: number, unackedCount: number, fitsAnySize: boolean];
 
 export type Request =
   | { operation: "subscribe"; subscriber: number; priority: number; isExclusive: boolean }

@@ -202,8 +202,10 @@ export class Uplink implements Omit<QueueHandle, "publish" | "configure" | "loca
       if (handed > 0) remote.held = held.slice(handed);
       // A subscriber that says no wakes its subscription when that changes.
       const room = subscriber.canTake(0) ? Math.min(subscriber.room, CREDIT_COUNT) : 0;
-      const { handedCount, handedSize } = remote;
-      const credit: Credit = [id, handedCount + room, handedSize + CREDIT_BYTES, handedCount, subscriber.unackedCount];
+      const fitsAnySize = subscriber.canTake(Infinity);
+      const maxSize = remote.handedSize + Math.min(subscriber.roomBytes, CREDIT_BYTES);
+      const { handedCount } = remote;
+      const credit: Credit = [id, handedCount + room, maxSize, handedCount, subscriber.unackedCount, fitsAnySize];
       const text = credit.join();
       if (text !== remote.lastCredit) credits.push(credit);
       remote.lastCredit = text;

@@ -33,6 +33,10 @@ export class Relay implements Subscriber, Subscription {
     return this.#subscriber.room;
   }
 
+  get roomBytes(): number {
+    return this.#subscriber.roomBytes;
+  }
+
   get isActive(): boolean {
     return this.#subscription?.isActive ?? false;
   }
