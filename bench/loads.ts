@@ -2,14 +2,15 @@ import { execFile } from "node:child_process";
 import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
 import type { Result } from "../src/cli/perf/run.ts";
-import { type Broker, type BrokerName, LEVERET_COMMAND } from "./brokers.ts";
+import { type Broker, type BrokerName } from "./brokers.ts";
 import { DEPTH_LOADS } from "./depth-loads.ts";
+import { LEVERET_COMMAND } from "./leveret.ts";
 import { compareClients } from "./stomp-clients.ts";
 import type { Figure } from "./table.ts";
 
 export interface NamedLoad {
   name: string;
-  group: "core" | "depth" | "stomp" | "wide";
+  group: "core" | "cluster" | "depth" | "stomp" | "wide";
   figures: Figure[];
   /** The other broker is left out. */
   only?: BrokerName;
@@ -18,6 +19,7 @@ export interface NamedLoad {
 }
 
 const DURABLE = "--persistent --confirm 1000 --prefetch 1000";
+const REPLICATED = `--properties ${DURABLE} --ack 1`;
 const FILL = "--name backlog --consumers 0 --size 256 --persistent --confirm 5000";
 const DRAIN = "--name backlog --publishers 0";
 /** RabbitMQ needs gigabytes for each million, so it is given a smaller backlog. */
@@ -88,6 +90,31 @@ export const LOADS: NamedLoad[] = [
     figures: [{ title: "our client's rate over @stomp/stompjs's, 256 B", unit: "×", target: { atLeast: 2 } }],
     measure: async (broker, seconds) => [await compareClients(broker.wsUrl, seconds)],
   },
+
+  {
+    name: "forwarded",
+    group: "cluster",
+    figures: [{ title: "256 B, consumer on another node", unit: "/s", target: { times: 15 } }],
+    measure: async (broker, seconds) => [
+      (await perfFor(seconds, broker, `--size 256 --consumer-url ${broker.otherUrl}`)).rates.consumed,
+    ],
+  },
+  rate(
+    "cluster",
+    "quorum-small",
+    "quorum, 16 B, properties, durable, each acked",
+    15,
+    `--size 16 ${REPLICATED} --queue-type quorum`,
+  ),
+  rate("cluster", "quorum-kilobyte", "quorum, 1 KiB, the same", 6, `--size 1024 ${REPLICATED} --queue-type quorum`),
+  rate("cluster", "mirrored", "mirrored, 3 copies, 1 KiB, the same", 10, `--size 1024 ${REPLICATED} --name mirrored`),
+  rate(
+    "cluster",
+    "quorum-one-confirm",
+    "quorum, one confirm at a time",
+    1.5,
+    "--persistent --confirm 1 --prefetch 1000 --ack 100 --queue-type quorum",
+  ),
 
   rate("wide", "large", "64 KiB, 200 under way", 1.3, "--size 65536 --under-way 200"),
   rate(

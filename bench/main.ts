@@ -27,7 +27,11 @@ async function compare(load: NamedLoad, { runs, seconds, scale, only = load.only
   const rows = load.figures.map((figure): Row => ({ figure, leveret: [], rabbitmq: [] }));
   for (let run = 1; run <= runs; run++) {
     for (const name of only ? [only] : BROKER_NAMES) {
-      const values = await Broker.use(name, load.group === "stomp", (broker) => load.measure(broker, seconds, scale));
+      const values = await Broker.use(
+        name,
+        load.group === "stomp" || load.group === "cluster" ? load.group : "plain",
+        (broker) => load.measure(broker, seconds, scale),
+      );
       for (const [index, row] of rows.entries()) row[name].push(values[index]!);
       const shown = load.figures.map(({ unit }, index) => formatValue(values[index], unit));
       console.error(`${load.name}, run ${run}, ${name}: ${shown.join(", ")}`);

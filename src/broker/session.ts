@@ -145,7 +145,8 @@ export class Session {
     if (this.#caller?.tag === tag) this.#stopAwaitingReplies();
     const consumer = this.consumers.get(tag);
     // What was published before the cancel is still this consumer's.
-    consumer?.subscription?.catchUp?.();
+    const caughtUp = consumer?.subscription?.catchUp();
+    if (caughtUp) await caughtUp;
     await consumer?.stop();
   }
 

@@ -125,7 +125,12 @@ export class Queue {
         subscribers.wake(seat);
         this.#task.schedule();
       },
-      catchUp: () => this.#work(),
+      catchUp: () =>
+        this.#log.isReplicated
+          ? this.barrier()
+              .outcome()
+              .then(() => this.#work())
+          : this.#work(),
       cancel: () => {
         if (!subscribers.seats.has(seat)) return;
         subscribers.remove(seat);

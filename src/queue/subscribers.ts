@@ -24,7 +24,7 @@ export interface Subscription {
   readonly isActive: boolean;
   wake(): void;
   /** Makes now the deliveries that would be made at the end of this turn. */
-  catchUp?(): void;
+  catchUp(): Promise<void> | void;
   /** A promise resolves when an auto-delete queue on another node has gone with its last consumer. */
   cancel(): Promise<void> | void;
 }

@@ -14,6 +14,8 @@ export interface RabbitMqOptions {
   extraConfig?: string;
   /** A folder that outlives the server, to start it again on the same data. Otherwise a temporary one is used. */
   folder?: string;
+  /** Makes it a node of a cluster. The first node is called `a`, and starts the port mapper that all share. */
+  cluster?: { name: string; first?: RabbitMq | undefined };
 }
 
 export interface RabbitMq {
@@ -26,6 +28,7 @@ export interface RabbitMq {
   /** The Erlang virtual machine. */
   pid: number;
   version: string;
+  portMapperPort: number;
   stop(): Promise<void>;
 }
 
@@ -37,6 +40,9 @@ export async function startRabbitMq(options: RabbitMqOptions = {}): Promise<Rabb
   requirePackages("rabbitmq-server");
   const folder = options.folder ?? (await mkdtemp(join(tmpdir(), "leveret-rabbitmq-")));
   const ports = await freePorts("amqp", "distribution", "epmd", "management", "stomp", "webStomp");
+  const { cluster } = options;
+  ports.epmd = cluster?.first?.portMapperPort ?? ports.epmd;
+  if (cluster) await writeFile(join(folder, ".erlang.cookie"), `cluster-${ports.epmd}`, { mode: 0o400 });
   const managementPort = plugins.includes("rabbitmq_management") ? ports.management : undefined;
   const webStompPort = plugins.includes("rabbitmq_web_stomp") ? ports.webStomp : undefined;
   // Web STOMP switches on the STOMP plugin, which would otherwise listen on every interface.
@@ -47,28 +53,32 @@ export async function startRabbitMq(options: RabbitMqOptions = {}): Promise<Rabb
     managementPort && `management.tcp.ip = ${LOOPBACK}\nmanagement.tcp.port = ${managementPort}`,
     stompPort && `stomp.listeners.tcp.default = ${LOOPBACK}:${stompPort}`,
     webStompPort && `web_stomp.tcp.ip = ${LOOPBACK}\nweb_stomp.tcp.port = ${webStompPort}`,
+    cluster?.first && "cluster_formation.peer_discovery_backend = classic_config",
+    cluster?.first && "cluster_formation.classic_config.nodes.1 = a@localhost",
     extraConfig,
   ];
   await writeFile(join(folder, "rabbitmq.conf"), `${config.filter(Boolean).join("\n")}\n`);
   await writeFile(join(folder, "enabled_plugins"), `[${plugins.join(",")}].\n`);
 
   // Left to itself, Erlang would start a port mapper that stays behind as a daemon.
-  const portMapper = spawn("epmd", ["-address", LOOPBACK, "-port", String(ports.epmd)], { stdio: "ignore" });
+  const portMapper = cluster?.first
+    ? undefined
+    : spawn("epmd", ["-address", LOOPBACK, "-port", String(ports.epmd)], { stdio: "ignore" });
   const server = spawn("/usr/lib/rabbitmq/bin/rabbitmq-server", {
     cwd: folder,
-    env: environment(folder, ports),
+    env: { ...environment(folder, ports), RABBITMQ_NODENAME: `${cluster?.name ?? "rabbit"}@localhost` },
     stdio: ["ignore", "pipe", "pipe"],
   });
   const kill = (): void => {
     server.kill("SIGKILL");
-    portMapper.kill("SIGKILL");
+    portMapper?.kill("SIGKILL");
   };
   process.prependOnceListener("exit", kill);
 
   const stop = async (): Promise<void> => {
     process.off("exit", kill);
     kill();
-    await Promise.all([exited(server), exited(portMapper)]);
+    await Promise.all([exited(server), portMapper && exited(portMapper)]);
     if (options.folder === undefined) await rm(folder, { recursive: true, force: true });
   };
 
@@ -82,6 +92,7 @@ export async function startRabbitMq(options: RabbitMqOptions = {}): Promise<Rabb
       webStompPort,
       pid: server.pid!,
       version: /RabbitMQ (\d+\.\d+\.\d+)/.exec(stripVTControlCharacters(banner))![1]!,
+      portMapperPort: ports.epmd,
       stop,
     };
   } catch (error) {
@@ -97,7 +108,6 @@ function environment(folder: string, ports: { distribution: number; epmd: number
     LANG: "C.UTF-8",
     ERL_EPMD_ADDRESS: LOOPBACK,
     ERL_EPMD_PORT: String(ports.epmd),
-    RABBITMQ_NODENAME: "rabbit@localhost",
     RABBITMQ_DIST_PORT: String(ports.distribution),
     RABBITMQ_CONFIG_FILE: join(folder, "rabbitmq.conf"),
     RABBITMQ_CONF_ENV_FILE: join(folder, "rabbitmq-env.conf"),

@@ -14,6 +14,7 @@ export class PerfError extends Error {
 /** The command line, with each flag checked on its own. */
 export interface Flags {
   url: string;
+  consumerUrl?: string;
   publishers: number;
   consumers?: number;
   queues: number;
@@ -38,7 +39,7 @@ export interface Flags {
 }
 
 /** What to run. With neither `duration` nor `count`, it drains the backlog that it finds. */
-export interface Load extends Omit<Flags, "url" | "json"> {
+export interface Load extends Omit<Flags, "url" | "consumerUrl" | "json"> {
   consumers: number;
   /** How many routes the publishers take in turn. Route `n` leads to queue `n % queues`, or in a fanout to all. */
   bindings: number;
@@ -46,7 +47,7 @@ export interface Load extends Omit<Flags, "url" | "json"> {
 }
 
 /** Fills in the defaults that depend on other flags, and refuses combinations that cannot work. */
-export function planLoad({ url: _url, json: _json, ...flags }: Flags): Load {
+export function planLoad({ url: _url, consumerUrl: _consumerUrl, json: _json, ...flags }: Flags): Load {
   const { publishers, queues, exchange, ack, prefetch, count } = flags;
   const consumers = flags.consumers ?? queues;
 

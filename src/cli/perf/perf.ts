@@ -18,9 +18,10 @@ export async function perf(flags: Flags): Promise<number> {
 
   try {
     const address = parseAddress(flags.url, process.env.LEVERET_PERF_PASSWORD);
+    const consumerAddress = parseAddress(flags.consumerUrl ?? flags.url, process.env.LEVERET_PERF_PASSWORD);
     const load = planLoad(flags);
     const Driver = address.url.protocol.startsWith("amqp") ? AmqpDriver : StompDriver;
-    const result = await runLoad(load, (onFailure) => new Driver(address, load, onFailure), {
+    const result = await runLoad(load, (onFailure) => new Driver(address, load, onFailure, consumerAddress), {
       signal: interruption.signal,
       onProgress: flags.json ? undefined : (progress) => console.log(formatProgress(load, progress)),
     });

@@ -177,6 +177,8 @@ export class Downlink implements Holder {
         this.#subscribers.set(request.subscriber, subscriber);
         return { isActive: subscription.isActive };
       }
+      case "catch-up":
+        return this.#subscribers.get(request.subscriber)?.subscription?.catchUp();
       case "cancel":
         void this.#subscribers.get(request.subscriber)?.subscription?.cancel();
         this.#subscribers.delete(request.subscriber);

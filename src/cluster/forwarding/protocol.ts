@@ -14,11 +14,18 @@ export interface BatchName {
 }
 
 /** The totals that a subscriber may have been sent, and how it stood when it had been handed `handedCount` messages. */
-export type Credit = [subscriber: number, maxCount: number, maxSize: number, handedCount: number, unackedCount: number, fitsAnySize: boolean];
+export type Credit = [
+  subscriber: number,
+  maxCount: number,
+  maxSize: number,
+  handedCount: number,
+  unackedCount: number,
+  fitsAnySize: boolean,
+];
 
 export type Request =
   | { operation: "subscribe"; subscriber: number; priority: number; isExclusive: boolean }
-  | { operation: "cancel"; subscriber: number }
+  | { operation: "cancel" | "catch-up"; subscriber: number }
   | { operation: "get" | "purge" | "counts" | "barrier" | "touch" | "flush" };
 
 /** From a node with clients to the node that leads their queue. */

@@ -93,6 +93,7 @@ export class Uplink implements Omit<QueueHandle, "publish" | "configure" | "loca
       get isActive() {
         return remote.isActive;
       },
+      catchUp: () => this.#ask<void>({ operation: "catch-up", subscriber: id }).catch(() => {}),
       wake: () => this.#task.schedule(),
       cancel: async () => {
         if (!this.#remotes.delete(id)) return;

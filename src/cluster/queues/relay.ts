@@ -53,8 +53,8 @@ export class Relay implements Subscriber, Subscription {
   /** One leader's queue has stopped. Whether the consumer ends with it is for the handle to say. */
   cancelled(): void {}
 
-  catchUp(): void {
-    this.#subscription?.catchUp?.();
+  catchUp(): Eventually<void> {
+    return this.#subscription?.catchUp();
   }
 
   wake(): void {

@@ -4,7 +4,7 @@ import { asArray, asTable } from "../../../src/amqp/field-value.ts";
 import { readProperty } from "../../../src/amqp/properties.ts";
 import { ByteReader } from "../../../src/bytes/byte-reader.ts";
 import { deadLettersTo, deaths, eventually, text } from "../../support/client.ts";
-import { test } from "../../support/fixture.ts";
+import { deployment, test } from "../../support/fixture.ts";
 
 test("a dead letter keeps its properties, loses its expiration, and tells how it died", async ({ client }) => {
   await client.declareBound("dead", "amq.fanout");
@@ -110,7 +110,8 @@ test("a cycle without a rejection is cut, for the repeated queue alone", async (
 });
 
 test("two full queues that overflow into each other come to rest", async ({ client }) => {
-  const LENGTH = 5000;
+  // Each step waits for a commit, and only one node could overflow its stack.
+  const LENGTH = deployment === "single" ? 5000 : 50;
   await client.declare("p", { "x-max-length": LENGTH, ...deadLettersTo("q") });
   await client.declare("q", { "x-max-length": LENGTH, "x-dead-letter-exchange": "amq.fanout" });
   await client.channel.bindQueue("p", "amq.fanout", "");

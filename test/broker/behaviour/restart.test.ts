@@ -1,6 +1,6 @@
 import { expect } from "vitest";
 import { deadLettersTo, deaths, text } from "../../support/client.ts";
-import { test } from "../../support/fixture.ts";
+import { deployment, test } from "../../support/fixture.ts";
 
 const persistent = { persistent: true };
 
@@ -22,8 +22,14 @@ test("durable definitions and persistent messages survive, and transient ones do
 
   await broker.restart();
   const after = await connect();
-  expect([await after.hasQueue("transient"), await after.hasQueue("exclusive")]).toEqual([false, false]);
-  expect(await after.hasExchange("passing")).toBe(false);
+  const isReplicated = deployment === "quorum" || deployment === "mirrored";
+  expect([await after.hasQueue("transient"), await after.hasQueue("exclusive")]).toEqual([
+    deployment === "mirrored",
+    false,
+  ]);
+  // A cluster's exchanges belong to no node, so they outlast every node.
+  expect(await after.hasExchange("passing")).toBe(deployment !== "single");
+  await after.channel.deleteExchange("passing");
   await after.channel.assertExchange("passing", "topic", { durable: false });
   await after.publish("passing", "a.b", "no longer bound");
   await after.publish("amq.direct", "a.b", "e");
@@ -34,7 +40,7 @@ test("durable definitions and persistent messages survive, and transient ones do
     properties: { appId: "a", deliveryMode: 2 },
   });
   expect([await after.drain("q"), await after.drain("spare"), await after.drain("short")]).toEqual([
-    [..."bde"],
+    [...(isReplicated ? "bcde" : "bde")],
     ["f"],
     ["h"],
   ]);

@@ -1,6 +1,6 @@
 import { expect } from "vitest";
 import { text } from "../../support/client.ts";
-import { test } from "../../support/fixture.ts";
+import { deployment, test } from "../../support/fixture.ts";
 
 test.for([
   ["amq.direct", "direct"],
@@ -177,6 +177,6 @@ test.for(["", "amq.direct", "amq.topic"])("CC and BCC add keys on '%s'", async (
   for (const queue of "abc") {
     const { fields, properties } = await client.take(queue);
     expect(fields).toMatchObject({ routingKey: "a", messageCount: 0 });
-    expect(properties.headers).toEqual({ CC: ["b", "a"] });
+    expect(properties.headers).toEqual({ CC: ["b", "a"], ...(deployment === "quorum" && { "x-delivery-count": 0 }) });
   }
 });

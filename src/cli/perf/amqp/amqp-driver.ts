@@ -13,13 +13,15 @@ const READ_BYTES = 256 * 1024;
 
 /** Gives each publisher and consumer a connection of its own, and keeps one more for declaring and deleting. */
 export class AmqpDriver implements Driver {
+  readonly #consumerAddress: Address;
   readonly #load: Load;
   readonly #context: ClientContext;
   readonly #queues: string[];
   readonly #control: Client;
   readonly #links: Client[] = [];
 
-  constructor(address: Address, load: Load, onFailure: (error: Error) => void) {
+  constructor(address: Address, load: Load, onFailure: (error: Error) => void, consumerAddress = address) {
+    this.#consumerAddress = consumerAddress;
     this.#load = load;
     this.#queues = Array.from({ length: load.queues }, (_, queue) => queueName(load, queue));
     const readBlock = Block.allocate(READ_BYTES);
@@ -63,7 +65,8 @@ export class AmqpDriver implements Driver {
 
   async openConsumer(queue: number, listener: ConsumerListener): Promise<ConsumerLink> {
     const { ack = 0, prefetch } = this.#load;
-    const client = await this.#open(new ConsumingClient(this.#context, this.#queues[queue]!, ack, listener));
+    const context = { ...this.#context, address: this.#consumerAddress };
+    const client = await this.#open(new ConsumingClient(context, this.#queues[queue]!, ack, listener));
     if (prefetch !== undefined) await client.request("basic.qos", { prefetchCount: prefetch });
     return client;
   }

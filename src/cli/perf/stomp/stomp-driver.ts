@@ -12,15 +12,17 @@ const FRAME_END_BYTES = 2;
 
 /** STOMP cannot declare an exchange or count a queue. Consumers make the queues, and receipts stand for confirms. */
 export class StompDriver implements Driver {
+  readonly #consumerAddress: Address;
   readonly #load: Load;
   readonly #context: ClientContext;
   readonly #clients: Client[] = [];
 
-  constructor(address: Address, load: Load, onFailure: (error: Error) => void) {
+  constructor(address: Address, load: Load, onFailure: (error: Error) => void, consumerAddress = address) {
     if (load.exchange !== "default") throw new PerfError("--exchange needs an amqp:// URL: STOMP cannot declare one");
     if (load.publishers === 0 || load.consumers === 0) {
       throw new PerfError("filling or draining a backlog needs an amqp:// URL: STOMP cannot count one");
     }
+    this.#consumerAddress = consumerAddress;
     this.#load = load;
     this.#context = { address, timeoutSeconds: load.timeout, onFailure };
   }
@@ -57,16 +59,19 @@ export class StompDriver implements Driver {
       client.writer.write("ACK", { id: latestId });
       unacked = 0;
     };
-    const client = this.#dial({
-      message(headers, body) {
-        if (body.buffer !== memory) view = new DataView((memory = body.buffer));
-        listener.message(view, body.byteOffset, body.byteOffset + body.length, body.length);
-        if (ackEvery === undefined) return;
-        latestId = headers.ack!;
-        if (++unacked === ackEvery) ack();
+    const client = this.#dial(
+      {
+        message(headers, body) {
+          if (body.buffer !== memory) view = new DataView((memory = body.buffer));
+          listener.message(view, body.byteOffset, body.byteOffset + body.length, body.length);
+          if (ackEvery === undefined) return;
+          latestId = headers.ack!;
+          if (++unacked === ackEvery) ack();
+        },
+        caughtUp: () => listener.caughtUp(),
       },
-      caughtUp: () => listener.caughtUp(),
-    });
+      this.#consumerAddress,
+    );
     await client.open();
     return {
       start: () => client.request("SUBSCRIBE", subscribeHeaders(this.#load, queue)),
@@ -83,8 +88,8 @@ export class StompDriver implements Driver {
     return Promise.resolve();
   }
 
-  #dial(listener: ClientListener): Client {
-    const client = new Client(this.#context, listener);
+  #dial(listener: ClientListener, address = this.#context.address): Client {
+    const client = new Client({ ...this.#context, address }, listener);
     this.#clients.push(client);
     return client;
   }
