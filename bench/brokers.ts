@@ -19,7 +19,7 @@ export class Broker {
   /** From starting the process until it accepted clients. */
   startSeconds = 0;
   readonly #folder: string;
-  readonly #setup: Setup;
+  readonly setup: Setup;
   #server: Server | undefined;
 
   /** RabbitMQ is given its STOMP plugins only if they are needed, as they add to its start-up time and memory. */
@@ -39,7 +39,7 @@ export class Broker {
   }
 
   private constructor(name: BrokerName, setup: Setup, folder: string) {
-    this.#setup = setup;
+    this.setup = setup;
     this.name = name;
     this.#folder = folder;
   }
@@ -66,9 +66,9 @@ export class Broker {
 
   async start(): Promise<void> {
     const folder = this.#folder;
-    const plugins = this.#setup === "stomp" ? ["rabbitmq_stomp", "rabbitmq_web_stomp"] : [];
+    const plugins = this.setup === "stomp" ? ["rabbitmq_stomp", "rabbitmq_web_stomp"] : [];
     const startedAt = performance.now();
-    if (this.#setup === "cluster") this.#server = await startCluster(this.name, folder);
+    if (this.setup === "cluster") this.#server = await startCluster(this.name, folder);
     else this.#server = await (this.name === "leveret" ? startLeveret(folder) : startRabbitMq({ folder, plugins }));
     this.startSeconds = (performance.now() - startedAt) / 1000;
   }

@@ -169,7 +169,8 @@ function stompRate(name: string, title: string, times: number, urlOf: (broker: B
 }
 
 function perfFor(seconds: number, broker: Broker, flags: string): Promise<Result> {
-  return perf(broker, `${flags} --warmup 1 --duration ${seconds}`);
+  // Three nodes that compile their code on two cores take longer to warm up.
+  return perf(broker, `${flags} --warmup ${broker.setup === "cluster" ? 3 : 1} --duration ${seconds}`);
 }
 
 /** Rejects if perf found a fault, so a wrong run gives no figure. */

@@ -54,7 +54,7 @@ export class MultiNode implements Cluster {
         turn,
         store,
         sizes,
-        budget: new HistoryBudget(sizes.historyBytes),
+        budget: new HistoryBudget(sizes.historyBytes, parts.pool),
         newId: () => newId().slice(0, 12),
         isUp: (node) => network.peers.has(node),
         isFresh: (node) => network.isFresh(node),

@@ -101,7 +101,7 @@ export class Leadership implements CommitRule {
     const { index, term, nextSequence } = this.#log;
     const bytes = writer.length - this.#factsStart;
     if (this.followers.size > 0 || this.committedIndex === 0) {
-      const facts = Buffer.from(writer.written().subarray(this.#factsStart));
+      const facts = writer.written().subarray(this.#factsStart);
       history.add({ index, term, previousTerm: this.#sealedTerm, facts });
     } else {
       history.forgetUpTo(Infinity);

@@ -296,9 +296,8 @@ export class Replica {
     const { lastTerm, lastIndex } = this.position;
     const isNext = index === lastIndex + 1 && previousTerm === lastTerm && !this.memo.isVoid;
     if (isNext) {
-      const facts = Buffer.from(payload);
-      this.host.store.copyEntry(this.log, term, index, facts);
-      this.history.add({ index, term, previousTerm, facts });
+      this.host.store.copyEntry(this.log, term, index, payload);
+      this.history.add({ index, term, previousTerm, facts: payload });
       this.history.forgetUpTo(message.spentIndex);
     }
     const isRepeat = lastTerm === term && index <= lastIndex;
@@ -314,7 +313,7 @@ export class Replica {
     const staging = this.#staging;
     if (staging?.snapshot !== snapshot || staging.pieces !== piece) return;
     staging.pieces++;
-    store.copyEntry(staging.log, end?.lastTerm ?? 0, end?.lastIndex ?? staging.pieces, Buffer.from(payload));
+    store.copyEntry(staging.log, end?.lastTerm ?? 0, end?.lastIndex ?? staging.pieces, payload);
     if (!end) return this.whenStored(() => this.send(from, { kind: "piece-stored", snapshot, piece }));
 
     // Entries of this term that were reported as stored are never taken back.

@@ -1,6 +1,5 @@
 import { randomInt } from "node:crypto";
 import type { BlockPool } from "../bytes/block-pool.ts";
-import { Block } from "../bytes/block.ts";
 import { ByteReader, MalformedError } from "../bytes/byte-reader.ts";
 import { ByteWriter } from "../bytes/byte-writer.ts";
 import type { Distribution } from "../runtime/distribution.ts";
@@ -175,13 +174,13 @@ export class MessageStore implements CommitRule {
     this.#journal.append(this.#record(RecordKind.memo).shortText(log.id).longBytes(Buffer.from(memo)));
   }
 
-  /** Stores and applies an entry that another copy of the log wrote. `facts` must not change afterwards. */
+  /** Stores and applies an entry that another copy of the log wrote. */
   copyEntry(log: QueueLog, term: number, index: number, facts: Buffer): void {
     const writer = new ByteWriter(this.#options.pool);
     log.term = term;
     log.index = index;
     this.beginEntry(log, writer);
-    this.#journal.append(writer, new Block(facts));
+    this.#journal.append(writer.bytes(facts));
     log.apply(ByteReader.of(facts), () => {
       throw new MalformedError("a replicated entry names a shared body");
     });
