@@ -207,7 +207,7 @@ export class Checkpointer {
     for (const lane of log.lanes.values()) {
       if (!lane.isDurable) continue;
       for (const chunk of lane.chunks) {
-        if (chunk.length >= SEALED_TAIL_BYTES) chunk.seal();
+        if (chunk.length >= SEALED_TAIL_BYTES) this.#parts.resources.cache.seal(chunk);
         store(chunk);
         chunk.bodies?.forEach(store);
       }

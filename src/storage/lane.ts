@@ -188,7 +188,7 @@ export class Lane {
 
   /** Makes the next record appear at a later position, when those before it were lost. */
   skipTo(position: number): void {
-    this.tail?.seal();
+    if (this.tail) this.#cache.seal(this.tail);
     this.nextPosition = position;
   }
 
@@ -205,7 +205,7 @@ export class Lane {
     }
     if (tail !== undefined) {
       this.#expectedBytes = tail.isSealed ? 0 : MAX_CHUNK_BYTES;
-      tail.seal();
+      this.#cache.seal(tail);
     }
     const chunk = new Chunk(this.#label, this.nextPosition);
     this.#cache.allocate(chunk, Math.max(length, this.#expectedBytes));

@@ -12,6 +12,12 @@ const RETRY_MILLISECONDS = 1000;
 const GUEST_MILLISECONDS = 500;
 /** What a resident page costs besides its block. */
 const PAGE_OVERHEAD_BYTES = 256;
+/**
+ * A growing page is spared up to this share of the budget, 8 KiB by default, and all of them up to a multiple of it.
+ * Otherwise thousands of queues that fill at once would each be written out in pieces of a few messages.
+ */
+const SPARED_PAGE_SHARE = 1 / 3072;
+const SPARED_BUDGETS = 8;
 
 export interface PageCacheEvents {
   damaged(damage: Damage, page: Page): void;
@@ -45,6 +51,7 @@ export class PageCache {
    */
   #guest: Page | undefined;
   #guestTimer: Timer | undefined;
+  #sparedBytes = 0;
   #readers = 0;
   #isEvicting = false;
   #isClosed = false;
@@ -64,7 +71,7 @@ export class PageCache {
   }
 
   get #chargedBytes(): number {
-    return this.#guest === undefined ? this.residentBytes : this.residentBytes - this.#guest.block.length;
+    return this.residentBytes - this.#sparedBytes - (this.#guest?.block.length ?? 0);
   }
 
   /** Makes a new page resident. */
@@ -76,7 +83,18 @@ export class PageCache {
   }
 
   allocate(page: Page, capacity: number): void {
-    this.admit(page, this.#pool.take(capacity), 0);
+    const block = this.#pool.take(capacity);
+    if (!this.#maySpare(block)) return this.admit(page, block, 0);
+    page.loaded(block, 0);
+    page.isSpared = true;
+    this.#sparedBytes += block.length + PAGE_OVERHEAD_BYTES;
+    this.residentBytes += block.length + PAGE_OVERHEAD_BYTES;
+  }
+
+  /** Nothing more will be added to the page. */
+  seal(page: Page): void {
+    page.seal();
+    this.#stopSparing(page);
   }
 
   /** Moves the first `length` bytes of a page to a larger block. */
@@ -85,7 +103,9 @@ export class PageCache {
     page.block = this.#pool.take(capacity);
     previous.copyTo(page.block, 0, 0, length);
     if (page.pendingWrites === 0) this.#pool.give(previous);
+    if (page.isSpared) this.#sparedBytes += page.block.length - previous.length;
     this.#account(page.block.length - previous.length);
+    if (!this.#maySpare(page.block)) this.#stopSparing(page);
   }
 
   /** The page's contents have changed, so its stored copy is out of date. */
@@ -126,6 +146,18 @@ export class PageCache {
     await this.idle();
   }
 
+  #maySpare({ length }: Block): boolean {
+    return length <= this.#budgetBytes * SPARED_PAGE_SHARE && this.#sparedBytes < this.#budgetBytes * SPARED_BUDGETS;
+  }
+
+  #stopSparing(page: Page): void {
+    if (!page.isSpared) return;
+    page.isSpared = false;
+    this.#sparedBytes -= page.block.length + PAGE_OVERHEAD_BYTES;
+    this.#resident.add(page);
+    this.#account(0);
+  }
+
   #account(bytes: number): void {
     this.residentBytes += bytes;
     if (this.#chargedBytes <= this.#budgetBytes || this.#isEvicting) return;
@@ -135,7 +167,9 @@ export class PageCache {
 
   #unload(page: Page): void {
     this.residentBytes -= page.block.length + PAGE_OVERHEAD_BYTES;
-    this.#resident.delete(page);
+    if (page.isSpared) this.#sparedBytes -= page.block.length + PAGE_OVERHEAD_BYTES;
+    else this.#resident.delete(page);
+    page.isSpared = false;
     if (page === this.#guest) this.#guest = undefined;
     if (page.isPooled && page.pendingWrites === 0) this.#pool.give(page.block);
     page.unloaded();
