@@ -1,4 +1,5 @@
 import type { Definition, QueueDefinition } from "../catalog/definitions.ts";
+import type { ReplicaStatus } from "./administration.ts";
 import type { Broker } from "./broker.ts";
 import type { HostedQueue } from "./hosted-queue.ts";
 import type { QueueHandle } from "./queue-handle.ts";
@@ -23,8 +24,10 @@ export interface Cluster {
   start?(broker: Broker): void;
   /** The broker has followed a change to this definition. */
   catalogChanged?(definition: Definition): void;
-  /** Chooses the node for a new queue. */
-  placeQueue?(locator: string | undefined): string;
+  /** Chooses the node for a new queue. `pending` has the node of each queue that is being made along with it. */
+  placeQueue?(locator: string | undefined, pending: readonly string[]): string;
+  /** A queue's copies, as far as this node knows them. */
+  replicasOf?(queueId: string): ReplicaStatus[];
   /** The nodes that may have messages of the queue. */
   holdersOf?(queue: QueueDefinition): string[];
   /** A session on another node that waits for direct replies. */

@@ -14,6 +14,8 @@ export interface BrokerSettings {
   readonly maxMessageBytes: number;
   /** Milliseconds that a delivery may stay unacked, or `Infinity`. */
   readonly consumerTimeout: number;
+  /** For vhosts that have none of their own. */
+  readonly defaultQueueType?: string;
 }
 
 /** What every part of one broker shares. */

@@ -177,7 +177,7 @@ export class Topology {
     const vhost = this.#vhost;
     const resource = vhost.describe("queue", name);
     const owner = request.exclusive ? this.#ownerId : undefined;
-    const wantedType = requestedType(request, vhost.definition.defaultQueueType);
+    const wantedType = requestedType(request, vhost.defaultQueueType);
     const current = change.get("queue", vhost.id, name);
     if (current) {
       if (!vhost.findQueue(name)) return;

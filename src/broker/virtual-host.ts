@@ -55,6 +55,11 @@ export class VirtualHost {
     for (const exchange of builtInExchanges(this.id)) this.#addExchange(exchange);
   }
 
+  /** The type of a queue that names none. */
+  get defaultQueueType(): string | undefined {
+    return this.definition.defaultQueueType ?? this.context.settings.defaultQueueType;
+  }
+
   /** How errors name a queue or an exchange. */
   describe(kind: "queue" | "exchange", name: string): string {
     return `${kind} '${name}' in vhost '${this.name}'`;
@@ -74,14 +79,14 @@ export class VirtualHost {
   }
 
   /** In a cluster, chooses the node of a queue that is about to be made. */
-  place(definition: QueueDefinition): QueueDefinition {
+  place(definition: QueueDefinition, pending: readonly string[] = []): QueueDefinition {
     const { cluster, unclaimedQueues } = this.context;
     if (!cluster.placeQueue) return definition;
     const mustBeHere =
       definition.owner !== undefined || unclaimedQueues.get(unclaimedKey(this.name, definition.name)) === definition.id;
     const node = mustBeHere
       ? cluster.nodeName
-      : cluster.placeQueue(locatorOf(definition, this.#policiesFor(definition)));
+      : cluster.placeQueue(locatorOf(definition, this.#policiesFor(definition)), pending);
     return { ...definition, node };
   }
 

@@ -1,6 +1,7 @@
 import { AmqpError } from "../amqp/errors.ts";
 import { fromJson, type Json, tableFromJson } from "../amqp/field-value.ts";
 import type { PolicyDefinition } from "./definitions.ts";
+import { checkMirroring, MIRROR_KEYS } from "./mirror-keys.ts";
 import { checkPattern, type Patterns } from "./pattern.ts";
 import { QUEUE_ARGUMENTS } from "./queue-arguments.ts";
 import { nearestSpelling } from "./spelling.ts";
@@ -15,12 +16,11 @@ const ARGUMENT_KEYS = [
   "queue-master-locator", "queue-leader-locator", "delivery-limit", "consumer-timeout",
 ];
 
-/** Keys that real exports hold, and that a single node has no use for. */
+/** Keys that real exports hold, and that Leveret has no use for. */
 // oxfmt-ignore
 export const INERT_KEYS = [
-  "ha-mode", "ha-params", "ha-sync-mode", "ha-sync-batch-size", "ha-promote-on-shutdown", "ha-promote-on-failure",
-  "target-group-size", "federation-upstream", "federation-upstream-set", "federation-upstream-pattern", "max-age",
-  "stream-max-segment-size-bytes", "stream-filter-size-bytes", "initial-cluster-size",
+  "ha-sync-batch-size", "target-group-size", "federation-upstream", "federation-upstream-set",
+  "federation-upstream-pattern", "max-age", "stream-max-segment-size-bytes", "stream-filter-size-bytes", "initial-cluster-size",
 ];
 
 // oxfmt-ignore
@@ -29,7 +29,7 @@ const OPERATOR_KEYS = [
   "delivery-limit", "overflow", "queue-version", "target-group-size", "ha-mode", "ha-params", "ha-sync-mode",
 ];
 
-const POLICY_KEYS = [...ARGUMENT_KEYS, "alternate-exchange", ...INERT_KEYS];
+const POLICY_KEYS = [...ARGUMENT_KEYS, "alternate-exchange", ...MIRROR_KEYS, ...INERT_KEYS];
 
 /** Throws `AmqpError` naming what is wrong with a policy. */
 export function checkPolicy({
@@ -49,11 +49,14 @@ export function checkPolicy({
     if (!known.includes(key))
       refuse(`'${key}' is not a ${kind} setting; the nearest is '${nearestSpelling(key, known)}'`);
     const argument = key === "alternate-exchange" ? "x-dead-letter-exchange" : `x-${key}`;
-    const problem = INERT_KEYS.includes(key)
-      ? undefined
-      : QUEUE_ARGUMENTS.get(argument)!.check(fromJson(value), context);
+    const problem =
+      INERT_KEYS.includes(key) || MIRROR_KEYS.includes(key)
+        ? undefined
+        : QUEUE_ARGUMENTS.get(argument)!.check(fromJson(value), context);
     if (problem) refuse(`${JSON.stringify(value)} is not a valid ${key}: ${problem}`);
   }
+  const problem = checkMirroring(definition);
+  if (problem) refuse(problem);
 }
 
 export interface AppliedPolicies {

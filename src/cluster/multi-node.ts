@@ -1,4 +1,5 @@
 import { AmqpError } from "../amqp/errors.ts";
+import type { ReplicaStatus } from "../broker/administration.ts";
 import type { Broker } from "../broker/broker.ts";
 import type { Cluster, QueueAddress } from "../broker/cluster.ts";
 import type { HostedQueue } from "../broker/hosted-queue.ts";
@@ -10,6 +11,7 @@ import { HistoryBudget } from "../replication/history.ts";
 import type { GroupMessage } from "../replication/messages.ts";
 import { STAGING_SUFFIX, suspectAllCopies } from "../replication/replica.ts";
 import type { Damage } from "../storage/damage.ts";
+import { describeReplicas } from "./administration/replicas.ts";
 import { FarCallers } from "./forwarding/callers.ts";
 import type { Attached, Downward, Upward } from "./forwarding/protocol.ts";
 import { Nodes } from "./nodes.ts";
@@ -98,13 +100,13 @@ export class MultiNode implements Cluster {
     return site.handle;
   }
 
-  placeQueue(locator = this.parts.defaultLocator): string {
+  placeQueue(locator = this.parts.defaultLocator, pending: readonly string[] = []): string {
     const { nodes } = this.parts;
     const isBounded = nodes.all.some(
       (name) => (nodes.definition(name)?.minLeaders ?? nodes.definition(name)?.maxLeaders) !== undefined,
     );
     if (locator === "client-local" && !isBounded && nodes.mayLead(this.nodeName)) return this.nodeName;
-    const node = locate(locator, this.nodeName, this.candidates(), Math.random());
+    const node = locate(locator, this.nodeName, this.candidates(pending), Math.random());
     if (node !== undefined) return node;
     throw new AmqpError(
       "PRECONDITION_FAILED",
@@ -113,15 +115,19 @@ export class MultiNode implements Cluster {
   }
 
   /** The nodes that may lead queues, with how many they lead. */
-  candidates(): Candidate[] {
+  candidates(pending: readonly string[] = []): Candidate[] {
     const { nodes } = this.parts;
     const counts = new Map<string, number>();
-    for (const site of this.sites.values()) {
-      const leader = site.leader ?? site.roster.leader;
-      counts.set(leader, (counts.get(leader) ?? 0) + 1);
-    }
+    const count = (leader: string): void => void counts.set(leader, (counts.get(leader) ?? 0) + 1);
+    for (const site of this.sites.values()) count(site.leader ?? site.roster.leader);
+    pending.forEach(count);
     const able = nodes.all.filter((name) => nodes.mayLead(name));
     return able.map((name) => ({ ...nodes.definition(name), name, leaderCount: counts.get(name) ?? 0 }));
+  }
+
+  replicasOf(queueId: string): ReplicaStatus[] {
+    const site = this.sites.get(queueId);
+    return site ? describeReplicas(site, this.parts.nodes, this.nodeName) : [];
   }
 
   holdersOf({ id, type, node = this.nodeName }: QueueDefinition): string[] {

@@ -2,12 +2,14 @@ import { X509Certificate } from "node:crypto";
 import type { RequestListener } from "node:http";
 import type { Server } from "node:net";
 import type { TlsOptions } from "node:tls";
+import { Administrator } from "../cluster/administration/administrator.ts";
 import type { HttpParts } from "../gateways/http/app.ts";
 import { LocalObserver } from "../gateways/http/observation/local-observer.ts";
 import type { ListenerDetails } from "../gateways/http/observation/observer.ts";
 import { HANDSHAKE_MILLISECONDS, type ListenerOptions, type SocketBudget } from "../sockets/listener.ts";
 import type { Core } from "./core.ts";
 import { HostProbe } from "./http-host.ts";
+import { PeerObservers } from "./http-peers.ts";
 import type { ResourceMonitor } from "./resource-monitor.ts";
 import type { Settings } from "./settings.ts";
 import { VERSION } from "./version.ts";
@@ -38,15 +40,24 @@ export class HttpService {
   readonly #listeners: Listeners;
   readonly #probe: HostProbe;
   readonly #observer: LocalObserver;
+  readonly #peers: PeerObservers | undefined;
+  readonly #administrator: Administrator | undefined;
 
   constructor(core: Core, monitor: ResourceMonitor, listeners: Listeners, settings: Settings) {
-    const { broker } = core;
+    const { broker, multiNode } = core;
     this.#settings = settings;
     this.#listeners = listeners;
     this.#probe = new HostProbe(core, monitor, listeners.budget, settings.dataDir);
     this.#observer = new LocalObserver(broker, () => this.#probe.describe(this.#describeListeners()));
-    const observers = [this.#observer];
-    this.#parts = { broker, observers: () => observers, allowedHosts: settings.httpAllowedHosts, version: VERSION };
+    this.#peers = multiNode && new PeerObservers(multiNode, this.#observer);
+    this.#administrator = multiNode && new Administrator(multiNode);
+    this.#parts = {
+      broker,
+      observers: () => this.#peers?.all() ?? [this.#observer],
+      administration: this.#administrator,
+      allowedHosts: settings.httpAllowedHosts,
+      version: VERSION,
+    };
   }
 
   async listen(): Promise<void> {
@@ -63,6 +74,8 @@ export class HttpService {
   stop(): void {
     this.#observer.stop();
     this.#probe.stop();
+    this.#peers?.stop();
+    this.#administrator?.stop();
   }
 
   #open(protocol: string, setting: string, port: number, handler: RequestListener, tls?: TlsOptions): Promise<void> {

@@ -55,9 +55,18 @@ export async function startNode(settings: Settings, logger: Logger): Promise<Run
 
     const listeners = new Listeners(core, settings, await descriptorsForSockets());
     undo.push(() => listeners.close());
-    if (member) listeners.ports.set("clustering", member.port);
+    if (member) {
+      listeners.ports.set("clustering", member.port);
+      listeners.bound.push({
+        protocol: "clustering",
+        host: settings.bind,
+        port: member.port,
+        tls: settings.clusterTls,
+      });
+    }
     await listenForAmqp(listeners, core, settings);
-    if (settings.httpPort !== false || settings.httpTls || settings.metricsPort !== false) {
+    // Peers ask a member for its figures, and have it act, even if it has no HTTP ports of its own.
+    if (member || settings.httpPort !== false || settings.httpTls || settings.metricsPort !== false) {
       const http = new HttpService(core, monitor, listeners, settings);
       undo.push(() => http.stop());
       await http.listen();

@@ -27,7 +27,8 @@ export async function resetPassword(
   const folder = await lockDataFolder(dataDir);
   let catalog: Catalog | undefined;
   try {
-    await refuseClusterFolder(folder.root, "change the password through a running node");
+    const cure = "use `leveret users set` on a running node, or start one with --definitions that hold the user";
+    await refuseClusterFolder(folder.root, cure);
     catalog = new Catalog(new LocalStore(await openCatalogFile(folder.root, createLogger({ level: "warn" }))));
     await catalog.open(() => {});
     const current = catalog.get("user", name);

@@ -69,6 +69,8 @@ export interface Settings extends ClusterSettings {
   replication: Partial<ReplicationSizes>;
   /** In a cluster, where a new queue goes if neither its arguments nor a policy say. */
   queueLeaderLocator: string;
+  /** The type of a durable queue, if neither its arguments nor its vhost say. */
+  defaultQueueType: "classic" | "quorum";
 }
 
 export const DEFAULT_SETTINGS: Settings = {
@@ -107,6 +109,7 @@ export const DEFAULT_SETTINGS: Settings = {
   storage: {},
   replication: {},
   queueLeaderLocator: "client-local",
+  defaultQueueType: "classic",
 };
 
 /** Fills in the settings that are missing or undefined. */

@@ -98,7 +98,7 @@ function contentsOf(vhost: VirtualHost): Iterable<[SectionName, JsonObject]> {
 /** RabbitMQ takes a queue's type from its arguments alone, so a type that came from the vhost must be spelt out. */
 function exportedQueue(queue: QueueDefinition, vhost: VirtualHost): JsonObject {
   const json = queueToJson(queue);
-  if (queue.type === "quorum" || vhost.definition.defaultQueueType === "quorum") {
+  if (queue.type === "quorum" || vhost.defaultQueueType === "quorum") {
     json.arguments["x-queue-type"] = queue.type;
   }
   return json;

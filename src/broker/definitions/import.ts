@@ -1,9 +1,9 @@
 import { AmqpError } from "../../amqp/errors.ts";
-import type { Definition } from "../../catalog/definitions.ts";
+import type { Definition, QueueDefinition } from "../../catalog/definitions.ts";
 import { MAX_OPERATIONS } from "../../catalog/store.ts";
 import { breathe } from "../../runtime/clock.ts";
 import type { Broker } from "../broker.ts";
-import { Draft } from "./draft.ts";
+import { Draft, missing } from "./draft.ts";
 import { noteUnknown, type Section, SECTIONS } from "./sections.ts";
 
 /** A step reads up to three definitions besides its vhost, and etcd limits reads as it does writes. */
@@ -87,7 +87,8 @@ async function rehearse(
   result: ImportResult,
   problems: string[],
 ): Promise<Step[]> {
-  const { catalog, unclaimedQueues } = broker.context;
+  const { context } = broker;
+  const { catalog } = context;
   const pending = new Map<string, Definition>();
   const queueCounts = new Map<string, number>();
   const checkQueueLimit = (draft: Draft, vhostName: string): void => {
@@ -105,7 +106,7 @@ async function rehearse(
       for (const step of batch) {
         const notice = (text: string): void => void result.notices.push(`${describe(step)}: ${text}`);
         try {
-          const definition = step.section.plan(step.entry, { draft, unclaimedQueues, notice });
+          const definition = step.section.plan(step.entry, { draft, context, notice });
           const action = definition && draft.put(definition);
           if (!action) continue;
           if (definition.kind === "queue") checkQueueLimit(draft, step.entry.vhost as string);
@@ -122,18 +123,19 @@ async function rehearse(
 
 /** Each step is planned afresh, since clients carry on meanwhile. */
 async function apply(broker: Broker, steps: readonly Step[]): Promise<void> {
-  const { catalog, unclaimedQueues } = broker.context;
+  const { context } = broker;
+  const { catalog } = context;
   for await (const batch of inBatches(broker, steps)) {
     await catalog.change((change) => {
       const pending = new Map<string, Definition>();
       const draft = new Draft(change, pending);
+      const placed: string[] = [];
       for (const step of batch) {
         try {
-          const definition = step.section.plan(step.entry, { draft, unclaimedQueues, notice: () => {} });
-          const vhost = broker.findVhost(step.entry.vhost as string);
-          if (definition) draft.put(definition.kind === "queue" && vhost ? vhost.place(definition) : definition);
+          const definition = step.section.plan(step.entry, { draft, context, notice: () => {} });
+          if (definition) draft.put(definition.kind === "queue" ? place(broker, step, definition, placed) : definition);
         } catch (error) {
-          const cause = "the broker changed during the import, which stopped part of the way";
+          const cause = "the import stopped part of the way, and can be repeated";
           throw new DefinitionsError([cause, problemOf(step, error)]);
         }
       }
@@ -143,10 +145,19 @@ async function apply(broker: Broker, steps: readonly Step[]): Promise<void> {
   await Promise.all(broker.vhosts.map((vhost) => vhost.policiesApplied));
 }
 
-/** Other clients are served between batches. */
+function place(broker: Broker, { entry }: Step, definition: QueueDefinition, placed: string[]): QueueDefinition {
+  const vhost = broker.findVhost(entry.vhost as string) ?? missing("vhost", entry.vhost as string);
+  const queue = vhost.place(definition, placed);
+  if (queue.node !== undefined) placed.push(queue.node);
+  return queue;
+}
+
+/** Other clients are served between batches. Queues begin a new one, since live vhosts and policies place them. */
 async function* inBatches(broker: Broker, steps: Iterable<Step>): AsyncGenerator<Step[]> {
   const batch: Step[] = [];
   for (const step of steps) {
+    if (step.section === SECTIONS.queues && batch.length > 0 && batch.at(-1)!.section !== step.section)
+      yield batch.splice(0);
     if (batch.push(step) < BATCH_SIZE) continue;
     yield batch.splice(0);
     await breathe(broker.context.turn.clock);

@@ -9,18 +9,19 @@ import {
   survivesRestart,
 } from "../../catalog/definitions.ts";
 import { checkSameExchange, checkSameQueue, EXCHANGE_ARGUMENTS } from "../../catalog/equivalence.ts";
+import { MIRROR_KEYS } from "../../catalog/mirror-keys.ts";
 import { INERT_KEYS } from "../../catalog/policies.ts";
 import { checkNewQueue, QUEUE_ARGUMENTS, requestedType } from "../../catalog/queue-arguments.ts";
 import { nearestSpelling } from "../../catalog/spelling.ts";
 import { EXCHANGE_TYPES, exchangeType } from "../../routing/exchange-types.ts";
-import { unclaimedKey } from "../context.ts";
+import { type Context, unclaimedKey } from "../context.ts";
 import { type Draft, missing } from "./draft.ts";
 import * as from from "./from-json.ts";
 import * as schemas from "./schemas.ts";
 
 export interface Importing {
   readonly draft: Draft;
-  readonly unclaimedQueues: ReadonlyMap<string, string>;
+  readonly context: Context;
   /** Reports something in the entry that will have no effect. */
   readonly notice: (text: string) => void;
 }
@@ -134,10 +135,11 @@ export const SECTIONS = {
     const vhost = importing.draft.require("vhost", entry.vhost);
     const table = new Map(tableFromJson(entry.arguments));
     const request = { durable, autoDelete, exclusive: false, arguments: table };
-    if (entry.type && !table.has("x-queue-type") && entry.type !== requestedType(request, vhost.defaultQueueType)) {
+    const defaultType = vhost.defaultQueueType ?? importing.context.settings.defaultQueueType;
+    if (entry.type && !table.has("x-queue-type") && entry.type !== requestedType(request, defaultType)) {
       table.set("x-queue-type", field.text(entry.type));
     }
-    const wantedType = requestedType(request, vhost.defaultQueueType);
+    const wantedType = requestedType(request, defaultType);
     const current = importing.draft.get("queue", vhost.id, entry.name);
     if (current?.owner !== undefined) refuse("a connection holds an exclusive queue of this name");
     if (current) {
@@ -148,7 +150,9 @@ export const SECTIONS = {
     if (/^amq\.(?!gen-)/.test(entry.name)) refuse("names that start with 'amq.' are reserved");
     const type = checkNewQueue(request, wantedType, "this queue");
     noteUnknown("argument", table.keys(), [...QUEUE_ARGUMENTS.keys()], importing);
-    const unclaimedId = durable ? importing.unclaimedQueues.get(unclaimedKey(vhost.name, entry.name)) : undefined;
+    const unclaimedId = durable
+      ? importing.context.unclaimedQueues.get(unclaimedKey(vhost.name, entry.name))
+      : undefined;
     const identity = { kind: "queue", id: unclaimedId ?? newId(), vhostId: vhost.id, name: entry.name } as const;
     return { ...identity, type, durable, autoDelete, arguments: storeTable(table) };
   }),
@@ -199,8 +203,13 @@ export function noteUnknown(
   }
 }
 
-function noteInertKeys(policy: PolicyDefinition, { notice }: Importing): PolicyDefinition {
-  const inert = Object.keys(policy.definition).filter((key) => INERT_KEYS.includes(key));
+function noteInertKeys(policy: PolicyDefinition, { context, notice }: Importing): PolicyDefinition {
+  const isCluster = context.cluster.placeQueue !== undefined;
+  const isInert = (key: string): boolean => INERT_KEYS.includes(key) || (!isCluster && MIRROR_KEYS.includes(key));
+  const inert = Object.keys(policy.definition).filter(isInert);
+  const named = policy.definition["ha-params"];
+  for (const node of isCluster && Array.isArray(named) ? (named as string[]) : [])
+    if (!context.catalog.get("node", node)) notice(`ha-params names '${node}', which is not a node of this cluster`);
   if (inert.length > 0) notice(`stored, with no effect: ${inert.join(", ")}`);
   return policy;
 }

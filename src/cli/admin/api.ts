@@ -61,16 +61,18 @@ export class Api {
 
   async #exchange(method: string, resource: string, body: unknown): Promise<{ status: number; content: string }> {
     const url = new URL(resource, this.#base);
+    const content = body === undefined ? "" : JSON.stringify(body);
     const options = {
       method,
       auth: `${this.#user}:${this.#password}`,
-      headers: { "content-type": "application/json" },
+      // Node would not state the length of a DELETE's body.
+      headers: { "content-type": "application/json", "content-length": Buffer.byteLength(content) },
       timeout: SILENCE_MILLISECONDS,
     };
     const response = await new Promise<IncomingMessage>((resolve, reject) => {
       const request = (url.protocol === "https:" ? secureRequest : plainRequest)(url, options, resolve);
       request.on("error", reject).on("timeout", () => request.destroy(new Error("timed out")));
-      request.end(body === undefined ? undefined : JSON.stringify(body));
+      request.end(content);
     });
     return { status: response.statusCode!, content: await text(response) };
   }

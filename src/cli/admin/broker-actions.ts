@@ -23,7 +23,7 @@ export const BROKER_ACTIONS = {
       product: overview.product_name,
       version: overview.product_version,
       cluster: overview.cluster_name,
-      nodes: nodes.map(({ name }) => name),
+      nodes: nodes.map(({ name, running }) => (running ? name : `${name} (down)`)),
       alarms,
       ...overview.object_totals,
       ready: overview.queue_totals?.messages_ready ?? 0,

@@ -14,6 +14,7 @@ type Switch =
   | "newPassword"
   | "operator"
   | "dryRun"
+  | "yes"
   | "ack"
   | "raw";
 type Text =

@@ -76,6 +76,16 @@ export const COMMANDS = {
   "definitions export": { help: "write definitions to a file, or to standard output", arguments: "[file]", flags: byVhost },
   "definitions import": { help: "merge a file's definitions into the broker's", arguments: "<file>", flags: { "--dry-run": "only list what would change", "--vhost <name>": "put them all in this virtual host" } },
 
+  "cluster status": { help: "list the nodes, and how many queues each leads" },
+  "cluster forget": { help: "remove a node that is lost for good, and the queues that only it had", arguments: "<node>", flags: { "--yes": "do it; without this, it only says what would be deleted" } },
+  "cluster drain": { help: "move the leaders off a node, and place no more there", arguments: "<node>" },
+  "cluster revive": { help: "let a drained node lead queues again", arguments: "<node>" },
+  "cluster rebalance": { help: "spread the leaders of replicated queues over the nodes" },
+  "cluster move-leader": { help: "move a replicated queue's leader", arguments: "<queue> <node>", flags: inVhost },
+  "cluster add-member": { help: "give a quorum queue a copy on a node", arguments: "<queue> <node>", flags: inVhost },
+  "cluster remove-member": { help: "delete a quorum queue's copy on a node", arguments: "<queue> <node>", flags: inVhost },
+  "cluster sync": { help: "begin to copy a mirrored queue's messages to the mirrors that lack them", arguments: "<queue>", flags: inVhost },
+
   publish: { help: "publish a message, whose body is standard input unless given", arguments: "<routing-key> [body]", flags: { "--exchange <name>": "without it, the routing key is a queue's name", "--header <name=value...>": "numbers, true and false are read as JSON", "--content-type <type>": "such as application/json", "--transient": "do not keep it across a restart", ...inVhost } },
   get: { help: "show a queue's next messages, and put them back", arguments: "<queue>", flags: { "--count <number>": "how many (default: 1)", "--ack": "remove them from the queue", "--raw": "write only the bodies, byte for byte", ...inVhost } },
 } as const satisfies Record<string, Declaration>;

@@ -2,11 +2,17 @@ import { ACCESS_ACTIONS } from "./access-actions.ts";
 import { Api } from "./api.ts";
 import { BROKER_ACTIONS } from "./broker-actions.ts";
 import type { Action, Flags } from "./call.ts";
+import { CLUSTER_ACTIONS } from "./cluster-actions.ts";
 import type { CommandName } from "./declarations.ts";
 import { loginPassword } from "./passwords.ts";
 import { TOPOLOGY_ACTIONS } from "./topology-actions.ts";
 
-const ACTIONS: Record<CommandName, Action> = { ...BROKER_ACTIONS, ...TOPOLOGY_ACTIONS, ...ACCESS_ACTIONS };
+const ACTIONS: Record<CommandName, Action> = {
+  ...BROKER_ACTIONS,
+  ...TOPOLOGY_ACTIONS,
+  ...ACCESS_ACTIONS,
+  ...CLUSTER_ACTIONS,
+};
 
 export async function run(name: CommandName, words: readonly string[], flags: Flags): Promise<void> {
   const api = new Api(flags.url, flags.user, await loginPassword(flags));

@@ -4,17 +4,17 @@ import { type Action, type Call, type Flags, parseInteger, parsePairs, type Row 
 import { CommandFailure } from "./failure.ts";
 import { record, table } from "./tables.ts";
 
+type Queue = Row & { replicas?: { node: string; role: string; state: string; lag: number | null }[] };
+
 export const TOPOLOGY_ACTIONS = {
-  "queues list": async ({ api, flags }) =>
-    table(await api.get(path`queues/${flags.vhost}`), [
-      "vhost",
-      "name",
-      "type",
-      "messages_ready",
-      "messages_unacknowledged",
-      "consumers",
-      "policy",
-    ]),
+  "queues list": async ({ api, flags }) => {
+    const queues = await api.get<Queue[]>(path`queues/${flags.vhost}`);
+    const columns = ["vhost", "name", "type", "messages_ready", "messages_unacknowledged", "consumers", "policy"];
+    const { node } = await api.get<Row>("overview?columns=node");
+    const isSpread = queues.some((queue) => queue.node !== node || (queue.replicas?.length ?? 0) > 1);
+    const rows = queues.map((queue) => ({ ...queue, followers: describeFollowers(queue) }));
+    return { ...table(rows, isSpread ? [...columns, "state", "node", "followers"] : columns), json: queues };
+  },
   "queues show": async ({ api, vhost }, name) => record(await api.get(path`queues/${vhost}/${name}`)),
   "queues add": ({ api, vhost, flags }, name) => {
     const body = declaration(flags);
@@ -74,6 +74,15 @@ export const TOPOLOGY_ACTIONS = {
     }),
   "policies delete": ({ api, vhost, flags }, name) => api.send("DELETE", path`${policyKind(flags)}/${vhost}/${name}`),
 } satisfies Record<string, Action>;
+
+/** Such as `b` for a copy that is level with the leader, and `c (down, lag 12)`. */
+function describeFollowers({ replicas = [] }: Queue): string[] {
+  const followers = replicas.filter(({ role }) => role !== "leader");
+  return followers.map(({ node, state, lag }) => {
+    const notes = [...(state === "synced" ? [] : [state]), ...(lag ? [`lag ${lag}`] : [])];
+    return notes.length > 0 ? `${node} (${notes.join(", ")})` : node;
+  });
+}
 
 function declaration({ transient, autoDelete, arg }: Flags): Row & { arguments: ReturnType<typeof parsePairs> } {
   return { durable: !transient, auto_delete: autoDelete ?? false, arguments: parsePairs(arg) };

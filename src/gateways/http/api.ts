@@ -14,10 +14,10 @@ import { SiteGuard } from "./site-guard.ts";
 const MAX_NAME_BYTES = 255;
 
 /** RabbitMQ's management API. Every route passes through the one gate here. */
-export function createApi({ broker, observers, allowedHosts, version }: HttpParts): RequestListener {
+export function createApi({ broker, observers, administration, allowedHosts, version }: HttpParts): RequestListener {
   const { catalog, logger, turn } = broker.context;
   const guard = new SiteGuard(allowedHosts);
-  const shared = { broker, catalog, clock: turn.clock, panel: new Panel(observers, logger) };
+  const shared = { broker, catalog, administration, clock: turn.clock, panel: new Panel(observers, logger) };
 
   function admit(route: Route, request: IncomingMessage, vhostName: string | undefined) {
     guard.refuseCrossSite(request);

@@ -1,6 +1,7 @@
 import type { RequestListener } from "node:http";
 import { getRequestListener, type HttpBindings } from "@hono/node-server";
 import { Hono } from "hono";
+import type { Administration } from "../../broker/administration.ts";
 import type { Broker } from "../../broker/broker.ts";
 import { asHttpError, found, HttpError, unavailable } from "./errors.ts";
 import type { Observer } from "./observation/observer.ts";
@@ -9,6 +10,8 @@ export interface HttpParts {
   readonly broker: Broker;
   /** One for each node of the cluster, this node's first. */
   readonly observers: () => readonly Observer[];
+  /** Set in a cluster. */
+  readonly administration: Administration | undefined;
   /** The names under which the broker is reached, besides addresses and private names. */
   readonly allowedHosts: readonly string[];
   readonly version: string;

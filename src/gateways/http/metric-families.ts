@@ -1,3 +1,4 @@
+import type { ReplicaStatus } from "../../broker/administration.ts";
 import type { TallyName } from "../../broker/tally.ts";
 import type { DropReason } from "../../queue/settings.ts";
 import { COMPATIBLE_VERSION } from "../amqp/handshake.ts";
@@ -21,7 +22,7 @@ export interface Family {
 type Table<Source> = readonly (readonly [name: string, help: string, source: Source])[];
 type Node = Observation<"node">;
 type Sized = {
-  readonly details: Omit<Details["vhost"], "connections" | "channels" | "publishers" | "queues" | "oldestAgeSeconds">;
+  readonly details: Pick<Details["vhost"], "consumers" | "readyBytes" | "unackedBytes" | "heldDeadLetters">;
 } & Pick<Node, "measures">;
 
 const stat = (name: string) => (node: Node) => node.measures.node_stats![name]!.value;
@@ -99,6 +100,8 @@ const QUEUES: Table<(queue: Sized) => number> = [
   ["leveret_queue_dead_letters_held", "Dead letters that wait for their target", ({ details }) => details.heldDeadLetters],
 ];
 const OLDEST = ["leveret_queue_oldest_message_age_seconds", "How long the oldest ready message has waited"] as const;
+const UNSYNCED = ["leveret_queue_replicas_unsynced", "Copies of queues that are down or not in sync"] as const;
+const LAG = ["leveret_queue_replica_lag_entries", "Log entries that a copy has yet to store"] as const;
 const CHANNEL_CONSUMERS = ["rabbitmq_channel_consumers", "Consumers on channels"] as const;
 
 function family(name: string, help: string, series: Iterable<Series>): Family {
@@ -153,9 +156,30 @@ export function nodeFamilies(
   ];
 }
 
+/** What only a view of all nodes can tell. */
+export function clusterFamilies(
+  members: readonly string[],
+  nodes: readonly Node[],
+  vhosts: readonly Observation<"vhost">[],
+  queueCount: number,
+): Family[] {
+  const running = members.map((node) => ({
+    labels: { node },
+    value: Number(nodes.some((each) => each.node === node)),
+  }));
+  const down = Math.max(0, queueCount - sumOf(vhosts, ({ details }) => details.queues));
+  return [
+    family("leveret_node_running", "1 for a node that answered", running),
+    family("leveret_queues_down", "Queues that no running node leads", [{ value: down }]),
+  ];
+}
+
 export function totalFamilies(vhosts: readonly Observation<"vhost">[]): Family[] {
   const oldest = vhosts.reduce((age, { details }) => Math.max(age, details.oldestAgeSeconds), 0);
+  const lag = vhosts.reduce((most, { details }) => Math.max(most, details.greatestLag), 0);
   return [
+    family(...UNSYNCED, [{ value: sumOf(vhosts, ({ details }) => details.unsyncedReplicas) }]),
+    family(...LAG, [{ value: lag }]),
     ...QUEUES.map(([name, help, read]) => family(name, help, [{ value: sumOf(vhosts, read) }])),
     family(...OLDEST, [{ value: oldest }]),
     family(...CHANNEL_CONSUMERS, [{ value: sumOf(vhosts, ({ details }) => details.consumers) }]),
@@ -167,7 +191,19 @@ export function perObjectFamilies(
   channels: readonly Observation<"channel">[],
 ): Family[] {
   type Led = Observation<"queue"> & { details: object };
-  const led = queues.filter((queue): queue is Led => queue.details !== null);
+  const claims = queues.filter((queue): queue is Led => queue.details !== null);
+  // While a leader changes, two nodes can report one queue, and Prometheus takes no series twice.
+  const led = [
+    ...new Map(claims.map((queue) => [`${queue.vhost.length} ${queue.vhost}${queue.name}`, queue])).values(),
+  ];
+  function* eachReplica(read: (replica: ReplicaStatus) => Series): Generator<Series> {
+    for (const { vhost, name, details } of led) {
+      for (const replica of details.replicas) {
+        const { labels, value } = read(replica);
+        yield { labels: { vhost, queue: name, node: replica.node, ...labels }, value };
+      }
+    }
+  }
   function* eachQueue(read: (queue: Led) => Series["value"]): Generator<Series> {
     for (const queue of led) yield { labels: { vhost: queue.vhost, queue: queue.name }, value: read(queue) };
   }
@@ -180,6 +216,19 @@ export function perObjectFamilies(
     family(
       ...OLDEST,
       eachQueue(({ details }) => details.oldestAgeSeconds),
+    ),
+    family(
+      "leveret_queue_replica_info",
+      "The role and state of each copy of a queue",
+      eachReplica(({ role, state }) => ({ labels: { role, state }, value: 1 })),
+    ),
+    family(
+      ...UNSYNCED,
+      eachQueue(({ details }) => details.replicas.filter(({ state }) => state !== "synced").length),
+    ),
+    family(
+      ...LAG,
+      eachReplica(({ lag }) => ({ value: lag })),
     ),
     family(...CHANNEL_CONSUMERS, consumers),
   ];

@@ -1,8 +1,8 @@
 import type { RequestListener } from "node:http";
 import { isLoopbackAddress } from "../../sockets/listener.ts";
 import { createListener, type HttpParts } from "./app.ts";
-import { type Family, nodeFamilies, perObjectFamilies, totalFamilies } from "./metric-families.ts";
-import { Panel } from "./observation/panel.ts";
+import { clusterFamilies, type Family, nodeFamilies, perObjectFamilies, totalFamilies } from "./metric-families.ts";
+import { Panel, sumOf } from "./observation/panel.ts";
 import { SiteGuard } from "./site-guard.ts";
 import { SLICE_ITEMS, streamInSlices } from "./slices.ts";
 
@@ -16,8 +16,11 @@ export function createMetrics({ broker, observers, allowedHosts }: HttpParts): R
       if (isLoopbackAddress(env.incoming.socket.localAddress ?? "")) guard.refuseForeignName(env.incoming);
       const panel = new Panel(req.query("scope") === "node" ? () => observers().slice(0, 1) : observers, logger);
       const [nodes, vhosts] = await Promise.all([panel.observe("node"), panel.observe("vhost")]);
+      const members = panel.observers().map(({ nodeName }) => nodeName);
+      const queueCount = sumOf(broker.vhosts, ({ queues }) => queues.size);
       const families = [
-        ...nodeFamilies(nodes, vhosts, broker.clusterName, req.path, panel.observers().length > 1),
+        ...nodeFamilies(nodes, vhosts, broker.clusterName, req.path, members.length > 1),
+        ...(members.length > 1 ? clusterFamilies(members, nodes, vhosts, queueCount) : []),
         ...(req.path === "/metrics"
           ? totalFamilies(vhosts)
           : perObjectFamilies(await panel.observe("queue"), await panel.observe("channel"))),

@@ -1,5 +1,6 @@
 import type { IncomingMessage } from "node:http";
 import type * as v from "valibot";
+import type { Administration } from "../../broker/administration.ts";
 import type { Broker } from "../../broker/broker.ts";
 import { Topology } from "../../broker/topology.ts";
 import type { VirtualHost } from "../../broker/virtual-host.ts";
@@ -16,6 +17,8 @@ export interface Call<Body = unknown> {
   readonly catalog: Catalog;
   readonly clock: Clock;
   readonly panel: Panel;
+  /** Set in a cluster. */
+  readonly administration: Administration | undefined;
   readonly caller: Caller;
   readonly request: IncomingMessage;
   readonly query: URLSearchParams;

@@ -29,6 +29,7 @@ export const CLUSTER_ROWS: readonly Row[] = [
   ...certificateRows("cluster", "other nodes"),
   setting("minLeaders", value.integer(0), "cluster.min_leaders", { flag: "--min-leaders <count>", help: "place queues here until this node leads so many" }),
   setting("maxLeaders", value.integer(0), "cluster.max_leaders", { flag: "--max-leaders <count>", help: "place no more queues here than this" }),
+  setting("queueLeaderLocator", value.oneOf("client-local", "balanced", "min-masters", "random"), ["queue_leader_locator", "queue_master_locator"]),
 ];
 
 function certificateRows(subject: "etcd" | "cluster", whom: string): Row[] {

@@ -5,7 +5,7 @@ import type { LogSettings } from "../log-settings.ts";
 import { type Settings, withDefaults } from "../settings.ts";
 import { StartupError } from "../startup-error.ts";
 import { readDefinitions, readTextFiles } from "./files.ts";
-import { judgeOtherKey, OTHER_KEYS } from "./other-keys.ts";
+import { adviceFor, judgeOtherKey, OTHER_KEYS } from "./other-keys.ts";
 import type { Choices, Row, TlsChoices } from "./rows.ts";
 import { type Environment, type Line, parseLines } from "./syntax.ts";
 import { TABLE } from "./table.ts";
@@ -15,7 +15,7 @@ export interface Configuration {
   readonly settings: Settings;
   readonly log: LogSettings;
   /** The lines of the file that have no effect. */
-  readonly ignored: readonly { readonly where: string; readonly key: string }[];
+  readonly ignored: readonly { readonly where: string; readonly key: string; readonly advice?: string }[];
 }
 
 export function variableOf(flag: string): string {
@@ -58,7 +58,7 @@ function applyFiles(choices: Choices, path: string, environment: Environment): C
     if (row && !(row.isListener && applied.has(row))) {
       applyRow(row, choices, value, { folder, label }, `${where}: ${key}`);
       applied.add(row);
-    } else if (row || !isMet(where, key, value)) ignored.push({ where, key });
+    } else if (row || !isMet(where, key, value)) ignored.push({ where, key, advice: adviceFor(key) });
   }
   return ignored;
 }

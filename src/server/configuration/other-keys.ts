@@ -14,7 +14,7 @@ const WITHOUT_EFFECT = [
   "mirroring_sync_batch_size", "mirroring_sync_max_throughput", "mnesia_table_loading_retry_limit",
   "mnesia_table_loading_retry_timeout", "mqtt", "msg_store_file_size_limit", "net_ticktime", "node_tags",
   "num_acceptors", "prometheus.return_per_object_metrics", "prometheus.tcp", "queue_explicit_gc_run_operation_threshold",
-  "queue_index_embed_msgs_below", "queue_index_max_journal_entries", "queue_leader_locator", "queue_master_locator",
+  "queue_index_embed_msgs_below", "queue_index_max_journal_entries",
   "quorum_cluster_size", "quorum_commands_soft_limit", "quorum_queue", "raft", "reverse_dns_lookups", "socket_writer",
   "ssl_handshake_timeout", "ssl_options.honor_ecc_order", "ssl_options.log_alert", "ssl_options.secure_renegotiate",
   "stomp.hide_server_info", "stomp.num_acceptors", "stomp.tcp_listen_options", "stream", "sysmon_handler",
@@ -38,7 +38,6 @@ const UNSUPPORTED: Readonly<Record<string, readonly string[]>> = {
   default_limits: [],
   default_permissions: [".*"],
   default_policies: [],
-  default_queue_type: ["classic"],
   default_user_tags: [],
   "default_user_tags.administrator": ["true"],
   default_users: [],
@@ -59,6 +58,11 @@ const UNSUPPORTED: Readonly<Record<string, readonly string[]>> = {
   vhost_max: ["infinity"],
   web_stomp: [],
 };
+
+/** What to do instead, where a key that has no effect leaves something undone. */
+export function adviceFor(key: string): string | undefined {
+  return key.startsWith("cluster_formation.") ? "nodes find each other through etcd: set etcd.endpoints" : undefined;
+}
 
 export const OTHER_KEYS = [...WITHOUT_EFFECT, ...Object.keys(UNSUPPORTED)];
 

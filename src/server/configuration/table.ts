@@ -51,6 +51,7 @@ export const TABLE: readonly Row[] = [
   addressOf("https", "management.ssl.ip"),
   addressOf("metrics", "prometheus.tcp.ip"),
 
+  setting("defaultQueueType", value.oneOf("classic", "quorum"), "default_queue_type"),
   setting("heartbeat", value.integer(0, 65_535), "heartbeat"),
   setting("channelMax", value.integer(0, 65_535), "channel_max"),
   setting("frameMax", value.integer(4096, 2 ** 27), "frame_max"),

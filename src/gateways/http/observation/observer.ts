@@ -1,3 +1,4 @@
+import type { ReplicaStatus } from "../../../broker/administration.ts";
 import type { Alarm } from "../../../broker/flow.ts";
 import type { TallyName } from "../../../broker/tally.ts";
 import type { QueueCounts } from "../../../queue/queue.ts";
@@ -52,15 +53,18 @@ export type Row = Readonly<Record<string, unknown>>;
 export interface Details {
   node: NodeDetails;
   /** `queues` counts those that this node leads. */
-  vhost: Record<"connections" | "channels" | "consumers" | "publishers" | "queues", number> & Sizes;
+  vhost: Record<"connections" | "channels" | "consumers" | "publishers" | "queues", number> & Sizes & Replication;
   /** Null unless this node leads the queue. */
-  queue: (QueueCounts & { readonly oldestAgeSeconds: number | null }) | null;
+  queue:
+    | (QueueCounts & { readonly oldestAgeSeconds: number | null; readonly replicas: readonly ReplicaStatus[] })
+    | null;
   exchange: null;
   connection: Row & { readonly user: string };
   channel: Row & { readonly user: string; readonly connection_details: Row & { readonly name: string } };
   consumer: Row & { readonly channel_details: Row & { readonly name: string } };
 }
 
+type Replication = Record<"unsyncedReplicas" | "greatestLag", number>;
 type Sizes = Record<"readyBytes" | "unackedBytes" | "heldDeadLetters" | "oldestAgeSeconds", number>;
 
 export interface ListenerDetails {

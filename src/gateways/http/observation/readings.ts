@@ -8,6 +8,7 @@ import { Tally } from "../../../broker/tally.ts";
 import type { VirtualHost } from "../../../broker/virtual-host.ts";
 import type { Queue } from "../../../queue/queue.ts";
 import type { Chart, Details, Query, Subject } from "./observer.ts";
+import { replicasOf } from "./whereabouts.ts";
 
 export type Figures = { readonly [Of in Chart]?: Readonly<Record<string, number>> };
 
@@ -41,6 +42,7 @@ export const READERS: { readonly [Of in Exclude<Subject, "node">]: Reader<Of> } 
     const traffic = [...clientsByVhost].map(([vhost, clients]) => ({ vhost, ...trafficOf(vhost, clients) }));
     for (const { vhost, tally, counts } of traffic) {
       const sums = { queues: 0, readyBytes: 0, unackedBytes: 0, heldDeadLetters: 0, oldestAgeSeconds: 0 };
+      const replication = { unsyncedReplicas: 0, greatestLag: 0 };
       let ready = 0;
       let unacked = 0;
       for (const queue of vhost.queues.values()) {
@@ -54,9 +56,19 @@ export const READERS: { readonly [Of in Exclude<Subject, "node">]: Reader<Of> } 
         sums.unackedBytes += own.unackedBytes;
         sums.heldDeadLetters += own.heldDeadLetters;
         sums.oldestAgeSeconds = Math.max(sums.oldestAgeSeconds, own.oldestAgeSeconds ?? 0);
+        for (const { state, lag } of own.replicas) {
+          if (state !== "synced") replication.unsyncedReplicas++;
+          replication.greatestLag = Math.max(replication.greatestLag, lag ?? 0);
+        }
       }
       const figures = { lengths: lengths(ready, unacked), msg_rates: sessionFigures(tally) };
-      yield { thing: vhost, vhost: vhost.name, name: vhost.name, figures, details: () => ({ ...counts, ...sums }) };
+      yield {
+        thing: vhost,
+        vhost: vhost.name,
+        name: vhost.name,
+        figures,
+        details: () => ({ ...counts, ...sums, ...replication }),
+      };
     }
   },
 
@@ -170,7 +182,8 @@ function queueDetails(hosted: HostedQueue): Details["queue"] {
   const counts = queue.counts();
   const enqueuedAt = counts.ready === 0 ? Infinity : queue.oldest.enqueuedAt();
   const { now } = hosted.vhost.context.turn;
-  return { ...counts, oldestAgeSeconds: enqueuedAt === undefined ? null : Math.max(0, now - enqueuedAt) / 1000 };
+  const oldestAgeSeconds = enqueuedAt === undefined ? null : Math.max(0, now - enqueuedAt) / 1000;
+  return { ...counts, oldestAgeSeconds, replicas: replicasOf(hosted) };
 }
 
 function lengths(ready: number, unacked: number): Record<string, number> {

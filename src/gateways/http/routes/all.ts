@@ -1,5 +1,6 @@
 import type { Route } from "../route.ts";
 import { BINDING_ROUTES } from "./bindings.ts";
+import { CLUSTER_ROUTES } from "./cluster.ts";
 import { CONNECTION_ROUTES } from "./connections.ts";
 import { DEFINITION_ROUTES } from "./definitions.ts";
 import { EXCHANGE_ROUTES } from "./exchanges.ts";
@@ -29,6 +30,7 @@ export function allRoutes(version: string): readonly Route[] {
     ...POLICY_ROUTES,
     ...PARAMETER_ROUTES,
     ...DEFINITION_ROUTES,
+    ...CLUSTER_ROUTES,
     ...HEALTH_ROUTES,
     {
       method: "GET",

@@ -1,7 +1,10 @@
 import type { Alarm } from "../../../broker/flow.ts";
+import type { HostedQueue } from "../../../broker/hosted-queue.ts";
 import { badRequest } from "../errors.ts";
 import type { NodeDetails } from "../observation/observer.ts";
+import { isMirrored, reportedReplicas } from "../observation/whereabouts.ts";
 import { type Call, type Route, route } from "../route.ts";
+import { mapInSlices } from "../slices.ts";
 
 const DAYS_IN: Record<string, number> = { days: 1, weeks: 7, months: 30, years: 365 };
 const DAY_MILLISECONDS = 86_400_000;
@@ -73,12 +76,48 @@ export const HEALTH_ROUTES = [
       return expired.length > 0 ? { reason: "Certificates expiring", expired } : {};
     },
   ),
+  check(["health/checks/node-is-quorum-critical"], "every quorum queue keeps its majority without this node", (call) =>
+    judgeCritical(
+      call,
+      "There are quorum queues that would lose their majority",
+      (queue, members, spares) => queue.definition.type === "quorum" && spares * 2 <= members,
+    ),
+  ),
   check(
-    ["health/checks/node-is-quorum-critical", "health/checks/node-is-mirror-sync-critical"],
-    "this node is known to hold no replica that others depend on",
-    ({ panel }) => (panel.observers().length === 1 ? {} : { reason: "Other nodes may depend on this one's replicas" }),
+    ["health/checks/node-is-mirror-sync-critical"],
+    "every mirrored queue has a copy in sync on another node",
+    (call) =>
+      judgeCritical(
+        call,
+        "There are mirrored queues with no synchronised mirror on another node",
+        (queue, _members, spares) => isMirrored(queue) && spares === 0,
+      ),
   ),
 ];
+
+/** Looks at the queues that this node is a member of. `spares` counts their other members that are running and in sync. */
+async function judgeCritical(
+  { broker, panel, vhosts }: Call,
+  reason: string,
+  isCritical: (queue: HostedQueue, members: number, spares: number) => boolean,
+): Promise<Verdict> {
+  if (panel.observers().length === 1) return {};
+  const { cluster, turn } = broker.context;
+  const sharesOf = await panel.shares("queue", {});
+  const all = broker.vhosts.flatMap((vhost) => [...vhost.queues.values()]);
+  const critical = await mapInSlices(turn.clock, all, (queue) => {
+    const replicas = reportedReplicas(queue, sharesOf(queue.vhost.name, queue.name));
+    const members = replicas.filter(({ role }) => role !== "joining");
+    const others = members.filter(({ node }) => node !== cluster.nodeName);
+    const spares = others.filter(({ state }) => state === "synced").length;
+    return others.length < members.length && isCritical(queue, members.length, spares) ? queue : undefined;
+  });
+  // All vhosts count, but the caller learns the names only in those that they may see.
+  const queues = critical
+    .filter(({ vhost }) => vhosts.includes(vhost))
+    .map(({ name, vhost, definition }) => ({ name, virtual_host: vhost.name, type: definition.type }));
+  return critical.length > 0 ? { reason, queues } : {};
+}
 
 function judgeAlarms(byNode: readonly (readonly [string, readonly Alarm[]])[]): Verdict {
   const alarms = byNode.flatMap(([node, resources]) => resources.map((resource) => ({ node, resource })));

@@ -104,11 +104,22 @@ async function overview(call: Call): Promise<object> {
   };
 }
 
-async function listNodes({ panel }: Call, history?: Query["history"]): Promise<{ name: string }[]> {
-  const running = await panel.observe("node", { history });
+async function listNodes({ panel, catalog }: Call, history?: Query["history"]): Promise<{ name: string }[]> {
+  const [running, shares] = await Promise.all([panel.observe("node", { history }), panel.observe("vhost")]);
   const nodes = panel.observers().map(({ nodeName: name }) => {
     const node = running.find((each) => each.name === name);
-    return { name, type: "disc", running: node !== undefined, ...(node && showNode(node, history)) };
+    const { address, isDrained = false, minLeaders, maxLeaders } = catalog.get("node", name) ?? {};
+    const own = shares.filter((share) => share.node === name);
+    return {
+      name,
+      type: "disc",
+      running: node !== undefined,
+      being_drained: isDrained,
+      address,
+      min_leaders: minLeaders,
+      max_leaders: maxLeaders,
+      ...(node && { leaders: sumOf(own, ({ details }) => details.queues), ...showNode(node, history) }),
+    };
   });
   return byName(nodes);
 }

@@ -7,6 +7,7 @@ import { found } from "../errors.ts";
 import { historyParameters, showMeasures, wantedHistory } from "../figures.ts";
 import type { Observation, Query } from "../observation/observer.ts";
 import { sumMeasures } from "../observation/panel.ts";
+import { reportedReplicas, showWhereabouts } from "../observation/whereabouts.ts";
 import { byName, done, route, stored, topologyOf } from "../route.ts";
 
 export const lifetimeEntries = {
@@ -109,7 +110,7 @@ function showQueue(queue: HostedQueue, shares: readonly Observation<"queue">[], 
     policy: policies.policy?.name ?? null,
     operator_policy: policies.operatorPolicy?.name ?? null,
     effective_policy_definition: policies.settings,
-    node: leader?.node,
+    ...showWhereabouts(queue, reportedReplicas(queue, shares)),
     state: leader ? "running" : "down",
     // Without its leader a queue's length is not known, and 0 would be a lie.
     ...showMeasures(leader ? measures : { msg_rates: measures.msg_rates }, history),

@@ -1,0 +1,66 @@
+import { escapeControls } from "../../server/escaping.ts";
+import { path } from "./api.ts";
+import type { Action, Call, Output, Row } from "./call.ts";
+import { CommandFailure } from "./failure.ts";
+import { table } from "./tables.ts";
+
+type Address = { vhost: string; queue: string };
+type Losses = { deleted: Address[]; endangered: Address[] };
+type Moves = { moved: (Address & { from: string; to: string })[]; stayed: (Address & { reason: string })[] };
+
+export const CLUSTER_ACTIONS = {
+  "cluster status": async ({ api }) =>
+    table(await api.get("nodes"), [
+      "name",
+      "running",
+      "being_drained",
+      "leaders",
+      "min_leaders",
+      "max_leaders",
+      "address",
+      "product_version",
+    ]),
+  "cluster forget": async ({ api, flags }, node) => {
+    const query = flags.yes ? "confirm=true" : "dry_run=true";
+    const losses = await api.send<Losses>("DELETE", `${path`nodes/${node}`}?${query}`);
+    const lines = [
+      ...losses.deleted.map((queue) => `${flags.yes ? "deleted" : "this would delete"} ${describe(queue)}`),
+      ...losses.endangered.map((queue) => `${describe(queue)} goes on from copies that may lack confirmed messages`),
+    ];
+    if (flags.yes)
+      return output(losses, [...lines, `forgot node '${node}': empty its data folder before any new start`]);
+    if (lines.length === 0) lines.push("no queue would be deleted");
+    throw new CommandFailure([...lines, `nothing was changed: add --yes to forget node '${node}'`].join("\n"));
+  },
+  "cluster drain": async ({ api }, node) => showMoves(await api.send("PUT", path`nodes/${node}/drain`)),
+  "cluster revive": ({ api }, node) => api.send("DELETE", path`nodes/${node}/drain`),
+  "cluster rebalance": async ({ api }) => showMoves(await api.send("POST", "rebalance/queues?report=true")),
+  "cluster move-leader": ({ api, vhost }, queue, node) =>
+    api.send("PUT", path`queues/${vhost}/${queue}/leader`, { node }),
+  "cluster add-member": (call, queue, node) => changeMember(call, "POST", "add", queue, node),
+  "cluster remove-member": (call, queue, node) => changeMember(call, "DELETE", "delete", queue, node),
+  "cluster sync": ({ api, vhost }, queue) =>
+    api.send("POST", path`queues/${vhost}/${queue}/actions`, { action: "sync" }),
+} satisfies Record<string, Action>;
+
+async function changeMember({ api, vhost }: Call, method: string, verb: string, queue: string, node: string) {
+  const resource = path`queues/quorum/${vhost}/${queue}/replicas/${verb}`;
+  const pending = await api.send<Row | undefined>(method, resource, { node });
+  return pending && output(pending, ["the change is still under way: follow it with `leveret queues list`"]);
+}
+
+function showMoves(moves: Moves): Output {
+  return output(moves, [
+    ...moves.moved.map((move) => `moved ${describe(move)} from ${move.from} to ${move.to}`),
+    ...moves.stayed.map((stay) => `could not move ${describe(stay)}: ${stay.reason}`),
+    `moved: ${moves.moved.length}, not moved: ${moves.stayed.length}`,
+  ]);
+}
+
+function describe({ vhost, queue }: Address): string {
+  return `queue '${queue}' in vhost '${vhost}'`;
+}
+
+function output(json: unknown, lines: readonly string[]): Output {
+  return { json, text: lines.map((line) => `${escapeControls(line)}\n`).join("") };
+}

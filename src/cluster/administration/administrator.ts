@@ -1,0 +1,174 @@
+import { AmqpError } from "../../amqp/errors.ts";
+import type { Administration, Losses, Moves, ReplicaStatus } from "../../broker/administration.ts";
+import type { MultiNode } from "../multi-node.ts";
+import type { QueueSite } from "../queues/queue-site.ts";
+import { planBalance } from "./balance.ts";
+import { describeCasualties, findCasualties, forgetNode } from "./forgetting.ts";
+import { defineProcedures, type Led, type Procedures, refuse } from "./procedures.ts";
+import { addressOfSite } from "./replicas.ts";
+
+/** How long an operation waits to see its effect. */
+const PATIENCE_MILLISECONDS = 10_000;
+const POLL_MILLISECONDS = 50;
+
+/** Carries out an operator's requests, on whichever nodes they concern. */
+export class Administrator implements Administration {
+  readonly #cluster: MultiNode;
+  readonly #ask: Procedures;
+  #isStopped = false;
+
+  constructor(cluster: MultiNode) {
+    this.#cluster = cluster;
+    this.#ask = defineProcedures(cluster);
+  }
+
+  async lossesWithout(node: string): Promise<Losses> {
+    this.#requireNode(node);
+    return describeCasualties(await findCasualties(this.#cluster, this.#ask, node));
+  }
+
+  async forget(node: string): Promise<Losses> {
+    this.#requireNode(node);
+    const casualties = await findCasualties(this.#cluster, this.#ask, node);
+    await forgetNode(this.#cluster, node, casualties);
+    const losses = describeCasualties(casualties);
+    this.#cluster.parts.logger.warn({ node, ...losses }, "an operator has forgotten a node");
+    return losses;
+  }
+
+  async drain(node: string): Promise<Moves> {
+    const { nodes } = this.#cluster.parts;
+    this.#requireNode(node);
+    if (!nodes.all.some((other) => other !== node && nodes.mayLead(other)))
+      refuse(`no node but '${node}' can lead queues: the others are down or drained`);
+    const sites = [...this.#cluster.sites.values()].filter(({ leader }) => leader === node);
+    await this.#setDrained(node, true);
+    await this.#until(async () => {
+      const led = nodes.isUp(node) ? await this.#ask.led(node, null) : [];
+      if (led.some(({ successors, isHandingOver }) => isHandingOver || successors.length > 0)) return false;
+      const stuck = new Set(led.map(({ id }) => id));
+      const leaving = sites.filter(({ id, isReplicated, isClosed }) => isReplicated && !isClosed && !stuck.has(id));
+      if (leaving.length === 0) return true;
+      const taken = new Map((await this.#allLed()).map(({ id, leader }) => [id, leader]));
+      return leaving.every(({ id, leader }) => leader !== undefined && taken.get(id) === leader);
+    });
+    return report(sites.map((site) => [site, node]));
+  }
+
+  async revive(node: string): Promise<void> {
+    this.#requireNode(node);
+    await this.#setDrained(node, undefined);
+  }
+
+  async rebalance(): Promise<Moves> {
+    const led = (await this.#allLed()).filter(({ isHandingOver }) => !isHandingOver);
+    const moves = [...planBalance(this.#cluster.candidates(), led)].flatMap(([{ id, leader }, node]) => {
+      const site = this.#cluster.sites.get(id);
+      return site ? { site, leader, node } : [];
+    });
+    const outcomes = await Promise.allSettled(
+      moves.map(({ site, leader, node }) => this.#ask.handOver(leader, { id: site.id, node })),
+    );
+    const begun = moves.filter((_, index) => outcomes[index]!.status === "fulfilled");
+    await this.#until(async () => {
+      const taken = new Map((await this.#allLed()).map(({ id, leader }) => [id, leader]));
+      return begun.every(({ site, node }) => site.isClosed || (site.leader === node && taken.get(site.id) === node));
+    });
+    return report(moves.map(({ site, leader }) => [site, leader]));
+  }
+
+  async moveLeader(id: string, node: string): Promise<void> {
+    this.#requireNode(node);
+    const site = this.#site(id);
+    if (site.leader === node) return;
+    if (!site.isReplicated) refuse(`${site.describe()} is not replicated, so it cannot move`);
+    const { leaderCount, maxLeaders = Infinity } =
+      this.#cluster.candidates().find(({ name }) => name === node) ?? refuse(`node '${node}' is down or drained`);
+    if (leaderCount >= maxLeaders) refuse(`node '${node}' leads its maximum of ${maxLeaders} queues`);
+    await this.#ask.handOver(this.#leaderOf(site), { id, node });
+    if (!(await this.#untilReplicas(site, ([leader]) => leader!.node === node)))
+      throw new AmqpError("INTERNAL_ERROR", `node '${node}' has not taken over ${site.describe()} in time`);
+  }
+
+  async setMember(id: string, node: string, isWanted: boolean): Promise<boolean> {
+    this.#requireNode(node);
+    const site = this.#site(id);
+    if (!site.settings.isQuorum) refuse(`${site.describe()} is not a quorum queue: a policy chooses its mirrors`);
+    if (isWanted && !this.#cluster.parts.nodes.isUp(node)) refuse(`node '${node}' is down`);
+    await this.#ask.setMember(this.#leaderOf(site), { id, node, isWanted });
+    return this.#untilReplicas(site, (replicas) => {
+      const role = replicas.find((replica) => replica.node === node)?.role;
+      return isWanted ? role === "leader" || role === "follower" : role === undefined;
+    });
+  }
+
+  async syncMirrors(id: string): Promise<void> {
+    const site = this.#site(id);
+    if (site.settings.isQuorum || !site.isReplicated) refuse(`${site.describe()} is not mirrored`);
+    await this.#ask.sync(this.#leaderOf(site), id);
+  }
+
+  /** Ends all waiting. */
+  stop(): void {
+    this.#isStopped = true;
+  }
+
+  #requireNode(node: string): void {
+    const { all } = this.#cluster.parts.nodes;
+    if (!all.includes(node)) refuse(`there is no node '${node}'; the nodes are ${all.join(", ")}`);
+  }
+
+  #site(id: string): QueueSite {
+    return this.#cluster.sites.get(id) ?? refuse("the queue has been deleted");
+  }
+
+  #leaderOf(site: QueueSite): string {
+    if (site.leader === undefined) throw new AmqpError("INTERNAL_ERROR", `${site.describe()} has no leader`);
+    return site.leader;
+  }
+
+  #setDrained(node: string, isDrained: true | undefined): Promise<void> {
+    return this.#cluster.parts.catalog.change((change) => {
+      const definition = change.get("node", node) ?? refuse(`node '${node}' is not on record in etcd`);
+      if (definition.isDrained !== isDrained) change.put({ ...definition, isDrained });
+    });
+  }
+
+  async #allLed(): Promise<Led[]> {
+    const { nodes } = this.#cluster.parts;
+    const running = nodes.all.filter((node) => nodes.isUp(node));
+    return (await Promise.all(running.map((node) => this.#ask.led(node, null)))).flat();
+  }
+
+  #untilReplicas(site: QueueSite, isMet: (replicas: ReplicaStatus[]) => boolean): Promise<boolean> {
+    return this.#until(async () => {
+      const replicas = site.leader === undefined ? null : await this.#ask.replicas(site.leader, site.id);
+      return replicas !== null && isMet(replicas);
+    });
+  }
+
+  /** Resolves to whether the condition came to hold in time. */
+  async #until(isMet: () => Promise<boolean>): Promise<boolean> {
+    const { clock } = this.#cluster.parts.turn;
+    for (const end = clock.now() + PATIENCE_MILLISECONDS; clock.now() < end && !this.#isStopped;) {
+      if (await isMet()) return true;
+      await new Promise<void>((resolve) => clock.after(POLL_MILLISECONDS, resolve));
+    }
+    return false;
+  }
+}
+
+/** Compares where each queue was led with where it is now. */
+function report(before: readonly (readonly [site: QueueSite, from: string])[]): Moves {
+  const open = before.filter(([site]) => !site.isClosed);
+  const hasMoved = ([{ leader }, from]: (typeof open)[number]): boolean => leader !== undefined && leader !== from;
+  return {
+    moved: open.filter(hasMoved).map(([site, from]) => ({ ...addressOfSite(site), from, to: site.leader! })),
+    stayed: open
+      .filter((each) => !hasMoved(each))
+      .map(([site]) => ({
+        ...addressOfSite(site),
+        reason: site.isReplicated ? "no other node was in sync and able to take over" : "it is not replicated",
+      })),
+  };
+}

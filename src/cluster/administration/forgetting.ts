@@ -1,0 +1,73 @@
+import type { Losses } from "../../broker/administration.ts";
+import { removeQueue } from "../../broker/removal.ts";
+import { strikeOff } from "../../broker/sweeper.ts";
+import type { MultiNode } from "../multi-node.ts";
+import type { QueueSite } from "../queues/queue-site.ts";
+import { type Procedures, refuse } from "./procedures.ts";
+import { addressOfSite } from "./replicas.ts";
+
+/** Well within what etcd takes in one transaction. */
+const BATCH_SIZE = 50;
+
+export interface Casualties {
+  readonly deleted: readonly QueueSite[];
+  readonly endangered: readonly QueueSite[];
+}
+
+/** Refuses if any sign says that the node is running. */
+export async function findCasualties(cluster: MultiNode, ask: Procedures, node: string): Promise<Casualties> {
+  const { nodes, membership } = cluster.parts;
+  const running = nodes.all.filter((each) => nodes.isUp(each));
+  const isReached = (await Promise.all(running.map((each) => ask.isUp(each, node)))).includes(true);
+  if (isReached || membership.leaseHolders.has(node))
+    refuse(`node '${node}' is running, or was until a few seconds ago: stop it first`);
+
+  const sites = [...cluster.sites.values()];
+  const leaderless = sites.filter(({ isReplicated, leader }) => isReplicated && !(leader && nodes.isUp(leader)));
+  const ids = leaderless.map(({ id }) => id);
+  const held = new Set((await Promise.all(running.map((each) => ask.holding(each, ids)))).flat());
+  // A node that is down cannot say what it holds, so it gets the benefit of the doubt.
+  const hasAskedAll = nodes.all.every((each) => each === node || running.includes(each));
+  const isGone = ({ id }: QueueSite): boolean => hasAskedAll && !held.has(id);
+  const mayDependOnIt = ({ settings, roster }: QueueSite): boolean =>
+    settings.isQuorum || roster.members.every((member) => member.node === node || !nodes.exists(member.node));
+  return {
+    deleted: [...sites.filter((site) => !site.isReplicated && site.leader === node), ...leaderless.filter(isGone)],
+    endangered: leaderless.filter((site) => !isGone(site) && mayDependOnIt(site)),
+  };
+}
+
+export function describeCasualties({ deleted, endangered }: Casualties): Losses {
+  return { deleted: deleted.map(addressOfSite), endangered: endangered.map(addressOfSite) };
+}
+
+/** The node's definition goes late, so that an attempt that was interrupted can be repeated. */
+export async function forgetNode(cluster: MultiNode, node: string, { deleted }: Casualties): Promise<void> {
+  const { catalog, membership } = cluster.parts;
+  for (const batch of inBatches(deleted)) await Promise.all(batch.map(({ hosted }) => removeQueue(hosted)));
+  await releaseTombstones(cluster, node);
+  await catalog.change((change) => {
+    if (membership.leaseHolders.has(node)) refuse(`node '${node}' has started meanwhile`);
+    const definition = change.get("node", node);
+    if (definition) change.remove(definition);
+  });
+  // Clients may have deleted queues meanwhile.
+  await releaseTombstones(cluster, node);
+}
+
+async function releaseTombstones({ parts: { catalog }, nodeName }: MultiNode, node: string): Promise<void> {
+  for (const batch of inBatches(catalog.all("tombstone").filter(({ holders }) => holders?.includes(node)))) {
+    await catalog.change((change) => {
+      for (const tombstone of batch) {
+        const current = change.current(tombstone);
+        // Only holders remove a deleted queue's bindings, so this node takes the place of the last one.
+        if (current?.holders?.every((holder) => holder === node)) change.put({ ...current, holders: [nodeName] });
+        else strikeOff(change, tombstone, node);
+      }
+    });
+  }
+}
+
+function* inBatches<Item>(items: readonly Item[]): Generator<Item[]> {
+  for (let start = 0; start < items.length; start += BATCH_SIZE) yield items.slice(start, start + BATCH_SIZE);
+}

@@ -1,0 +1,75 @@
+import { AmqpError } from "../../amqp/errors.ts";
+import { Mirroring } from "../../replication/mirroring.ts";
+import { Raft } from "../../replication/raft.ts";
+import type { Replica } from "../../replication/replica.ts";
+import type { MultiNode } from "../multi-node.ts";
+import type { Movable } from "./balance.ts";
+
+export interface Led extends Movable {
+  readonly id: string;
+  readonly isHandingOver: boolean;
+}
+
+export type Procedures = ReturnType<typeof defineProcedures>;
+
+/** What one node does or tells at another's request. */
+export function defineProcedures(cluster: MultiNode) {
+  const { calls, nodes } = cluster.parts;
+  const leading = (id: string): Replica => {
+    const replica = cluster.sites.get(id)?.replica;
+    if (replica?.leadership) return replica;
+    throw new AmqpError("INTERNAL_ERROR", "the queue's leader is changing: try again");
+  };
+  const successorsOf = ({ leadership }: Replica): string[] =>
+    leadership!.successors().filter((node) => nodes.mayLead(node));
+
+  return {
+    isUp: calls.define("admin-is-up", (node: string) => nodes.isUp(node)),
+
+    /** Which of the queues it has a copy of that could lead. */
+    holding: calls.define("admin-holding", (ids: string[]) =>
+      ids.filter((id) => {
+        const replica = cluster.sites.get(id)?.replica;
+        return replica !== undefined && !replica.memo.isVoid;
+      }),
+    ),
+
+    /** The replicated queues that it leads. */
+    led: calls.define("admin-led", (_: null): Led[] =>
+      [...cluster.sites.values()].flatMap(({ id, replica }) =>
+        replica?.leadership
+          ? { id, leader: cluster.nodeName, successors: successorsOf(replica), isHandingOver: replica.isHandingOver }
+          : [],
+      ),
+    ),
+
+    /** Null unless it serves the queue. */
+    replicas: calls.define("admin-replicas", (id: string) =>
+      cluster.sites.get(id)?.served ? cluster.replicasOf(id) : null,
+    ),
+
+    handOver: calls.define("admin-hand-over", ({ id, node }: { id: string; node: string }) => {
+      if (!leading(id).handOver(node)) refuse(`node '${node}' has no copy that is in sync`);
+    }),
+
+    setMember: calls.define("admin-set-member", (request: { id: string; node: string; isWanted: boolean }) => {
+      const { id, node, isWanted } = request;
+      const { policy, leadership } = leading(id);
+      if (!(policy instanceof Raft)) return refuse("it is not a quorum queue");
+      if (!isWanted && node !== cluster.nodeName && !leadership!.followers.has(node))
+        refuse(`node '${node}' is not a member`);
+      if (!isWanted && policy.members.every((member) => member.node === node))
+        refuse(`node '${node}' is the only member`);
+      policy.plan(node, isWanted);
+    }),
+
+    sync: calls.define("admin-sync", (id: string) => {
+      const { policy } = leading(id);
+      if (policy instanceof Mirroring) policy.sync();
+    }),
+  };
+}
+
+export function refuse(problem: string): never {
+  throw new AmqpError("PRECONDITION_FAILED", problem);
+}

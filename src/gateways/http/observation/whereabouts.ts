@@ -1,0 +1,41 @@
+import type { ReplicaStatus } from "../../../broker/administration.ts";
+import type { HostedQueue } from "../../../broker/hosted-queue.ts";
+import type { Observation } from "./observer.ts";
+
+/** As this node knows them. On a single node there is only the one. */
+export function replicasOf({ vhost, definition }: HostedQueue): readonly ReplicaStatus[] {
+  const { cluster } = vhost.context;
+  return cluster.replicasOf?.(definition.id) ?? [{ node: cluster.nodeName, role: "leader", state: "synced", lag: 0 }];
+}
+
+/** As the leader knows them, if one has reported. */
+export function reportedReplicas(
+  queue: HostedQueue,
+  shares: readonly Observation<"queue">[],
+): readonly ReplicaStatus[] {
+  return shares.find(({ details }) => details !== null)?.details!.replicas ?? replicasOf(queue);
+}
+
+export function isMirrored({ definition, policies }: HostedQueue): boolean {
+  return definition.type === "classic" && definition.owner === undefined && policies.settings["ha-mode"] !== undefined;
+}
+
+/** RabbitMQ's fields for where a queue is, and `replicas`. */
+export function showWhereabouts(queue: HostedQueue, replicas: readonly ReplicaStatus[]): object {
+  const nodesOf = (test: (replica: ReplicaStatus) => boolean): string[] =>
+    replicas.filter(test).map(({ node }) => node);
+  const [leader = null] = nodesOf(({ role }) => role === "leader");
+  return {
+    node: leader,
+    leader,
+    ...(queue.definition.type === "quorum" && {
+      members: nodesOf(({ role }) => role !== "joining"),
+      online: nodesOf(({ role, state }) => role !== "joining" && state !== "down"),
+    }),
+    ...(isMirrored(queue) && {
+      slave_nodes: nodesOf(({ role, state }) => role !== "leader" && state !== "down"),
+      synchronised_slave_nodes: nodesOf(({ role, state }) => role === "follower" && state === "synced"),
+    }),
+    replicas,
+  };
+}

@@ -1,0 +1,103 @@
+import * as v from "valibot";
+import type { Administration } from "../../../broker/administration.ts";
+import { badRequest, found } from "../errors.ts";
+import { type Call, done, route } from "../route.ts";
+
+const nodeSchema = v.object({ node: v.string("it must be a node's name") });
+
+export const CLUSTER_ROUTES = [
+  route({
+    method: "DELETE",
+    paths: ["nodes/:name"],
+    role: "administrator",
+    summary: "Forget a node that is lost for good, and delete the queues that only it had",
+    parameters: {
+      dry_run: "With `true`, only says which queues would be `deleted`, and which are `endangered`",
+      confirm: "Must be `true`, unless `dry_run` is",
+    },
+    status: 200,
+    handle(call) {
+      if (call.flag("dry_run")) return clusterOf(call).lossesWithout(call.part("name"));
+      if (call.flag("confirm")) return clusterOf(call).forget(call.part("name"));
+      throw badRequest("this can delete queues: see which with dry_run=true, and then add confirm=true");
+    },
+  }),
+  route({
+    method: "PUT",
+    paths: ["nodes/:name/drain"],
+    role: "administrator",
+    summary: "Move the leaders off a node, and place no more there. Says which queues `moved` and which `stayed`",
+    status: 200,
+    handle: (call) => clusterOf(call).drain(call.part("name")),
+  }),
+  route({
+    method: "DELETE",
+    paths: ["nodes/:name/drain"],
+    role: "administrator",
+    summary: "Let a drained node lead queues again",
+    async handle(call) {
+      await clusterOf(call).revive(call.part("name"));
+      return done();
+    },
+  }),
+  route({
+    method: "POST",
+    paths: ["rebalance/queues"],
+    role: "administrator",
+    summary: "Spread the leaders of replicated queues over the nodes, within each node's bounds",
+    parameters: { report: "With `true`, answers 200 and says which queues `moved` and which `stayed`" },
+    status: 204,
+    async handle(call) {
+      const wantsReport = call.flag("report");
+      const moves = (await call.administration?.rebalance()) ?? { moved: [], stayed: [] };
+      return wantsReport ? moves : done();
+    },
+  }),
+  route({
+    method: "PUT",
+    paths: ["queues/:vhost/:name/leader"],
+    role: "administrator",
+    summary: "Move a replicated queue's leader to a node whose copy is in sync",
+    body: nodeSchema,
+    status: 204,
+    async handle(call) {
+      await clusterOf(call).moveLeader(queueIdOf(call), call.body.node);
+      return done();
+    },
+  }),
+  ...([true, false] as const).map((isWanted) =>
+    route({
+      method: isWanted ? "POST" : "DELETE",
+      paths: [`queues/quorum/:vhost/:name/replicas/${isWanted ? "add" : "delete"}`],
+      role: "administrator",
+      summary: `${isWanted ? "Add" : "Remove"} a quorum queue's member. Answers 202 if that is still under way after 10 s`,
+      body: nodeSchema,
+      status: 204,
+      async handle(call) {
+        const isDone = await clusterOf(call).setMember(queueIdOf(call), call.body.node, isWanted);
+        return isDone ? done() : Response.json({ status: "under way" }, { status: 202 });
+      },
+    }),
+  ),
+  route({
+    method: "POST",
+    paths: ["queues/:vhost/:name/actions"],
+    role: "administrator",
+    summary: "Begin to copy a mirrored queue's messages to the mirrors that lack them",
+    body: v.object({ action: v.picklist(["sync"]) }),
+    status: 204,
+    async handle(call) {
+      await clusterOf(call).syncMirrors(queueIdOf(call));
+      return done();
+    },
+  }),
+];
+
+function clusterOf({ administration }: Call): Administration {
+  if (!administration) throw badRequest("this node is not part of a cluster");
+  return administration;
+}
+
+function queueIdOf({ vhost, part }: Call): string {
+  return found(vhost.findQueue(part("name"))).definition.id;
+}
