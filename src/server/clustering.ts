@@ -66,6 +66,9 @@ export async function openClusterCore(
     );
     undo.push(() => coordinator.close());
     await coordinator.check();
+    // Its old copies could otherwise outvote, or take over from, those that have gone on without it.
+    if (coordinator.wasForgotten)
+      throw new StartupError(`the cluster has forgotten node '${nodeName}': start it with an empty data folder`);
 
     const { store, membership } = coordinator;
     const core = await openCore(settings, {

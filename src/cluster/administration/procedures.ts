@@ -35,7 +35,7 @@ export function defineProcedures(cluster: MultiNode) {
     ),
 
     /** The replicated queues that it leads. */
-    led: calls.define("admin-led", (_: null): Led[] =>
+    led: calls.define<null, Led[]>("admin-led", () =>
       [...cluster.sites.values()].flatMap(({ id, replica }) =>
         replica?.leadership
           ? { id, leader: cluster.nodeName, successors: successorsOf(replica), isHandingOver: replica.isHandingOver }

@@ -53,6 +53,13 @@ export class Coordinator {
     await this.#context.etcd.onAnyMember(() => this.#view.connect()).catch((error: unknown) => this.#tolerate(error));
   }
 
+  /** After `check`: whether this node was a member when it last ran, and an operator has removed it since. */
+  get wasForgotten(): boolean {
+    const { self, snapshot } = this.#options;
+    const isSameHistory = snapshot.position?.generation === this.#view.position?.generation;
+    return isSameHistory && snapshot.entries.has(keyOf(self)) && !this.#view.entries.has(keyOf(self));
+  }
+
   async close(): Promise<void> {
     this.#context.waiting.close();
     this.#view.interrupt();

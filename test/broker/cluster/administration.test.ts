@@ -2,7 +2,7 @@ import { expect, test } from "vitest";
 import { resetPassword } from "../../../src/server/password-reset.ts";
 import { eventually } from "../../support/client.ts";
 import { embeddedCluster } from "../../support/cluster.ts";
-import { sharedEtcd } from "../../support/etcd.ts";
+import { clientOf, sharedEtcd } from "../../support/etcd.ts";
 import { apiAt, connect, scrape } from "../../support/http.ts";
 import { RawStomp } from "../../support/raw-stomp.ts";
 
@@ -129,7 +129,7 @@ test("drains, revives, rebalances and moves leaders, with their messages", async
 });
 
 test("changes a quorum queue's members, and says when a node is critical to it", async () => {
-  const { nodes, api, on, declare, untilSynced, until, show, publish, take } = await operated(3);
+  const { nodes, api, on, declare, untilSynced, show, publish, take } = await operated(3);
   const critical = async (node: string) => (await on(node)("GET health/checks/node-is-quorum-critical")).status;
   const change = (verb: string, node: string) =>
     on("a")(
@@ -182,8 +182,19 @@ test("syncs mirrors on request", async () => {
   expect(JSON.parse(headers["leveret-notices"] as string)).toEqual([expect.stringContaining("names 'rabbit@old'")]);
 });
 
+test("a passing policy moves an unreplicated queue to another node", async () => {
+  const { api, declare, mirror, publish, until, take } = await operated(2);
+  await declare("a", "m");
+  await publish("m", "kept");
+  await mirror("m", { "ha-mode": "nodes", "ha-params": ["b"] });
+  await until("m", { replicas: [{ node: "b", state: "synced" }] });
+  await api("DELETE policies/%2F/m");
+  await until("m", { node: "b", policy: null, state: "running" });
+  expect(await take("m")).toEqual(["kept"]);
+});
+
 test("forgets only a stopped node, only when told twice, and deletes only what nobody else has", async () => {
-  const { nodes, api, declare, untilSynced, publish, take, dataDirOf } = await operated(3);
+  const { nodes, api, declare, untilSynced, publish, take, dataDirOf, start, options } = await operated(3);
   await declare("c", "plain");
   await declare("c", "lonely", { ...QUORUM, "x-quorum-initial-group-size": 1 });
   await declare("c", "shared", QUORUM);
@@ -205,6 +216,15 @@ test("forgets only a stopped node, only when told twice, and deletes only what n
   expect((await api("GET queues")).body).toMatchObject([{ name: "shared" }]);
   await untilSynced("shared", 2);
   expect(await take("shared")).toEqual(["kept"]);
+  const keys = clientOf(etcd);
+  await eventually(async () => {
+    const { entries } = await keys.list(options.etcdPrefix);
+    expect(entries.filter(({ key }) => /tombstone|binding/.test(key))).toEqual([]);
+  });
+
+  await expect(start("c")).rejects.toThrow("the cluster has forgotten node 'c'");
+  await start("c", { dataDir: dataDirOf("empty") });
+  await untilSynced("shared", 3);
   await expect(resetPassword("guest", async () => "new", { dataDir: dataDirOf("c") })).rejects.toThrow(
     "belongs to node 'c' of a cluster: use `leveret users set`",
   );

@@ -25,6 +25,7 @@ const RULES: [RegExp, string[]][] = [
   [/^GET (cluster-name|vhosts|connections|channels|consumers|exchanges|queues|bindings)$/, TAGGED],
   [/^GET (policies|operator-policies|vhost-limits|user-limits)$/, TAGGED],
   [/^GET (nodes|connections\/|channels\/|user-limits\/)/, MONITORS],
+  [/ (nodes|rebalance|queues\/quorum)\/|\/(leader|actions)$/, ADMINISTRATOR],
   [/^GET vhosts\/{vhost}(\/connections|\/channels)?$/, IN_SHOP],
   [/^GET (policies|operator-policies|vhost-limits)\/{vhost}/, IN_SHOP],
   [/ (consumers|exchanges|queues|bindings|aliveness-test)\/{vhost}/, IN_SHOP],

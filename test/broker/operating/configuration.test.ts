@@ -86,6 +86,14 @@ test("reports the lines that have no effect", async () => {
   ]);
 });
 
+test("reads how queues are placed and typed, and says what replaces cluster formation", async () => {
+  const text = "queue_master_locator = min-masters\ndefault_queue_type = quorum\ncluster_formation.node_type = disc";
+  expect(await read(text)).toMatchObject({
+    settings: { queueLeaderLocator: "min-masters", defaultQueueType: "quorum" },
+    ignored: [{ advice: expect.stringContaining("etcd.endpoints") }],
+  });
+});
+
 test("a flag overrides a variable, which overrides the file unless it is empty", async () => {
   const { settings } = await read("node_name = file\nbind = file\ndefault_user = file\ndefault_pass = file", {
     flags: { "--node-name": "flag" },
