@@ -88,8 +88,14 @@ async function listenForAmqp(listeners: Listeners, { broker, pool }: Core, setti
     version: VERSION,
   };
   const accept = (link: Link): unknown => new AmqpConnection(link, broker, amqp, pool);
-  if (amqpPort !== false) await listeners.open("amqp", "--amqp-port", { port: amqpPort, accept });
-  if (tls) await listeners.open("amqps", "listeners.ssl.default", { port: tls.port ?? 5671, tls, accept });
+  if (amqpPort !== false) await listeners.open("amqp", "--amqp-port", { port: amqpPort, accept, tellsRefusals: true });
+  if (tls)
+    await listeners.open("amqps", "listeners.ssl.default", {
+      port: tls.port ?? 5671,
+      tls,
+      accept,
+      tellsRefusals: true,
+    });
 }
 
 /** The open ports of a node. */
@@ -117,7 +123,7 @@ class Listeners {
   async open(
     protocol: string,
     setting: string,
-    options: Pick<ListenerOptions, "port" | "tls" | "accept" | "server" | "isStream">,
+    options: Pick<ListenerOptions, "port" | "tls" | "accept" | "server" | "isStream" | "tellsRefusals">,
   ): Promise<void> {
     const host = this.#addresses[protocol] ?? this.#shared.host;
     const listener = await Listener.open({ ...this.#shared, host, ...options }).catch(

@@ -24,6 +24,8 @@ export interface Link {
   readonly peer: Peer;
   readonly inbox: Inbox;
   readonly outbox: Outbox;
+  /** Set if the peer was let in past the limit, only to be told this. */
+  readonly refusal?: string | undefined;
 }
 
 /** The number of sockets that all listeners of a node may have open, so that storage always has descriptors left. */
@@ -45,8 +47,12 @@ export interface ListenerOptions {
   readonly server?: () => Promise<Server>;
   /** The socket is handed over paused, as an ordinary stream. Whoever takes it reads it, and feeds the inbox. */
   readonly isStream?: boolean;
+  /** Whoever takes a link heeds its `refusal`. Otherwise a socket past the limit is just closed. */
+  readonly tellsRefusals?: boolean;
 }
 
+/** How many sockets may be open past the limit, to be told why they are refused. */
+const REFUSALS_AT_ONCE = 8;
 const WARNING_INTERVAL_MILLISECONDS = 10_000;
 
 const LOOPBACK = new BlockList();
@@ -139,6 +145,7 @@ export class Listener {
     const { limit, used } = this.#options.budget;
     if (used < limit) return true;
     this.#warn({ limit }, "refusing connections: the limit on connections or open files is reached");
+    if (this.#options.tellsRefusals && used < limit + REFUSALS_AT_ONCE) return true;
     socket.destroy();
     return false;
   }
@@ -153,14 +160,15 @@ export class Listener {
   }
 
   #hand(socket: Socket, inbox: Inbox, certificate: Peer["certificate"]): void {
-    const { turn, pool, accept } = this.#options;
+    const { turn, pool, accept, budget } = this.#options;
     // The close that follows is what matters.
     socket.on("error", () => {});
     const { remoteAddress: address, remotePort: port } = socket;
     if (address === undefined || port === undefined) return void socket.destroy();
     inbox.socket = socket;
     const peer = { address, port, isLoopback: isLoopbackAddress(address), certificate };
-    accept!({ socket, peer, inbox, outbox: new Outbox(socket, turn, pool) });
+    const refusal = budget.used > budget.limit ? `node connection limit (${budget.limit}) is reached` : undefined;
+    accept!({ socket, peer, inbox, outbox: new Outbox(socket, turn, pool), refusal });
     if (!this.#options.isStream) socket.resume();
   }
 

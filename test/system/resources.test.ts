@@ -13,10 +13,20 @@ async function start(folder: string, options?: ServeOptions) {
   return { broker, client: await Client.connect(broker.amqpUrl, undefined) };
 }
 
+/** Hangs up if it is refused, as a real client does. */
+async function open(url: string) {
+  const raw = await RawClient.dial(url);
+  await raw.handshake().catch((error) => {
+    raw.destroy();
+    throw error;
+  });
+  return raw;
+}
+
 test("running out of file descriptors refuses new connections, and harms no data", async () => {
   const folder = await scratchFolder();
   const { broker, client } = await start(folder, { openFiles: 128 });
-  const attempts = await Promise.allSettled(Array.from({ length: 300 }, () => RawClient.open(broker.amqpUrl)));
+  const attempts = await Promise.allSettled(Array.from({ length: 300 }, () => open(broker.amqpUrl)));
   const admitted = attempts.flatMap((attempt) => (attempt.status === "fulfilled" ? attempt.value : []));
   expect(admitted.length).toBeLessThan(128);
 
@@ -27,7 +37,7 @@ test("running out of file descriptors refuses new connections, and harms no data
   expect(broker.logs.map(({ msg }) => msg)).toContainEqual(expect.stringMatching(/open files is reached/));
   expect(broker.logs.filter(({ level }) => level === "error")).toEqual([]);
   for (const raw of admitted) raw.destroy();
-  (await eventually(() => RawClient.open(broker.amqpUrl))).destroy();
+  (await eventually(() => open(broker.amqpUrl))).destroy();
 
   await broker.stop("SIGKILL");
   const { channel } = (await start(folder)).client;

@@ -235,6 +235,8 @@ export class AmqpConnection implements InboxReader, FrameHandler, Transport {
   }
 
   #open({ virtualHost }: Method<"connection.open">): void {
+    const { refusal } = this.#link;
+    if (refusal !== undefined) throw new AmqpError("NOT_ALLOWED", `connection refused: ${refusal}`);
     const client = (this.#client = this.#broker.connect(this.#user!, virtualHost, this));
     const isToldOfAlarms = hasCapability(this.#clientProperties, "connection.blocked");
     this.#channels = new ChannelTable({

@@ -1,3 +1,4 @@
+import amqplib from "amqplib";
 import { readdir } from "node:fs/promises";
 import { expect } from "vitest";
 import { encodeTable } from "../../../src/amqp/field-table.ts";
@@ -117,13 +118,20 @@ test("channels are limited to the negotiated number, and a closed one makes room
   expect((await raw.expect("connection.close")).replyText).toMatch(/NOT_ALLOWED .* channel_max \(2\)/);
 });
 
-test("connections are limited, and a closed one makes room", async ({ broker, openRaw }) => {
+test("connections are limited, and a closed one makes room", async ({ broker, dialRaw, openRaw }) => {
   await broker.restart({ maxConnections: 1 });
   const first = await openRaw();
-  await expect(openRaw()).rejects.toThrow("the broker closed the socket");
-  expect(broker.logs.at(-1)).toMatchObject({ fields: { limit: 1 }, message: expect.stringMatching(/limit on conn/) });
-  first.destroy();
-  await eventually(() => openRaw());
+  const second = await dialRaw();
+  await expect(second.handshake()).rejects.toThrow(
+    "NOT_ALLOWED - connection refused: node connection limit (1) is reached",
+  );
+  expect(broker.logs).toContainEqual({
+    level: "warn",
+    fields: { limit: 1 },
+    message: expect.stringMatching(/limit on conn/),
+  });
+  for (const raw of [first, second]) raw.destroy();
+  await eventually(() => amqplib.connect(broker.amqpUrl).then((connection) => connection.close()));
 });
 
 test("before login, the head of a frame over 4096 bytes is refused", async ({ dialRaw }) => {
