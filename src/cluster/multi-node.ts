@@ -218,7 +218,7 @@ export class MultiNode implements Cluster {
         for (const { served } of this.sites.values()) if (served?.log.isReplicated) served.log.onCommit?.();
       },
     });
-    membership.observe(() => this.#isStarted && this.#reaper.review());
+    membership.observe(() => this.#reviewAll());
   }
 
   #reviewAll(): void {

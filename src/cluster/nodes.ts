@@ -52,6 +52,18 @@ export class Nodes {
     return node === network.self || network.peers.has(node);
   }
 
+  /** Whether the node is still in touch with etcd, and so running, whether or not this one can reach it. */
+  hasLease(node: string): boolean {
+    return this.#parts.membership.leaseHolders.has(node);
+  }
+
+  /** Whether this node has lost touch with most of those that are running. */
+  get isInMinority(): boolean {
+    const { network, membership } = this.#parts;
+    const running = [...membership.leaseHolders];
+    return running.filter((node) => node === network.self || network.isFresh(node)).length * 2 < running.length;
+  }
+
   /** Whether the node has stopped cleanly, or is about to. */
   hasLeft(node: string): boolean {
     return this.#leaving.has(node);

@@ -7,6 +7,9 @@ export type DeclareQueue = (channel, name: string, options) => Promise<{ queue: 
 /** Retries until `check` stops throwing. The timeout only bounds a failure. */
 export const eventually = <Result>(check: () => Result) => vi.waitFor(check, { timeout: 10_000, interval: 5 });
 
+/** The same, for what has to wait for leases, elections and processes. */
+export const atLength = <Result>(check: () => Result) => vi.waitFor(check, { timeout: 40_000, interval: 25 });
+
 export const text = (message) => message.content.toString();
 
 /** One amqplib connection with a confirm channel, and short words for what tests do all the time. */

@@ -5,12 +5,22 @@ import { type AddressInfo, connect, createServer, type Socket } from "node:net";
 export type Direction = "forward" | "backward";
 const BOTH: Direction[] = ["forward", "backward"];
 
+const OPENING_BYTES = 1024;
+
+interface Route {
+  readonly direction: Direction;
+  readonly other: Socket;
+  /** The first bytes of the connection, shared by its two routes. */
+  readonly opening: { text: string };
+}
+
 /** A TCP proxy to a port on loopback, which can fail as networks do. */
 export class FaultyProxy {
   readonly #server = createServer({ noDelay: true, allowHalfOpen: true }, (client) => this.#accept(client));
   /** Each socket, with the direction of what is read from it. */
-  readonly #sockets = new Map<Socket, { direction: Direction; other: Socket }>();
+  readonly #sockets = new Map<Socket, Route>();
   readonly #dropped = new Set<Direction>();
+  #marker = "";
   #isCut = false;
   targetPort: number;
   /** Sees all bytes on their way. */
@@ -41,8 +51,12 @@ export class FaultyProxy {
     for (const socket of this.#sockets.keys()) this.#pump(socket);
   }
 
-  /** Lets nothing through, not even a close, and tells nobody. Without an argument, in both directions. */
-  drop(direction?: Direction): void {
+  /**
+   * Lets nothing through, not even a close, and tells nobody. Without a direction, in both. With a `marker`, only on the
+   * connections that have it in their first bytes.
+   */
+  drop(direction?: Direction, marker = ""): void {
+    this.#marker = marker;
     for (const each of direction ? [direction] : BOTH) this.#dropped.add(each);
   }
 
@@ -61,22 +75,29 @@ export class FaultyProxy {
   #accept(client: Socket): void {
     if (this.#isCut) return void client.destroy();
     const target = connect({ host: "127.0.0.1", port: this.targetPort, noDelay: true, allowHalfOpen: true });
-    this.#join(client, target, "forward");
-    this.#join(target, client, "backward");
+    const opening = { text: "" };
+    this.#join(client, { direction: "forward", other: target, opening });
+    this.#join(target, { direction: "backward", other: client, opening });
   }
 
-  #join(socket: Socket, other: Socket, direction: Direction): void {
-    this.#sockets.set(socket, { direction, other });
+  #join(socket: Socket, route: Route): void {
+    this.#sockets.set(socket, route);
     for (const event of ["readable", "end", "close"]) socket.on(event, () => this.#pump(socket));
-    socket.on("drain", () => this.#pump(other));
+    socket.on("drain", () => this.#pump(route.other));
     socket.on("error", () => {});
+  }
+
+  #isDropped({ direction, opening }: Route): boolean {
+    return this.#dropped.has(direction) && opening.text.includes(this.#marker);
   }
 
   #pump(socket: Socket): void {
     const route = this.#sockets.get(socket);
-    if (!route || this.#dropped.has(route.direction)) return;
-    const { direction, other } = route;
-    for (let bytes; !this.#dropped.has(direction) && !other.writableNeedDrain && (bytes = socket.read());) {
+    if (!route || this.#isDropped(route)) return;
+    const { direction, other, opening } = route;
+    for (let bytes; !this.#isDropped(route) && !other.writableNeedDrain && (bytes = socket.read());) {
+      if (opening.text.length < OPENING_BYTES) opening.text += bytes.toString("latin1", 0, OPENING_BYTES);
+      if (this.#isDropped(route)) return socket.unshift(bytes);
       this.onBytes(bytes, direction);
       if (other.writable) other.write(bytes);
     }

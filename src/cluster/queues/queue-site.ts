@@ -21,6 +21,8 @@ import { RoutedQueue, type Whereabouts } from "./routed-queue.ts";
 
 const DEFAULT_GROUP_SIZE = 3;
 const RETRY_MILLISECONDS = 500;
+/** In a partition both sides race to swap a mirrored queue's roster. The smaller side gives the larger this head start. */
+const HEAD_START_MILLISECONDS = 1500;
 
 /** What all sites of a node share. */
 export interface SiteParts extends ClusterParts {
@@ -239,15 +241,20 @@ export class QueueSite implements Whereabouts {
   }
 
   #createMirroring(replica: Replica): Mirroring {
-    const { rosters, nodes, logger } = this.#parts;
+    const { rosters, nodes, logger, turn } = this.#parts;
     const policy = (): HostedQueue["policies"]["settings"] => this.hosted.policies.settings;
     return new Mirroring(replica, {
       roster: () => this.roster,
-      update: (plan) => rosters.swap(this.id, (current) => current && plan(current)),
+      update: async (plan) => {
+        if (nodes.isInMinority) await new Promise<void>((wake) => turn.clock.after(HEAD_START_MILLISECONDS, wake));
+        return !replica.isClosed && rosters.swap(this.id, (current) => current && plan(current));
+      },
       wanted: (members) => this.#wanted(members.map(({ node }) => node)),
       syncsAutomatically: () => policy()["ha-sync-mode"] !== "manual",
+      // A member that is only out of this node's reach may be confirming messages this very moment.
       acceptsLoss: () =>
-        acceptsLoss(policy(), nodes.hasLeft(this.roster.leader)) ||
+        (acceptsLoss(policy(), nodes.hasLeft(this.roster.leader)) &&
+          !this.roster.members.some(({ node }) => node !== replica.host.self && nodes.hasLease(node))) ||
         !this.roster.members.some(({ node }) => nodes.exists(node)),
       promotedWithLoss: () => {
         const fields = { vhost: this.hosted.vhost.name, queue: this.hosted.name };

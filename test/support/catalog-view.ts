@@ -1,0 +1,23 @@
+import { expect } from "vitest";
+import { atLength } from "./client.ts";
+import { clientOf, type Etcd } from "./etcd.ts";
+
+/** Where a cluster's classic queues are, as etcd has it, which needs no node to be running. */
+export function catalogView(etcd: Pick<Etcd, "urls">, prefix: string) {
+  const client = clientOf(etcd);
+  /** The nodes that have all of a queue's messages, the leader first. None if there is no such queue. */
+  async function holders(name: string): Promise<string[]> {
+    const { entries } = await client.list(`${prefix}/definitions/`);
+    const definitions = entries.filter(({ value }) => value?.startsWith("{")).map(({ value }) => JSON.parse(value!));
+    const queue = definitions.find((each) => each.kind === "queue" && each.name === name);
+    if (!queue) return [];
+    const placement = definitions.find(({ kind, queueId }) => kind === "placement" && queueId === queue.id);
+    const mirrors = placement?.members.map(({ node }) => node).sort() ?? [];
+    return [...new Set([placement?.leader ?? queue.node, ...mirrors])];
+  }
+  return {
+    holders,
+    untilHeldBy: (name: string, nodes: string[]) => atLength(async () => expect(await holders(name)).toEqual(nodes)),
+    untilCopies: (name: string, count: number) => atLength(async () => expect(await holders(name)).toHaveLength(count)),
+  };
+}
