@@ -20,3 +20,10 @@ test("the orders example brings each notification to its own end", async () => {
     "parked by the alternate exchange: 1",
   ]);
 });
+
+test("the failover example receives all that was confirmed, before and after the kill", async () => {
+  const command = ["run", "--silent", "--ignore-scripts", "example:failover"];
+  const printed = await output("npm", command, { cwd: join(import.meta.dirname, "../..") });
+  expect(printed).toMatch(/kill -9[^]*\nquorum: ([1-9]\d*) confirmed, \1 received, in order\n/);
+  expect(printed).toMatch(/\nmirrored: ([1-9]\d*) confirmed, \1 received, in order\n/);
+});
