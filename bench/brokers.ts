@@ -52,6 +52,10 @@ export class Broker {
     return this.#server!.otherUrl!;
   }
 
+  get nodes(): readonly Server[] {
+    return this.#server!.nodes!;
+  }
+
   get httpUrl(): string {
     return `http://127.0.0.1:${this.#server!.httpPort}`;
   }

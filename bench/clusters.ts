@@ -61,5 +61,5 @@ export async function startCluster(broker: "leveret" | "rabbitmq", folder: strin
     await stop();
     throw error;
   }
-  return { ...nodes[0]!, otherUrl: nodes[1]!.amqpUrl, stop };
+  return { ...nodes[0]!, otherUrl: nodes[1]!.amqpUrl, nodes, stop };
 }

@@ -17,6 +17,8 @@ export interface Server {
   stompPort: number | undefined;
   webStompPort: number | undefined;
   pid: number;
+  /** All of them, if this is the first node of a cluster. */
+  nodes?: readonly Server[];
   /** Ends it with SIGKILL. */
   stop(): Promise<void>;
 }

@@ -1,16 +1,15 @@
-import { execFile } from "node:child_process";
 import { setTimeout as sleep } from "node:timers/promises";
-import { promisify } from "node:util";
 import type { Result } from "../src/cli/perf/run.ts";
 import { type Broker, type BrokerName } from "./brokers.ts";
 import { DEPTH_LOADS } from "./depth-loads.ts";
-import { LEVERET_COMMAND } from "./leveret.ts";
+import { FAILOVER_LOADS } from "./failover.ts";
+import { perf } from "./perf.ts";
 import { compareClients } from "./stomp-clients.ts";
 import type { Figure } from "./table.ts";
 
 export interface NamedLoad {
   name: string;
-  group: "core" | "cluster" | "depth" | "stomp" | "wide";
+  group: "core" | "cluster" | "depth" | "failover" | "stomp" | "wide";
   figures: Figure[];
   /** The other broker is left out. */
   only?: BrokerName;
@@ -116,6 +115,8 @@ export const LOADS: NamedLoad[] = [
     "--persistent --confirm 1 --prefetch 1000 --ack 100 --queue-type quorum",
   ),
 
+  ...FAILOVER_LOADS,
+
   rate("wide", "large", "64 KiB, 200 under way", 1.3, "--size 65536 --under-way 200"),
   rate(
     "wide",
@@ -171,11 +172,4 @@ function stompRate(name: string, title: string, times: number, urlOf: (broker: B
 function perfFor(seconds: number, broker: Broker, flags: string): Promise<Result> {
   // Three nodes that compile their code on two cores take longer to warm up.
   return perf(broker, `${flags} --warmup ${broker.setup === "cluster" ? 3 : 1} --duration ${seconds}`);
-}
-
-/** Rejects if perf found a fault, so a wrong run gives no figure. */
-async function perf(broker: Broker, flags: string): Promise<Result> {
-  const command = [LEVERET_COMMAND, "perf", "--json", "--url", broker.url, "--timeout", "120", ...flags.split(" ")];
-  const { stdout } = await promisify(execFile)(process.execPath, command);
-  return JSON.parse(stdout) as Result;
 }

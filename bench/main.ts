@@ -2,7 +2,7 @@ import { execFileSync } from "node:child_process";
 import { availableParallelism } from "node:os";
 import { Argument, Command, Option } from "commander";
 import { positiveNumber, wholeNumber } from "../src/cli/perf/flag-values.ts";
-import { Broker, BROKER_NAMES, type BrokerName } from "./brokers.ts";
+import { Broker, BROKER_NAMES, type BrokerName, type Setup } from "./brokers.ts";
 import { LOADS, type NamedLoad } from "./loads.ts";
 import { formatTable, formatValue, type Row } from "./table.ts";
 
@@ -12,6 +12,8 @@ interface Flags {
   scale: number;
   only?: BrokerName;
 }
+
+const SETUPS: Partial<Record<NamedLoad["group"], Setup>> = { stomp: "stomp", cluster: "cluster", failover: "cluster" };
 
 async function bench(names: string[], flags: Flags): Promise<void> {
   const rows: Row[] = [];
@@ -27,10 +29,8 @@ async function compare(load: NamedLoad, { runs, seconds, scale, only = load.only
   const rows = load.figures.map((figure): Row => ({ figure, leveret: [], rabbitmq: [] }));
   for (let run = 1; run <= runs; run++) {
     for (const name of only ? [only] : BROKER_NAMES) {
-      const values = await Broker.use(
-        name,
-        load.group === "stomp" || load.group === "cluster" ? load.group : "plain",
-        (broker) => load.measure(broker, seconds, scale),
+      const values = await Broker.use(name, SETUPS[load.group] ?? "plain", (broker) =>
+        load.measure(broker, seconds, scale),
       );
       for (const [index, row] of rows.entries()) row[name].push(values[index]!);
       const shown = load.figures.map(({ unit }, index) => formatValue(values[index], unit));

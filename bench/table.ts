@@ -3,7 +3,7 @@ export type Target = { times: number } | { fraction: number } | { atMost: number
 
 export interface Figure {
   title: string;
-  unit: "/s" | "s" | "ms" | "MB" | "×";
+  unit: "/s" | "s" | "ms" | "MB" | "×" | "%" | "kB/s" | "times";
   target: Target;
 }
 
@@ -24,7 +24,7 @@ export function median(values: number[]): number | undefined {
 export function formatValue(value: number | undefined, unit: Figure["unit"]): string {
   if (value === undefined) return "";
   if (unit === "/s") return `${Math.round(value).toLocaleString("en-US")}/s`;
-  return `${value.toFixed(unit === "MB" ? 0 : 2)} ${unit}`;
+  return `${value.toFixed(unit === "MB" || unit === "times" ? 0 : 2)} ${unit}`;
 }
 
 /** A Markdown table whose columns also line up in a terminal. */
