@@ -23,7 +23,7 @@ export async function startCluster() {
   });
   return {
     nodes,
-    async stop() {
+    stop: async () => {
       child.kill();
       await ended;
     },
