@@ -2,14 +2,14 @@ import { X509Certificate } from "node:crypto";
 import type { RequestListener } from "node:http";
 import type { Server } from "node:net";
 import type { TlsOptions } from "node:tls";
-import { Administrator } from "../cluster/administration/administrator.ts";
+import type { Administrator } from "../cluster/administration/administrator.ts";
 import type { HttpParts } from "../gateways/http/app.ts";
 import { LocalObserver } from "../gateways/http/observation/local-observer.ts";
 import type { ListenerDetails } from "../gateways/http/observation/observer.ts";
 import { HANDSHAKE_MILLISECONDS, type ListenerOptions, type SocketBudget } from "../sockets/listener.ts";
 import type { Core } from "./core.ts";
 import { HostProbe } from "./http-host.ts";
-import { PeerObservers } from "./http-peers.ts";
+import type { PeerObservers } from "./http-peers.ts";
 import type { ResourceMonitor } from "./resource-monitor.ts";
 import type { Settings } from "./settings.ts";
 import { VERSION } from "./version.ts";
@@ -35,36 +35,39 @@ interface Listeners {
 
 /** The management API and the metrics. Until the first request, only the sockets and the sampling of figures are loaded. */
 export class HttpService {
-  readonly #parts: HttpParts;
+  readonly #core: Core;
   readonly #settings: Settings;
   readonly #listeners: Listeners;
   readonly #probe: HostProbe;
   readonly #observer: LocalObserver;
-  readonly #peers: PeerObservers | undefined;
-  readonly #administrator: Administrator | undefined;
+  #peers: PeerObservers | undefined;
+  #administrator: Administrator | undefined;
 
   constructor(core: Core, monitor: ResourceMonitor, listeners: Listeners, settings: Settings) {
-    const { broker, multiNode } = core;
+    this.#core = core;
     this.#settings = settings;
     this.#listeners = listeners;
     this.#probe = new HostProbe(core, monitor, listeners.budget, settings.dataDir);
-    this.#observer = new LocalObserver(broker, () => this.#probe.describe(this.#describeListeners()));
-    this.#peers = multiNode && new PeerObservers(multiNode, this.#observer);
-    this.#administrator = multiNode && new Administrator(multiNode);
-    this.#parts = {
-      broker,
-      observers: () => this.#peers?.all() ?? [this.#observer],
-      administration: this.#administrator,
-      allowedHosts: settings.httpAllowedHosts,
-      version: VERSION,
-    };
+    this.#observer = new LocalObserver(core.broker, () => this.#probe.describe(this.#describeListeners()));
   }
 
   async listen(): Promise<void> {
+    const { broker, multiNode } = this.#core;
+    if (multiNode) {
+      this.#peers = new (await import("./http-peers.ts")).PeerObservers(multiNode, this.#observer);
+      this.#administrator = new (await import("../cluster/administration/administrator.ts")).Administrator(multiNode);
+    }
+    const parts: HttpParts = {
+      broker,
+      observers: () => this.#peers?.all() ?? [this.#observer],
+      administration: this.#administrator,
+      allowedHosts: this.#settings.httpAllowedHosts,
+      version: VERSION,
+    };
     const { httpPort, httpTls, metricsPort } = this.#settings;
-    const api = this.#onFirstRequest(async () => (await import("../gateways/http/api.ts")).createApi(this.#parts));
+    const api = this.#onFirstRequest(async () => (await import("../gateways/http/api.ts")).createApi(parts));
     const metrics = this.#onFirstRequest(async () =>
-      (await import("../gateways/http/metrics.ts")).createMetrics(this.#parts),
+      (await import("../gateways/http/metrics.ts")).createMetrics(parts),
     );
     if (httpPort !== false) await this.#open("http", "--http-port", httpPort, api);
     if (httpTls) await this.#open("https", "management.ssl.port", httpTls.port ?? 15_671, api, httpTls);
@@ -99,7 +102,7 @@ export class HttpService {
       (loading ??= load())
         .then((handle) => handle(request, response))
         .catch((error: unknown) => {
-          this.#parts.broker.context.logger.error({ error }, "an HTTP request failed");
+          this.#core.broker.context.logger.error({ error }, "an HTTP request failed");
           response.destroy();
         });
     };
