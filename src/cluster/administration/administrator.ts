@@ -1,8 +1,10 @@
 import { AmqpError } from "../../amqp/errors.ts";
 import type { Administration, Losses, Moves, ReplicaStatus } from "../../broker/administration.ts";
 import type { MultiNode } from "../multi-node.ts";
+import type { Candidate } from "../queues/locator.ts";
 import type { QueueSite } from "../queues/queue-site.ts";
 import { planBalance } from "./balance.ts";
+import { inBatches } from "./batches.ts";
 import { describeCasualties, findCasualties, forgetNode } from "./forgetting.ts";
 import { defineProcedures, type Led, type Procedures, refuse } from "./procedures.ts";
 import { addressOfSite } from "./replicas.ts";
@@ -42,15 +44,15 @@ export class Administrator implements Administration {
     if (!nodes.all.some((other) => other !== node && nodes.mayLead(other)))
       refuse(`no node but '${node}' can lead queues: the others are down or drained`);
     const sites = [...this.#cluster.sites.values()].filter(({ leader }) => leader === node);
+    // Left to itself, a drained node gives each queue to its first successor, however many that one leads.
+    const others = this.#cluster.candidates().filter(({ name }) => name !== node);
+    if (nodes.isUp(node)) await this.#spread(await this.#ask.led(node, null), others);
     await this.#setDrained(node, true);
     await this.#until(async () => {
       const led = nodes.isUp(node) ? await this.#ask.led(node, null) : [];
       if (led.some(({ successors, isHandingOver }) => isHandingOver || successors.length > 0)) return false;
       const stuck = new Set(led.map(({ id }) => id));
-      const leaving = sites.filter(({ id, isReplicated, isClosed }) => isReplicated && !isClosed && !stuck.has(id));
-      if (leaving.length === 0) return true;
-      const taken = new Map((await this.#allLed()).map(({ id, leader }) => [id, leader]));
-      return leaving.every(({ id, leader }) => leader !== undefined && taken.get(id) === leader);
+      return this.#haveLeaders(sites.filter(({ id, isReplicated }) => isReplicated && !stuck.has(id)));
     });
     return report(sites.map((site) => [site, node]));
   }
@@ -61,20 +63,7 @@ export class Administrator implements Administration {
   }
 
   async rebalance(): Promise<Moves> {
-    const led = (await this.#allLed()).filter(({ isHandingOver }) => !isHandingOver);
-    const moves = [...planBalance(this.#cluster.candidates(), led)].flatMap(([{ id, leader }, node]) => {
-      const site = this.#cluster.sites.get(id);
-      return site ? { site, leader, node } : [];
-    });
-    const outcomes = await Promise.allSettled(
-      moves.map(({ site, leader, node }) => this.#ask.handOver(leader, { id: site.id, node })),
-    );
-    const begun = moves.filter((_, index) => outcomes[index]!.status === "fulfilled");
-    await this.#until(async () => {
-      const taken = new Map((await this.#allLed()).map(({ id, leader }) => [id, leader]));
-      return begun.every(({ site, node }) => site.isClosed || (site.leader === node && taken.get(site.id) === node));
-    });
-    return report(moves.map(({ site, leader }) => [site, leader]));
+    return this.#spread(await this.#allLed(), this.#cluster.candidates());
   }
 
   async moveLeader(id: string, node: string): Promise<void> {
@@ -127,6 +116,22 @@ export class Administrator implements Administration {
     return site.leader;
   }
 
+  async #spread(queues: readonly Led[], candidates: readonly Candidate[]): Promise<Moves> {
+    const led = queues.filter(({ isHandingOver }) => !isHandingOver);
+    const moves = [...planBalance(candidates, led)].flatMap(([{ id, leader }, node]) => {
+      const site = this.#cluster.sites.get(id);
+      return site ? { site, leader, node } : [];
+    });
+    for (const batch of inBatches(moves)) {
+      if (this.#isStopped) break;
+      await Promise.allSettled(
+        batch.map(({ site, leader, node }) => this.#ask.handOver(leader, { id: site.id, node })),
+      );
+      if (!(await this.#until(() => this.#haveLeaders(batch.map(({ site }) => site))))) break;
+    }
+    return report(moves.map(({ site, leader }) => [site, leader]));
+  }
+
   #setDrained(node: string, isDrained: true | undefined): Promise<void> {
     return this.#cluster.parts.catalog.change((change) => {
       const definition = change.get("node", node) ?? refuse(`node '${node}' is not on record in etcd`);
@@ -138,6 +143,13 @@ export class Administrator implements Administration {
     const { nodes } = this.#cluster.parts;
     const running = nodes.all.filter((node) => nodes.isUp(node));
     return (await Promise.all(running.map((node) => this.#ask.led(node, null)))).flat();
+  }
+
+  /** Whether each has a leader that is staying, and that this node knows of. */
+  async #haveLeaders(sites: readonly QueueSite[]): Promise<boolean> {
+    const settled = (await this.#allLed()).filter(({ isHandingOver }) => !isHandingOver);
+    const leaders = new Map(settled.map(({ id, leader }) => [id, leader]));
+    return sites.every(({ id, leader, isClosed }) => isClosed || (leader !== undefined && leaders.get(id) === leader));
   }
 
   #untilReplicas(site: QueueSite, isMet: (replicas: ReplicaStatus[]) => boolean): Promise<boolean> {

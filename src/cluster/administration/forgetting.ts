@@ -3,11 +3,9 @@ import { removeQueue } from "../../broker/removal.ts";
 import { strikeOff } from "../../broker/sweeper.ts";
 import type { MultiNode } from "../multi-node.ts";
 import type { QueueSite } from "../queues/queue-site.ts";
+import { inBatches } from "./batches.ts";
 import { type Procedures, refuse } from "./procedures.ts";
 import { addressOfSite } from "./replicas.ts";
-
-/** Well within what etcd takes in one transaction. */
-const BATCH_SIZE = 50;
 
 export interface Casualties {
   readonly deleted: readonly QueueSite[];
@@ -66,8 +64,4 @@ async function releaseTombstones({ parts: { catalog }, nodeName }: MultiNode, no
       }
     });
   }
-}
-
-function* inBatches<Item>(items: readonly Item[]): Generator<Item[]> {
-  for (let start = 0; start < items.length; start += BATCH_SIZE) yield items.slice(start, start + BATCH_SIZE);
 }

@@ -109,6 +109,7 @@ test("drains, revives, rebalances and moves leaders, with their messages", async
   const { moved, stayed } = (await api("PUT nodes/b/drain")).body;
   expect(moved.map(({ queue }) => queue)).toEqual(replicated);
   expect(stayed).toEqual([{ vhost: "/", queue: "plain", reason: "it is not replicated" }]);
+  expect((await leaders()).toSorted((left, right) => left - right)).toEqual([1, 2, 3]);
   expect((await api("GET nodes/b")).body).toMatchObject({ being_drained: true, leaders: 1 });
   expect((await api("PUT queues/%2F/q1/leader", { node: "b" })).body.reason).toBe("node 'b' is down or drained");
 
