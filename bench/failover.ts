@@ -1,6 +1,7 @@
 import { readFile } from "node:fs/promises";
 import { setTimeout as sleep } from "node:timers/promises";
 import { type ConfirmChannel, connect } from "amqplib";
+import { routeDigits } from "../src/cli/perf/load.ts";
 import type { Server } from "./leveret.ts";
 import type { NamedLoad } from "./loads.ts";
 import { perf } from "./perf.ts";
@@ -47,7 +48,7 @@ export const FAILOVER_LOADS: NamedLoad[] = [
         `--name ${type} --queue-type ${type === "quorum" ? type : "classic"} --size 1024 --persistent`;
       // Each watcher fills its prefetch with one message, so that it takes none of the load's.
       for (const type of TYPES) {
-        const [channel, queue] = [await openChannel(broker.nodes[0]!), `leveret-perf.${type}.0`];
+        const [channel, queue] = [await openChannel(broker.nodes[0]!), `leveret-perf.${type}.${routeDigits(0)}`];
         await channel.assertQueue(queue, { arguments: ARGUMENTS[type] });
         await confirmed(channel, queue);
         await channel.prefetch(1);

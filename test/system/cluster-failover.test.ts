@@ -88,6 +88,7 @@ async function startCluster() {
     isolate: (name: string) => {
       for (const other of NAMES) proxies[other].drop(undefined, other === name ? "" : `"from":"${name}"`);
     },
+    cut: () => Object.values(proxies).forEach((proxy) => proxy.cut()),
     heal: () => Object.values(proxies).forEach((proxy) => proxy.pass()),
   };
 }
@@ -126,7 +127,7 @@ test("clients of a surviving node need do nothing when others are killed, frozen
 });
 
 test("nothing confirmed is lost in partitions, when all nodes are killed, or without etcd", async () => {
-  const { etcd, nodes, start, load, untilLinks, isolate, heal } = await startCluster();
+  const { etcd, nodes, start, load, untilLinks, isolate, cut, heal } = await startCluster();
   const [majority, minority] = [await load("majority", "c"), await load("minority", "a")];
   isolate("a");
   await untilLinks("a", 0);
@@ -141,6 +142,15 @@ test("nothing confirmed is lost in partitions, when all nodes are killed, or wit
   for (const side of [majority, minority]) await side.untilFlowing();
   expect(await majority.audit("b")).toBe(0);
   await minority.audit("b");
+
+  const flapping = await load("flapping", "b");
+  for (const milliseconds of [0, 30, 300]) {
+    cut();
+    await sleep(milliseconds);
+    heal();
+    await flapping.untilFlowing();
+  }
+  await flapping.audit("c");
 
   const blackout = await load("blackout", "b");
   await each(NAMES, (name) => nodes[name].stop("SIGKILL"));

@@ -9,6 +9,7 @@ import { Mirroring, type Roster } from "../../replication/mirroring.ts";
 import { Raft } from "../../replication/raft.ts";
 import { Replica, type ReplicaHost } from "../../replication/replica.ts";
 import type { Timer } from "../../runtime/clock.ts";
+import { Commit } from "../../storage/commit.ts";
 import type { QueueLog } from "../../storage/queue-log.ts";
 import { Downlink, type Served } from "../forwarding/downlink.ts";
 import type { Attached, Downward, Upward } from "../forwarding/protocol.ts";
@@ -21,6 +22,8 @@ import { RoutedQueue, type Whereabouts } from "./routed-queue.ts";
 
 const DEFAULT_GROUP_SIZE = 3;
 const RETRY_MILLISECONDS = 500;
+/** How long the declare of a new queue waits for its mirrors. */
+const MIRRORING_MILLISECONDS = 2000;
 /** In a partition both sides race to swap a mirrored queue's roster. The smaller side gives the larger this head start. */
 const HEAD_START_MILLISECONDS = 1500;
 
@@ -43,6 +46,7 @@ export class QueueSite implements Whereabouts {
   served: Served | undefined = undefined;
   replica: Replica | undefined = undefined;
   isClosed = false;
+  mirrored = Commit.DONE;
   readonly #parts: SiteParts;
   readonly #downlinks = new Map<string, Downlink>();
   #placement: Placement | undefined;
@@ -89,6 +93,7 @@ export class QueueSite implements Whereabouts {
     else this.#reviewClassic();
     this.replica?.review();
     this.handle.reroute();
+    if (this.mirrored.isPending && !this.#lacksMirrors()) this.mirrored.finish(true);
   }
 
   peerDown(node: string): void {
@@ -129,6 +134,7 @@ export class QueueSite implements Whereabouts {
     if (this.isClosed) return;
     this.isClosed = true;
     this.#retry?.cancel();
+    if (this.mirrored.isPending) this.mirrored.finish(false);
     this.replica?.close();
     this.#stopServing();
   }
@@ -153,6 +159,7 @@ export class QueueSite implements Whereabouts {
 
     const log = this.served?.log ?? this.#storedLog();
     if (members.length === 1 && term > (log?.term ?? 0)) return this.#beginMirroring(members[0]!.copy);
+    if (!this.served && term === 0 && this.#lacksMirrors()) this.#awaitMirrors();
     if (!this.served) this.#serve(this.#openLog(this.hosted.definition.durable));
     if (members.length === 0 && this.#wanted([]).length === 0) return;
     const basis = this.#placement;
@@ -160,6 +167,18 @@ export class QueueSite implements Whereabouts {
     // The log may yet write an entry in a term of its own.
     const next = { leader, term: Math.max(term, this.served!.log.term) + 2, members: [founder] };
     this.#found(async () => (current) => (current === basis ? next : undefined));
+  }
+
+  #lacksMirrors(): boolean {
+    const { leader, members } = this.roster;
+    const holders = [leader, ...members.map(({ node }) => node)];
+    return this.#wanted(holders).some((node) => this.#parts.nodes.isUp(node) && !holders.includes(node));
+  }
+
+  #awaitMirrors(): void {
+    const mirrored = (this.mirrored = new Commit());
+    const timer = this.#parts.turn.clock.after(MIRRORING_MILLISECONDS, () => mirrored.finish(false));
+    mirrored.whenFinished(() => timer.cancel());
   }
 
   #found(prepare: () => Promise<(current: Placement | undefined) => Roster | undefined>): void {

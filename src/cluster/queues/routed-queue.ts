@@ -28,6 +28,8 @@ export interface Whereabouts {
   readonly isReplicated: boolean;
   readonly served: Served | undefined;
   readonly settings: QueueSettings;
+  /** Pending while a new queue waits for its first mirrors. */
+  readonly mirrored: Commit;
   /** How errors name the queue. */
   describe(): string;
   configure(settings: QueueSettings): void;
@@ -125,7 +127,9 @@ export class RoutedQueue implements QueueHandle {
     return this.#withTarget((target) => target.purge());
   }
 
+  /** These are the answer to a declare, after which a client may rely on the queue's having its copies. */
   counts(): Eventually<QueueCounts> {
+    if (this.#site.mirrored.isPending) return this.#site.mirrored.outcome().then(() => this.counts());
     return this.#withTarget((target) => target.counts());
   }
 

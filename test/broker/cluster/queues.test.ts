@@ -182,6 +182,31 @@ test("mirroring follows a policy that changes under a backlog and a publisher", 
   }
 });
 
+test("a new mirrored queue has its mirrors by the time that its declare is answered", async () => {
+  const { start, setPolicy, clientOf, holders } = await startCluster(2);
+  await start("c", { minLeaders: 1 });
+  await setPolicy("", { "ha-mode": "all" });
+  const client = await clientOf("a");
+  expect(await holders(await client.declare("far"))).toEqual(["c", "a", "b"]);
+  expect(await holders(await client.declare("near"))).toEqual(["a", "b", "c"]);
+});
+
+test("after a clean stop, a mirror that is not in sync takes over only if the policy for that says so", async () => {
+  const { nodes, api, clientOf, holders, untilHeldBy, logs } = await startCluster(2);
+  const client = await clientOf("a");
+  for (const event of ["failure", "shutdown"]) {
+    await client.send(await client.declare(event), ["old"], PERSISTENT);
+    const definition = { "ha-mode": "all", "ha-sync-mode": "manual", [`ha-promote-on-${event}`]: "always" };
+    await api(`PUT policies/%2F/${event}`, { pattern: event, definition });
+  }
+  // By the time that this one is mirrored, node b has heard of the others.
+  await client.declare("shutdown.later");
+  await nodes.a.close();
+  await untilHeldBy("shutdown", ["b"]);
+  await eventually(() => expect(logs.b.filter((line) => line.includes("not in sync"))).toHaveLength(1));
+  expect(await holders("failure")).toEqual(["a"]);
+});
+
 test("under manual sync, a mirror counts only once the backlog that it lacks is gone", async () => {
   const { setPolicy, clientOf, holders, untilHeldBy } = await startCluster(2);
   const client = await clientOf("a");
