@@ -32,7 +32,8 @@ async function startCluster() {
     await start(name);
   }
   const policy = { pattern: "^mirrored", definition: { "ha-mode": "all", "ha-promote-on-failure": "always" } };
-  await apiAt(`http://127.0.0.1:${nodes.a.ready.http}`)("PUT policies/%2F/mirror", policy);
+  const api = (line: string, body?: unknown) => apiAt(`http://127.0.0.1:${nodes.a.ready.http}`)(line, body);
+  await api("PUT policies/%2F/mirror", policy);
 
   const linkCount = (name: string, state: string) =>
     nodes[name].logs.filter(({ msg }) => msg === `the link to a node is ${state}`).length;
@@ -75,6 +76,9 @@ async function startCluster() {
       return inDoubt.reduce((sum, count) => sum + count);
     }
     await untilMirrored();
+    await each(named("quorum"), ({ queue }) =>
+      atLength(async () => expect((await api(`GET queues/%2F/${queue}`)).body.members).toHaveLength(3)),
+    );
     await attach(through);
     return { ledgers, untilMirrored, untilFlowing, attach, audit };
   }

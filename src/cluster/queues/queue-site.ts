@@ -23,7 +23,7 @@ import { RoutedQueue, type Whereabouts } from "./routed-queue.ts";
 const DEFAULT_GROUP_SIZE = 3;
 const RETRY_MILLISECONDS = 500;
 /** How long the declare of a new queue waits for its mirrors. */
-const MIRRORING_MILLISECONDS = 2000;
+const MIRRORING_MILLISECONDS = 4000;
 /** In a partition both sides race to swap a mirrored queue's roster. The smaller side gives the larger this head start. */
 const HEAD_START_MILLISECONDS = 1500;
 

@@ -38,7 +38,7 @@ test("a queue lives where its argument or its policy puts it", async () => {
   await setPolicy("^ruled", { "queue-master-locator": "min-masters" });
   expect(await place(client, holders, "ruled", 3)).toBe("abc");
   expect(await place(client, holders, "ruled-local", 2, { "x-queue-master-locator": "client-local" })).toBe("bb");
-  expect(await place(client, holders, "any", 50, { "x-queue-master-locator": "random" })).toMatch(/^a+b+c+$/);
+  expect(await place(client, holders, "any", 36, { "x-queue-master-locator": "random" })).toMatch(/^a+b+c+$/);
 });
 
 test("placement fills a node to its minimum first, and none past its maximum", async () => {
@@ -127,7 +127,7 @@ test("without etcd, messages flow between nodes, and a stopped node's queues are
 });
 
 test("a single node founds a cluster with its messages, and its quorum queue grows as nodes join", async () => {
-  const { nodes, start, clientOf, dataDirOf } = await startCluster(0);
+  const { nodes, start, api, clientOf, dataDirOf } = await startCluster(0);
   const single = await startBroker({ nodeName: "a", dataDir: dataDirOf("a") });
   const founder = await connect(single.amqpUrl);
   await founder.declare("classic");
@@ -139,6 +139,7 @@ test("a single node founds a cluster with its messages, and its quorum queue gro
   const client = await clientOf("c");
   expect(await client.drain("classic")).toEqual(numbers(50));
   await client.send("quorum", numbers(50, 50));
+  await atLength(async () => expect((await api("GET queues/%2F/quorum")).body.members).toHaveLength(3));
   await nodes.a.close();
   expect(await client.drain("quorum")).toEqual(numbers(100));
 });
