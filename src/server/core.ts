@@ -46,6 +46,7 @@ export interface Core {
 
 export async function openCore(settings: Settings, surroundings: Surroundings): Promise<Core> {
   const { clock, logger, disk, openPersistence, turn = new Turn(clock), pool = new BlockPool() } = surroundings;
+  const clustered = surroundings.cluster && (await import("../cluster/multi-node.ts"));
   const flow = new Flow(logger);
   let multiNode: MultiNode | undefined;
   const { store, recovered } = await MessageStore.open({
@@ -74,7 +75,7 @@ export async function openCore(settings: Settings, surroundings: Surroundings): 
   try {
     const catalog = new Catalog(surroundings.cluster?.store ?? new LocalStore(await openPersistence()));
     if (surroundings.cluster) {
-      const { MultiNode } = await import("../cluster/multi-node.ts");
+      const { MultiNode } = clustered!;
       const sizes = { ...DEFAULT_REPLICATION_SIZES, ...settings.replication };
       const parts = { ...surroundings.cluster, turn, pool, logger, store, catalog, flow, sizes };
       multiNode = new MultiNode({ ...parts, defaultLocator: settings.queueLeaderLocator }, recovered.damage);

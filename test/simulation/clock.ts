@@ -15,6 +15,8 @@ export class SimulatedClock implements Clock {
   #elapsed = 0;
   /** The next to run is the last. */
   readonly #events: Event[] = [];
+  /** Lets promises settle. A simulation that waits for nothing real can put something quicker here. */
+  settle = (): Promise<void> => setImmediate();
 
   now(): number {
     return this.#epoch + Math.floor(this.#elapsed);
@@ -33,7 +35,7 @@ export class SimulatedClock implements Clock {
   /** Runs events until `isDone` says so. Throws if there are none left, or if that takes longer than the limit. */
   async runUntil(isDone: () => boolean, limitMilliseconds = 600_000): Promise<void> {
     const deadline = this.#elapsed + limitMilliseconds;
-    await setImmediate();
+    await this.settle();
     while (!isDone()) {
       const event = this.#events.pop();
       if (!event) throw new Error("the simulation is stuck: nothing more will happen");
@@ -41,7 +43,7 @@ export class SimulatedClock implements Clock {
       if (event.at > deadline) throw new Error(`the simulation got nowhere in ${limitMilliseconds} ms`);
       this.#elapsed = event.at;
       event.action();
-      await setImmediate();
+      await this.settle();
     }
   }
 

@@ -1,0 +1,192 @@
+import type { Raft } from "../../src/replication/raft.ts";
+import type { Mirroring } from "../../src/replication/mirroring.ts";
+import { QUEUE } from "./cluster-clients.ts";
+import type { ClusterNode } from "./cluster-node.ts";
+import type { World } from "./cluster-world.ts";
+import { SimulatedDisk } from "./disk.ts";
+
+/** How late etcd may still apply a write whose outcome was unknown. */
+const LATE_WRITE_MILLISECONDS = 4500;
+
+type Fault = (node: ClusterNode) => unknown;
+
+/** All that goes wrong in a cluster, and all that its operator does meanwhile. Each run has its own mixture. */
+export class Faults {
+  /** The one node whose disk may lose what it had synced. */
+  readonly victim: ClusterNode | undefined;
+  readonly #world: World;
+  readonly #mixture: [number, [string, Fault]][];
+  #hasUpsetEtcd = false;
+
+  constructor(world: World) {
+    const { random, network, nodes, etcd } = world;
+    this.#world = world;
+    this.victim = random.chance(0.4) ? random.pick(nodes) : undefined;
+    const some = () => nodes.filter(() => random.chance(0.7));
+    const faults: Record<string, Fault> = {
+      kill: (node) => node.kill(),
+      "kill and restart": (node) => (node.kill(), node.start()),
+      "cut power": (node) => node.cutPower(),
+      "cut power and restart": (node) => (node.cutPower(), node.start()),
+      "kill many": () => some().forEach((node) => node.kill()),
+      "cut all power": () => nodes.forEach((node) => node.cutPower()),
+      stop: (node) => world.attempt(node.stop()),
+      pause: (node) => node.pause(),
+      "cut a link": (node) => network.cut(node.name, random.pick(nodes).name),
+      "cut all links": (node) => nodes.forEach(({ name }) => network.cut(node.name, name)),
+      partition: () => world.trace(network.partition(nodes.map(({ name }) => name))),
+      isolate: (node) => this.#isolate(node),
+      disorder: () => {
+        const longestMilliseconds = random.pick([5, 100, 3000]);
+        network.disorder = { types: ["group"], chance: 0.2, longestMilliseconds, outlivesLink: random.chance(0.5) };
+      },
+      "fail the disk": ({ disk }) => (disk.failureRate = random.pick([0.05, 1])),
+      "fill the disk": ({ disk }) => (disk.capacity = disk.usedBytes),
+      "slow the disk": (node) => (node.diskDelay = random.pick([20, 300, 4000])),
+      "move the clock": (node) => (node.skew += random.pick([-3_600_000, -1000, 1000, 3_600_000])),
+      "upset etcd": (node) => {
+        this.#hasUpsetEtcd = true;
+        random.pick([
+          () => etcd.fail(),
+          () => etcd.fail(node.name),
+          () => etcd.delays.set(node.name, 500),
+          () => (etcd.unknownOutcomeRate = 0.5),
+        ])();
+      },
+      "harm the disk": () => this.#harmDisk(),
+      "hand over": ({ name }) => this.#onLeader(({ replica }) => replica?.handOver(random.pick(nodes).name ?? name)),
+      "change members": () => (world.type === "quorum" ? this.#planMembers() : this.changePolicy()),
+      "declare anew": () => random.chance(0.3) && this.#declareAnew(),
+    };
+    const entries = Object.entries(faults);
+    this.#mixture = entries.map((entry) => [random.pick([0.05, 0.05, 1, 4]), entry]);
+    for (const choice of this.#mixture) if (/members|harm/.test(choice[1][0])) choice[0] *= 3;
+  }
+
+  /** Half of all faults hit the leader. */
+  async strike(): Promise<void> {
+    const world = this.#world;
+    const { random } = world;
+    const [name, fault] = random.weighted(this.#mixture);
+    const node = (random.chance(0.5) && world.leader) || random.pick(world.nodes);
+    world.trace(`FAULT ${name} ${node.name}`);
+    await fault(node);
+  }
+
+  /** Ends each fault with this chance. */
+  async mend(chance: number): Promise<void> {
+    const world = this.#world;
+    const { random, network, etcd } = world;
+    if (random.chance(chance)) {
+      world.trace("MEND network");
+      network.heal();
+      network.disorder = world.split = undefined;
+    }
+    if (random.chance(chance)) {
+      etcd.delays.clear();
+      etcd.unknownOutcomeRate = 0;
+      if (this.#hasUpsetEtcd) etcd.recover();
+    }
+    for (const node of world.nodes.filter(() => random.chance(chance))) {
+      world.trace(`MEND ${node.name}`);
+      Object.assign(node.disk, { failureRate: 0, capacity: Infinity });
+      node.diskDelay = 0;
+      node.resume();
+      await node.start();
+    }
+  }
+
+  changePolicy(): void {
+    const world = this.#world;
+    const { random, running, nodes } = world;
+    const mode = random.weighted<Record<string, string | number | string[]> | undefined>([
+      [3, { "ha-mode": "all" }],
+      [3, { "ha-mode": "exactly", "ha-params": random.between(1, 3) }],
+      [2, { "ha-mode": "nodes", "ha-params": nodes.map(({ name }) => name).filter(() => random.chance(0.6)) }],
+      [2, undefined],
+    ]);
+    const definition = mode && { ...mode, "ha-sync-mode": random.chance(0.15) ? "manual" : "automatic" };
+    world.trace(`policy ${JSON.stringify(definition)}`);
+    if (running.length > 0) world.attempt(world.setPolicy(random.pick(running), definition));
+  }
+
+  /** As an operator would, where mirrors are not synchronised by themselves. */
+  syncMirrors(): void {
+    if (this.#world.type === "mirrored") this.#onLeader(({ replica }) => (replica?.policy as Mirroring | undefined)?.sync());
+  }
+
+  /** Flips a bit in one of the files, cuts it short or removes it. */
+  spoil({ disk }: ClusterNode, pattern: RegExp, ways = ["flip", "cut", "remove"]): void {
+    const { random } = this.#world;
+    const files = [...disk.snapshot()].filter(([name, bytes]) => pattern.test(name) && bytes.length > 0);
+    if (files.length === 0) return;
+    const [name, bytes] = random.pick(files);
+    const [way, offset] = [random.pick(ways), random.between(0, bytes.length - 1)];
+    this.#world.trace(`${way} ${name} at ${offset}`);
+    bytes[offset] ^= 1;
+    disk.tamper(name, way === "remove" ? undefined : way === "cut" ? bytes.subarray(0, offset) : bytes);
+  }
+
+  #onLeader(action: (site: NonNullable<ClusterNode["site"]>) => unknown): void {
+    const { leader } = this.#world;
+    if (leader?.clients && !leader.isPaused) action(leader.site!);
+  }
+
+  #isolate(node: ClusterNode): void {
+    const world = this.#world;
+    const names = world.nodes.map(({ name }) => name);
+    const side = names.length > 3 ? [node.name, world.random.pick(names)] : [node.name];
+    world.network.heal();
+    world.network.split(side, names.filter((name) => !side.includes(name)));
+    world.split = { side, firstId: world.ledger.publishes.length };
+  }
+
+  /** Where a disk may be harmed, three members are kept, so that it is a minority. */
+  #planMembers(): void {
+    const world = this.#world;
+    const { random, nodes } = world;
+    this.#onLeader(({ replica }) => {
+      const { name } = random.pick(nodes);
+      const excluded: string[] = JSON.parse(replica!.log.notes.get("plan") ?? "{}").excluded ?? [];
+      const room = Math.min(replica!.policy.members.length, nodes.length) - excluded.length;
+      const isWanted = room <= (this.victim ? 3 : 1) || random.chance(0.4);
+      world.trace(`plan ${name} ${isWanted}`);
+      (replica!.policy as Raft).plan(name, isWanted);
+    });
+  }
+
+  #declareAnew(): void {
+    const world = this.#world;
+    if (world.running.length === 0 || this.victim) return;
+    const node = world.random.pick(world.running);
+    const { clients } = node;
+    const deletion = clients!.client.topology.deleteQueue(QUEUE, { ifUnused: false, ifEmpty: false });
+    world.attempt(deletion.then(() => node.clients === clients && world.declare(node)));
+  }
+
+  async #harmDisk(): Promise<void> {
+    const { random } = this.#world;
+    const { victim } = this;
+    if (!victim || !this.#isDispensable(victim)) return;
+    this.#world.trace(`harm ${victim.name}`);
+    victim.cutPower();
+    random.pick([
+      () => (victim.disk = new SimulatedDisk(random)),
+      () => this.spoil(victim, /^segment/),
+      () => this.spoil(victim, /^checkpoint/),
+      () => this.spoil(victim, /^journal/, ["remove"]),
+    ])();
+    if (random.chance(0.7)) await victim.start();
+  }
+
+  /** Whether the other nodes have all that the queue needs, whatever is under way. */
+  #isDispensable(victim: ClusterNode): boolean {
+    const { type, placement, leader, clock } = this.#world;
+    if (type === "quorum") {
+      const replica = leader?.site!.replica;
+      return replica !== undefined && replica.policy.members.length >= 3 && replica.leadership!.successors().length >= 2 && replica.log.pendingSince === Infinity;
+    }
+    const isWriting = clock.now() - victim.lastEtcdWriteAt < (this.#hasUpsetEtcd ? LATE_WRITE_MILLISECONDS : 5);
+    return !isWriting && placement !== undefined && placement.members.some(({ node }) => node !== victim.name);
+  }
+}

@@ -1,0 +1,64 @@
+import assert from "node:assert/strict";
+import type { Message } from "../../src/queue/message.ts";
+import { bodyOf } from "./user.ts";
+
+export interface Publish {
+  readonly id: number;
+  /** Stands for the session. Its publishes must stay in order. */
+  readonly publisher: object;
+  readonly queueId: string;
+  readonly body: Buffer;
+  readonly mustSurvive: boolean;
+  outcome?: "confirmed" | "nacked";
+  wasDelivered?: boolean;
+  wasAcked?: boolean;
+}
+
+/** What the clients of a cluster were told, and what follows from that. */
+export class Ledger {
+  readonly publishes: Publish[] = [];
+
+  add(publisher: object, queueId: string, size: number, mustSurvive: boolean): Publish {
+    const id = this.publishes.length;
+    this.publishes.push({ id, publisher, queueId, mustSurvive, body: Buffer.alloc(size, `${id}/`) });
+    return this.publishes[id];
+  }
+
+  identify(message: Message): Publish {
+    const publish = this.publishes[Number.parseInt(bodyOf(message).toString("latin1", 0, 8))];
+    assert(publish?.body.equals(bodyOf(message)), "a message is corrupt");
+    return publish;
+  }
+
+  /** `latest` has, by publisher, the last new message that this consumer got. */
+  delivered(message: Message, latest: Map<object, number>): Publish {
+    const publish = this.identify(message);
+    if (!message.isRedelivered) {
+      assert(!publish.wasDelivered, `message ${publish.id} was delivered as new twice`);
+      checkOrder(publish, latest);
+    }
+    publish.wasDelivered = true;
+    return publish;
+  }
+
+  /** Judges all that the queue holds in the end, in its order. */
+  audit(queueId: string, held: readonly Publish[]): void {
+    const latest = new Map<object, number>();
+    const found = new Set<Publish>();
+    for (const publish of held) {
+      assert(publish.queueId === queueId, `message ${publish.id} came back from a deleted queue`);
+      assert(!found.has(publish), `message ${publish.id} was stored twice`);
+      found.add(publish);
+      checkOrder(publish, latest);
+    }
+    for (const publish of this.publishes) {
+      const isOwed = publish.queueId === queueId && publish.outcome === "confirmed" && publish.mustSurvive;
+      assert(!isOwed || publish.wasAcked || found.has(publish), `confirmed message ${publish.id} was lost`);
+    }
+  }
+}
+
+function checkOrder({ id, publisher }: Publish, latest: Map<object, number>): void {
+  assert(id > (latest.get(publisher) ?? -1), `message ${id} came after message ${latest.get(publisher)}`);
+  latest.set(publisher, id);
+}

@@ -1,0 +1,111 @@
+import { setImmediate } from "node:timers/promises";
+import { Calls } from "../../src/cluster/calls.ts";
+import type { QueueSite } from "../../src/cluster/queues/queue-site.ts";
+import type { Clock } from "../../src/runtime/clock.ts";
+import { type Core, openCore } from "../../src/server/core.ts";
+import { withDefaults } from "../../src/server/settings.ts";
+import { Clients, QUEUE } from "./cluster-clients.ts";
+import type { World } from "./cluster-world.ts";
+import { SimulatedDisk } from "./disk.ts";
+
+/** One computer of a simulated cluster, with the clients that use it. */
+export class ClusterNode {
+  readonly name: string;
+  disk: SimulatedDisk;
+  /** Set once the process has started, until it stops. */
+  core: Core | undefined;
+  clients: Clients | undefined;
+  /** The clock of the process, for as long as there is one. */
+  process: Clock | undefined;
+  isPaused = false;
+  /** Added to each operation of the disk. */
+  diskDelay = 0;
+  /** Added to the time of day. */
+  skew = 0;
+  lastEtcdWriteAt = 0;
+  readonly #world: World;
+  #hangUp = async (): Promise<void> => {};
+
+  constructor(name: string, world: World) {
+    this.name = name;
+    this.#world = world;
+    this.disk = new SimulatedDisk(world.random);
+  }
+
+  get site(): QueueSite | undefined {
+    const queue = this.core?.broker.findVhost("/")?.findQueue(QUEUE);
+    return queue && this.core!.multiNode!.sites.get(queue.definition.id);
+  }
+
+  /** Resolves as soon as the process runs. Its recovery takes simulated time. */
+  async start(): Promise<void> {
+    if (this.process) return;
+    const world = this.#world;
+    const network = world.network.start(this.name);
+    const process = (this.process = network.clock);
+    const clock: Clock = {
+      now: () => process.now() + this.skew,
+      after: (milliseconds, action) => process.after(milliseconds, action),
+      soon: (action) => process.soon(action),
+    };
+    let hasLoaded = false;
+    const disk = this.disk.mount({
+      ...clock,
+      after: (milliseconds, action) => ((hasLoaded = true), process.after(milliseconds + this.diskDelay, action)),
+    });
+    const { store, membership } = world.etcd.connect(this.name, process);
+    const [send, commit] = [network.send.bind(network), store.commit.bind(store)];
+    network.send = (node, message, payload) => (world.sent(this.name, node, message), send(node, message, payload));
+    store.commit = (transaction) => ((this.lastEtcdWriteAt = process.now()), commit(transaction));
+    this.#hangUp = () => network.close();
+
+    const log = (fields, message) => world.logged(this, message, fields);
+    const logger = { debug() {}, info() {}, warn: log, error: log };
+    const cluster = { store, membership, network, calls: new Calls(network) };
+    const openPersistence = () => Promise.reject(new Error("a cluster keeps its definitions in etcd"));
+    openCore(withDefaults({ ...world.settings, nodeName: this.name }), { clock, logger, disk, openPersistence, cluster })
+      .then((core) => {
+        this.core = core;
+        this.clients = new Clients(this, world);
+        network.setAddresses();
+      })
+      .catch((error) => (/EIO|ENOSPC|etcd did not/.test(error.message) ? this.kill() : world.fail(error)));
+    // Loading modules takes real time, which must not become simulated time.
+    const isLoading = () => !hasLoaded && !world.failure;
+    for (await world.clock.settle(); isLoading();) await setImmediate();
+  }
+
+  kill({ isSilent = false } = {}): void {
+    this.#world.network.crash(this.name, { isSilent });
+    this.core = this.clients = this.process = undefined;
+    this.isPaused = false;
+  }
+
+  cutPower(): void {
+    this.kill({ isSilent: true });
+    this.disk.cutPower();
+  }
+
+  async stop(): Promise<void> {
+    const { core, clients, process } = this;
+    if (!core || !clients || this.isPaused) return;
+    this.clients = undefined;
+    await core.multiNode!.leave();
+    await clients.close();
+    if (this.process !== process) return;
+    this.core = undefined;
+    await core.close();
+    if (this.process === process) await this.#hangUp();
+    if (this.process === process) this.kill();
+  }
+
+  pause(): void {
+    this.isPaused = this.process !== undefined;
+    this.#world.network.pause(this.name);
+  }
+
+  resume(): void {
+    this.isPaused = false;
+    this.#world.network.resume(this.name);
+  }
+}

@@ -1,0 +1,234 @@
+import assert from "node:assert/strict";
+import { setImmediate } from "node:timers/promises";
+import { wantedNodes } from "../../src/cluster/queues/mirror-policy.ts";
+import { Message } from "../../src/queue/message.ts";
+import { Replica } from "../../src/replication/replica.ts";
+import { State } from "../../src/storage/chunk.ts";
+import type { QueueLog } from "../../src/storage/queue-log.ts";
+import { QUEUE } from "./cluster-clients.ts";
+import { Faults } from "./cluster-faults.ts";
+import type { Publish } from "./cluster-ledger.ts";
+import type { ClusterNode } from "./cluster-node.ts";
+import { patch, seedAllChance } from "./cluster-patches.ts";
+import { type QueueType, World } from "./cluster-world.ts";
+import { SimulatedDisk } from "./disk.ts";
+import { Random } from "./random.ts";
+import { openSession } from "./user.ts";
+
+/** A cluster under load goes through a storm of faults. Then it must recover by itself, and account for every message. */
+export class ClusterScenario {
+  readonly world: World;
+  readonly #faults: Faults;
+  /** Without consumers, all that went wrong is still there to see in the end. */
+  readonly #appetite: number;
+
+  constructor(type: QueueType, seed: number) {
+    this.world = new World(type, new Random(seed));
+    this.#faults = new Faults(this.world);
+    this.#appetite = this.world.random.pick([0, 0.3, 0.7]);
+  }
+
+  async run(): Promise<void> {
+    const { world } = this;
+    const fail = (error) => world.fail(error);
+    process.on("unhandledRejection", fail);
+    const undos = [
+      seedAllChance(world.random),
+      patch(Replica.prototype, "lead", (lead) => function (this: Replica) {
+        world.leads(this);
+        lead.call(this);
+      }),
+    ];
+    try {
+      await this.#found();
+      await this.#storm();
+      await this.#recover();
+      if (this.#faults.victim && world.random.chance(0.3)) await this.#turnBack(this.#faults.victim);
+      await this.#audit();
+    } catch (error) {
+      await setImmediate();
+      if (!world.hasLostOnlyCopy || !(error instanceof assert.AssertionError)) throw world.failure ?? error;
+    } finally {
+      for (const undo of undos) undo();
+      await setImmediate();
+      process.off("unhandledRejection", fail);
+    }
+    if (world.failure && !world.hasLostOnlyCopy) throw world.failure;
+  }
+
+  async #found(): Promise<void> {
+    const { world } = this;
+    const { random, nodes, clock } = world;
+    await this.#startAll();
+    const registration = nodes[0].core!.broker.context.catalog.change((change) => {
+      for (const { name } of nodes) change.put({ kind: "node", name, address: `${name}:1` });
+    });
+    await clock.run(registration);
+    if (world.type === "mirrored" && random.chance(0.8)) await clock.run(world.setPolicy(nodes[0], { "ha-mode": "all" }));
+    await clock.run(world.declare(random.pick(nodes)));
+    await world.pass(random.pick([0, 50, 600]));
+  }
+
+  async #storm(): Promise<void> {
+    const { world } = this;
+    const { random } = world;
+    const pace = random.pick([[2, 30], [2, 30, 300], [2, 30, 300, 300, 3500]]);
+    for (let steps = random.between(3, 16); steps > 0; steps--) {
+      await this.#work();
+      await this.#faults.strike();
+      await this.#work();
+      // Now and then for longer than a publish waits for a leader.
+      await world.pass(random.chance(0.002) ? 35_000 : random.fraction() * random.pick(pace));
+      await this.#faults.mend(random.pick([0.1, 0.5, 1]));
+      await world.pass(random.fraction() * random.pick(pace));
+    }
+  }
+
+  async #work(): Promise<void> {
+    const { world } = this;
+    const { random } = world;
+    for (const { clients } of world.running) {
+      if (random.chance(1.2 / world.nodes.length)) for (let count = random.between(1, 2); count > 0; count--) clients!.publish();
+      if (random.chance(this.#appetite)) clients!.consume();
+    }
+    await world.pass(random.fraction() * 2);
+  }
+
+  async #startAll(): Promise<void> {
+    const { world } = this;
+    for (let attempts = 0; world.running.length < world.nodes.length; attempts++) {
+      assert(attempts < 300, "no recovery: a node does not start");
+      for (const node of world.nodes) await node.start();
+      await world.pass(Math.min(10 * (attempts + 1), 200));
+    }
+  }
+
+  /** Every publish gets its outcome, and then a new one is confirmed through each node. */
+  async #recover(): Promise<void> {
+    const { world } = this;
+    const { nodes } = world;
+    await this.#faults.mend(1);
+    await this.#startAll();
+    for (const { clients } of nodes) clients!.stopConsuming();
+    const probes = new Map<ClusterNode, Publish | undefined>();
+    const isServed = (node: ClusterNode) => {
+      const probe = probes.get(node);
+      if (!node.site) world.attempt(world.declare(node));
+      else if (!probe || probe.outcome === "nacked" || probe.queueId !== node.site.id) probes.set(node, node.clients!.publish());
+      return probes.get(node)?.outcome === "confirmed" && node.clients!.hasAllOutcomes && node.site !== undefined;
+    };
+    await world.waitOut(() => nodes.map(isServed).includes(false) && "publishes are not confirmed");
+    await world.waitOut(() => this.#unrest());
+  }
+
+  /**
+   * A disk from a backup, or a journal that has lost its end, looks sound. So it is safe only where it meets a leader
+   * that sets it right before anything else fails.
+   */
+  async #turnBack(node: ClusterNode): Promise<void> {
+    const { world } = this;
+    const backup = node.disk.snapshot();
+    await this.#work();
+    await this.#recover();
+    if ((world.leader!.site!.replica?.policy.members.length ?? 0) < 3) return;
+    world.trace(`FAULT turn back ${node.name}`);
+    node.kill();
+    await world.waitOut(() => !world.leader && "there is no leader");
+    if (world.random.chance(0.5)) this.#faults.spoil(node, /^journal/);
+    else {
+      node.disk = new SimulatedDisk(world.random);
+      for (const [name, bytes] of backup) node.disk.tamper(name, bytes);
+    }
+    await this.#recover();
+  }
+
+  /** What keeps the queue from being at rest, with all the copies that it should have. */
+  #unrest(): string | undefined {
+    const { nodes, leader, type } = this.world;
+    this.#faults.syncMirrors();
+    if (!leader || nodes.some(({ site }) => site?.leader !== leader.name)) return "there is no agreed leader";
+    const { replica, hosted } = leader.site!;
+    const members = replica?.policy.members ?? [];
+    const holders = [leader.name, ...members.map(({ node }) => node)];
+    const all = nodes.map(({ name }) => name);
+    if (type === "mirrored") {
+      const wanted = wantedNodes(hosted.policies.settings, { holders, all, available: all });
+      if (String(wanted.sort()) !== String(holders.slice(1).sort())) return "the mirrors are not those of the policy";
+    } else {
+      const { size = 3, excluded = [] } = JSON.parse(replica!.log.notes.get("plan") ?? "{}");
+      if (members.length < Math.min(size, all.length - excluded.length)) return "the group is too small";
+      if (holders.some((node) => excluded.includes(node))) return "a member was not removed";
+    }
+    for (const { node, copy } of members) {
+      const theirs = nodes.find(({ name }) => name === node)!.site!.replica;
+      if (theirs?.memo.copy !== copy || theirs.position.lastIndex !== replica!.log.index) return `${node} is not level`;
+    }
+    return replica && replica.log.pendingSince !== Infinity ? "an entry is not committed" : undefined;
+  }
+
+  async #audit(): Promise<void> {
+    const { world } = this;
+    await this.#awaitSilence();
+    await this.#compareCopies();
+    const node = world.random.pick(world.nodes);
+    const session = openSession(node.clients!.client);
+    const held: Publish[] = [];
+    const receive = (_tag, message) => held.push(world.ledger.identify(message));
+    while (await world.clock.run(session.get(QUEUE, true, receive), 20_000));
+    world.ledger.audit(node.site!.id, held);
+    await world.pass(5);
+    await world.waitOut(() => this.#unrest());
+    await this.#compareCopies();
+  }
+
+  /** Longer than a leader's tick, and than the longest wait between two elections. */
+  async #awaitSilence(): Promise<void> {
+    const { world } = this;
+    for (let rounds = 0, count = -1; count !== world.messageCount; rounds++) {
+      assert(rounds < 12, "an idle group keeps sending");
+      await world.waitOut(() => this.#unrest());
+      count = world.messageCount;
+      await world.pass(rounds === 0 ? 100 : 0);
+      count = world.messageCount;
+      await world.pass(world.random.chance(0.1) ? 5500 : 1100);
+    }
+  }
+
+  async #compareCopies(): Promise<void> {
+    const { world } = this;
+    const { damageCount } = world;
+    const members = world.leader!.site!.replica?.policy.members ?? [{ node: world.leader!.name }];
+    const logs = members.map(({ node }) => {
+      const { replica, served } = world.nodes.find(({ name }) => name === node)!.site!;
+      return (replica ?? served)!.log;
+    });
+    const contents = await world.clock.run(Promise.all(logs.map((log) => this.#read(log))));
+    if (world.damageCount === damageCount) {
+      for (const each of contents) assert.deepEqual(each, contents[0], "the copies differ");
+      return;
+    }
+    // Reading has brought damage to light, so that copy must be rebuilt first.
+    await this.#awaitSilence();
+    await this.#compareCopies();
+  }
+
+  async #read(log: QueueLog): Promise<string[]> {
+    const lines = [`${log.term} ${log.index}`, ...Array.from(log.notes, String)];
+    const { damageCount } = this.world;
+    for (const lane of log.lanes.values()) {
+      if (lane.liveCount > 0) lines.push(`lane ${lane.id}: ${lane.liveSize} bytes, next ${lane.nextPosition}`);
+      for (const chunk of lane.chunks) {
+        for (let slot = 0; slot < chunk.count; slot++) {
+          if (chunk.state(slot) === State.settled) continue;
+          for (let loading; (loading = lane.fetch(chunk, slot, true));) {
+            await loading;
+            if (this.world.damageCount !== damageCount) return [];
+          }
+          const { id } = this.world.ledger.identify(new Message().readFrom(lane, chunk, slot));
+          lines.push(`${lane.id} ${chunk.first + slot}: ${id}, returned ${chunk.mark(slot)}`);
+        }
+      }
+    }
+    return lines.sort();
+  }
+}
