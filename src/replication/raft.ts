@@ -234,9 +234,9 @@ export class Raft implements Policy {
 
     const { add, remove } = leadership.nextChange(members, wanted);
     const remaining = members.filter((member) => member !== remove);
-    const wouldReachMajority =
-      remaining.filter(({ node }) => node === replica.host.self || replica.host.isUp(node)).length * 2 >
-      remaining.length;
+    // A link is not enough: the node may have come back without its copy.
+    const sound = remove ? [replica.host.self, ...leadership.successors()] : [];
+    const wouldReachMajority = remaining.filter(({ node }) => sound.includes(node)).length * 2 > remaining.length;
     if (members.length < this.#recordedMembers().length) this.#setMembers(members);
     else if (add) this.#setMembers([...members, add]);
     else if (remove && wouldReachMajority) this.#setMembers(remaining);

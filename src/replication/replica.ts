@@ -121,7 +121,7 @@ export class Replica {
   /** Makes what the log holds, as an unreplicated queue's, the beginning of a group's. */
   adoptLog(copy = this.memo.copy): void {
     this.log.seal();
-    this.remember({ copy });
+    this.remember({ copy, isVoid: undefined });
     // Some of it is in no entry. Skipping an index keeps every other copy from catching up without a snapshot.
     this.log.index++;
   }
@@ -200,7 +200,9 @@ export class Replica {
 
   /** The copy is damaged. Unless it is the only one, it becomes a new and empty copy, which the leader will rebuild. */
   disown(): void {
-    if (this.policy.members.every(({ node }) => node === this.host.self)) return;
+    // With no members at all, their list may be what the damage took.
+    const { members } = this.policy;
+    if (members.length === 1 && members[0]!.node === this.host.self) return;
     this.resign();
     this.#dropStaging();
     this.history.forgetUpTo(Infinity);
@@ -252,7 +254,7 @@ export class Replica {
     const { term, copy } = this.memo;
     const earlier = this.#report?.commit === commit && commit.isPending && this.#report.to === to && this.#report;
     const message = { kind: "position", isStuck, term, copy, ...this.position } as const;
-    if (earlier && earlier.message.term === term) {
+    if (earlier && earlier.message.term === term && earlier.message.copy === copy) {
       earlier.message = { ...message, isStuck: isStuck || earlier.message.isStuck };
       return;
     }
