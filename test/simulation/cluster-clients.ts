@@ -80,7 +80,11 @@ export class Clients {
     const cancelled = () => void this.#node.process?.soon(() => this.#consumer === consumer && this.stopConsuming());
     consumer.session.setPrefetch(world.random.between(1, 5), 0, false);
     const request = { queue: QUEUE, tag: "reader", isAutoAck: false, isExclusive: false, arguments: new Map() };
-    const consuming = consumer.session.consume({ ...request, accepted() {}, createOutput: () => ({ deliver, cancelled }) });
+    const consuming = consumer.session.consume({
+      ...request,
+      accepted() {},
+      createOutput: () => ({ deliver, cancelled }),
+    });
     world.attempt(consuming, cancelled);
   }
 }

@@ -16,11 +16,13 @@ export class Faults {
   readonly victim: ClusterNode | undefined;
   readonly #world: World;
   readonly #mixture: [number, [string, Fault]][];
+  readonly #usualDelay: World["network"]["delay"];
   #hasUpsetEtcd = false;
 
   constructor(world: World) {
     const { random, network, nodes, etcd } = world;
     this.#world = world;
+    this.#usualDelay = network.delay;
     this.victim = random.chance(0.4) ? random.pick(nodes) : undefined;
     const some = () => nodes.filter(() => random.chance(0.7));
     const faults: Record<string, Fault> = {
@@ -30,6 +32,9 @@ export class Faults {
       "cut power and restart": (node) => (node.cutPower(), node.start()),
       "kill many": () => some().forEach((node) => node.kill()),
       "cut all power": () => nodes.forEach((node) => node.cutPower()),
+      "drop out one by one": (node) => this.#dropOut(node),
+      "race for the lead": () => this.#race(),
+      "slow the network": () => this.#slowNetwork(),
       stop: (node) => world.attempt(node.stop()),
       pause: (node) => node.pause(),
       "cut a link": (node) => network.cut(node.name, random.pick(nodes).name),
@@ -54,7 +59,7 @@ export class Faults {
         ])();
       },
       "harm the disk": () => this.#harmDisk(),
-      "hand over": ({ name }) => this.#onLeader(({ replica }) => replica?.handOver(random.pick(nodes).name ?? name)),
+      "hand over": () => this.#onLeader(({ replica }) => replica?.handOver(random.pick(nodes).name)),
       "change members": () => (world.type === "quorum" ? this.#planMembers() : this.changePolicy()),
       "declare anew": () => random.chance(0.3) && this.#declareAnew(),
     };
@@ -80,6 +85,7 @@ export class Faults {
     if (random.chance(chance)) {
       world.trace("MEND network");
       network.heal();
+      network.delay = this.#usualDelay;
       network.disorder = world.split = undefined;
     }
     if (random.chance(chance)) {
@@ -112,7 +118,8 @@ export class Faults {
 
   /** As an operator would, where mirrors are not synchronised by themselves. */
   syncMirrors(): void {
-    if (this.#world.type === "mirrored") this.#onLeader(({ replica }) => (replica?.policy as Mirroring | undefined)?.sync());
+    if (this.#world.type === "mirrored")
+      this.#onLeader(({ replica }) => (replica?.policy as Mirroring | undefined)?.sync());
   }
 
   /** Flips a bit in one of the files, cuts it short or removes it. */
@@ -132,12 +139,48 @@ export class Faults {
     if (leader?.clients && !leader.isPaused) action(leader.site!);
   }
 
+  /** The last node loses what it had not synced, and those that know least come back first. */
+  async #dropOut(last: ClusterNode): Promise<void> {
+    const world = this.#world;
+    const others = world.nodes.filter((node) => node !== last);
+    for (const node of others) {
+      node.kill();
+      await world.pass(world.random.pick([20, 20, 20, 1600]));
+      await world.work();
+    }
+    await world.pass(world.random.pick([0, 10]));
+    last.cutPower();
+    for (const node of others) await node.start();
+    await world.pass(world.random.pick([100, 6000]));
+  }
+
+  #slowNetwork(): void {
+    const { network, random } = this.#world;
+    const longest = random.pick([30, 100, 300]);
+    network.delay = () => random.fraction() * longest;
+  }
+
+  /** On a slow network, several members campaign before any hears of another. */
+  async #race(): Promise<void> {
+    const world = this.#world;
+    this.#slowNetwork();
+    for (let rounds = 3; rounds > 0; rounds--) {
+      const { leader } = world;
+      for (const { name } of leader ? world.nodes : []) world.network.cut(leader!.name, name);
+      await world.work();
+      await world.pass(world.random.between(50, 600));
+    }
+  }
+
   #isolate(node: ClusterNode): void {
     const world = this.#world;
     const names = world.nodes.map(({ name }) => name);
     const side = names.length > 3 ? [node.name, world.random.pick(names)] : [node.name];
     world.network.heal();
-    world.network.split(side, names.filter((name) => !side.includes(name)));
+    world.network.split(
+      side,
+      names.filter((name) => !side.includes(name)),
+    );
     world.split = { side, firstId: world.ledger.publishes.length };
   }
 
@@ -184,7 +227,12 @@ export class Faults {
     const { type, placement, leader, clock } = this.#world;
     if (type === "quorum") {
       const replica = leader?.site!.replica;
-      return replica !== undefined && replica.policy.members.length >= 3 && replica.leadership!.successors().length >= 2 && replica.log.pendingSince === Infinity;
+      return (
+        replica !== undefined &&
+        replica.policy.members.length >= 3 &&
+        replica.leadership!.successors().length >= 2 &&
+        replica.log.pendingSince === Infinity
+      );
     }
     const isWriting = clock.now() - victim.lastEtcdWriteAt < (this.#hasUpsetEtcd ? LATE_WRITE_MILLISECONDS : 5);
     return !isWriting && placement !== undefined && placement.members.some(({ node }) => node !== victim.name);

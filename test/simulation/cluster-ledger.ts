@@ -10,7 +10,7 @@ export interface Publish {
   readonly body: Buffer;
   readonly mustSurvive: boolean;
   outcome?: "confirmed" | "nacked";
-  wasDelivered?: boolean;
+  wasNew?: boolean;
   wasAcked?: boolean;
 }
 
@@ -34,10 +34,10 @@ export class Ledger {
   delivered(message: Message, latest: Map<object, number>): Publish {
     const publish = this.identify(message);
     if (!message.isRedelivered) {
-      assert(!publish.wasDelivered, `message ${publish.id} was delivered as new twice`);
+      assert(!publish.wasNew, `message ${publish.id} was delivered as new twice`);
+      publish.wasNew = true;
       checkOrder(publish, latest);
     }
-    publish.wasDelivered = true;
     return publish;
   }
 

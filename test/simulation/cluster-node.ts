@@ -63,7 +63,13 @@ export class ClusterNode {
     const logger = { debug() {}, info() {}, warn: log, error: log };
     const cluster = { store, membership, network, calls: new Calls(network) };
     const openPersistence = () => Promise.reject(new Error("a cluster keeps its definitions in etcd"));
-    openCore(withDefaults({ ...world.settings, nodeName: this.name }), { clock, logger, disk, openPersistence, cluster })
+    openCore(withDefaults({ ...world.settings, nodeName: this.name }), {
+      clock,
+      logger,
+      disk,
+      openPersistence,
+      cluster,
+    })
       .then((core) => {
         this.core = core;
         this.clients = new Clients(this, world);

@@ -19,13 +19,10 @@ import { openSession } from "./user.ts";
 export class ClusterScenario {
   readonly world: World;
   readonly #faults: Faults;
-  /** Without consumers, all that went wrong is still there to see in the end. */
-  readonly #appetite: number;
 
   constructor(type: QueueType, seed: number) {
     this.world = new World(type, new Random(seed));
     this.#faults = new Faults(this.world);
-    this.#appetite = this.world.random.pick([0, 0.3, 0.7]);
   }
 
   async run(): Promise<void> {
@@ -34,10 +31,15 @@ export class ClusterScenario {
     process.on("unhandledRejection", fail);
     const undos = [
       seedAllChance(world.random),
-      patch(Replica.prototype, "lead", (lead) => function (this: Replica) {
-        world.leads(this);
-        lead.call(this);
-      }),
+      patch(
+        Replica.prototype,
+        "lead",
+        (lead) =>
+          function (this: Replica) {
+            world.leads(this);
+            lead.call(this);
+          },
+      ),
     ];
     try {
       await this.#found();
@@ -64,7 +66,8 @@ export class ClusterScenario {
       for (const { name } of nodes) change.put({ kind: "node", name, address: `${name}:1` });
     });
     await clock.run(registration);
-    if (world.type === "mirrored" && random.chance(0.8)) await clock.run(world.setPolicy(nodes[0], { "ha-mode": "all" }));
+    if (world.type === "mirrored" && random.chance(0.8))
+      await clock.run(world.setPolicy(nodes[0], { "ha-mode": "all" }));
     await clock.run(world.declare(random.pick(nodes)));
     await world.pass(random.pick([0, 50, 600]));
   }
@@ -72,26 +75,20 @@ export class ClusterScenario {
   async #storm(): Promise<void> {
     const { world } = this;
     const { random } = world;
-    const pace = random.pick([[2, 30], [2, 30, 300], [2, 30, 300, 300, 3500]]);
+    const pace = random.pick([
+      [2, 30],
+      [2, 30, 300],
+      [2, 30, 300, 300, 3500],
+    ]);
     for (let steps = random.between(3, 16); steps > 0; steps--) {
-      await this.#work();
+      await world.work();
       await this.#faults.strike();
-      await this.#work();
+      await world.work();
       // Now and then for longer than a publish waits for a leader.
       await world.pass(random.chance(0.002) ? 35_000 : random.fraction() * random.pick(pace));
       await this.#faults.mend(random.pick([0.1, 0.5, 1]));
       await world.pass(random.fraction() * random.pick(pace));
     }
-  }
-
-  async #work(): Promise<void> {
-    const { world } = this;
-    const { random } = world;
-    for (const { clients } of world.running) {
-      if (random.chance(1.2 / world.nodes.length)) for (let count = random.between(1, 2); count > 0; count--) clients!.publish();
-      if (random.chance(this.#appetite)) clients!.consume();
-    }
-    await world.pass(random.fraction() * 2);
   }
 
   async #startAll(): Promise<void> {
@@ -114,7 +111,8 @@ export class ClusterScenario {
     const isServed = (node: ClusterNode) => {
       const probe = probes.get(node);
       if (!node.site) world.attempt(world.declare(node));
-      else if (!probe || probe.outcome === "nacked" || probe.queueId !== node.site.id) probes.set(node, node.clients!.publish());
+      else if (!probe || probe.outcome === "nacked" || probe.queueId !== node.site.id)
+        probes.set(node, node.clients!.publish());
       return probes.get(node)?.outcome === "confirmed" && node.clients!.hasAllOutcomes && node.site !== undefined;
     };
     await world.waitOut(() => nodes.map(isServed).includes(false) && "publishes are not confirmed");
@@ -128,7 +126,7 @@ export class ClusterScenario {
   async #turnBack(node: ClusterNode): Promise<void> {
     const { world } = this;
     const backup = node.disk.snapshot();
-    await this.#work();
+    await world.work();
     await this.#recover();
     if ((world.leader!.site!.replica?.policy.members.length ?? 0) < 3) return;
     world.trace(`FAULT turn back ${node.name}`);
@@ -187,8 +185,7 @@ export class ClusterScenario {
     for (let rounds = 0, count = -1; count !== world.messageCount; rounds++) {
       assert(rounds < 12, "an idle group keeps sending");
       await world.waitOut(() => this.#unrest());
-      count = world.messageCount;
-      await world.pass(rounds === 0 ? 100 : 0);
+      await world.pass(100);
       count = world.messageCount;
       await world.pass(world.random.chance(0.1) ? 5500 : 1100);
     }

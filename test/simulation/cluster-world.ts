@@ -38,12 +38,15 @@ export class World {
   split: { side: string[]; firstId: number } | undefined;
   /** Gets a line for each thing that happens. */
   onTrace: ((line: string) => void) | undefined;
+  /** How eager consumers are. Without any, all that went wrong is still there to see in the end. */
+  readonly #appetite: number;
   readonly #startedAt = this.clock.now();
   readonly #leaders = new Map<string, string>();
 
   constructor(type: QueueType, random: Random) {
     this.type = type;
     this.random = random;
+    this.#appetite = random.pick([0, 0.3, 0.7]);
     let events = 0;
     this.clock.settle = () => {
       if (++events > MOST_EVENTS) throw new Error("a node is spinning");
@@ -104,6 +107,17 @@ export class World {
     });
   }
 
+  /** Some clients publish, and some consume. */
+  async work(): Promise<void> {
+    const { random } = this;
+    for (const { clients } of this.running) {
+      const count = random.chance(1.2 / this.nodes.length) ? random.between(1, 2) : 0;
+      for (let index = 0; index < count; index++) clients!.publish();
+      if (random.chance(this.#appetite)) clients!.consume();
+    }
+    await this.pass(random.fraction() * 2);
+  }
+
   async pass(milliseconds: number): Promise<void> {
     let isOver = false;
     this.clock.after(milliseconds, () => (isOver = true));
@@ -158,7 +172,8 @@ export class World {
     this.trace(`${host.self} leads term ${memo.term} with ${JSON.stringify(policy.members)}`);
     const key = `${log.id} ${memo.term}`;
     const rival = this.#leaders.get(key);
-    if (rival && (rival !== host.self || policy.members.length > 1)) this.fail(new Error(`term ${memo.term} had two leaders: ${rival} and ${host.self}`));
+    if (rival && (rival !== host.self || policy.members.length > 1))
+      this.fail(new Error(`term ${memo.term} had two leaders: ${rival} and ${host.self}`));
     this.#leaders.set(key, host.self);
   }
 
@@ -171,7 +186,12 @@ export class World {
     const couldCommit = ({ name: node, core, site }: ClusterNode) => {
       const members = site?.replica?.policy.members ?? [];
       // A node that has stopped since, or whose queue is deleted, cannot be asked.
-      return isNear(node) && (!core || site?.id !== publish.queueId || members.filter((each) => isNear(each.node)).length * 2 > members.length);
+      return (
+        isNear(node) &&
+        (!core ||
+          site?.id !== publish.queueId ||
+          members.filter((each) => isNear(each.node)).length * 2 > members.length)
+      );
     };
     if (!this.nodes.some(couldCommit)) this.fail(new Error(`a minority confirmed message ${publish.id}`));
   }
