@@ -12,6 +12,8 @@ const VOTE_MILLISECONDS = 250;
 const GRACE_MILLISECONDS = 150;
 /** How long a new group waits for its members before it serves with fewer. */
 const GROWTH_MILLISECONDS = 2000;
+/** How often a copy without a leader reports to the one that the cluster knows. */
+const INQUIRY_MILLISECONDS = 1000;
 
 /** What an operator has asked for. It is kept in the log. */
 interface Plan {
@@ -26,6 +28,8 @@ export interface RaftSurroundings {
   exists(node: string): boolean;
   /** The nodes that could take a copy, best first. None until the group's founding is on record. */
   candidates(): string[];
+  /** The node that has told the whole cluster that it leads. */
+  announcedLeader(): string | undefined;
 }
 
 /**
@@ -39,6 +43,7 @@ export class Raft implements Policy {
   #campaign: { round: "trial" | "real"; term: number; voters: Set<string> } | undefined = undefined;
   #timer: Timer | undefined = undefined;
   #attempts = 0;
+  #inquiry: Timer | undefined = undefined;
   /** The entry that last changed the members. No other change may begin until it is committed. */
   #changeIndex = 0;
   #growth: Timer | undefined = undefined;
@@ -109,6 +114,7 @@ export class Raft implements Policy {
     const reachesMajority = this.#isMajority((node) => replica.host.isUp(node));
     if (!reachesMajority) replica.resign();
     if (replica.leadership) this.#reviewMembers();
+    if (replica.leader === undefined) this.#inquireLater();
     if (replica.leader !== undefined || !reachesMajority || !replica.isMember) return this.#stopCampaigning();
     if (this.#timer) return;
     const rank = this.members
@@ -139,6 +145,19 @@ export class Raft implements Policy {
   close(): void {
     this.#stopCampaigning();
     this.#growth?.cancel();
+    this.#inquiry?.cancel();
+  }
+
+  /** A copy that was removed while it was away may know none of the present members, and must still be dismissed. */
+  #inquireLater(): void {
+    const replica = this.#replica;
+    this.#inquiry ??= replica.host.turn.clock.after(INQUIRY_MILLISECONDS, () => {
+      this.#inquiry = undefined;
+      if (replica.leader !== undefined) return;
+      const leader = this.#surroundings.announcedLeader();
+      if (leader !== undefined) replica.reportTo(leader, true);
+      this.#inquireLater();
+    });
   }
 
   #answer(from: string, request: GroupMessage & { kind: "vote-request" }): void {

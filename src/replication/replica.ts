@@ -217,6 +217,7 @@ export class Replica {
     else if (message.term === this.memo.term) this.#receiveInTerm(from, message, payload);
     // The reply shows an old leader that its term is over.
     else if (message.kind === "probe" || message.kind === "append") this.reportTo(from, true);
+    else if (message.kind === "position") this.leadership?.dismissStranger(from, message.copy);
     this.review();
   }
 

@@ -255,6 +255,7 @@ export class QueueSite implements Whereabouts {
     return new Raft(replica, {
       initialSize: size ?? DEFAULT_GROUP_SIZE,
       exists: (node) => nodes.exists(node),
+      announcedLeader: () => this.leader,
       candidates: () => (this.#placement ? nodes.availableFor(this.id) : []),
     });
   }
