@@ -47,7 +47,7 @@ export class Mirroring implements Policy {
   #joining: Member | undefined = undefined;
   readonly #askedToSync = new Set<string>();
   #isUpdating = false;
-  #timer: { timer: Timer; isUrgent: boolean } | undefined = undefined;
+  #timer: { timer: Timer; delay: number } | undefined = undefined;
   #retry: Timer | undefined = undefined;
   #greeted: string | undefined = undefined;
 
@@ -141,9 +141,9 @@ export class Mirroring implements Policy {
     const rank = heirs.findIndex(({ node }) => node === self);
     let delay: number;
     if (!replica.isMember) delay = LAST_RESORT_MILLISECONDS;
-    else if (roster.leader === self) delay = roster.members.length > 1 ? STAGGER_MILLISECONDS : 0;
+    else if (roster.leader === self) delay = this.#comebackDelay(roster);
     else delay = (replica.hasLostLeader ? 0 : GRACE_MILLISECONDS) + rank * STAGGER_MILLISECONDS;
-    if (this.#retry || (this.#timer && (this.#timer.isUrgent || delay > 0))) return;
+    if (this.#retry || (this.#timer && this.#timer.delay <= delay)) return;
     if (!replica.isMember && !this.#isLastResort(roster)) return;
     this.#stopWaiting();
     const timer = host.turn.clock.after(delay, () => {
@@ -152,7 +152,15 @@ export class Mirroring implements Policy {
       this.#timer = undefined;
       this.#reviewLater();
     });
-    this.#timer = { timer, isUrgent: delay === 0 };
+    this.#timer = { timer, delay };
+  }
+
+  /** A leader that has restarted would drop the mirrors it cannot reach yet, so they get time to take over from it. */
+  #comebackDelay({ members }: Roster): number {
+    const { host } = this.#replica;
+    if (members.length === 1) return 0;
+    const reachesAll = members.every(({ node }) => node === host.self || host.isUp(node));
+    return reachesAll ? STAGGER_MILLISECONDS : LAST_RESORT_MILLISECONDS;
   }
 
   #isLastResort({ members }: Roster): boolean {
