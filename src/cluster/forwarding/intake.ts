@@ -46,8 +46,9 @@ export function takeBatch(queue: Queue, log: QueueLog, from: string, name: Batch
   if (isRefused) refused.push([refused.at(-1)?.[1] === number - 1 ? refused.pop()![0] : number, number]);
   const note = JSON.stringify({ run, last: number, refused } satisfies Sender);
   if (!log.isReplicated) {
-    // Nothing is resent to an unreplicated queue. The note is for the snapshot of a mirror that it may gain.
-    log.notes.set(key, note);
+    // The queue may gain a mirror, and then the batch may be resent. The note must last as long as its messages do.
+    if (commit === Commit.DONE) log.notes.set(key, note);
+    else log.setNote(key, note);
     return { commit, isRefused };
   }
   log.setNote(key, note);
