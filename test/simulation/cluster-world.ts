@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { AmqpError } from "../../src/amqp/errors.ts";
 import type { Placement } from "../../src/catalog/definitions.ts";
 import type { PeerMessage } from "../../src/cluster/network.ts";
+import type { Roster } from "../../src/replication/mirroring.ts";
 import type { Replica } from "../../src/replication/replica.ts";
 import type { Settings } from "../../src/server/settings.ts";
 import { SimulatedClock } from "./clock.ts";
@@ -159,12 +160,12 @@ export class World {
     if (this.onTrace) this.trace(`  ${from}>${to} ${JSON.stringify({ ...message, queue: undefined })}`);
   }
 
-  logged({ name }: ClusterNode, message: string, fields: object): void {
+  logged({ name, site }: ClusterNode, message: string, fields: object): void {
     if (this.onTrace) this.trace(`${name} logs ${message} ${JSON.stringify(fields)}`);
     if (message !== "stored data is damaged") return;
     this.damageCount++;
-    const members = this.placement?.members ?? [];
-    if (this.type === "mirrored" && members.every(({ node }) => node === name)) this.hasLostOnlyCopy = true;
+    const isAlone = (roster?: Roster) => (roster?.members ?? []).every(({ node }) => node === name);
+    if (this.type === "mirrored" && isAlone(site?.roster ?? this.placement)) this.hasLostOnlyCopy = true;
   }
 
   /** A founder that crashed before it had stored or shared anything may found its group again. */
