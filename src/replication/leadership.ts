@@ -35,6 +35,8 @@ export class Leadership implements CommitRule {
   readonly followers = new Map<string, Follower>();
   readonly #replica: Replica;
   readonly #log: QueueLog;
+  /** Copies that have been told to go. What they said before they heard it must not make members of them. */
+  readonly #dismissed = new Set<string>();
   #pending: PendingEntry[] = [];
   #pendingBytes = 0;
   #sealedTerm: number;
@@ -129,6 +131,10 @@ export class Leadership implements CommitRule {
   receive(from: string, message: GroupMessage & { kind: "position" | "piece-stored" }): void {
     const follower = this.followers.get(from);
     if (!follower) return this.dismissStranger(from, message.copy);
+    if (this.#dismissed.has(message.copy)) {
+      this.#replica.send(from, { kind: "dismissed", dismissedCopy: message.copy });
+      return follower.probe();
+    }
     follower.receive(message);
     this.advance();
     this.#keepTicking();
@@ -137,6 +143,7 @@ export class Leadership implements CommitRule {
   /** Only a leader that has committed in its term knows for sure who the members are. */
   dismissStranger(node: string, copy: string): void {
     if (this.committedIndex === 0 || this.followers.has(node)) return;
+    this.#dismissed.add(copy);
     this.#replica.send(node, { kind: "dismissed", dismissedCopy: copy });
   }
 
