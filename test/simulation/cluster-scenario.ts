@@ -15,6 +15,8 @@ import { SimulatedDisk } from "./disk.ts";
 import { Random } from "./random.ts";
 import { openSession } from "./user.ts";
 
+const idsOf = (publishes: Publish[]) => publishes.map(({ id }) => id);
+
 /** A cluster under load goes through a storm of faults. Then it must recover by itself, and account for every message. */
 export class ClusterScenario {
   readonly world: World;
@@ -167,13 +169,15 @@ export class ClusterScenario {
   async #audit(): Promise<void> {
     const { world } = this;
     await this.#awaitSilence();
-    await this.#compareCopies();
+    const held = await this.#compareCopies();
     const node = world.random.pick(world.nodes);
     const session = openSession(node.clients!.client);
-    const held: Publish[] = [];
-    const receive = (_tag, message) => held.push(world.ledger.identify(message));
-    while (await world.clock.run(session.get(QUEUE, true, receive), 20_000));
     world.ledger.audit(node.site!.id, held);
+    // A late change of leader may bring a message again.
+    const received = new Set<Publish>();
+    const receive = (_tag, message) => received.add(world.ledger.identify(message));
+    while (await world.clock.run(session.get(QUEUE, true, receive), 20_000));
+    assert.deepEqual(idsOf([...received]), idsOf(held), "the queue does not deliver what it holds");
     await world.pass(5);
     await world.waitOut(() => this.#unrest());
     await this.#compareCopies();
@@ -191,7 +195,8 @@ export class ClusterScenario {
     }
   }
 
-  async #compareCopies(): Promise<void> {
+  /** Returns the messages that they all have. */
+  async #compareCopies(): Promise<Publish[]> {
     const { world } = this;
     const { damageCount } = world;
     const members = world.leader!.site!.replica?.policy.members ?? [{ node: world.leader!.name }];
@@ -201,15 +206,16 @@ export class ClusterScenario {
     });
     const contents = await world.clock.run(Promise.all(logs.map((log) => this.#read(log))));
     if (world.damageCount === damageCount) {
-      for (const each of contents) assert.deepEqual(each, contents[0], "the copies differ");
-      return;
+      for (const { lines } of contents) assert.deepEqual(lines, contents[0].lines, "the copies differ");
+      return contents[0].held;
     }
     // Reading has brought damage to light, so that copy must be rebuilt first.
     await this.#awaitSilence();
-    await this.#compareCopies();
+    return this.#compareCopies();
   }
 
-  async #read(log: QueueLog): Promise<string[]> {
+  async #read(log: QueueLog): Promise<{ lines: string[]; held: Publish[] }> {
+    const bySequence: Publish[] = [];
     const lines = [`${log.term} ${log.index}`, ...Array.from(log.notes, String)];
     const { damageCount } = this.world;
     for (const lane of log.lanes.values()) {
@@ -219,13 +225,15 @@ export class ClusterScenario {
           if (chunk.state(slot) === State.settled) continue;
           for (let loading; (loading = lane.fetch(chunk, slot, true));) {
             await loading;
-            if (this.world.damageCount !== damageCount) return [];
+            if (this.world.damageCount !== damageCount) return { lines, held: [] };
           }
-          const { id } = this.world.ledger.identify(new Message().readFrom(lane, chunk, slot));
-          lines.push(`${lane.id} ${chunk.first + slot}: ${id}, returned ${chunk.mark(slot)}`);
+          const publish = this.world.ledger.identify(new Message().readFrom(lane, chunk, slot));
+          assert(!bySequence[chunk.sequence(slot)], "two messages have one sequence number");
+          bySequence[chunk.sequence(slot)] = publish;
+          lines.push(`${lane.id} ${chunk.first + slot}: ${publish.id}, returned ${chunk.mark(slot)}`);
         }
       }
     }
-    return lines.sort();
+    return { lines: lines.sort(), held: bySequence.filter(Boolean) };
   }
 }
