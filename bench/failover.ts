@@ -102,11 +102,12 @@ function manyQueues(type: QueueType): NamedLoad {
     group: "failover",
     only: "leveret",
     figures: [
-      { title: `${title}, idle: their leader's use of a core`, unit: "%", target: { atMost: 2 } },
+      { title: `${title}, idle: added to their leader's use of a core`, unit: "%", target: { atMost: 1 } },
       { title: `${title}, idle: all that their leader writes`, unit: "kB/s", target: { atMost: 10 } },
       { title: `${title}, kill their leader: until all confirm`, unit: "s", target: { atMost: 5 } },
     ],
     async measure({ nodes: [leader, , survivor] }) {
+      const bare = await idleUsageOf(leader!);
       const queues = Array.from({ length: MANY_QUEUES }, (_, index) => `${type}.${index}`);
       const undeclared = [...queues];
       const declare = async (): Promise<void> => {
@@ -117,17 +118,9 @@ function manyQueues(type: QueueType): NamedLoad {
       const channel = await openChannel(survivor!);
       const confirmAll = (): Promise<unknown> => Promise.all(queues.map((queue) => confirmed(channel, queue)));
       await confirmAll();
-      await sleep(2 * SETTLE_MILLISECONDS);
-
-      const before = await usageOf(leader!);
-      await sleep(IDLE_SECONDS * 1000);
-      const after = await usageOf(leader!);
+      const { percent, kilobytes } = await idleUsageOf(leader!);
       process.kill(leader!.pid, "SIGKILL");
-      return [
-        (after.centiseconds - before.centiseconds) / IDLE_SECONDS,
-        (after.writtenBytes - before.writtenBytes) / IDLE_SECONDS / 1000,
-        (await timed(confirmAll)) / 1000,
-      ];
+      return [percent - bare.percent, kilobytes, (await timed(confirmAll)) / 1000];
     },
   };
 }
@@ -151,6 +144,18 @@ async function timed(action: () => Promise<unknown>): Promise<number> {
   const startedAt = performance.now();
   await action();
   return performance.now() - startedAt;
+}
+
+/** Per second, once the node has come to rest. */
+async function idleUsageOf(node: Server): Promise<{ percent: number; kilobytes: number }> {
+  await sleep(2 * SETTLE_MILLISECONDS);
+  const before = await usageOf(node);
+  await sleep(IDLE_SECONDS * 1000);
+  const after = await usageOf(node);
+  return {
+    percent: (after.centiseconds - before.centiseconds) / IDLE_SECONDS,
+    kilobytes: (after.writtenBytes - before.writtenBytes) / IDLE_SECONDS / 1000,
+  };
 }
 
 /** Time on a core, and bytes written to peers, etcd and files together. */
