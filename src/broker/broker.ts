@@ -8,6 +8,7 @@ import type { Turn } from "../runtime/turn.ts";
 import type { SharedBodies } from "../storage/shared-bodies.ts";
 import { Access } from "./access.ts";
 import { ArgumentAdvice } from "./argument-advice.ts";
+import { Browser } from "./browsing/browser.ts";
 import { Client, type Transport } from "./client.ts";
 import type { Cluster } from "./cluster.ts";
 import { type BrokerSettings, type Context, unclaimedKey } from "./context.ts";
@@ -35,6 +36,7 @@ export interface Login {
 /** One node's broker: it keeps its vhosts in step with the catalog, and lets clients in. */
 export class Broker {
   readonly context: Context;
+  readonly browser: Browser;
   readonly clients = new Set<Client>();
   /** By id. A deleted vhost stays until all that was in it is gone. */
   readonly #vhosts = new Map<string, VirtualHost>();
@@ -51,6 +53,7 @@ export class Broker {
       version: 0,
     };
     this.#sweeper = new Sweeper(this.context);
+    this.browser = new Browser(this);
   }
 
   async open(): Promise<void> {

@@ -10,6 +10,18 @@ export interface QueueAddress {
   readonly queue: string;
 }
 
+/** Work that is done on other nodes. */
+export interface Remote {
+  /** The other nodes that can be reached now. */
+  readonly peers: ReadonlySet<string>;
+  leaderOf(queueId: string): string | undefined;
+  /** Returns the function that runs the procedure on any node, this one included. Both ends are plain JSON. */
+  define<Request, Result>(
+    name: string,
+    procedure: (request: Request) => Promise<Result>,
+  ): (node: string, request: Request) => Promise<Result>;
+}
+
 /** Where queues live. The broker asks nothing else about other nodes, and a single node needs none of the optional parts. */
 export interface Cluster {
   readonly nodeName: string;
@@ -20,6 +32,7 @@ export interface Cluster {
   /** The queues that have messages stored here, by id. */
   storedQueues(): Map<string, QueueAddress | undefined>;
 
+  readonly remote?: Remote;
   /** The catalog has been loaded. */
   start?(broker: Broker): void;
   /** The broker has followed a change to this definition. */

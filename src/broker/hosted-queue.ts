@@ -75,8 +75,9 @@ export class HostedQueue implements Target, QueueOwner {
     logger.warn(fields, "dead letters are held, because their exchange or queue does not exist");
   }
 
-  dropped(reason: DropReason, count: number): void {
+  dropped(reason: DropReason, count: number, message?: Message): void {
     this.vhost.context.dropped[reason] += count;
+    this.vhost.drops.add(reason, this.name, count, message);
   }
 
   abandoned(): void {

@@ -75,7 +75,7 @@ export class Publisher {
       message.priority = summary.priority;
       message.timeToLive = Infinity;
       message.blindKeys = undefined;
-      if (summary.hasExtraKeys) this.#takeExtraKeys(message);
+      if (summary.hasExtraKeys) takeExtraKeys(message);
       const targets = this.#route(message, summary.hasExtraKeys);
       if ((summary.flags & CHECKED_PROPERTIES) !== 0) this.#checkProperties(message, summary.flags);
       return targets;
@@ -115,13 +115,8 @@ export class Publisher {
   #routeAnew(message: Message, hasExtraKeys: boolean): readonly Target[] {
     const vhost = this.#vhost;
     const { exchange: name, routingKey } = message.readRoute();
-    this.#access.check("write", "exchange", name);
-    const exchange = vhost.requireExchange(name);
-    if (exchange.definition.internal) {
-      throw new AmqpError("ACCESS_REFUSED", `cannot publish to internal ${vhost.describe("exchange", name)}`);
-    }
     const keys = hasExtraKeys ? [routingKey, ...message.extraKeys()] : [routingKey];
-    for (const key of keys) this.#access.checkTopic("write", exchange, key);
+    const exchange = checkPublish(vhost, this.#access, name, keys);
 
     this.#exchange = exchange;
     this.#targets = vhost.router.route(exchange, keys, message);
@@ -130,19 +125,6 @@ export class Publisher {
     this.#routeBytes.length = 0;
     this.#routeBytes.copy(message.route, message.routeStart, message.routeLength);
     return this.#targets;
-  }
-
-  #takeExtraKeys(message: Message): void {
-    const headers = message.readHeaders();
-    for (const name of ["CC", "BCC"]) {
-      const value = headers.get(name);
-      if (value && value.tag !== "A") {
-        const problem = `{unacceptable_type_in_header,"${name}",${typeName(value)}}`;
-        throw new AmqpError("PRECONDITION_FAILED", `invalid message: ${problem}`);
-      }
-    }
-    message.blindKeys = headers.get("BCC")?.data;
-    if (message.blindKeys) message.editHeaders(new Map([["BCC", undefined]]));
   }
 
   #checkProperties(message: Message, flags: number): void {
@@ -199,9 +181,35 @@ export class Publisher {
     } else {
       this.tally.droppedUnroutable++;
       this.#context.dropped.unroutable++;
+      this.#vhost.drops.add("unroutable", null, 1, message);
     }
     return Commit.DONE;
   }
+}
+
+/** Returns the exchange, or throws `AmqpError` unless the user may publish to it with these keys. */
+export function checkPublish(vhost: VirtualHost, access: Access, name: string, keys: readonly string[]): Exchange {
+  access.check("write", "exchange", name);
+  const exchange = vhost.requireExchange(name);
+  if (exchange.definition.internal) {
+    throw new AmqpError("ACCESS_REFUSED", `cannot publish to internal ${vhost.describe("exchange", name)}`);
+  }
+  for (const key of keys) access.checkTopic("write", exchange, key);
+  return exchange;
+}
+
+/** Checks the `CC` and `BCC` headers, and hides the latter. */
+export function takeExtraKeys(message: Message): void {
+  const headers = message.readHeaders();
+  for (const name of ["CC", "BCC"]) {
+    const value = headers.get(name);
+    if (value && value.tag !== "A") {
+      const problem = `{unacceptable_type_in_header,"${name}",${typeName(value)}}`;
+      throw new AmqpError("PRECONDITION_FAILED", `invalid message: ${problem}`);
+    }
+  }
+  message.blindKeys = headers.get("BCC")?.data;
+  if (message.blindKeys) message.editHeaders(new Map([["BCC", undefined]]));
 }
 
 function stillExists(target: Target): boolean {

@@ -8,6 +8,9 @@ import type { VirtualHost } from "./virtual-host.ts";
 /** Something that takes messages: a queue, or a caller that waits for direct replies. */
 export type Target = DeadLetterTarget;
 
+/** Is told of each exchange that a message passes, apart from the default one. */
+type Watcher = (exchange: Exchange, matches: readonly Binding[], alternate: Exchange | undefined) => void;
+
 const NOWHERE: readonly Target[] = [];
 
 /** Follows a message through the exchanges of one vhost. */
@@ -34,7 +37,7 @@ export class Router implements Envelope {
   }
 
   /** Each target appears once, and each exchange is passed once, so cycles of bindings are harmless. */
-  route(first: Exchange, keys: readonly string[], content: Content): readonly Target[] {
+  route(first: Exchange, keys: readonly string[], content: Content, watch?: Watcher): readonly Target[] {
     this.hasReadContent = false;
     if (first.name === "" && keys.length === 1) return this.#named(keys[0]!);
     this.keys = keys;
@@ -62,9 +65,10 @@ export class Router implements Envelope {
       const matches: Binding[] = [];
       exchange.matcher.match(this, matches);
       for (const { destination } of matches) reach(destination);
-      if (exchange.alternateName !== undefined && !matches.some(leadsSomewhere)) {
-        reach(this.#vhost.exchanges.get(exchange.alternateName));
-      }
+      const isDiverted = exchange.alternateName !== undefined && !matches.some(leadsSomewhere);
+      const alternate = isDiverted ? this.#vhost.exchanges.get(exchange.alternateName!) : undefined;
+      reach(alternate);
+      watch?.(exchange, matches, alternate);
     }
     this.#content = undefined;
     return targets;

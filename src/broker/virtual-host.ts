@@ -11,6 +11,7 @@ import {
 } from "../catalog/definitions.ts";
 import { type AppliedPolicies, choosePolicies } from "../catalog/policies.ts";
 import { breathe } from "../runtime/clock.ts";
+import { RecentDrops } from "./browsing/recent-drops.ts";
 import { type Context, unclaimedKey } from "./context.ts";
 import { type Binding, builtInExchanges, Exchange } from "./exchange.ts";
 import { HostedQueue } from "./hosted-queue.ts";
@@ -40,6 +41,7 @@ export class VirtualHost {
   deadBindingsRemoved: Promise<void> = Promise.resolve();
   /** The sum of the sessions that have closed. */
   readonly pastTally = new Tally();
+  readonly drops: RecentDrops;
   connectionCount = 0;
   /** The vhost has been deleted, or the broker is stopping. */
   isClosed = false;
@@ -52,6 +54,7 @@ export class VirtualHost {
     this.id = definition.id;
     this.name = definition.name;
     this.definition = definition;
+    this.drops = new RecentDrops(context.turn);
     for (const exchange of builtInExchanges(this.id)) this.#addExchange(exchange);
   }
 

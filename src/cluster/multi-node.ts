@@ -1,7 +1,7 @@
 import { AmqpError } from "../amqp/errors.ts";
 import type { ReplicaStatus } from "../broker/administration.ts";
 import type { Broker } from "../broker/broker.ts";
-import type { Cluster, QueueAddress } from "../broker/cluster.ts";
+import type { Cluster, QueueAddress, Remote } from "../broker/cluster.ts";
 import type { HostedQueue } from "../broker/hosted-queue.ts";
 import type { QueueHandle } from "../broker/queue-handle.ts";
 import type { Target } from "../broker/router.ts";
@@ -139,6 +139,11 @@ export class MultiNode implements Cluster {
     const log = store.storedLogs.get(queueId);
     if (log) store.dropLog(log);
     return store.barrier().outcome();
+  }
+
+  get remote(): Remote {
+    const { network, calls } = this.parts;
+    return { peers: network.peers, leaderOf: (id) => this.sites.get(id)?.leader, define: calls.define.bind(calls) };
   }
 
   storedQueues(): Map<string, QueueAddress | undefined> {

@@ -8,7 +8,7 @@ import type { Message } from "./message.ts";
  * A queue's log has a pair of lanes for each rank: one transient, one durable. Ranks up to 255 are the priorities of
  * ready messages, and these follow.
  */
-export const Rank = { lastPriority: 255, outgoing: 256, stranded: 257 } as const;
+export const Rank = { lastPriority: 255, outgoing: 256, stranded: 257, delayed: 258 } as const;
 
 /** The waiting messages of some ranks, read in order: highest rank first, and by sequence number within a rank. */
 export class Backlog {

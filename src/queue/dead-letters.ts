@@ -21,7 +21,8 @@ export interface DeadLetterSink {
   route(letter: Message): readonly DeadLetterTarget[] | undefined;
   /** A letter is now held until it is purged. */
   stranded(letter: Message): void;
-  dropped(reason: DropReason, count: number): void;
+  /** Only the route of `message` can be read. */
+  dropped(reason: DropReason, count: number, message?: Message): void;
 }
 
 /** How many letters may be on their way or refused at once. Those behind them wait. */
@@ -135,7 +136,7 @@ export class DeadLetters {
       this.#stranded.append(letter, Rank.stranded, lane.isDurable, letter.enqueuedAt, Infinity);
       return lane.settleRecord(chunk, slot);
     }
-    if (!targets?.length) this.#sink.dropped("unroutable", 1);
+    if (!targets?.length) this.#sink.dropped("unroutable", 1, letter);
 
     this.#summary.scan(letter.properties, letter.propertiesStart, letter.propertiesStart + letter.propertiesLength);
     letter.priority = this.#summary.priority;
@@ -148,7 +149,7 @@ export class DeadLetters {
     lane.take(chunk, slot);
     for (const target of targets ?? []) {
       if (cycle.includes(target.name)) {
-        if (!this.#served.has(sequence)) this.#sink.dropped("cycle", 1);
+        if (!this.#served.has(sequence)) this.#sink.dropped("cycle", 1, letter);
       } else if (!this.#served.get(sequence)?.has(target)) {
         const commit = this.#refusingTargets.has(target) ? Commit.FAILED : target.publish(letter);
         if (commit === Commit.FAILED && !this.isAtMostOnce) this.#refusingTargets.add(target);

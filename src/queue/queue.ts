@@ -75,6 +75,11 @@ export class Queue {
     };
   }
 
+  /** For browsing, which reads records where they lie. */
+  get log(): QueueLog {
+    return this.#log;
+  }
+
   get local(): this {
     return this;
   }
@@ -352,7 +357,7 @@ export class Queue {
       // A refused dead letter would be offered again, and so be turned away again and again.
       if (message.isDeadLetter) return commit;
     } else if (!message.isDeadLetter) {
-      this.#owner.dropped("maxlen", 1);
+      this.#owner.dropped("maxlen", 1, message);
     }
     return Commit.FAILED;
   }

@@ -37,6 +37,7 @@ export class Undertaker implements Reaper {
   #settings!: QueueSettings;
   /** Made on first use, since most queues never have a dead letter. */
   #letters: DeadLetters | undefined = undefined;
+  #dropped: Message | undefined = undefined;
   #sentences: Sentence[] = [];
   #servedSentences = 0;
   #effort = 0;
@@ -94,7 +95,7 @@ export class Undertaker implements Reaper {
       this.#addLetter(new Message().readFrom(lane, chunk, slot), reason, lane.isDurable);
     } else {
       this.#effort += EFFORT_TO_DROP;
-      this.#sink.dropped(reason, 1);
+      this.#reportDrop(lane, chunk, slot, reason);
     }
     lane.settleRecord(chunk, slot);
   }
@@ -102,7 +103,7 @@ export class Undertaker implements Reaper {
   /** Ends a message that was never enqueued. */
   turnAway(message: Message, isDurable: boolean): Commit {
     if (this.needsBody) return this.#addLetter(message.clone(), "maxlen", isDurable);
-    this.#sink.dropped("maxlen", 1);
+    this.#sink.dropped("maxlen", 1, message);
     return Commit.DONE;
   }
 
@@ -111,7 +112,9 @@ export class Undertaker implements Reaper {
     if (this.needsBody) {
       this.#sentences.push({ lane, reason, position: first, end: first + count });
     } else {
-      this.#sink.dropped(reason, count);
+      const chunk = count === 1 ? lane.find(first) : undefined;
+      if (chunk?.isResident) this.#reportDrop(lane, chunk, first - chunk.first, reason);
+      else this.#sink.dropped(reason, count);
       lane.settle(first, count, size);
     }
   }
@@ -154,6 +157,12 @@ export class Undertaker implements Reaper {
 
   close(): void {
     this.#letters?.close();
+  }
+
+  #reportDrop(lane: Lane, chunk: Chunk, slot: number, reason: DeathReason): void {
+    const message = (this.#dropped ??= new Message());
+    this.#sink.dropped(reason, 1, message.readFrom(lane, chunk, slot));
+    message.forget();
   }
 
   #addLetter(message: Message, reason: DeathReason, isDurable: boolean): Commit {

@@ -1,5 +1,6 @@
 import type { Route } from "../route.ts";
 import { BINDING_ROUTES } from "./bindings.ts";
+import { BROWSING_ROUTES } from "./browsing.ts";
 import { CLUSTER_ROUTES } from "./cluster.ts";
 import { CONNECTION_ROUTES } from "./connections.ts";
 import { DEFINITION_ROUTES } from "./definitions.ts";
@@ -12,6 +13,7 @@ import { PARAMETER_ROUTES } from "./parameters.ts";
 import { PERMISSION_ROUTES } from "./permissions.ts";
 import { POLICY_ROUTES } from "./policies.ts";
 import { QUEUE_ROUTES } from "./queues.ts";
+import { TRACING_ROUTES } from "./tracing.ts";
 import { USER_ROUTES } from "./users.ts";
 import { VHOST_ROUTES } from "./vhosts.ts";
 
@@ -23,6 +25,8 @@ export function allRoutes(version: string): readonly Route[] {
     ...QUEUE_ROUTES,
     ...BINDING_ROUTES,
     ...MESSAGE_ROUTES,
+    ...BROWSING_ROUTES,
+    ...TRACING_ROUTES,
     ...VHOST_ROUTES,
     ...USER_ROUTES,
     ...PERMISSION_ROUTES,

@@ -152,7 +152,10 @@ async function withSession<Result>(
   }
 }
 
-function showMessage(message: Message, { encoding, truncate = Infinity }: GetRequest): object {
+export function showMessage(
+  message: Message,
+  { encoding, truncate = Infinity }: Pick<GetRequest, "encoding" | "truncate">,
+): object {
   const { exchange, routingKey } = message.readRoute();
   const body = message.body.bytes.subarray(
     message.bodyStart,

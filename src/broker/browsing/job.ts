@@ -1,0 +1,211 @@
+import { AmqpError } from "../../amqp/errors.ts";
+import { PropertySummary } from "../../amqp/properties.ts";
+import { newId } from "../../catalog/definitions.ts";
+import type { Message } from "../../queue/message.ts";
+import type { Queue } from "../../queue/queue.ts";
+import { countOn, ListedWalk, type MessageState, OrderedWalk, type Place, SHELVES } from "../../queue/walk.ts";
+import { breathe } from "../../runtime/clock.ts";
+import { State } from "../../storage/chunk.ts";
+import { Commit } from "../../storage/commit.ts";
+import type { Access } from "../access.ts";
+import type { HostedQueue } from "../hosted-queue.ts";
+import { address, checkDestination, type Destination } from "./destination.ts";
+import { type Filter, ledQueue, Search } from "./search.ts";
+
+/** A crash can repeat one batch. */
+const BATCH_MESSAGES = 1000;
+const EFFORT_PER_BATCH = 10_000;
+const EFFORT_PER_COPY = 2;
+const HELD_POLL_MILLISECONDS = 20;
+const MAX_SKIP_REASONS = 20;
+
+export interface JobRequest {
+  readonly state: Exclude<MessageState, "unacked">;
+  readonly ids?: readonly string[] | undefined;
+  readonly filter: Filter;
+  /** Without one, the messages are deleted. */
+  readonly to?: Destination | undefined;
+}
+
+export interface JobReport {
+  readonly id: string;
+  readonly action: "redrive" | "move" | "delete";
+  readonly user: string;
+  readonly startedAt: number;
+  readonly total: number;
+  status: "running" | "done" | "cancelled" | "failed";
+  examined: number;
+  processed: number;
+  /** How many messages were left as they are, by reason. */
+  readonly skipped: Record<string, number>;
+  error: string | null;
+  finishedAt: number | null;
+}
+
+/** A message that is out of its consumers' reach until its destination has answered. */
+interface Transfer {
+  readonly lane: number;
+  readonly position: number;
+  readonly size: number;
+  readonly offers: readonly (readonly [queue: string, commit: Commit])[];
+}
+
+/** Moves or deletes chosen messages, on their queue's leader. A message is settled only when its copies are committed. */
+export class Job {
+  readonly report: JobReport;
+  /** Never rejects. */
+  readonly finished: Promise<void>;
+  readonly #hosted: HostedQueue;
+  readonly #queue: Queue;
+  readonly #access: Access;
+  readonly #to: Destination | undefined;
+  readonly #walk: OrderedWalk | ListedWalk;
+  readonly #search: Search;
+  readonly #summary = new PropertySummary();
+  #transfers: Transfer[] = [];
+  #settledCount = 0;
+  #isRefused = false;
+  #isCancelled = false;
+
+  /** Throws `AmqpError` if the job cannot begin. */
+  constructor(hosted: HostedQueue, access: Access, { state, ids, filter, to }: JobRequest) {
+    this.#hosted = hosted;
+    this.#queue = ledQueue(hosted);
+    this.#access = access;
+    this.#to = to;
+    this.#check();
+    const { log } = this.#queue;
+    const shelf = SHELVES[state];
+    const listed = ids && new Set(ids);
+    // Newcomers are left out, or a message that dies again at once would go round for ever.
+    this.#walk = listed ? new ListedWalk(log, shelf, listed) : new OrderedWalk(log, shelf, log.nextSequence);
+    this.#search = new Search(hosted, this.#walk, filter, to !== undefined);
+    this.report = {
+      id: newId().slice(0, 12),
+      action: to === undefined ? "delete" : to === "origin" ? "redrive" : "move",
+      user: access.userName,
+      startedAt: hosted.vhost.context.turn.now,
+      total: listed?.size ?? countOn(log, shelf),
+      status: "running",
+      examined: 0,
+      processed: 0,
+      skipped: {},
+      error: null,
+      finishedAt: null,
+    };
+    this.finished = this.#run();
+  }
+
+  /** The batch that is under way is finished first. */
+  cancel(): void {
+    this.#isCancelled = true;
+  }
+
+  async #run(): Promise<void> {
+    const { report } = this;
+    const { vhost, name } = this.#hosted;
+    const { turn, logger, flow } = vhost.context;
+    try {
+      // A replicated queue passes on only what is committed.
+      await this.#commit();
+      let isAtEnd = false;
+      while (!isAtEnd && !this.#isCancelled) {
+        this.#check();
+        if (this.#to && flow.isHeld) await new Promise<void>((wake) => turn.clock.after(HELD_POLL_MILLISECONDS, wake));
+        else isAtEnd = await this.#runBatch();
+        await breathe(turn.clock);
+      }
+      report.status = isAtEnd ? "done" : "cancelled";
+    } catch (error) {
+      report.status = "failed";
+      report.error = error instanceof AmqpError ? error.detail : String(error);
+    }
+    report.finishedAt = turn.now;
+    logger.info({ vhost: vhost.name, queue: name, job: report }, "a job on a queue's messages has ended");
+  }
+
+  /** The user may lose a right, and the destination may go, while the job runs. */
+  #check(): void {
+    ledQueue(this.#hosted, this.#queue);
+    this.#access.check("read", "queue", this.#hosted.name);
+    if (this.#to) checkDestination(this.#hosted.vhost, this.#access, this.#to);
+  }
+
+  async #runBatch(): Promise<boolean> {
+    try {
+      return await this.#search.run(EFFORT_PER_BATCH, (message, place) => this.#visit(message, place));
+    } finally {
+      const missing = this.#walk instanceof ListedWalk ? this.#walk.missingCount : 0;
+      if (missing > 0) this.report.skipped["it is gone, or no longer in that state"] = missing;
+      await this.#conclude(Math.min(this.report.total, this.#search.examined + missing));
+    }
+  }
+
+  #visit(message: Message, place: Place): boolean {
+    if (this.#isRefused || this.#transfers.length >= BATCH_MESSAGES) return false;
+    const { lane, chunk, slot } = place;
+    if (chunk.state(slot) !== State.waiting) {
+      this.#skip("it is being passed on");
+    } else if (this.#to) {
+      this.#transfer(message, place, this.#to);
+    } else {
+      lane.settleRecord(chunk, slot);
+      this.#settledCount++;
+    }
+    return true;
+  }
+
+  #transfer(stored: Message, { lane, chunk, slot }: Place, to: Destination): void {
+    const targets = address(this.#hosted.vhost, this.#access, to, stored);
+    if (typeof targets === "string") return this.#skip(targets);
+    // Appending to a lane can give away the block that is being read.
+    const message = targets.includes(this.#hosted) ? stored.clone() : stored;
+    const summary = this.#summary;
+    summary.scan(message.properties, message.propertiesStart, message.propertiesStart + message.propertiesLength);
+    message.priority = summary.priority;
+    message.timeToLive = Number(message.readProperty("expiration") ?? Infinity);
+    // It travels as a dead letter does: as durable there as here, and never both refused and dead-lettered.
+    message.isPersistent = summary.isPersistent || lane.isDurable;
+    message.isDeadLetter = true;
+
+    // No consumer sees it, so the messages before it must not come to count as redelivered.
+    const { takenBelow } = lane;
+    lane.take(chunk, slot);
+    lane.takenBelow = takenBelow;
+    const offers = targets.map((target) => [target.name, target.publish(message)] as const);
+    this.#transfers.push({ lane: lane.id, position: message.position, size: message.bodyLength, offers });
+    this.#isRefused = offers.some(([, commit]) => commit === Commit.FAILED);
+    this.#search.effort += targets.length * EFFORT_PER_COPY;
+  }
+
+  /** Settles what has arrived and puts back the rest. Throws if there is any rest. */
+  async #conclude(examined: number): Promise<void> {
+    let refuser: string | undefined;
+    for (const { lane, position, size, offers } of this.#transfers.splice(0)) {
+      for (const [, commit] of offers) if (commit.isPending) await commit.outcome();
+      const refusal = offers.find(([, commit]) => !commit.succeeded);
+      this.#queue.settle(lane, position, 1, size, refusal ? "release" : "ack");
+      if (refusal) refuser ??= refusal[0];
+      else this.#settledCount++;
+    }
+    // Held letters that were put back are to be offered again.
+    if (refuser !== undefined) this.#queue.log.onCommit?.();
+    if (this.#settledCount > this.report.processed) await this.#commit();
+    this.report.examined = examined;
+    this.report.processed = this.#settledCount;
+    if (refuser === undefined) return;
+    const destination = this.#hosted.vhost.describe("queue", refuser);
+    throw new AmqpError("PRECONDITION_FAILED", `${destination} refused a message: it is full or down`);
+  }
+
+  async #commit(): Promise<void> {
+    if (await ledQueue(this.#hosted, this.#queue).barrier().outcome()) return;
+    throw new AmqpError("INTERNAL_ERROR", "the queue could not store its changes");
+  }
+
+  #skip(reason: string): void {
+    const { skipped } = this.report;
+    const key = reason in skipped || Object.keys(skipped).length < MAX_SKIP_REASONS ? reason : "other reasons";
+    skipped[key] = (skipped[key] ?? 0) + 1;
+  }
+}

@@ -1,0 +1,207 @@
+import { isUtf8 } from "node:buffer";
+import * as v from "valibot";
+import { display, fromJson } from "../../../amqp/field-value.ts";
+import type { Destination } from "../../../broker/browsing/destination.ts";
+import type { JobReport } from "../../../broker/browsing/job.ts";
+import { PAGE_BYTES, type PageItem } from "../../../broker/browsing/page.ts";
+import { nameSchema, parseBody, shortText, tableSchema } from "../../../broker/definitions/schemas.ts";
+import type { HostedQueue } from "../../../broker/hosted-queue.ts";
+import { Message } from "../../../queue/message.ts";
+import { CURSOR_PATTERN, ID_PATTERN, type MessageState, SHELVES } from "../../../queue/walk.ts";
+import { badRequest, found } from "../errors.ts";
+import { wholeNumber } from "../message-properties.ts";
+import { type Call, route, topologyOf } from "../route.ts";
+import { mapInSlices } from "../slices.ts";
+import { showMessage } from "./messages.ts";
+
+const MAX_LIMIT = 1000;
+const MAX_IDS = 10_000;
+const MAX_HEADERS = 32;
+
+const bodyText = v.pipe(v.string(), v.nonEmpty("it may not be empty"), v.maxBytes(1000));
+
+const pageSchema = v.object({
+  state: v.optional(v.picklist(Object.keys(SHELVES) as MessageState[]), "ready"),
+  after: v.optional(v.pipe(v.string(), v.regex(CURSOR_PATTERN, "it must be the 'next' of an earlier page"))),
+  limit: v.optional(v.pipe(wholeNumber(MAX_LIMIT), v.minValue(1)), 50),
+  routing_key: v.optional(shortText),
+  header: v.pipe(v.array(v.string()), v.maxLength(MAX_HEADERS)),
+  body: v.optional(bodyText),
+  truncate: v.optional(wholeNumber(PAGE_BYTES), 50_000),
+  encoding: v.optional(v.picklist(["auto", "base64"]), "auto"),
+});
+
+// All is strict, because a misspelt key that was ignored would choose every message.
+const deleteSchema = v.strictObject({
+  state: v.optional(v.picklist(["ready", "held", "delayed"]), "ready"),
+  ids: v.optional(
+    v.pipe(v.array(v.pipe(v.string(), v.regex(ID_PATTERN, "it is not a message's id"))), v.maxLength(MAX_IDS)),
+  ),
+  filter: v.optional(
+    v.strictObject({
+      routing_key: v.optional(shortText),
+      headers: v.optional(v.pipe(tableSchema.wrapped, v.maxEntries(MAX_HEADERS))),
+      body: v.optional(bodyText),
+    }),
+  ),
+});
+
+const redriveSchema = v.strictObject({
+  ...deleteSchema.entries,
+  to: v.optional(
+    v.union(
+      [
+        nameSchema,
+        v.strictObject({ queue: nameSchema }),
+        v.strictObject({ exchange: shortText, routing_key: v.optional(shortText) }),
+      ],
+      "it must have 'queue', or else 'exchange' and perhaps 'routing_key'",
+    ),
+  ),
+});
+
+export const BROWSING_ROUTES = [
+  route({
+    method: "GET",
+    paths: ["queues/:vhost/:name/messages"],
+    role: "management",
+    summary: "Look at a queue's messages, and change nothing",
+    parameters: {
+      state: "`ready` (the default), `unacked`, `delayed` or `held`",
+      after: "The `next` of the page before",
+      limit: `The most items in a page: 50 unless given, and at most ${MAX_LIMIT}`,
+      routing_key: "Only messages with exactly this key",
+      header: "Only messages with this header: `name=value`, or `name` for any value. It can be repeated",
+      body: "Only messages whose body contains this text",
+      truncate: "The most bytes shown of each body: 50000 unless given",
+      encoding: "`auto` (the default) or `base64`",
+    },
+    async handle(call) {
+      const queue = readableQueue(call);
+      // A form sends its blank fields too. An empty routing key is a real one.
+      const given = [...call.query].filter(([name, value]) => value !== "" || name === "routing_key");
+      const header = call.query.getAll("header").filter(Boolean);
+      const query = parseBody(pageSchema, { ...Object.fromEntries(given), header });
+      const { state, after, limit, truncate } = query;
+      const filter = { routingKey: query.routing_key, headers: header.map(parseHeader), body: query.body };
+      const page = await call.broker.browser.readPage(queue, { state, after, limit, filter, bodyBytes: truncate });
+      const items = await mapInSlices(call.clock, page.items, (item) => showItem(item, page.total, query));
+      return { ...page, items };
+    },
+  }),
+  route({
+    method: "POST",
+    paths: ["queues/:vhost/:name/redrive"],
+    role: "management",
+    summary: "Send dead letters back to the queues that they died in, or move messages elsewhere",
+    body: redriveSchema,
+    handle: (call) => startJob(call, readableQueue(call), destinationOf(call.body.to)),
+  }),
+  route({
+    method: "POST",
+    paths: ["queues/:vhost/:name/messages/delete"],
+    role: "management",
+    summary: "Delete chosen messages",
+    body: deleteSchema,
+    handle(call) {
+      const queue = readableQueue(call);
+      const { ids, filter: { routing_key: key, body, headers = {} } = {} } = call.body;
+      if ((ids ?? key ?? body ?? Object.keys(headers)[0]) !== undefined) return startJob(call, queue, undefined);
+      throw badRequest("choose the messages with 'ids' or 'filter'. To delete all of them, purge the queue");
+    },
+  }),
+  route({
+    method: "GET",
+    paths: ["queues/:vhost/:name/jobs"],
+    role: "management",
+    summary: "List a queue's running and recent redrives, moves and deletions",
+    isList: true,
+    handle: async (call) => (await call.broker.browser.listJobs(readableQueue(call), {})).map(showJob),
+  }),
+  route({
+    method: "GET",
+    paths: ["queues/:vhost/:name/jobs/:id"],
+    role: "management",
+    summary: "Show a job's progress",
+    handle: (call) => findJob(call, {}),
+  }),
+  route({
+    method: "DELETE",
+    paths: ["queues/:vhost/:name/jobs/:id"],
+    role: "management",
+    summary: "Cancel a job",
+    status: 200,
+    handle: (call) => findJob(call, { cancel: call.part("id") }),
+  }),
+];
+
+/** The checks are those of a get. */
+function readableQueue(call: Call): HostedQueue {
+  const name = call.part("name");
+  call.caller.enter(call.vhost).check("read", "queue", name);
+  return topologyOf(call).useQueue(name);
+}
+
+function parseHeader(text: string): [name: string, value: string | null] {
+  const split = text.indexOf("=");
+  return split < 0 ? [text, null] : [text.slice(0, split), text.slice(split + 1)];
+}
+
+function destinationOf(to: v.InferOutput<typeof redriveSchema>["to"]): Destination {
+  if (to === undefined) return "origin";
+  if (typeof to === "string") return { queue: to };
+  return "queue" in to
+    ? to
+    : { exchange: to.exchange === "amq.default" ? "" : to.exchange, routingKey: to.routing_key };
+}
+
+async function startJob(
+  { broker, caller, body: { state, ids, filter: given = {} } }: Call<v.InferOutput<typeof deleteSchema>>,
+  queue: HostedQueue,
+  to: Destination | undefined,
+): Promise<object> {
+  const headers = Object.entries(given.headers ?? {}).map(
+    ([name, value]) => [name, value === null ? null : display(fromJson(value))] as const,
+  );
+  const filter = { routingKey: given.routing_key, headers, body: given.body };
+  return showJob(await broker.browser.startJob(queue, { userName: caller.user.name, state, ids, filter, to }));
+}
+
+async function findJob(call: Call, request: { cancel?: string }): Promise<object> {
+  const jobs = await call.broker.browser.listJobs(readableQueue(call), request);
+  return showJob(found(jobs.find(({ id }) => id === call.part("id"))));
+}
+
+function showJob({ skipped, startedAt, finishedAt, ...rest }: JobReport): object {
+  return {
+    ...rest,
+    skipped: Object.values(skipped).reduce((sum, count) => sum + count, 0),
+    skip_reasons: skipped,
+    started_at: startedAt,
+    finished_at: finishedAt,
+  };
+}
+
+function showItem(item: PageItem, total: number, { state, encoding }: v.InferOutput<typeof pageSchema>): object {
+  const body = Buffer.from(item.body, "base64");
+  const message = new Message();
+  message.setRoute(item.exchange, item.routingKey);
+  message.setProperties(Buffer.from(item.properties, "base64"));
+  message.setBody(encoding === "auto" && body.length < item.bodyLength ? withWholeCharacters(body) : body);
+  return {
+    id: item.id,
+    ...showMessage(message, { encoding }),
+    redelivered: item.isRedelivered,
+    payload_bytes: item.bodyLength,
+    message_count: Math.max(0, total - 1),
+    enqueued_at: item.enqueuedAt,
+    expires_at: state === "delayed" ? null : item.deadline,
+    due_at: state === "delayed" ? item.deadline : null,
+  };
+}
+
+/** Text that was cut inside a character is still text. */
+function withWholeCharacters(start: Buffer): Buffer {
+  const cuts = [0, 1, 2, 3].filter((cut) => cut < start.length).map((cut) => start.subarray(0, start.length - cut));
+  return cuts.find(isUtf8) ?? start;
+}

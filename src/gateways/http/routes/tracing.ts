@@ -1,0 +1,92 @@
+import * as v from "valibot";
+import { tableToJson } from "../../../amqp/field-value.ts";
+import { explain, type Hop } from "../../../broker/browsing/explanation.ts";
+import { shortText, tableSchema } from "../../../broker/definitions/schemas.ts";
+import { Access } from "../../../broker/access.ts";
+import type { Binding } from "../../../broker/exchange.ts";
+import { checkPublish, takeExtraKeys } from "../../../broker/publisher.ts";
+import { Message } from "../../../queue/message.ts";
+import { propertiesFromJson, propertiesSchema } from "../message-properties.ts";
+import { route } from "../route.ts";
+import { mapInSlices } from "../slices.ts";
+import { exchangeName } from "./exchanges.ts";
+
+const SHOWN_BINDINGS = 20;
+
+export const TRACING_ROUTES = [
+  route({
+    method: "POST",
+    paths: ["exchanges/:vhost/:name/explain"],
+    role: "management",
+    summary: "Say where a message would go, and why, without publishing it",
+    body: v.strictObject({
+      routing_key: v.optional(shortText, ""),
+      headers: v.optional(tableSchema.wrapped),
+      properties: propertiesSchema,
+    }),
+    async handle(call) {
+      const { vhost, caller, body, clock } = call;
+      const message = new Message();
+      const headers = { ...body.properties.headers, ...body.headers };
+      message.setProperties(propertiesFromJson({ ...body.properties, headers }));
+      takeExtraKeys(message);
+      const keys = [body.routing_key, ...message.extraKeys()];
+      const exchange = checkPublish(vhost, caller.enter(vhost), exchangeName(call), keys);
+      const { queues, unmatched } = explain(vhost, exchange, keys, message);
+      return {
+        routed: queues.length > 0,
+        queues: await mapInSlices(clock, queues, ({ name, path }) => ({ name, path: path.map(showHop) })),
+        unmatched: await mapInSlices(clock, unmatched, ({ exchange: { name, definition, outgoing }, reason }) => ({
+          exchange: name,
+          type: definition.type,
+          reason,
+          binding_count: outgoing.size,
+          bindings: firstOf(outgoing).map((binding) => showStep(binding.destination, binding)),
+        })),
+        reason: queues.length > 0 ? null : (unmatched.at(-1)?.reason ?? "the bindings that match lead to no queue"),
+      };
+    },
+  }),
+  route({
+    method: "GET",
+    paths: ["drops", "drops/:vhost"],
+    role: "management",
+    summary: "List the messages that were lately dropped, and why",
+    isList: true,
+    async handle({ broker, caller, vhosts }) {
+      const rights = new Map(vhosts.map((vhost) => [vhost.name, new Access(caller.user, vhost)]));
+      return (await broker.browser.recentDrops(vhosts))
+        .filter(({ vhost, queue, exchange }) => {
+          const access = rights.get(vhost)!;
+          if (queue !== null) return access.allows("read", queue);
+          if (exchange === null) return access.mayEnter;
+          return (["read", "write"] as const).some((right) => access.allows(right, exchange || "amq.default"));
+        })
+        .map(({ routingKey, firstAt, lastAt, ...rest }) => ({
+          ...rest,
+          routing_key: routingKey,
+          first_at: firstAt,
+          last_at: lastAt,
+        }));
+    },
+  }),
+];
+
+function firstOf(bindings: Iterable<Binding>): Binding[] {
+  const first: Binding[] = [];
+  for (const binding of bindings) if (first.push(binding) === SHOWN_BINDINGS) break;
+  return first;
+}
+
+function showHop({ via, source, destination, binding }: Hop): object {
+  return { via, source: source.name, ...showStep(destination, binding) };
+}
+
+function showStep({ name, kind }: Hop["destination"], binding: Binding | undefined): object {
+  return {
+    destination: name,
+    destination_type: kind,
+    routing_key: binding?.routingKey ?? null,
+    arguments: binding ? tableToJson(binding.arguments) : {},
+  };
+}

@@ -1,0 +1,189 @@
+import { type Chunk, State } from "../storage/chunk.ts";
+import type { Lane } from "../storage/lane.ts";
+import type { QueueLog } from "../storage/queue-log.ts";
+import { Rank } from "./backlog.ts";
+import { enqueuedAtOf, type Message } from "./message.ts";
+
+/** The records of some ranks that are waiting, taken, or either. */
+export interface Shelf {
+  readonly ranks: readonly [first: number, last: number];
+  readonly state?: number;
+}
+
+/** Where the messages are, for each state that users know. */
+export const SHELVES = {
+  ready: { ranks: [0, Rank.lastPriority], state: State.waiting },
+  unacked: { ranks: [0, Rank.lastPriority], state: State.taken },
+  delayed: { ranks: [Rank.delayed, Rank.delayed] },
+  held: { ranks: [Rank.outgoing, Rank.stranded] },
+} as const satisfies Record<string, Shelf>;
+
+export type MessageState = keyof typeof SHELVES;
+
+export const ID_PATTERN = /^\d{1,3}-\d{1,15}-[\da-z]{1,11}$/;
+export const CURSOR_PATTERN = /^\d{1,3}-\d{1,15}-\d{1,15}$/;
+
+/** A transient lane counts from 0 again after a restart. The time keeps an old id from naming a new message. */
+export function idOf({ lane, position, enqueuedAt }: Pick<Message, "lane" | "position" | "enqueuedAt">): string {
+  return `${lane}-${position}-${Math.floor(enqueuedAt).toString(36)}`;
+}
+
+export function countOn(log: QueueLog, shelf: Shelf): number {
+  return lanesOn(log, shelf).reduce((sum, lane) => sum + countIn(lane, shelf), 0);
+}
+
+/** A resident record. It is valid until the next `await`. */
+export interface Place {
+  readonly lane: Lane;
+  readonly chunk: Chunk;
+  readonly slot: number;
+}
+
+/** A way through some records that changes none of them. The log may change between any two calls. */
+export interface Walk {
+  /** Does a small step towards the current record. After `again` or a promise, call it again. */
+  seek(): Place | Promise<void> | "again" | "end";
+  /** Leaves the record that `seek` has just found. */
+  advance(): void;
+}
+
+/** How far one lane has been read. */
+interface Bookmark {
+  position: number;
+  /** Of the record at `position`, so that two lanes can be merged without both being in memory. */
+  sequence: number | undefined;
+}
+
+/** Goes through a shelf in the order of delivery: highest rank first, and by sequence number within a rank. */
+export class OrderedWalk implements Walk {
+  readonly #log: QueueLog;
+  readonly #shelf: Shelf;
+  readonly #sequenceBelow: number;
+  #rank: number;
+  #bookmarks: Bookmark[];
+  #current: Bookmark | undefined = undefined;
+
+  constructor(log: QueueLog, shelf: Shelf, sequenceBelow: number, cursor = `${shelf.ranks[1]}-0-0`) {
+    const [rank, ...positions] = cursor.split("-").map(Number);
+    this.#log = log;
+    this.#shelf = shelf;
+    this.#sequenceBelow = sequenceBelow;
+    this.#rank = rank!;
+    this.#bookmarks = positions.map(bookmarkAt);
+  }
+
+  /** Another walk that is given this goes on from here, on any copy of the log. */
+  get cursor(): string {
+    return [this.#rank, ...this.#bookmarks.map(({ position }) => position)].join("-");
+  }
+
+  seek(): ReturnType<Walk["seek"]> {
+    const [firstRank, lastRank] = this.#shelf.ranks;
+    if (this.#rank < firstRank) return "end";
+    let first: Place | undefined;
+    let lowest = this.#sequenceBelow;
+    for (let side = 0; side < 2 && this.#rank <= lastRank; side++) {
+      const bookmark = this.#bookmarks[side]!;
+      const place = this.#seekIn(this.#log.lanes.get(this.#rank * 2 + side), bookmark);
+      if (place === "end") continue;
+      if (place === "again" || place instanceof Promise) return place;
+      if (bookmark.sequence! >= lowest) continue;
+      first = place;
+      lowest = bookmark.sequence!;
+      this.#current = bookmark;
+    }
+    if (first) return first.lane.fetch(first.chunk, first.slot, false) ?? first;
+
+    const ranks = lanesOn(this.#log, this.#shelf).map(({ id }) => id >> 1);
+    this.#rank = Math.max(-1, ...ranks.filter((rank) => rank < this.#rank));
+    this.#bookmarks = [0, 0].map(bookmarkAt);
+    return this.#rank < 0 ? "end" : "again";
+  }
+
+  advance(): void {
+    moveTo(this.#current!, this.#current!.position + 1);
+  }
+
+  /** Looks at one chunk at most. The place that it finds may not be resident. */
+  #seekIn(lane: Lane | undefined, bookmark: Bookmark): ReturnType<Walk["seek"]> {
+    const shelf = this.#shelf;
+    const chunk = lane && countIn(lane, shelf) > 0 ? lane.findFrom(bookmark.position) : undefined;
+    if (!lane || !chunk) return "end";
+    const isWorthReading = countIn(chunk, shelf) > 0 && !chunk.isDamaged;
+    let slot = isWorthReading ? Math.max(0, bookmark.position - chunk.first) : chunk.count;
+    while (slot < chunk.count && !isOn(shelf, chunk, slot)) slot++;
+    moveTo(bookmark, chunk.first + slot);
+    if (slot === chunk.count) return "again";
+    if (bookmark.sequence === undefined) {
+      const loading = lane.fetch(chunk, slot, false);
+      if (loading) return loading;
+      bookmark.sequence = chunk.sequence(slot);
+    }
+    return { lane, chunk, slot };
+  }
+}
+
+/** Goes to the messages with the given ids, in the order of their lanes. */
+export class ListedWalk implements Walk {
+  /** The ids so far that named nothing on the shelf. */
+  missingCount = 0;
+  readonly #log: QueueLog;
+  readonly #shelf: Shelf;
+  /** The last is the current one. */
+  readonly #wanted: { id: string; lane: number; position: number }[];
+
+  constructor(log: QueueLog, shelf: Shelf, ids: ReadonlySet<string>) {
+    this.#log = log;
+    this.#shelf = shelf;
+    this.#wanted = Array.from(ids, (id) => {
+      const [lane, position] = id.split("-", 2).map(Number) as [number, number];
+      return { id, lane, position };
+    }).sort((left, right) => left.lane - right.lane || right.position - left.position);
+  }
+
+  seek(): ReturnType<Walk["seek"]> {
+    const wanted = this.#wanted.at(-1);
+    if (!wanted) return "end";
+    const lane = this.#log.lanes.get(wanted.lane);
+    const chunk = lane && hasRank(this.#shelf, lane) ? lane.find(wanted.position) : undefined;
+    const slot = wanted.position - (chunk?.first ?? 0);
+    if (lane && chunk && !chunk.isDamaged && isOn(this.#shelf, chunk, slot)) {
+      const loading = lane.fetch(chunk, slot, false);
+      if (loading) return loading;
+      if (idOf({ ...wanted, enqueuedAt: enqueuedAtOf(chunk, slot) }) === wanted.id) return { lane, chunk, slot };
+    }
+    this.missingCount++;
+    this.advance();
+    return "again";
+  }
+
+  advance(): void {
+    this.#wanted.pop();
+  }
+}
+
+function bookmarkAt(position: number): Bookmark {
+  return { position, sequence: undefined };
+}
+
+function moveTo(bookmark: Bookmark, position: number): void {
+  if (position !== bookmark.position) bookmark.sequence = undefined;
+  bookmark.position = position;
+}
+
+function hasRank({ ranks: [first, last] }: Shelf, { id }: Lane): boolean {
+  return id >> 1 >= first && id >> 1 <= last;
+}
+
+function lanesOn(log: QueueLog, shelf: Shelf): Lane[] {
+  return [...log.lanes.values()].filter((lane) => hasRank(shelf, lane));
+}
+
+function countIn({ waitingCount, liveCount }: Lane | Chunk, { state }: Shelf): number {
+  if (state === undefined) return liveCount;
+  return state === State.waiting ? waitingCount : liveCount - waitingCount;
+}
+
+function isOn({ state }: Shelf, chunk: Chunk, slot: number): boolean {
+  return state === undefined ? chunk.state(slot) !== State.settled : chunk.state(slot) === state;
+}
