@@ -22,7 +22,7 @@ export class PowerCutScenario {
   readonly machine: Machine;
   readonly #random: Random;
   readonly #sizes: StorageSizes;
-  readonly #history: History = { models: createModels(), lastId: 0 };
+  readonly #history: History = { models: createModels(), parcels: new Map(), lastId: 0 };
 
   constructor(seed: number) {
     this.#random = new Random(seed);

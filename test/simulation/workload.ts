@@ -9,6 +9,7 @@ import type { Core } from "../../src/server/core.ts";
 import { sleep } from "./clock.ts";
 import { type Copy, letGo, promise, QueueModel } from "./queue-model.ts";
 import type { Random } from "./random.ts";
+import { type Parcel, RedriveWorkload } from "./redrive.ts";
 import { bindToFanout, bodyOf, connect, declareQueue, messageFor, openSession } from "./user.ts";
 
 const GRAVEYARD = "graveyard";
@@ -41,6 +42,7 @@ export interface History {
   /** The first wrong delivery to a consumer. Thrown from there, it could end up in a promise that nobody awaits. */
   failure?: Error;
   readonly models: QueueModel[];
+  readonly parcels: Map<number, Parcel>;
   lastId: number;
 }
 
@@ -53,6 +55,7 @@ export class Workload {
   readonly #history: History;
   readonly #models: QueueModel[];
   readonly #session: Session;
+  readonly #redrive: RedriveWorkload;
   readonly #unconfirmed: Copy[][] = [];
   /** By delivery tag. */
   readonly #held = new Map<number, Copy>();
@@ -65,6 +68,7 @@ export class Workload {
     this.#models = history.models;
     this.client = connect(core.broker);
     this.#session = openSession(this.client);
+    this.#redrive = new RedriveWorkload(core.broker, this.client, random, history.parcels);
     this.#session.selectConfirms((first, last, isStored) => {
       if (isStored) for (const copy of this.#unconfirmed.slice(first - 1, last).flat()) promise(copy);
     });
@@ -74,6 +78,7 @@ export class Workload {
     for (;;) {
       try {
         await declareQueue(this.client, GRAVEYARD);
+        await this.#redrive.declare();
         for (const [name, queueArguments] of Object.entries(QUEUES)) {
           await declareQueue(this.client, name, queueArguments);
           await bindToFanout(this.client, name);
@@ -96,6 +101,7 @@ export class Workload {
       [5, () => this.#transact(model)],
       [4, () => this.#commit(model, () => this.#handle(model.name).barrier().outcome())],
       [2, () => this.#purge(model)],
+      [6, () => this.#redrive.step()],
       [1, () => this.#deleteAndDeclare(model)],
       [20, () => sleep(this.#clock, random.fraction() * 3)],
       [3, () => sleep(this.#clock, random.between(500, 2500))],
@@ -119,6 +125,7 @@ export class Workload {
 
   /** After an audit on a sound disk: checks that the dead have arrived, and removes all but one unacked message. */
   async drain(): Promise<void> {
+    await this.#redrive.drain();
     const buried = new Set<number>();
     while (await this.#session.get(GRAVEYARD, true, (_tag, message) => buried.add(this.#identify(message))));
     for (const copy of this.#models.find(({ name }) => name === "mortal")!.copies.values()) {

@@ -33,6 +33,30 @@ async function start(dataDir = "") {
   return { ready: served.ready, stop: () => served.stop(), attempt, leveret, json };
 }
 
+test("finds, sends back, moves and deletes messages", async () => {
+  const { leveret, json } = await start();
+  await Promise.all([
+    leveret("queues add dead"),
+    leveret("queues add work --arg x-max-length=1 --arg x-dead-letter-exchange=amq.fanout"),
+  ]);
+  await leveret("bindings add amq.fanout dead");
+  for (const body of ["one", "two", "three"]) await leveret(`publish work ${body} --header tag=${body}`);
+  const [{ id }] = await json("messages list dead --header tag=two");
+  expect(await leveret(`messages redrive dead --id ${id}`)).toBe("sent back: 1\n");
+  expect(await leveret("messages delete dead --body one")).toBe("deleted: 1\n");
+  expect(await leveret("messages move work amq.fanout --to-exchange --header tag")).toBe("moved: 1\n");
+  await leveret("messages move dead work --routing-key none");
+  const [listed, jobs, path] = await Promise.all(
+    ["messages list dead", "jobs list work", "explain key --exchange amq.fanout"].map((command) => leveret(command)),
+  );
+  expect(listed).toMatch(/^ID .*\n.* three\n.* two\n$/);
+  expect(jobs).toMatch(/ move +done +guest /);
+  expect(path).toBe("amq.fanout -[]-> dead\nqueues that would get the message: 1\n");
+  await leveret("queues add none --arg x-max-length=0");
+  await leveret("publish none lost");
+  expect(await leveret("drops")).toMatch(/Z +\/ +maxlen +none +"" +none +1\n$/);
+});
+
 test("builds a topology, and sends messages through it", async () => {
   const { leveret, attempt, json } = await start();
   await leveret("queues add --arg x-max-length=5 a/b#c --type quorum");

@@ -1,6 +1,6 @@
+import { randomBytes } from "node:crypto";
 import { AmqpError } from "../../amqp/errors.ts";
 import { PropertySummary } from "../../amqp/properties.ts";
-import { newId } from "../../catalog/definitions.ts";
 import type { Message } from "../../queue/message.ts";
 import type { Queue } from "../../queue/queue.ts";
 import { countOn, ListedWalk, type MessageState, OrderedWalk, type Place, SHELVES } from "../../queue/walk.ts";
@@ -81,7 +81,7 @@ export class Job {
     this.#walk = listed ? new ListedWalk(log, shelf, listed) : new OrderedWalk(log, shelf, log.nextSequence);
     this.#search = new Search(hosted, this.#walk, filter, to !== undefined);
     this.report = {
-      id: newId().slice(0, 12),
+      id: randomBytes(6).toString("hex"),
       action: to === undefined ? "delete" : to === "origin" ? "redrive" : "move",
       user: access.userName,
       startedAt: hosted.vhost.context.turn.now,

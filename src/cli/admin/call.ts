@@ -30,9 +30,15 @@ type Text =
   | "priority"
   | "exchange"
   | "contentType"
+  | "state"
+  | "routingKey"
+  | "newRoutingKey"
+  | "body"
   | "count";
 
-export type Flags = { url: string; user: string; arg?: string[]; header?: string[] } & Partial<Record<Switch, true>> &
+export type Flags = { url: string; user: string; arg?: string[]; header?: string[]; id?: string[] } & Partial<
+  Record<Switch, true>
+> &
   Partial<Record<Text, string>>;
 
 /** One use of a command. */

@@ -19,9 +19,22 @@ const binding = {
 const tags = { "--tags <list>": "with commas between: administrator, monitoring, policymaker, management" };
 const maxConnections = { "--max-connections <count>": "-1 for no limit" };
 const operator = { "--operator": "an operator policy" };
+const matching = {
+  "--routing-key <key>": "only messages with this key",
+  "--header <name=value...>": "only messages with this header; a name alone matches any value",
+  "--body <text>": "only messages whose body contains this",
+  ...inVhost,
+};
+const chosen = {
+  "--state <state>": "ready (the default), held or delayed",
+  "--id <id...>": "only this message",
+  ...matching,
+};
 
 export const GROUPS: Readonly<Record<string, string>> = {
   queues: "list, add, purge and delete queues",
+  messages: "look at, send back, move and delete a queue's messages",
+  jobs: "watch and cancel long moves and deletions",
   exchanges: "list, add and delete exchanges",
   bindings: "list, add and delete bindings",
   connections: "list and close connections",
@@ -43,6 +56,13 @@ export const COMMANDS = {
   "queues add": { help: "declare a queue", arguments: "<name>", flags: { "--type <type>": "classic or quorum", ...lifetime, ...withArguments, ...inVhost } },
   "queues purge": { help: "remove a queue's ready messages", arguments: "<name>", flags: inVhost },
   "queues delete": { help: "delete a queue and its messages", arguments: "<name>", flags: { "--if-empty": "only if it has no messages", "--if-unused": "only if it has no consumers", ...inVhost } },
+
+  "messages list": { help: "show messages, and change nothing", arguments: "<queue>", flags: { "--state <state>": "ready (the default), unacked, held or delayed", "--count <number>": "at most this many (default: 50)", ...matching } },
+  "messages redrive": { help: "send dead letters back to the queues that they died in", arguments: "<queue>", flags: chosen },
+  "messages move": { help: "move messages to another queue", arguments: "<queue> <destination>", flags: { "--to-exchange": "the destination is an exchange", "--new-routing-key <key>": "for that exchange, in place of each message's own", ...chosen } },
+  "messages delete": { help: "delete chosen messages", arguments: "<queue>", flags: chosen },
+  "jobs list": { help: "list a queue's running and recent jobs", arguments: "<queue>", flags: inVhost },
+  "jobs cancel": { help: "stop a job; what has moved stays moved", arguments: "<queue> <id>", flags: inVhost },
 
   "exchanges list": { help: "list exchanges", flags: byVhost },
   "exchanges add": { help: "declare an exchange", arguments: "<name>", flags: { "--type <type>": "direct (the default), fanout, topic, headers or x-consistent-hash", "--internal": "only other exchanges may publish to it", ...lifetime, ...withArguments, ...inVhost } },
@@ -87,6 +107,8 @@ export const COMMANDS = {
   "cluster sync": { help: "begin to copy a mirrored queue's messages to the mirrors that lack them", arguments: "<queue>", flags: inVhost },
 
   publish: { help: "publish a message, whose body is standard input unless given", arguments: "<routing-key> [body]", flags: { "--exchange <name>": "without it, the routing key is a queue's name", "--header <name=value...>": "numbers, true and false are read as JSON", "--content-type <type>": "such as application/json", "--transient": "do not keep it across a restart", ...inVhost } },
+  explain: { help: "say where a message would go, without publishing it", arguments: "<routing-key>", flags: { "--exchange <name>": "without it, the routing key is a queue's name", "--header <name=value...>": "numbers, true and false are read as JSON", ...inVhost } },
+  drops: { help: "list the messages that were lately dropped, and why", flags: byVhost },
   get: { help: "show a queue's next messages, and put them back", arguments: "<queue>", flags: { "--count <number>": "how many (default: 1)", "--ack": "remove them from the queue", "--raw": "write only the bodies, byte for byte", ...inVhost } },
 } as const satisfies Record<string, Declaration>;
 

@@ -4,6 +4,7 @@ import { BROKER_ACTIONS } from "./broker-actions.ts";
 import type { Action, Flags } from "./call.ts";
 import { CLUSTER_ACTIONS } from "./cluster-actions.ts";
 import type { CommandName } from "./declarations.ts";
+import { MESSAGE_ACTIONS } from "./message-actions.ts";
 import { loginPassword } from "./passwords.ts";
 import { TOPOLOGY_ACTIONS } from "./topology-actions.ts";
 
@@ -12,6 +13,7 @@ const ACTIONS: Record<CommandName, Action> = {
   ...TOPOLOGY_ACTIONS,
   ...ACCESS_ACTIONS,
   ...CLUSTER_ACTIONS,
+  ...MESSAGE_ACTIONS,
 };
 
 export async function run(name: CommandName, words: readonly string[], flags: Flags): Promise<void> {

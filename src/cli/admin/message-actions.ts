@@ -1,0 +1,108 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { escapeControls } from "../../server/escaping.ts";
+import { path } from "./api.ts";
+import { type Action, type Call, type Output, parseInteger, parsePairs, type Row } from "./call.ts";
+import { CommandFailure } from "./failure.ts";
+import { table } from "./tables.ts";
+
+const POLL_MILLISECONDS = 500;
+const MAX_PAGE_ITEMS = 1000;
+/** Enough to know a body by, in a table. */
+const SHOWN_BODY_BYTES = 100;
+const JOB_COLUMNS = ["id", "action", "status", "user", "total", "examined", "processed", "skipped", "error"];
+
+type Job = Row & {
+  id: string;
+  status: string;
+  total: number;
+  examined: number;
+  processed: number;
+  skip_reasons: Record<string, number>;
+  error: string | null;
+};
+type Hop = { via: string; source: string; destination: string; routing_key: string | null };
+type Explanation = { queues: { path: Hop[] }[]; unmatched: { reason: string }[]; reason: string | null };
+
+export const MESSAGE_ACTIONS = {
+  "messages list": async ({ api, vhost, flags }, queue) => {
+    const count = parseInteger("--count", flags.count ?? "50");
+    const { state, routingKey, body, json } = flags;
+    const query = new URLSearchParams((flags.header ?? []).map((header): [string, string] => ["header", header]));
+    const given = { state, routing_key: routingKey, body, truncate: json ? undefined : SHOWN_BODY_BYTES };
+    for (const [name, value] of Object.entries(given)) if (value !== undefined) query.set(name, `${value}`);
+    const items: Row[] = [];
+    while (items.length < count) {
+      query.set("limit", `${Math.min(count - items.length, MAX_PAGE_ITEMS)}`);
+      const resource = `${path`queues/${vhost}/${queue}/messages`}?${query.toString()}`;
+      const page = await api.get<{ items: Row[]; next: string | null }>(resource);
+      items.push(...page.items);
+      if (page.next === null) break;
+      query.set("after", page.next);
+    }
+    return table(items, ["id", "exchange", "routing_key", "payload_bytes", "payload_encoding", "payload"]);
+  },
+  "messages redrive": (call, queue) => runJob(call, queue, "redrive", "sent back"),
+  "messages move": (call, queue, destination) => {
+    const { toExchange, newRoutingKey } = call.flags;
+    if (newRoutingKey !== undefined && !toExchange) throw new CommandFailure("--new-routing-key needs --to-exchange");
+    const to = toExchange ? { exchange: destination, routing_key: newRoutingKey } : { queue: destination };
+    return runJob(call, queue, "redrive", "moved", to);
+  },
+  "messages delete": (call, queue) => runJob(call, queue, "messages/delete", "deleted"),
+
+  "jobs list": async ({ api, vhost }, queue) => table(await api.get(path`queues/${vhost}/${queue}/jobs`), JOB_COLUMNS),
+  "jobs cancel": async ({ api, vhost }, queue, id) => {
+    const job = await api.send<Job>("DELETE", path`queues/${vhost}/${queue}/jobs/${id}`);
+    return { ...table([job], JOB_COLUMNS), json: job };
+  },
+
+  explain: async ({ api, vhost, flags }, key) => {
+    const resource = path`exchanges/${vhost}/${flags.exchange || "amq.default"}/explain`;
+    const json = await api.send<Explanation>("POST", resource, { routing_key: key, headers: parsePairs(flags.header) });
+    const paths = json.queues.map(({ path: hops }) => (hops[0]!.source || "amq.default") + hops.map(showHop).join(""));
+    const reasons = new Set([...json.unmatched.map(({ reason }) => reason), ...(json.reason ? [json.reason] : [])]);
+    return { json, text: lines([...paths, ...reasons, `queues that would get the message: ${paths.length}`]) };
+  },
+  drops: async ({ api, flags }) => {
+    const json = await api.get<(Row & { last_at: number })[]>(path`drops/${flags.vhost}`);
+    const rows = json.map((drop) => ({ ...drop, last_at: new Date(drop.last_at).toISOString() }));
+    return { ...table(rows, ["last_at", "vhost", "reason", "queue", "exchange", "routing_key", "count"]), json };
+  },
+} satisfies Record<string, Action>;
+
+/** Follows the job to its end. It goes on in the broker if this command is stopped. */
+async function runJob(
+  { api, vhost, flags }: Call,
+  queue: string,
+  route: string,
+  verb: string,
+  to?: Row,
+): Promise<Output> {
+  const base = path`queues/${vhost}/${queue}`;
+  const headers = (flags.header ?? []).map((header) => {
+    const [name, ...value] = header.split("=");
+    return [name!, value.length > 0 ? value.join("=") : null] as const;
+  });
+  const filter = { routing_key: flags.routingKey, headers: Object.fromEntries(headers), body: flags.body };
+  let job = await api.send<Job>("POST", `${base}/${route}`, { state: flags.state, ids: flags.id, filter, to });
+  while (job.status === "running") {
+    process.stderr.write(`job ${job.id}: looked at ${job.examined} of ${job.total}, ${verb} ${job.processed}\n`);
+    await sleep(POLL_MILLISECONDS);
+    const { id } = job;
+    const current = (await api.get<Job[]>(`${base}/jobs`)).find((each) => each.id === id);
+    if (!current) throw new CommandFailure("the job ended when its node stopped leading: run the command again");
+    job = current;
+  }
+  const outcome = `${verb}: ${job.processed}`;
+  if (job.status !== "done") throw new CommandFailure(`${job.error ?? "the job was cancelled"} (${outcome})`);
+  const skips = Object.entries(job.skip_reasons).map(([reason, count]) => `skipped, because ${reason}: ${count}`);
+  return { json: job, text: lines([outcome, ...skips]) };
+}
+
+function showHop({ via, destination, routing_key: key }: Hop): string {
+  return ` -[${key ?? via}]-> ${destination || "amq.default"}`;
+}
+
+function lines(texts: readonly string[]): string {
+  return texts.map((text) => `${escapeControls(text)}\n`).join("");
+}
