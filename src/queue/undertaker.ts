@@ -15,6 +15,8 @@ const EFFORT_PER_TURN = 60_000;
 const EFFORT_TO_DROP = 1;
 const EFFORT_TO_DEAD_LETTER = 300;
 const RECORDS_LOOKED_AT_PER_UNIT = 8;
+/** A range of any length is dropped at a bounded cost, so the rest of it is only counted. */
+const ROUTES_READ_PER_RANGE = 16;
 
 /** Past this many bytes of held dead letters, their queue refuses publishes. */
 export const MAX_HELD_BYTES = 2 ** 30;
@@ -112,9 +114,7 @@ export class Undertaker implements Reaper {
     if (this.needsBody) {
       this.#sentences.push({ lane, reason, position: first, end: first + count });
     } else {
-      const chunk = count === 1 ? lane.find(first) : undefined;
-      if (chunk?.isResident) this.#reportDrop(lane, chunk, first - chunk.first, reason);
-      else this.#sink.dropped(reason, count);
+      this.#reportDrops(lane, first, count, reason);
       lane.settle(first, count, size);
     }
   }
@@ -157,6 +157,13 @@ export class Undertaker implements Reaper {
 
   close(): void {
     this.#letters?.close();
+  }
+
+  #reportDrops(lane: Lane, first: number, count: number, reason: DeathReason): void {
+    const chunk = lane.find(first);
+    const readable = chunk?.isResident ? Math.min(count, chunk.first + chunk.count - first, ROUTES_READ_PER_RANGE) : 0;
+    for (let index = 0; index < readable; index++) this.#reportDrop(lane, chunk!, first - chunk!.first + index, reason);
+    if (readable < count) this.#sink.dropped(reason, count - readable);
   }
 
   #reportDrop(lane: Lane, chunk: Chunk, slot: number, reason: DeathReason): void {

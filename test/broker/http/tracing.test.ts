@@ -51,13 +51,15 @@ test("drops have their reason, exchange and key, and a returned message is none"
   await client.declareBound("q", "amq.fanout");
   for (const key of ["typo", "other", "typo"]) await client.publish("amq.direct", key, "");
   await client.publish("amq.direct", "returned", "", { mandatory: true });
-  await client.publish("amq.fanout", "bad", "");
-  await client.rejectNext("q");
+  for (const key of ["bad", "evil"]) await client.publish("amq.fanout", key, "");
+  await client.take("q");
+  client.channel.nack(await client.take("q"), true, false);
   await client.publish("amq.fanout", "late", "", { expiration: "0" });
   await eventually(async () => {
     const drops = (await api("GET drops/%2F?sort=routing_key")).body;
     expect(drops.map((drop) => [drop.reason, drop.queue, drop.exchange, drop.routing_key, drop.count])).toEqual([
       ["rejected", "q", "amq.fanout", "bad", 1],
+      ["rejected", "q", "amq.fanout", "evil", 1],
       ["expired", "q", "amq.fanout", "late", 1],
       ["unroutable", null, "amq.direct", "other", 1],
       ["unroutable", null, "amq.direct", "typo", 2],
