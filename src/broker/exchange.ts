@@ -46,6 +46,8 @@ export class Exchange {
   readonly incoming = new Set<Binding>();
   policies: AppliedPolicies = NO_POLICIES;
   alternateName: string | undefined = undefined;
+  /** Where the messages of a delayed exchange wait. */
+  delayQueue: HostedQueue | undefined = undefined;
   /** Messages published here, and the copies of them that reached queues. */
   publishedIn = 0;
   publishedOut = 0;

@@ -62,8 +62,11 @@ export class HostedQueue implements Target, QueueOwner {
 
   route(letter: Message): readonly Target[] | undefined {
     const { exchange: exchangeName, routingKey } = letter.readRoute();
-    const exchange = this.vhost.exchanges.get(exchangeName);
+    const { exchangeId } = this.definition;
+    const exchange =
+      exchangeId === undefined ? this.vhost.exchanges.get(exchangeName) : this.vhost.exchangeById(exchangeId);
     const targets = exchange && this.vhost.router.route(exchange, [routingKey, ...letter.extraKeys()], letter);
+    if (exchangeId !== undefined) return targets ?? [];
     return exchangeName === "" && targets?.length === 0 ? undefined : targets;
   }
 

@@ -1,7 +1,10 @@
 import { tableToJson } from "../amqp/field-value.ts";
 import { loadTable, type QueueDefinition, survivesRestart } from "../catalog/definitions.ts";
 import type { AppliedPolicies } from "../catalog/policies.ts";
-import type { Overflow, QueueSettings } from "../queue/settings.ts";
+import type { Overflow, QueueSettings, RetrySettings } from "../queue/settings.ts";
+
+const DEFAULT_CACHE_SIZE = 1_000_000;
+const DEFAULT_RETRY_MILLISECONDS = 1000;
 
 /** Merges a queue's arguments with its policies. Of two limits the lower holds, and otherwise the argument does. */
 export function resolveSettings(
@@ -18,6 +21,9 @@ export function resolveSettings(
     (policies.operatorPolicy?.definition[key] ?? stated[`x-${key}`] ?? policies.settings[key]) as string | undefined;
 
   const consumerTimeout = limit("consumer-timeout");
+  const retryType = text("delayed-retry-type") ?? "disabled";
+  const max = finite(limit("delayed-retry-max"));
+  const min = finite(limit("delayed-retry-min")) ?? DEFAULT_RETRY_MILLISECONDS;
   return {
     isDurable: survivesRestart(definition),
     isQuorum: definition.type === "quorum",
@@ -34,7 +40,17 @@ export function resolveSettings(
     deadLetterExchange: text("dead-letter-exchange"),
     deadLetterRoutingKey: text("dead-letter-routing-key"),
     isAtMostOnce: text("dead-letter-strategy") === "at-most-once",
+    retry: retryType === "disabled" ? undefined : { type: retryType as RetrySettings["type"], min, max: max ?? min },
+    deduplication:
+      stated["x-message-deduplication"] === true
+        ? { size: finite(limit("cache-size")) ?? DEFAULT_CACHE_SIZE, timeToLive: limit("cache-ttl") }
+        : undefined,
+    isDelayQueue: definition.exchangeId !== undefined,
   };
+}
+
+function finite(limit: number): number | undefined {
+  return limit === Infinity ? undefined : limit;
 }
 
 /** How a new queue's node is to be chosen, if its arguments or its policy say. */

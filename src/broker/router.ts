@@ -1,6 +1,7 @@
 import type { Content } from "../amqp/content.ts";
 import type { FieldTable } from "../amqp/field-table.ts";
 import type { DeadLetterTarget } from "../queue/dead-letters.ts";
+import { delayOf } from "../queue/delays.ts";
 import type { Envelope } from "../routing/matcher.ts";
 import type { Binding, Exchange } from "./exchange.ts";
 import type { VirtualHost } from "./virtual-host.ts";
@@ -60,6 +61,10 @@ export class Router implements Envelope {
           if (caller) targets.push(caller);
           else reach(this.#vhost.queues.get(key));
         }
+        continue;
+      }
+      if (exchange.delayQueue !== undefined && delayOf(this.headers()) > 0) {
+        reach(exchange.delayQueue);
         continue;
       }
       const matches: Binding[] = [];

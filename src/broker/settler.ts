@@ -26,7 +26,7 @@ export class Settler implements DeliveryVisitor {
 
   visit(_tag: number, holder: Holder, lane: number, position: number, size: number): void {
     const isNext = holder === this.#holder && lane === this.#lane && position === this.#first + this.#count;
-    if (!isNext || (this.#outcome === "requeue" && holder.queue.handle.settlesSingly)) {
+    if (!isNext || ((this.#outcome === "requeue" || this.#outcome === "return") && holder.queue.handle.settlesSingly)) {
       this.flush();
       this.#holder = holder;
       this.#lane = lane;

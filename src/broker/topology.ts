@@ -2,7 +2,8 @@ import { AmqpError } from "../amqp/errors.ts";
 import type { FieldTable } from "../amqp/field-table.ts";
 import { asText, typeName } from "../amqp/field-value.ts";
 import type { Change } from "../catalog/catalog.ts";
-import { type BindingDefinition, newId, storeTable, survivesRestart } from "../catalog/definitions.ts";
+import { type BindingDefinition, loadTable, newId, storeTable, survivesRestart } from "../catalog/definitions.ts";
+import { delayQueueFor } from "../catalog/delay-queue.ts";
 import { checkSameExchange, checkSameQueue, EXCHANGE_ARGUMENTS, type ExchangeRequest } from "../catalog/equivalence.ts";
 import { checkNewQueue, QUEUE_ARGUMENTS, type QueueRequest, requestedType } from "../catalog/queue-arguments.ts";
 import { exchangeType } from "../routing/exchange-types.ts";
@@ -76,12 +77,12 @@ export class Topology {
       return 0;
     }
     const queue = this.useQueue(name);
-    const { ready, consumers } = await queue.handle.counts();
+    const { ready, delayed, consumers } = await queue.handle.counts();
     const problem =
-      conditions.ifEmpty && ready > 0 ? "not empty" : conditions.ifUnused && consumers > 0 ? "in use" : "";
+      conditions.ifEmpty && ready + delayed > 0 ? "not empty" : conditions.ifUnused && consumers > 0 ? "in use" : "";
     if (problem) throw new AmqpError("PRECONDITION_FAILED", `${this.#vhost.describe("queue", name)} ${problem}`);
     await removeQueue(queue);
-    return ready;
+    return ready + delayed;
   }
 
   /** Returns the number of messages removed, once their removal is committed. */
@@ -119,14 +120,17 @@ export class Topology {
       vhost.context.advice.review(request.arguments, EXCHANGE_ARGUMENTS, resource);
       const { durable, autoDelete, internal } = request;
       const identity = { kind: "exchange", id: newId(), vhostId: vhost.id, name } as const;
-      change.put({
+      const exchange = {
         ...identity,
         type: request.type,
         durable,
         autoDelete,
         internal,
         arguments: storeTable(request.arguments),
-      });
+      };
+      const delayQueue = delayQueueFor(exchange);
+      change.put(exchange);
+      if (delayQueue) change.put(vhost.place(delayQueue));
     });
   }
 
@@ -148,7 +152,7 @@ export class Topology {
     this.#checkBindingRights(request);
     await this.#vhost.context.catalog.change((change) => {
       const { source, binding } = this.#resolveBinding(request);
-      exchangeType(source.definition.type).checkBinding?.(request);
+      exchangeType(source.definition.type).checkBinding?.(request, loadTable(source.definition.arguments));
       if (change.current(binding)) return;
       change.put(binding);
       // Touching the exchange makes a pending auto-delete think again.

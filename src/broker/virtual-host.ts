@@ -9,7 +9,7 @@ import {
   type QueueDefinition,
   type VhostDefinition,
 } from "../catalog/definitions.ts";
-import { type AppliedPolicies, choosePolicies } from "../catalog/policies.ts";
+import { type AppliedPolicies, choosePolicies, NO_POLICIES } from "../catalog/policies.ts";
 import { breathe } from "../runtime/clock.ts";
 import { RecentDrops } from "./browsing/recent-drops.ts";
 import { type Context, unclaimedKey } from "./context.ts";
@@ -73,6 +73,16 @@ export class VirtualHost {
     return queue?.removal === undefined ? queue : undefined;
   }
 
+  exchangeById(id: string): Exchange | undefined {
+    const endpoint = this.#byId.get(id);
+    return endpoint?.kind === "exchange" ? endpoint : undefined;
+  }
+
+  /** Hidden queues too. */
+  *allQueues(): Generator<HostedQueue> {
+    for (const endpoint of this.#byId.values()) if (endpoint.kind === "queue") yield endpoint;
+  }
+
   findCaller(name: string): Target | undefined {
     return this.callers.get(name) ?? this.context.cluster.findCaller?.(this.name, name);
   }
@@ -120,7 +130,7 @@ export class VirtualHost {
 
   /** Stops the queues, and leaves their messages as they are. */
   stopQueues(): void {
-    for (const queue of this.queues.values()) queue.close();
+    for (const queue of this.allQueues()) queue.close();
   }
 
   #missing(kind: "queue" | "exchange", name: string): never {
@@ -136,7 +146,9 @@ export class VirtualHost {
 
   #addQueue(definition: QueueDefinition): void {
     const queue = new HostedQueue(this, definition, this.#policiesFor(definition));
-    this.queues.set(queue.name, queue);
+    const exchange = definition.exchangeId === undefined ? undefined : this.exchangeById(definition.exchangeId);
+    if (exchange) exchange.delayQueue = queue;
+    if (definition.exchangeId === undefined) this.queues.set(queue.name, queue);
     this.#byId.set(definition.id, queue);
   }
 
@@ -194,6 +206,7 @@ export class VirtualHost {
   }
 
   #policiesFor(definition: ExchangeDefinition | QueueDefinition): AppliedPolicies {
+    if ("exchangeId" in definition) return NO_POLICIES;
     const subject = definition.kind === "queue" ? definition.type : "exchange";
     return choosePolicies(this.#policies.values(), this.context.patterns, subject, definition.name);
   }

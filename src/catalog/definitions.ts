@@ -71,6 +71,8 @@ export interface QueueDefinition {
   readonly owner?: string | undefined;
   /** In a cluster, the node that first led the queue, and still does unless a placement says otherwise. */
   readonly node?: string | undefined;
+  /** The delayed exchange whose messages wait here. Such a queue is hidden: no name reaches it, and no list shows it. */
+  readonly exchangeId?: string | undefined;
   readonly arguments: StoredTable;
 }
 
@@ -226,6 +228,7 @@ export function ownersOf(item: Definition): string[] {
   if (item.kind === "placement") return [item.queueId];
   if (!("vhostId" in item) || item.vhostId === "") return [];
   if ("userId" in item) return [item.vhostId, item.userId];
+  if (item.kind === "queue" && item.exchangeId !== undefined) return [item.vhostId, item.exchangeId];
   return item.kind === "binding" ? [item.vhostId, item.sourceId, item.destinationId] : [item.vhostId];
 }
 

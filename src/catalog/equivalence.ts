@@ -2,6 +2,7 @@ import { AmqpError } from "../amqp/errors.ts";
 import type { FieldTable, FieldValue } from "../amqp/field-table.ts";
 import { display, field, fingerprint, typeName } from "../amqp/field-value.ts";
 import { type ExchangeDefinition, loadTable, type QueueDefinition } from "./definitions.ts";
+import { DELAYED_EXCHANGE_TYPE } from "./delay-queue.ts";
 import { QUEUE_ARGUMENTS, type QueueRequest } from "./queue-arguments.ts";
 
 export interface ExchangeRequest {
@@ -12,7 +13,7 @@ export interface ExchangeRequest {
   readonly arguments: FieldTable;
 }
 
-export const EXCHANGE_ARGUMENTS = ["alternate-exchange", "hash-header", "hash-property"];
+export const EXCHANGE_ARGUMENTS = ["alternate-exchange", "hash-header", "hash-property", "x-delayed-type"];
 
 /** Throws `AmqpError` unless the request describes the queue that exists. `resource` names it in that error. */
 export function checkSameQueue(current: QueueDefinition, request: QueueRequest, type: string, resource: string): void {
@@ -35,8 +36,9 @@ export function checkSameExchange(current: ExchangeDefinition, request: Exchange
   checkFlag("durable", request.durable, current.durable, resource);
   checkFlag("auto_delete", request.autoDelete, current.autoDelete, resource);
   checkFlag("internal", request.internal, current.internal, resource);
-  const name = "alternate-exchange";
-  checkArgument(name, request.arguments.get(name), loadTable(current.arguments).get(name), resource);
+  for (const name of ["alternate-exchange", ...(current.type === DELAYED_EXCHANGE_TYPE ? ["x-delayed-type"] : [])]) {
+    checkArgument(name, request.arguments.get(name), loadTable(current.arguments).get(name), resource);
+  }
 }
 
 function checkFlag(name: string, received: string | boolean, current: string | boolean, resource: string): void {

@@ -13,7 +13,8 @@ type Settings = PolicyDefinition["definition"];
 const ARGUMENT_KEYS = [
   "expires", "message-ttl", "dead-letter-exchange", "dead-letter-routing-key", "dead-letter-strategy", "max-length",
   "max-length-bytes", "max-in-memory-length", "max-in-memory-bytes", "overflow", "queue-mode", "queue-version",
-  "queue-master-locator", "queue-leader-locator", "delivery-limit", "consumer-timeout",
+  "queue-master-locator", "queue-leader-locator", "delivery-limit", "consumer-timeout", "delayed-retry-type",
+  "delayed-retry-min", "delayed-retry-max",
 ];
 
 /** Keys that real exports hold, and that Leveret has no use for. */
@@ -27,6 +28,7 @@ export const INERT_KEYS = [
 const OPERATOR_KEYS = [
   "expires", "message-ttl", "max-length", "max-length-bytes", "max-in-memory-length", "max-in-memory-bytes",
   "delivery-limit", "overflow", "queue-version", "target-group-size", "ha-mode", "ha-params", "ha-sync-mode",
+  "delayed-retry-type", "delayed-retry-min", "delayed-retry-max",
 ];
 
 const POLICY_KEYS = [...ARGUMENT_KEYS, "alternate-exchange", ...MIRROR_KEYS, ...INERT_KEYS];

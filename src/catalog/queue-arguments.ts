@@ -9,6 +9,9 @@ type Check = (value: FieldValue, all: FieldTable) => string | undefined;
 /** Ten years. */
 export const MAX_EXPIRY_MILLISECONDS = 315_360_000_000;
 
+/** The index of so many deduplication keys takes 1.6 GB of memory. */
+const MAX_CACHE_SIZE = 100_000_000;
+
 const wrongType = (value: FieldValue): string => `{unacceptable_type,${typeName(value)}}`;
 
 const integer =
@@ -28,6 +31,7 @@ const oneOf =
 /** It is measured as it will be encoded again, when bytes that are not UTF-8 have grown. */
 const name: Check = (value) =>
   value.tag !== "S" ? wrongType(value) : Buffer.byteLength(asText(value)!) > 255 ? "too_long" : undefined;
+const flag: Check = (value) => (value.tag === "t" ? undefined : wrongType(value));
 const locator = oneOf(
   "invalid_queue_locator_arg",
   "client-local",
@@ -68,7 +72,7 @@ export const QUEUE_ARGUMENTS: ReadonlyMap<string, ArgumentRule> = new Map<string
   ["x-overflow", { check: oneOf("invalid_overflow", "drop-head", "reject-publish", "reject-publish-dlx") }],
   ["x-queue-mode", { check: oneOf("invalid_queue_mode", "default", "lazy"), only: "classic" }],
   ["x-queue-version", { check: integer(1, 2), only: "classic" }],
-  ["x-single-active-consumer", { check: (value) => (value.tag === "t" ? undefined : wrongType(value)) }],
+  ["x-single-active-consumer", { check: flag }],
   ["x-queue-type", { check: oneOf("invalid_queue_type", "classic", "quorum", "stream"), isLenient: true }],
   ["x-queue-master-locator", { check: name, only: "classic" }],
   ["x-queue-leader-locator", { check: locator, isLenient: true }],
@@ -77,6 +81,12 @@ export const QUEUE_ARGUMENTS: ReadonlyMap<string, ArgumentRule> = new Map<string
   // A negative limit is how RabbitMQ 4 spells "none".
   ["x-delivery-limit", { check: integer(-Infinity), isLenient: true }],
   ["x-consumer-timeout", { check: integer(1), isLenient: true }],
+  ["x-delayed-retry-type", { check: oneOf("invalid_delayed_retry_type", "disabled", "all", "failed", "returned") }],
+  ["x-delayed-retry-min", { check: integer(0, MAX_EXPIRY_MILLISECONDS) }],
+  ["x-delayed-retry-max", { check: integer(0, MAX_EXPIRY_MILLISECONDS) }],
+  ["x-message-deduplication", { check: flag }],
+  ["x-cache-size", { check: integer(1, MAX_CACHE_SIZE) }],
+  ["x-cache-ttl", { check: integer(1, MAX_EXPIRY_MILLISECONDS) }],
   ["x-max-age", { check: name, only: "stream" }],
   ["x-stream-max-segment-size-bytes", { check: integer(0), only: "stream" }],
   ["x-initial-cluster-size", { check: integer(1), only: "stream" }],

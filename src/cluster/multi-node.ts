@@ -162,8 +162,9 @@ export class MultiNode implements Cluster {
   damaged({ labels }: Damage): void {
     if (!this.#isStarted) return;
     for (const address of labels.map(addressOf)) {
-      const queue = address && this.#broker.findVhost(address.vhost)?.queues.get(address.queue);
-      const site = queue && this.sites.get(queue.definition.id);
+      const vhost = address && this.#broker.findVhost(address.vhost);
+      const queue = vhost && this.parts.catalog.get("queue", vhost.id, address.queue);
+      const site = queue && this.sites.get(queue.id);
       site?.replica?.disown();
       site?.review();
     }

@@ -8,7 +8,14 @@ import type { Message } from "./message.ts";
  * A queue's log has a pair of lanes for each rank: one transient, one durable. Ranks up to 255 are the priorities of
  * ready messages, and these follow.
  */
-export const Rank = { lastPriority: 255, outgoing: 256, stranded: 257, delayed: 258 } as const;
+export const Rank = {
+  lastPriority: 255,
+  outgoing: 256,
+  stranded: 257,
+  delayed: 258,
+  keys: 259,
+  unchecked: 260,
+} as const;
 
 /** The waiting messages of some ranks, read in order: highest rank first, and by sequence number within a rank. */
 export class Backlog {
@@ -54,11 +61,16 @@ export class Backlog {
     return this.lanes.reduce((sum, lane) => sum + lane.liveSize, 0);
   }
 
-  append(message: Message, rank: number, isDurable: boolean, now: number, deadline: number): Commit {
+  append(message: Pick<Message, "appendTo">, rank: number, isDurable: boolean, now: number, deadline: number): Commit {
     const id = rank * 2 + (isDurable ? 1 : 0);
     const lane = this.#lastLane?.id === id ? this.#lastLane : this.#useLane(id);
     message.appendTo(lane, this.#log.nextSequence++, now, deadline);
     return isDurable ? this.#log.rule!.commit : Commit.DONE;
+  }
+
+  /** Marks the record that was appended last. */
+  markLast(mark: number): void {
+    this.#lastLane!.setMark(this.#lastLane!.nextPosition - 1, mark);
   }
 
   /** The time by which deadlines are judged. It stands still at a message that is not committed, which nobody could take. */
@@ -68,7 +80,7 @@ export class Backlog {
 
   /** Finds the first message, and says whether it can be read now. One that is not committed counts as not there. */
   seek(needsBody: boolean): boolean {
-    if (!this.#seekFirst(needsBody)) return false;
+    if (!this.seekFirst(needsBody)) return false;
     const { committedBelow } = this.#log;
     if (committedBelow === Infinity) return true;
     let low = this.slot;
@@ -82,7 +94,8 @@ export class Backlog {
     return low > this.slot;
   }
 
-  #seekFirst(needsBody: boolean): boolean {
+  /** Like `seek`, but committed or not. */
+  seekFirst(needsBody: boolean): boolean {
     const lanes = this.lanes;
     for (let index = 0; index < lanes.length; index++) {
       const lane = lanes[index]!;

@@ -46,6 +46,8 @@ interface Attempt {
  */
 export class DeadLetters {
   isAtMostOnce = false;
+  /** The letters are a delayed exchange's messages. Each passes once, so none is part of a cycle. */
+  areDelayed = false;
   readonly #turn: Turn;
   readonly #sink: DeadLetterSink;
   readonly #outgoing: Backlog;
@@ -139,13 +141,13 @@ export class DeadLetters {
     if (!targets?.length) this.#sink.dropped("unroutable", 1, letter);
 
     this.#summary.scan(letter.properties, letter.propertiesStart, letter.propertiesStart + letter.propertiesLength);
-    letter.priority = this.#summary.priority;
+    letter.readTerms();
     // What was durable here must be durable there, even if it was a transient message in a quorum queue.
     letter.isPersistent = this.#summary.isPersistent || lane.isDurable;
     letter.isDeadLetter = true;
     const sequence = chunk.sequence(slot);
     const attempt: Attempt = { lane, position: letter.position, size: letter.bodyLength, sequence, offers: [] };
-    const cycle = queuesInCycle(letter.readHeaders());
+    const cycle = this.areDelayed ? [] : queuesInCycle(letter.readHeaders());
     lane.take(chunk, slot);
     for (const target of targets ?? []) {
       if (cycle.includes(target.name)) {

@@ -119,7 +119,14 @@ export class Message extends Content {
     this.bodyLength = chunk.size(slot);
     this.lane = lane.id;
     this.position = chunk.first + slot;
-    this.isRedelivered = this.position < lane.takenBelow;
+    this.isRedelivered = this.position < lane.takenBelow || chunk.mark(slot) > 0;
+    return this;
+  }
+
+  /** A record does not keep the priority and the time to live apart from the properties that they came from. */
+  readTerms(): this {
+    this.priority = this.readProperty("priority") ?? 0;
+    this.timeToLive = Number(this.readProperty("expiration") ?? Infinity);
     return this;
   }
 }

@@ -7,18 +7,23 @@ import type { Lane } from "../storage/lane.ts";
 import type { QueueLog } from "../storage/queue-log.ts";
 import { Backlog, Rank } from "./backlog.ts";
 import type { DeadLetterSink } from "./dead-letters.ts";
-import { Expiry } from "./expiry.ts";
+import { Deduplicator } from "./deduplicator.ts";
+import { delayOf, Delays, markDelayServed } from "./delays.ts";
+import { Expiry, type Reaper } from "./expiry.ts";
 import { Message } from "./message.ts";
 import { Oldest } from "./oldest.ts";
-import type { QueueSettings } from "./settings.ts";
+import type { QueueSettings, RetrySettings } from "./settings.ts";
 import { type Subscriber, Subscribers, type Subscription } from "./subscribers.ts";
 import { Undertaker } from "./undertaker.ts";
 
 const DELIVERIES_PER_TURN = 8192;
 const LEASE_RETRY_MILLISECONDS = 50;
 
-/** `release` is a requeue that does not count as a delivery, because no client saw the message. */
-export type Outcome = "ack" | "requeue" | "reject" | "release";
+/**
+ * `return` is a requeue by a nack, which a queue's retry settings can tell from the others. `release` is one that does
+ * not count as a delivery, because no client saw the message.
+ */
+export type Outcome = "ack" | "requeue" | "return" | "reject" | "release";
 
 export interface QueueCounts {
   readonly ready: number;
@@ -26,6 +31,8 @@ export interface QueueCounts {
   readonly unacked: number;
   readonly unackedBytes: number;
   readonly heldDeadLetters: number;
+  readonly delayed: number;
+  readonly duplicates: number;
   readonly consumers: number;
 }
 
@@ -46,11 +53,14 @@ export class Queue {
   readonly #expiry: Expiry;
   readonly #task: Task;
   readonly #outgoing = new Message();
+  readonly #deduplicator: Deduplicator | undefined;
+  /** Made on first use, since most queues delay nothing. */
+  #delays: Delays | undefined = undefined;
   #settings!: QueueSettings;
   #hasLimits = false;
   #countsDeliveries = false;
   #idleTimer: Timer | undefined = undefined;
-  #awaitedLoad: Promise<void> | undefined = undefined;
+  #awaitedLoads: Promise<void>[] = [];
   #isClosed = false;
 
   constructor(name: string, log: QueueLog, settings: QueueSettings, turn: Turn, owner: QueueOwner) {
@@ -68,6 +78,14 @@ export class Queue {
     const single = settings.isQuorum ? "highest-priority" : "first";
     this.#subscribers = new Subscribers(settings.hasSingleActiveConsumer ? single : "all");
     this.configure(settings);
+    if (new Backlog(log, Rank.delayed).count > 0) this.#useDelays();
+    this.#deduplicator =
+      settings.deduplication &&
+      new Deduplicator(log, settings.deduplication, turn, this.#undertaker, {
+        turnAway: (message, isDurable) => this.#turnAway(message, isDurable),
+        enqueue: (message, isDurable, enqueuedAt) => this.#enqueue(message, isDurable, enqueuedAt),
+        wake: () => this.#task.schedule(),
+      });
     log.onCommit = () => {
       this.#work();
       this.#undertaker.wake();
@@ -88,7 +106,7 @@ export class Queue {
     const previous: QueueSettings | undefined = this.#settings;
     this.#settings = settings;
     this.#hasLimits = settings.maxLength !== Infinity || settings.maxLengthBytes !== Infinity;
-    this.#countsDeliveries = settings.isQuorum || settings.deliveryLimit !== Infinity;
+    this.#countsDeliveries = settings.isQuorum || settings.deliveryLimit !== Infinity || settings.retry !== undefined;
     this.#undertaker.configure(settings);
     if (settings.expiresAfter !== previous?.expiresAfter) this.touch();
     if (this.#hasLimits) this.#task.schedule();
@@ -97,19 +115,14 @@ export class Queue {
   /** The commit fails if the message is refused. */
   publish(message: Message): Commit {
     const settings = this.#settings;
-    const isDurable = settings.isQuorum || (message.isPersistent && settings.isDurable) || this.#log.isReplicated;
+    const isDurable = ((settings.isQuorum || message.isPersistent) && settings.isDurable) || this.#log.isReplicated;
     if (this.#isClosed || this.#undertaker.isFull) return Commit.FAILED;
-    if (this.#hasLimits && settings.overflow !== "drop-head" && !this.#hasRoomFor(message)) {
-      return this.#refuse(message, isDurable);
+    if (this.#deduplicator !== undefined) return this.#deduplicator.publish(message, isDurable);
+    if (settings.isDelayQueue) {
+      const delays = this.#useDelays();
+      return delays.add(message, isDurable, this.#turn.now, delays.dueAfter(delayOf(message.readHeaders())));
     }
-
-    const now = this.#turn.now;
-    const deadline = now + Math.min(message.timeToLive, settings.messageTimeToLive);
-    const priority = Math.min(message.priority, settings.maxPriority);
-    const commit = this.#backlog.append(message, priority, isDurable, now, deadline);
-    if (deadline !== Infinity) this.#expiry.expect(deadline);
-    this.#task.schedule();
-    return commit;
+    return this.#turnAway(message, isDurable) ?? this.#enqueue(message, isDurable, this.#turn.now);
   }
 
   /** Returns nothing if an exclusive consumer is in the way, or if the subscriber is exclusive and others are. */
@@ -158,7 +171,7 @@ export class Queue {
       if (this.#log.rule?.mayDeliver === false) {
         await new Promise<void>((resolve) => this.#turn.clock.after(LEASE_RETRY_MILLISECONDS, resolve));
       } else if (!backlog.seek(true)) {
-        if (backlog.count === 0) return false;
+        if (this.#readyCount === 0) return false;
         await (backlog.loading ??
           this.barrier()
             .outcome()
@@ -182,17 +195,20 @@ export class Queue {
   settle(laneId: number, first: number, count: number, size: number, outcome: Outcome): void {
     if (this.#isClosed) return;
     const lane = this.#log.lane(laneId);
+    const { retry } = this.#settings;
     if (outcome === "ack") {
       lane.settle(first, count, size);
       if (!this.#subscribers.isHandingOver) return;
     } else if (outcome === "reject") {
       this.#undertaker.sentence(lane, first, count, size, "rejected");
     } else if (
-      outcome === "requeue" &&
+      outcome !== "release" &&
       this.#countsDeliveries &&
       this.#countReturns(lane, first, count) > this.#settings.deliveryLimit
     ) {
       this.#undertaker.sentence(lane, first, count, size, "delivery_limit");
+    } else if (retry !== undefined && isRetried(outcome, retry)) {
+      this.#undertaker.readBack(lane, first, count, (...record) => this.#delayRetry(...record, retry));
     } else {
       this.#expiry.expect(lane.release(first, count, size));
       this.#trim();
@@ -210,22 +226,24 @@ export class Queue {
     return this.#log.barrier();
   }
 
-  /** Removes the ready messages, and the dead letters that have nowhere to go. Returns the number of the former. */
+  /** Removes the ready and delayed messages, and the dead letters that have nowhere to go. Returns the number of the former. */
   purge(): number {
     this.#work();
     this.#undertaker.purge();
-    return this.#backlog.purge();
+    return this.#backlog.purge() + (this.#delays?.backlog.purge() ?? 0) + (this.#deduplicator?.unchecked.purge() ?? 0);
   }
 
   counts(): QueueCounts {
     this.#work();
     const { count, size, liveCount, liveSize } = this.#backlog;
     return {
-      ready: count,
-      readyBytes: size,
+      ready: this.#readyCount,
+      readyBytes: this.#readySize,
       unacked: liveCount - count,
       unackedBytes: liveSize - size,
       heldDeadLetters: this.#undertaker.heldCount,
+      delayed: this.#delays?.backlog.count ?? 0,
+      duplicates: this.#deduplicator?.duplicateCount ?? 0,
       consumers: this.#subscribers.seats.size,
     };
   }
@@ -241,7 +259,7 @@ export class Queue {
   /** Resolves when the messages that have died so far have been passed on, as far as they can be. */
   async flushDeadLetters(): Promise<void> {
     this.#work();
-    while (this.#undertaker.hasSentences && !this.#isClosed) await (this.#awaitedLoad ?? breathe(this.#turn.clock));
+    while (this.#undertaker.hasSentences && !this.#isClosed) await (this.#awaitedLoads[0] ?? breathe(this.#turn.clock));
     if (this.#undertaker.heldCount > 0) await this.barrier().outcome();
     await this.#undertaker.flush();
   }
@@ -252,6 +270,8 @@ export class Queue {
     this.#log.onCommit = undefined;
     this.#idleTimer?.cancel();
     this.#expiry.close();
+    this.#delays?.expiry.close();
+    this.#deduplicator?.close();
     this.#undertaker.close();
     for (const seat of this.#subscribers.seats) {
       this.#subscribers.remove(seat);
@@ -259,21 +279,83 @@ export class Queue {
     }
   }
 
+  get #readyCount(): number {
+    return this.#backlog.count + (this.#deduplicator?.unchecked.count ?? 0);
+  }
+
+  get #readySize(): number {
+    return this.#backlog.size + (this.#deduplicator?.unchecked.size ?? 0);
+  }
+
+  #enqueue(
+    message: Message,
+    isDurable: boolean,
+    enqueuedAt: number,
+    rank = Math.min(message.priority, this.#settings.maxPriority),
+  ): Commit {
+    const deadline = this.#deadlineOf(message, enqueuedAt);
+    const commit = this.#backlog.append(message, rank, isDurable, enqueuedAt, deadline);
+    if (deadline !== Infinity) this.#expiry.expect(deadline);
+    this.#task.schedule();
+    return commit;
+  }
+
+  #deadlineOf(message: Message, enqueuedAt: number): number {
+    return enqueuedAt + Math.min(message.timeToLive, this.#settings.messageTimeToLive);
+  }
+
+  #useDelays(): Delays {
+    return (this.#delays ??= new Delays(this.#log, this.#turn, this.#undertaker, this.#endDelay.bind(this), () =>
+      this.#task.schedule(),
+    ));
+  }
+
+  /** A message that expires while it waits is due at that moment, so that it dies on time. */
+  #delayRetry(lane: Lane, chunk: Chunk, slot: number, { min, max }: RetrySettings): void {
+    const delays = this.#useDelays();
+    const message = new Message().readFrom(lane, chunk, slot);
+    const returns = chunk.mark(slot);
+    const dueAt = Math.min(delays.dueAfter(Math.min(min * returns, max)), chunk.deadline(slot));
+    delays.add(message, lane.isDurable, message.enqueuedAt, dueAt, returns);
+    this.#undertaker.moved(message.bodyLength);
+    lane.settleRecord(chunk, slot);
+  }
+
+  #endDelay(message: Message, lane: Lane, chunk: Chunk, slot: number): void {
+    const { isDelayQueue, maxPriority } = this.#settings;
+    if (isDelayQueue) {
+      markDelayServed(message);
+      this.#undertaker.forward(message, lane.isDurable);
+    } else if (this.#deadlineOf(message.readTerms(), message.enqueuedAt) <= this.#turn.now) {
+      return this.#undertaker.expire(lane, chunk, slot);
+    } else {
+      // A retry has waited its turn once. Where priorities do not claim the ranks, the next one up puts it first.
+      this.#enqueue(message, lane.isDurable, message.enqueuedAt, maxPriority === 0 ? 1 : undefined);
+      this.#backlog.markLast(chunk.mark(slot));
+    }
+    lane.settleRecord(chunk, slot);
+  }
+
   /** Runs at the end of a turn, and before any answer that must reflect all that came before it. */
   #work(): void {
     if (this.#isClosed) return;
     const undertaker = this.#undertaker;
     if (undertaker.hasSentences) this.#continueAfter(undertaker.serveSentences());
+    if (this.#deduplicator !== undefined) this.#continueAfter(this.#deduplicator.work());
+    if (this.#delays !== undefined) this.#sweep(this.#delays.expiry, this.#delays);
     this.#dispatch();
     // As in RabbitMQ, a newcomer with no time to live pushes out the head only if it is to be a dead letter.
     if (undertaker.needsBody) this.#trim();
-    if (this.#expiry.isDue) {
-      const loading = this.#expiry.sweep(undertaker);
-      this.#continueAfter(loading);
-      if (!loading && this.#expiry.isDue) this.#task.schedule();
-    }
+    this.#sweep(this.#expiry, undertaker);
     this.#trim();
     if (undertaker.isTired) this.#task.schedule();
+  }
+
+  #sweep(expiry: Expiry, reaper: Reaper): void {
+    if (!expiry.isDue) return;
+    const loading = expiry.sweep(reaper);
+    this.#continueAfter(loading);
+    if (!loading && expiry.isDue) this.#task.schedule();
   }
 
   #dispatch(): void {
@@ -340,18 +422,21 @@ export class Queue {
     return mark;
   }
 
-  #exceedsLimits(extraCount: number, extraSize: number): boolean {
+  #exceedsLimits(): boolean {
     const { maxLength, maxLengthBytes } = this.#settings;
-    return this.#backlog.count + extraCount > maxLength || this.#backlog.size + extraSize > maxLengthBytes;
+    return this.#backlog.count > maxLength || this.#backlog.size > maxLengthBytes;
   }
 
   #hasRoomFor(message: Message): boolean {
-    if (!this.#exceedsLimits(1, message.bodyLength)) return true;
-    this.#work();
-    return !this.#exceedsLimits(1, message.bodyLength);
+    const { maxLength, maxLengthBytes } = this.#settings;
+    return this.#readyCount < maxLength && this.#readySize + message.bodyLength <= maxLengthBytes;
   }
 
-  #refuse(message: Message, isDurable: boolean): Commit {
+  /** Returns nothing if the message may come in. */
+  #turnAway(message: Message, isDurable: boolean): Commit | undefined {
+    if (!this.#hasLimits || this.#settings.overflow === "drop-head" || this.#hasRoomFor(message)) return undefined;
+    this.#work();
+    if (this.#hasRoomFor(message)) return undefined;
     if (this.#settings.overflow === "reject-publish-dlx") {
       const commit = this.#undertaker.turnAway(message, isDurable);
       // A refused dead letter would be offered again, and so be turned away again and again.
@@ -365,7 +450,7 @@ export class Queue {
   #trim(): void {
     if (!this.#hasLimits || this.#settings.overflow !== "drop-head") return;
     const backlog = this.#backlog;
-    while (this.#exceedsLimits(0, 0) && !this.#undertaker.isTired) {
+    while (this.#exceedsLimits() && !this.#undertaker.isTired) {
       if (!backlog.seek(this.#undertaker.needsBody)) return this.#continueAfter(backlog.loading);
       const { lane, chunk, slot } = backlog;
       this.#undertaker.kill(lane, chunk, slot, this.#hasExpired(lane, chunk, slot) ? "expired" : "maxlen");
@@ -374,11 +459,15 @@ export class Queue {
 
   /** Works on as soon as the load is done, before the cache can evict what it brought. */
   #continueAfter(loading: Promise<void> | undefined): void {
-    if (loading === undefined || loading === this.#awaitedLoad) return;
-    this.#awaitedLoad = loading;
+    if (loading === undefined || this.#awaitedLoads.includes(loading)) return;
+    this.#awaitedLoads.push(loading);
     void loading.then(() => {
-      if (this.#awaitedLoad === loading) this.#awaitedLoad = undefined;
+      this.#awaitedLoads = this.#awaitedLoads.filter((each) => each !== loading);
       this.#work();
     });
   }
+}
+
+function isRetried(outcome: Outcome, { type }: RetrySettings): boolean {
+  return outcome === "return" ? type !== "failed" : outcome === "requeue" && type !== "returned";
 }

@@ -1,5 +1,19 @@
 export type Overflow = "drop-head" | "reject-publish" | "reject-publish-dlx";
 
+/** A requeued message waits `min` times its delivery count, up to `max`. */
+export interface RetrySettings {
+  /** `returned` is a requeue by a nack, and `failed` is any other. */
+  readonly type: "all" | "failed" | "returned";
+  readonly min: number;
+  readonly max: number;
+}
+
+/** How many keys are remembered, and for how long. */
+export interface DeduplicationSettings {
+  readonly size: number;
+  readonly timeToLive: number;
+}
+
 /** How a queue behaves, once its arguments and policies have been merged. `Infinity` means no limit. */
 export interface QueueSettings {
   /** Persistent messages survive a restart. */
@@ -20,6 +34,10 @@ export interface QueueSettings {
   readonly deadLetterRoutingKey: string | undefined;
   /** A dead letter that cannot be passed on is dropped, not held. */
   readonly isAtMostOnce: boolean;
+  readonly retry: RetrySettings | undefined;
+  readonly deduplication: DeduplicationSettings | undefined;
+  /** It belongs to a delayed exchange: each message waits for its time, and is then routed as dead letters are. */
+  readonly isDelayQueue: boolean;
 }
 
 export type DeathReason = "rejected" | "expired" | "maxlen" | "delivery_limit";

@@ -14,6 +14,7 @@ import type { DeathReason, QueueSettings } from "./settings.ts";
 const EFFORT_PER_TURN = 60_000;
 const EFFORT_TO_DROP = 1;
 const EFFORT_TO_DEAD_LETTER = 300;
+const EFFORT_TO_MOVE = 30;
 const RECORDS_LOOKED_AT_PER_UNIT = 8;
 /** A range of any length is dropped at a bounded cost, so the rest of it is only counted. */
 const ROUTES_READ_PER_RANGE = 16;
@@ -22,10 +23,13 @@ const ROUTES_READ_PER_RANGE = 16;
 export const MAX_HELD_BYTES = 2 ** 30;
 const HEADER_BYTES_PER_LETTER = 256;
 
-/** Taken messages that are to die, once they have been read back. */
+/** Settles a record that has been fetched, with its body. */
+type Fate = (lane: Lane, chunk: Chunk, slot: number) => void;
+
+/** Taken messages that are to die or to move, once they have been read back. */
 interface Sentence {
   readonly lane: Lane;
-  readonly reason: DeathReason;
+  readonly fate: Fate;
   readonly end: number;
   position: number;
 }
@@ -74,7 +78,9 @@ export class Undertaker implements Reaper {
 
   configure(settings: QueueSettings): void {
     this.#settings = settings;
-    const hasRecoveredLetters = [...this.#log.lanes.values()].some((lane) => lane.id >> 1 >= Rank.outgoing);
+    const hasRecoveredLetters = [...this.#log.lanes.values()].some(
+      ({ id }) => id >> 1 === Rank.outgoing || id >> 1 === Rank.stranded,
+    );
     if (hasRecoveredLetters) this.#useLetters().isAtMostOnce = settings.isAtMostOnce;
   }
 
@@ -85,6 +91,11 @@ export class Undertaker implements Reaper {
 
   looked(records: number): void {
     this.#effort += records / RECORDS_LOOKED_AT_PER_UNIT;
+  }
+
+  /** Counts the copying of a message from one lane to another. */
+  moved(size: number): void {
+    this.#effort += EFFORT_TO_MOVE + size / 512;
   }
 
   expire(lane: Lane, chunk: Chunk, slot: number): void {
@@ -112,11 +123,22 @@ export class Undertaker implements Reaper {
   /** Ends a range of taken messages, at once or in `serveSentences`. */
   sentence(lane: Lane, first: number, count: number, size: number, reason: DeathReason): void {
     if (this.needsBody) {
-      this.#sentences.push({ lane, reason, position: first, end: first + count });
+      this.readBack(lane, first, count, (...record) => this.kill(...record, reason));
     } else {
       this.#reportDrops(lane, first, count, reason);
       lane.settle(first, count, size);
     }
+  }
+
+  /** Has `serveSentences` hand each of a range of taken messages to its fate. */
+  readBack(lane: Lane, first: number, count: number, fate: Fate): void {
+    this.#sentences.push({ lane, fate, position: first, end: first + count });
+  }
+
+  /** Sends a message on as it is, by the way that dead letters take. */
+  forward(message: Message, isDurable: boolean): void {
+    this.#effort += EFFORT_TO_DEAD_LETTER;
+    this.#useLetters().add(message, isDurable);
   }
 
   /** Works until tired. Returns a promise if it must wait for the disk. */
@@ -135,7 +157,7 @@ export class Undertaker implements Reaper {
         }
         const loading = lane.fetch(chunk, slot, true);
         if (loading) return loading;
-        this.kill(lane, chunk, slot, sentence.reason);
+        sentence.fate(lane, chunk, slot);
       }
     }
     this.#sentences = [];
@@ -189,6 +211,7 @@ export class Undertaker implements Reaper {
     if (!this.#letters) {
       this.#letters = new DeadLetters(this.#log, this.#turn, this.#sink);
       this.#letters.isAtMostOnce = this.#settings.isAtMostOnce;
+      this.#letters.areDelayed = this.#settings.isDelayQueue;
     }
     return this.#letters;
   }

@@ -1,5 +1,6 @@
 import { AmqpError } from "../amqp/errors.ts";
 import type { FieldTable } from "../amqp/field-table.ts";
+import { asText } from "../amqp/field-value.ts";
 import { checkHashBinding, checkHashExchange, ConsistentHashMatcher } from "./consistent-hash.ts";
 import { DirectMatcher } from "./direct.ts";
 import { FanoutMatcher } from "./fanout.ts";
@@ -11,7 +12,7 @@ import { TopicMatcher } from "./topic.ts";
 export interface ExchangeType {
   createMatcher<Binding extends Rule>(exchangeArguments: FieldTable): Matcher<Binding>;
   checkArguments?(exchangeArguments: FieldTable): void;
-  checkBinding?(rule: Omit<Rule, "destinationName">): void;
+  checkBinding?(rule: Omit<Rule, "destinationName">, exchangeArguments: FieldTable): void;
 }
 
 export const EXCHANGE_TYPES: ReadonlyMap<string, ExchangeType> = new Map<string, ExchangeType>([
@@ -27,7 +28,23 @@ export const EXCHANGE_TYPES: ReadonlyMap<string, ExchangeType> = new Map<string,
       checkBinding: checkHashBinding,
     },
   ],
+  [
+    "x-delayed-message",
+    {
+      createMatcher: (table) => delayedType(table).createMatcher(table),
+      checkArguments: (table) => delayedType(table).checkArguments?.(table),
+      checkBinding: (rule, table) => delayedType(table).checkBinding?.(rule, table),
+    },
+  ],
 ]);
+
+/** The type that routes a delayed exchange's messages, once they are due. */
+function delayedType(exchangeArguments: FieldTable): ExchangeType {
+  const name = asText(exchangeArguments.get("x-delayed-type")) ?? "";
+  const type = name === "x-delayed-message" ? undefined : EXCHANGE_TYPES.get(name);
+  if (type) return type;
+  throw new AmqpError("PRECONDITION_FAILED", "Invalid argument, 'x-delayed-type' must be an existing exchange type");
+}
 
 export function exchangeType(name: string): ExchangeType {
   const type = EXCHANGE_TYPES.get(name);

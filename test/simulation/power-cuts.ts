@@ -5,6 +5,7 @@ import { MessageStore, type StorageSizes } from "../../src/storage/message-store
 import { sleep } from "./clock.ts";
 import { Machine } from "./machine.ts";
 import { Random } from "./random.ts";
+import { createLedger } from "./waiting-workload.ts";
 import { createModels, type History, LARGEST_BODY_BYTES, Workload } from "./workload.ts";
 
 /** So small that eviction, checkpoints, recycling and compaction happen all the time. */
@@ -22,7 +23,7 @@ export class PowerCutScenario {
   readonly machine: Machine;
   readonly #random: Random;
   readonly #sizes: StorageSizes;
-  readonly #history: History = { models: createModels(), parcels: new Map(), lastId: 0 };
+  readonly #history: History = { models: createModels(), parcels: new Map(), ledger: createLedger(), lastId: 0 };
 
   constructor(seed: number) {
     this.#random = new Random(seed);

@@ -11,6 +11,7 @@ import { type Copy, letGo, promise, QueueModel } from "./queue-model.ts";
 import type { Random } from "./random.ts";
 import { type Parcel, RedriveWorkload } from "./redrive.ts";
 import { bindToFanout, bodyOf, connect, declareQueue, messageFor, openSession } from "./user.ts";
+import { type Ledger, WaitingWorkload } from "./waiting-workload.ts";
 
 const GRAVEYARD = "graveyard";
 const QUEUES = {
@@ -43,6 +44,7 @@ export interface History {
   failure?: Error;
   readonly models: QueueModel[];
   readonly parcels: Map<number, Parcel>;
+  readonly ledger: Ledger;
   lastId: number;
 }
 
@@ -56,6 +58,7 @@ export class Workload {
   readonly #models: QueueModel[];
   readonly #session: Session;
   readonly #redrive: RedriveWorkload;
+  readonly #waiting: WaitingWorkload;
   readonly #unconfirmed: Copy[][] = [];
   /** By delivery tag. */
   readonly #held = new Map<number, Copy>();
@@ -69,6 +72,7 @@ export class Workload {
     this.client = connect(core.broker);
     this.#session = openSession(this.client);
     this.#redrive = new RedriveWorkload(core.broker, this.client, random, history.parcels);
+    this.#waiting = new WaitingWorkload(this.client, clock, random, history.ledger);
     this.#session.selectConfirms((first, last, isStored) => {
       if (isStored) for (const copy of this.#unconfirmed.slice(first - 1, last).flat()) promise(copy);
     });
@@ -83,7 +87,7 @@ export class Workload {
           await declareQueue(this.client, name, queueArguments);
           await bindToFanout(this.client, name);
         }
-        return;
+        return await this.#waiting.declare();
       } catch (error) {
         ignoreRefusal(error);
       }
@@ -98,6 +102,7 @@ export class Workload {
       [12, () => this.#get(model, this.#session, this.#held, random.between(1, 8))],
       [5, () => this.#consume(model)],
       [18, () => this.#settleSome()],
+      [15, () => this.#waiting.step()],
       [5, () => this.#transact(model)],
       [4, () => this.#commit(model, () => this.#handle(model.name).barrier().outcome())],
       [2, () => this.#purge(model)],
@@ -126,6 +131,7 @@ export class Workload {
   /** After an audit on a sound disk: checks that the dead have arrived, and removes all but one unacked message. */
   async drain(): Promise<void> {
     await this.#redrive.drain();
+    await this.#waiting.drain();
     const buried = new Set<number>();
     while (await this.#session.get(GRAVEYARD, true, (_tag, message) => buried.add(this.#identify(message))));
     for (const copy of this.#models.find(({ name }) => name === "mortal")!.copies.values()) {

@@ -44,6 +44,10 @@ export class Deployment {
     }
   }
 
+  async failOver() {
+    await (this.nodes.length === 3 ? this.nodes.splice(1, 1)[0].close() : this.restart());
+  }
+
   async close() {
     await this.#stop();
     await rm(this.#folder, { recursive: true });

@@ -14,6 +14,8 @@ export interface TestBroker {
   dropped(): Record<string, number>;
   /** Stops cleanly and starts again on the same data folder. Open connections end. */
   restart(options?: BrokerOptions): Promise<void>;
+  /** Stops the node that leads the queues, where others can take over, and otherwise restarts. Connect again after it. */
+  failOver(): Promise<void>;
 }
 
 interface Fixtures {
@@ -46,6 +48,7 @@ export const test = base.extend<Fixtures>({
         return Object.fromEntries(Object.keys(counts[0]).map((reason) => [reason, sum(reason)]));
       },
       restart: (options) => running.restart(options),
+      failOver: () => running.failOver(),
     });
     await running.close();
   },

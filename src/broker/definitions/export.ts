@@ -79,7 +79,8 @@ function contentsOf(vhost: VirtualHost): Iterable<[SectionName, JsonObject]> {
       yield ["parameters", { component: "vhost-limits", name: "limits", value: limits }];
     for (const item of definitions) {
       if (item.kind === "exchange") yield ["exchanges", exchangeToJson(item)];
-      else if (item.kind === "queue" && item.owner === undefined) yield ["queues", exportedQueue(item, vhost)];
+      else if (item.kind === "queue" && (item.owner ?? item.exchangeId) === undefined)
+        yield ["queues", exportedQueue(item, vhost)];
       else if (item.kind === "policy") yield ["policies", policyToJson(item)];
       else if (item.kind === "operator-policy") {
         const { name: _, ...value } = policyToJson(item);

@@ -1,5 +1,6 @@
 import { AmqpError } from "../../amqp/errors.ts";
 import type { Definition, QueueDefinition } from "../../catalog/definitions.ts";
+import { delayQueueFor } from "../../catalog/delay-queue.ts";
 import { MAX_OPERATIONS } from "../../catalog/store.ts";
 import { breathe } from "../../runtime/clock.ts";
 import type { Broker } from "../broker.ts";
@@ -134,6 +135,8 @@ async function apply(broker: Broker, steps: readonly Step[]): Promise<void> {
         try {
           const definition = step.section.plan(step.entry, { draft, context, notice: () => {} });
           if (definition) draft.put(definition.kind === "queue" ? place(broker, step, definition, placed) : definition);
+          const delayQueue = definition?.kind === "exchange" ? delayQueueFor(definition) : undefined;
+          if (delayQueue) draft.put(place(broker, step, delayQueue, placed));
         } catch (error) {
           const cause = "the import stopped part of the way, and can be repeated";
           throw new DefinitionsError([cause, problemOf(step, error)]);

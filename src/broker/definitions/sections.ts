@@ -3,6 +3,7 @@ import { AmqpError } from "../../amqp/errors.ts";
 import { field, tableFromJson } from "../../amqp/field-value.ts";
 import {
   type Definition,
+  loadTable,
   newId,
   type PolicyDefinition,
   storeTable,
@@ -179,9 +180,10 @@ export const SECTIONS = {
           ? undefined
           : refuse("the default exchange takes no bindings");
       }
+      if ("exchangeId" in destination) missing(kind, entry.destination);
       if (destination.kind === "queue" && destination.owner !== undefined) refuse("its queue is exclusive");
       const table = tableFromJson(entry.arguments);
-      exchangeType(source.type).checkBinding?.({ routingKey, arguments: table });
+      exchangeType(source.type).checkBinding?.({ routingKey, arguments: table }, loadTable(source.arguments));
       const ends = { vhostId: vhost.id, sourceId: source.id, destinationId: destination.id };
       const durable = survivesRestart(source) && survivesRestart(destination);
       return { kind: "binding", ...ends, routingKey, arguments: storeTable(table), durable };

@@ -4,7 +4,7 @@ import type { ByteWriter } from "../../bytes/byte-writer.ts";
 import type { Message } from "../../queue/message.ts";
 import type { Outcome } from "../../queue/queue.ts";
 
-export const OUTCOMES: readonly Outcome[] = ["ack", "requeue", "reject", "release"];
+export const OUTCOMES: readonly Outcome[] = ["ack", "requeue", "reject", "release", "return"];
 
 /** Names a batch of publishes, so that a resent one is stored once. The sender has the outcomes of all below `lowest`. */
 export interface BatchName {

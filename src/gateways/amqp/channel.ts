@@ -238,7 +238,7 @@ export class Channel {
     const tag = getUint64(view, start + 4);
     const bits = view.getUint8(start + 12);
     const isRequeued = (bits & (code === NACK ? 2 : 1)) !== 0;
-    const outcome = code === ACK ? "ack" : isRequeued ? "requeue" : "reject";
+    const outcome = code === ACK ? "ack" : !isRequeued ? "reject" : code === NACK ? "return" : "requeue";
     const isMultiple = code !== REJECT && (bits & 1) !== 0;
     // A settlement that is passing held publishes cannot make the channel wait for something else.
     if (isMultiple && this.isIdle) {

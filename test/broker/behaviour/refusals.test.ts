@@ -48,8 +48,8 @@ test.for([
     (channel) => channel.publish("", "q", body, { expiration: "1.5" })],
   ["channel 406 (60/40) PRECONDITION_FAILED - invalid message: {unacceptable_type_in_header,\"CC\",longstr}",
     (channel) => channel.publish("", "q", body, { headers: { CC: "q" } })],
-  ["connection 503 COMMAND_INVALID - unknown exchange type 'x-delayed-message'",
-    (channel) => channel.assertExchange("x", "x-delayed-message")],
+  ["connection 503 COMMAND_INVALID - unknown exchange type 'x-random'",
+    (channel) => channel.assertExchange("x", "x-random")],
   ["connection 530 NOT_ALLOWED - attempt to reuse consumer tag 'c'",
     (channel) => Promise.all([1, 2].map(() => channel.consume("q", () => {}, { consumerTag: "c" })))],
 ])("%s", async ([expected, action], { client }) => {

@@ -61,7 +61,7 @@ test("unlike RabbitMQ: every problem and conflict is named, and nothing is appli
         { user: "fine", vhost, configure: "(", write: "", read: "" },
       ],
       policies: [{ vhost, name: "typo", pattern: "", definition: { "max-lenght": 1 } }],
-      exchanges: [{ vhost, name: "later", type: "x-delayed-message" }],
+      exchanges: [{ vhost, name: "later", type: "x-random" }],
       queues: [
         { vhost, name: "work" },
         { vhost, name: "log", arguments: { "x-queue-type": "stream" } },
@@ -77,7 +77,7 @@ test("unlike RabbitMQ: every problem and conflict is named, and nothing is appli
       /^permission of 'nobody' in vhost '\/': there is no user 'nobody'$/,
       /^permission of 'fine' .*Invalid regular expression/,
       /^policy 'typo' .* the nearest is 'max-length'$/,
-      /^exchange 'later' .* type 'x-delayed-message' are not supported/,
+      /^exchange 'later' .* type 'x-random' are not supported/,
       /^queue 'work' .* inequivalent arg 'x-max-length'/,
       /^queue 'log' .* stream queues are not supported$/,
       /^queue 'lost': 'vhost' is missing$/,
