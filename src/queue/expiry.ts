@@ -110,9 +110,9 @@ export class Expiry {
     this.#timer?.cancel();
     if (this.#next === Infinity) return;
     const { clock } = this.#turn;
-    // Timers and the wall clock can disagree by a little.
+    // Timers and the wall clock can disagree by a little, and a sweep goes by the time at which its turn began.
     this.#timer = clock.after(this.#next - clock.now(), () =>
-      this.#next <= clock.now() ? this.#onDue() : this.#arm(),
+      this.#next <= this.#turn.now ? this.#onDue() : this.#arm(),
     );
   }
 }

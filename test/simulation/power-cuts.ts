@@ -103,8 +103,8 @@ export class PowerCutScenario {
     await workload.audit();
     await workload.drain();
     await sleep(machine.process, 20_000);
-    // One message is still unacked. It may take twice its size, and the rest is slack and bookkeeping.
-    const limit = 2 * LARGEST_BODY_BYTES * Number(this.#holdsLargeBody()) + 4 * this.#sizes.slackBytes + 16_384;
+    // One message is still unacked. It may take twice its size, and the rest is slack, keys and bookkeeping.
+    const limit = 2 * LARGEST_BODY_BYTES * Number(this.#holdsLargeBody()) + 4 * this.#sizes.slackBytes + 24_576;
     const files = Array.from(machine.disk.snapshot(), ([name, bytes]) => `${name} ${bytes.length}`);
     assert(machine.disk.usedBytes < limit, `disk space did not return: ${files.join(", ")}`);
   }

@@ -97,7 +97,7 @@ const QUEUES: Table<(queue: Sized) => number> = [
   ["rabbitmq_queue_messages_ready_bytes", "Bytes in the bodies of ready messages", ({ details }) => details.readyBytes],
   ["rabbitmq_queue_messages_unacked_bytes", "Bytes in the bodies of unacknowledged messages", ({ details }) => details.unackedBytes],
   ["rabbitmq_queue_consumers", "Consumers of queues", ({ details }) => details.consumers],
-  ["leveret_queue_messages_delayed", "Requeued messages that wait for their retry", ({ details }) => details.delayed],
+  ["leveret_queue_messages_delayed", "Messages that wait for their time", ({ details }) => details.delayed],
   ["leveret_queue_dead_letters_held", "Dead letters that wait for their target", ({ details }) => details.heldDeadLetters],
 ];
 const OLDEST = ["leveret_queue_oldest_message_age_seconds", "How long the oldest ready message has waited"] as const;

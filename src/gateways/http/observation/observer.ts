@@ -65,7 +65,7 @@ export interface Details {
 }
 
 type Replication = Record<"unsyncedReplicas" | "greatestLag", number>;
-type Sizes = Record<"readyBytes" | "unackedBytes" | "heldDeadLetters" | "oldestAgeSeconds", number>;
+type Sizes = Record<"readyBytes" | "unackedBytes" | "heldDeadLetters" | "delayed" | "oldestAgeSeconds", number>;
 
 export interface ListenerDetails {
   readonly protocol: string;

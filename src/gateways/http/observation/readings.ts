@@ -41,20 +41,22 @@ export const READERS: { readonly [Of in Exclude<Subject, "node">]: Reader<Of> } 
     // Taken in one go: a session that closed during a pause would count twice, or not at all.
     const traffic = [...clientsByVhost].map(([vhost, clients]) => ({ vhost, ...trafficOf(vhost, clients) }));
     for (const { vhost, tally, counts } of traffic) {
-      const sums = { queues: 0, readyBytes: 0, unackedBytes: 0, heldDeadLetters: 0, oldestAgeSeconds: 0 };
+      const sums = { queues: 0, readyBytes: 0, unackedBytes: 0, heldDeadLetters: 0, delayed: 0, oldestAgeSeconds: 0 };
       const replication = { unsyncedReplicas: 0, greatestLag: 0 };
       let ready = 0;
       let unacked = 0;
-      for (const queue of vhost.queues.values()) {
+      for (const queue of vhost.allQueues()) {
         yield undefined;
         const own = queueDetails(queue);
         if (!own) continue;
+        sums.delayed += own.delayed;
+        sums.heldDeadLetters += own.heldDeadLetters;
+        if (queue.settings.isDelayQueue) continue;
         ready += own.ready;
         unacked += own.unacked;
         sums.queues++;
         sums.readyBytes += own.readyBytes;
         sums.unackedBytes += own.unackedBytes;
-        sums.heldDeadLetters += own.heldDeadLetters;
         sums.oldestAgeSeconds = Math.max(sums.oldestAgeSeconds, own.oldestAgeSeconds ?? 0);
         for (const { state, lag } of own.replicas) {
           if (state !== "synced") replication.unsyncedReplicas++;
