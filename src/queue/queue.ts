@@ -89,7 +89,7 @@ export class Queue {
     log.onCommit = () => {
       this.#work();
       this.#undertaker.wake();
-      if (this.#backlog.count > 0) this.#task.schedule();
+      if (this.#backlog.count > 0 || this.#delays || this.#deduplicator) this.#task.schedule();
     };
   }
 
