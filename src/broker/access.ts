@@ -39,14 +39,7 @@ export class Access {
 
   /** A topic exchange with no topic permission of its own allows every key. */
   checkTopic(right: "write" | "read", exchange: Exchange, key: string): void {
-    if (exchange.definition.type !== "topic") return;
-    this.#currentPermission();
-    const known = (this.#topicPermissions ??= new Map());
-    if (!known.has(exchange.name)) {
-      const { catalog } = this.#vhost.context;
-      known.set(exchange.name, catalog.get("topic-permission", this.#vhost.id, this.#userId, exchange.name));
-    }
-    const permission = known.get(exchange.name);
+    const permission = this.#topicPermission(exchange);
     if (!permission) return;
     const source = permission[right].replaceAll(/\{(username|vhost)\}/g, (_: string, variable: string) =>
       (variable === "vhost" ? this.#vhost.name : this.userName).replaceAll(/[\\^$.*+?()[\]{}|]/g, "\\$&"),
@@ -54,6 +47,21 @@ export class Access {
     if (!this.#matches(source, key)) {
       throw this.#refusal(`topic '${key}' in ${this.#vhost.describe("exchange", exchange.name)}`);
     }
+  }
+
+  /** For an operation that reaches messages of any key. */
+  checkEveryTopic(right: "write" | "read", exchange: Exchange): void {
+    if ((this.#topicPermission(exchange)?.[right] ?? ".*") === ".*") return;
+    throw this.#refusal(`all topics in ${this.#vhost.describe("exchange", exchange.name)}`);
+  }
+
+  #topicPermission({ name, routingType }: Exchange): TopicPermissionDefinition | undefined {
+    if (routingType !== "topic") return undefined;
+    this.#currentPermission();
+    const known = (this.#topicPermissions ??= new Map());
+    if (!known.has(name))
+      known.set(name, this.#vhost.context.catalog.get("topic-permission", this.#vhost.id, this.#userId, name));
+    return known.get(name);
   }
 
   #currentPermission(): PermissionDefinition | undefined {

@@ -1,5 +1,6 @@
 import { asText } from "../amqp/field-value.ts";
 import { type BindingDefinition, type ExchangeDefinition, loadTable } from "../catalog/definitions.ts";
+import { DELAYED_EXCHANGE_TYPE } from "../catalog/delay-queue.ts";
 import { type AppliedPolicies, NO_POLICIES } from "../catalog/policies.ts";
 import { exchangeType } from "../routing/exchange-types.ts";
 import type { Matcher, Rule } from "../routing/matcher.ts";
@@ -40,6 +41,8 @@ export class Exchange {
   readonly kind = "exchange";
   readonly definition: ExchangeDefinition;
   readonly name: string;
+  /** Its type, or the one that a delayed exchange routes by. */
+  readonly routingType: string;
   readonly matcher: Matcher<Binding>;
   /** The bindings that start here, and those that lead here. */
   readonly outgoing = new Set<Binding>();
@@ -57,7 +60,10 @@ export class Exchange {
   constructor(definition: ExchangeDefinition) {
     this.definition = definition;
     this.name = definition.name;
-    this.matcher = exchangeType(definition.type).createMatcher(loadTable(definition.arguments));
+    const table = loadTable(definition.arguments);
+    this.routingType =
+      definition.type === DELAYED_EXCHANGE_TYPE ? asText(table.get("x-delayed-type"))! : definition.type;
+    this.matcher = exchangeType(definition.type).createMatcher(table);
   }
 
   applyPolicies(policies: AppliedPolicies): void {

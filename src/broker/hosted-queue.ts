@@ -46,6 +46,12 @@ export class HostedQueue implements Target, QueueOwner {
     this.handle = cluster.openQueue(this);
   }
 
+  /** What users know it as, and have rights to. A hidden queue is known as its exchange. */
+  get resource(): [kind: "queue" | "exchange", name: string] {
+    const exchange = this.definition.exchangeId && this.vhost.exchangeById(this.definition.exchangeId);
+    return exchange ? ["exchange", exchange.name] : ["queue", this.name];
+  }
+
   applyPolicies(policies: AppliedPolicies): void {
     if (policies.policy === this.policies.policy && policies.operatorPolicy === this.policies.operatorPolicy) return;
     this.policies = policies;
@@ -80,7 +86,7 @@ export class HostedQueue implements Target, QueueOwner {
 
   dropped(reason: DropReason, count: number, message?: Message): void {
     this.vhost.context.dropped[reason] += count;
-    this.vhost.drops.add(reason, this.name, count, message);
+    this.vhost.drops.add(reason, this.settings.isDelayQueue ? null : this.name, count, message);
   }
 
   abandoned(): void {

@@ -63,7 +63,8 @@ export class Router implements Envelope {
         }
         continue;
       }
-      if (exchange.delayQueue !== undefined && delayOf(this.headers()) > 0) {
+      // A watcher is shown where the message would go once it is due.
+      if (exchange.delayQueue !== undefined && watch === undefined && delayOf(this.headers()) > 0) {
         reach(exchange.delayQueue);
         continue;
       }

@@ -78,6 +78,12 @@ export class VirtualHost {
     return endpoint?.kind === "exchange" ? endpoint : undefined;
   }
 
+  /** It may be hidden. */
+  queueById(id: string): HostedQueue | undefined {
+    const endpoint = this.#byId.get(id);
+    return endpoint?.kind === "queue" ? endpoint : undefined;
+  }
+
   /** Hidden queues too. */
   *allQueues(): Generator<HostedQueue> {
     for (const endpoint of this.#byId.values()) if (endpoint.kind === "queue") yield endpoint;

@@ -145,6 +145,7 @@ export class DeadLetters {
     // What was durable here must be durable there, even if it was a transient message in a quorum queue.
     letter.isPersistent = this.#summary.isPersistent || lane.isDurable;
     letter.isDeadLetter = true;
+    letter.wasQueued = !this.areDelayed || letter.readHeaders().has("x-death");
     const sequence = chunk.sequence(slot);
     const attempt: Attempt = { lane, position: letter.position, size: letter.bodyLength, sequence, offers: [] };
     const cycle = this.areDelayed ? [] : queuesInCycle(letter.readHeaders());

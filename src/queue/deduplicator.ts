@@ -2,7 +2,7 @@ import type { Turn } from "../runtime/turn.ts";
 import { Commit } from "../storage/commit.ts";
 import type { QueueLog } from "../storage/queue-log.ts";
 import { Backlog, Rank } from "./backlog.ts";
-import { isReturning, keyOf, KeyWindow } from "./key-window.ts";
+import { keyOf, KeyWindow } from "./key-window.ts";
 import { Message } from "./message.ts";
 import type { DeduplicationSettings } from "./settings.ts";
 import type { Undertaker } from "./undertaker.ts";
@@ -41,7 +41,7 @@ export class Deduplicator {
   publish(message: Message, isDurable: boolean): Commit {
     const window = this.#window;
     const { now } = this.#turn;
-    if ((!window.isLoaded || this.unchecked.count > 0) && !isReturning(message)) {
+    if ((!window.isLoaded || this.unchecked.count > 0) && !message.wasQueued) {
       this.#entrance.wake();
       const refusal = this.#entrance.turnAway(message, isDurable);
       return refusal ?? this.unchecked.append(message, Rank.unchecked, isDurable, now, Infinity);

@@ -16,16 +16,11 @@ import type { Undertaker } from "./undertaker.ts";
 /** What looking up or forgetting a key is worth, in records looked at. */
 const LOOKS_PER_KEY = 8;
 
-/** The hash that a message is told apart by. A dead letter has none: it may be coming back to the queue that it left. */
+/** The hash that a message is told apart by, if it has one. */
 export function keyOf(message: Message): Block | undefined {
-  const headers = message.readHeaders();
-  const value = headers.get("x-deduplication-header");
-  if (value === undefined || value.tag === "V" || isReturning(message)) return undefined;
+  const value = message.readHeaders().get("x-deduplication-header");
+  if (value === undefined || value.tag === "V" || message.wasQueued) return undefined;
   return new Block(hash("sha256", fingerprint(value), "buffer"));
-}
-
-export function isReturning(message: Message): boolean {
-  return message.isDeadLetter && message.readHeaders().has("x-death");
 }
 
 /**

@@ -31,6 +31,8 @@ export class Message extends Content {
   /** `body` is a block of its own that nobody will change, so it can become a shared body without a copy. */
   ownsBody = false;
   isDeadLetter = false;
+  /** It comes from a queue, and may be going back to one that it left, where it must not count as a duplicate. */
+  wasQueued = false;
 
   // Set on a message that was read from a queue.
   lane = 0;

@@ -210,9 +210,16 @@ export class Queue {
     } else if (retry !== undefined && isRetried(outcome, retry)) {
       this.#undertaker.readBack(lane, first, count, (...record) => this.#delayRetry(...record, retry));
     } else {
-      this.#expiry.expect(lane.release(first, count, size));
+      const expiry = laneId >> 1 === Rank.delayed ? this.#useDelays().expiry : this.#expiry;
+      expiry.expect(lane.release(first, count, size));
       this.#trim();
     }
+    this.#task.schedule();
+  }
+
+  /** Ends a delayed message's wait now. Its record must have been fetched, with its body. */
+  releaseEarly(lane: Lane, chunk: Chunk, slot: number): void {
+    this.#useDelays().expire(lane, chunk, slot);
     this.#task.schedule();
   }
 

@@ -57,6 +57,22 @@ test("finds, sends back, moves and deletes messages", async () => {
   expect(await leveret("drops")).toMatch(/Z +\/ +maxlen +none +"" +none +1\n$/);
 });
 
+test("lists, cancels and releases delayed messages", async () => {
+  const { leveret, json } = await start();
+  await Promise.all([
+    leveret("queues add q"),
+    leveret("exchanges add later --type x-delayed-message --arg x-delayed-type=fanout"),
+  ]);
+  await leveret("bindings add later q");
+  for (const body of ["one", "two", "three"])
+    await leveret(`publish key ${body} --exchange later --header x-delay=3600000`);
+  const [{ id }] = await json("delayed list later");
+  expect(await leveret(`delayed release later --id ${id}`)).toBe("released: 1\n");
+  expect(await leveret("delayed cancel later --body two")).toBe("cancelled: 1\n");
+  expect(await leveret("delayed list later")).toMatch(/^ID +DUE.*\n.*Z +later .* three\n$/);
+  expect(await leveret("messages list q")).toMatch(/^ID .*\n.* one\n$/);
+});
+
 test("builds a topology, and sends messages through it", async () => {
   const { leveret, attempt, json } = await start();
   await leveret("queues add --arg x-max-length=5 a/b#c --type quorum");

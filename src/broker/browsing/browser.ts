@@ -63,7 +63,7 @@ export class Browser {
     if (!user) throw new AmqpError("ACCESS_REFUSED", `no user '${request.userName}'`);
     const jobs = this.#jobs.get(queue) ?? [];
     if (jobs.filter(isRunning).length >= MAX_RUNNING_JOBS) {
-      const name = queue.vhost.describe("queue", queue.name);
+      const name = queue.vhost.describe(...queue.resource);
       throw new AmqpError("PRECONDITION_FAILED", `${name} is running ${MAX_RUNNING_JOBS} jobs: wait, or cancel one`);
     }
     const job = new Job(queue, new Access(user, queue.vhost), request);
@@ -92,8 +92,8 @@ export class Browser {
   #defineAtLeader<Request, Result>(name: string, procedure: AtLeader<Request, Result>): AtLeader<Request, Result> {
     const { nodeName, remote } = this.#broker.context.cluster;
     const call = this.#define(name, (sent: { vhost: string; queue: string; id: string; request: Request }) => {
-      const queue = this.#broker.findVhost(sent.vhost)?.queues.get(sent.queue);
-      if (queue?.definition.id !== sent.id) throw new AmqpError("NOT_FOUND", `no queue '${sent.queue}'`);
+      const queue = this.#broker.findVhost(sent.vhost)?.queueById(sent.id);
+      if (!queue) throw new AmqpError("NOT_FOUND", `no queue '${sent.queue}'`);
       return procedure(queue, sent.request);
     });
     return async (queue, request) => {

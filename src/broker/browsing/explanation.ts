@@ -46,8 +46,8 @@ export function explain(vhost: VirtualHost, first: Exchange, keys: readonly stri
 }
 
 function whyUnmatched(exchange: Exchange, keys: readonly string[], alternate: Exchange | undefined): string {
-  const { name, definition, outgoing, alternateName } = exchange;
-  const subject = definition.type === "headers" ? "the headers" : `the routing key ${quoted(keys)}`;
+  const { name, routingType, outgoing, alternateName } = exchange;
+  const subject = routingType === "headers" ? "the headers" : `the routing key ${quoted(keys)}`;
   const reason =
     outgoing.size === 0 ? `exchange '${name}' has no bindings` : `no binding of exchange '${name}' matches ${subject}`;
   const isMissing = alternateName !== undefined && !alternate;

@@ -23,13 +23,15 @@ export interface JobRequest {
   readonly state: Exclude<MessageState, "unacked">;
   readonly ids?: readonly string[] | undefined;
   readonly filter: Filter;
-  /** Without one, the messages are deleted. */
+  /** Delayed messages are to go their own way now. */
+  readonly isRelease?: boolean | undefined;
+  /** Without this or `isRelease`, the messages are deleted. */
   readonly to?: Destination | undefined;
 }
 
 export interface JobReport {
   readonly id: string;
-  readonly action: "redrive" | "move" | "delete";
+  readonly action: "redrive" | "move" | "release" | "delete";
   readonly user: string;
   readonly startedAt: number;
   readonly total: number;
@@ -68,7 +70,7 @@ export class Job {
   #isCancelled = false;
 
   /** Throws `AmqpError` if the job cannot begin. */
-  constructor(hosted: HostedQueue, access: Access, { state, ids, filter, to }: JobRequest) {
+  constructor(hosted: HostedQueue, access: Access, { state, ids, filter, to, isRelease = false }: JobRequest) {
     this.#hosted = hosted;
     this.#queue = ledQueue(hosted);
     this.#access = access;
@@ -79,10 +81,10 @@ export class Job {
     const listed = ids && new Set(ids);
     // Newcomers are left out, or a message that dies again at once would go round for ever.
     this.#walk = listed ? new ListedWalk(log, shelf, listed) : new OrderedWalk(log, shelf, log.nextSequence);
-    this.#search = new Search(hosted, this.#walk, filter, to !== undefined);
+    this.#search = new Search(hosted, this.#walk, filter, isRelease || to !== undefined);
     this.report = {
       id: randomBytes(6).toString("hex"),
-      action: to === undefined ? "delete" : to === "origin" ? "redrive" : "move",
+      action: isRelease ? "release" : to === undefined ? "delete" : to === "origin" ? "redrive" : "move",
       user: access.userName,
       startedAt: hosted.vhost.context.turn.now,
       total: listed?.size ?? countOn(log, shelf),
@@ -127,7 +129,7 @@ export class Job {
   /** The user may lose a right, and the destination may go, while the job runs. */
   #check(): void {
     ledQueue(this.#hosted, this.#queue);
-    this.#access.check("read", "queue", this.#hosted.name);
+    this.#access.check("read", ...this.#hosted.resource);
     if (this.#to) checkDestination(this.#hosted.vhost, this.#access, this.#to);
   }
 
@@ -149,7 +151,8 @@ export class Job {
     } else if (this.#to) {
       this.#transfer(message, place, this.#to);
     } else {
-      lane.settleRecord(chunk, slot);
+      if (this.report.action === "release") this.#queue.releaseEarly(lane, chunk, slot);
+      else lane.settleRecord(chunk, slot);
       this.#settledCount++;
     }
     return true;
@@ -162,11 +165,10 @@ export class Job {
     const message = targets.includes(this.#hosted) ? stored.clone() : stored;
     const summary = this.#summary;
     summary.scan(message.properties, message.propertiesStart, message.propertiesStart + message.propertiesLength);
-    message.priority = summary.priority;
-    message.timeToLive = Number(message.readProperty("expiration") ?? Infinity);
+    message.readTerms();
     // It travels as a dead letter does: as durable there as here, and never both refused and dead-lettered.
     message.isPersistent = summary.isPersistent || lane.isDurable;
-    message.isDeadLetter = true;
+    message.isDeadLetter = message.wasQueued = true;
 
     // No consumer sees it, so the messages before it must not come to count as redelivered.
     const { takenBelow } = lane;

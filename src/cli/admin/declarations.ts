@@ -34,6 +34,7 @@ const chosen = {
 export const GROUPS: Readonly<Record<string, string>> = {
   queues: "list, add, purge and delete queues",
   messages: "look at, send back, move and delete a queue's messages",
+  delayed: "list, cancel and release the messages of a delayed exchange",
   jobs: "watch and cancel long moves and deletions",
   exchanges: "list, add and delete exchanges",
   bindings: "list, add and delete bindings",
@@ -61,11 +62,14 @@ export const COMMANDS = {
   "messages redrive": { help: "send dead letters back to the queues that they died in", arguments: "<queue>", flags: chosen },
   "messages move": { help: "move messages to another queue", arguments: "<queue> <destination>", flags: { "--to-exchange": "the destination is an exchange", "--new-routing-key <key>": "for that exchange, in place of each message's own", ...chosen } },
   "messages delete": { help: "delete chosen messages", arguments: "<queue>", flags: chosen },
+  "delayed list": { help: "show the messages that wait, oldest first", arguments: "<exchange>", flags: { "--count <number>": "at most this many (default: 50)", ...matching } },
+  "delayed cancel": { help: "delete chosen messages before they are due", arguments: "<exchange>", flags: { "--id <id...>": "only this message", ...matching } },
+  "delayed release": { help: "route chosen messages now", arguments: "<exchange>", flags: { "--id <id...>": "only this message", ...matching } },
   "jobs list": { help: "list a queue's running and recent jobs", arguments: "<queue>", flags: inVhost },
   "jobs cancel": { help: "stop a job; what has moved stays moved", arguments: "<queue> <id>", flags: inVhost },
 
   "exchanges list": { help: "list exchanges", flags: byVhost },
-  "exchanges add": { help: "declare an exchange", arguments: "<name>", flags: { "--type <type>": "direct (the default), fanout, topic, headers or x-consistent-hash", "--internal": "only other exchanges may publish to it", ...lifetime, ...withArguments, ...inVhost } },
+  "exchanges add": { help: "declare an exchange", arguments: "<name>", flags: { "--type <type>": "direct (the default), fanout, topic, headers, x-consistent-hash or x-delayed-message", "--internal": "only other exchanges may publish to it", ...lifetime, ...withArguments, ...inVhost } },
   "exchanges delete": { help: "delete an exchange", arguments: "<name>", flags: inVhost },
 
   "bindings list": { help: "list bindings", flags: byVhost },

@@ -24,31 +24,19 @@ type Hop = { via: string; source: string; destination: string; routing_key: stri
 type Explanation = { queues: { path: Hop[] }[]; unmatched: { reason: string }[]; reason: string | null };
 
 export const MESSAGE_ACTIONS = {
-  "messages list": async ({ api, vhost, flags }, queue) => {
-    const count = parseInteger("--count", flags.count ?? "50");
-    const { state, routingKey, body, json } = flags;
-    const query = new URLSearchParams((flags.header ?? []).map((header): [string, string] => ["header", header]));
-    const given = { state, routing_key: routingKey, body, truncate: json ? undefined : SHOWN_BODY_BYTES };
-    for (const [name, value] of Object.entries(given)) if (value !== undefined) query.set(name, `${value}`);
-    const items: Row[] = [];
-    while (items.length < count) {
-      query.set("limit", `${Math.min(count - items.length, MAX_PAGE_ITEMS)}`);
-      const resource = `${path`queues/${vhost}/${queue}/messages`}?${query.toString()}`;
-      const page = await api.get<{ items: Row[]; next: string | null }>(resource);
-      items.push(...page.items);
-      if (page.next === null) break;
-      query.set("after", page.next);
-    }
-    return table(items, ["id", "exchange", "routing_key", "payload_bytes", "payload_encoding", "payload"]);
-  },
-  "messages redrive": (call, queue) => runJob(call, queue, "redrive", "sent back"),
+  "messages list": (call, queue) => listMessages(call, queuePath(call, queue)),
+  "messages redrive": (call, queue) => runJob(call, queuePath(call, queue), "redrive", "sent back"),
   "messages move": (call, queue, destination) => {
     const { toExchange, newRoutingKey } = call.flags;
     if (newRoutingKey !== undefined && !toExchange) throw new CommandFailure("--new-routing-key needs --to-exchange");
     const to = toExchange ? { exchange: destination, routing_key: newRoutingKey } : { queue: destination };
-    return runJob(call, queue, "redrive", "moved", to);
+    return runJob(call, queuePath(call, queue), "redrive", "moved", to);
   },
-  "messages delete": (call, queue) => runJob(call, queue, "messages/delete", "deleted"),
+  "messages delete": (call, queue) => runJob(call, queuePath(call, queue), "messages/delete", "deleted"),
+
+  "delayed list": (call, exchange) => listMessages(call, exchangePath(call, exchange), ["due_at"]),
+  "delayed cancel": (call, exchange) => runJob(call, exchangePath(call, exchange), "messages/delete", "cancelled"),
+  "delayed release": (call, exchange) => runJob(call, exchangePath(call, exchange), "messages/release", "released"),
 
   "jobs list": async ({ api, vhost }, queue) => table(await api.get(path`queues/${vhost}/${queue}/jobs`), JOB_COLUMNS),
   "jobs cancel": async ({ api, vhost }, queue, id) => {
@@ -70,15 +58,36 @@ export const MESSAGE_ACTIONS = {
   },
 } satisfies Record<string, Action>;
 
+const queuePath = ({ vhost }: Call, name: string): string => path`queues/${vhost}/${name}`;
+const exchangePath = ({ vhost }: Call, name: string): string => path`exchanges/${vhost}/${name}`;
+
+async function listMessages({ api, flags }: Call, base: string, columns: string[] = []): Promise<Output> {
+  const count = parseInteger("--count", flags.count ?? "50");
+  const { state, routingKey, body, json } = flags;
+  const query = new URLSearchParams((flags.header ?? []).map((header): [string, string] => ["header", header]));
+  const given = { state, routing_key: routingKey, body, truncate: json ? undefined : SHOWN_BODY_BYTES };
+  for (const [name, value] of Object.entries(given)) if (value !== undefined) query.set(name, `${value}`);
+  const items: Row[] = [];
+  while (items.length < count) {
+    query.set("limit", `${Math.min(count - items.length, MAX_PAGE_ITEMS)}`);
+    const resource = `${base}/messages?${query.toString()}`;
+    const page = await api.get<{ items: Row[]; next: string | null }>(resource);
+    items.push(...page.items);
+    if (page.next === null) break;
+    query.set("after", page.next);
+  }
+  const rows = items.map((item) => ({
+    ...item,
+    due_at: typeof item.due_at === "number" && new Date(item.due_at).toISOString(),
+  }));
+  return {
+    ...table(rows, ["id", ...columns, "exchange", "routing_key", "payload_bytes", "payload_encoding", "payload"]),
+    json: items,
+  };
+}
+
 /** Follows the job to its end. It goes on in the broker if this command is stopped. */
-async function runJob(
-  { api, vhost, flags }: Call,
-  queue: string,
-  route: string,
-  verb: string,
-  to?: Row,
-): Promise<Output> {
-  const base = path`queues/${vhost}/${queue}`;
+async function runJob({ api, flags }: Call, base: string, route: string, verb: string, to?: Row): Promise<Output> {
   const headers = (flags.header ?? []).map((header) => {
     const [name, ...value] = header.split("=");
     return [name!, value.length > 0 ? value.join("=") : null] as const;

@@ -47,7 +47,7 @@ export type Downward =
 /** An attachment is one spell of using a queue through one leader. Its `epoch` is chosen by the clients' node. */
 export type Attached<Type extends string, Body> = Body & { type: Type; queue: string; epoch: number };
 
-const Flag = { persistent: 1, redelivered: 2, deadLetter: 4 } as const;
+const Flag = { persistent: 1, redelivered: 2, deadLetter: 4, queued: 8 } as const;
 const HEAD_BYTES = 28;
 
 /** `recipient` is the subscriber that a delivery is for, or minus the id of a request to get. */
@@ -60,7 +60,8 @@ export function writeMessage(writer: ByteWriter, message: Message, recipient = 0
   const flags =
     (message.isPersistent ? Flag.persistent : 0) |
     (message.isRedelivered ? Flag.redelivered : 0) |
-    (message.isDeadLetter ? Flag.deadLetter : 0);
+    (message.isDeadLetter ? Flag.deadLetter : 0) |
+    (message.wasQueued ? Flag.queued : 0);
   view.setInt32(offset, recipient, true);
   view.setUint8(offset + 4, flags);
   view.setUint8(offset + 5, message.priority);
@@ -86,6 +87,7 @@ export function readMessage(block: Block, offset: number, message: Message): num
   message.isPersistent = (flags & Flag.persistent) !== 0;
   message.isRedelivered = (flags & Flag.redelivered) !== 0;
   message.isDeadLetter = (flags & Flag.deadLetter) !== 0;
+  message.wasQueued = (flags & Flag.queued) !== 0;
   message.priority = view.getUint8(offset + 5);
   message.routeLength = view.getUint16(offset + 6, true);
   message.propertiesLength = view.getUint32(offset + 8, true);

@@ -75,7 +75,7 @@ export class QueueSite implements Whereabouts {
   }
 
   describe(): string {
-    return this.hosted.vhost.describe("queue", this.hosted.name);
+    return this.hosted.vhost.describe(...this.hosted.resource);
   }
 
   configure(settings: QueueSettings): void {

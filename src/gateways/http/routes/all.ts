@@ -4,6 +4,7 @@ import { BROWSING_ROUTES } from "./browsing.ts";
 import { CLUSTER_ROUTES } from "./cluster.ts";
 import { CONNECTION_ROUTES } from "./connections.ts";
 import { DEFINITION_ROUTES } from "./definitions.ts";
+import { DELAYED_ROUTES } from "./delayed.ts";
 import { EXCHANGE_ROUTES } from "./exchanges.ts";
 import { HEALTH_ROUTES } from "./health.ts";
 import { LIMIT_ROUTES } from "./limits.ts";
@@ -26,6 +27,7 @@ export function allRoutes(version: string): readonly Route[] {
     ...BINDING_ROUTES,
     ...MESSAGE_ROUTES,
     ...BROWSING_ROUTES,
+    ...DELAYED_ROUTES,
     ...TRACING_ROUTES,
     ...VHOST_ROUTES,
     ...USER_ROUTES,

@@ -2,7 +2,7 @@ import { isUtf8 } from "node:buffer";
 import * as v from "valibot";
 import { display, fromJson } from "../../../amqp/field-value.ts";
 import type { Destination } from "../../../broker/browsing/destination.ts";
-import type { JobReport } from "../../../broker/browsing/job.ts";
+import type { JobReport, JobRequest } from "../../../broker/browsing/job.ts";
 import { PAGE_BYTES, type PageItem } from "../../../broker/browsing/page.ts";
 import { nameSchema, parseBody, shortText, tableSchema } from "../../../broker/definitions/schemas.ts";
 import type { HostedQueue } from "../../../broker/hosted-queue.ts";
@@ -10,7 +10,7 @@ import { Message } from "../../../queue/message.ts";
 import { CURSOR_PATTERN, ID_PATTERN, type MessageState, SHELVES } from "../../../queue/walk.ts";
 import { badRequest, found } from "../errors.ts";
 import { wholeNumber } from "../message-properties.ts";
-import { type Call, route, topologyOf } from "../route.ts";
+import { type Call, type Route, route, topologyOf } from "../route.ts";
 import { mapInSlices } from "../slices.ts";
 import { showMessage } from "./messages.ts";
 
@@ -21,7 +21,7 @@ const MAX_HEADERS = 32;
 const bodyText = v.pipe(v.string(), v.nonEmpty("it may not be empty"), v.maxBytes(1000));
 
 const pageSchema = v.object({
-  state: v.optional(v.picklist(Object.keys(SHELVES) as MessageState[]), "ready"),
+  state: v.picklist(Object.keys(SHELVES) as MessageState[]),
   after: v.optional(v.pipe(v.string(), v.regex(CURSOR_PATTERN, "it must be the 'next' of an earlier page"))),
   limit: v.optional(v.pipe(wholeNumber(MAX_LIMIT), v.minValue(1)), 50),
   routing_key: v.optional(shortText),
@@ -32,7 +32,7 @@ const pageSchema = v.object({
 });
 
 // All is strict, because a misspelt key that was ignored would choose every message.
-const deleteSchema = v.strictObject({
+export const deleteSchema = v.strictObject({
   state: v.optional(v.picklist(["ready", "held", "delayed"]), "ready"),
   ids: v.optional(
     v.pipe(v.array(v.pipe(v.string(), v.regex(ID_PATTERN, "it is not a message's id"))), v.maxLength(MAX_IDS)),
@@ -45,6 +45,8 @@ const deleteSchema = v.strictObject({
     }),
   ),
 });
+
+type Choice = v.InferOutput<typeof deleteSchema>;
 
 const redriveSchema = v.strictObject({
   ...deleteSchema.entries,
@@ -60,34 +62,24 @@ const redriveSchema = v.strictObject({
   ),
 });
 
+export const PAGE_PARAMETERS = {
+  after: "The `next` of the page before",
+  limit: `The most items in a page: 50 unless given, and at most ${MAX_LIMIT}`,
+  routing_key: "Only messages with exactly this key",
+  header: "Only messages with this header: `name=value`, or `name` for any value. It can be repeated",
+  body: "Only messages whose body contains this text",
+  truncate: "The most bytes shown of each body: 50000 unless given",
+  encoding: "`auto` (the default) or `base64`",
+};
+
 export const BROWSING_ROUTES = [
   route({
     method: "GET",
     paths: ["queues/:vhost/:name/messages"],
     role: "management",
     summary: "Look at a queue's messages, and change nothing",
-    parameters: {
-      state: "`ready` (the default), `unacked`, `delayed` or `held`",
-      after: "The `next` of the page before",
-      limit: `The most items in a page: 50 unless given, and at most ${MAX_LIMIT}`,
-      routing_key: "Only messages with exactly this key",
-      header: "Only messages with this header: `name=value`, or `name` for any value. It can be repeated",
-      body: "Only messages whose body contains this text",
-      truncate: "The most bytes shown of each body: 50000 unless given",
-      encoding: "`auto` (the default) or `base64`",
-    },
-    async handle(call) {
-      const queue = readableQueue(call);
-      // A form sends its blank fields too. An empty routing key is a real one.
-      const given = [...call.query].filter(([name, value]) => value !== "" || name === "routing_key");
-      const header = call.query.getAll("header").filter(Boolean);
-      const query = parseBody(pageSchema, { ...Object.fromEntries(given), header });
-      const { state, after, limit, truncate } = query;
-      const filter = { routingKey: query.routing_key, headers: header.map(parseHeader), body: query.body };
-      const page = await call.broker.browser.readPage(queue, { state, after, limit, filter, bodyBytes: truncate });
-      const items = await mapInSlices(call.clock, page.items, (item) => showItem(item, page.total, query));
-      return { ...page, items };
-    },
+    parameters: { state: "`ready` (the default), `unacked`, `delayed` or `held`", ...PAGE_PARAMETERS },
+    handle: (call) => showPage(call, readableQueue(call), "ready"),
   }),
   route({
     method: "POST",
@@ -95,7 +87,7 @@ export const BROWSING_ROUTES = [
     role: "management",
     summary: "Send dead letters back to the queues that they died in, or move messages elsewhere",
     body: redriveSchema,
-    handle: (call) => startJob(call, readableQueue(call), destinationOf(call.body.to)),
+    handle: (call) => startJob(call, readableQueue(call), { ...call.body, to: destinationOf(call.body.to) }),
   }),
   route({
     method: "POST",
@@ -105,35 +97,52 @@ export const BROWSING_ROUTES = [
     body: deleteSchema,
     handle(call) {
       const queue = readableQueue(call);
-      const { ids, filter: { routing_key: key, body, headers = {} } = {} } = call.body;
-      if ((ids ?? key ?? body ?? Object.keys(headers)[0]) !== undefined) return startJob(call, queue, undefined);
+      if (choosesSome(call.body)) return startJob(call, queue, call.body);
       throw badRequest("choose the messages with 'ids' or 'filter'. To delete all of them, purge the queue");
     },
   }),
-  route({
-    method: "GET",
-    paths: ["queues/:vhost/:name/jobs"],
-    role: "management",
-    summary: "List a queue's running and recent redrives, moves and deletions",
-    isList: true,
-    handle: async (call) => (await call.broker.browser.listJobs(readableQueue(call), {})).map(showJob),
-  }),
-  route({
-    method: "GET",
-    paths: ["queues/:vhost/:name/jobs/:id"],
-    role: "management",
-    summary: "Show a job's progress",
-    handle: (call) => findJob(call, {}),
-  }),
-  route({
-    method: "DELETE",
-    paths: ["queues/:vhost/:name/jobs/:id"],
-    role: "management",
-    summary: "Cancel a job",
-    status: 200,
-    handle: (call) => findJob(call, { cancel: call.part("id") }),
-  }),
+  ...jobRoutes("queues/:vhost/:name", readableQueue),
 ];
+
+export function jobRoutes(base: string, find: (call: Call) => HostedQueue): Route[] {
+  return [
+    route({
+      method: "GET",
+      paths: [`${base}/jobs`],
+      role: "management",
+      summary: "List the running and recent jobs on its messages",
+      isList: true,
+      handle: async (call) => (await call.broker.browser.listJobs(find(call), {})).map(showJob),
+    }),
+    route({
+      method: "GET",
+      paths: [`${base}/jobs/:id`],
+      role: "management",
+      summary: "Show a job's progress",
+      handle: (call) => findJob(call, find(call), {}),
+    }),
+    route({
+      method: "DELETE",
+      paths: [`${base}/jobs/:id`],
+      role: "management",
+      summary: "Cancel a job",
+      status: 200,
+      handle: (call) => findJob(call, find(call), { cancel: call.part("id") }),
+    }),
+  ];
+}
+
+export async function showPage(call: Call, queue: HostedQueue, usualState: MessageState): Promise<object> {
+  // A form sends its blank fields too. An empty routing key is a real one.
+  const given = [...call.query].filter(([name, value]) => value !== "" || name === "routing_key");
+  const header = call.query.getAll("header").filter(Boolean);
+  const query = parseBody(pageSchema, { state: usualState, ...Object.fromEntries(given), header });
+  const { state, after, limit, truncate } = query;
+  const filter = { routingKey: query.routing_key, headers: header.map(parseHeader), body: query.body };
+  const page = await call.broker.browser.readPage(queue, { state, after, limit, filter, bodyBytes: truncate });
+  const items = await mapInSlices(call.clock, page.items, (item) => showItem(item, page.total, query));
+  return { ...page, items };
+}
 
 /** The checks are those of a get. */
 function readableQueue(call: Call): HostedQueue {
@@ -155,20 +164,27 @@ function destinationOf(to: v.InferOutput<typeof redriveSchema>["to"]): Destinati
     : { exchange: to.exchange === "amq.default" ? "" : to.exchange, routingKey: to.routing_key };
 }
 
-async function startJob(
-  { broker, caller, body: { state, ids, filter: given = {} } }: Call<v.InferOutput<typeof deleteSchema>>,
+export function choosesSome({
+  ids,
+  filter: { routing_key: key, body, headers = {} } = {},
+}: Omit<Choice, "state">): boolean {
+  return (ids ?? key ?? body ?? Object.keys(headers)[0]) !== undefined;
+}
+
+export async function startJob(
+  { broker, caller }: Call,
   queue: HostedQueue,
-  to: Destination | undefined,
+  { filter: given = {}, ...request }: Choice & Pick<JobRequest, "to" | "isRelease">,
 ): Promise<object> {
   const headers = Object.entries(given.headers ?? {}).map(
     ([name, value]) => [name, value === null ? null : display(fromJson(value))] as const,
   );
   const filter = { routingKey: given.routing_key, headers, body: given.body };
-  return showJob(await broker.browser.startJob(queue, { userName: caller.user.name, state, ids, filter, to }));
+  return showJob(await broker.browser.startJob(queue, { userName: caller.user.name, ...request, filter }));
 }
 
-async function findJob(call: Call, request: { cancel?: string }): Promise<object> {
-  const jobs = await call.broker.browser.listJobs(readableQueue(call), request);
+async function findJob(call: Call, queue: HostedQueue, request: { cancel?: string }): Promise<object> {
+  const jobs = await call.broker.browser.listJobs(queue, request);
   return showJob(found(jobs.find(({ id }) => id === call.part("id"))));
 }
 

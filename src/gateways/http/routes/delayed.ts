@@ -1,0 +1,59 @@
+import * as v from "valibot";
+import type { HostedQueue } from "../../../broker/hosted-queue.ts";
+import { badRequest } from "../errors.ts";
+import { type Call, route } from "../route.ts";
+import { choosesSome, deleteSchema, jobRoutes, PAGE_PARAMETERS, showPage, startJob } from "./browsing.ts";
+import { exchangeName, findExchange } from "./exchanges.ts";
+
+const BASE = "exchanges/:vhost/:name";
+
+export const DELAYED_ROUTES = [
+  route({
+    method: "GET",
+    paths: [`${BASE}/messages`],
+    role: "management",
+    summary: "Look at the messages that wait in a delayed exchange",
+    parameters: {
+      state: "`delayed` (the default), or `held` for those that are due and not passed on",
+      ...PAGE_PARAMETERS,
+    },
+    handle: (call) => showPage(call, delayQueueOf(call), "delayed"),
+  }),
+  route({
+    method: "POST",
+    paths: [`${BASE}/messages/delete`],
+    role: "management",
+    summary: "Cancel chosen messages of a delayed exchange",
+    body: v.strictObject({ ...deleteSchema.entries, state: v.optional(v.picklist(["delayed", "held"]), "delayed") }),
+    handle: (call) => startJob(call, delayQueueOf(call), chosen(call.body)),
+  }),
+  route({
+    method: "POST",
+    paths: [`${BASE}/messages/release`],
+    role: "management",
+    summary: "Route chosen messages of a delayed exchange now",
+    body: v.strictObject({ ids: deleteSchema.entries.ids, filter: deleteSchema.entries.filter }),
+    handle(call) {
+      const access = call.caller.enter(call.vhost);
+      access.check("write", "exchange", exchangeName(call));
+      access.checkEveryTopic("write", findExchange(call));
+      return startJob(call, delayQueueOf(call), { ...chosen(call.body), state: "delayed", isRelease: true });
+    },
+  }),
+  ...jobRoutes(BASE, delayQueueOf),
+];
+
+/** Whoever may read an exchange may bind to it, and so could see these messages anyway, unless a topic permission says no. */
+function delayQueueOf(call: Call): HostedQueue {
+  const access = call.caller.enter(call.vhost);
+  access.check("read", "exchange", exchangeName(call));
+  const exchange = findExchange(call);
+  access.checkEveryTopic("read", exchange);
+  if (!exchange.delayQueue) throw badRequest(`exchange '${exchange.name}' is not of type 'x-delayed-message'`);
+  return exchange.delayQueue;
+}
+
+function chosen<Body extends Parameters<typeof choosesSome>[0]>(body: Body): Body {
+  if (choosesSome(body)) return body;
+  throw badRequest("choose the messages with 'ids' or 'filter'. A filter on the header 'x-delay' matches all of them");
+}
