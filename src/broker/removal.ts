@@ -1,5 +1,5 @@
 import type { Change } from "../catalog/catalog.ts";
-import type { ExchangeDefinition, QueueDefinition } from "../catalog/definitions.ts";
+import { type ExchangeDefinition, newId, type QueueDefinition } from "../catalog/definitions.ts";
 import type { Binding, Exchange } from "./exchange.ts";
 import type { HostedQueue } from "./hosted-queue.ts";
 import type { VirtualHost } from "./virtual-host.ts";
@@ -12,7 +12,13 @@ export function removeQueue(queue: HostedQueue): Promise<void> {
     try {
       await queue.handle.flushDeadLetters();
       const sources = sourcesOf(queue.incoming);
-      const wasRemoved = await context.catalog.change((change) => removeIfCurrent(change, queue.definition));
+      const wasRemoved = await context.catalog.change((change) => {
+        const isCurrent = removeIfCurrent(change, queue.definition);
+        // A delayed exchange whose queue was lost with its nodes starts again with an empty one.
+        if (isCurrent && queue.resource[0] === "exchange")
+          change.put(queue.vhost.place({ ...queue.definition, id: newId() }));
+        return isCurrent;
+      });
       if (wasRemoved) context.churn.queuesDeleted++;
       await removeAbandonedExchanges(queue.vhost, sources);
     } catch (error) {
