@@ -155,12 +155,12 @@ function place(broker: Broker, { entry }: Step, definition: QueueDefinition, pla
   return queue;
 }
 
-/** Other clients are served between batches. Queues begin a new one, since live vhosts and policies place them. */
+/** Other clients are served between batches. Exchanges and queues begin one, since live vhosts and policies place queues. */
 async function* inBatches(broker: Broker, steps: Iterable<Step>): AsyncGenerator<Step[]> {
   const batch: Step[] = [];
   for (const step of steps) {
-    if (step.section === SECTIONS.queues && batch.length > 0 && batch.at(-1)!.section !== step.section)
-      yield batch.splice(0);
+    const isPlaced = step.section === SECTIONS.queues || step.section === SECTIONS.exchanges;
+    if (isPlaced && batch.length > 0 && batch.at(-1)!.section !== step.section) yield batch.splice(0);
     if (batch.push(step) < BATCH_SIZE) continue;
     yield batch.splice(0);
     await breathe(broker.context.turn.clock);

@@ -41,7 +41,13 @@ test("the messages of an imported exchange can be listed, cancelled and released
   expect((await api("GET exchanges/%2F/amq.direct/messages")).body.reason).toMatch(/not of type 'x-delayed-message'/);
 });
 
-test("so they can through a node that does not lead them, and the others keep them", async () => {
+test("a delayed exchange can be imported together with its vhost", async ({ api }) => {
+  await api("POST definitions", { vhosts: [{ name: "shop" }], ...definitionsIn("shop") });
+  await api("PUT permissions/shop/guest", FULL_RIGHTS);
+  expect(await payloads(api, "exchanges/shop/later/messages")).toEqual([]);
+});
+
+test("any node of a cluster reaches the messages, and they outlast their leader", async () => {
   const { nodes } = await embeddedCluster(etcd, 3, { httpPort: 0 });
   await apiAt(nodes.b.httpUrl!)("POST definitions", { queues: definitionsIn("/").queues });
   await apiAt(nodes.a.httpUrl!)("POST definitions", definitionsIn("/"));

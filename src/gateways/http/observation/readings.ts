@@ -51,6 +51,10 @@ export const READERS: { readonly [Of in Exclude<Subject, "node">]: Reader<Of> } 
         if (!own) continue;
         sums.delayed += own.delayed;
         sums.heldDeadLetters += own.heldDeadLetters;
+        for (const { state, lag } of own.replicas) {
+          if (state !== "synced") replication.unsyncedReplicas++;
+          replication.greatestLag = Math.max(replication.greatestLag, lag ?? 0);
+        }
         if (queue.settings.isDelayQueue) continue;
         ready += own.ready;
         unacked += own.unacked;
@@ -58,10 +62,6 @@ export const READERS: { readonly [Of in Exclude<Subject, "node">]: Reader<Of> } 
         sums.readyBytes += own.readyBytes;
         sums.unackedBytes += own.unackedBytes;
         sums.oldestAgeSeconds = Math.max(sums.oldestAgeSeconds, own.oldestAgeSeconds ?? 0);
-        for (const { state, lag } of own.replicas) {
-          if (state !== "synced") replication.unsyncedReplicas++;
-          replication.greatestLag = Math.max(replication.greatestLag, lag ?? 0);
-        }
       }
       const figures = { lengths: lengths(ready, unacked), msg_rates: sessionFigures(tally) };
       yield {
