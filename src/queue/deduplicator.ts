@@ -15,7 +15,7 @@ export interface Entrance {
   /** Returns the outcome of a message that there is no room for, and otherwise nothing. */
   turnAway(message: Message, isDurable: boolean): Commit | undefined;
   enqueue(message: Message, isDurable: boolean, enqueuedAt: number): Commit;
-  wake(): void;
+  readonly wake: () => void;
 }
 
 /**

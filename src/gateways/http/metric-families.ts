@@ -22,7 +22,7 @@ export interface Family {
 type Table<Source> = readonly (readonly [name: string, help: string, source: Source])[];
 type Node = Observation<"node">;
 type Sized = {
-  readonly details: Pick<Details["vhost"], "consumers" | "readyBytes" | "unackedBytes" | "heldDeadLetters">;
+  readonly details: Pick<Details["vhost"], "consumers" | "readyBytes" | "unackedBytes" | "heldDeadLetters" | "delayed">;
 } & Pick<Node, "measures">;
 
 const stat = (name: string) => (node: Node) => node.measures.node_stats![name]!.value;
