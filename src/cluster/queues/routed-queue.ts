@@ -48,6 +48,8 @@ export class RoutedQueue implements QueueHandle {
   readonly #run: string;
   readonly #relays = new Set<Relay>();
   #publishes: PendingPublishes | undefined = undefined;
+  /** A queue without copies delivers before it stores, so this must not be resent to one that may have crashed. */
+  #lastUnreplicated = Commit.DONE;
   #target: Target | undefined = undefined;
   #local: Queue | undefined = undefined;
   /** Counts the targets. Deliveries carry it in their lane. */
@@ -82,10 +84,12 @@ export class RoutedQueue implements QueueHandle {
     if (this.#local !== undefined) return this.#local.publish(message);
     if (this.#target === undefined && !this.#awaitLeader()) return Commit.FAILED;
     const { overflow, maxLength, maxLengthBytes } = this.#site.settings;
-    return this.#pending().add(
+    const commit = this.#pending().add(
       message,
       overflow !== "drop-head" && (maxLength !== Infinity || maxLengthBytes !== Infinity),
     );
+    if (!this.#site.isReplicated) this.#lastUnreplicated = commit;
+    return commit;
   }
 
   subscribe(subscriber: Subscriber): Eventually<Subscription | undefined> {
@@ -197,6 +201,8 @@ export class RoutedQueue implements QueueHandle {
     this.#laneOffset = (++this.#epoch % EPOCHS) * LANES_PER_EPOCH;
     for (const relay of this.#relays) if (previous) relay.detach();
     this.#redirectPublishes(target);
+    const isCutOff = previous instanceof Uplink && !this.#parts.network.peers.has(previous.node);
+    if (isCutOff && this.#lastUnreplicated.isPending) this.#publishes!.concludeAll(false);
 
     if (target === undefined) {
       if (!this.#mayReturn()) this.#giveUp();
