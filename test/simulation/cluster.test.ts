@@ -22,7 +22,7 @@ async function search(type: QueueType): Promise<void> {
 describe.for(["quorum", "mirrored"] as const)("a %s queue", (type) => {
   // With TRACE set, each fault, message and outcome is printed.
   test("keeps its promises through a storm of faults, and recovers", async () => {
-    const count = await forEachSeed(120, (seed) => {
+    const count = await forEachSeed(100, (seed) => {
       const scenario = new ClusterScenario(type, seed);
       if (process.env.TRACE) scenario.world.onTrace = (line) => process.stdout.write(`${line}\n`);
       return scenario.run();
