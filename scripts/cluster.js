@@ -18,9 +18,11 @@ const folder = await mkdtemp(join(tmpdir(), "leveret-cluster-"));
 const secret = randomBytes(32).toString("hex");
 const running = [];
 let isStopping = false;
-const interrupted = new Promise((resolve) =>
-  process.on("SIGINT", resolve).on("SIGTERM", resolve).on("SIGHUP", resolve),
-);
+const interrupted = new Promise((resolve) => {
+  process.on("SIGINT", resolve).on("SIGTERM", resolve).on("SIGHUP", resolve);
+  // Whoever read the output has gone. Crashing on that would leave the nodes running.
+  process.stdout.on("error", resolve);
+});
 
 /** In a group of its own, so that Ctrl-C reaches only this script, which stops etcd last. */
 function launch(name, program, flags, env) {

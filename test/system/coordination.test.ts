@@ -79,6 +79,8 @@ test("npm run cluster starts three nodes, and Ctrl-C stops them", async () => {
   await (await connect(nodes[0][1])).channel.assertExchange("x", "topic");
   expect(await (await connect(nodes[2][1])).hasExchange("x")).toBe(true);
 
+  // In a pipeline, Ctrl-C ends the reader too.
+  child.stdout.destroy();
   child.kill("SIGINT");
   expect(await exited).toEqual([0, null]);
   for (const [, , id] of nodes) expect(() => process.kill(Number(id), 0)).toThrow("ESRCH");
