@@ -77,7 +77,7 @@ export class Clients {
         consumer.held.set(tag, world.ledger.delivered(message, latest));
         world.trace(`${this.#node.name} gets ${consumer.held.get(tag).id}`);
       });
-    const cancelled = () => void this.#node.process?.soon(() => this.#consumer === consumer && this.stopConsuming());
+    const cancelled = () => this.#node.process?.soon(() => this.#consumer === consumer && this.stopConsuming());
     consumer.session.setPrefetch(world.random.between(1, 5), 0, false);
     const request = { queue: QUEUE, tag: "reader", isAutoAck: false, isExclusive: false, arguments: new Map() };
     const consuming = consumer.session.consume({

@@ -57,7 +57,10 @@ describe("the simulation notices", () => {
 
   test("the promotion of a stale mirror", async () => {
     // Members that are only down are taken to be gone for good, so a copy that is out of sync steps in.
-    onTestFinished(patch(Nodes.prototype, "exists", () => Nodes.prototype.isUp));
+    const whileUp = function (this: Nodes, node) {
+      return this.isUp(node);
+    };
+    onTestFinished(patch(Nodes.prototype, "exists", () => whileUp));
     await expect(search("mirrored")).rejects.toThrow(/was lost/);
   });
 });
