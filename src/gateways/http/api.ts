@@ -3,8 +3,10 @@ import type { VirtualHost } from "../../broker/virtual-host.ts";
 import { createListener, type HttpParts } from "./app.ts";
 import { readBody, SMALL_BODY_BYTES } from "./body.ts";
 import { logIn } from "./caller.ts";
+import { addConsole } from "./console.ts";
 import { badRequest, found, HttpError, notAuthorised, unavailable } from "./errors.ts";
 import { columnCutter, sendList } from "./listing.ts";
+import { Logins } from "./logins.ts";
 import { Panel } from "./observation/panel.ts";
 import { byName, type Call, type Route } from "./route.ts";
 import { allRoutes } from "./routes/all.ts";
@@ -18,10 +20,11 @@ export function createApi({ broker, observers, administration, allowedHosts, ver
   const { catalog, logger, turn } = broker.context;
   const guard = new SiteGuard(allowedHosts);
   const shared = { broker, catalog, administration, clock: turn.clock, panel: new Panel(observers, logger) };
+  const logins = new Logins(catalog, turn.clock);
 
   function admit(route: Route, request: IncomingMessage, vhostName: string | undefined) {
     guard.refuseCrossSite(request);
-    const caller = logIn(broker, guard, request);
+    const caller = logIn(broker, guard, request, logins.userNameOf(request));
     caller.require(route.role);
     const isWatching = route.method === "GET" && route.role !== "policymaker";
     const isAllowed = (vhost: VirtualHost): boolean => (isWatching ? caller.sees(vhost) : caller.reaches(vhost));
@@ -61,7 +64,8 @@ export function createApi({ broker, observers, administration, allowedHosts, ver
   }
 
   return createListener(broker, (app) => {
-    const routes = allRoutes(version);
+    addConsole(app);
+    const routes = allRoutes(version, logins.routes());
     for (const route of routes) {
       const paths = route.paths.map((path) => `/api/${path}`);
       app.on(route.method, paths, ({ req, env }) => serve(route, env.incoming, req.url, req.param()));

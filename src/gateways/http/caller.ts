@@ -49,15 +49,17 @@ export class Caller {
   }
 }
 
-export function logIn(broker: Broker, guard: SiteGuard, request: IncomingMessage): Caller {
+/** `sessionUser` has given the password already, but is held to the same places as at that login. */
+export function logIn(broker: Broker, guard: SiteGuard, request: IncomingMessage, sessionUser?: string): Caller {
   const { headers, socket } = request;
   const { settings, logger } = broker.context;
   const credentials = Buffer.from(/^Basic +(\S+)$/i.exec(headers.authorization ?? "")?.[1] ?? "", "base64");
   const colon = credentials.indexOf(":");
-  if (colon < 0) throw new HttpError(401, "not_authorized", "Log in with basic authentication");
+  if (colon < 0 && sessionUser === undefined)
+    throw new HttpError(401, "not_authorized", "Log in with basic authentication");
 
-  const userName = credentials.toString("utf8", 0, colon);
-  const password = credentials.subarray(colon + 1);
+  const userName = sessionUser ?? credentials.toString("utf8", 0, colon);
+  const password = sessionUser === undefined ? credentials.subarray(colon + 1) : undefined;
   if (userName === "guest" || settings.loopbackUsers.includes(userName)) guard.refuseForeignName(request);
   // Through a proxy on this machine, the whole world would count as local.
   const isProxied = ["forwarded", "x-forwarded-for", "x-real-ip"].some((name) => name in headers);

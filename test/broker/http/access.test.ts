@@ -21,7 +21,7 @@ const TAGGED = ["outsider", ...IN_SHOP];
 
 /** Who is let in. The first line that matches a route holds. The connection in the paths is `guest`'s. */
 const RULES: [RegExp, string[]][] = [
-  [/ (overview|whoami|openapi.json|health.*)$/, TAGGED],
+  [/ (overview|whoami|login|logout|openapi.json|health.*)$/, TAGGED],
   [/^GET (cluster-name|vhosts|connections|channels|consumers|exchanges|queues|bindings)$/, TAGGED],
   [/^GET (policies|operator-policies|vhost-limits|user-limits|drops)$/, TAGGED],
   [/^GET (nodes|connections\/|channels\/|user-limits\/)/, MONITORS],

@@ -18,7 +18,7 @@ import { TRACING_ROUTES } from "./tracing.ts";
 import { USER_ROUTES } from "./users.ts";
 import { VHOST_ROUTES } from "./vhosts.ts";
 
-export function allRoutes(version: string): readonly Route[] {
+export function allRoutes(version: string, loginRoutes: readonly Route[]): readonly Route[] {
   const routes: readonly Route[] = [
     ...OVERVIEW_ROUTES,
     ...CONNECTION_ROUTES,
@@ -31,6 +31,7 @@ export function allRoutes(version: string): readonly Route[] {
     ...TRACING_ROUTES,
     ...VHOST_ROUTES,
     ...USER_ROUTES,
+    ...loginRoutes,
     ...PERMISSION_ROUTES,
     ...LIMIT_ROUTES,
     ...POLICY_ROUTES,

@@ -1,0 +1,96 @@
+import { signal } from "@preact/signals";
+
+const KEY_ITEM = "leveret-session";
+
+interface User {
+  readonly name: string;
+  readonly tags: readonly string[];
+}
+
+/** Unset until the broker has said, and `null` when nobody is logged in. */
+export const user = signal<User | null | undefined>(localStorage.getItem(KEY_ITEM) ? undefined : null);
+export const hasSessionEnded = signal(false);
+export const isConnected = signal(true);
+/** What the broker stored, but said that it does not act on. */
+export const notices = signal<readonly string[]>([]);
+
+/** Only decides what is offered. It is the broker that refuses. */
+export function may(tag: "policymaker" | "monitoring" | "administrator"): boolean {
+  return user.value?.tags.some((own) => own === tag || own === "administrator") ?? false;
+}
+
+export class Refusal extends Error {
+  readonly status: number;
+
+  constructor(status: number, reason: string) {
+    super(reason);
+    this.status = status;
+  }
+}
+
+/** A template tag that encodes each name as one part of a path. */
+export function path(texts: TemplateStringsArray, ...names: string[]): string {
+  return String.raw(texts, ...names.map(encodeURIComponent));
+}
+
+export async function request<Answer = void>(...call: Parameters<typeof send>): Promise<Answer> {
+  return JSON.parse((await (await send(...call)).text()) || "null") as Answer;
+}
+
+/** A body is sent as JSON, unless it is a file. */
+export async function send(
+  method: "GET" | "PUT" | "POST" | "DELETE",
+  target: string,
+  body?: object,
+  headers: Record<string, string> = { [KEY_ITEM]: localStorage.getItem(KEY_ITEM) ?? "" },
+): Promise<Response> {
+  // The browser would resolve it, and so aim the request at something else.
+  if (/\/\.\.?(?:[/?]|$)/.test(target)) throw new Refusal(400, "The names “.” and “..” cannot be used over HTTP.");
+  const response = await fetch(`/api/${target}`, {
+    method,
+    headers: { "x-requested-with": "console", ...headers },
+    body: body instanceof File ? body : JSON.stringify(body),
+  }).catch(() => undefined);
+  isConnected.value = response !== undefined;
+  if (!response) throw new Refusal(0, "The broker did not answer. Check that it is running.");
+  if (!response.ok) throw await refusalOf(response, headers[KEY_ITEM]);
+  const noticed = response.headers.get("leveret-notices");
+  if (noticed) notices.value = JSON.parse(noticed) as string[];
+  return response;
+}
+
+async function refusalOf(response: Response, key: string | undefined): Promise<Refusal> {
+  const { error, reason, problems } = (await response.json().catch(() => ({}))) as {
+    error?: string;
+    reason?: string;
+    problems?: string[];
+  };
+  // With a z it is the login that failed, and with an s only a permission.
+  const isLoggedOut = error === "not_authorized" || reason === "Not management user";
+  if (isLoggedOut && key === (localStorage.getItem(KEY_ITEM) ?? "")) forgetSession(true);
+  return new Refusal(response.status, problems?.join("\n") ?? reason ?? `The answer was ${response.status}.`);
+}
+
+export async function logIn(name: string, password: string): Promise<void> {
+  const bytes = new TextEncoder().encode(`${name}:${password}`);
+  const authorization = `Basic ${btoa(String.fromCharCode(...bytes))}`;
+  const { key, ...who } = await request<User & { key: string }>("POST", "login", undefined, { authorization });
+  localStorage.setItem(KEY_ITEM, key);
+  user.value = who;
+}
+
+export async function logOut(): Promise<void> {
+  // Without its key the session is of no use, even if the broker never hears of this.
+  await request("POST", "logout").catch(() => {});
+  forgetSession(false);
+}
+
+export async function resumeSession(): Promise<void> {
+  if (user.value === undefined) user.value = await request<User>("GET", "whoami").catch(() => null);
+}
+
+function forgetSession(isUnasked: boolean): void {
+  localStorage.removeItem(KEY_ITEM);
+  if (user.value !== null) hasSessionEnded.value = isUnasked;
+  user.value = null;
+}

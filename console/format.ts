@@ -1,0 +1,73 @@
+const UNKNOWN = "–";
+const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
+const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+
+type Figure = number | null | undefined;
+
+export const count = (value: Figure): string => (typeof value === "number" ? WHOLE.format(value) : UNKNOWN);
+export const compact = (value: number): string => COMPACT.format(value);
+export const counted = (value: Figure, noun: string): string =>
+  `${count(value)} ${value === 1 ? noun : `${noun.replace(/y$/, "ie")}s`}`;
+export const moment = (milliseconds: number): string => new Date(milliseconds).toLocaleString();
+export const exchangeLabel = (name: string): string => name || "(default)";
+/** A path cannot hold the default exchange's empty name. */
+export const exchangePart = (name: string): string => name || "amq.default";
+export const asText = (value: unknown): string => (typeof value === "string" ? value : JSON.stringify(value));
+
+export function rate(value: Figure): string {
+  if (!value) return UNKNOWN;
+  return `${Math.abs(value) < 10 ? value.toFixed(1) : count(value)}/s`;
+}
+
+export function bytes(value: Figure): string {
+  if (typeof value !== "number") return UNKNOWN;
+  const power = Math.min(4, Math.floor(Math.log2(Math.max(value, 1)) / 10));
+  const scaled = value / 1024 ** power;
+  return `${scaled.toFixed(power > 0 && scaled < 10 ? 1 : 0)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
+}
+
+export function duration(seconds: Figure): string {
+  if (typeof seconds !== "number") return UNKNOWN;
+  if (seconds < 120) return `${Math.floor(seconds)} s`;
+  if (seconds < 7200) return `${Math.floor(seconds / 60)} min`;
+  return seconds < 172_800 ? `${Math.floor(seconds / 3600)} h` : `${Math.floor(seconds / 86_400)} days`;
+}
+
+export function pairs(table: object): string {
+  return Object.entries(table)
+    .map(([name, value]) => `${name}: ${asText(value)}`)
+    .join(", ");
+}
+
+export function parseJson(text: string): unknown {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return undefined;
+  }
+}
+
+/** Only moves white space. To parse and print would round long numbers and drop repeated keys. */
+export function indentJson(text: string): string {
+  if (typeof parseJson(text) !== "object") return text;
+  let depth = 0;
+  const newLine = (): string => `\n${"  ".repeat(Math.min(depth, 40))}`;
+  return text.replaceAll(/"(?:[^"\\]|\\.)*"|\{\s*\}|\[\s*\]|[{}[\],:]|\s+/g, (token) => {
+    if (token === "{" || token === "[") depth++;
+    if (token === "}" || token === "]") depth--;
+    if (token === "{" || token === "[" || token === ",") return token + newLine();
+    if (token === "}" || token === "]") return newLine() + token;
+    return token === ":" ? ": " : token.trim();
+  });
+}
+
+export function hexDump(base64: string): string {
+  const rows = atob(base64).match(/.{1,16}/gs) ?? [];
+  const hex = (value: number, width: number): string => value.toString(16).padStart(width, "0");
+  return rows
+    .map((row, index) => {
+      const codes = Array.from(row, (character) => hex(character.charCodeAt(0), 2)).join(" ");
+      return `${hex(index * 16, 6)}  ${codes.padEnd(47)}  ${row.replaceAll(/[^ -~]/g, ".")}`;
+    })
+    .join("\n");
+}

@@ -1,0 +1,23 @@
+import "uplot/dist/uPlot.min.css";
+import "./styles/base.css";
+import "./styles/parts.css";
+import "./styles/pages.css";
+import { render } from "preact";
+import { LocationProvider } from "preact-iso";
+import { resumeSession, user } from "./api.ts";
+import { Login } from "./pages/login.tsx";
+import { Shell } from "./shell.tsx";
+
+function Console() {
+  if (user.value === undefined) return <p class="empty">Loading…</p>;
+  return <LocationProvider>{user.value ? <Shell /> : <Login />}</LocationProvider>;
+}
+
+document.addEventListener("keydown", (event) => {
+  if (event.key !== "/" || (event.target as Element).matches("input, textarea, select")) return;
+  event.preventDefault();
+  document.querySelector<HTMLElement>("[type=search]")?.focus();
+});
+
+void resumeSession();
+render(<Console />, document.body);

@@ -1,0 +1,115 @@
+import { path, request } from "../api.ts";
+import { exchangeLabel, pairs } from "../format.ts";
+import { useLive } from "../live.ts";
+import { Action, destroying, type Question } from "../parts/dialog.tsx";
+import { Choice, Field, Pairs } from "../parts/fields.tsx";
+import { Link } from "../parts/links.tsx";
+import { Loaded, Page, Section } from "../parts/page.tsx";
+import { buttons, type Column, List, Table } from "../parts/table.tsx";
+import { useScope, VHOST_COLUMN, VhostField, VhostPicker } from "../parts/vhost.tsx";
+import type { Binding } from "../shapes.ts";
+
+const COLUMNS: readonly Column<Binding>[] = [
+  {
+    title: "From",
+    value: ({ source }) => exchangeLabel(source),
+    show: ({ vhost, source }) => <Link kind="exchange" vhost={vhost} name={source} />,
+  },
+  { title: "Routing key", value: (binding) => binding.routing_key },
+  {
+    title: "To",
+    value: ({ destination }) => destination,
+    show: ({ vhost, destination, destination_type: kind }) => (
+      <>
+        <span class="quiet">{kind}</span> <Link kind={kind} vhost={vhost} name={destination} />
+      </>
+    ),
+  },
+  { title: "Arguments", value: (binding) => pairs(binding.arguments) },
+  buttons(
+    (binding) =>
+      binding.source && (
+        <Action look="danger" asks={() => unbinding(binding)}>
+          Delete
+        </Action>
+      ),
+  ),
+];
+
+export function BindingsPage() {
+  const live = useLive<Binding[]>(`bindings${useScope()}`);
+  return (
+    <Page
+      title="Bindings"
+      about="Besides these, the default exchange reaches each queue by its name."
+      actions={
+        <>
+          <VhostPicker />
+          <Action look="primary" asks={() => newBinding({})}>
+            New binding
+          </Action>
+        </>
+      }
+    >
+      <List
+        live={{ ...live, data: live.data?.filter(({ source }) => source) }}
+        columns={[VHOST_COLUMN, ...COLUMNS]}
+        noun="binding"
+        empty="There are no bindings. Choose New binding."
+      />
+    </Page>
+  );
+}
+
+export function BindingsSection({
+  title,
+  target,
+  preset,
+}: {
+  title: string;
+  target: string;
+  preset?: Partial<Binding>;
+}) {
+  return (
+    <Section title={title} actions={preset && <Action asks={() => newBinding(preset)}>New binding</Action>}>
+      <Loaded live={useLive<Binding[]>(target)}>
+        {(rows) => <Table rows={rows} columns={COLUMNS} empty="There are none." />}
+      </Loaded>
+    </Section>
+  );
+}
+
+function unbinding(binding: Binding): Question {
+  const { vhost, source, destination, destination_type: kind, routing_key: key } = binding;
+  const loss = `Messages that match “${key}” will no longer reach ${kind} ${destination} by it, and may be dropped.`;
+  return destroying("Delete", `the binding from ${source} to ${destination}`, loss, () =>
+    request("DELETE", path`bindings/${vhost}/e/${source}/${kind[0]!}/${destination}/${binding.properties_key}`),
+  );
+}
+
+function newBinding(preset: Partial<Binding>): Question {
+  return {
+    title: "New binding",
+    verb: "Bind",
+    body: (
+      <>
+        <div class="row">
+          <Field label="From exchange" name="source" initial={preset.source} required />
+          <VhostField />
+        </div>
+        <div class="row">
+          <Choice label="To" name="kind" options={["queue", "exchange"]} initial={preset.destination_type} />
+          <Field label="Name" name="destination" initial={preset.destination} required />
+        </div>
+        <Field label="Routing key" name="key" />
+        <Pairs label="Arguments" suggestions={["x-match"]} />
+      </>
+    ),
+    async run(entries) {
+      const [source, destination] = [entries.text("source"), entries.text("destination")];
+      const target = path`bindings/${entries.text("vhost")}/e/${source}/${entries.text("kind")[0]!}/${destination}`;
+      await request("POST", target, { routing_key: entries.text("key"), arguments: entries.table() });
+      return `Bound ${destination} to ${source}.`;
+    },
+  };
+}

@@ -1,0 +1,76 @@
+import { useEffect, useRef, useState } from "preact/hooks";
+import { useLive } from "../live.ts";
+import { NodeCards } from "../parts/nodes.tsx";
+import { Badge, Loaded, Page, Section } from "../parts/page.tsx";
+import { Replicas } from "../parts/replicas.tsx";
+import { type Column, figure, List } from "../parts/table.tsx";
+import { useScope, VHOST_COLUMN, VhostPicker } from "../parts/vhost.tsx";
+import type { BrokerNode, Queue } from "../shapes.ts";
+import { QUEUE_COLUMNS, useQueues } from "./queues.tsx";
+
+const EVENTS_KEPT = 100;
+
+const COLUMNS: readonly Column<Queue>[] = [
+  QUEUE_COLUMNS[0]!,
+  VHOST_COLUMN,
+  { title: "Leader", value: leaderOf, show: (queue) => leaderOf(queue) ?? <Badge tone="bad">none</Badge> },
+  {
+    title: "Copies",
+    kind: "full",
+    show: ({ replicas }) => (replicas?.length ? <Replicas of={replicas} /> : <span class="quiet">only one</span>),
+  },
+  figure("Lag", ({ replicas }) => (replicas?.length ? Math.max(...replicas.map(({ lag }) => lag ?? 0)) : undefined)),
+  figure("Messages", ({ messages }) => messages),
+];
+
+function leaderOf({ state, node }: Queue): string | undefined {
+  return state === "down" ? undefined : node;
+}
+
+export function ClusterPage() {
+  const nodes = useLive<BrokerNode[]>("nodes");
+  const queues = useQueues(useScope());
+  const events = useChanges([
+    ...(nodes.data ?? []).map(({ name, running }) => [`Node ${name}`, running ? "is running" : "is down"] as const),
+    ...(queues.data ?? []).map(
+      (queue) =>
+        [
+          `Queue ${queue.name} in ${queue.vhost}`,
+          leaderOf(queue) ? `is led by ${queue.node}` : "has no leader",
+        ] as const,
+    ),
+  ]);
+  return (
+    <Page title="Cluster" actions={<VhostPicker />}>
+      <Loaded live={nodes}>{(all) => <NodeCards nodes={all} />}</Loaded>
+      <Section title="Changes since you opened this page">
+        {events.length === 0 ? (
+          <p class="empty">No node has stopped, and no leader has moved.</p>
+        ) : (
+          <ul class="card lines" role="log">
+            {events.map(([time, text]) => (
+              <li>
+                <span class="quiet">{time}</span> {text}
+              </li>
+            ))}
+          </ul>
+        )}
+      </Section>
+      <List live={queues} columns={COLUMNS} noun="queue" empty="There are no queues." />
+    </Page>
+  );
+}
+
+/** Tells, newest first, of each subject whose state is not what it was. */
+function useChanges(states: readonly (readonly [subject: string, state: string])[]) {
+  const known = useRef(new Map<string, string>());
+  const [events, setEvents] = useState<(readonly [time: string, text: string])[]>([]);
+  useEffect(() => {
+    const changed = states.filter(([subject, state]) => (known.current.get(subject) ?? state) !== state);
+    known.current = new Map(states);
+    const time = new Date().toLocaleTimeString();
+    if (changed.length > 0)
+      setEvents([...changed.map((change) => [time, `${change.join(" ")}.`] as const), ...events].slice(0, EVENTS_KEPT));
+  });
+  return events;
+}

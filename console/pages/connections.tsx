@@ -1,0 +1,161 @@
+import { useLocation } from "preact-iso";
+import { may, path, request, user } from "../api.ts";
+import { asText, bytes, counted, duration, moment, rate } from "../format.ts";
+import { useLive } from "../live.ts";
+import { Action, destroying } from "../parts/dialog.tsx";
+import { href, Link } from "../parts/links.tsx";
+import { Badge, Facts, Loaded, Page, Section } from "../parts/page.tsx";
+import { type Column, figure, List, Table } from "../parts/table.tsx";
+import { useScope, VHOST_COLUMN, VhostPicker } from "../parts/vhost.tsx";
+import type { Channel, Connection, Consumer, Named } from "../shapes.ts";
+
+const flow = (value: number | null | undefined): string => (value ? `${bytes(value)}/s` : rate(0));
+const labelOf = (connection: Connection): string => asText(connection.user_provided_name ?? connection.name);
+
+const CONNECTION_COLUMNS: readonly Column<Connection>[] = [
+  {
+    title: "Name",
+    kind: "wide",
+    value: (each) => `${labelOf(each)} ${each.name}`,
+    show: (each) => <a href={href("connection", { vhost: each.vhost, name: each.name })}>{labelOf(each)}</a>,
+  },
+  VHOST_COLUMN,
+  { title: "User", value: (each) => each.user },
+  { title: "Protocol", value: ({ protocol, ssl }) => protocol + (ssl ? ", TLS" : "") },
+  {
+    title: "State",
+    value: ({ state }) => state,
+    show: ({ state }) => <Badge tone={state === "running" ? "good" : "warning"}>{state}</Badge>,
+  },
+  figure("Channels", (each) => each.channels),
+  figure("From client", (each) => each.recv_oct_details?.rate, flow),
+  figure("To client", (each) => each.send_oct_details?.rate, flow),
+  figure("Age", (each) => Math.max(0, Date.now() - each.connected_at) / 1000, duration),
+];
+
+const CHANNEL_COLUMNS: readonly Column<Channel>[] = [
+  {
+    title: "Name",
+    kind: "wide",
+    value: ({ name }) => name,
+    show: ({ vhost, name, connection_details: owner }) => (
+      <a href={href("connection", { vhost, name: owner.name })}>{name}</a>
+    ),
+  },
+  VHOST_COLUMN,
+  { title: "User", value: (each) => each.user },
+  { title: "Mode", value: ({ confirm, transactional }) => (confirm ? "confirm" : transactional ? "transaction" : "") },
+  figure("Consumers", (each) => each.consumer_count),
+  figure("Prefetch", (each) => each.prefetch_count),
+  figure("Unacked", (each) => each.messages_unacknowledged),
+  figure("Published", (each) => each.message_stats?.publish_details?.rate, rate),
+  figure("Delivered", (each) => each.message_stats?.deliver_get_details?.rate, rate),
+];
+
+function ClientList<Row>({ noun, title, columns }: { noun: string; title: string; columns: readonly Column<Row>[] }) {
+  const scope = useScope();
+  return (
+    <Page title={title} about={!may("monitoring") && "Your tags let you see only your own."} actions={<VhostPicker />}>
+      <List
+        live={useLive<Row[]>(scope ? `vhosts${scope}/${noun}s` : `${noun}s`)}
+        columns={columns}
+        noun={noun}
+        empty={`No client has a ${noun} open.`}
+      />
+    </Page>
+  );
+}
+
+export const ConnectionsPage = () => <ClientList title="Connections" noun="connection" columns={CONNECTION_COLUMNS} />;
+export const ChannelsPage = () => <ClientList title="Channels" noun="channel" columns={CHANNEL_COLUMNS} />;
+
+export function ConnectionPage({ vhost, name }: Named) {
+  const base = path`connections/${name}`;
+  const live = useLive<Connection>(base);
+  const channels = useLive<Channel[]>(`${base}/channels`).data ?? [];
+  const consumers = useLive<Consumer[]>(path`consumers/${vhost}`).data ?? [];
+  const { route } = useLocation();
+  const { data } = live;
+  const loss = `Its ${counted(data?.channels, "channel")} will close and its exclusive queues will be lost. Messages that it has not acknowledged go back to their queues.`;
+  const close = () =>
+    destroying("Close", `connection ${labelOf(data!)}`, loss, () =>
+      request("DELETE", base).then(() => route(href("connections"))),
+    );
+  const mayClose = data && (may("administrator") || data.user === user.value?.name);
+  return (
+    <Page
+      title={data ? labelOf(data) : name}
+      about={name}
+      actions={
+        mayClose && (
+          <Action look="danger" asks={close}>
+            Close connection
+          </Action>
+        )
+      }
+    >
+      <Loaded live={live}>
+        {(connection) => (
+          <>
+            <div class="columns">
+              <Section title="Connection">
+                <div class="card">
+                  <Facts
+                    of={[
+                      ["User", connection.user],
+                      ["Vhost", connection.vhost],
+                      ["Node", connection.node],
+                      ["State", connection.state],
+                      ["Protocol", `${connection.protocol}, ${connection.ssl ? "with" : "without"} TLS`],
+                      ["Heartbeat", connection.timeout ? duration(connection.timeout) : "off"],
+                      ["Connected", moment(connection.connected_at)],
+                      ["Traffic", `${bytes(connection.recv_oct)} from the client, ${bytes(connection.send_oct)} to it`],
+                    ]}
+                  />
+                </div>
+              </Section>
+              <Section title="What the client says of itself">
+                <div class="card">
+                  <Facts
+                    of={Object.entries(connection.client_properties).map(([key, value]) => [key, asText(value)])}
+                  />
+                </div>
+              </Section>
+            </div>
+            <Section title="Channels">
+              <Table rows={channels} columns={CHANNEL_COLUMNS} empty="No channel is open." />
+            </Section>
+            <Consumers of={consumers.filter(({ channel_details: channel }) => channel.connection_name === name)} />
+          </>
+        )}
+      </Loaded>
+    </Page>
+  );
+}
+
+export function Consumers({ of }: { of: readonly Consumer[] }) {
+  return (
+    <Section title="Consumers">
+      <Table
+        rows={of}
+        empty="Nothing is consuming."
+        columns={[
+          { title: "Tag", value: (each) => each.consumer_tag },
+          { title: "Queue", show: ({ queue }) => <Link kind="queue" {...queue} /> },
+          {
+            title: "Connection",
+            show: ({ queue, channel_details: channel }) => (
+              <Link kind="connection" vhost={queue.vhost} name={channel.connection_name} />
+            ),
+          },
+          {
+            title: "State",
+            value: (each) => `${each.activity_status.replace("_", " ")}${each.ack_required ? "" : ", no acks"}`,
+          },
+          figure<Consumer>("Prefetch", (each) => each.prefetch_count),
+          figure<Consumer>("Unacked", (each) => each.messages_unacknowledged),
+        ]}
+      />
+    </Section>
+  );
+}

@@ -1,0 +1,101 @@
+import { useState } from "preact/hooks";
+import { request, send } from "../api.ts";
+import { counted } from "../format.ts";
+import { useLoaded } from "../live.ts";
+import { Action, type Question, useSubmit } from "../parts/dialog.tsx";
+import { Badge, Loaded, Page, Problem, Section } from "../parts/page.tsx";
+import { Table } from "../parts/table.tsx";
+import { useScope, VhostPicker } from "../parts/vhost.tsx";
+
+interface Report {
+  readonly changes: readonly { readonly action: "create" | "update"; readonly subject: string }[];
+  readonly notices: readonly string[];
+}
+
+export function DefinitionsPage() {
+  const target = `definitions${useScope()}`;
+  const [chosen, setChosen] = useState<{ file: File; at: number }>();
+  const exporting = useSubmit(async () => {
+    const url = URL.createObjectURL(await (await send("GET", target)).blob());
+    Object.assign(document.createElement("a"), { href: url, download: "definitions.json" }).click();
+    URL.revokeObjectURL(url);
+  });
+  const choose = ({ files }: HTMLInputElement): void => setChosen(files?.[0] && { file: files[0], at: Date.now() });
+  return (
+    <Page
+      title="Definitions"
+      about="Users, vhosts, queues, exchanges, bindings and policies, but no messages."
+      actions={<VhostPicker />}
+    >
+      <Section title="Export">
+        <form class="card toolbar" onSubmit={exporting.onSubmit}>
+          <button disabled={exporting.isBusy}>Download</button>
+          <span class="quiet">An export of all vhosts holds password hashes. Keep it private.</span>
+          {exporting.error && <Problem>{exporting.error}</Problem>}
+        </form>
+      </Section>
+      <Section title="Import">
+        <label class="card">
+          A file from Leveret or RabbitMQ. You see what it would change before anything does.
+          <input type="file" onChange={({ currentTarget }) => choose(currentTarget)} />
+        </label>
+      </Section>
+      {chosen && <DryRun key={chosen.at} target={target} file={chosen.file} />}
+    </Page>
+  );
+}
+
+function DryRun({ target, file }: { target: string; file: File }) {
+  const live = useLoaded(target, () => request<Report>("POST", `${target}?dry_run=true`, file));
+  const importing = ({ changes }: Report): Question => {
+    const updates = changes.filter(({ action }) => action === "update").length;
+    return {
+      title: `Import ${file.name}?`,
+      verb: "Import",
+      body: (
+        <p>
+          This creates {counted(changes.length - updates, "definition")} and replaces {updates}. Nothing is deleted.
+        </p>
+      ),
+      run: async () =>
+        `Made ${counted((await request<Report>("POST", `${target}?report=true`, file)).changes.length, "change")}.`,
+    };
+  };
+  return (
+    <Loaded live={live}>
+      {(report) => (
+        <Section
+          title="What would change"
+          actions={
+            report.changes.length > 0 && (
+              <Action look="primary" asks={() => importing(report)}>
+                Import
+              </Action>
+            )
+          }
+        >
+          {report.notices.length > 0 && (
+            <ul class="card lines">
+              {report.notices.map((notice) => (
+                <li>
+                  <Badge tone="warning">notice</Badge> {notice}
+                </li>
+              ))}
+            </ul>
+          )}
+          <Table
+            rows={report.changes}
+            empty="Nothing. The broker has all that is in the file."
+            columns={[
+              {
+                title: "Action",
+                show: ({ action }) => <Badge tone={action === "create" ? "good" : "warning"}>{action}</Badge>,
+              },
+              { title: "Definition", value: ({ subject }) => subject },
+            ]}
+          />
+        </Section>
+      )}
+    </Loaded>
+  );
+}

@@ -1,0 +1,63 @@
+import { useEffect, useRef } from "preact/hooks";
+import { path, request } from "../api.ts";
+import { count, counted, moment } from "../format.ts";
+import { refresh, useLive } from "../live.ts";
+import { Action, type Question } from "../parts/dialog.tsx";
+import { Section } from "../parts/page.tsx";
+import type { Job } from "../shapes.ts";
+
+const PAST = { redrive: "Redrove", move: "Moved", delete: "Deleted" };
+
+export async function startJob(target: string, body: object): Promise<string> {
+  const job = await request<Job>("POST", target, body);
+  if (job.status === "failed") throw new Error(describe(job));
+  return describe(job);
+}
+
+function describe({ action, status, processed, skip_reasons: skips, error }: Job): string {
+  const endings = {
+    running: " so far.",
+    done: ".",
+    cancelled: ", then was stopped.",
+    failed: `, then failed: ${error}.`,
+  };
+  const skipped = Object.entries(skips).map(([reason, total]) => ` Left ${count(total)}: ${reason}.`);
+  return `${PAST[action]} ${counted(processed, "message")}${endings[status]}${skipped.join("")}`;
+}
+
+export function Jobs({ base }: { base: string }) {
+  const jobs = useLive<Job[]>(`${base}/jobs`).data ?? [];
+  const running = jobs.filter(({ status }) => status === "running").length;
+  const wereRunning = useRef(0);
+  useEffect(() => {
+    if (running < wereRunning.current) refresh();
+    wereRunning.current = running;
+  }, [running]);
+  const stopping = ({ id, action }: Job): Question => ({
+    title: `Stop this ${action}?`,
+    verb: "Stop",
+    body: <p>What is done stays done. The other messages keep their places.</p>,
+    run: async () => describe(await request<Job>("DELETE", base + path`/jobs/${id}`)),
+  });
+  if (jobs.length === 0) return null;
+  return (
+    <Section title="Recent jobs">
+      <ul class="card lines">
+        {jobs.map((job) => (
+          <li key={job.id} class="toolbar">
+            <span class="quiet">
+              {moment(job.started_at)}, {job.user}
+            </span>
+            {describe(job)}
+            {job.status === "running" && (
+              <>
+                <progress max={job.total} value={job.examined} />
+                <Action asks={() => stopping(job)}>Stop</Action>
+              </>
+            )}
+          </li>
+        ))}
+      </ul>
+    </Section>
+  );
+}

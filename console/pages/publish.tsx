@@ -1,0 +1,44 @@
+import { path, request } from "../api.ts";
+import { exchangeLabel, exchangePart } from "../format.ts";
+import type { Question } from "../parts/dialog.tsx";
+import { Check, Field, Pairs } from "../parts/fields.tsx";
+
+export function publishing(vhost: string, exchange: string, routingKey = ""): Question {
+  return {
+    title: `Publish to exchange ${exchangeLabel(exchange)}`,
+    verb: "Publish",
+    body: (
+      <>
+        <div class="row">
+          <Field label="Routing key" name="key" initial={routingKey} />
+          <Field label="Content type" name="type" suggestions={["application/json", "text/plain"]} />
+        </div>
+        <label>
+          Body
+          <textarea name="body" rows={6} />
+        </label>
+        <Check label="The body is written in base64" name="base64" />
+        <Check label="Persistent" name="persistent" initial />
+        <Pairs label="Headers" />
+      </>
+    ),
+    async run(entries) {
+      const { routed } = await request<{ routed: boolean }>(
+        "POST",
+        path`exchanges/${vhost}/${exchangePart(exchange)}/publish`,
+        {
+          routing_key: entries.text("key"),
+          payload: entries.text("body"),
+          payload_encoding: entries.has("base64") ? "base64" : "string",
+          properties: {
+            content_type: entries.text("type") || undefined,
+            delivery_mode: entries.has("persistent") ? 2 : 1,
+            headers: entries.table(),
+          },
+        },
+      );
+      if (!routed) throw new Error("No queue took the message. Trace its key under Topology to see why.");
+      return "Published.";
+    },
+  };
+}

@@ -1,0 +1,126 @@
+import { useLocation } from "preact-iso";
+import { path, request } from "../api.ts";
+import { effectiveSettings } from "../effective.ts";
+import { asText, bytes, count, counted, duration } from "../format.ts";
+import { useLive } from "../live.ts";
+import { QueueCharts, SpanPicker, useHistory } from "../parts/chart.tsx";
+import { Action, destroying } from "../parts/dialog.tsx";
+import { href, useQuery } from "../parts/links.tsx";
+import { Figures, Loaded, Page, Section } from "../parts/page.tsx";
+import { figure, Table } from "../parts/table.tsx";
+import type { Named, Policy, Queue, Replica } from "../shapes.ts";
+import { BindingsSection } from "./bindings.tsx";
+import { Consumers } from "./connections.tsx";
+import { MessageBrowser } from "./messages.tsx";
+import { publishing } from "./publish.tsx";
+import { Traits } from "./queues.tsx";
+
+export function QueuePage({ vhost, name }: Named) {
+  const base = path`queues/${vhost}/${name}`;
+  const live = useLive<Queue>(`${base}?${useHistory()}`);
+  const [{ tab }] = useQuery();
+  const { route } = useLocation();
+  const { data } = live;
+  const purge = () =>
+    destroying("Purge", `queue ${name}`, `Its ready messages, ${count(data?.messages_ready)} now, will be lost.`, () =>
+      request("DELETE", `${base}/contents`),
+    );
+  const loss = `Its ${counted(data?.messages, "message")} and its bindings will be lost, and ${counted(data?.consumers, "consumer")} cancelled.`;
+  const remove = () =>
+    destroying("Delete", `queue ${name}`, loss, () =>
+      request("DELETE", base).then(() => route(href("queues", { vhost }))),
+    );
+  const actions = (
+    <>
+      {tab === undefined && <SpanPicker />}
+      <Action asks={() => publishing(vhost, "", name)}>Publish</Action>
+      <Action look="danger" asks={purge}>
+        Purge
+      </Action>
+      <Action look="danger" asks={remove}>
+        Delete queue
+      </Action>
+    </>
+  );
+  return (
+    <Page
+      title={name}
+      about={
+        data && (
+          <>
+            <Traits queue={data} /> in vhost {vhost}
+            {data.node && `, on ${data.node}`}
+          </>
+        )
+      }
+      actions={data && actions}
+    >
+      <Loaded live={live}>
+        {(queue) => (
+          <>
+            <Figures
+              of={{
+                Ready: count(queue.messages_ready),
+                Unacked: count(queue.messages_unacknowledged),
+                Consumers: count(queue.consumers),
+                Size: bytes(queue.message_bytes),
+                "Oldest message": duration(queue.messages_ready ? queue.oldest_message_age : undefined),
+                "Held dead letters": count(queue.dead_letters_held),
+              }}
+            />
+            <div class="tabs">
+              <a href={href("queue", { vhost, name })} aria-current={tab === undefined || undefined}>
+                Activity
+              </a>
+              <a href={href("queue", { vhost, name, tab: "messages" })} aria-current={tab !== undefined || undefined}>
+                Messages
+              </a>
+            </div>
+            {tab === undefined ? <Activity queue={queue} /> : <MessageBrowser queue={queue} />}
+          </>
+        )}
+      </Loaded>
+    </Page>
+  );
+}
+
+function Activity({ queue }: { queue: Queue }) {
+  const { vhost, name, operator_policy: operatorPolicy } = queue;
+  const imposed = useLive<Policy>(operatorPolicy !== null && path`operator-policies/${vhost}/${operatorPolicy}`).data;
+  return (
+    <>
+      <QueueCharts lengths={queue} traffic={queue} />
+      <div class="columns">
+        <Section title="Effective settings">
+          <Table
+            rows={effectiveSettings(queue, imposed?.definition)}
+            empty="No argument or policy applies."
+            columns={[
+              { title: "Setting", value: ({ key }) => key },
+              { title: "Value", value: ({ value }) => asText(value) },
+              { title: "Comes from", value: ({ source }) => source },
+            ]}
+          />
+        </Section>
+        <Section title="Replicas">
+          <Table
+            rows={queue.replicas ?? []}
+            empty="This queue has no copy on another node."
+            columns={[
+              { title: "Node", value: ({ node }) => node },
+              { title: "Role", value: ({ role }) => role },
+              { title: "State", value: ({ state }) => state },
+              figure<Replica>("Lag", ({ lag }) => lag),
+            ]}
+          />
+        </Section>
+      </div>
+      <Consumers of={queue.consumer_details ?? []} />
+      <BindingsSection
+        title="Bindings"
+        target={path`queues/${vhost}/${name}/bindings`}
+        preset={{ destination: name }}
+      />
+    </>
+  );
+}

@@ -1,0 +1,115 @@
+import { path, request } from "../api.ts";
+import { duration, rate } from "../format.ts";
+import { type Live, useLive } from "../live.ts";
+import { Action, type Question } from "../parts/dialog.tsx";
+import { Check, Choice, Field, Pairs } from "../parts/fields.tsx";
+import { Link } from "../parts/links.tsx";
+import { Badge, Page } from "../parts/page.tsx";
+import { type Column, figure, List } from "../parts/table.tsx";
+import { useScope, VHOST_COLUMN, VhostField, VhostPicker } from "../parts/vhost.tsx";
+import type { Queue } from "../shapes.ts";
+
+// oxfmt-ignore
+export const QUEUE_SETTINGS = [
+  "dead-letter-exchange", "dead-letter-routing-key", "delivery-limit", "message-ttl", "expires", "max-length",
+  "max-length-bytes", "overflow", "consumer-timeout",
+];
+
+// oxfmt-ignore
+const FIELDS = [
+  "name", "vhost", "type", "state", "node", "durable", "exclusive", "policy", "consumers", "replicas", "messages",
+  "messages_details", "messages_ready", "messages_unacknowledged", "oldest_message_age", "dead_letters_held",
+  "message_stats.publish_details", "message_stats.deliver_get_details",
+];
+
+export const QUEUE_COLUMNS: readonly Column<Queue>[] = [
+  {
+    title: "Name",
+    kind: "wide",
+    value: ({ name }) => name,
+    show: ({ vhost, name }) => <Link kind="queue" vhost={vhost} name={name} />,
+  },
+  VHOST_COLUMN,
+  { title: "Type", value: ({ type }) => type, show: (queue) => <Traits queue={queue} /> },
+  figure("Ready", (queue) => queue.messages_ready),
+  figure("Unacked", (queue) => queue.messages_unacknowledged),
+  figure("Consumers", (queue) => queue.consumers),
+  figure("In", (queue) => queue.message_stats?.publish_details?.rate, rate),
+  figure("Out", (queue) => queue.message_stats?.deliver_get_details?.rate, rate),
+  figure("Oldest", (queue) => (queue.messages_ready ? queue.oldest_message_age : undefined), duration),
+];
+
+export function useQueues(scope: string): Live<Queue[]> {
+  return useLive(`queues${scope}?columns=${FIELDS.join()}`);
+}
+
+export function QueuesPage() {
+  return (
+    <Page
+      title="Queues"
+      actions={
+        <>
+          <VhostPicker />
+          <Action look="primary" asks={newQueue}>
+            New queue
+          </Action>
+        </>
+      }
+    >
+      <List
+        live={useQueues(useScope())}
+        columns={QUEUE_COLUMNS}
+        noun="queue"
+        empty="There are no queues. Declare one from a client, or choose New queue."
+      />
+    </Page>
+  );
+}
+
+export function Traits({ queue }: { queue: Queue }) {
+  return (
+    <>
+      <Badge>{queue.type}</Badge>
+      {queue.exclusive ? <Badge>exclusive</Badge> : !queue.durable && <Badge>transient</Badge>}
+      {queue.auto_delete && <Badge>auto-delete</Badge>}
+      {queue.state !== "running" && <Badge tone="bad">{queue.state}</Badge>}
+    </>
+  );
+}
+
+export function Lifetime() {
+  return (
+    <>
+      <Check label="Durable: it survives a restart" name="durable" initial />
+      <Check label="Delete it when it is no longer used" name="auto_delete" />
+    </>
+  );
+}
+
+function newQueue(): Question {
+  const suggestions = [...QUEUE_SETTINGS, "max-priority", "single-active-consumer"].map((key) => `x-${key}`);
+  return {
+    title: "New queue",
+    verb: "Create",
+    body: (
+      <>
+        <Field label="Name" name="name" required />
+        <div class="row">
+          <VhostField />
+          <Choice label="Type" name="type" options={["default", "classic", "quorum"]} />
+        </div>
+        <Lifetime />
+        <Pairs label="Arguments" suggestions={suggestions} />
+      </>
+    ),
+    async run(entries) {
+      const type = entries.text("type");
+      await request("PUT", path`queues/${entries.text("vhost")}/${entries.text("name")}`, {
+        durable: entries.has("durable"),
+        auto_delete: entries.has("auto_delete"),
+        arguments: { ...(type !== "default" && { "x-queue-type": type }), ...entries.table() },
+      });
+      return `Declared queue ${entries.text("name")}.`;
+    },
+  };
+}

@@ -1,0 +1,162 @@
+import { useErrorBoundary } from "preact/hooks";
+import { path, request } from "../api.ts";
+import { count, exchangeLabel, exchangePart, parseJson } from "../format.ts";
+import { buildGraph, litBy, narrow, type Topology } from "../graph.ts";
+import { useLoaded } from "../live.ts";
+import { Link, useQuery } from "../parts/links.tsx";
+import { Badge, Loaded, Page, Problem } from "../parts/page.tsx";
+import { Picture } from "../parts/picture.tsx";
+import { vhostNames, VhostPicker } from "../parts/vhost.tsx";
+import type { Explanation } from "../shapes.ts";
+
+/** More would be slow to lay out, and could not be read. */
+const MOST_BOXES = 120;
+
+const QUEUE_FIELDS = "name,state,arguments,effective_policy_definition,messages,message_stats.publish_details";
+
+async function loadTopology(vhost: string): Promise<Topology> {
+  const list = <Of extends keyof Topology>(of: Of, query = "") =>
+    request<Topology[Of]>("GET", path`${of}/${vhost}` + query);
+  const [exchanges, queues, bindings, policies] = await Promise.all([
+    list("exchanges"),
+    list("queues", `?columns=${QUEUE_FIELDS}`),
+    list("bindings"),
+    list("policies"),
+  ]);
+  return { exchanges, queues, bindings, policies };
+}
+
+export function TopologyPage() {
+  const [query, change] = useQuery();
+  const { vhost = vhostNames.value[0], key, headers, search = "" } = query;
+  const live = useLoaded(vhost ?? false, () => loadTopology(vhost!), true);
+  const names = live.data?.exchanges.filter(({ internal }) => !internal).map(({ name }) => name) ?? [];
+  const exchange =
+    query.exchange ??
+    exchangePart(names.find((name) => live.data!.bindings.some(({ source }) => source && source === name)) ?? "");
+  const isTracing = live.data !== undefined && (key !== undefined || headers !== undefined);
+  const trace = useLoaded(
+    isTracing && JSON.stringify([vhost, exchange, key, headers]),
+    async () => {
+      const table = parseJson(headers ?? "{}");
+      if (typeof table !== "object") throw new Error('Write the headers as JSON, such as {"format": "pdf"}.');
+      return request<Explanation>("POST", path`exchanges/${vhost!}/${exchange}/explain`, {
+        routing_key: key ?? "",
+        headers: table,
+      });
+    },
+    true,
+  );
+  const typing = (name: string) => ({
+    value: query[name] ?? "",
+    spellcheck: false,
+    onInput: (event: Event) => change({ [name]: (event.currentTarget as HTMLInputElement).value || undefined }),
+  });
+  return (
+    <Page
+      title="Topology"
+      about="Type a routing key to see where it would go. Nothing is published."
+      actions={<VhostPicker only={vhost} />}
+    >
+      <form
+        class="trace"
+        onSubmit={(event) => {
+          event.preventDefault();
+          change({ key: key ?? "" });
+        }}
+      >
+        <label>
+          Exchange
+          <select {...typing("exchange")} value={exchange}>
+            {names.map((name) => (
+              <option key={name} value={exchangePart(name)}>
+                {exchangeLabel(name)}
+              </option>
+            ))}
+          </select>
+        </label>
+        <label>
+          Routing key
+          <input {...typing("key")} placeholder="Enter traces an empty one" />
+        </label>
+        <label>
+          Headers
+          <input {...typing("headers")} placeholder={'{"format": "pdf"}'} />
+        </label>
+        <label>
+          Show only names with
+          <input type="search" {...typing("search")} />
+        </label>
+        <button hidden>Trace</button>
+      </form>
+      {isTracing && (
+        <div class="card" role="group" aria-label="Trace" aria-live="polite">
+          {trace.error ? (
+            <Problem>{trace.error.message}</Problem>
+          ) : trace.data ? (
+            <Verdict vhost={vhost!} of={trace.data} />
+          ) : (
+            "Tracing…"
+          )}
+        </div>
+      )}
+      <Loaded live={live}>
+        {(topology) => <Drawing key={search} topology={topology} vhost={vhost!} search={search} trace={trace.data} />}
+      </Loaded>
+    </Page>
+  );
+}
+
+function Drawing({
+  topology,
+  vhost,
+  search,
+  trace,
+}: {
+  topology: Topology;
+  vhost: string;
+  search: string;
+  trace?: Explanation;
+}) {
+  const [failure] = useErrorBoundary();
+  const lit = trace ? litBy(trace) : new Set<string>();
+  const graph = narrow(buildGraph(topology, lit), search, lit, MOST_BOXES);
+  if (failure) return <Problem>This could not be drawn. Show fewer names.</Problem>;
+  if (graph.boxes.length === 0)
+    return <p class="empty">{search ? "No name matches." : "Declare a queue or an exchange, and it appears here."}</p>;
+  return (
+    <>
+      {graph.hidden > 0 && (
+        <p class="quiet">{count(graph.hidden)} more are left out. Show only some names to find them.</p>
+      )}
+      <Picture graph={graph} lit={lit} vhost={vhost} />
+    </>
+  );
+}
+
+function Verdict({ vhost, of: { queues, unmatched, reason } }: { vhost: string; of: Explanation }) {
+  return (
+    <ul class="lines">
+      {reason !== null && (
+        <li>
+          <Badge tone="bad">no route</Badge> {reason}
+        </li>
+      )}
+      {queues.slice(0, MOST_BOXES).map(({ name, path: hops }) => (
+        <li>
+          <Badge tone="good">arrives</Badge>{" "}
+          {hops.map((hop) => (
+            <>
+              {exchangeLabel(hop.source)}{" "}
+              <span class="quiet">
+                {hop.via === "alternate-exchange" ? "(unmatched)" : hop.routing_key && `(${hop.routing_key})`} →
+              </span>{" "}
+            </>
+          ))}
+          <Link kind="queue" vhost={vhost} name={name} />
+        </li>
+      ))}
+      {unmatched.map((miss) => !reason?.includes(miss.reason) && <li class="quiet">{miss.reason}</li>)}
+    </ul>
+  );
+}

@@ -1,0 +1,96 @@
+import { signal } from "@preact/signals";
+import type { ComponentChildren } from "preact";
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
+import { refresh } from "../live.ts";
+import { Entries } from "./fields.tsx";
+import { Problem } from "./page.tsx";
+
+export interface Question {
+  readonly title: string;
+  readonly body: ComponentChildren;
+  /** The word on the button. */
+  readonly verb: string;
+  readonly isDestructive?: boolean;
+  /** Resolves to what the user is told. If it fails, the dialogue stays open and says why. */
+  readonly run: (entries: Entries) => Promise<string>;
+}
+
+export const question = signal<Question | undefined>(undefined);
+export const outcome = signal("");
+
+export function ask(next: Question): void {
+  outcome.value = "";
+  question.value = next;
+}
+
+/** A button that asks before it acts. The question is made at the click, and so holds still while figures change. */
+export function Action({
+  children,
+  asks,
+  look,
+  disabled,
+}: {
+  children: ComponentChildren;
+  asks: () => Question;
+  look?: "primary" | "danger";
+  disabled?: boolean;
+}) {
+  return (
+    <button type="button" class={look} disabled={disabled} onClick={() => ask(asks())}>
+      {children}
+    </button>
+  );
+}
+
+export function destroying(verb: string, subject: string, loss: string, run: () => Promise<unknown>): Question {
+  return {
+    title: `${verb} ${subject}?`,
+    body: <p>{loss}</p>,
+    verb,
+    isDestructive: true,
+    run: () => run().then(() => `${verb}d ${subject}.`),
+  };
+}
+
+export function useSubmit(run: (entries: Entries) => Promise<void>) {
+  const [state, setState] = useState<{ isBusy?: boolean; error?: string }>({});
+  const onSubmit = (event: SubmitEvent): void => {
+    event.preventDefault();
+    setState({ isBusy: true });
+    run(new Entries(event.currentTarget as HTMLFormElement)).then(
+      () => setState({}),
+      (error: Error) => setState({ error: error.message }),
+    );
+  };
+  return { ...state, onSubmit };
+}
+
+export function Dialog({ asked }: { asked: Question }) {
+  const element = useRef<HTMLDialogElement>(null);
+  useLayoutEffect(() => element.current!.showModal(), []);
+  const close = (): void => {
+    element.current?.close();
+    if (question.value === asked) question.value = undefined;
+  };
+  const { isBusy, error, onSubmit } = useSubmit(async (entries) => {
+    outcome.value = await asked.run(entries).finally(refresh);
+    close();
+  });
+  return (
+    <dialog ref={element} aria-labelledby="question" onClose={close}>
+      <form onSubmit={onSubmit}>
+        <h2 id="question">{asked.title}</h2>
+        {asked.body}
+        {error && <Problem>{error}</Problem>}
+        <div class="actions">
+          <button type="button" onClick={close}>
+            {isBusy ? "Hide" : "Cancel"}
+          </button>
+          <button class={asked.isDestructive ? "primary danger" : "primary"} disabled={isBusy}>
+            {asked.verb}
+          </button>
+        </div>
+      </form>
+    </dialog>
+  );
+}

@@ -1,0 +1,27 @@
+import { useLocation } from "preact-iso";
+import { exchangeLabel } from "../format.ts";
+import type { Named } from "../shapes.ts";
+
+/** Names travel in the query, where any text is safe. */
+export function href(page: string, query: Record<string, string | undefined> = {}): string {
+  const given = Object.entries(query).filter((entry): entry is [string, string] => entry[1] !== undefined);
+  return `/console/${page}${given.length > 0 ? "?" : ""}${new URLSearchParams(given).toString()}`;
+}
+
+/** A page's state is kept in its address, so that the address can be shared. */
+export function useQuery() {
+  const { query, route } = useLocation();
+  const change = (changes: Record<string, string | undefined>): void => {
+    const current = Object.fromEntries(new URLSearchParams(location.search));
+    route(href(location.pathname.split("/")[2] ?? "", { ...current, ...changes }), true);
+  };
+  return [query as Record<string, string | undefined>, change] as const;
+}
+
+export function Link({ kind, vhost, name }: Named & { kind: "queue" | "exchange" | "connection" }) {
+  return (
+    <a href={href(kind, { vhost, name })} title={name}>
+      {kind === "exchange" ? exchangeLabel(name) : name}
+    </a>
+  );
+}

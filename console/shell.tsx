@@ -1,0 +1,138 @@
+import type { FunctionComponent } from "preact";
+import { useEffect } from "preact/hooks";
+import { useLocation } from "preact-iso";
+import { isConnected, logOut, may, notices, user } from "./api.ts";
+import icon from "./icon.svg";
+import { useLive } from "./live.ts";
+import { BindingsPage } from "./pages/bindings.tsx";
+import { ClusterPage } from "./pages/cluster.tsx";
+import { ChannelsPage, ConnectionPage, ConnectionsPage } from "./pages/connections.tsx";
+import { DefinitionsPage } from "./pages/definitions.tsx";
+import { ExchangePage, ExchangesPage } from "./pages/exchanges.tsx";
+import { OverviewPage } from "./pages/overview.tsx";
+import { PermissionsPage } from "./pages/permissions.tsx";
+import { PoliciesPage } from "./pages/policies.tsx";
+import { QueuePage } from "./pages/queue.tsx";
+import { QueuesPage } from "./pages/queues.tsx";
+import { TopologyPage } from "./pages/topology.tsx";
+import { UsersPage } from "./pages/users.tsx";
+import { VhostsPage } from "./pages/vhosts.tsx";
+import { Dialog, outcome, question } from "./parts/dialog.tsx";
+import { href, useQuery } from "./parts/links.tsx";
+import { Page, Problem } from "./parts/page.tsx";
+import { vhostNames } from "./parts/vhost.tsx";
+import type { Named } from "./shapes.ts";
+
+const OUTCOME_MILLISECONDS = 8000;
+
+interface Place {
+  readonly List: FunctionComponent;
+  /** The page of one item, whose path is the singular of the list's. */
+  readonly Item?: FunctionComponent<Named>;
+  readonly tag?: Parameters<typeof may>[0];
+  readonly group?: string;
+}
+
+const PLACES: Record<string, Place> = {
+  overview: { List: OverviewPage },
+  queues: { List: QueuesPage, Item: QueuePage },
+  topology: { List: TopologyPage },
+  cluster: { List: ClusterPage, tag: "monitoring" },
+  exchanges: { List: ExchangesPage, Item: ExchangePage, group: "Routing" },
+  bindings: { List: BindingsPage },
+  policies: { List: PoliciesPage },
+  connections: { List: ConnectionsPage, Item: ConnectionPage, group: "Clients" },
+  channels: { List: ChannelsPage },
+  users: { List: UsersPage, tag: "administrator", group: "Administration" },
+  permissions: { List: PermissionsPage, tag: "administrator" },
+  vhosts: { List: VhostsPage, tag: "administrator" },
+  definitions: { List: DefinitionsPage, tag: "administrator" },
+};
+
+export function Shell() {
+  const page = useLocation().path.split("/")[2] ?? "overview";
+  const [{ vhost, name = "" }] = useQuery();
+  const vhosts = useLive<{ name: string }[]>("vhosts?columns=name").data?.map((each) => each.name);
+  const cluster = useLive<{ name: string }>("cluster-name").data;
+  useEffect(() => {
+    vhostNames.value = vhosts ?? [];
+  }, [JSON.stringify(vhosts)]);
+  useEffect(() => () => void (question.value = undefined), [page, name]);
+
+  const places = Object.entries(PLACES).filter(([, { tag }]) => !tag || may(tag));
+  const [current, { List, Item } = { List: Missing }] =
+    places.find(([title, place]) => title === page || (place.Item && title === `${page}s`)) ?? [];
+  return (
+    <div class="shell">
+      <button class="skip" onClick={() => document.querySelector("main")!.focus()}>
+        Skip to the page
+      </button>
+      <aside>
+        <a class="brand" href="/">
+          <img src={icon} alt="" />
+          <span>
+            Leveret<small class="quiet">{cluster?.name}</small>
+          </span>
+        </a>
+        <nav>
+          {places.map(([title, { group }]) => (
+            <>
+              {group && <small class="quiet">{group}</small>}
+              <a href={href(title, { vhost })} aria-current={title === current ? "page" : undefined}>
+                {title[0]!.toUpperCase() + title.slice(1)}
+              </a>
+            </>
+          ))}
+        </nav>
+        <footer>
+          <span>{user.value?.name}</span>
+          <button onClick={() => void logOut()}>Log out</button>
+        </footer>
+      </aside>
+      <main tabIndex={-1}>
+        {!isConnected.value && (
+          <Problem>
+            The broker is not answering, so these figures are old. Check that it is running; the console keeps trying.
+          </Problem>
+        )}
+        {vhosts?.length === 0 && <Problem>You have no vhost yet. Ask an administrator for permissions in one.</Problem>}
+        {Item && page !== current ? (
+          <Item key={JSON.stringify([vhost, name])} vhost={vhost ?? "/"} name={name} />
+        ) : (
+          <List />
+        )}
+      </main>
+      {question.value && <Dialog key={question.value} asked={question.value} />}
+      <Outcome />
+    </div>
+  );
+}
+
+function Missing() {
+  return (
+    <Page title="No such page">
+      <p class="empty">The address is wrong, or your tags do not allow this page. Choose one from the menu.</p>
+    </Page>
+  );
+}
+
+function Outcome() {
+  const dismiss = (): void => {
+    outcome.value = "";
+    notices.value = [];
+  };
+  useEffect(() => {
+    const timer = notices.value.length > 0 ? undefined : setTimeout(dismiss, OUTCOME_MILLISECONDS);
+    return () => clearTimeout(timer);
+  }, [outcome.value, notices.value.length]);
+  return (
+    <div role="status">
+      {outcome.value && (
+        <div class="outcome">
+          <span>{[outcome.value, ...notices.value].join("\n")}</span>
+          <button onClick={dismiss}>Dismiss</button>
+        </div>
+      )}
+    </div>
+  );
+}

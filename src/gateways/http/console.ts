@@ -1,0 +1,38 @@
+import { readFile } from "node:fs/promises";
+import { getMimeType } from "hono/utils/mime";
+import type { App } from "./app.ts";
+import { found } from "./errors.ts";
+
+/** The same folder, whether this file runs from src/ or from dist/. */
+const FOLDER = new URL("../../../dist/console/", import.meta.url);
+
+const POLICY = [
+  "default-src 'none'",
+  ...["script", "style", "img", "connect"].map((kind) => `${kind}-src 'self'`),
+  ...["base-uri", "form-action", "frame-ancestors", "trusted-types"].map((directive) => `${directive} 'none'`),
+  "require-trusted-types-for 'script'",
+].join("; ");
+
+/** The console's files hold no data, so they need no login. */
+export function addConsole(app: App): void {
+  // An asset's name changes with its content.
+  app.get("/console/assets/:file", ({ req }) => {
+    const name = found(/^[\w-]+\.\w+$/.exec(req.param("file"))?.[0]);
+    return send(`assets/${name}`, "max-age=31536000, immutable");
+  });
+  app.on("GET", ["/", "/console/*"], () => send("index.html", "no-store"));
+}
+
+async function send(path: string, caching: string): Promise<Response> {
+  const bytes = await readFile(new URL(path, FOLDER)).catch((error: NodeJS.ErrnoException) => {
+    if (error.code !== "ENOENT" && error.code !== "ENAMETOOLONG") throw error;
+  });
+  return new Response(found(bytes ?? undefined), {
+    headers: {
+      "content-type": getMimeType(path)!,
+      "cache-control": caching,
+      "content-security-policy": POLICY,
+      "referrer-policy": "same-origin",
+    },
+  });
+}

@@ -1,0 +1,102 @@
+import { createHash, randomBytes } from "node:crypto";
+import type { IncomingMessage } from "node:http";
+import { parse, serialize } from "hono/utils/cookie";
+import type { Catalog } from "../../catalog/catalog.ts";
+import type { UserDefinition } from "../../catalog/definitions.ts";
+import type { Clock } from "../../runtime/clock.ts";
+import { badRequest, HttpError } from "./errors.ts";
+import { done, type Route, route } from "./route.ts";
+
+const KEY_HEADER = "leveret-session";
+const LIFETIME_SECONDS = 8 * 3600;
+const MAX_PER_USER = 100;
+
+interface Login {
+  readonly user: UserDefinition;
+  readonly endsAt: number;
+}
+
+/**
+ * The sessions of browsers, on this node. Each takes a cookie, which scripts cannot read, and a key in a header. The
+ * cookie alone would not do, because browsers send it to every port of the host, whoever listens there.
+ */
+export class Logins {
+  readonly #catalog: Catalog;
+  readonly #clock: Clock;
+  /** By the digest of cookie and key, oldest first. */
+  readonly #logins = new Map<string, Login>();
+
+  constructor(catalog: Catalog, clock: Clock) {
+    this.#catalog = catalog;
+    this.#clock = clock;
+  }
+
+  /** Returns nothing for a request that claims no session, and refuses one whose session has ended. */
+  userNameOf(request: IncomingMessage): string | undefined {
+    if (!(KEY_HEADER in request.headers)) return undefined;
+    const login = this.#logins.get(digestOf(request));
+    if (login && this.#isLive(login)) return login.user.name;
+    throw new HttpError(401, "not_authorized", "The session has ended");
+  }
+
+  routes(): Route[] {
+    return [
+      route({
+        method: "POST",
+        paths: ["login"],
+        role: "management",
+        summary: "Begin a session. Later requests send its cookie, and its `key` in the header Leveret-Session",
+        handle: ({ request, caller }) => this.#begin(request, caller.user),
+      }),
+      route({
+        method: "POST",
+        paths: ["logout"],
+        role: "management",
+        summary: "End the session",
+        status: 204,
+        handle: ({ request }) => {
+          this.#logins.delete(digestOf(request));
+          return done(204, cookieHeader(request, "", 0));
+        },
+      }),
+    ];
+  }
+
+  #begin(request: IncomingMessage, user: UserDefinition): Response {
+    if (KEY_HEADER in request.headers) throw badRequest("a session cannot renew itself: log in with the password");
+    for (const [id, login] of this.#logins) if (!this.#isLive(login)) this.#logins.delete(id);
+    const own = [...this.#logins].filter(([, login]) => login.user.id === user.id);
+    if (own.length >= MAX_PER_USER) this.#logins.delete(own[0]![0]);
+
+    const cookie = randomBytes(32).toString("base64url");
+    const key = randomBytes(32).toString("base64url");
+    this.#logins.set(digest(cookie, key), { user, endsAt: this.#clock.now() + LIFETIME_SECONDS * 1000 });
+    const headers = cookieHeader(request, cookie, LIFETIME_SECONDS);
+    return Response.json({ name: user.name, tags: user.tags, key }, { headers });
+  }
+
+  #isLive({ user, endsAt }: Login): boolean {
+    const current = this.#catalog.get("user", user.name);
+    return current?.id === user.id && current.passwordHash === user.passwordHash && this.#clock.now() < endsAt;
+  }
+}
+
+/** With the port, so that brokers on one host do not replace each other's cookies. */
+function cookieName({ headers }: IncomingMessage): string {
+  return `leveret${/:(\d+)$/.exec(headers.host ?? "")?.[1] ?? ""}`;
+}
+
+function cookieHeader(request: IncomingMessage, value: string, maxAge: number): Record<string, string> {
+  const secure = "encrypted" in request.socket || request.headers.origin?.startsWith("https:") === true;
+  const options = { httpOnly: true, sameSite: "Strict", path: "/api", maxAge, secure } as const;
+  return { "set-cookie": serialize(cookieName(request), value, options) };
+}
+
+function digestOf(request: IncomingMessage): string {
+  const name = cookieName(request);
+  return digest(parse(request.headers.cookie ?? "", name)[name] ?? "", String(request.headers[KEY_HEADER]));
+}
+
+function digest(cookie: string, key: string): string {
+  return createHash("sha256").update(`${cookie}\n${key}`).digest("base64");
+}
