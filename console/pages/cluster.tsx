@@ -17,7 +17,7 @@ const COLUMNS: readonly Column<Queue>[] = [
   {
     title: "Copies",
     kind: "full",
-    show: ({ replicas }) => (replicas?.length ? <Replicas of={replicas} /> : <span class="quiet">only one</span>),
+    show: ({ replicas }) => <Replicas of={replicas} />,
   },
   figure("Lag", ({ replicas }) => (replicas?.length ? Math.max(...replicas.map(({ lag }) => lag ?? 0)) : undefined)),
   figure("Messages", ({ messages }) => messages),

@@ -4,16 +4,15 @@ import { Badge } from "./page.tsx";
 
 /** Under load a sound copy is always a little behind. */
 const USUAL_LAG = 1000;
-const SOUND_STATES = ["running", "in-sync"];
 
 export function isBehind({ state, lag }: Replica): boolean {
-  return !SOUND_STATES.includes(state) || (lag ?? 0) > USUAL_LAG;
+  return state !== "synced" || (lag ?? 0) > USUAL_LAG;
 }
 
 export function Replicas({ of }: { of: readonly Replica[] | undefined }) {
   return of?.map((replica) => (
     <Badge key={replica.node} tone={isBehind(replica) ? "warning" : replica.role === "leader" ? "good" : undefined}>
-      {replica.node}: {SOUND_STATES.includes(replica.state) ? replica.role : replica.state}
+      {replica.node}: {replica.state === "synced" ? replica.role : replica.state}
       {replica.lag ? `, ${count(replica.lag)} behind` : ""}
     </Badge>
   ));

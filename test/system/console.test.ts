@@ -1,0 +1,239 @@
+import { readFile } from "node:fs/promises";
+import type { Browser, Locator, Page } from "playwright-core";
+import { afterAll, beforeAll, expect, onTestFinished } from "vitest";
+import { launchBrowser } from "../support/browser.ts";
+import { apiAt, FULL_RIGHTS, test } from "../support/http.ts";
+
+const PATIENCE = { timeout: 15_000 };
+
+let browser: Browser;
+beforeAll(async () => void (browser = await launchBrowser()));
+afterAll(() => browser?.close());
+
+/** Logs in at a page. The test fails if the page throws, breaks its security policy or asks another site. */
+async function open({ httpUrl }: { httpUrl?: string }, path = "", user = "guest", password = "guest") {
+  const page = await browser.newPage();
+  page.setDefaultTimeout(PATIENCE.timeout);
+  const faults: string[] = [];
+  page.on("pageerror", (error) => faults.push(error.message));
+  page.on("console", (line) => /Content Security|Trusted/.test(line.text()) && faults.push(line.text()));
+  page.on("request", (request) => request.url().startsWith(httpUrl!) || faults.push(request.url()));
+  onTestFinished(async () => {
+    await page.close();
+    expect(faults).toEqual([]);
+  });
+  await page.goto(`${httpUrl}/${path && `console/${path}`}`);
+  await fill(page, { User: user, Password: password });
+  await press(page, "Log in");
+  await page.getByRole("navigation").waitFor();
+  return page;
+}
+
+async function fill(within: Page | Locator, values: Record<string, string>) {
+  for (const [label, value] of Object.entries(values)) await within.getByLabel(label, { exact: true }).fill(value);
+}
+
+const press = (within: Page | Locator, name: string) => within.getByRole("button", { name, exact: true }).click();
+const follow = (page: Page, name: string) => page.getByRole("link", { name, exact: true }).first().click();
+const shows = (place: Locator, text: string) => expect.poll(() => place.innerText(), PATIENCE).toContain(text);
+
+async function answer(page: Page, verb: string, values: Record<string, string> = {}) {
+  const dialog = page.getByRole("dialog");
+  await fill(dialog, values);
+  await press(dialog, verb);
+  await dialog.waitFor({ state: "detached" });
+}
+
+const publish = (api, exchange: string, routing_key: string, payload: string, more = {}) =>
+  api(`POST exchanges/%2F/${encodeURIComponent(exchange)}/publish`, { routing_key, payload, ...more });
+
+test("a poison message is found, explained and redriven, and others are moved and deleted", async ({ broker, api }) => {
+  const toDead = { "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "orders.dead" };
+  await api("PUT queues/%2F/orders", { arguments: toDead });
+  for (const name of ["orders.dead", "parked"]) await api(`PUT queues/%2F/${name}`, {});
+  const poison = '{"id":9007199254740993,"total":"oops"}';
+  for (const body of ["sound", poison]) await publish(api, "amq.default", "orders", body);
+  await publish(api, "amq.default", "orders", "/wBB", { payload_encoding: "base64" });
+  await api("POST queues/%2F/orders/get", { count: 3, ackmode: "reject_requeue_false" });
+  const bodiesIn = async (queue: string) =>
+    (await api(`GET queues/%2F/${queue}/messages`)).body.items.map(({ payload }) => payload);
+
+  const page = await open(broker, "queues");
+  await follow(page, "orders.dead");
+  await follow(page, "Messages");
+  await page.getByText("binary").click();
+  await shows(page.locator("pre"), "ff 00 41");
+  await fill(page, { "Body contains": "oops" });
+  await press(page, "Find");
+  await shows(page.locator("main"), "1 shown, of 3 ready");
+  await page.locator("summary").click();
+  await shows(page.locator("pre"), '{\n  "id": 9007199254740993,\n  "total": "oops"\n}');
+  await shows(
+    page.locator("ol"),
+    "It came to orders from the exchange (default) with the key orders. A consumer rejected it",
+  );
+  await page.getByLabel("Select message 1").check();
+  await press(page, "Redrive");
+  await answer(page, "Redrive");
+  await expect.poll(() => bodiesIn("orders"), PATIENCE).toEqual([poison]);
+
+  await fill(page, { "Body contains": "" });
+  await press(page, "Find");
+  await shows(page.locator("main"), "2 shown, of 2 ready");
+  await page.getByLabel("Select message 1").check();
+  await press(page, "Move");
+  await answer(page, "Move", { Name: "parked" });
+  await shows(page.locator("main"), "1 shown, of 1 ready");
+  await page.getByLabel("Select all shown").check();
+  await press(page, "Delete");
+  await answer(page, "Delete");
+  await shows(page.locator("main"), "There are no ready messages");
+  expect([await bodiesIn("parked"), await bodiesIn("orders")]).toEqual([["sound"], [poison]]);
+});
+
+test("a new user gets permissions, sees only what their tag allows, and makes a policy", async ({ broker, api }) => {
+  await api("PUT vhosts/secret", {});
+  await api("PUT queues/secret/hidden", {});
+  await api("PUT queues/%2F/orders", { arguments: { "x-max-length": 50, "x-message-ttl": 1000 } });
+  await api("PUT queues/%2F/mail", {});
+  const admin = await open(broker, "users");
+  await press(admin, "New user");
+  await admin.getByLabel("policymaker").check();
+  await fill(admin, { Name: "guest", Password: "pässword" });
+  await press(admin, "Save");
+  await shows(admin.getByRole("alert"), "exists already");
+  await answer(admin, "Save", { Name: "ann" });
+  await follow(admin, "Grant permissions");
+  await press(admin, "Grant");
+  await admin.getByRole("option", { name: "ann" }).waitFor({ state: "attached" });
+  await answer(admin, "Save");
+
+  const page = await open(broker, "policies", "ann", "pässword");
+  expect(await page.getByRole("navigation").innerText()).not.toMatch(/Users|Cluster/);
+  await press(page, "New policy");
+  await fill(page, { Name: "cap", Pattern: "^ord", "Key 1": "max-length", "Value 1": "5" });
+  await shows(page.getByRole("group", { name: "Matches" }), "Matches 1 name\n\norders");
+  await answer(page, "Save", { "Key 2": "message-ttl", "Value 2": "9000" });
+  await follow(page, "Queues");
+  await shows(page.locator("main"), "2 queues");
+  await follow(page, "orders");
+  const settings = page.getByRole("region", { name: "Effective settings" });
+  await shows(settings, "max-length\t5\tpolicy cap, over the argument");
+  await shows(settings, "message-ttl\t1000\targument, over policy cap");
+
+  expect(JSON.stringify(await page.context().storageState())).not.toMatch(/ssword/);
+  await page.reload();
+  await settings.waitFor();
+  await api("PUT users/ann", { password: "another" });
+  await shows(page.locator("body"), "Your session has ended");
+  await press(admin, "Log out");
+  await admin.getByRole("button", { name: "Log in" }).waitFor();
+  expect(await admin.context().cookies()).toEqual([]);
+});
+
+test("a routing key lights its path, or says why it has none", async ({ broker, api, client }) => {
+  await api("PUT exchanges/%2F/events", { type: "topic" });
+  for (const name of ["order", "mail"]) {
+    await api(`PUT queues/%2F/${name}`, {});
+    await api(`POST bindings/%2F/e/events/q/${name}`, { routing_key: `${name}.*` });
+  }
+  await client.publish("events", "ordre.created", "lost");
+  const page = await open(broker);
+  await shows(page.getByRole("region", { name: "Needs attention" }), "1 message with the key ordre.created");
+  await follow(page, "events");
+  const trace = page.getByRole("group", { name: "Trace" });
+  await shows(trace, "no binding of exchange 'events' matches");
+  await fill(page, { "Routing key": "order.created" });
+  await shows(trace, "events (order.*) → order");
+  expect(await page.locator(".lit title").allTextContents()).toEqual(["order.*", "exchange events", "queue order"]);
+  expect(page.url()).toContain("key=order.created");
+});
+
+test("markup in names, headers and bodies stays text", async ({ broker, api }) => {
+  const markup = `<img src=x id=made>"'&amp;/?#%`;
+  const part = encodeURIComponent(markup);
+  await api(`PUT queues/%2F/${part}`, {});
+  await api(`PUT exchanges/%2F/${part}`, { type: "fanout" });
+  await api(`POST bindings/%2F/e/${part}/q/${part}`, { routing_key: markup });
+  await api(`PUT policies/%2F/${part}`, { pattern: "x", definition: { "max-length": 9 } });
+  await api(`PUT users/${part}`, { password: "x", tags: [] });
+  await api(`PUT permissions/%2F/${part}`, FULL_RIGHTS);
+  await publish(api, markup, markup, markup, { properties: { headers: { [markup]: markup, "x-death": [markup] } } });
+
+  const page = await open(broker);
+  const isText = async (place: string) => {
+    await expect.poll(() => page.locator(place).textContent(), PATIENCE).toContain(markup);
+    expect(await page.locator("#made").count()).toBe(0);
+  };
+  for (const name of ["Topology", "Exchanges", "Bindings", "Policies", "Users", "Permissions", "Queues"]) {
+    await follow(page, name);
+    await shows(page.locator("h1"), name);
+    await isText("main");
+  }
+  await follow(page, markup);
+  await follow(page, "Messages");
+  await page.locator("summary").click();
+  await isText("pre");
+  await press(page, "Delete queue");
+  await isText("dialog");
+  await shows(page.locator("dialog"), "Its 1 message and its bindings will be lost");
+  await answer(page, "Delete");
+  expect((await api("GET queues")).body).toEqual([]);
+});
+
+test("what is made by hand is exported, and imported elsewhere after a dry run", async ({ broker, start }) => {
+  const page = await open(broker, "exchanges");
+  await press(page, "New exchange");
+  await answer(page, "Create", { Name: "events" });
+  await follow(page, "Queues");
+  await press(page, "New queue");
+  await answer(page, "Create", { Name: "orders" });
+  await follow(page, "orders");
+  await press(page, "New binding");
+  await answer(page, "Bind", { "From exchange": "events", "Routing key": "new" });
+  await follow(page, "events");
+  await shows(page.locator("h1"), "events");
+  await press(page, "Publish");
+  await answer(page, "Publish", { "Routing key": "new", Body: "hello" });
+  await follow(page, "Definitions");
+  const [download] = await Promise.all([page.waitForEvent("download"), press(page, "Download")]);
+  const buffer = await readFile(await download.path());
+
+  const other = await start();
+  const queues = async () => (await apiAt(other.httpUrl!)("GET queues/%2F?columns=name")).body;
+  const importer = await open(other, "definitions");
+  await importer.locator("[type=file]").setInputFiles({ name: "shop.json", mimeType: "application/json", buffer });
+  await shows(importer.getByRole("table"), "queue 'orders' in vhost '/'");
+  expect(await queues()).toEqual([]);
+  await press(importer, "Import");
+  await answer(importer, "Import");
+  expect(await queues()).toEqual([{ name: "orders" }]);
+  await other.close();
+  await shows(importer.locator("main"), "The broker is not answering");
+});
+
+test("a long list draws few rows, and can be scrolled, sorted and searched", async ({ broker, api }) => {
+  const queues = Array.from({ length: 1000 }, (_, index) => ({ name: `q${index}`, durable: false }));
+  await api("POST definitions/%2F", { queues });
+  await publish(api, "amq.default", "q777", "one");
+  const page = await open(broker, "queues?order=Name");
+  const rows = page.locator("tbody tr:not([aria-hidden])");
+  await shows(rows.first(), "q0");
+  expect(await rows.count()).toBe(100);
+  await press(page, "Ready");
+  await shows(rows.first(), "q777");
+  await press(page, "Name");
+  await page.locator(".table").evaluate((table) => table.scrollTo(0, table.scrollHeight));
+  await shows(rows.last(), "q999");
+  await page.keyboard.press("/");
+  await page.keyboard.type("q42");
+  await shows(page.locator("main"), "11 of 1,000 queues");
+});
+
+test("the console's files come under a strict policy, and no other file does", async ({ api }) => {
+  const { headers } = await api("GET /");
+  expect(headers["content-security-policy"]).toMatch(/^default-src 'none'; script-src 'self';.*frame-ancestors 'none'/);
+  for (const name of ["..%2F..%2Findex.js", "missing.js"]) {
+    expect((await api(`GET /console/assets/${name}`)).status).toBe(404);
+  }
+});
