@@ -49,7 +49,7 @@ export async function send(
   const response = await fetch(`/api/${target}`, {
     method,
     headers: { "x-requested-with": "console", ...headers },
-    body: body instanceof File ? body : JSON.stringify(body),
+    ...(body && { body: body instanceof File ? body : JSON.stringify(body) }),
   }).catch(() => undefined);
   isConnected.value = response !== undefined;
   if (!response) throw new Refusal(0, "The broker did not answer. Check that it is running.");

@@ -1,5 +1,5 @@
 import type { FunctionComponent } from "preact";
-import { useEffect } from "preact/hooks";
+import { useEffect, useLayoutEffect } from "preact/hooks";
 import { useLocation } from "preact-iso";
 import { isConnected, logOut, may, notices, user } from "./api.ts";
 import icon from "./icon.svg";
@@ -19,7 +19,7 @@ import { UsersPage } from "./pages/users.tsx";
 import { VhostsPage } from "./pages/vhosts.tsx";
 import { Dialog, outcome, question } from "./parts/dialog.tsx";
 import { href, useQuery } from "./parts/links.tsx";
-import { Page, Problem } from "./parts/page.tsx";
+import { Loaded, Page, Problem } from "./parts/page.tsx";
 import { vhostNames } from "./parts/vhost.tsx";
 import type { Named } from "./shapes.ts";
 
@@ -52,12 +52,13 @@ const PLACES: Record<string, Place> = {
 export function Shell() {
   const page = useLocation().path.split("/")[2] ?? "overview";
   const [{ vhost, name = "" }] = useQuery();
-  const vhosts = useLive<{ name: string }[]>("vhosts?columns=name").data?.map((each) => each.name);
+  const seen = useLive<{ name: string }[]>("vhosts?columns=name");
+  const vhosts = seen.data?.map((each) => each.name);
   const cluster = useLive<{ name: string }>("cluster-name").data;
-  useEffect(() => {
+  useLayoutEffect(() => {
     vhostNames.value = vhosts ?? [];
   }, [JSON.stringify(vhosts)]);
-  useEffect(() => () => void (question.value = undefined), [page, name]);
+  useLayoutEffect(() => () => void (question.value = undefined), [page, name]);
 
   const places = Object.entries(PLACES).filter(([, { tag }]) => !tag || may(tag));
   const [current, { List, Item } = { List: Missing }] =
@@ -96,11 +97,15 @@ export function Shell() {
           </Problem>
         )}
         {vhosts?.length === 0 && <Problem>You have no vhost yet. Ask an administrator for permissions in one.</Problem>}
-        {Item && page !== current ? (
-          <Item key={JSON.stringify([vhost, name])} vhost={vhost ?? "/"} name={name} />
-        ) : (
-          <List />
-        )}
+        <Loaded live={{ data: vhosts, error: vhosts ? undefined : seen.error }}>
+          {() =>
+            Item && page !== current ? (
+              <Item key={JSON.stringify([vhost, name])} vhost={vhost ?? "/"} name={name} />
+            ) : (
+              <List />
+            )
+          }
+        </Loaded>
       </main>
       {question.value && <Dialog key={question.value} asked={question.value} />}
       <Outcome />

@@ -13,7 +13,8 @@ interface Report {
 }
 
 export function DefinitionsPage() {
-  const target = `definitions${useScope()}`;
+  const scope = useScope();
+  const target = `definitions${scope}`;
   const [chosen, setChosen] = useState<{ file: File; at: number }>();
   const exporting = useSubmit(async () => {
     const url = URL.createObjectURL(await (await send("GET", target)).blob());
@@ -29,7 +30,7 @@ export function DefinitionsPage() {
     >
       <Section title="Export">
         <form class="card toolbar" onSubmit={exporting.onSubmit}>
-          <button disabled={exporting.isBusy}>Download</button>
+          <button disabled={exporting.isBusy}>Download {scope ? "this vhost" : "everything"}</button>
           <span class="quiet">An export of all vhosts holds password hashes. Keep it private.</span>
           {exporting.error && <Problem>{exporting.error}</Problem>}
         </form>

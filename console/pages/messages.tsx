@@ -114,7 +114,7 @@ function Selection({
           </Action>
           <Action
             disabled={isLocked}
-            asks={() => redriving(base, `all ${counted(total, `${state} message`)}`, { state })}
+            asks={() => redriving(base, `all ${counted(total, `${state} message`)}, shown or not`, { state })}
           >
             Redrive all
           </Action>

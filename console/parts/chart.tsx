@@ -128,6 +128,8 @@ function options(labels: readonly string[], isRate: boolean): uPlot.Options {
           value,
           fill: index === 0 ? `${stroke}1c` : undefined,
           width: 1.5,
+          // Acks mostly equal deliveries, and would hide their line.
+          dash: index === 2 ? [4, 6] : undefined,
           points: { show: false },
         };
       }),

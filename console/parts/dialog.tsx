@@ -73,7 +73,14 @@ export function Dialog({ asked }: { asked: Question }) {
     if (question.value === asked) question.value = undefined;
   };
   const { isBusy, error, onSubmit } = useSubmit(async (entries) => {
-    outcome.value = await asked.run(entries).finally(refresh);
+    outcome.value = await asked
+      .run(entries)
+      .catch((failure: Error) => {
+        // Hidden while it ran, the dialogue can no longer say so itself.
+        if (question.value === asked) throw failure;
+        return `${asked.verb} failed: ${failure.message}`;
+      })
+      .finally(refresh);
     close();
   });
   return (

@@ -31,7 +31,7 @@ export function VhostPicker({ only }: { only?: string }) {
       {only === undefined && <option value="">All vhosts</option>}
       {vhostNames.value.map((name) => (
         <option key={name} value={name}>
-          {name}
+          Vhost {name}
         </option>
       ))}
     </select>

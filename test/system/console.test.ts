@@ -2,9 +2,11 @@ import { readFile } from "node:fs/promises";
 import type { Browser, Locator, Page } from "playwright-core";
 import { afterAll, beforeAll, expect, onTestFinished } from "vitest";
 import { launchBrowser } from "../support/browser.ts";
+import { embeddedCluster } from "../support/cluster.ts";
+import { ownEtcd } from "../support/etcd.ts";
 import { apiAt, FULL_RIGHTS, test } from "../support/http.ts";
 
-const PATIENCE = { timeout: 15_000 };
+const PATIENCE = { timeout: 30_000 };
 
 let browser: Browser;
 beforeAll(async () => void (browser = await launchBrowser()));
@@ -196,20 +198,48 @@ test("what is made by hand is exported, and imported elsewhere after a dry run",
   await press(page, "Publish");
   await answer(page, "Publish", { "Routing key": "new", Body: "hello" });
   await follow(page, "Definitions");
-  const [download] = await Promise.all([page.waitForEvent("download"), press(page, "Download")]);
+  const [download] = await Promise.all([page.waitForEvent("download"), press(page, "Download this vhost")]);
   const buffer = await readFile(await download.path());
 
   const other = await start();
   const queues = async () => (await apiAt(other.httpUrl!)("GET queues/%2F?columns=name")).body;
-  const importer = await open(other, "definitions");
+  const importer = await open(other, "definitions?vhost=/");
   await importer.locator("[type=file]").setInputFiles({ name: "shop.json", mimeType: "application/json", buffer });
-  await shows(importer.getByRole("table"), "queue 'orders' in vhost '/'");
+  await shows(importer.getByRole("table"), "queue 'orders'");
   expect(await queues()).toEqual([]);
   await press(importer, "Import");
   await answer(importer, "Import");
   expect(await queues()).toEqual([{ name: "orders" }]);
   await other.close();
   await shows(importer.locator("main"), "The broker is not answering");
+});
+
+test("things are changed and deleted from their lists", async ({ broker, api }) => {
+  await api("PUT vhosts/old", {});
+  await api("PUT users/bob", { password: "kept", tags: [] });
+  await api("PUT permissions/old/bob", FULL_RIGHTS);
+  await api("PUT policies/old/cap", { pattern: "q", definition: { "dead-letter-exchange": "7" } });
+  await api("PUT queues/old/q", {});
+  await api("POST bindings/old/e/amq.topic/q/q", { routing_key: "a b.#", arguments: { some: 1 } });
+  const page = await open(broker);
+  const act = async (list: string, row: string, verb: string, values?: Record<string, string>) => {
+    await follow(page, list);
+    await press(page.getByRole("row").filter({ hasText: row }), verb);
+    await answer(page, verb === "Change" ? "Save" : verb, values);
+  };
+  const read = async (path: string) => (await api(`GET ${path}`)).body;
+
+  await act("Policies", "cap", "Change", { Priority: "3" });
+  expect(await read("policies")).toMatchObject([{ priority: 3, definition: { "dead-letter-exchange": "7" } }]);
+  await act("Bindings", "a b.#", "Delete");
+  expect(await read("exchanges/old/amq.topic/bindings/source")).toEqual([]);
+  await act("Permissions", "bob", "Revoke");
+  expect(await read("users/bob/permissions")).toEqual([]);
+  const before = await read("users/bob");
+  await act("Users", "bob", "Change");
+  expect(await read("users/bob")).toEqual(before);
+  await act("Vhosts", "old", "Delete");
+  expect(await read("vhosts?columns=name")).toEqual([{ name: "/" }]);
 });
 
 test("a long list draws few rows, and can be scrolled, sorted and searched", async ({ broker, api }) => {
@@ -228,6 +258,19 @@ test("a long list draws few rows, and can be scrolled, sorted and searched", asy
   await page.keyboard.press("/");
   await page.keyboard.type("q42");
   await shows(page.locator("main"), "11 of 1,000 queues");
+});
+
+test("a failover is told as it happens", async () => {
+  const { nodes } = await embeddedCluster(await ownEtcd(), 3, { httpPort: 0 });
+  const table = { "x-queue-type": "quorum", "x-queue-leader-locator": "client-local" };
+  await apiAt(nodes.a.httpUrl!)("PUT queues/%2F/orders", { durable: true, arguments: table });
+  const page = await open(nodes.b, "cluster");
+  for (const copy of ["a: leader", "b: follower", "c: follower"]) await shows(page.getByRole("table"), copy);
+  await shows(page.locator(".nodes"), "running");
+  await nodes.a.close();
+  await expect.poll(() => page.getByRole("log").innerText(), PATIENCE).toMatch(/Queue orders in \/ is led by [bc]/);
+  await shows(page.getByRole("log"), "Node a is down");
+  await shows(page.getByRole("table"), "a: down");
 });
 
 test("the console's files come under a strict policy, and no other file does", async ({ api }) => {
