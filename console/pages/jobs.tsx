@@ -26,13 +26,15 @@ function describe({ action, status, processed, skip_reasons: skips, error }: Job
 }
 
 export function Jobs({ base }: { base: string }) {
-  const jobs = useLive<Job[]>(`${base}/jobs`).data ?? [];
-  const running = jobs.filter(({ status }) => status === "running").length;
-  const wereRunning = useRef(0);
+  const { data } = useLive<Job[]>(`${base}/jobs`);
+  const jobs = data ?? [];
+  const ended = data?.flatMap(({ id, status }) => (status === "running" ? [] : id)).join();
+  const endedBefore = useRef(ended);
+  // A job that has ended has changed the queue's messages.
   useEffect(() => {
-    if (running < wereRunning.current) refresh();
-    wereRunning.current = running;
-  }, [running]);
+    if (endedBefore.current !== undefined) refresh();
+    endedBefore.current = ended;
+  }, [ended]);
   const stopping = ({ id, action }: Job): Question => ({
     title: `Stop this ${action}?`,
     verb: "Stop",

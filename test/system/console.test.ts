@@ -130,7 +130,7 @@ test("a new user gets permissions, sees only what their tag allows, and makes a 
   await shows(page.locator("body"), "Your session has ended");
   await press(admin, "Log out");
   await admin.getByRole("button", { name: "Log in" }).waitFor();
-  expect(await admin.context().cookies()).toEqual([]);
+  await expect.poll(() => admin.context().cookies(), PATIENCE).toEqual([]);
 });
 
 test("a routing key lights its path, or says why it has none", async ({ broker, api, client }) => {
