@@ -57,7 +57,7 @@ export class RedriveWorkload {
   async drain(): Promise<void> {
     const found = new Set<number>();
     for (const name of QUEUES) {
-      const { items } = await this.#browse(name, Infinity);
+      const { items } = await this.#browse(name, 1000);
       const bodies: string[] = [];
       const receive = (_tag, message) => {
         const id = Number(message.readProperty("messageId"));
@@ -93,15 +93,19 @@ export class RedriveWorkload {
   }
 
   #browse(name: string, limit: number) {
-    const request = { state: "ready", after: undefined, limit, filter: {}, bodyBytes: Infinity } as const;
+    const request = { state: "ready", after: undefined, limit, filter: {}, bodyBytes: 10_000 } as const;
     return this.#broker.browser.readPage(this.#client.topology.useQueue(name), request);
   }
 
   async #run(name: string, request: Partial<JobRequest>): Promise<void> {
     const { browser } = this.#broker;
     const queue = this.#client.topology.useQueue(name);
-    const job = await browser.startJob(queue, { userName: "guest", state: "ready", filter: {}, ...request });
-    while (job.status === "running") await browser.listJobs(queue, { cancel: job.id });
-    assert.match(job.error ?? "none", /^none$|refused a message|could not store/);
+    let job = await browser.startJob(queue, { userName: "guest", state: "ready", filter: {}, ...request });
+    // A job is forgotten when its queue gets a new leader.
+    while (job?.status === "running") {
+      const { id } = job;
+      job = (await browser.listJobs(queue, { cancel: id })).find((each) => each.id === id);
+    }
+    assert.match(job?.error ?? "none", /^none$|refused a message|could not store/);
   }
 }
