@@ -128,6 +128,11 @@ test("clients of a surviving node need do nothing when others are killed, frozen
   expect(await nodes.c.stop()).toMatchObject({ code: 0 });
   await rolling.attach("a");
   await rolling.audit("b");
+
+  // Nodes that stop together hand over to each other, and must still come to an end.
+  await start("c");
+  await load("together", "c", ["quorum"]);
+  expect(await each(NAMES, (name) => nodes[name].stop())).toMatchObject(NAMES.map(() => ({ code: 0 })));
 });
 
 test("nothing confirmed is lost in partitions, when all nodes are killed, or without etcd", async () => {

@@ -121,7 +121,9 @@ export class QueueSite implements Whereabouts {
   }
 
   receiveGroup(from: string, message: GroupMessage, payload: Buffer): void {
-    if (!this.replica && message.kind === "probe" && !this.served && !this.isClosed) {
+    // Links outlast the queues of a stopping node. A request for a vote would start a campaign that nothing ends.
+    if (this.isClosed) return;
+    if (!this.replica && message.kind === "probe" && !this.served) {
       const replica = this.#openReplica();
       // Whatever it holds from before is of unknown origin.
       if (replica.log.index > 0) replica.remember({ isVoid: true });
