@@ -50,6 +50,8 @@ export class QueueSite implements Whereabouts {
   readonly #parts: SiteParts;
   readonly #downlinks = new Map<string, Downlink>();
   #placement: Placement | undefined;
+  /** The id that this process has proposed for its copy of a queue that is to be mirrored. */
+  #founderCopy: string | undefined = undefined;
   #isFounding = false;
   #retry: Timer | undefined = undefined;
 
@@ -156,16 +158,21 @@ export class QueueSite implements Whereabouts {
   #reviewClassic(): void {
     const { network, replicaHost } = this.#parts;
     const { leader, term, members } = this.roster;
-    if (this.replica && members.length === 0 && term >= this.replica.memo.term) this.#endMirroring(this.replica);
+    // A crash can leave this node as the only member, but with another copy than the one on record. It starts afresh.
+    const isOrphaned = members.length === 1 && leader === network.self && this.replica?.isMember === false;
+    if (this.replica && (members.length === 0 || isOrphaned) && term >= this.replica.memo.term)
+      this.#endMirroring(this.replica);
     if (this.replica || leader !== network.self || members.length > 1) return;
 
     const log = this.served?.log ?? this.#storedLog();
-    if (members.length === 1 && term > (log?.term ?? 0)) return this.#beginMirroring(members[0]!.copy);
+    // A term that an earlier process founded may have been led already.
+    if (members.length === 1 && members[0]!.copy === this.#founderCopy && term > (log?.term ?? 0))
+      return this.#beginMirroring(members[0]!.copy);
     if (!this.served && term === 0 && this.#lacksMirrors()) this.#awaitMirrors();
     if (!this.served) this.#serve(this.#openLog(this.hosted.definition.durable));
     if (members.length === 0 && this.#wanted([]).length === 0) return;
     const basis = this.#placement;
-    const founder = { node: leader, copy: replicaHost.newId() };
+    const founder = { node: leader, copy: (this.#founderCopy ??= replicaHost.newId()) };
     // The log may yet write an entry in a term of its own.
     const next = { leader, term: Math.max(term, this.served!.log.term) + 2, members: [founder] };
     this.#found(async () => (current) => (current === basis ? next : undefined));
@@ -206,6 +213,7 @@ export class QueueSite implements Whereabouts {
     const { store } = this.#parts;
     const replica = this.#openReplica(this.served?.log);
     const policy = replica.policy as Mirroring;
+    this.#founderCopy = undefined;
     const hasTransients = [...replica.log.lanes.values()].some((lane) => !lane.isDurable && lane.liveCount > 0);
     replica.isServing = this.served !== undefined;
     replica.adoptLog(copy);
