@@ -39,7 +39,11 @@ export class Faults {
       pause: (node) => node.pause(),
       "cut a link": (node) => network.cut(node.name, random.pick(nodes).name),
       "cut all links": (node) => nodes.forEach(({ name }) => network.cut(node.name, name)),
-      partition: () => world.trace(network.partition(nodes.map(({ name }) => name))),
+      partition: () => {
+        // A flapping one may open the routes of an earlier split.
+        world.split = undefined;
+        world.trace(network.partition(nodes.map(({ name }) => name)));
+      },
       isolate: (node) => this.#isolate(node),
       disorder: () => {
         const longestMilliseconds = random.pick([5, 100, 3000]);

@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { setImmediate } from "node:timers/promises";
+import { isDeepStrictEqual } from "node:util";
 import { wantedNodes } from "../../src/cluster/queues/mirror-policy.ts";
 import { Message } from "../../src/queue/message.ts";
 import { Replica } from "../../src/replication/replica.ts";
@@ -161,7 +162,8 @@ export class ClusterScenario {
     }
     for (const { node, copy } of members) {
       const theirs = nodes.find(({ name }) => name === node)!.site!.replica;
-      if (theirs?.memo.copy !== copy || theirs.position.lastIndex !== replica!.log.index) return `${node} is not level`;
+      if (theirs?.memo.copy !== copy || !isDeepStrictEqual(theirs.position, replica!.position))
+        return `${node} is not level`;
     }
     return replica && replica.log.pendingSince !== Infinity ? "an entry is not committed" : undefined;
   }
