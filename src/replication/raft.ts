@@ -28,6 +28,8 @@ export interface RaftSurroundings {
   exists(node: string): boolean;
   /** The nodes that could take a copy, best first. None until the group's founding is on record. */
   candidates(): string[];
+  /** Whether the founding is on record and the cluster has other nodes, so that one may have been given a copy. */
+  couldShare(): boolean;
   /** The node that has told the whole cluster that it leads. */
   announcedLeader(): string | undefined;
 }
@@ -62,6 +64,10 @@ export class Raft implements Policy {
 
   get isReady(): boolean {
     return this.#growth === undefined;
+  }
+
+  get mayHaveGrown(): boolean {
+    return this.#plan().size > 1 && this.#surroundings.couldShare();
   }
 
   /** Makes this copy a group of one, which then grows. */

@@ -42,6 +42,8 @@ export interface Policy {
   committedIndex(syncedIndex: (member: Member) => number): number;
   /** Whether no other node can have become the leader. */
   hasLease(): boolean;
+  /** Whether there may be more members than a damaged log says. */
+  readonly mayHaveGrown?: boolean;
   /** Whether a new leader may begin to serve its queue. */
   readonly isReady: boolean;
   /** Whether a copy that needs a snapshot gets one now. */
@@ -114,7 +116,7 @@ export class Replica {
   start(policy: Policy): void {
     this.policy = policy;
     if (!this.memo.isSuspect) return;
-    this.disown();
+    this.disown(policy.mayHaveGrown);
     this.remember({ isSuspect: undefined });
   }
 
@@ -199,10 +201,10 @@ export class Replica {
   }
 
   /** The copy is damaged. Unless it is the only one, it becomes a new and empty copy, which the leader will rebuild. */
-  disown(): void {
+  disown(mayHaveGrown = false): void {
     // With no members at all, their list may be what the damage took.
     const { members } = this.policy;
-    if (members.length === 1 && members[0]!.node === this.host.self) return;
+    if (!mayHaveGrown && members.length === 1 && members[0]!.node === this.host.self) return;
     this.resign();
     this.#dropStaging();
     this.history.forgetUpTo(Infinity);

@@ -265,6 +265,7 @@ export class QueueSite implements Whereabouts {
     return new Raft(replica, {
       initialSize: size ?? DEFAULT_GROUP_SIZE,
       exists: (node) => nodes.exists(node),
+      couldShare: () => this.#placement !== undefined && this.#parts.catalog.all("node").length > 1,
       announcedLeader: () => this.leader,
       candidates: () => (this.#placement ? nodes.availableFor(this.id) : []),
     });
