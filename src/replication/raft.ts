@@ -50,6 +50,8 @@ export class Raft implements Policy {
   #changeIndex = 0;
   #growth: Timer | undefined = undefined;
   #isFounding = false;
+  /** Set if a member has asked for a vote with a log that is behind this one. */
+  #isAhead = false;
 
   constructor(replica: Replica, surroundings: RaftSurroundings) {
     this.#replica = replica;
@@ -121,7 +123,8 @@ export class Raft implements Policy {
     if (!reachesMajority) replica.resign();
     if (replica.leadership) this.#reviewMembers();
     if (replica.leader === undefined) this.#inquireLater();
-    if (replica.leader !== undefined || !reachesMajority || !replica.isMember) return this.#stopCampaigning();
+    else this.#isAhead = false;
+    if (replica.leader !== undefined || !reachesMajority || !this.#mayStand()) return this.#stopCampaigning();
     if (this.#timer) return;
     const rank = this.members
       .filter(({ node }) => node === replica.host.self || replica.host.isUp(node))
@@ -178,7 +181,8 @@ export class Raft implements Policy {
       // A leader that asks for votes has resigned, and a follower that does has lost touch.
       if (replica.leader === from) replica.leader = undefined;
       replica.leadership?.followers.get(from)?.probe();
-      if (!isUpToDate && replica.leader === undefined && replica.isMember && !this.#campaign) this.#beginRound("trial");
+      this.#isAhead ||= !isUpToDate && this.members.some(({ node }) => node === from);
+      if (!isUpToDate && replica.leader === undefined && this.#mayStand() && !this.#campaign) this.#beginRound("trial");
       return;
     }
     const isGranted = wantedTerm === term && isUpToDate && (votedFor ?? from) === from;
@@ -221,10 +225,19 @@ export class Raft implements Policy {
     const replica = this.#replica;
     const { round, term, voters } = this.#campaign!;
     voters.add(voter);
-    if (!voters.has(replica.host.self) || voters.size * 2 <= this.members.length || replica.leader !== undefined)
-      return;
+    const votes = voters.size - Number(!replica.isMember);
+    if (!voters.has(replica.host.self) || votes * 2 <= this.members.length || replica.leader !== undefined) return;
     if (round === "trial" && term === replica.memo.term + 1) this.#beginRound("real");
-    else if (round === "real" && term === replica.memo.term && replica.isMember) this.#lead();
+    else if (round === "real" && term === replica.memo.term && this.#mayStand()) this.#lead();
+  }
+
+  /**
+   * A copy can have the entry that removes it while the members lack that entry and still need its vote. It then leads,
+   * with no vote of its own, until it can hand over.
+   */
+  #mayStand(): boolean {
+    const { isMember, host, memo } = this.#replica;
+    return isMember || (this.#isAhead && !memo.isVoid && this.members.every(({ node }) => node !== host.self));
   }
 
   #lead(): void {
@@ -237,7 +250,7 @@ export class Raft implements Policy {
     this.#timer?.cancel();
     this.#timer = this.#replica.host.turn.clock.after(milliseconds, () => {
       this.#timer = undefined;
-      if (this.#replica.leader === undefined && this.#replica.isMember) this.#beginRound("trial");
+      if (this.#replica.leader === undefined && this.#mayStand()) this.#beginRound("trial");
     });
   }
 
@@ -265,7 +278,7 @@ export class Raft implements Policy {
     if (members.length < this.#recordedMembers().length) this.#setMembers(members);
     else if (add) this.#setMembers([...members, add]);
     else if (remove && wouldReachMajority) this.#setMembers(remaining);
-    else if (!wanted.includes(replica.host.self))
+    else if (!wanted.includes(replica.host.self) || !replica.isMember)
       leadership.successors().some((node) => wanted.includes(node) && replica.handOver(node));
     else if (this.#growth && members.length >= wanted.length && this.#surroundings.candidates().length > 0) {
       this.#growth.cancel();
