@@ -227,7 +227,7 @@ export class ClusterScenario {
           if (chunk.state(slot) === State.settled) continue;
           for (let loading; (loading = lane.fetch(chunk, slot, true));) {
             await loading;
-            if (this.world.damageCount !== damageCount) return { lines, held: [] };
+            if (this.world.damageCount !== damageCount || chunk.isDamaged) return { lines, held: [] };
           }
           const publish = this.world.ledger.identify(new Message().readFrom(lane, chunk, slot));
           assert(!bySequence[chunk.sequence(slot)], "two messages have one sequence number");
