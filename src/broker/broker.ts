@@ -99,7 +99,8 @@ export class Broker {
   /** Throws `AmqpError` unless the user may enter the vhost. */
   connect(user: UserDefinition, vhostName: string, transport: Transport): Client {
     const vhost = this.findVhost(vhostName);
-    if (!vhost || vhost.isClosed) throw new AmqpError("NOT_ALLOWED", `vhost ${vhostName} not found`);
+    if (!vhost) throw new AmqpError("NOT_ALLOWED", `vhost ${vhostName} not found`);
+    if (vhost.isClosed) throw new AmqpError("CONNECTION_FORCED", "the broker is stopping");
     const access = new Access(user, vhost);
     const refusal = `access to vhost '${vhostName}' refused for user '${user.name}'`;
     if (!access.mayEnter || !this.context.catalog.byId(user.id)) throw new AmqpError("NOT_ALLOWED", refusal);

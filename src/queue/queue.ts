@@ -1,7 +1,6 @@
-import { field } from "../amqp/field-value.ts";
 import { breathe, type Timer } from "../runtime/clock.ts";
 import { Phase, Task, type Turn } from "../runtime/turn.ts";
-import { type Chunk, State } from "../storage/chunk.ts";
+import type { Chunk } from "../storage/chunk.ts";
 import { Commit } from "../storage/commit.ts";
 import type { Lane } from "../storage/lane.ts";
 import type { QueueLog } from "../storage/queue-log.ts";
@@ -9,6 +8,7 @@ import { Backlog, Rank } from "./backlog.ts";
 import type { DeadLetterSink } from "./dead-letters.ts";
 import { Deduplicator } from "./deduplicator.ts";
 import { delayOf, Delays, markDelayServed } from "./delays.ts";
+import { Dispatcher } from "./dispatcher.ts";
 import { Expiry, type Reaper } from "./expiry.ts";
 import { Message } from "./message.ts";
 import { Oldest } from "./oldest.ts";
@@ -16,7 +16,6 @@ import type { QueueSettings, RetrySettings } from "./settings.ts";
 import { type Subscriber, Subscribers, type Subscription } from "./subscribers.ts";
 import { Undertaker } from "./undertaker.ts";
 
-const DELIVERIES_PER_TURN = 8192;
 const LEASE_RETRY_MILLISECONDS = 50;
 
 /**
@@ -52,13 +51,12 @@ export class Queue {
   readonly #undertaker: Undertaker;
   readonly #expiry: Expiry;
   readonly #task: Task;
-  readonly #outgoing = new Message();
+  readonly #dispatcher: Dispatcher;
   readonly #deduplicator: Deduplicator | undefined;
   /** Made on first use, since most queues delay nothing. */
   #delays: Delays | undefined = undefined;
   #settings!: QueueSettings;
   #hasLimits = false;
-  #countsDeliveries = false;
   #idleTimer: Timer | undefined = undefined;
   #awaitedLoads: Promise<void>[] = [];
   #isClosed = false;
@@ -77,6 +75,7 @@ export class Queue {
     this.#expiry = new Expiry(this.#backlog, turn, () => this.#task.schedule());
     const single = settings.isQuorum ? "highest-priority" : "first";
     this.#subscribers = new Subscribers(settings.hasSingleActiveConsumer ? single : "all");
+    this.#dispatcher = new Dispatcher(this.#backlog, this.#subscribers, turn);
     this.configure(settings);
     if (new Backlog(log, Rank.delayed).count > 0) this.#useDelays();
     this.#deduplicator =
@@ -106,7 +105,8 @@ export class Queue {
     const previous: QueueSettings | undefined = this.#settings;
     this.#settings = settings;
     this.#hasLimits = settings.maxLength !== Infinity || settings.maxLengthBytes !== Infinity;
-    this.#countsDeliveries = settings.isQuorum || settings.deliveryLimit !== Infinity || settings.retry !== undefined;
+    this.#dispatcher.countsDeliveries =
+      settings.isQuorum || settings.deliveryLimit !== Infinity || settings.retry !== undefined;
     this.#undertaker.configure(settings);
     if (settings.expiresAfter !== previous?.expiresAfter) this.touch();
     if (this.#hasLimits) this.#task.schedule();
@@ -180,7 +180,7 @@ export class Queue {
         await breathe(this.#turn.clock);
       } else {
         const { lane, chunk, slot } = backlog;
-        const message = this.#read(lane, chunk, slot, this.#settings.isQuorum);
+        const message = this.#dispatcher.read(lane, chunk, slot, this.#settings.isQuorum);
         lane.take(chunk, slot);
         const outcome = receiver(message, backlog.count);
         if (outcome) this.settle(lane.id, message.position, 1, message.bodyLength, outcome);
@@ -203,7 +203,7 @@ export class Queue {
       this.#undertaker.sentence(lane, first, count, size, "rejected");
     } else if (
       outcome !== "release" &&
-      this.#countsDeliveries &&
+      this.#dispatcher.countsDeliveries &&
       this.#countReturns(lane, first, count) > this.#settings.deliveryLimit
     ) {
       this.#undertaker.sentence(lane, first, count, size, "delivery_limit");
@@ -366,56 +366,10 @@ export class Queue {
   }
 
   #dispatch(): void {
-    const backlog = this.#backlog;
     if (this.#log.rule?.mayDeliver === false) return;
-    let allowance = DELIVERIES_PER_TURN;
-    while (allowance > 0 && this.#subscribers.hasCandidate()) {
-      if (!backlog.seek(true)) {
-        this.#continueAfter(backlog.loading);
-        break;
-      }
-      const { lane, chunk, slot } = backlog;
-      if (!this.#hasExpired(lane, chunk, slot)) allowance -= this.#deliverRun(lane, chunk, slot, backlog.endSlot);
-      else if (this.#undertaker.isTired) break;
-      else this.#undertaker.expire(lane, chunk, slot);
-    }
-    this.#outgoing.forget();
-    if (allowance <= 0) this.#task.schedule();
-  }
-
-  /** A message with no time to live still reaches a consumer that was waiting for it, once. */
-  #hasExpired(lane: Lane, chunk: Chunk, slot: number): boolean {
-    if (chunk.nextExpiry === Infinity) return false;
-    const lateness = this.#backlog.horizon(this.#turn.now) - chunk.deadline(slot);
-    return lateness > 0 || (lateness === 0 && chunk.first + slot < lane.takenBelow);
-  }
-
-  /** Delivers neighbouring records for as long as it can, and tells the lane of them all at once. Returns how many. */
-  #deliverRun(lane: Lane, chunk: Chunk, startSlot: number, endSlot: number): number {
-    const subscribers = this.#subscribers;
-    let isAutoAck = false;
-    let size = 0;
-    let slot = startSlot;
-    for (; slot < endSlot && chunk.state(slot) === State.waiting && !this.#hasExpired(lane, chunk, slot); slot++) {
-      const message = this.#read(lane, chunk, slot, false);
-      const seat = subscribers.choose(message.bodyLength);
-      if (seat === undefined || (slot > startSlot && seat.subscriber.isAutoAck !== isAutoAck)) break;
-      isAutoAck = seat.subscriber.isAutoAck;
-      size += message.bodyLength;
-      seat.serve(message);
-    }
-    const count = slot - startSlot;
-    if (count > 0) lane.take(chunk, startSlot, count, size);
-    if (count > 0 && isAutoAck) lane.settle(chunk.first + startSlot, count, size);
-    return count;
-  }
-
-  #read(lane: Lane, chunk: Chunk, slot: number, alwaysShowsCount: boolean): Message {
-    const message = this.#outgoing.readFrom(lane, chunk, slot);
-    if (this.#countsDeliveries && (alwaysShowsCount || chunk.mark(slot) > 0)) {
-      message.editHeaders(new Map([["x-delivery-count", field.integer(chunk.mark(slot))]]));
-    }
-    return message;
+    const rest = this.#dispatcher.dispatch(this.#undertaker);
+    if (rest === true) this.#task.schedule();
+    else if (rest !== false) this.#continueAfter(rest);
   }
 
   /** A record's mark is the number of its deliveries that were returned. Returns the last record's. */
@@ -460,7 +414,7 @@ export class Queue {
     while (this.#exceedsLimits() && !this.#undertaker.isTired) {
       if (!backlog.seek(this.#undertaker.needsBody)) return this.#continueAfter(backlog.loading);
       const { lane, chunk, slot } = backlog;
-      this.#undertaker.kill(lane, chunk, slot, this.#hasExpired(lane, chunk, slot) ? "expired" : "maxlen");
+      this.#undertaker.kill(lane, chunk, slot, this.#dispatcher.hasExpired(lane, chunk, slot) ? "expired" : "maxlen");
     }
   }
 

@@ -1,0 +1,76 @@
+import { field } from "../amqp/field-value.ts";
+import type { Turn } from "../runtime/turn.ts";
+import { type Chunk, State } from "../storage/chunk.ts";
+import type { Lane } from "../storage/lane.ts";
+import type { Backlog } from "./backlog.ts";
+import type { Reaper } from "./expiry.ts";
+import { Message } from "./message.ts";
+import type { Subscribers } from "./subscribers.ts";
+
+const DELIVERIES_PER_TURN = 8192;
+
+/** Hands a queue's ready messages to its subscribers. */
+export class Dispatcher {
+  /** Whether a redelivery says how often its message was returned. */
+  countsDeliveries = false;
+  readonly #backlog: Backlog;
+  readonly #subscribers: Subscribers;
+  readonly #turn: Turn;
+  readonly #outgoing = new Message();
+
+  constructor(backlog: Backlog, subscribers: Subscribers, turn: Turn) {
+    this.#backlog = backlog;
+    this.#subscribers = subscribers;
+    this.#turn = turn;
+  }
+
+  /** Returns a promise if it must wait for the disk, and otherwise whether it stopped only to let others have a turn. */
+  dispatch(reaper: Reaper): Promise<void> | boolean {
+    const backlog = this.#backlog;
+    let allowance = DELIVERIES_PER_TURN;
+    while (allowance > 0 && this.#subscribers.hasCandidate()) {
+      if (!backlog.seek(true)) return backlog.loading ?? false;
+      const { lane, chunk, slot } = backlog;
+      if (!this.hasExpired(lane, chunk, slot)) allowance -= this.#deliverRun(lane, chunk, slot, backlog.endSlot);
+      else if (reaper.isTired) return true;
+      else reaper.expire(lane, chunk, slot);
+    }
+    return allowance <= 0;
+  }
+
+  /** A message with no time to live still reaches a consumer that was waiting for it, once. */
+  hasExpired(lane: Lane, chunk: Chunk, slot: number): boolean {
+    if (chunk.nextExpiry === Infinity) return false;
+    const lateness = this.#backlog.horizon(this.#turn.now) - chunk.deadline(slot);
+    return lateness > 0 || (lateness === 0 && chunk.first + slot < lane.takenBelow);
+  }
+
+  /** Delivers neighbouring records for as long as it can, and tells the lane of them all at once. Returns how many. */
+  #deliverRun(lane: Lane, chunk: Chunk, startSlot: number, endSlot: number): number {
+    const subscribers = this.#subscribers;
+    let isAutoAck = false;
+    let size = 0;
+    let slot = startSlot;
+    for (; slot < endSlot && chunk.state(slot) === State.waiting && !this.hasExpired(lane, chunk, slot); slot++) {
+      const message = this.read(lane, chunk, slot, false);
+      const seat = subscribers.choose(message.bodyLength);
+      if (seat === undefined || (slot > startSlot && seat.subscriber.isAutoAck !== isAutoAck)) break;
+      isAutoAck = seat.subscriber.isAutoAck;
+      size += message.bodyLength;
+      seat.serve(message);
+    }
+    this.#outgoing.forget();
+    const count = slot - startSlot;
+    if (count > 0) lane.take(chunk, startSlot, count, size);
+    if (count > 0 && isAutoAck) lane.settle(chunk.first + startSlot, count, size);
+    return count;
+  }
+
+  read(lane: Lane, chunk: Chunk, slot: number, alwaysShowsCount: boolean): Message {
+    const message = this.#outgoing.readFrom(lane, chunk, slot);
+    if (this.countsDeliveries && (alwaysShowsCount || chunk.mark(slot) > 0)) {
+      message.editHeaders(new Map([["x-delivery-count", field.integer(chunk.mark(slot))]]));
+    }
+    return message;
+  }
+}
