@@ -6,11 +6,11 @@ import { VERSION } from "../server/version.ts";
 import { addSettingFlags, givenFlags } from "./setting-flags.ts";
 
 /**
- * A message passes through some sixty small functions. Letting V8 inline more of them makes it a sixth cheaper. The flag
+ * A message passes through some sixty small functions. Letting V8 inline more of them makes it markedly cheaper. The flag
  * holds for the whole process, so an embedded broker leaves it alone.
  */
 function tuneCompiler(): void {
-  setFlagsFromString("--max-inlined-bytecode-size-cumulative=2500");
+  setFlagsFromString("--max-inlined-bytecode-size-cumulative=4000");
 }
 
 /** The heap is small, and collecting it is cheap. Left alone, V8 lets it grow to four times what it holds. */
