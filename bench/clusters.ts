@@ -6,21 +6,15 @@ import { type Server, startLeveret } from "./leveret.ts";
 
 const NODE_NAMES = ["a", "b", "c"];
 
-/** Queues with `mirrored` in their name get three copies. */
+/** Queues with `mirrored` in their name get three copies, and those with `paired` two. */
 const DEFINITIONS = {
   users: [{ name: "guest", password: "guest", tags: "administrator" }],
   vhosts: [{ name: "/" }],
   permissions: [{ user: "guest", vhost: "/", configure: ".*", write: ".*", read: ".*" }],
   policies: [
-    {
-      vhost: "/",
-      name: "mirrored",
-      pattern: "mirrored",
-      "apply-to": "queues",
-      priority: 0,
-      definition: { "ha-mode": "all" },
-    },
-  ],
+    { vhost: "/", name: "three", pattern: "mirrored", definition: { "ha-mode": "all" } },
+    { vhost: "/", name: "two", pattern: "paired", definition: { "ha-mode": "exactly", "ha-params": 2 } },
+  ].map((policy) => ({ ...policy, "apply-to": "queues", priority: 0 })),
 };
 
 /** Three nodes on this machine. The result stands for the first, and `otherUrl` is the second's. */

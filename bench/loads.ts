@@ -106,6 +106,16 @@ export const LOADS: NamedLoad[] = [
     `--size 16 ${REPLICATED} --queue-type quorum`,
   ),
   rate("cluster", "quorum-kilobyte", "quorum, 1 KiB, the same", 6, `--size 1024 ${REPLICATED} --queue-type quorum`),
+  {
+    name: "copies",
+    group: "cluster",
+    only: "leveret",
+    figures: ["one copy", "two copies"].map((copies) => ({ title: `${copies}, 1 KiB, the same`, unit: "/s" })),
+    measure: async (broker, seconds) => [
+      (await perfFor(seconds, broker, `--size 1024 ${REPLICATED}`)).rates.consumed,
+      (await perfFor(seconds, broker, `--size 1024 ${REPLICATED} --name paired`)).rates.consumed,
+    ],
+  },
   rate("cluster", "mirrored", "mirrored, 3 copies, 1 KiB, the same", 10, `--size 1024 ${REPLICATED} --name mirrored`),
   rate(
     "cluster",

@@ -4,7 +4,7 @@ export type Target = { times: number } | { fraction: number } | { atMost: number
 export interface Figure {
   title: string;
   unit: "/s" | "s" | "ms" | "MB" | "×" | "%" | "kB/s" | "times";
-  target: Target;
+  target?: Target;
 }
 
 /** A figure's value in each run. A broker that was left out has none. */
@@ -44,6 +44,7 @@ function cellsOf({ figure: { title, unit, target }, ...runs }: Row): string[] {
   const values = [title, formatValue(leveret, unit), formatValue(rabbitmq, unit)];
   const verdict = (isMet: boolean): string => (isMet ? "yes" : "NO");
 
+  if (!target) return [...values, "", "", ""];
   if ("atMost" in target) {
     return [...values, "", `${target.atMost} ${unit}`, leveret === undefined ? "" : verdict(leveret <= target.atMost)];
   }
