@@ -18,7 +18,7 @@ export class Broker {
   readonly name: BrokerName;
   /** From starting the process until it accepted clients. */
   startSeconds = 0;
-  readonly #folder: string;
+  readonly folder: string;
   readonly setup: Setup;
   #server: Server | undefined;
 
@@ -26,7 +26,7 @@ export class Broker {
   static async use<Value>(name: BrokerName, setup: Setup, action: (broker: Broker) => Promise<Value>): Promise<Value> {
     await mkdir(DATA_ROOT, { recursive: true });
     const broker = new Broker(name, setup, await mkdtemp(join(DATA_ROOT, `${name}-`)));
-    const removeData = (): void => rmSync(broker.#folder, { recursive: true, force: true, maxRetries: 3 });
+    const removeData = (): void => rmSync(broker.folder, { recursive: true, force: true, maxRetries: 3 });
     process.once("exit", removeData);
     try {
       await broker.start();
@@ -41,7 +41,11 @@ export class Broker {
   private constructor(name: BrokerName, setup: Setup, folder: string) {
     this.setup = setup;
     this.name = name;
-    this.#folder = folder;
+    this.folder = folder;
+  }
+
+  get pid(): number {
+    return this.#server!.pid;
   }
 
   get url(): string {
@@ -69,7 +73,7 @@ export class Broker {
   }
 
   async start(): Promise<void> {
-    const folder = this.#folder;
+    const folder = this.folder;
     const plugins = this.setup === "stomp" ? ["rabbitmq_stomp", "rabbitmq_web_stomp"] : [];
     const startedAt = performance.now();
     if (this.setup === "cluster") this.#server = await startCluster(this.name, folder);
@@ -84,7 +88,7 @@ export class Broker {
 
   /** Resident memory, now or at its highest since the start. */
   async megabytes(when: "now" | "peak"): Promise<number> {
-    const status = await readFile(`/proc/${this.#server!.pid}/status`, "utf8");
+    const status = await readFile(`/proc/${this.pid}/status`, "utf8");
     const kibibytes = (when === "now" ? /^VmRSS:\s*(\d+)/m : /^VmHWM:\s*(\d+)/m).exec(status)![1];
     return (Number(kibibytes) * 1024) / 1e6;
   }

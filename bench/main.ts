@@ -4,6 +4,7 @@ import { Argument, Command, Option } from "commander";
 import { positiveNumber, wholeNumber } from "../src/cli/perf/flag-values.ts";
 import { Broker, BROKER_NAMES, type BrokerName, type Setup } from "./brokers.ts";
 import { LOADS, type NamedLoad } from "./loads.ts";
+import { soakCommand } from "./soak.ts";
 import { formatTable, formatValue, type Row } from "./table.ts";
 
 interface Flags {
@@ -57,4 +58,5 @@ await new Command("npm run bench --")
   .option("--scale <number>", "make the depth loads this many times as large", wholeNumber(1), 1)
   .addOption(new Option("--only <broker>", "leave the other broker out").choices(BROKER_NAMES))
   .action(bench)
+  .addCommand(soakCommand())
   .parseAsync();
