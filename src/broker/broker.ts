@@ -161,6 +161,7 @@ export class Broker {
         else this.#vhosts.delete(definition.deletedId);
         return;
       case "node":
+      case "watermark":
       case "placement":
       case "milestone":
         return;

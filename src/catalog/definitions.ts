@@ -119,6 +119,16 @@ export interface NodeDefinition {
   readonly isDrained?: boolean | undefined;
 }
 
+/** How far a node's journal has come. A node whose own journal says less has been given an older disk. */
+export interface Watermark {
+  readonly kind: "watermark";
+  /** The node's. */
+  readonly name: string;
+  readonly height: number;
+  /** The process that raised it, since an older disk may reach the same height by itself. */
+  readonly run: string;
+}
+
 /** One copy of a replicated queue. A copy that is lost or damaged comes back as another. */
 export interface Member {
   readonly node: string;
@@ -162,6 +172,7 @@ export interface Definitions {
   "operator-policy": PolicyDefinition;
   parameter: ParameterDefinition;
   node: NodeDefinition;
+  watermark: Watermark;
   placement: Placement;
   tombstone: Tombstone;
   milestone: Milestone;
@@ -173,8 +184,8 @@ export type Definition = Definitions[Kind];
 /** Every kind comes after the kinds that it can belong to. */
 // oxfmt-ignore
 export const KINDS: readonly Kind[] = [
-  "milestone", "node", "vhost", "user", "permission", "topic-permission", "parameter", "policy", "operator-policy",
-  "exchange", "queue", "binding", "placement", "tombstone",
+  "milestone", "node", "watermark", "vhost", "user", "permission", "topic-permission", "parameter", "policy",
+  "operator-policy", "exchange", "queue", "binding", "placement", "tombstone",
 ];
 
 /** What tells the definitions of one kind apart. */
@@ -190,6 +201,7 @@ export interface Identities {
   "operator-policy": [vhostId: string, name: string];
   parameter: [vhostId: string, component: string, name: string];
   node: [name: string];
+  watermark: [name: string];
   placement: [queueId: string];
   tombstone: [deletedId: string];
   milestone: [name: string];
@@ -204,6 +216,7 @@ export function keyOf(item: Definition): string {
     case "vhost":
     case "user":
     case "node":
+    case "watermark":
     case "milestone":
       return keyFor(item.kind, item.name);
     case "permission":

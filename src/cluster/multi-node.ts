@@ -8,8 +8,9 @@ import type { Target } from "../broker/router.ts";
 import { addressOf, storedQueuesOf } from "../broker/single-node.ts";
 import { type Definition, newId, type QueueDefinition } from "../catalog/definitions.ts";
 import { HistoryBudget } from "../replication/history.ts";
+import { amendMemo, turnedBack } from "../replication/memo.ts";
 import type { GroupMessage } from "../replication/messages.ts";
-import { STAGING_SUFFIX, suspectAllCopies } from "../replication/replica.ts";
+import { STAGING_SUFFIX } from "../replication/replica.ts";
 import type { Damage } from "../storage/damage.ts";
 import { describeReplicas } from "./administration/replicas.ts";
 import { FarCallers } from "./forwarding/callers.ts";
@@ -21,6 +22,7 @@ import { type Candidate, locate } from "./queues/locator.ts";
 import { QueueSite, type SiteParts } from "./queues/queue-site.ts";
 import { Rosters } from "./queues/rosters.ts";
 import { endsWithItsNode, Reaper } from "./reaper.ts";
+import { Watermarks } from "./watermarks.ts";
 
 /** How long a stopping node waits for its queues to have new leaders. */
 const LEAVING_MILLISECONDS = 3000;
@@ -38,6 +40,7 @@ export class MultiNode implements Cluster {
   #broker!: Broker;
   readonly #callers: FarCallers;
   readonly #reaper: Reaper;
+  readonly #watermarks: Watermarks;
   readonly #earlyProbes = new Map<string, [from: string, message: Group]>();
   #isStarted = false;
 
@@ -61,19 +64,27 @@ export class MultiNode implements Cluster {
         isUp: (node) => network.peers.has(node),
         isFresh: (node) => network.isFresh(node),
         mayLead: (node) => nodes.mayLead(node),
-        send: (node, queue, message, payload) =>
-          network.send<Group>(node, { type: "group", queue, ...message }, payload),
+        send: (node, queue, message, payload) => {
+          network.send<Group>(node, { type: "group", queue, ...message }, payload);
+          this.#watermarks.raise();
+        },
       },
     };
     this.#callers = new FarCallers(parts, () => this.#broker);
     this.#reaper = new Reaper(parts, nodes, this.sites);
-    for (const log of store.storedLogs.values()) if (log.id.endsWith(STAGING_SUFFIX)) store.dropLog(log);
-    if (recoveryDamage.some(({ lostMessages }) => lostMessages !== 0)) suspectAllCopies(store);
+    this.#watermarks = new Watermarks(parts, this.parts.run, () => this.#turnBack());
+    // Damage in the journal can hit any log, and a lost vote or last entry leaves no trace. So all are suspect.
+    const isSuspect = recoveryDamage.some(({ lostMessages }) => lostMessages !== 0);
+    for (const log of store.storedLogs.values()) {
+      if (log.id.endsWith(STAGING_SUFFIX)) store.dropLog(log);
+      else if (isSuspect) amendMemo(store, log, (memo) => ({ ...memo, isSuspect }));
+    }
     this.#listen();
   }
 
   start(broker: Broker): void {
     this.#broker = broker;
+    this.#watermarks.start();
     this.#isStarted = true;
     this.parts.nodes.refresh();
     for (const site of this.sites.values()) {
@@ -85,6 +96,7 @@ export class MultiNode implements Cluster {
 
   catalogChanged(definition: Definition): void {
     if (!this.#isStarted) return;
+    if (definition.kind === "watermark") this.#watermarks.review();
     if (definition.kind === "placement") this.sites.get(definition.queueId)?.review();
     if (definition.kind === "queue" && this.sites.get(definition.id)?.isClosed) this.sites.delete(definition.id);
     if (definition.kind === "queue" && this.sites.has(definition.id)) this.#open(this.sites.get(definition.id)!);
@@ -184,6 +196,26 @@ export class MultiNode implements Cluster {
     ) {
       await new Promise<void>((resolve) => turn.clock.after(POLL_MILLISECONDS, resolve));
     }
+  }
+
+  /** No log may be written after this. */
+  close(): void {
+    this.#watermarks.stop();
+  }
+
+  #turnBack(): void {
+    const { store, logger, replicaHost } = this.parts;
+    const copies = [...store.storedLogs.values()].filter(({ isReplicated }) => isReplicated);
+    for (const log of copies) {
+      const replica = this.sites.get(log.id)?.replica;
+      if (replica) replica.turnBack();
+      else amendMemo(store, log, (memo) => turnedBack(memo, replicaHost.newId()));
+    }
+    logger.warn(
+      { copies: copies.length },
+      "the data folder is older than the cluster remembers: its copies will be renewed",
+    );
+    this.#reviewAll();
   }
 
   #open(site: QueueSite): void {

@@ -10,6 +10,15 @@ export interface Position {
   readonly lastIndex: number;
 }
 
+/** What a node has of a log. The position and the members are the log's own word, even if it is void. */
+export interface Holding extends Member, Position {
+  readonly formerCopies: readonly string[];
+  readonly term: number;
+  readonly isVoid: boolean;
+  readonly isLeading: boolean;
+  readonly members: readonly Member[];
+}
+
 /** What the copies of one log say to each other. */
 export type Statement =
   // From the leader.
@@ -25,7 +34,10 @@ export type Statement =
   | { kind: "piece-stored"; snapshot: number; piece: number }
   // Between the members of a Raft group.
   | ({ kind: "vote-request"; round: "trial" | "real"; wantedTerm: number } & Position)
-  | { kind: "vote"; round: "trial" | "real"; wantedTerm: number; isGranted: boolean };
+  | { kind: "vote"; round: "trial" | "real"; wantedTerm: number; isGranted: boolean }
+  // From a copy without a leader to any node, and back.
+  | { kind: "census"; number: number }
+  | { kind: "holding"; number: number; holding?: Holding };
 
 /** A statement, with the term and the copy of whoever makes it. */
 export type GroupMessage = Statement & { term: number; copy: string };

@@ -1,7 +1,8 @@
 import type { Timer } from "../runtime/clock.ts";
 import { type Leadership, PATIENCE_TICKS } from "./leadership.ts";
-import type { Member } from "./messages.ts";
+import type { Holding, Member } from "./messages.ts";
 import type { Policy, Replica } from "./replica.ts";
+import { heirOfMirrors } from "./salvage.ts";
 
 /** Each mirror leaves the older ones this long to take over. */
 const STAGGER_MILLISECONDS = 500;
@@ -39,6 +40,7 @@ export interface MirrorSurroundings {
  */
 export class Mirroring implements Policy {
   readonly isReady = true;
+  readonly keepsMembersInLog = false;
   /** Set while the log has messages that only the next checkpoint will store. */
   isHoldingBack = false;
   readonly #replica: Replica;
@@ -144,11 +146,13 @@ export class Mirroring implements Policy {
     else if (roster.leader === self) delay = this.#comebackDelay(roster);
     else delay = (replica.hasLostLeader ? 0 : GRACE_MILLISECONDS) + rank * STAGGER_MILLISECONDS;
     if (this.#retry || (this.#timer && this.#timer.delay <= delay)) return;
-    if (!replica.isMember && !this.#isLastResort(roster)) return;
+    const maySalvage = roster.members.some(({ copy }) => replica.memo.formerCopies?.includes(copy));
+    if (!replica.isMember && !this.#isLastResort(roster) && !maySalvage) return;
     this.#stopWaiting();
     const timer = host.turn.clock.after(delay, () => {
       // A node whose disk is failing must not take over.
-      replica.whenStored(() => this.#takeOver(roster.term));
+      replica.whenStored(() => this.#takeOver(roster.term, (current) => this.#isLastResort(current)));
+      if (maySalvage) this.#salvageIfLost(roster);
       this.#timer = undefined;
       this.#reviewLater();
     });
@@ -168,7 +172,15 @@ export class Mirroring implements Policy {
     return this.#surroundings.acceptsLoss() && !memo.isVoid && !members.some(({ node }) => host.isUp(node));
   }
 
-  #takeOver(term: number): void {
+  /** If every member has lost its copy, the best of those that were only turned back takes over. */
+  #salvageIfLost(roster: Roster): void {
+    const { census, host } = this.#replica;
+    const others = roster.members.map(({ node }) => node).filter((node) => node !== host.self);
+    const isHeir = (holdings: Holding[]): boolean => heirOfMirrors(roster.members, holdings)?.node === host.self;
+    census.take(others, isHeir, () => this.#takeOver(roster.term, (current) => current === roster));
+  }
+
+  #takeOver(term: number, acceptsLoss: (current: Roster) => boolean): void {
     const replica = this.#replica;
     const { self } = replica.host;
     const me = { node: self, copy: replica.memo.copy };
@@ -177,7 +189,7 @@ export class Mirroring implements Policy {
       if (current.term !== term || replica.leader !== undefined || current.members.length === 0) return undefined;
       const next = { leader: self, term: Math.max(term, replica.memo.term) + 1 };
       isLossy = !current.members.some(({ node, copy }) => node === self && copy === me.copy);
-      if (isLossy) return this.#isLastResort(current) ? { ...next, members: [me] } : undefined;
+      if (isLossy) return acceptsLoss(current) ? { ...next, members: [me] } : undefined;
       const survivors = current.members.filter(
         ({ node }) => node === self || (node !== current.leader && replica.host.isUp(node)),
       );

@@ -1,6 +1,7 @@
 import type { Timer } from "../runtime/clock.ts";
-import { type GroupMessage, isBehind, type Member } from "./messages.ts";
+import { type GroupMessage, type Holding, isBehind, type Member } from "./messages.ts";
 import type { Policy, Replica } from "./replica.ts";
+import { heirOfQuorum } from "./salvage.ts";
 
 /** Members campaign in their order, this far apart, so that votes are rarely split. */
 const STAGGER_MILLISECONDS = 20;
@@ -12,7 +13,7 @@ const VOTE_MILLISECONDS = 250;
 const GRACE_MILLISECONDS = 150;
 /** How long a new group waits for its members before it serves with fewer. */
 const GROWTH_MILLISECONDS = 2000;
-/** How often a copy without a leader reports to the one that the cluster knows. */
+/** How often a copy without a leader asks around. */
 const INQUIRY_MILLISECONDS = 1000;
 
 /** What an operator has asked for. It is kept in the log. */
@@ -28,8 +29,10 @@ export interface RaftSurroundings {
   exists(node: string): boolean;
   /** The nodes that could take a copy, best first. None until the group's founding is on record. */
   candidates(): string[];
-  /** Whether the founding is on record and the cluster has other nodes, so that one may have been given a copy. */
-  couldShare(): boolean;
+  /** All nodes of the cluster. None until the group's founding is on record. */
+  everyNode(): readonly string[];
+  /** The group has been started afresh from this copy. */
+  salvaged(): void;
   /** The node that has told the whole cluster that it leads. */
   announcedLeader(): string | undefined;
 }
@@ -39,6 +42,7 @@ export interface RaftSurroundings {
  * heartbeats. A follower trusts its leader for as long as the link between their nodes is up.
  */
 export class Raft implements Policy {
+  readonly keepsMembersInLog = true;
   readonly #replica: Replica;
   readonly #surroundings: RaftSurroundings;
   #parsed: { text: string | undefined; members: Member[] } = { text: undefined, members: [] };
@@ -68,24 +72,13 @@ export class Raft implements Policy {
     return this.#growth === undefined;
   }
 
-  get mayHaveGrown(): boolean {
-    return this.#plan().size > 1 && this.#surroundings.couldShare();
-  }
-
   /** Makes this copy a group of one, which then grows. */
   found(): void {
     const replica = this.#replica;
-    const { self, turn } = replica.host;
     if (this.#isFounding) return;
     this.#isFounding = true;
-    this.#growth = turn.clock.after(GROWTH_MILLISECONDS, () => {
-      this.#growth = undefined;
-      replica.review();
-    });
-    replica.adoptLog();
-    replica.enterTerm(replica.memo.term + 1, self);
-    this.#lead();
-    this.#setMembers([{ node: self, copy: replica.memo.copy }]);
+    replica.enterTerm(replica.memo.term + 1, replica.host.self);
+    this.#leadAlone();
   }
 
   /** On the leader: makes the node a member, or stops it being one, and changes the group's size to match. */
@@ -122,6 +115,7 @@ export class Raft implements Policy {
     const reachesMajority = this.#isMajority((node) => replica.host.isUp(node));
     if (!reachesMajority) replica.resign();
     if (replica.leadership) this.#reviewMembers();
+    if (replica.leadership && !this.#isMajority((node) => !this.#isReplaced(node))) replica.resign();
     if (replica.leader === undefined) this.#inquireLater();
     else this.#isAhead = false;
     if (replica.leader !== undefined || !reachesMajority || !this.#mayStand()) return this.#stopCampaigning();
@@ -164,9 +158,45 @@ export class Raft implements Policy {
       this.#inquiry = undefined;
       if (replica.leader !== undefined) return;
       const leader = this.#surroundings.announcedLeader();
-      if (leader !== undefined) replica.reportTo(leader, true);
       this.#inquireLater();
+      if (leader === undefined) this.#salvageIfLost();
+      else replica.reportTo(leader, true);
     });
+  }
+
+  /** Any node could have the best copy, so all must be running. */
+  #salvageIfLost(): void {
+    const replica = this.#replica;
+    const { host } = replica;
+    const others = this.#surroundings.everyNode().filter((node) => node !== host.self);
+    if (this.#surroundings.everyNode().length === 0 || !others.every((node) => host.isUp(node))) return;
+    const isHeir = (holdings: Holding[]): boolean => heirOfQuorum(holdings)?.node === host.self;
+    replica.census.take(others, isHeir, (holdings) => {
+      replica.enterTerm(Math.max(...holdings.map(({ term }) => term)) + 1, host.self);
+      replica.whenStored(() => {
+        this.#leadAlone();
+        this.#surroundings.salvaged();
+        replica.review();
+      });
+    });
+  }
+
+  #leadAlone(): void {
+    const replica = this.#replica;
+    this.#growth?.cancel();
+    this.#growth = replica.host.turn.clock.after(GROWTH_MILLISECONDS, () => {
+      this.#growth = undefined;
+      replica.review();
+    });
+    replica.adoptLog();
+    this.#lead();
+    this.#setMembers([{ node: replica.host.self, copy: replica.memo.copy }]);
+  }
+
+  /** Whether the leader has heard that the node no longer has the copy that is a member. */
+  #isReplaced(node: string): boolean {
+    const copy = this.#replica.leadership?.followers.get(node)?.copy;
+    return copy !== undefined && !this.members.some((member) => member.copy === copy);
   }
 
   #answer(from: string, request: GroupMessage & { kind: "vote-request" }): void {

@@ -3,9 +3,11 @@ import type { Turn } from "../runtime/turn.ts";
 import type { Commit } from "../storage/commit.ts";
 import type { MessageStore } from "../storage/message-store.ts";
 import type { QueueLog } from "../storage/queue-log.ts";
+import { Census } from "./census.ts";
 import { History, type HistoryBudget } from "./history.ts";
 import { Leadership } from "./leadership.ts";
-import { type GroupMessage, isBehind, type Member, type Position, type Statement } from "./messages.ts";
+import { type Memo, readMemo, turnedBack } from "./memo.ts";
+import { type GroupMessage, type Holding, isBehind, type Member, type Position, type Statement } from "./messages.ts";
 
 /** Ends the id of a log that is being filled from a snapshot. Recovery may find one, and nobody needs it. */
 export const STAGING_SUFFIX = "~staging";
@@ -42,8 +44,8 @@ export interface Policy {
   committedIndex(syncedIndex: (member: Member) => number): number;
   /** Whether no other node can have become the leader. */
   hasLease(): boolean;
-  /** Whether there may be more members than a damaged log says. */
-  readonly mayHaveGrown?: boolean;
+  /** Whether the list of members is in the log itself, where damage can hit it. */
+  readonly keepsMembersInLog: boolean;
   /** Whether a new leader may begin to serve its queue. */
   readonly isReady: boolean;
   /** Whether a copy that needs a snapshot gets one now. */
@@ -64,23 +66,6 @@ export interface ReplicaEvents {
   dismissed(): void;
 }
 
-interface Memo {
-  readonly copy: string;
-  readonly term: number;
-  readonly votedFor?: string | undefined;
-  /** It is damaged, and counts as empty until a snapshot has replaced it. */
-  readonly isVoid?: boolean | undefined;
-  /** Recovery found damage that may have hit it. */
-  readonly isSuspect?: boolean | undefined;
-}
-
-/** Damage in the journal can hit any log, and a lost vote or last entry leaves no trace. So all are suspect. */
-export function suspectAllCopies(store: MessageStore): void {
-  for (const log of store.storedLogs.values()) {
-    if (log.isReplicated) store.saveMemo(log, JSON.stringify({ ...(JSON.parse(log.memo) as Memo), isSuspect: true }));
-  }
-}
-
 const HAND_OVER_MILLISECONDS = 1000;
 
 /**
@@ -90,6 +75,10 @@ const HAND_OVER_MILLISECONDS = 1000;
 export class Replica {
   readonly host: ReplicaHost;
   readonly history: History;
+  readonly census = new Census(
+    (node, statement) => this.send(node, statement),
+    () => this.#holding(),
+  );
   log: QueueLog;
   policy!: Policy;
   memo: Memo;
@@ -110,13 +99,14 @@ export class Replica {
     this.log = log;
     this.#events = events;
     this.history = new History(host.budget);
-    this.memo = log.isReplicated ? (JSON.parse(log.memo) as Memo) : { copy: host.newId(), term: log.term };
+    this.memo = log.isReplicated ? readMemo(log) : { copy: host.newId(), term: log.term };
   }
 
   start(policy: Policy): void {
     this.policy = policy;
     if (!this.memo.isSuspect) return;
-    this.disown(policy.mayHaveGrown);
+    if (policy.keepsMembersInLog) this.#becomeVoid();
+    else this.disown();
     this.remember({ isSuspect: undefined });
   }
 
@@ -126,6 +116,7 @@ export class Replica {
     this.remember({ copy, isVoid: undefined });
     // Some of it is in no entry. Skipping an index keeps every other copy from catching up without a snapshot.
     this.log.index++;
+    this.history.forgetUpTo(Infinity);
   }
 
   get isHandingOver(): boolean {
@@ -201,18 +192,20 @@ export class Replica {
   }
 
   /** The copy is damaged. Unless it is the only one, it becomes a new and empty copy, which the leader will rebuild. */
-  disown(mayHaveGrown = false): void {
-    // With no members at all, their list may be what the damage took.
+  disown(): void {
     const { members } = this.policy;
-    if (!mayHaveGrown && members.length === 1 && members[0]!.node === this.host.self) return;
-    this.resign();
-    this.#dropStaging();
-    this.history.forgetUpTo(Infinity);
-    this.remember({ copy: this.host.newId(), isVoid: true });
-    if (this.leader) this.reportTo(this.leader, true);
+    if (members.length !== 1 || members[0]!.node !== this.host.self) this.#becomeVoid();
+  }
+
+  /** The node's disk is older than its peers think. The copy keeps its log, but has no say until it is a member again. */
+  turnBack(): void {
+    this.#becomeAnother(turnedBack(this.memo, this.host.newId()));
   }
 
   receive(from: string, message: GroupMessage, payload: Buffer): void {
+    if (message.kind === "holding") return this.census.receive(from, message);
+    if (message.kind === "census")
+      return this.send(from, { kind: "holding", number: message.number, holding: this.#holding() });
     const isTrial = "round" in message && message.round === "trial";
     if (message.term > this.memo.term && !(isTrial && message.kind === "vote-request")) this.enterTerm(message.term);
     if (message.kind === "vote-request" || message.kind === "vote") this.policy.receive(from, message);
@@ -331,6 +324,25 @@ export class Replica {
     }
     this.#dropStaging();
     this.reportTo(from, false);
+  }
+
+  #holding(): Holding {
+    const { copy, term, formerCopies = [], isVoid = false } = this.memo;
+    const { term: lastTerm, index: lastIndex } = this.log;
+    const [node, isLeading, members] = [this.host.self, this.leader === this.host.self, this.policy.members];
+    return { node, copy, formerCopies, term, lastTerm, lastIndex, isVoid, isLeading, members };
+  }
+
+  #becomeVoid(): void {
+    this.#becomeAnother({ copy: this.host.newId(), isVoid: true, formerCopies: undefined });
+  }
+
+  #becomeAnother(changes: Partial<Memo>): void {
+    this.resign();
+    this.#dropStaging();
+    this.history.forgetUpTo(Infinity);
+    this.remember(changes);
+    if (this.leader && this.leader !== this.host.self) this.reportTo(this.leader, true);
   }
 
   #loseLeader(): void {

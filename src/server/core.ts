@@ -69,6 +69,7 @@ export async function openCore(settings: Settings, surroundings: Surroundings): 
 
   let broker: Broker | undefined;
   const close = async (): Promise<void> => {
+    multiNode?.close();
     await broker?.close();
     await store.close();
   };

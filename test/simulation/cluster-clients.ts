@@ -31,11 +31,10 @@ export class Clients {
     return this.publishes.every(({ outcome }) => outcome);
   }
 
-  publish(): Publish | undefined {
+  publish(isPersistent = this.#world.random.chance(0.9)): Publish | undefined {
     const { random, ledger, type } = this.#world;
     const { site } = this.#node;
     if (!site) return undefined;
-    const isPersistent = random.chance(0.9);
     const size = random.between(8, random.pick([20, 200, 1500]));
     const publish = ledger.add(this, site.id, size, isPersistent || type === "quorum");
     this.#world.trace(`${this.#node.name} publishes ${publish.id}`);

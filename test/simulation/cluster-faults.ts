@@ -1,29 +1,25 @@
 import type { Raft } from "../../src/replication/raft.ts";
 import type { Mirroring } from "../../src/replication/mirroring.ts";
 import { QUEUE } from "./cluster-clients.ts";
+import { DiskHarm } from "./cluster-disk-harm.ts";
 import type { ClusterNode } from "./cluster-node.ts";
 import type { World } from "./cluster-world.ts";
-import { SimulatedDisk } from "./disk.ts";
-
-/** How late etcd may still apply a write whose outcome was unknown. */
-const LATE_WRITE_MILLISECONDS = 4500;
 
 type Fault = (node: ClusterNode) => unknown;
 
 /** All that goes wrong in a cluster, and all that its operator does meanwhile. Each run has its own mixture. */
 export class Faults {
-  /** The one node whose disk may lose what it had synced. */
-  readonly victim: ClusterNode | undefined;
+  /** Set if one node's disk may lose what it had synced. */
+  readonly harm: DiskHarm | undefined;
   readonly #world: World;
   readonly #mixture: [number, [string, Fault]][];
   readonly #usualDelay: World["network"]["delay"];
-  #hasUpsetEtcd = false;
 
   constructor(world: World) {
     const { random, network, nodes, etcd } = world;
     this.#world = world;
     this.#usualDelay = network.delay;
-    this.victim = random.chance(0.4) ? random.pick(nodes) : undefined;
+    this.harm = random.chance(0.4) ? new DiskHarm(world, random.pick(nodes)) : undefined;
     const some = () => nodes.filter(() => random.chance(0.7));
     const faults: Record<string, Fault> = {
       kill: (node) => node.kill(),
@@ -54,7 +50,8 @@ export class Faults {
       "slow the disk": (node) => (node.diskDelay = random.pick([20, 300, 4000])),
       "move the clock": (node) => (node.skew += random.pick([-3_600_000, -1000, 1000, 3_600_000])),
       "upset etcd": (node) => {
-        this.#hasUpsetEtcd = true;
+        world.hasUpsetEtcd = true;
+        for (const each of nodes) each.lastTroubledAt = Infinity;
         random.pick([
           () => etcd.fail(),
           () => etcd.fail(node.name),
@@ -62,7 +59,9 @@ export class Faults {
           () => (etcd.unknownOutcomeRate = 0.5),
         ])();
       },
-      "harm the disk": () => this.#harmDisk(),
+      "take a backup": () => this.harm?.takeBackup(),
+      "harm the disk": () => this.harm?.strike(),
+      "harm the majority": () => this.harm?.strikeTheMajority(),
       "hand over": () => this.#onLeader(({ replica }) => replica?.handOver(random.pick(nodes).name)),
       "change members": () => (world.type === "quorum" ? this.#planMembers() : this.changePolicy()),
       "declare anew": () => random.chance(0.3) && this.#declareAnew(),
@@ -79,6 +78,7 @@ export class Faults {
     const [name, fault] = random.weighted(this.#mixture);
     const node = (random.chance(0.5) && world.leader) || random.pick(world.nodes);
     world.trace(`FAULT ${name} ${node.name}`);
+    if (/(fail|fill|slow) the disk|pause/.test(name)) node.lastTroubledAt = Infinity;
     await fault(node);
   }
 
@@ -95,12 +95,13 @@ export class Faults {
     if (random.chance(chance)) {
       etcd.delays.clear();
       etcd.unknownOutcomeRate = 0;
-      if (this.#hasUpsetEtcd) etcd.recover();
+      if (world.hasUpsetEtcd) etcd.recover();
     }
     for (const node of world.nodes.filter(() => random.chance(chance))) {
       world.trace(`MEND ${node.name}`);
       Object.assign(node.disk, { failureRate: 0, capacity: Infinity });
       node.diskDelay = 0;
+      if (node.lastTroubledAt === Infinity && !world.hasUpsetEtcd) node.lastTroubledAt = world.clock.now() + 5000;
       node.resume();
       await node.start();
     }
@@ -124,18 +125,6 @@ export class Faults {
   syncMirrors(): void {
     if (this.#world.type === "mirrored")
       this.#onLeader(({ replica }) => (replica?.policy as Mirroring | undefined)?.sync());
-  }
-
-  /** Flips a bit in one of the files, cuts it short or removes it. */
-  spoil({ disk }: ClusterNode, pattern: RegExp, ways = ["flip", "cut", "remove"]): void {
-    const { random } = this.#world;
-    const files = [...disk.snapshot()].filter(([name, bytes]) => pattern.test(name) && bytes.length > 0);
-    if (files.length === 0) return;
-    const [name, bytes] = random.pick(files);
-    const [way, offset] = [random.pick(ways), random.between(0, bytes.length - 1)];
-    this.#world.trace(`${way} ${name} at ${offset}`);
-    bytes[offset] ^= 1;
-    disk.tamper(name, way === "remove" ? undefined : way === "cut" ? bytes.subarray(0, offset) : bytes);
   }
 
   #onLeader(action: (site: NonNullable<ClusterNode["site"]>) => unknown): void {
@@ -188,7 +177,7 @@ export class Faults {
     world.split = { side, firstId: world.ledger.publishes.length };
   }
 
-  /** Where a disk may be harmed, three members are kept, so that it is a minority. */
+  /** Where a disk may be harmed, two members are kept, so that it is not the only one. */
   #planMembers(): void {
     const world = this.#world;
     const { random, nodes } = world;
@@ -196,7 +185,7 @@ export class Faults {
       const { name } = random.pick(nodes);
       const excluded: string[] = JSON.parse(replica!.log.notes.get("plan") ?? "{}").excluded ?? [];
       const room = Math.min(replica!.policy.members.length, nodes.length) - excluded.length;
-      const isWanted = room <= (this.victim ? 3 : 1) || random.chance(0.4);
+      const isWanted = room <= (this.harm ? 2 : 1) || random.chance(0.4);
       world.trace(`plan ${name} ${isWanted}`);
       (replica!.policy as Raft).plan(name, isWanted);
     });
@@ -204,41 +193,10 @@ export class Faults {
 
   #declareAnew(): void {
     const world = this.#world;
-    if (world.running.length === 0 || this.victim) return;
+    if (world.running.length === 0 || this.harm) return;
     const node = world.random.pick(world.running);
     const { clients } = node;
     const deletion = clients!.client.topology.deleteQueue(QUEUE, { ifUnused: false, ifEmpty: false });
     world.attempt(deletion.then(() => node.clients === clients && world.declare(node)));
-  }
-
-  async #harmDisk(): Promise<void> {
-    const { random } = this.#world;
-    const { victim } = this;
-    if (!victim || !this.#isDispensable(victim)) return;
-    this.#world.trace(`harm ${victim.name}`);
-    victim.cutPower();
-    random.pick([
-      () => (victim.disk = new SimulatedDisk(random)),
-      () => this.spoil(victim, /^segment/),
-      () => this.spoil(victim, /^checkpoint/),
-      () => this.spoil(victim, /^journal/, ["remove"]),
-    ])();
-    if (random.chance(0.7)) await victim.start();
-  }
-
-  /** Whether the other nodes have all that the queue needs, whatever is under way. */
-  #isDispensable(victim: ClusterNode): boolean {
-    const { type, placement, leader, clock } = this.#world;
-    if (type === "quorum") {
-      const replica = leader?.site!.replica;
-      return (
-        replica !== undefined &&
-        replica.policy.members.length >= 3 &&
-        replica.leadership!.successors().length >= 2 &&
-        replica.log.pendingSince === Infinity
-      );
-    }
-    const isWriting = clock.now() - victim.lastEtcdWriteAt < (this.#hasUpsetEtcd ? LATE_WRITE_MILLISECONDS : 5);
-    return !isWriting && placement !== undefined && placement.members.some(({ node }) => node !== victim.name);
   }
 }

@@ -8,7 +8,7 @@ export interface Publish {
   readonly publisher: object;
   readonly queueId: string;
   readonly body: Buffer;
-  readonly mustSurvive: boolean;
+  mustSurvive: boolean;
   outcome?: "confirmed" | "nacked";
   wasNew?: boolean;
   wasAcked?: boolean;

@@ -5,6 +5,7 @@ import type { Clock } from "../../src/runtime/clock.ts";
 import { type Core, openCore } from "../../src/server/core.ts";
 import { withDefaults } from "../../src/server/settings.ts";
 import { Clients, QUEUE } from "./cluster-clients.ts";
+import { WATERMARK_MILLISECONDS } from "./cluster-disk-harm.ts";
 import type { World } from "./cluster-world.ts";
 import { SimulatedDisk } from "./disk.ts";
 
@@ -22,7 +23,10 @@ export class ClusterNode {
   diskDelay = 0;
   /** Added to the time of day. */
   skew = 0;
-  lastEtcdWriteAt = 0;
+  lastRosterWriteAt = 0;
+  lastReplicatedAt = 0;
+  /** Until when its disk or etcd may have kept it from raising its watermark. */
+  lastTroubledAt = 0;
   readonly #world: World;
   #hangUp = async (): Promise<void> => {};
 
@@ -55,8 +59,15 @@ export class ClusterNode {
     });
     const { store, membership } = world.etcd.connect(this.name, process);
     const [send, commit] = [network.send.bind(network), store.commit.bind(store)];
-    network.send = (node, message, payload) => (world.sent(this.name, node, message), send(node, message, payload));
-    store.commit = (transaction) => ((this.lastEtcdWriteAt = process.now()), commit(transaction));
+    network.send = (node, message, payload) => {
+      if (message.type === "group") this.lastReplicatedAt = process.now();
+      world.sent(this.name, node, message);
+      send(node, message, payload);
+    };
+    store.commit = (transaction) => {
+      if (transaction.operations.some(({ key }) => key.startsWith("placement"))) this.lastRosterWriteAt = process.now();
+      return commit(transaction);
+    };
     this.#hangUp = () => network.close();
 
     const log = (fields, message) => world.logged(this, message, fields);
@@ -83,6 +94,8 @@ export class ClusterNode {
 
   kill({ isSilent = false } = {}): void {
     this.#world.network.crash(this.name, { isSilent });
+    // What it said last may have no watermark yet, until it has said more in a later run.
+    if (this.#world.clock.now() - this.lastReplicatedAt < WATERMARK_MILLISECONDS) this.lastReplicatedAt = Infinity;
     this.core = this.clients = this.process = undefined;
     this.isPaused = false;
   }
@@ -90,6 +103,12 @@ export class ClusterNode {
   cutPower(): void {
     this.kill({ isSilent: true });
     this.disk.cutPower();
+  }
+
+  /** The node must not be running. */
+  restore(backup: Map<string, Buffer>): void {
+    this.disk = new SimulatedDisk(this.#world.random);
+    for (const [name, bytes] of backup) this.disk.tamper(name, Buffer.from(bytes));
   }
 
   async stop(): Promise<void> {

@@ -11,8 +11,7 @@ import { Faults } from "./cluster-faults.ts";
 import type { Publish } from "./cluster-ledger.ts";
 import type { ClusterNode } from "./cluster-node.ts";
 import { patch, seedAllChance } from "./cluster-patches.ts";
-import { type QueueType, World } from "./cluster-world.ts";
-import { SimulatedDisk } from "./disk.ts";
+import { type QueueType, type Shape, World } from "./cluster-world.ts";
 import { Random } from "./random.ts";
 import { openSession } from "./user.ts";
 
@@ -23,12 +22,13 @@ export class ClusterScenario {
   readonly world: World;
   readonly #faults: Faults;
 
-  constructor(type: QueueType, seed: number) {
-    this.world = new World(type, new Random(seed));
+  constructor(type: QueueType, seed: number, shape: Shape = {}) {
+    this.world = new World(type, new Random(seed), shape);
     this.#faults = new Faults(this.world);
   }
 
-  async run(): Promise<void> {
+  /** A script takes the place of the storm. */
+  async run(script = () => this.#storm()): Promise<void> {
     const { world } = this;
     const fail = (error) => world.fail(error);
     process.on("unhandledRejection", fail);
@@ -46,9 +46,8 @@ export class ClusterScenario {
     ];
     try {
       await this.#found();
-      await this.#storm();
+      await script();
       await this.#recover();
-      if (this.#faults.victim && world.random.chance(0.3)) await this.#turnBack(this.#faults.victim);
       await this.#audit();
     } catch (error) {
       await setImmediate();
@@ -73,6 +72,7 @@ export class ClusterScenario {
       await clock.run(world.setPolicy(nodes[0], { "ha-mode": "all" }));
     await clock.run(world.declare(random.pick(nodes)));
     await world.pass(random.pick([0, 50, 600]));
+    this.#faults.harm?.takeBackup();
   }
 
   async #storm(): Promise<void> {
@@ -122,27 +122,6 @@ export class ClusterScenario {
     await world.waitOut(() => this.#unrest());
   }
 
-  /**
-   * A disk from a backup, or a journal that has lost its end, looks sound. So it is safe only where it meets a leader
-   * that sets it right before anything else fails.
-   */
-  async #turnBack(node: ClusterNode): Promise<void> {
-    const { world } = this;
-    const backup = node.disk.snapshot();
-    await world.work();
-    await this.#recover();
-    if ((world.leader!.site!.replica?.policy.members.length ?? 0) < 3) return;
-    world.trace(`FAULT turn back ${node.name}`);
-    node.kill();
-    await world.waitOut(() => !world.leader && "there is no leader");
-    if (world.random.chance(0.5)) this.#faults.spoil(node, /^journal/);
-    else {
-      node.disk = new SimulatedDisk(world.random);
-      for (const [name, bytes] of backup) node.disk.tamper(name, bytes);
-    }
-    await this.#recover();
-  }
-
   /** What keeps the queue from being at rest, with all the copies that it should have. */
   #unrest(): string | undefined {
     const { nodes, leader, type } = this.world;
@@ -156,7 +135,7 @@ export class ClusterScenario {
       const wanted = wantedNodes(hosted.policies.settings, { holders, all, available: all });
       if (String(wanted.sort()) !== String(holders.slice(1).sort())) return "the mirrors are not those of the policy";
     } else {
-      const { size = 3, excluded = [] } = JSON.parse(replica!.log.notes.get("plan") ?? "{}");
+      const { size = this.world.groupSize, excluded = [] } = JSON.parse(replica!.log.notes.get("plan") ?? "{}");
       if (members.length < Math.min(size, all.length - excluded.length)) return "the group is too small";
       if (holders.some((node) => excluded.includes(node))) return "a member was not removed";
     }

@@ -8,7 +8,7 @@ import { createLedger, WaitingWorkload } from "./waiting-workload.ts";
 
 /** Delays, retries, deduplication and redrive on replicated queues, while nodes are killed and cut off. */
 async function run(type: QueueType, random: Random): Promise<void> {
-  const world = new World(type, random);
+  const world = new World(type, random, { groupSize: 3 });
   const { clock, nodes, network } = world;
   const ledger = createLedger();
   const parcels = new Map();

@@ -19,6 +19,12 @@ const MOST_EVENTS = 200_000;
 
 export type QueueType = "quorum" | "mirrored";
 
+/** What is left out is chosen at random. */
+export interface Shape {
+  readonly nodeCount?: number;
+  readonly groupSize?: number;
+}
+
 /** A simulated cluster with one replicated queue, and the rules that must hold in it at every moment. */
 export class World {
   readonly type: QueueType;
@@ -29,10 +35,13 @@ export class World {
   readonly nodes: ClusterNode[];
   readonly ledger = new Ledger();
   readonly settings: Partial<Settings>;
+  /** How many members a quorum queue is declared with. */
+  readonly groupSize: number;
   /** The first broken rule. Thrown where it is seen, it could end up in a promise that nobody awaits. */
   failure: Error | undefined;
   /** Set if damage hit a queue that had no other copy, after which nothing is promised. */
   hasLostOnlyCopy = false;
+  hasUpsetEtcd = false;
   damageCount = 0;
   messageCount = 0;
   /** While nothing at all passes between two sides: one of them, and the first publish since. */
@@ -44,7 +53,7 @@ export class World {
   readonly #startedAt = this.clock.now();
   readonly #leaders = new Map<string, string>();
 
-  constructor(type: QueueType, random: Random) {
+  constructor(type: QueueType, random: Random, { nodeCount, groupSize }: Shape = {}) {
     this.type = type;
     this.random = random;
     this.#appetite = random.pick([0, 0.3, 0.7]);
@@ -56,7 +65,11 @@ export class World {
     };
     this.network = new SimulatedNetwork(this.clock, random);
     this.etcd = new SimulatedEtcd(this.clock, random);
-    this.nodes = Array.from(random.chance(0.75) ? "abc" : "abcde", (name) => new ClusterNode(name, this));
+    this.nodes = Array.from(
+      "abcde".slice(0, nodeCount ?? (random.chance(0.75) ? 3 : 5)),
+      (name) => new ClusterNode(name, this),
+    );
+    this.groupSize = groupSize ?? random.pick([1, 2, 3, 3, this.nodes.length, this.nodes.length]);
     this.settings = {
       storage: {
         cacheBytes: random.pick([8192, 262_144]),
@@ -91,8 +104,7 @@ export class World {
   }
 
   declare({ clients }: ClusterNode): Promise<unknown> {
-    const size = this.random.pick([3, this.nodes.length]);
-    const quorum = { "x-queue-type": "quorum", "x-quorum-initial-group-size": size };
+    const quorum = { "x-queue-type": "quorum", "x-quorum-initial-group-size": this.groupSize };
     return declareQueue(clients!.client, QUEUE, this.type === "quorum" ? quorum : {});
   }
 

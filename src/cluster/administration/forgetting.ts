@@ -46,8 +46,8 @@ export async function forgetNode(cluster: MultiNode, node: string, { deleted }: 
   await releaseTombstones(cluster, node);
   await catalog.change((change) => {
     if (membership.leaseHolders.has(node)) refuse(`node '${node}' has started meanwhile`);
-    const definition = change.get("node", node);
-    if (definition) change.remove(definition);
+    for (const definition of [change.get("node", node), change.get("watermark", node)])
+      if (definition) change.remove(definition);
   });
   // Clients may have deleted queues meanwhile.
   await releaseTombstones(cluster, node);

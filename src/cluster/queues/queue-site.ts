@@ -130,7 +130,9 @@ export class QueueSite implements Whereabouts {
       // Whatever it holds from before is of unknown origin.
       if (replica.log.index > 0) replica.remember({ isVoid: true });
     }
-    this.replica?.receive(from, message, payload);
+    if (this.replica) this.replica.receive(from, message, payload);
+    else if (message.kind === "census")
+      this.#parts.replicaHost.send(from, this.id, { kind: "holding", number: message.number, term: 0, copy: "" });
   }
 
   /** Stops all work. The log is left as it is. */
@@ -265,14 +267,16 @@ export class QueueSite implements Whereabouts {
     return new Raft(replica, {
       initialSize: size ?? DEFAULT_GROUP_SIZE,
       exists: (node) => nodes.exists(node),
-      couldShare: () => this.#placement !== undefined && this.#parts.catalog.all("node").length > 1,
+      everyNode: () => (this.#placement ? nodes.all : []),
+      salvaged: () =>
+        this.#logLoss("too few copies were sound for an election, so the best one leads: what it lacks is lost"),
       announcedLeader: () => this.leader,
       candidates: () => (this.#placement ? nodes.availableFor(this.id) : []),
     });
   }
 
   #createMirroring(replica: Replica): Mirroring {
-    const { rosters, nodes, logger, turn } = this.#parts;
+    const { rosters, nodes, turn } = this.#parts;
     const policy = (): HostedQueue["policies"]["settings"] => this.hosted.policies.settings;
     return new Mirroring(replica, {
       roster: () => this.roster,
@@ -287,11 +291,13 @@ export class QueueSite implements Whereabouts {
         (acceptsLoss(policy(), nodes.hasLeft(this.roster.leader)) &&
           !this.roster.members.some(({ node }) => node !== replica.host.self && nodes.hasLease(node))) ||
         !this.roster.members.some(({ node }) => nodes.exists(node)),
-      promotedWithLoss: () => {
-        const fields = { vhost: this.hosted.vhost.name, queue: this.hosted.name };
-        logger.error(fields, "promoted a mirror that was not in sync: the messages that it lacked are lost");
-      },
+      promotedWithLoss: () =>
+        this.#logLoss("promoted a mirror that was not in sync: the messages that it lacked are lost"),
     });
+  }
+
+  #logLoss(message: string): void {
+    this.#parts.logger.error({ vhost: this.hosted.vhost.name, queue: this.hosted.name }, message);
   }
 
   #wanted(memberNodes: readonly string[]): string[] {
