@@ -9,7 +9,11 @@ import type { QueueType, World } from "./cluster-world.ts";
 import { SimulatedDisk } from "./disk.ts";
 
 /** After the script the cluster must recover by itself, with every confirmed message. */
-async function play(type: QueueType, groupSize: number, script: (world: World) => Promise<void>): Promise<void> {
+async function expectRecovery(
+  type: QueueType,
+  groupSize: number,
+  script: (world: World) => Promise<void>,
+): Promise<void> {
   for (let seed = 1; seed <= 5; seed++) {
     const scenario = new ClusterScenario(type, seed, { nodeCount: 3, groupSize });
     const { world } = scenario;
@@ -59,15 +63,15 @@ function restoreBehindTheLeader(isEtcdDown: boolean) {
 
 describe.for(["quorum", "mirrored"] as const)("a %s queue", (type) => {
   test("does not follow a node that has come back with an old disk", () =>
-    play(type, 3, restoreBehindTheLeader(false)));
+    expectRecovery(type, 3, restoreBehindTheLeader(false)));
 
   test("would lose messages to that disk without watermarks", async () => {
     onTestFinished(patch(Watermarks.prototype, "raise", () => () => {}));
-    await expect(play(type, 3, restoreBehindTheLeader(false))).rejects.toThrow(/was lost/);
+    await expect(expectRecovery(type, 3, restoreBehindTheLeader(false))).rejects.toThrow(/was lost/);
   });
 
   test("carries on from the newest backup if all nodes are restored", () =>
-    play(type, 3, async (world) => {
+    expectRecovery(type, 3, async (world) => {
       const backups: Map<string, Buffer>[] = [];
       for (const node of world.nodes) {
         await confirmOne(world);
@@ -82,10 +86,10 @@ describe.for(["quorum", "mirrored"] as const)("a %s queue", (type) => {
 
 describe("a quorum queue", () => {
   test("learns of an old disk from a peer, if etcd cannot tell it", () =>
-    play("quorum", 3, restoreBehindTheLeader(true)));
+    expectRecovery("quorum", 3, restoreBehindTheLeader(true)));
 
   test("does not trust a damaged member that it was declared with alone", () =>
-    play("quorum", 1, async (world) => {
+    expectRecovery("quorum", 1, async (world) => {
       const founder = world.leader!;
       await world.clock.run(founder.core!.store.checkpoint());
       const beforeGrowth = founder.disk.snapshot();
@@ -102,7 +106,7 @@ describe("a quorum queue", () => {
     }));
 
   test("carries on from its only member after damage", () =>
-    play("quorum", 1, async (world) => {
+    expectRecovery("quorum", 1, async (world) => {
       const only = world.leader!;
       await world.clock.run(only.core!.store.checkpoint());
       only.kill();
@@ -110,7 +114,7 @@ describe("a quorum queue", () => {
     }));
 
   test.for(["leader", "follower"])("of two members carries on when its %s loses its disk", (role) =>
-    play("quorum", 2, async (world) => {
+    expectRecovery("quorum", 2, async (world) => {
       const lost = world.nodes.find((node) => node.site!.replica && (node === world.leader) === (role === "leader"))!;
       lost.kill();
       lost.disk = new SimulatedDisk(world.random);
@@ -118,7 +122,7 @@ describe("a quorum queue", () => {
   );
 
   test("waits for the disks of a majority, which may only be unmounted", () =>
-    play("quorum", 3, async (world) => {
+    expectRecovery("quorum", 3, async (world) => {
       const laggard = world.nodes.find((node) => node !== world.leader)!;
       const others = world.nodes.filter((node) => node !== laggard);
       const disks = others.map(({ disk }) => disk);
