@@ -1,7 +1,8 @@
 import { rmSync } from "node:fs";
-import { mkdir, mkdtemp, readFile } from "node:fs/promises";
+import { mkdir, mkdtemp, readFile, writeFile } from "node:fs/promises";
 import { join, resolve } from "node:path";
-import { startRabbitMq } from "../test/support/rabbitmq.ts";
+import { createAuthority } from "../test/support/authority.ts";
+import { freePorts, startRabbitMq } from "../test/support/rabbitmq.ts";
 import { startCluster } from "./clusters.ts";
 import { type Server, startLeveret } from "./leveret.ts";
 
@@ -11,18 +12,25 @@ export type BrokerName = (typeof BROKER_NAMES)[number];
 /** Inside the project, because the system's temporary folder is often in memory, where a sync costs nothing. */
 const DATA_ROOT = resolve("build/bench-data");
 
-export type Setup = "plain" | "stomp" | "cluster";
+export type Setup = "plain" | "stomp" | "operated" | "cluster";
+
+/** RabbitMQ is given plugins only if they are needed, as they add to its start-up time and memory. */
+const PLUGINS: Partial<Record<Setup, string[]>> = {
+  stomp: ["rabbitmq_stomp", "rabbitmq_web_stomp"],
+  operated: ["rabbitmq_stomp", "rabbitmq_web_stomp", "rabbitmq_management", "rabbitmq_prometheus"],
+};
 
 /** A broker with its default settings and an empty data folder, for the length of one measurement. */
 export class Broker {
   readonly name: BrokerName;
   /** From starting the process until it accepted clients. */
   startSeconds = 0;
+  /** How to reach an operated broker's AMQP over TLS. */
+  tls: { host: string; port: number; ca: Buffer } | undefined;
   readonly folder: string;
   readonly setup: Setup;
   #server: Server | undefined;
 
-  /** RabbitMQ is given its STOMP plugins only if they are needed, as they add to its start-up time and memory. */
   static async use<Value>(name: BrokerName, setup: Setup, action: (broker: Broker) => Promise<Value>): Promise<Value> {
     await mkdir(DATA_ROOT, { recursive: true });
     const broker = new Broker(name, setup, await mkdtemp(join(DATA_ROOT, `${name}-`)));
@@ -61,7 +69,11 @@ export class Broker {
   }
 
   get httpUrl(): string {
-    return `http://127.0.0.1:${this.#server!.httpPort}`;
+    return `http://127.0.0.1:${this.#server!.managementPort}`;
+  }
+
+  get metricsUrl(): string {
+    return `http://127.0.0.1:${this.#server!.metricsPort}`;
   }
 
   get stompUrl(): string {
@@ -74,11 +86,19 @@ export class Broker {
 
   async start(): Promise<void> {
     const folder = this.folder;
-    const plugins = this.setup === "stomp" ? ["rabbitmq_stomp", "rabbitmq_web_stomp"] : [];
+    const extraConfig = this.setup === "operated" ? await this.#prepareTls() : "";
+    const configFile = join(folder, "leveret.conf");
+    await writeFile(configFile, extraConfig);
     const startedAt = performance.now();
     if (this.setup === "cluster") this.#server = await startCluster(this.name, folder);
-    else this.#server = await (this.name === "leveret" ? startLeveret(folder) : startRabbitMq({ folder, plugins }));
+    else if (this.name === "leveret") this.#server = await startLeveret(folder, ["--config", configFile]);
+    else this.#server = await startRabbitMq({ folder, plugins: PLUGINS[this.setup], extraConfig });
     this.startSeconds = (performance.now() - startedAt) / 1000;
+  }
+
+  /** Runs `leveret` or `rabbitmqctl`, with the words that are for it. */
+  command(lines: Record<BrokerName, string>): Promise<unknown> {
+    return this.#server!.command(lines[this.name].split(" "));
   }
 
   async kill(): Promise<void> {
@@ -91,5 +111,14 @@ export class Broker {
     const status = await readFile(`/proc/${this.pid}/status`, "utf8");
     const kibibytes = (when === "now" ? /^VmRSS:\s*(\d+)/m : /^VmHWM:\s*(\d+)/m).exec(status)![1];
     return (Number(kibibytes) * 1024) / 1e6;
+  }
+
+  /** Returns lines that both brokers understand. */
+  async #prepareTls(): Promise<string> {
+    const { ca, issue } = createAuthority(this.folder);
+    const { certFile, keyFile } = issue("broker");
+    const { port } = await freePorts("port");
+    this.tls = { host: "127.0.0.1", port, ca };
+    return `listeners.ssl.default = 127.0.0.1:${port}\nssl_options.certfile = ${certFile}\nssl_options.keyfile = ${keyFile}`;
   }
 }

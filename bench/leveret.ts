@@ -1,8 +1,9 @@
-import { spawn } from "node:child_process";
+import { execFile, spawn } from "node:child_process";
 import { once } from "node:events";
 import { connect } from "node:net";
 import { resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
+import { promisify } from "node:util";
 import { PROTOCOL_HEADER } from "../src/amqp/frames.ts";
 import { exited, freePorts } from "../test/support/rabbitmq.ts";
 
@@ -13,20 +14,24 @@ export interface Server {
   amqpUrl: string;
   /** In a cluster, another node. */
   otherUrl?: string;
-  httpPort?: number | undefined;
+  managementPort: number | undefined;
+  metricsPort: number | undefined;
   stompPort: number | undefined;
   webStompPort: number | undefined;
   pid: number;
   /** All of them, if this is the first node of a cluster. */
   nodes?: readonly Server[];
+  /** Runs the broker's own tool for operators. */
+  command(words: string[]): Promise<unknown>;
   /** Ends it with SIGKILL. */
   stop(): Promise<void>;
 }
 
 export async function startLeveret(folder: string, extraFlags: string[] = [], env = {}): Promise<Server> {
-  const { amqp, http, stomp, ws } = await freePorts("amqp", "http", "stomp", "ws");
-  const flags = ["--data-dir", folder, "--amqp-port", String(amqp), "--http-port", String(http), "--metrics-port", "0"];
-  flags.push("--stomp-port", String(stomp), "--ws-port", String(ws), ...extraFlags);
+  const ports = await freePorts("amqp", "http", "metrics", "stomp", "ws");
+  const { amqp, http, metrics, stomp, ws } = ports;
+  const portFlags = Object.entries(ports).flatMap(([name, port]) => [`--${name}-port`, String(port)]);
+  const flags = ["--data-dir", folder, ...portFlags, ...extraFlags];
   const child = spawn(process.execPath, [LEVERET_COMMAND, "serve", ...flags], {
     stdio: ["ignore", "pipe", "pipe"],
     env: { ...process.env, ...env },
@@ -42,10 +47,15 @@ export async function startLeveret(folder: string, extraFlags: string[] = [], en
   }
   return {
     amqpUrl: `amqp://127.0.0.1:${amqp}`,
-    httpPort: http,
+    managementPort: http,
+    metricsPort: metrics,
     stompPort: stomp,
     webStompPort: ws,
     pid: child.pid!,
+    command(words) {
+      const line = [LEVERET_COMMAND, ...words, "--url", `http://127.0.0.1:${http}`];
+      return promisify(execFile)(process.execPath, line, { maxBuffer: Infinity });
+    },
     async stop() {
       process.off("exit", kill);
       kill();

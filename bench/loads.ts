@@ -3,13 +3,15 @@ import type { Result } from "../src/cli/perf/run.ts";
 import { type Broker, type BrokerName } from "./brokers.ts";
 import { DEPTH_LOADS } from "./depth-loads.ts";
 import { FAILOVER_LOADS } from "./failover.ts";
+import { OPERATION_LOADS } from "./operations.ts";
 import { perf } from "./perf.ts";
 import { compareClients } from "./stomp-clients.ts";
 import type { Figure } from "./table.ts";
+import { TOPOLOGY_LOADS } from "./topology-loads.ts";
 
 export interface NamedLoad {
   name: string;
-  group: "core" | "cluster" | "depth" | "failover" | "stomp" | "wide";
+  group: "core" | "cluster" | "depth" | "failover" | "operations" | "stomp" | "wide";
   figures: Figure[];
   /** The other broker is left out. */
   only?: BrokerName;
@@ -156,6 +158,9 @@ export const LOADS: NamedLoad[] = [
     figures: [{ title: "p99 latency at 10,000 a second, 256 B", unit: "ms", target: { fraction: 2 } }],
     measure: async (broker, seconds) => [(await perfFor(seconds, broker, "--rate 10000 --size 256")).latency!.p99],
   },
+  ...TOPOLOGY_LOADS,
+
+  ...OPERATION_LOADS,
 ];
 
 /** A load whose one figure is messages consumed per second. */

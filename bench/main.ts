@@ -14,7 +14,12 @@ interface Flags {
   only?: BrokerName;
 }
 
-const SETUPS: Partial<Record<NamedLoad["group"], Setup>> = { stomp: "stomp", cluster: "cluster", failover: "cluster" };
+const SETUPS: Partial<Record<NamedLoad["group"], Setup>> = {
+  stomp: "stomp",
+  cluster: "cluster",
+  failover: "cluster",
+  operations: "operated",
+};
 
 async function bench(names: string[], flags: Flags): Promise<void> {
   const rows: Row[] = [];
@@ -55,7 +60,7 @@ await new Command("npm run bench --")
   .addArgument(new Argument("[loads...]", "loads or groups").choices([...choices]).default(["core"]))
   .option("--runs <number>", "per load and broker", wholeNumber(1), 3)
   .option("--seconds <number>", "how long to measure a rate, after a warm-up", positiveNumber, 3)
-  .option("--scale <number>", "make the depth loads this many times as large", wholeNumber(1), 1)
+  .option("--scale <number>", "make backlogs and crowds this many times as large", wholeNumber(1), 1)
   .addOption(new Option("--only <broker>", "leave the other broker out").choices(BROKER_NAMES))
   .action(bench)
   .addCommand(soakCommand())

@@ -1,14 +1,14 @@
-import { type ChildProcess, spawn } from "node:child_process";
+import { type ChildProcess, execFile, spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdtemp, rm, writeFile } from "node:fs/promises";
 import { type AddressInfo, createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { stripVTControlCharacters } from "node:util";
+import { promisify, stripVTControlCharacters } from "node:util";
 import { requirePackages } from "./system-packages.ts";
 
 export interface RabbitMqOptions {
-  /** For example `rabbitmq_management`, `rabbitmq_stomp` or `rabbitmq_web_stomp`. */
+  /** For example `rabbitmq_management`, `rabbitmq_prometheus`, `rabbitmq_stomp` or `rabbitmq_web_stomp`. */
   plugins?: string[];
   /** Further lines for `rabbitmq.conf`. */
   extraConfig?: string;
@@ -23,27 +23,33 @@ export interface RabbitMq {
   amqpPort: number;
   /** Each is set only if its plugin was asked for. */
   managementPort: number | undefined;
+  metricsPort: number | undefined;
   stompPort: number | undefined;
   webStompPort: number | undefined;
   /** The Erlang virtual machine. */
   pid: number;
   version: string;
   portMapperPort: number;
+  /** Runs `rabbitmqctl`. */
+  command(words: string[]): Promise<unknown>;
   stop(): Promise<void>;
 }
 
 const LOOPBACK = "127.0.0.1";
+const PROGRAMS = "/usr/lib/rabbitmq/bin";
+const LOOPBACK_ONLY = "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1}";
 
 /** Starts Debian's RabbitMQ with its default settings, on loopback and free ports. */
 export async function startRabbitMq(options: RabbitMqOptions = {}): Promise<RabbitMq> {
   const { plugins = [], extraConfig = "" } = options;
   requirePackages("rabbitmq-server");
   const folder = options.folder ?? (await mkdtemp(join(tmpdir(), "leveret-rabbitmq-")));
-  const ports = await freePorts("amqp", "distribution", "epmd", "management", "stomp", "webStomp");
+  const ports = await freePorts("amqp", "distribution", "epmd", "management", "metrics", "stomp", "webStomp");
   const { cluster } = options;
   ports.epmd = cluster?.first?.portMapperPort ?? ports.epmd;
   if (cluster) await writeFile(join(folder, ".erlang.cookie"), `cluster-${ports.epmd}`, { mode: 0o400 });
   const managementPort = plugins.includes("rabbitmq_management") ? ports.management : undefined;
+  const metricsPort = plugins.includes("rabbitmq_prometheus") ? ports.metrics : undefined;
   const webStompPort = plugins.includes("rabbitmq_web_stomp") ? ports.webStomp : undefined;
   // Web STOMP switches on the STOMP plugin, which would otherwise listen on every interface.
   const stompPort = webStompPort !== undefined || plugins.includes("rabbitmq_stomp") ? ports.stomp : undefined;
@@ -51,6 +57,7 @@ export async function startRabbitMq(options: RabbitMqOptions = {}): Promise<Rabb
   const config = [
     `listeners.tcp.default = ${LOOPBACK}:${ports.amqp}`,
     managementPort && `management.tcp.ip = ${LOOPBACK}\nmanagement.tcp.port = ${managementPort}`,
+    metricsPort && `prometheus.tcp.ip = ${LOOPBACK}\nprometheus.tcp.port = ${metricsPort}`,
     stompPort && `stomp.listeners.tcp.default = ${LOOPBACK}:${stompPort}`,
     webStompPort && `web_stomp.tcp.ip = ${LOOPBACK}\nweb_stomp.tcp.port = ${webStompPort}`,
     cluster?.first && "cluster_formation.peer_discovery_backend = classic_config",
@@ -64,11 +71,8 @@ export async function startRabbitMq(options: RabbitMqOptions = {}): Promise<Rabb
   const portMapper = cluster?.first
     ? undefined
     : spawn("epmd", ["-address", LOOPBACK, "-port", String(ports.epmd)], { stdio: "ignore" });
-  const server = spawn("/usr/lib/rabbitmq/bin/rabbitmq-server", {
-    cwd: folder,
-    env: { ...environment(folder, ports), RABBITMQ_NODENAME: `${cluster?.name ?? "rabbit"}@localhost` },
-    stdio: ["ignore", "pipe", "pipe"],
-  });
+  const env = { ...environment(folder, ports), RABBITMQ_NODENAME: `${cluster?.name ?? "rabbit"}@localhost` };
+  const server = spawn(`${PROGRAMS}/rabbitmq-server`, { cwd: folder, env, stdio: ["ignore", "pipe", "pipe"] });
   const kill = (): void => {
     server.kill("SIGKILL");
     portMapper?.kill("SIGKILL");
@@ -88,11 +92,13 @@ export async function startRabbitMq(options: RabbitMqOptions = {}): Promise<Rabb
       amqpUrl: `amqp://guest:guest@${LOOPBACK}:${ports.amqp}`,
       amqpPort: ports.amqp,
       managementPort,
+      metricsPort,
       stompPort,
       webStompPort,
       pid: server.pid!,
       version: /RabbitMQ (\d+\.\d+\.\d+)/.exec(stripVTControlCharacters(banner))![1]!,
       portMapperPort: ports.epmd,
+      command: (words) => promisify(execFile)(`${PROGRAMS}/rabbitmqctl`, words, { env, maxBuffer: Infinity }),
       stop,
     };
   } catch (error) {
@@ -116,7 +122,8 @@ function environment(folder: string, ports: { distribution: number; epmd: number
     RABBITMQ_LOG_BASE: join(folder, "log"),
     // With this the start script becomes the virtual machine instead of its parent, so there is one process to end.
     RABBITMQ_ALLOW_INPUT: "true",
-    RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS: "+Bd -noinput -start_epmd false -kernel inet_dist_use_interface {127,0,0,1}",
+    RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS: `+Bd -noinput ${LOOPBACK_ONLY}`,
+    RABBITMQ_CTL_ERL_ARGS: LOOPBACK_ONLY,
   };
 }
 

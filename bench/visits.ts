@@ -1,0 +1,93 @@
+import { once } from "node:events";
+import { type IncomingMessage, request } from "node:http";
+import { connect, type Socket } from "node:net";
+import { buffer } from "node:stream/consumers";
+import { type ConnectionOptions, connect as connectSecurely } from "node:tls";
+import { WebSocket } from "ws";
+import { PROTOCOL_HEADER } from "../src/amqp/frames.ts";
+import { methodCode, type MethodName } from "../src/amqp/methods.ts";
+import { methodFrame } from "../test/support/raw-client.ts";
+
+/** What to say, and what the reply must hold. The bytes are made once, so that the client is not the limit. */
+type Script = readonly (readonly [request: Buffer, reply: Buffer])[];
+
+const AMQP_GREETING: Script = [
+  [Buffer.from(PROTOCOL_HEADER), codeOf("connection.start")],
+  [
+    methodFrame(0, "connection.start-ok", { mechanism: "PLAIN", response: Buffer.from("\0guest\0guest") }),
+    codeOf("connection.tune"),
+  ],
+  [
+    Buffer.concat([
+      methodFrame(0, "connection.tune-ok", { channelMax: 2047, frameMax: 131_072, heartbeat: 60 }),
+      methodFrame(0, "connection.open", { virtualHost: "/" }),
+    ]),
+    codeOf("connection.open-ok"),
+  ],
+  [methodFrame(1, "channel.open"), codeOf("channel.open-ok")],
+];
+const AMQP_VISIT: Script = [...AMQP_GREETING, [methodFrame(0, "connection.close"), codeOf("connection.close-ok")]];
+const STOMP_VISIT: Script = [
+  [Buffer.from("CONNECT\naccept-version:1.2\nhost:/\nlogin:guest\npasscode:guest\n\n\0"), Buffer.from("CONNECTED")],
+];
+
+/** Opens a connection and a channel, and leaves them open. */
+export async function greetAmqp(url: string): Promise<Socket> {
+  const socket = dial(url);
+  await play(socket, AMQP_GREETING);
+  return socket;
+}
+
+/** Each of these connects, logs in and leaves. */
+export const visitAmqp = (url: string): Promise<void> => visit(dial(url), AMQP_VISIT);
+export const visitAmqps = (options: ConnectionOptions): Promise<void> =>
+  visit(connectSecurely(options).setNoDelay(), AMQP_VISIT);
+export const visitStomp = (url: string): Promise<void> => visit(dial(url), STOMP_VISIT);
+
+export async function visitWebStomp(url: string): Promise<void> {
+  const socket = new WebSocket(url, "v12.stomp", { perMessageDeflate: false });
+  await once(socket, "open");
+  await play(socket, STOMP_VISIT);
+  socket.terminate();
+}
+
+/** Resolves to the answer's bytes. `fetch` would cost more than a small request does. */
+export async function ask(method: string, url: string, body?: object): Promise<Buffer> {
+  const options = { method, auth: "guest:guest", headers: { "content-type": "application/json" } };
+  const [response] = (await once(request(url, options).end(JSON.stringify(body)), "response")) as [IncomingMessage];
+  const answer = await buffer(response);
+  if (response.statusCode! >= 300) throw new Error(`${method} ${url}: ${response.statusCode} ${answer.toString()}`);
+  return answer;
+}
+
+function dial(url: string): Socket {
+  const { hostname, port } = new URL(url);
+  return connect({ host: hostname, port: Number(port), noDelay: true });
+}
+
+async function visit(socket: Socket, script: Script): Promise<void> {
+  await play(socket, script);
+  socket.destroy();
+}
+
+function play(socket: Socket | WebSocket, script: Script): Promise<void> {
+  const isWeb = socket instanceof WebSocket;
+  const say = (bytes: Buffer): unknown => (isWeb ? socket.send(bytes) : socket.write(bytes));
+  return new Promise((resolve, reject) => {
+    let step = 0;
+    socket.on("error", reject);
+    socket.on("close", () => step < script.length && reject(new Error(`the broker hung up at step ${step}`)));
+    socket.on(isWeb ? "message" : "data", (bytes: Buffer) => {
+      if (step === script.length || !bytes.includes(script[step]![1])) return;
+      if (++step === script.length) resolve();
+      else say(script[step]![0]);
+    });
+    say(script[0]![0]);
+  });
+}
+
+function codeOf(name: MethodName): Buffer {
+  const bytes = Buffer.alloc(4);
+  bytes.writeUInt32BE(methodCode(name));
+  return bytes;
+}
