@@ -66,6 +66,7 @@ export interface Queue extends Declared, Lengths {
   readonly message_bytes?: number;
   readonly oldest_message_age?: number | null;
   readonly dead_letters_held?: number;
+  readonly messages_delayed?: number;
   readonly operator_policy: string | null;
   readonly effective_policy_definition: Table;
   readonly consumer_details?: readonly Consumer[];

@@ -102,7 +102,7 @@ function nodeConcerns({ name, running, mem_alarm: memory, disk_free_alarm: disk 
   const concerns: Concern[] = [];
   if (!running) concerns.push(["bad", "node down", `${name} cannot be reached.`]);
   if (memory) concerns.push(["bad", "alarm", `${name} is short of memory. Publishers wait until it has more.`]);
-  if (disk) concerns.push(["bad", "alarm", `${name} is short of disk space. Publishers wait until some is freed.`]);
+  if (disk) concerns.push(["bad", "alarm", `${name} is short of disk space, or its writes fail. Publishers wait.`]);
   return concerns;
 }
 

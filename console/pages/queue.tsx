@@ -21,11 +21,10 @@ export function QueuePage({ vhost, name }: Named) {
   const [{ tab }] = useQuery();
   const { route } = useLocation();
   const { data } = live;
-  const purge = () =>
-    destroying("Purge", `queue ${name}`, `Its ready messages, ${count(data?.messages_ready)} now, will be lost.`, () =>
-      request("DELETE", `${base}/contents`),
-    );
-  const loss = `Its ${counted(data?.messages, "message")} and its bindings will be lost, and ${counted(data?.consumers, "consumer")} cancelled.`;
+  const aside = data ? lostBesides(data) : "";
+  const purged = `Its ready messages, ${count(data?.messages_ready)} now, will be lost.${aside}`;
+  const purge = () => destroying("Purge", `queue ${name}`, purged, () => request("DELETE", `${base}/contents`));
+  const loss = `Its ${counted(data?.messages, "message")} and its bindings will be lost, and ${counted(data?.consumers, "consumer")} cancelled.${aside}`;
   const remove = () =>
     destroying("Delete", `queue ${name}`, loss, () =>
       request("DELETE", base).then(() => route(href("queues", { vhost }))),
@@ -65,6 +64,7 @@ export function QueuePage({ vhost, name }: Named) {
                 Consumers: count(queue.consumers),
                 Size: bytes(queue.message_bytes),
                 "Oldest message": duration(queue.messages_ready ? queue.oldest_message_age : undefined),
+                ...(queue.messages_delayed ? { Delayed: count(queue.messages_delayed) } : {}),
                 "Held dead letters": count(queue.dead_letters_held),
               }}
             />
@@ -82,6 +82,12 @@ export function QueuePage({ vhost, name }: Named) {
       </Loaded>
     </Page>
   );
+}
+
+/** What a purge or a delete takes too, though the count of messages leaves it out. */
+function lostBesides({ dead_letters_held: held, messages_delayed: delayed }: Queue): string {
+  const kinds = [held && counted(held, "held dead letter"), delayed && counted(delayed, "delayed message")];
+  return held || delayed ? ` It also loses ${kinds.filter(Boolean).join(" and ")}.` : "";
 }
 
 function Activity({ queue }: { queue: Queue }) {

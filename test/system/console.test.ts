@@ -1,8 +1,10 @@
 import { readFile } from "node:fs/promises";
 import type { Browser, Locator, Page } from "playwright-core";
 import { afterAll, beforeAll, expect, onTestFinished } from "vitest";
+import { createAuthority } from "../support/authority.ts";
 import { launchBrowser } from "../support/browser.ts";
 import { embeddedCluster } from "../support/cluster.ts";
+import { scratchFolder } from "../support/data-folder.ts";
 import { ownEtcd } from "../support/etcd.ts";
 import { apiAt, FULL_RIGHTS, test } from "../support/http.ts";
 
@@ -14,7 +16,7 @@ afterAll(() => browser?.close());
 
 /** Logs in at a page. The test fails if the page throws, breaks its security policy or asks another site. */
 async function open({ httpUrl }: { httpUrl?: string }, path = "", user = "guest", password = "guest") {
-  const page = await browser.newPage();
+  const page = await browser.newPage({ ignoreHTTPSErrors: true });
   page.setDefaultTimeout(PATIENCE.timeout);
   const faults: string[] = [];
   page.on("pageerror", (error) => faults.push(error.message));
@@ -91,6 +93,69 @@ test("a poison message is found, explained and redriven, and others are moved an
   await answer(page, "Delete");
   await shows(page.locator("main"), "There are no ready messages");
   expect([await bodiesIn("parked"), await bodiesIn("orders")]).toEqual([["sound"], [poison]]);
+});
+
+test("an alarm and held dead letters are told, and a job that waits for the alarm is stopped", async ({ start }) => {
+  const dataDir = await scratchFolder();
+  const before = await start({ dataDir });
+  const api = apiAt(before.httpUrl!);
+  await api("PUT queues/%2F/orders", { durable: true, arguments: { "x-dead-letter-exchange": "missing" } });
+  await publish(api, "amq.default", "orders", "poison", { properties: { delivery_mode: 2 } });
+  await api("POST queues/%2F/orders/get", { count: 1, ackmode: "reject_requeue_false" });
+  await before.close();
+
+  const page = await open(await start({ dataDir, memoryLimit: { bytes: 1 }, diskFreeLimit: 2 ** 52 }));
+  const concerns = page.getByRole("region", { name: "Needs attention" });
+  for (const text of ["short of memory", "short of disk space", "orders holds 1 dead letter"])
+    await shows(concerns, text);
+  await shows(page.locator(".nodes"), "alarm");
+  await follow(page, "orders");
+  await follow(page, "Messages");
+  await page.getByLabel("State").selectOption("held");
+  await press(page, "Redrive all");
+  await answer(page, "Redrive");
+  const jobs = page.getByRole("region", { name: "Recent jobs" });
+  await shows(jobs, "Redrove 0 messages so far");
+  await press(jobs, "Stop");
+  await answer(page, "Stop");
+  await shows(jobs, "Redrove 0 messages, then was stopped");
+  await shows(page.locator("main"), "1 shown, of 1 held");
+  await press(page, "Purge");
+  await shows(page.getByRole("dialog"), "0 now, will be lost. It also loses 1 held dead letter.");
+});
+
+test("messages are paged through, and a search starts again from the first", async ({ broker, api, client }) => {
+  await api("PUT queues/%2F/orders", {});
+  await Promise.all(Array.from({ length: 110 }, (_, index) => client.publish("", "orders", `order ${index}.`)));
+  const page = await open(broker, "queues");
+  await follow(page, "orders");
+  await follow(page, "Messages");
+  const first = page.locator("summary").first();
+  await shows(first, "order 0.");
+  await page.getByLabel("Select all shown").check();
+  await press(page, "Next page");
+  await shows(first, "order 50.");
+  await shows(page.locator("main"), "50 shown, of 110 ready");
+  await press(page, "Next page");
+  await shows(page.locator("main"), "10 shown, of 110 ready");
+  expect(await page.getByRole("button", { name: "Next page" }).count()).toBe(0);
+  await fill(page, { "Body contains": "order 7" });
+  await press(page, "Find");
+  await shows(first, "order 7.");
+  await fill(page, { "Body contains": "" });
+  await press(page, "Find");
+  await press(page, "Next page");
+  await press(page, "First page");
+  await shows(first, "order 0.");
+});
+
+test("a session over HTTPS outlasts a reload, and its cookie is for HTTPS alone", async ({ start }) => {
+  const { key, cert } = createAuthority(await scratchFolder()).issue("broker");
+  const broker = await start({ httpPort: false, httpTls: { key, cert } });
+  const page = await open({ httpUrl: broker.httpsUrl }, "users");
+  await page.reload();
+  await shows(page.getByRole("table"), "guest");
+  expect(await page.context().cookies()).toMatchObject([{ secure: true, httpOnly: true }]);
 });
 
 test("a new user gets permissions, sees only what their tag allows, and makes a policy", async ({ broker, api }) => {
