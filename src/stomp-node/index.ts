@@ -1,3 +1,4 @@
+/// <reference types="node" preserve="true" />
 // `leveret/stomp` in Node: the same toolkit, with a `connect` that also has TCP and TLS.
 import type { ConnectionOptions } from "node:tls";
 import { openClient } from "../stomp/client/client.ts";

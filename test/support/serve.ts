@@ -15,15 +15,20 @@ export interface ServeOptions {
   env?: Record<string, string>;
   /** The limit on its file descriptors. */
   openFiles?: number;
+  /** Another copy of the command than the one in dist/. */
+  mainFile?: string;
 }
 
 /**
  * Runs the built `leveret serve` on free ports, and resolves when it is ready. If it ends before that, the error holds
  * all that it printed. The caller must `stop` it.
  */
-export async function serve(dataDir: string, { flags = [], env = {}, openFiles }: ServeOptions = {}) {
+export async function serve(
+  dataDir: string,
+  { flags = [], env = {}, openFiles, mainFile = MAIN_FILE }: ServeOptions = {},
+) {
   const limiter = openFiles ? ["sh", "-c", `ulimit -n ${openFiles} && exec "$@"`, "sh"] : [];
-  const [program, ...words] = [...limiter, process.execPath, MAIN_FILE, "serve", "--data-dir", dataDir, ...flags];
+  const [program, ...words] = [...limiter, process.execPath, mainFile, "serve", "--data-dir", dataDir, ...flags];
   const child = spawn(program, words, {
     env: { ...process.env, ...FREE_PORTS, LEVERET_LOG_FORMAT: "json", ...env },
     stdio: ["ignore", "pipe", "pipe"],

@@ -77,7 +77,8 @@ export function resolveSettings(address: string | URL, options: UntypedOptions, 
   url.username = url.password = "";
   const { minDelayMs = 100, maxDelayMs = 10_000, attempts = Infinity } = reconnect || { attempts: 0 };
   return {
-    url,
+    // Left to inference, the declaration would name Node's URL, which a browser's project lacks.
+    url: url as URL,
     specification,
     connectHeaders,
     reconnect: { minDelayMs, maxDelayMs, attempts },
