@@ -1,8 +1,9 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Result } from "../src/cli/perf/run.ts";
-import { type Broker, type BrokerName } from "./brokers.ts";
+import { type Broker, type BrokerName, type Setup } from "./brokers.ts";
 import { DEPTH_LOADS } from "./depth-loads.ts";
 import { FAILOVER_LOADS } from "./failover.ts";
+import { FEATURE_LOADS } from "./features/loads.ts";
 import { OPERATION_LOADS } from "./operations.ts";
 import { perf } from "./perf.ts";
 import { compareClients } from "./stomp-clients.ts";
@@ -11,10 +12,12 @@ import { TOPOLOGY_LOADS } from "./topology-loads.ts";
 
 export interface NamedLoad {
   name: string;
-  group: "core" | "cluster" | "depth" | "failover" | "operations" | "stomp" | "wide";
+  group: "core" | "cluster" | "depth" | "failover" | "features" | "operations" | "stomp" | "wide";
   figures: Figure[];
   /** The other broker is left out. */
   only?: BrokerName;
+  /** If it differs from that of the group. */
+  setup?: Setup;
   /** Gets a broker that has just started, and returns one value for each figure. */
   measure(broker: Broker, seconds: number, scale: number): Promise<number[]>;
 }
@@ -160,6 +163,7 @@ export const LOADS: NamedLoad[] = [
   },
   ...TOPOLOGY_LOADS,
 
+  ...FEATURE_LOADS,
   ...OPERATION_LOADS,
 ];
 

@@ -35,7 +35,7 @@ async function compare(load: NamedLoad, { runs, seconds, scale, only = load.only
   const rows = load.figures.map((figure): Row => ({ figure, leveret: [], rabbitmq: [] }));
   for (let run = 1; run <= runs; run++) {
     for (const name of only ? [only] : BROKER_NAMES) {
-      const values = await Broker.use(name, SETUPS[load.group] ?? "plain", (broker) =>
+      const values = await Broker.use(name, load.setup ?? SETUPS[load.group] ?? "plain", (broker) =>
         load.measure(broker, seconds, scale),
       );
       for (const [index, row] of rows.entries()) row[name].push(values[index]!);

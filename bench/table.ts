@@ -3,7 +3,7 @@ export type Target = { times: number } | { fraction: number } | { atMost: number
 
 export interface Figure {
   title: string;
-  unit: "/s" | "s" | "ms" | "MB" | "kB" | "×" | "%" | "kB/s" | "times";
+  unit: "/s" | "s" | "ms" | "µs" | "MB" | "kB" | "×" | "%" | "kB/s" | "times";
   target?: Target;
 }
 

@@ -1,0 +1,56 @@
+import { readProperty } from "../../src/amqp/properties.ts";
+import { ByteReader } from "../../src/bytes/byte-reader.ts";
+import { methodFrame, publishFrames } from "../../test/support/raw-client.ts";
+import { repeat, type Traffic } from "./measure.ts";
+import { Scene, skim } from "./scene.ts";
+
+const BODY = Buffer.alloc(330, "x");
+
+/** Persistent messages, which another connection consumes. */
+export function transactions(size: number): Traffic {
+  return Scene.traffic(async (scene) => {
+    const [queue, publisher, consumer] = [await scene.queue(), await scene.connect(), await scene.connect()];
+    skim(consumer, "basic.deliver", scene.count);
+    consumer.send(1, "basic.consume", { queue, noAck: true });
+    await publisher.call(1, "tx.select");
+    const message = publishFrames(1, { routingKey: queue }, BODY, { deliveryMode: 2 });
+    const frames = Buffer.concat([...Array<Buffer>(size).fill(message), methodFrame(1, "tx.commit")]);
+    return repeat(() => {
+      publisher.socket.write(frames);
+      return publisher.expect("tx.commit-ok");
+    });
+  });
+}
+
+/** Each get is sent with the ack of the last one, and with a message that keeps the queue at its length. */
+export const gets = Scene.traffic(async (scene) => {
+  const [queue, client] = [await scene.queue(), await scene.connect()];
+  const message = publishFrames(1, { routingKey: queue }, BODY);
+  const get = methodFrame(1, "basic.get", { queue });
+  client.write(...Array<Buffer>(900).fill(message), get);
+  return repeat(async () => {
+    const { deliveryTag } = await client.expect("basic.get-ok");
+    client.write(methodFrame(1, "basic.ack", { deliveryTag }), message, get);
+    scene.count(1);
+  });
+});
+
+/** One call at a time. */
+export function calls(replies: "direct" | "queued"): Traffic {
+  return Scene.traffic(async (scene) => {
+    const [queue, caller, server] = [await scene.queue(), await scene.connect(), await scene.connect()];
+    const replyTo = replies === "direct" ? "amq.rabbitmq.reply-to" : await scene.queue();
+    await caller.call(1, "basic.consume", { queue: replyTo, noAck: true });
+    await server.call(1, "basic.consume", { queue, noAck: true });
+    const request = publishFrames(1, { routingKey: queue }, BODY, { replyTo, correlationId: "call" });
+    let reply: Buffer | undefined;
+    return repeat(async () => {
+      caller.socket.write(request);
+      const { properties } = await server.expect("basic.deliver");
+      reply ??= publishFrames(1, { routingKey: readProperty(ByteReader.of(properties), "replyTo")! }, BODY);
+      server.socket.write(reply);
+      await caller.expect("basic.deliver");
+      scene.count(1);
+    });
+  });
+}

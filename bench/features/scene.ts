@@ -1,0 +1,86 @@
+import { type Json, tableFromJson } from "../../src/amqp/field-value.ts";
+import { FrameReader } from "../../src/amqp/frame-reader.ts";
+import { FrameType } from "../../src/amqp/frames.ts";
+import { decodeMethod } from "../../src/amqp/method-codec.ts";
+import { methodCode, type MethodName } from "../../src/amqp/methods.ts";
+import { Block } from "../../src/bytes/block.ts";
+import { RawClient } from "../../test/support/raw-client.ts";
+import type { Traffic } from "./measure.ts";
+
+type Table = Record<string, Json>;
+
+const CLOSE = methodCode("channel.close");
+
+/** The connections and queues of one load. They are removed afterwards, so that the next load finds an idle broker. */
+export class Scene {
+  readonly count: (messages: number) => void;
+  readonly #url: string;
+  readonly #control: RawClient;
+  readonly #clients: RawClient[] = [];
+  readonly #queues: string[] = [];
+
+  /** `play` may return something to wait for before the connections are cut. */
+  static traffic(play: (scene: Scene) => Promise<(() => Promise<void>) | void>): Traffic {
+    return async ({ url }, count) => {
+      const scene = new Scene(url, await RawClient.open(url), count);
+      const stop = await play(scene);
+      return async () => {
+        await stop?.();
+        for (const client of scene.#clients) client.destroy();
+        for (const queue of scene.#queues) await scene.#control.call(1, "queue.delete", { queue });
+        scene.#control.destroy();
+      };
+    };
+  }
+
+  private constructor(url: string, control: RawClient, count: (messages: number) => void) {
+    this.#url = url;
+    this.#control = control;
+    this.count = count;
+  }
+
+  async connect(): Promise<RawClient> {
+    const client = await RawClient.open(this.#url);
+    this.#clients.push(client);
+    return client;
+  }
+
+  /** Declares a durable queue, and returns its name. */
+  async queue(table: Table = {}): Promise<string> {
+    const queue = `feature-${crypto.randomUUID().slice(0, 8)}`;
+    await this.#control.call(1, "queue.declare", { queue, durable: true, arguments: tableFromJson(table) });
+    this.#queues.push(queue);
+    return queue;
+  }
+
+  /** Declares an exchange that goes with its last binding, and returns its name. */
+  async exchange(type: string): Promise<string> {
+    const exchange = `feature-${crypto.randomUUID().slice(0, 8)}`;
+    await this.#control.call(1, "exchange.declare", { exchange, type, autoDelete: true });
+    return exchange;
+  }
+
+  async bind(exchange: string, target: string, routingKey: string, table: Table = {}): Promise<void> {
+    const rule = { routingKey, arguments: tableFromJson(table) };
+    if (this.#queues.includes(target)) await this.#control.call(1, "queue.bind", { exchange, queue: target, ...rule });
+    else await this.#control.call(1, "exchange.bind", { source: exchange, destination: target, ...rule });
+  }
+}
+
+/** From now on the client costs next to nothing: it only counts one method, and says after each read how many came. */
+export function skim(client: RawClient, name: MethodName, onRead: (count: number) => void): void {
+  const wanted = methodCode(name);
+  let count = 0;
+  const frame = (type: number, _channel: number, block: Block, start: number, end: number): boolean => {
+    const code = type === FrameType.method ? block.view.getUint32(start) : 0;
+    if (code === CLOSE) throw new Error(JSON.stringify(decodeMethod(block, start, end)));
+    if (code === wanted) count++;
+    return true;
+  };
+  const reader = new FrameReader({ frame, release() {} }, Infinity);
+  client.socket.removeAllListeners("data").on("data", (bytes: Buffer) => {
+    count = 0;
+    reader.read(new Block(bytes), 0, bytes.length);
+    if (count > 0) onRead(count);
+  });
+}

@@ -1,0 +1,144 @@
+import { encodeTable } from "../../src/amqp/field-table.ts";
+import { type Json, tableFromJson } from "../../src/amqp/field-value.ts";
+import type { Arguments } from "../../src/amqp/methods.ts";
+import type { Properties } from "../../src/amqp/properties.ts";
+import { methodFrame, publishFrames, type RawClient } from "../../test/support/raw-client.ts";
+import type { Traffic } from "./measure.ts";
+import { Scene, skim } from "./scene.ts";
+
+const BATCHES = 23;
+const BATCH_MESSAGES = 211;
+const UNDER_WAY = 5000;
+const REGIONS = ["north", "south", "east", "west", "centre"];
+
+type Draft = Partial<Arguments<"basic.publish">> & Properties;
+type Settlement = (deliveryTag: number) => Buffer;
+
+const ack: Settlement = (deliveryTag) => methodFrame(1, "basic.ack", { deliveryTag, multiple: true });
+const nack =
+  (requeue: boolean): Settlement =>
+  (deliveryTag) =>
+    methodFrame(1, "basic.nack", { deliveryTag, multiple: true, requeue });
+const deadLettersTo = (queue: string): Record<string, Json> => ({
+  "x-dead-letter-exchange": "",
+  "x-dead-letter-routing-key": queue,
+});
+/** Spreads indexes evenly below `limit`, in an order that looks random. */
+const scatter = (index: number, limit: number): number => (Math.imul(index + 1, 0x9e_37_79_b1) >>> 8) % limit;
+
+/** Each message matches one binding. Every third binding is satisfied by any of its headers. */
+export function headers(bindings: number): Traffic {
+  return Scene.traffic(async (scene) => {
+    const [exchange, queue] = [await scene.exchange("headers"), await scene.queue()];
+    for (let tenant = 0; tenant < bindings; tenant++) {
+      const any = { "x-match": "any", tenant, account: `account-${tenant}` };
+      const all = { "x-match": "all", format: "pdf", region: REGIONS[tenant % REGIONS.length]!, tenant };
+      await scene.bind(exchange, queue, "", tenant % 3 === 0 ? any : all);
+    }
+    await flow(scene, queue, (index) => {
+      const tenant = scatter(index, bindings);
+      const table = { trace: `trace-${index}`, format: "pdf", region: REGIONS[tenant % REGIONS.length]!, tenant };
+      return { exchange, headers: encodeTable(tableFromJson(table)) };
+    });
+  });
+}
+
+export const exchangeChain = Scene.traffic(async (scene) => {
+  const [exchange, last, queue] = [await scene.exchange("fanout"), await scene.exchange("direct"), await scene.queue()];
+  for (const region of REGIONS) {
+    const regional = await scene.exchange("topic");
+    await scene.bind(exchange, regional, "");
+    await scene.bind(regional, last, `${region}.*`);
+    for (let shop = 0; shop < 9; shop++) await scene.bind(last, queue, `${region}.${shop}`);
+  }
+  await flow(scene, queue, (index) => ({ exchange, routingKey: `${REGIONS[index % 5]}.${scatter(index, 9)}` }));
+});
+
+export const mandatoryReturns = Scene.traffic(async (scene) => {
+  const publisher = await scene.connect();
+  const draftOf = (index: number): Draft => ({ exchange: "amq.direct", routingKey: `lost.${index}`, mandatory: true });
+  skim(publisher, "basic.return", pump(scene, publisher, draftOf));
+});
+
+export const priorities = Scene.traffic(async (scene) => {
+  const queue = await scene.queue({ "x-max-priority": 6 });
+  const draftOf = (index: number): Draft => ({ routingKey: queue, priority: scatter(index, 7) });
+  await consume(scene, queue, pump(scene, await scene.connect(), draftOf), ack);
+});
+
+export const expiring = Scene.traffic(async (scene) => {
+  const dead = await scene.queue();
+  const routingKey = await scene.queue(deadLettersTo(dead));
+  await flow(scene, dead, (index) => ({ routingKey, expiration: String(1 + scatter(index, 9)) }));
+});
+
+export const rejected = Scene.traffic(async (scene) => {
+  const dead = await scene.queue();
+  const routingKey = await scene.queue(deadLettersTo(dead));
+  await consume(scene, routingKey, () => {}, nack(false));
+  await flow(scene, dead, () => ({ routingKey, deliveryMode: 2 }));
+});
+
+export const overflowing = Scene.traffic(async (scene) => {
+  const dead = await scene.queue();
+  const routingKey = await scene.queue({ "x-max-length": 750, ...deadLettersTo(dead) });
+  await flow(scene, dead, () => ({ routingKey }));
+});
+
+/** Nothing is consumed, so each batch is followed by a request whose answer shows that it was taken. */
+export const droppingHead = Scene.traffic(async (scene) => {
+  const queue = await scene.queue({ "x-max-length": 7500 });
+  const publisher = await scene.connect();
+  const question = methodFrame(1, "queue.declare", { queue, passive: true });
+  const finished = pump(scene, publisher, () => ({ routingKey: queue }), question);
+  skim(publisher, "queue.declare-ok", (answers) => finished(answers * BATCH_MESSAGES));
+});
+
+export const requeued = Scene.traffic(async (scene) => {
+  const routingKey = await scene.queue();
+  pump(scene, await scene.connect(), () => ({ routingKey }));
+  await consume(scene, routingKey, scene.count, nack(true));
+});
+
+async function flow(scene: Scene, queue: string, draftOf: (index: number) => Draft): Promise<void> {
+  await consume(scene, queue, pump(scene, await scene.connect(), draftOf));
+}
+
+/** Keeps messages of 100 to 500 B under way. Returns the function to tell how many more have finished. */
+function pump(
+  scene: Scene,
+  publisher: RawClient,
+  draftOf: (index: number) => Draft,
+  trailer: Buffer = Buffer.alloc(0),
+) {
+  const framesOf = (index: number): Buffer => {
+    const draft = draftOf(index);
+    return publishFrames(1, draft, Buffer.alloc(100 + scatter(index, 401), "x"), draft);
+  };
+  const batches = Array.from({ length: BATCHES }, (_, batch) => {
+    const messages = Array.from({ length: BATCH_MESSAGES }, (_, index) => framesOf(batch * BATCH_MESSAGES + index));
+    return Buffer.concat([...messages, trailer]);
+  });
+  let room = UNDER_WAY;
+  let written = 0;
+  const finished = (messages: number): void => {
+    scene.count(messages);
+    for (room += messages; room >= BATCH_MESSAGES; room -= BATCH_MESSAGES) {
+      publisher.socket.write(batches[written++ % BATCHES]!);
+    }
+  };
+  finished(0);
+  return finished;
+}
+
+/** With `settle`, the prefetch is 300 and the deliveries of each read are settled together. */
+async function consume(scene: Scene, queue: string, onRead: (count: number) => void, settle?: Settlement) {
+  const consumer = await scene.connect();
+  if (settle) await consumer.call(1, "basic.qos", { prefetchCount: 300 });
+  let lastTag = 0;
+  skim(consumer, "basic.deliver", (count) => {
+    if (settle) consumer.socket.write(settle((lastTag += count)));
+    onRead(count);
+  });
+  consumer.send(1, "basic.consume", { queue, noAck: !settle });
+}
