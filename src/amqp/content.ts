@@ -53,6 +53,17 @@ export class Content {
     return { exchange: readName(reader), routingKey: readName(reader) };
   }
 
+  /** How much of the route is the exchange's name, with its length. */
+  get exchangeBytes(): number {
+    return 1 + this.route.view.getUint8(this.routeStart);
+  }
+
+  readRoutingKey(): string {
+    return readName(
+      new ByteReader(this.route, this.routeStart + this.exchangeBytes, this.routeStart + this.routeLength),
+    );
+  }
+
   readProperty<Name extends PropertyName>(name: Name): Properties[Name] {
     return readProperty(this.propertyReader(), name);
   }

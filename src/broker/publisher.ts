@@ -44,6 +44,8 @@ export class Publisher {
   #routeVersion = -1;
   #exchange: Exchange | undefined = undefined;
   #targets: readonly Target[] = [];
+  /** Whether the targets followed from exchange and routing key alone. */
+  #holdsForKey = false;
 
   /** `onReturn` gets the mandatory messages that no queue takes. */
   constructor(vhost: VirtualHost, access: Access, onReturn: (message: Message) => void) {
@@ -104,24 +106,33 @@ export class Publisher {
   }
 
   #route(message: Message, hasExtraKeys: boolean): readonly Target[] {
+    const isSame = this.#holdsForKey && !hasExtraKeys && this.#repeatsRoute(message, message.routeLength);
+    return isSame ? this.#targets : this.#routeAnew(message, hasExtraKeys);
+  }
+
+  /** Whether the route begins as the last one did, and no definition has changed since. */
+  #repeatsRoute({ route, routeStart }: Message, length: number): boolean {
     const last = this.#routeBytes;
-    const isSame =
+    return (
       this.#routeVersion === this.#context.version &&
-      last.length === message.routeLength &&
-      last.block.equals(0, message.route, message.routeStart, last.length);
-    return isSame && !hasExtraKeys ? this.#targets : this.#routeAnew(message, hasExtraKeys);
+      length <= last.length &&
+      last.block.equals(0, route, routeStart, length)
+    );
   }
 
   #routeAnew(message: Message, hasExtraKeys: boolean): readonly Target[] {
-    const vhost = this.#vhost;
-    const { exchange: name, routingKey } = message.readRoute();
+    const { router } = this.#vhost;
+    const routingKey = message.readRoutingKey();
     const keys = hasExtraKeys ? [routingKey, ...message.extraKeys()] : [routingKey];
-    const exchange = checkPublish(vhost, this.#access, name, keys);
+    const exchange = this.#repeatsRoute(message, message.exchangeBytes)
+      ? checkKeys(this.#access, this.#exchange!, keys)
+      : checkPublish(this.#vhost, this.#access, message.readRoute().exchange, keys);
 
+    this.#targets = router.route(exchange, keys, message);
+    this.effort += 5 * keys.length + (router.hasReadContent ? exchange.outgoing.size : 0);
     this.#exchange = exchange;
-    this.#targets = vhost.router.route(exchange, keys, message);
-    this.effort += 5 * keys.length + (vhost.router.hasReadContent ? exchange.outgoing.size : 0);
-    this.#routeVersion = hasExtraKeys || vhost.router.hasReadContent ? -1 : this.#context.version;
+    this.#holdsForKey = !hasExtraKeys && !router.hasReadContent;
+    this.#routeVersion = this.#context.version;
     this.#routeBytes.length = 0;
     this.#routeBytes.copy(message.route, message.routeStart, message.routeLength);
     return this.#targets;
@@ -194,6 +205,10 @@ export function checkPublish(vhost: VirtualHost, access: Access, name: string, k
   if (exchange.definition.internal) {
     throw new AmqpError("ACCESS_REFUSED", `cannot publish to internal ${vhost.describe("exchange", name)}`);
   }
+  return checkKeys(access, exchange, keys);
+}
+
+function checkKeys(access: Access, exchange: Exchange, keys: readonly string[]): Exchange {
   for (const key of keys) access.checkTopic("write", exchange, key);
   return exchange;
 }

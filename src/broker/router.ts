@@ -12,7 +12,7 @@ export type Target = DeadLetterTarget;
 /** Is told of each exchange that a message passes, apart from the default one. */
 type Watcher = (exchange: Exchange, matches: readonly Binding[], alternate: Exchange | undefined) => void;
 
-const NOWHERE: readonly Target[] = [];
+const NOWHERE: Target[] = [];
 
 /** Follows a message through the exchanges of one vhost. */
 export class Router implements Envelope {
@@ -22,6 +22,9 @@ export class Router implements Envelope {
   readonly #vhost: VirtualHost;
   #content: Content | undefined = undefined;
   #routing = 0;
+  /** The exchanges that the message has reached and has yet to pass. */
+  #onward: Exchange[] = [];
+  #targets = NOWHERE;
 
   constructor(vhost: VirtualHost) {
     this.#vhost = vhost;
@@ -43,41 +46,50 @@ export class Router implements Envelope {
     if (first.name === "" && keys.length === 1) return this.#named(keys[0]!);
     this.keys = keys;
     this.#content = content;
-    const routing = ++this.#routing;
-    const targets: Target[] = [];
-    const exchanges = [first];
-    first.visitedBy = routing;
-
-    const reach = (destination: Binding["destination"] | undefined): void => {
-      if (destination === undefined || destination.visitedBy === routing) return;
-      destination.visitedBy = routing;
-      if (destination.kind === "exchange") exchanges.push(destination);
-      else if (destination.removal === undefined) targets.push(destination);
-    };
-    for (const exchange of exchanges) {
-      if (exchange.name === "") {
-        for (const key of new Set(keys)) {
-          const caller = this.#vhost.findCaller(key);
-          if (caller) targets.push(caller);
-          else reach(this.#vhost.queues.get(key));
-        }
-        continue;
-      }
+    first.visitedBy = ++this.#routing;
+    this.#targets = NOWHERE;
+    // A malformed message can end a routing halfway.
+    if (this.#onward.length > 0) this.#onward = [];
+    for (let exchange: Exchange | undefined = first; exchange !== undefined; exchange = this.#onward.shift()) {
+      if (exchange.name === "") this.#passDefaultExchange();
       // A watcher is shown where the message would go once it is due.
-      if (exchange.delayQueue !== undefined && watch === undefined && delayOf(this.headers()) > 0) {
-        reach(exchange.delayQueue);
-        continue;
-      }
-      const matches: Binding[] = [];
-      exchange.matcher.match(this, matches);
-      for (const { destination } of matches) reach(destination);
-      const isDiverted = exchange.alternateName !== undefined && !matches.some(leadsSomewhere);
-      const alternate = isDiverted ? this.#vhost.exchanges.get(exchange.alternateName!) : undefined;
-      reach(alternate);
-      watch?.(exchange, matches, alternate);
+      else if (exchange.delayQueue && !watch && delayOf(this.headers()) > 0) this.#reach(exchange.delayQueue);
+      else this.#pass(exchange, watch);
     }
+    const targets = this.#targets;
     this.#content = undefined;
+    this.#targets = NOWHERE;
     return targets;
+  }
+
+  #pass(exchange: Exchange, watch: Watcher | undefined): void {
+    const matches: Binding[] = [];
+    exchange.matcher.match(this, matches);
+    for (const { destination } of matches) this.#reach(destination);
+    const isDiverted = exchange.alternateName !== undefined && !matches.some(leadsSomewhere);
+    const alternate = isDiverted ? this.#vhost.exchanges.get(exchange.alternateName!) : undefined;
+    this.#reach(alternate);
+    watch?.(exchange, matches, alternate);
+  }
+
+  #passDefaultExchange(): void {
+    for (const key of new Set(this.keys)) {
+      const caller = this.#vhost.findCaller(key);
+      if (caller) this.#add(caller);
+      else this.#reach(this.#vhost.queues.get(key));
+    }
+  }
+
+  #reach(destination: Binding["destination"] | undefined): void {
+    if (destination === undefined || destination.visitedBy === this.#routing) return;
+    destination.visitedBy = this.#routing;
+    if (destination.kind === "exchange") this.#onward.push(destination);
+    else if (destination.removal === undefined) this.#add(destination);
+  }
+
+  #add(target: Target): void {
+    if (this.#targets === NOWHERE) this.#targets = [target];
+    else this.#targets.push(target);
   }
 
   #named(name: string): readonly Target[] {

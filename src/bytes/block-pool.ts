@@ -25,10 +25,15 @@ export class BlockPool {
 
   /** Takes back a block that came from `take`. Nothing may read or write it afterwards. */
   give(block: Block): void {
-    if (block.length === 0 || block.length > 1 << LARGEST_POWER) return;
+    block.isGivenBack = block.loans > 0;
+    if (block.isGivenBack || block.length === 0 || block.length > 1 << LARGEST_POWER) return;
     if (this.#freeBytes + block.length > this.#maxFreeBytes) return;
     this.#freeBytes += block.length;
     this.#free[powerToHold(block.length)]!.push(block);
+  }
+
+  endLoan(block: Block): void {
+    if (--block.loans === 0 && block.isGivenBack) this.give(block);
   }
 
   clear(): void {

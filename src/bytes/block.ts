@@ -13,6 +13,9 @@ export class Block {
   readonly length: number;
   /** The CRC-32 of a large block that never changes again, if it is known. */
   checksum: number | undefined = undefined;
+  /** How many writes still read from it. A pool takes it back only after the last. */
+  loans = 0;
+  isGivenBack = false;
   readonly #memory: ArrayBufferLike;
   readonly #memoryOffset: number;
 

@@ -35,6 +35,8 @@ export class Message extends Content {
   wasQueued = false;
 
   // Set on a message that was read from a queue.
+  /** Its body lies in a page, which never changes. */
+  isStored = false;
   lane = 0;
   position = 0;
   isRedelivered = false;
@@ -75,7 +77,7 @@ export class Message extends Content {
   forget(): void {
     this.route = this.properties = this.body = Block.EMPTY;
     this.sharedBody = this.blindKeys = undefined;
-    this.ownsBody = false;
+    this.ownsBody = this.isStored = false;
   }
 
   appendTo(lane: Lane, sequence: number, now: number, deadline: number): void {
@@ -119,6 +121,7 @@ export class Message extends Content {
     this.body = sharedBody === undefined ? block : sharedBody.block;
     this.bodyStart = sharedBody === undefined ? blindStart + blindLength : 0;
     this.bodyLength = chunk.size(slot);
+    this.isStored = true;
     this.lane = lane.id;
     this.position = chunk.first + slot;
     this.isRedelivered = this.position < lane.takenBelow || chunk.mark(slot) > 0;

@@ -1,8 +1,15 @@
+import { randomInt } from "node:crypto";
 import type { Envelope, Matcher, Rule } from "./matcher.ts";
 
+const DOT = 0x2e;
+
 class Node<Binding> {
-  /** By literal word. */
-  words: Map<string, Node<Binding>> | undefined = undefined;
+  /** The word of a pattern that leads here. */
+  readonly word: string;
+  /** Reached through `#`, so it takes any further word and stays. */
+  readonly loops: boolean;
+  /** By the hash of a literal word, which a key's words can be looked up by without being cut out. */
+  words: Map<number, Node<Binding>[]> | undefined = undefined;
   star: Node<Binding> | undefined = undefined;
   hash: Node<Binding> | undefined = undefined;
   bindings: Set<Binding> | undefined = undefined;
@@ -10,35 +17,51 @@ class Node<Binding> {
   useCount = 0;
   /** The last step of a match at which the node was reached. */
   reachedAt = 0;
-  /** Reached through `#`, so it takes any further word and stays. */
-  readonly loops: boolean;
 
-  constructor(loops: boolean) {
-    this.loops = loops;
+  constructor(word: string) {
+    this.word = word;
+    this.loops = word === "#";
   }
 
-  child(word: string): Node<Binding> | undefined {
-    return word === "*" ? this.star : word === "#" ? this.hash : this.words?.get(word);
+  child(word: string, code: number): Node<Binding> | undefined {
+    return word === "*" ? this.star : word === "#" ? this.hash : this.literal(word, 0, word.length, code);
   }
 
-  setChild(word: string, child: Node<Binding> | undefined): void {
+  literal(text: string, start: number, end: number, code: number): Node<Binding> | undefined {
+    const candidates = this.words?.get(code);
+    if (candidates !== undefined) for (const node of candidates) if (isAt(node.word, text, start, end)) return node;
+    return undefined;
+  }
+
+  setChild(word: string, code: number, child: Node<Binding> | undefined): void {
     if (word === "*") this.star = child;
     else if (word === "#") this.hash = child;
-    else if (child) (this.words ??= new Map()).set(word, child);
-    else this.words?.delete(word);
+    else {
+      const words = (this.words ??= new Map<number, Node<Binding>[]>());
+      const candidates = (words.get(code) ?? []).filter((node) => node.word !== word).concat(child ?? []);
+      if (candidates.length > 0) words.set(code, candidates);
+      else words.delete(code);
+    }
   }
 }
 
 /** A trie of patterns. All branches advance together, one word at a time, so no run of wildcards can make it backtrack. */
 export class TopicMatcher<Binding extends Rule> implements Matcher<Binding> {
-  readonly #root = new Node<Binding>(false);
+  readonly #root = new Node<Binding>("");
+  /** Random, so that nobody can choose words that collide. */
+  readonly #seed = randomInt(2 ** 30);
   #step = 0;
+  /** The first `#count` are the nodes that the words so far lead to. Both lists are reused. */
+  #reached: Node<Binding>[] = [];
+  #previous: Node<Binding>[] = [];
+  #count = 0;
 
   add(binding: Binding): void {
     let node = this.#root;
     for (const word of wordsOf(binding.routingKey)) {
-      let child = node.child(word);
-      if (!child) node.setChild(word, (child = new Node(word === "#")));
+      const code = this.#codeOf(word, 0, word.length);
+      let child = node.child(word, code);
+      if (!child) node.setChild(word, code, (child = new Node(word)));
       child.useCount++;
       node = child;
     }
@@ -46,10 +69,13 @@ export class TopicMatcher<Binding extends Rule> implements Matcher<Binding> {
   }
 
   remove(binding: Binding): void {
+    this.#reached = [];
+    this.#previous = [];
     let node = this.#root;
     for (const word of wordsOf(binding.routingKey)) {
-      const child = node.child(word)!;
-      if (--child.useCount === 0) return node.setChild(word, undefined);
+      const code = this.#codeOf(word, 0, word.length);
+      const child = node.child(word, code)!;
+      if (--child.useCount === 0) return node.setChild(word, code, undefined);
       node = child;
     }
     node.bindings?.delete(binding);
@@ -57,39 +83,64 @@ export class TopicMatcher<Binding extends Rule> implements Matcher<Binding> {
 
   match({ keys }: Envelope, into: Binding[]): void {
     for (const key of keys) {
-      for (const { bindings } of this.#walk(key)) if (bindings) for (const binding of bindings) into.push(binding);
+      this.#walk(key);
+      for (let index = 0; index < this.#count; index++) {
+        const { bindings } = this.#reached[index]!;
+        if (bindings) for (const binding of bindings) into.push(binding);
+      }
     }
   }
 
-  #walk(key: string): Node<Binding>[] {
-    let nodes: Node<Binding>[] = [];
+  #walk(key: string): void {
     this.#step++;
-    this.#reach(this.#root, nodes);
-    if (key === "") return nodes;
-    for (let start = 0; start <= key.length && nodes.length > 0;) {
-      const dot = key.indexOf(".", start);
-      const end = dot < 0 ? key.length : dot;
-      const next: Node<Binding>[] = [];
-      let word: string | undefined;
-      this.#step++;
-      for (const node of nodes) {
-        if (node.loops) this.#reach(node, next);
-        this.#reach(node.star, next);
-        if (node.words) this.#reach(node.words.get((word ??= key.slice(start, end))), next);
-      }
-      nodes = next;
-      start = end + 1;
+    this.#count = 0;
+    this.#reach(this.#root);
+    if (key === "") return;
+    for (let start = 0, end = 0; start <= key.length && this.#count > 0; start = ++end) {
+      while (end < key.length && key.charCodeAt(end) !== DOT) end++;
+      this.#advance(key, start, end);
     }
-    return nodes;
+  }
+
+  #advance(key: string, start: number, end: number): void {
+    const nodes = this.#reached;
+    const count = this.#count;
+    this.#reached = this.#previous;
+    this.#previous = nodes;
+    this.#count = 0;
+    this.#step++;
+    let code = -1;
+    for (let index = 0; index < count; index++) {
+      const node = nodes[index]!;
+      if (node.loops) this.#reach(node);
+      this.#reach(node.star);
+      if (node.words === undefined) continue;
+      if (code < 0) code = this.#codeOf(key, start, end);
+      this.#reach(node.literal(key, start, end, code));
+    }
   }
 
   /** `#` can stand for no word, so reaching a node reaches its `#` child too. */
-  #reach(first: Node<Binding> | undefined, into: Node<Binding>[]): void {
+  #reach(first: Node<Binding> | undefined): void {
     for (let node = first; node !== undefined && node.reachedAt !== this.#step; node = node.hash) {
       node.reachedAt = this.#step;
-      into.push(node);
+      this.#reached[this.#count++] = node;
     }
   }
+
+  /** FNV-1a, cut to the bits that V8 keeps in an integer. */
+  #codeOf(text: string, start: number, end: number): number {
+    let code = this.#seed;
+    for (let index = start; index < end; index++) code = Math.imul(code ^ text.charCodeAt(index), 0x0100_0193);
+    return code >>> 2;
+  }
+}
+
+function isAt(word: string, text: string, start: number, end: number): boolean {
+  if (word.length !== end - start) return false;
+  for (let index = start; index < end; index++)
+    if (word.charCodeAt(index - start) !== text.charCodeAt(index)) return false;
+  return true;
 }
 
 function wordsOf(key: string): string[] {

@@ -1,5 +1,6 @@
 import type { Writable } from "node:stream";
 import type { BlockPool } from "../bytes/block-pool.ts";
+import type { Block } from "../bytes/block.ts";
 import { ByteWriter } from "../bytes/byte-writer.ts";
 import { Phase, Task, type Turn } from "../runtime/turn.ts";
 
@@ -9,6 +10,15 @@ const BATCH_BYTES = 224 * 1024;
 const CONGESTED_BYTES = 256 * 1024;
 /** With this much more added after they stopped, the peer is asking for replies that it does not read. */
 const OVERFLOW_BYTES = 8 * 2 ** 20;
+
+/** Bytes that belong at an offset of the batch, and stay in their own block. */
+interface Loan {
+  readonly at: number;
+  readonly block: Block;
+  readonly bytes: Buffer;
+}
+
+const NO_LOANS: readonly Loan[] = [];
 
 export interface OutboxEvents {
   /** `isCongested` has become false. */
@@ -28,6 +38,8 @@ export class Outbox {
   readonly #pool: BlockPool;
   readonly #writer: ByteWriter;
   readonly #task: Task;
+  #loans: Loan[] | undefined = undefined;
+  #lentBytes = 0;
   #lastBatchBytes = 0;
   #bytesWhileCongested = 0;
 
@@ -41,7 +53,7 @@ export class Outbox {
   /** The writer to append frames to. Ask again for each frame or message. */
   open(): ByteWriter {
     const writer = this.#writer;
-    if (writer.length >= BATCH_BYTES) this.flush();
+    if (writer.length + this.#lentBytes >= BATCH_BYTES) this.flush();
     if (writer.length === 0) {
       if (writer.block.length < this.#lastBatchBytes) writer.grow(this.#lastBatchBytes);
       this.#task.schedule();
@@ -49,35 +61,48 @@ export class Outbox {
     return writer;
   }
 
-  /** Sends one message's worth of buffers after what has been appended, without copying. They must never change. */
-  lend(parts: readonly Uint8Array[]): void {
-    const wasCongested = this.isCongested;
-    this.flush();
-    if (!this.#socket.writable) return;
-    this.#socket.cork();
-    parts.forEach((part, index) => this.#socket.write(part, index === parts.length - 1 ? this.#written : undefined));
-    this.#socket.uncork();
-    this.#wrote(wasCongested ? parts.reduce((sum, part) => sum + part.length, 0) : 0);
+  /** Appends a range of a block without copying it. Those bytes must not change, except by the block's return to the pool. */
+  lend(block: Block, start: number, length: number): void {
+    block.loans++;
+    (this.#loans ??= []).push({ at: this.#writer.length, block, bytes: block.bytes.subarray(start, start + length) });
+    this.#lentBytes += length;
   }
 
   flush(): void {
     const writer = this.#writer;
+    const socket = this.#socket;
+    const loans = this.#loans ?? NO_LOANS;
     const { length } = writer;
-    if (length === 0 || !this.#socket.writable) return writer.release();
-    const bytes = writer.written();
+    if (length === 0) return writer.release();
+    const totalBytes = length + this.#lentBytes;
     const block = writer.detach();
     let isBorrowed = true;
-    this.#lastBatchBytes = Math.min(length, BATCH_BYTES);
-    this.#socket.write(bytes, () => {
-      if (isBorrowed) this.#pool.give(block);
-      this.#written();
-    });
-    // The kernel took it all, so the next batch can have the same block while it is still in the processor's cache.
-    if (this.#socket.writableLength === 0) {
+    const giveBack = (): void => {
+      if (!isBorrowed) return;
       isBorrowed = false;
       this.#pool.give(block);
+      for (const loan of loans) this.#pool.endLoan(loan.block);
+    };
+    this.#loans = undefined;
+    this.#lentBytes = 0;
+    this.#lastBatchBytes = Math.min(length, BATCH_BYTES);
+    if (!socket.writable) return giveBack();
+
+    let start = 0;
+    if (loans.length > 0) socket.cork();
+    for (const { at, bytes } of loans) {
+      socket.write(block.bytes.subarray(start, at));
+      socket.write(bytes);
+      start = at;
     }
-    this.#wrote(this.isCongested ? length : 0);
+    socket.write(block.bytes.subarray(start, length), () => {
+      giveBack();
+      this.#written();
+    });
+    if (loans.length > 0) socket.uncork();
+    // The kernel took it all, so the next batch can have the same blocks while they are still in the processor's cache.
+    if (socket.writableLength === 0) giveBack();
+    this.#wrote(this.isCongested ? totalBytes : 0);
   }
 
   #wrote(bytesWhileCongested: number): void {

@@ -17,8 +17,8 @@ import { ByteWriter, setUint64 } from "../../bytes/byte-writer.ts";
 import type { Message } from "../../queue/message.ts";
 import type { Outbox } from "../../sockets/outbox.ts";
 
-/** A shared body of this size goes to the socket without being copied. */
-const LENT_BODY_BYTES = 128 * 1024;
+/** A stored body of this size goes to the socket without being copied. */
+const LENT_BODY_BYTES = 32 * 1024;
 /** The delivery tag and the redelivered flag. */
 const DELIVERY_BYTES = 9;
 
@@ -95,19 +95,18 @@ export class ChannelOutput {
   }
 
   #sendContent(writer: ByteWriter, message: Message): void {
-    if (message.sharedBody === undefined || message.bodyLength < LENT_BODY_BYTES) {
+    if (message.bodyLength < LENT_BODY_BYTES || !message.isStored) {
       return writeContent(writer, this.#channel, message, this.#maxFrameBytes);
     }
     writeContentHeader(writer, this.#channel, message);
     const maxPayloadBytes = this.#maxFrameBytes - FRAME_OVERHEAD_BYTES;
-    const parts: Uint8Array[] = [];
     for (let sent = 0; sent < message.bodyLength; sent += maxPayloadBytes) {
-      const payload = message.body.bytes.subarray(sent, sent + maxPayloadBytes);
-      const head = new Block(Buffer.allocUnsafe(FRAME_HEAD_BYTES));
-      setFrameHead(head.view, 0, FrameType.body, this.#channel, payload.length);
-      parts.push(head.bytes, payload, END);
+      const size = Math.min(maxPayloadBytes, message.bodyLength - sent);
+      const start = writer.reserve(FRAME_HEAD_BYTES);
+      setFrameHead(writer.block.view, start, FrameType.body, this.#channel, size);
+      this.#outbox.lend(message.body, message.bodyStart + sent, size);
+      writer.uint8(FRAME_END);
     }
-    this.#outbox.lend(parts);
   }
 }
 
@@ -116,4 +115,3 @@ const NACK = methodCode("basic.nack");
 const MULTIPLE = 1;
 /** It means nothing in a confirm, but RabbitMQ sets it. */
 const REQUEUE = 2;
-const END = Buffer.of(FRAME_END);
