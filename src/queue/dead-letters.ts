@@ -17,6 +17,8 @@ export interface DeadLetterTarget {
 
 /** Where a queue's dead letters go. */
 export interface DeadLetterSink {
+  /** The queue's own name, as a target. */
+  readonly name: string;
   /** Returns nothing if the exchange, or the queue that the letter names, does not exist. */
   route(letter: Message): readonly DeadLetterTarget[] | undefined;
   /** A letter is now held until it is purged. */
@@ -131,8 +133,10 @@ export class DeadLetters {
 
   #offerFirst(): void {
     const { lane, chunk, slot } = this.#outgoing;
-    const letter = this.#letter.readFrom(lane, chunk, slot);
-    const targets = this.#sink.route(letter);
+    const stored = this.#letter.readFrom(lane, chunk, slot);
+    const targets = this.#sink.route(stored);
+    // A full queue can answer its own letter with a new one, and appending that can give away the block being read.
+    const letter = targets?.some(({ name }) => name === this.#sink.name) ? stored.clone() : stored;
     if (targets === undefined && !this.isAtMostOnce) {
       this.#sink.stranded(letter);
       this.#stranded.append(letter, Rank.stranded, lane.isDurable, letter.enqueuedAt, Infinity);

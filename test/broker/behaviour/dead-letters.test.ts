@@ -123,6 +123,21 @@ test("two full queues that overflow into each other come to rest", async ({ clie
   expect([await client.count("p"), await client.count("q")]).toEqual([LENGTH, LENGTH]);
 });
 
+test("a dead letter that its own full queue turns away reaches the other queues whole", async ({ client }) => {
+  const full = { "x-max-length": 1, "x-overflow": "reject-publish-dlx", "x-dead-letter-exchange": "amq.fanout" };
+  await client.channel.bindQueue(await client.declare("q", full), "amq.fanout", "");
+  await client.declareBound("dead", "amq.fanout");
+  // Turning the letter away outgrows the memory that it lies in, and `dead` then needs a block of just that size.
+  const [early, letter] = ["e".repeat(500), "l".repeat(2500)];
+  await client.send("dead", [early]);
+  await client.send("q", [letter]);
+  const taken = await client.take("q");
+  await client.send("q", ["filler"]);
+  client.channel.reject(taken, false);
+  // It dies twice: rejected, and then turned away.
+  expect(await client.drain("dead", 3)).toEqual([early, letter, letter]);
+});
+
 test("without a dead-letter key, all the original keys route a dead letter, and BCC stays hidden", async ({
   client,
 }) => {
