@@ -41,6 +41,7 @@ export class ResourceMonitor {
   readonly #core: Core;
   readonly #disk: Disk;
   #timer: Timer | undefined;
+  #resident = 0;
   #isStopped = false;
 
   constructor(core: Core, disk: Disk, { memoryLimit, diskFreeLimit }: Settings) {
@@ -68,7 +69,7 @@ export class ResourceMonitor {
   /** Returns the bytes left before the alarm. */
   #checkMemory(): number {
     const { flow } = this.#core.broker.context;
-    const resident = process.memoryUsage.rss();
+    const resident = this.#measureResident();
     const heap = getHeapStatistics();
     const margin = flow.alarms.has("memory") ? 1 - CLEARANCE : 1;
     const headroom = Math.min(
@@ -78,6 +79,15 @@ export class ResourceMonitor {
     if (headroom < 0) this.#core.pool.clear();
     flow.setAlarm("memory", headroom < 0, { resident, limit: this.memoryLimit });
     return headroom;
+  }
+
+  /** Linux tells through a file, so a process that is out of descriptors has to go by its last reading. */
+  #measureResident(): number {
+    try {
+      return (this.#resident = process.memoryUsage.rss());
+    } catch {
+      return this.#resident;
+    }
   }
 
   async #checkDisk(): Promise<number> {

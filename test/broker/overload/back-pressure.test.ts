@@ -126,3 +126,13 @@ test("a blocked connection is read only so far ahead, and loses nothing", async 
   await raw.call(1, "basic.qos");
   expect(await client.count("work")).toBe(count);
 });
+
+test("the alarms outlast a failure to measure memory", async ({ broker }) => {
+  // Linux is asked through a file, so this is what a process without a free descriptor gets.
+  const measure = vi.spyOn(process.memoryUsage, "rss").mockImplementation(() => {
+    throw Object.assign(new Error("EMFILE: too many open files, uv_resident_set_memory"), { code: "EMFILE" });
+  });
+  await eventually(() => expect(measure).toHaveBeenCalled());
+  await setShortage(broker, "memory", true);
+  expect(broker.logs.at(-1)).toMatchObject({ level: "warn", fields: { alarm: "memory" } });
+});
