@@ -1,5 +1,5 @@
 import { styleText } from "node:util";
-import { destination, pino, stdSerializers, stdTimeFunctions } from "pino";
+import { destination, type DestinationStream, pino, stdSerializers, stdTimeFunctions } from "pino";
 import type { Logger } from "../runtime/logger.ts";
 import { escapeControls } from "./escaping.ts";
 import type { LogSettings } from "./log-settings.ts";
@@ -8,7 +8,9 @@ const COLOURS = { debug: "gray", info: "green", warn: "yellow", error: "red" } a
 
 /** Logs to standard output. */
 export function createLogger({ level = "info", format = process.stdout.isTTY ? "text" : "json" }: LogSettings): Logger {
-  const output = destination({ sync: true });
+  // A full disk must not stop the broker. A stream that has failed would hoard every later line, so it is replaced.
+  const open = (): DestinationStream => destination({ sync: true }).on("error", () => (output = open()));
+  let output = open();
   return pino(
     {
       level,
@@ -17,7 +19,7 @@ export function createLogger({ level = "info", format = process.stdout.isTTY ? "
       formatters: { level: (label) => ({ level: label }) },
       serializers: { error: stdSerializers.err },
     },
-    format === "json" ? output : { write: (line) => output.write(toText(line)) },
+    { write: (line) => output.write(format === "json" ? line : toText(line)) },
   );
 }
 

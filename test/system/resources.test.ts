@@ -1,5 +1,6 @@
 import { execFile } from "node:child_process";
-import { readdir } from "node:fs/promises";
+import { readdir, readFile } from "node:fs/promises";
+import { join } from "node:path";
 import { promisify } from "node:util";
 import { expect, onTestFinished, test } from "vitest";
 import { Client, eventually } from "../support/client.ts";
@@ -65,6 +66,20 @@ test("a name cannot forge a line of the log, and no password reaches it", async 
   expect(broker.logs).toContainEqual(expect.objectContaining({ msg: "login refused", user: forgery }));
   expect(broker.logs.filter(({ level }) => level === undefined)).toEqual([]);
   expect(JSON.stringify(broker.logs)).not.toContain("hunter2");
+});
+
+test("a log that cannot be written loses its lines, and stops nothing", async () => {
+  const file = join(await scratchFolder(), "log");
+  const program = `
+    import { truncateSync } from "node:fs";
+    import { createLogger } from "./dist/server/logging.js";
+    const logger = createLogger({});
+    for (let count = 0; count < 100; count++) logger.warn({ count }, "more than there is room for");
+    truncateSync(process.env.LOG);
+    logger.info({}, "there is room again");`;
+  const script = 'ulimit -f 1 && exec "$0" --input-type=module --eval "$1" >> "$LOG"';
+  await promisify(execFile)("sh", ["-c", script, process.execPath, program], { env: { ...process.env, LOG: file } });
+  expect(JSON.parse(await readFile(file, "utf8"))).toMatchObject({ msg: "there is room again" });
 });
 
 test("several embedded brokers keep apart, and leave nothing behind when closed", async () => {
