@@ -21,12 +21,14 @@ export async function readClusterRecord(folder: Disk): Promise<ClusterRecord | u
   }
 }
 
-export function writeClusterRecord(folder: Disk, record: ClusterRecord): Promise<void> {
-  return replaceFile(folder, RECORD_NAME, [Buffer.from(`${JSON.stringify(record)}\n`)]);
+export async function writeClusterRecord(folder: Disk, record: ClusterRecord): Promise<void> {
+  await replaceFile(folder, RECORD_NAME, [Buffer.from(`${JSON.stringify(record)}\n`)]);
+  await folder.syncFolder();
 }
 
-export function removeClusterRecord(folder: Disk): Promise<void> {
-  return folder.remove(RECORD_NAME);
+export async function removeClusterRecord(folder: Disk): Promise<void> {
+  await folder.remove(RECORD_NAME);
+  await folder.syncFolder();
 }
 
 /** A cluster's definitions are changed in etcd alone. */
