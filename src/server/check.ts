@@ -6,6 +6,8 @@ import type { QueueAddress } from "../broker/cluster.ts";
 import { addressOf } from "../broker/single-node.ts";
 import { BlockPool } from "../bytes/block-pool.ts";
 import type { Definition } from "../catalog/definitions.ts";
+import { readCopy } from "../cluster/etcd/local-copy.ts";
+import { STAGING_SUFFIX } from "../replication/replica.ts";
 import { systemClock } from "../runtime/clock.ts";
 import { Turn } from "../runtime/turn.ts";
 import type { Damage } from "../storage/damage.ts";
@@ -29,7 +31,8 @@ export async function checkDataFolder(given: string): Promise<CheckReport> {
   const path = resolve(given);
   const lock = await holdStoppedFolder(path);
   try {
-    const { entries, ...catalog } = await surveyCopy(new NodeDisk(path));
+    const { entries: rows, ...catalog } = await surveyCopy(new NodeDisk(path));
+    const { entries } = await readCopy({ readAll: async () => rows });
     const { logs, wasClean, damage } = await verifyMessages(new NodeDisk(join(path, MESSAGES_NAME)));
     const definitions = Array.from(entries.values(), (value) => JSON.parse(value) as Definition);
     const defined = new Set(definitions.flatMap((each) => ("id" in each ? each.id : [])));
@@ -39,7 +42,7 @@ export async function checkDataFolder(given: string): Promise<CheckReport> {
       wasClean,
       catalog: { file: CATALOG_FILE, definitions: entries.size, ...catalog },
       queues: [...logs.values()]
-        .filter((log) => log.liveCount > 0 && !deleted.has(log.id))
+        .filter((log) => log.liveCount > 0 && !deleted.has(log.id) && !log.id.endsWith(STAGING_SUFFIX))
         .map((log) => ({ address: addressOf(log.label), messages: log.liveCount, isDefined: defined.has(log.id) })),
       damage: damage.map(({ file, offset, length, problem, lostMessages, labels }) => ({
         file: join(MESSAGES_NAME, file),

@@ -14,7 +14,7 @@ export interface Snapshot {
   readonly position: Position | undefined;
 }
 
-export async function readCopy(persistence: Persistence): Promise<Snapshot> {
+export async function readCopy(persistence: Pick<Persistence, "readAll">): Promise<Snapshot> {
   const entries = await persistence.readAll();
   const position = entries.get(POSITION_KEY);
   entries.delete(POSITION_KEY);

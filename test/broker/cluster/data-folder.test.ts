@@ -1,9 +1,17 @@
+import { join } from "node:path";
 import { expect, test } from "vitest";
+import { BlockPool } from "../../../src/bytes/block-pool.ts";
 import { step } from "../../../src/cluster/etcd/client.ts";
 import { startBroker } from "../../../src/index.ts";
+import { STAGING_SUFFIX } from "../../../src/replication/replica.ts";
+import { systemClock } from "../../../src/runtime/clock.ts";
 import { silentLogger } from "../../../src/runtime/logger.ts";
+import { Turn } from "../../../src/runtime/turn.ts";
+import { checkDataFolder } from "../../../src/server/check.ts";
 import { restoreCluster } from "../../../src/server/cluster-restore.ts";
 import { withDefaults } from "../../../src/server/settings.ts";
+import { DEFAULT_STORAGE_SIZES, MessageStore } from "../../../src/storage/message-store.ts";
+import { NodeDisk } from "../../../src/storage/node-disk.ts";
 import { eventually } from "../../support/client.ts";
 import { clusterOptions, embeddedCluster } from "../../support/cluster.ts";
 import { clientOf, ownEtcd, sharedEtcd } from "../../support/etcd.ts";
@@ -155,4 +163,27 @@ test.each([
   [{ minLeaders: 2, maxLeaders: 1 }, "--min-leaders is above"],
 ])("%j is refused", async (options, message) => {
   await expect(startBroker({ ...clusterOptions(shared), ...options })).rejects.toThrow(message);
+});
+
+test("a check counts neither a cluster's bookkeeping nor half a snapshot as something of the user's", async () => {
+  const cluster = await embeddedCluster(shared, 1);
+  await stock(cluster.nodes.a);
+  await cluster.nodes.a.close();
+  const { store } = await MessageStore.open({
+    disk: new NodeDisk(join(cluster.dataDirOf("a"), "messages")),
+    turn: new Turn(systemClock),
+    pool: new BlockPool(),
+    sizes: DEFAULT_STORAGE_SIZES,
+    events: { damaged() {}, failed() {}, halted() {} },
+  });
+  const [{ id, label }] = store.storedLogs.values();
+  store
+    .openLog(id + STAGING_SUFFIX, label, true)
+    .lane(1)
+    .append(0, 0, 0, Infinity);
+  await store.close();
+
+  const { catalog, queues } = await checkDataFolder(cluster.dataDirOf("a"));
+  expect(queues).toEqual([{ address: { vhost: "/", queue: "q" }, messages: 1, isDefined: true }]);
+  expect(catalog.definitions).toBe((await restore(cluster, "a", { dryRun: true })).definitions);
 });
