@@ -52,6 +52,12 @@ export class HostedQueue implements Target, QueueOwner {
     return exchange ? ["exchange", exchange.name] : ["queue", this.name];
   }
 
+  /** Whether a policy asks for mirrors of it. */
+  get isMirrored(): boolean {
+    const { type, owner } = this.definition;
+    return type === "classic" && owner === undefined && this.policies.settings["ha-mode"] !== undefined;
+  }
+
   applyPolicies(policies: AppliedPolicies): void {
     if (policies.policy === this.policies.policy && policies.operatorPolicy === this.policies.operatorPolicy) return;
     this.policies = policies;

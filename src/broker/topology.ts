@@ -65,6 +65,8 @@ export class Topology {
       if (!queue) continue;
       queue.handle.touch();
       vhost.context.churn.queuesDeclared++;
+      // The leader answers once a new queue has its mirrors.
+      if (queue.isMirrored) await queue.handle.counts();
       return queue;
     }
   }

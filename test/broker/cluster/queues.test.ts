@@ -7,6 +7,7 @@ import { atLength, deadLettersTo, deaths, eventually, text } from "../../support
 import { embeddedCluster } from "../../support/cluster.ts";
 import { ownEtcd, sharedEtcd } from "../../support/etcd.ts";
 import { apiAt, connect } from "../../support/http.ts";
+import { RawStomp } from "../../support/raw-stomp.ts";
 
 const etcd = sharedEtcd();
 const PERSISTENT = { persistent: true };
@@ -220,4 +221,16 @@ test("under manual sync, a mirror counts only once the backlog that it lacks is 
   expect(await holders("q")).toEqual(["a"]);
   expect(await client.drain("q")).toEqual(["old", "new"]);
   await untilHeldBy("q", ["a", "b"]);
+});
+
+test("a queue that STOMP or HTTP declares has its mirrors by the time of the answer", async () => {
+  const { nodes, api, holders, setPolicy } = await startCluster(3, { stompPort: 0 });
+  await setPolicy("", { "ha-mode": "all" });
+  const stomp = await RawStomp.logIn(nodes.a.stompUrl!);
+  await stomp.exchange("SEND|destination:/queue/sent||body");
+  expect(await holders("sent")).toEqual(["a", "b", "c"]);
+  await stomp.exchange("SUBSCRIBE|id:1|destination:/topic/news|x-queue-name:subscribed");
+  expect(await holders("subscribed")).toEqual(["a", "b", "c"]);
+  await api("PUT queues/%2F/put", { durable: true });
+  expect(await holders("put")).toEqual(["a", "b", "c"]);
 });

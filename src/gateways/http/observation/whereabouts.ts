@@ -16,10 +16,6 @@ export function reportedReplicas(
   return shares.find(({ details }) => details !== null)?.details!.replicas ?? replicasOf(queue);
 }
 
-export function isMirrored({ definition, policies }: HostedQueue): boolean {
-  return definition.type === "classic" && definition.owner === undefined && policies.settings["ha-mode"] !== undefined;
-}
-
 /** RabbitMQ's fields for where a queue is, and `replicas`. */
 export function showWhereabouts(queue: HostedQueue, replicas: readonly ReplicaStatus[]): object {
   const nodesOf = (test: (replica: ReplicaStatus) => boolean): string[] =>
@@ -32,7 +28,7 @@ export function showWhereabouts(queue: HostedQueue, replicas: readonly ReplicaSt
       members: nodesOf(({ role }) => role !== "joining"),
       online: nodesOf(({ role, state }) => role !== "joining" && state !== "down"),
     }),
-    ...(isMirrored(queue) && {
+    ...(queue.isMirrored && {
       slave_nodes: nodesOf(({ role, state }) => role !== "leader" && state !== "down"),
       synchronised_slave_nodes: nodesOf(({ role, state }) => role === "follower" && state === "synced"),
     }),

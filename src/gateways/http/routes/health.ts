@@ -2,7 +2,7 @@ import type { Alarm } from "../../../broker/flow.ts";
 import type { HostedQueue } from "../../../broker/hosted-queue.ts";
 import { badRequest } from "../errors.ts";
 import type { NodeDetails } from "../observation/observer.ts";
-import { isMirrored, reportedReplicas } from "../observation/whereabouts.ts";
+import { reportedReplicas } from "../observation/whereabouts.ts";
 import { type Call, type Route, route } from "../route.ts";
 import { mapInSlices } from "../slices.ts";
 
@@ -90,7 +90,7 @@ export const HEALTH_ROUTES = [
       judgeCritical(
         call,
         "There are mirrored queues with no synchronised mirror on another node",
-        (queue, _members, spares) => isMirrored(queue) && spares === 0,
+        (queue, _members, spares) => queue.isMirrored && spares === 0,
       ),
   ),
 ];
