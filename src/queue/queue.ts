@@ -92,7 +92,7 @@ export class Queue {
     };
   }
 
-  /** For browsing, which reads records where they lie. */
+  /** For browsing, which reads records where they lie, and for replication. */
   get log(): QueueLog {
     return this.#log;
   }

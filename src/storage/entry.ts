@@ -37,6 +37,12 @@ export class EntryWriter {
     this.#onFirstFact = onFirstFact;
   }
 
+  /** The bytes gathered so far. */
+  get length(): number {
+    const chunk = this.#runChunk;
+    return this.#writer.length + (chunk === undefined ? 0 : chunk.length - chunk.offsets[this.#runSlot]!);
+  }
+
   /** Call this before each record is appended. */
   willAppend(lane: number, chunk: Chunk): void {
     if (chunk === this.#runChunk) return;

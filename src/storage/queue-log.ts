@@ -11,6 +11,9 @@ import type { PageCache } from "./page-cache.ts";
 import type { SharedBody } from "./page.ts";
 import type { SharedBodies } from "./shared-bodies.ts";
 
+/** An entry goes to other nodes in one piece, which must have room for this and for the largest message. */
+const LONG_ENTRY_BYTES = 16 * 2 ** 20;
+
 /** Carries a log's entries to where they are safe, and so decides what "committed" means for its queue. */
 export interface CommitRule {
   /** The commit of the facts that are recorded during this turn. */
@@ -127,6 +130,11 @@ export class QueueLog {
   seal(): void {
     const writer = this.#entry?.finish();
     if (writer) this.#rule!.appendEntry(writer);
+  }
+
+  /** Call this between messages, where the facts so far need not share an entry with the next. */
+  sealIfLong(): void {
+    if (this.#entry !== undefined && this.#entry.length >= LONG_ENTRY_BYTES) this.seal();
   }
 
   /** Finishes when all facts recorded so far are committed. */

@@ -31,6 +31,8 @@ export function takeBatch(queue: Queue, log: QueueLog, from: string, name: Batch
     };
   }
 
+  // Not within the batch, whose messages must share an entry with its note.
+  log.sealIfLong();
   const block = new Block(payload);
   const message = new Message();
   let commit = Commit.DONE;

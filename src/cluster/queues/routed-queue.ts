@@ -81,7 +81,10 @@ export class RoutedQueue implements QueueHandle {
   }
 
   publish(message: Message): Commit {
-    if (this.#local !== undefined) return this.#local.publish(message);
+    if (this.#local !== undefined) {
+      this.#local.log.sealIfLong();
+      return this.#local.publish(message);
+    }
     if (this.#target === undefined && !this.#awaitLeader()) return Commit.FAILED;
     const { overflow, maxLength, maxLengthBytes } = this.#site.settings;
     const commit = this.#pending().add(

@@ -1,6 +1,8 @@
 import { readdir, stat } from "node:fs/promises";
 import { join } from "node:path";
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
+import { methodCode } from "../../../src/amqp/methods.ts";
+import { Connection } from "../../../src/cluster/links/connection.ts";
 import { startBroker } from "../../../src/index.ts";
 import { catalogView } from "../../support/catalog-view.ts";
 import { atLength, deadLettersTo, deaths, eventually, text } from "../../support/client.ts";
@@ -233,4 +235,18 @@ test("a queue that STOMP or HTTP declares has its mirrors by the time of the ans
   expect(await holders("subscribed")).toEqual(["a", "b", "c"]);
   await api("PUT queues/%2F/put", { durable: true });
   expect(await holders("put")).toEqual(["a", "b", "c"]);
+});
+
+test("what one turn publishes is replicated in pieces, since a link limits the size of each", async () => {
+  const { clientOf } = await startCluster(2);
+  const client = await clientOf("a");
+  await client.declare("q", QUORUM);
+  const send = vi.spyOn(Connection.prototype, "send");
+  onTestFinished(() => send.mockRestore());
+  const channel = await client.openChannel();
+  await channel.rpc(methodCode("tx.select"), {}, methodCode("tx.select-ok"));
+  for (const _ of numbers(24)) channel.sendToQueue("q", Buffer.alloc(2 ** 20));
+  await channel.rpc(methodCode("tx.commit"), {}, methodCode("tx.commit-ok"));
+  expect(await client.count("q")).toBe(24);
+  expect(Math.max(...send.mock.calls.map(([, payload]) => payload?.length ?? 0))).toBeLessThan(20 * 2 ** 20);
 });
