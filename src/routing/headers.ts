@@ -5,10 +5,13 @@ import type { Envelope, Matcher, Rule } from "./matcher.ts";
 
 const MODES = ["all", "any", "all-with-x", "any-with-x"];
 
-interface Condition {
-  readonly needsAll: boolean;
-  /** Each header with the fingerprint it must have. A void value asks only that the header be there. */
-  readonly wanted: readonly (readonly [name: string, fingerprint: string | undefined])[];
+/** A header, and the fingerprint it must have. A void value asks only that the header be there. */
+type Demand = readonly [name: string, fingerprint: string | undefined];
+
+interface Condition<Binding> {
+  readonly binding: Binding;
+  readonly listedUnder: readonly Demand[];
+  readonly alsoNeeds: readonly Demand[];
 }
 
 export function checkHeadersBinding(rule: Omit<Rule, "destinationName">): void {
@@ -21,29 +24,76 @@ export function checkHeadersBinding(rule: Omit<Rule, "destinationName">): void {
   throw new AmqpError("PRECONDITION_FAILED", `Invalid x-match field ${problem}`);
 }
 
+/** The bindings that ask for one header, by the fingerprint that they ask for. */
+type ByValue<Binding> = Map<string | undefined, Set<Condition<Binding>>>;
+
+/**
+ * Looks only at the bindings that one of a message's headers leads to. One that needs any of its headers is listed under
+ * each. One that needs all is listed under the one that the fewest others are, and the rest are then checked.
+ */
 export class HeadersMatcher<Binding extends Rule> implements Matcher<Binding> {
-  readonly #conditions = new Map<Binding, Condition>();
+  readonly #conditions = new Map<Binding, Condition<Binding>>();
+  readonly #byHeader = new Map<string, ByValue<Binding>>();
+  /** They need all of no headers. */
+  readonly #unconditional = new Set<Binding>();
 
   add(binding: Binding): void {
-    this.#conditions.set(binding, conditionOf(binding.arguments));
+    const { needsAll, wanted } = demandsOf(binding.arguments);
+    if (needsAll && wanted.length === 0) this.#unconditional.add(binding);
+    if (needsAll) wanted.sort((left, right) => this.#crowdAt(left) - this.#crowdAt(right));
+    const condition = { binding, listedUnder: wanted.splice(0, needsAll ? 1 : Infinity), alsoNeeds: wanted };
+    this.#conditions.set(binding, condition);
+    for (const [name, value] of condition.listedUnder) {
+      const byValue = this.#byHeader.get(name) ?? (new Map() as ByValue<Binding>);
+      this.#byHeader.set(
+        name,
+        byValue.set(value, (byValue.get(value) ?? new Set<Condition<Binding>>()).add(condition)),
+      );
+    }
   }
 
   remove(binding: Binding): void {
+    const condition = this.#conditions.get(binding);
     this.#conditions.delete(binding);
+    this.#unconditional.delete(binding);
+    for (const [name, value] of condition?.listedUnder ?? []) {
+      const byValue = this.#byHeader.get(name)!;
+      const listed = byValue.get(value)!;
+      listed.delete(condition!);
+      if (listed.size === 0) byValue.delete(value);
+      if (byValue.size === 0) this.#byHeader.delete(name);
+    }
   }
 
   match(envelope: Envelope, into: Binding[]): void {
     const actual = new Map<string, string>();
     for (const [name, value] of envelope.headers()) actual.set(name, fingerprint(value));
-    const holds = ([name, wanted]: Condition["wanted"][number]): boolean =>
-      wanted === undefined ? actual.has(name) : actual.get(name) === wanted;
-    for (const [binding, { needsAll, wanted }] of this.#conditions) {
-      if (needsAll ? wanted.every(holds) : wanted.some(holds)) into.push(binding);
+    for (const binding of this.#unconditional) into.push(binding);
+    for (const [name, value] of actual) {
+      const byValue = this.#byHeader.get(name);
+      if (byValue === undefined) continue;
+      collect(byValue.get(value), actual, into);
+      collect(byValue.get(undefined), actual, into);
     }
+  }
+
+  #crowdAt([name, value]: Demand): number {
+    return this.#byHeader.get(name)?.get(value)?.size ?? 0;
   }
 }
 
-function conditionOf(table: FieldTable): Condition {
+function collect<Binding>(
+  listed: Set<Condition<Binding>> | undefined,
+  actual: Map<string, string>,
+  into: Binding[],
+): void {
+  if (listed === undefined) return;
+  const holds = ([name, value]: Demand): boolean =>
+    value === undefined ? actual.has(name) : actual.get(name) === value;
+  for (const { binding, alsoNeeds } of listed) if (alsoNeeds.every(holds)) into.push(binding);
+}
+
+function demandsOf(table: FieldTable): { needsAll: boolean; wanted: Demand[] } {
   const mode = asText(table.get("x-match")) ?? "all";
   const counts = (name: string): boolean => (mode.endsWith("-with-x") ? name !== "x-match" : !name.startsWith("x-"));
   return {
