@@ -1,7 +1,7 @@
 import { Block } from "../bytes/block.ts";
 import { ByteReader } from "../bytes/byte-reader.ts";
 import { ByteWriter, setUint64 } from "../bytes/byte-writer.ts";
-import { decodeTable, editTable, EMPTY_TABLE, type FieldTable, type FieldValue } from "./field-table.ts";
+import { decodeTable, editTable, EMPTY_TABLE, type FieldTable, type FieldValue, findValue } from "./field-table.ts";
 import {
   BASIC_CLASS,
   CONTENT_HEAD_BYTES,
@@ -12,7 +12,14 @@ import {
   setFrameHead,
 } from "./frames.ts";
 import { readName } from "./method-codec.ts";
-import { editProperties, type Properties, type PropertyName, readProperty } from "./properties.ts";
+import {
+  editProperties,
+  type Properties,
+  PropertyFlag,
+  type PropertyName,
+  readProperty,
+  seekProperty,
+} from "./properties.ts";
 
 /**
  * A message as three ranges of bytes, wherever they happen to lie: its route (exchange and routing key, as two short
@@ -29,11 +36,11 @@ export class Content {
   bodyStart = 0;
   bodyLength = 0;
 
-  setRoute(exchange: string, routingKey: string): void {
-    const writer = new ByteWriter().shortText(exchange).shortText(routingKey);
-    this.route = writer.block;
-    this.routeStart = 0;
-    this.routeLength = writer.length;
+  /** The route is appended to `writer`, and lies there. */
+  setRoute(exchange: string, routingKey: string, writer = new ByteWriter()): void {
+    this.routeStart = writer.length;
+    this.route = writer.shortText(exchange).shortText(routingKey).block;
+    this.routeLength = writer.length - this.routeStart;
   }
 
   setProperties(encoded: Buffer): void {
@@ -73,8 +80,23 @@ export class Content {
     return entries ? decodeTable(entries) : EMPTY_TABLE;
   }
 
-  editProperties(changes: Properties): void {
-    this.setProperties(editProperties(this.propertyReader(), changes));
+  /** Takes a name that `fieldName` made. */
+  readHeader(name: Block): FieldValue | undefined {
+    return findValue(this.headerReader(), name);
+  }
+
+  headerReader(): ByteReader {
+    const reader = this.propertyReader();
+    const length = seekProperty(reader, PropertyFlag.headers) ? reader.uint32() : 0;
+    return new ByteReader(this.properties, reader.skip(length), reader.position);
+  }
+
+  /** The new properties are appended to `writer`, and lie there. */
+  editProperties(changes: Properties, writer = new ByteWriter()): void {
+    const start = writer.length;
+    this.properties = editProperties(this.propertyReader(), changes, writer).block;
+    this.propertiesStart = start;
+    this.propertiesLength = writer.length - start;
   }
 
   /** Sets or (for `undefined`) removes the named headers. */

@@ -1,3 +1,4 @@
+import { Block } from "../bytes/block.ts";
 import { ByteReader, MalformedError } from "../bytes/byte-reader.ts";
 import { ByteWriter } from "../bytes/byte-writer.ts";
 
@@ -19,8 +20,16 @@ const SIZES = new Int8Array(256).fill(UNKNOWN);
 for (const [tags, size] of Object.entries({ V: 0, tbB: 1, su: 2, Iif: 4, D: 5, lLdT: 8, SxAF: PREFIXED })) {
   for (const tag of tags) SIZES[tag.charCodeAt(0)] = size;
 }
-const ARRAY = "A".charCodeAt(0);
-const TABLE = "F".charCodeAt(0);
+const codeOf = (letter: string): number => letter.charCodeAt(0);
+/** The type letters that the broker itself writes, as they are on the wire. */
+export const Tag = {
+  array: codeOf("A"),
+  table: codeOf("F"),
+  text: codeOf("S"),
+  integer: codeOf("l"),
+  timestamp: codeOf("T"),
+};
+const { array: ARRAY, table: TABLE } = Tag;
 
 /** Passes over the value of type `tag`, checking all that is nested in it, and returns the offset of its data. */
 export function skipValue(reader: ByteReader, tag: number, depth = 1): number {
@@ -50,7 +59,7 @@ function readFieldName(reader: ByteReader): string {
   return name.includes("\uFFFD") && Buffer.byteLength(name) > 255 ? name.replaceAll("\uFFFD", "?") : name;
 }
 
-function writeValue(writer: ByteWriter, { tag, data }: FieldValue): void {
+export function writeValue(writer: ByteWriter, { tag, data }: FieldValue): void {
   const code = tag.charCodeAt(0);
   writer.uint8(code);
   if (SIZES[code] === PREFIXED) writer.uint32(data.length);
@@ -73,6 +82,31 @@ export function encodeTable(table: Iterable<readonly [string, FieldValue]>): Buf
   const writer = new ByteWriter();
   for (const [name, value] of table) writeValue(writer.shortText(name), value);
   return writer.written();
+}
+
+/** A name as a table holds it. Looking for one, or writing it, decodes and encodes nothing. */
+export function fieldName(name: string): Block {
+  return new Block(new ByteWriter().shortText(name).written());
+}
+
+/** Whether the entry that `entries` has reached has this name. */
+export function isNamed({ block, position, remaining }: ByteReader, name: Block): boolean {
+  return name.length <= remaining && name.equals(0, block, position, name.length);
+}
+
+export function skipEntry(entries: ByteReader): void {
+  entries.skip(entries.uint8());
+  skipValue(entries, entries.uint8());
+}
+
+/** The first value of this name, without decoding the others. The reader is left where it was. */
+export function findValue({ block, position, end }: ByteReader, name: Block): FieldValue | undefined {
+  for (const entries = new ByteReader(block, position, end); entries.remaining > 0; skipEntry(entries)) {
+    if (!isNamed(entries, name)) continue;
+    entries.skip(name.length);
+    return readValue(entries);
+  }
+  return undefined;
 }
 
 /** Sets or (for `undefined`) removes the named entries, and keeps every other one byte for byte. */

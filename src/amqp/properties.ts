@@ -58,7 +58,7 @@ export class PropertySummary {
     this.priority = 0;
     this.hasExtraKeys = false;
     for (let left = flags; left !== 0;) {
-      const flag = 1 << (31 - Math.clz32(left));
+      const flag = highestOf(left);
       left ^= flag;
       if (flag === DELIVERY_MODE) this.isPersistent = reader.uint8() === PERSISTENT_MODE;
       else if (flag === PRIORITY) this.priority = reader.uint8();
@@ -84,22 +84,27 @@ export class PropertySummary {
   }
 }
 
-function skipProperty(reader: ByteReader, name: PropertyName): number {
-  const type = PROPERTY_TYPES[name];
-  if (type === "shortstr") return reader.skip(reader.uint8());
-  if (type === "table") return reader.skip(reader.uint32());
-  return reader.skip(type === "octet" ? 1 : 8);
+function highestOf(flags: number): number {
+  return 1 << (31 - Math.clz32(flags));
+}
+
+function skipProperty(reader: ByteReader, flag: number): void {
+  if (flag === DELIVERY_MODE || flag === PRIORITY) reader.skip(1);
+  else if (flag === HEADERS) reader.skip(reader.uint32());
+  else reader.skip(flag === TIMESTAMP ? 8 : reader.uint8());
+}
+
+/** Moves the reader to the value of the property with this flag, if there is one. */
+export function seekProperty(reader: ByteReader, wanted: number): boolean {
+  let left = reader.uint16();
+  if ((left & wanted) === 0) return false;
+  for (let flag = highestOf(left); flag !== wanted; flag = highestOf((left ^= flag))) skipProperty(reader, flag);
+  return true;
 }
 
 /** Decodes one property, and only that one. `headers` comes as a view of the reader's block. */
 export function readProperty<Name extends PropertyName>(reader: ByteReader, wanted: Name): Properties[Name] {
-  const flags = reader.uint16();
-  if ((flags & PropertyFlag[wanted]) === 0) return undefined;
-  for (const name of NAMES) {
-    if (name === wanted) break;
-    if ((flags & PropertyFlag[name]) !== 0) skipProperty(reader, name);
-  }
-  return readValue(reader, wanted) as Properties[Name];
+  return seekProperty(reader, PropertyFlag[wanted]) ? (readValue(reader, wanted) as Properties[Name]) : undefined;
 }
 
 function readValue(reader: ByteReader, name: PropertyName): Properties[PropertyName] {
@@ -116,30 +121,34 @@ export function decodeProperties(reader: ByteReader): Properties {
 }
 
 export function encodeProperties(properties: Properties): Buffer {
-  return editProperties(ByteReader.of(Buffer.alloc(2)), properties);
+  return editProperties(ByteReader.of(Buffer.alloc(2)), properties, new ByteWriter()).written();
 }
 
-/** Sets or (for `undefined`) removes the properties named in `changes`, and keeps the others byte for byte. */
-export function editProperties(reader: ByteReader, changes: Properties): Buffer {
+/** Appends the properties with those in `changes` set or (for `undefined`) removed, and the others byte for byte. */
+export function editProperties(reader: ByteReader, changes: Properties, writer: ByteWriter): ByteWriter {
   const oldFlags = reader.uint16();
-  const writer = new ByteWriter().uint16(0);
+  let changedFlags = 0;
+  for (const name in changes) changedFlags |= PropertyFlag[name as PropertyName] ?? 0;
+  const flagsStart = writer.reserve(2);
   let flags = 0;
-  for (const name of NAMES) {
+  for (let left = oldFlags | changedFlags; left !== 0;) {
+    const flag = highestOf(left);
+    left ^= flag;
     const start = reader.position;
-    if ((oldFlags & PropertyFlag[name]) !== 0) skipProperty(reader, name);
+    if ((oldFlags & flag) !== 0) skipProperty(reader, flag);
     const lengthBefore = writer.length;
-    if (name in changes) writeValue(writer, name, changes[name]);
+    if ((changedFlags & flag) !== 0) writeValue(writer, flag, changes[NAMES[Math.clz32(flag) - 16]!]);
     else writer.copy(reader.block, start, reader.position - start);
-    if (writer.length > lengthBefore) flags |= PropertyFlag[name];
+    if (writer.length > lengthBefore) flags |= flag;
   }
-  writer.block.view.setUint16(0, flags);
-  return writer.written();
+  writer.block.view.setUint16(flagsStart, flags);
+  return writer;
 }
 
-function writeValue(writer: ByteWriter, name: PropertyName, value: Properties[PropertyName]): void {
+function writeValue(writer: ByteWriter, flag: number, value: Properties[PropertyName]): void {
   if (value === undefined) return;
   if (typeof value === "string") writer.shortText(value);
   else if (typeof value !== "number") writer.longBytes(value);
-  else if (PROPERTY_TYPES[name] === "octet") writer.uint8(value);
-  else writer.uint64(value);
+  else if (flag === TIMESTAMP) writer.uint64(value);
+  else writer.uint8(value);
 }

@@ -66,10 +66,26 @@ export class ByteWriter {
 
   /** UTF-8 behind a one-byte length. */
   shortText(text: string): this {
-    const count = Buffer.byteLength(text);
-    if (count > 255) throw new RangeError(`a short string holds at most 255 bytes, not ${count}`);
-    const start = this.uint8(count).reserve(count);
-    this.block.bytes.write(text, start, count);
+    const start = this.reserve(1);
+    const count = this.#text(text);
+    if (count > 255) {
+      this.length = start;
+      throw new RangeError(`a short string holds at most 255 bytes, not ${count}`);
+    }
+    this.block.view.setUint8(start, count);
+    return this;
+  }
+
+  /** UTF-8 behind a four-byte length. */
+  longText(text: string): this {
+    const start = this.reserve(4);
+    this.#text(text);
+    return this.endLength(start);
+  }
+
+  /** Fills the four bytes reserved at `start` with the length of all that follows them. */
+  endLength(start: number): this {
+    this.block.view.setUint32(start, this.length - start - 4);
     return this;
   }
 
@@ -95,6 +111,21 @@ export class ByteWriter {
   release(): void {
     const block = this.detach();
     this.#pool?.give(block);
+  }
+
+  /** Returns the number of bytes. Names are short and nearly always ASCII, where a loop beats two native calls. */
+  #text(text: string): number {
+    const start = this.reserve(text.length);
+    const { view } = this.block;
+    let allBits = 0;
+    for (let index = 0; index < text.length; index++) {
+      const code = text.charCodeAt(index);
+      allBits |= code;
+      view.setUint8(start + index, code);
+    }
+    if (allBits < 0x80) return text.length;
+    this.reserve(Buffer.byteLength(text) - text.length);
+    return this.block.bytes.write(text, start);
   }
 }
 

@@ -5,7 +5,7 @@ import { Commit } from "../storage/commit.ts";
 import type { Lane } from "../storage/lane.ts";
 import type { QueueLog } from "../storage/queue-log.ts";
 import { Backlog, Rank } from "./backlog.ts";
-import { queuesInCycle } from "./death.ts";
+import { queuesInCycle, X_DEATH } from "./death.ts";
 import { Message } from "./message.ts";
 import type { DropReason } from "./settings.ts";
 
@@ -149,10 +149,10 @@ export class DeadLetters {
     // What was durable here must be durable there, even if it was a transient message in a quorum queue.
     letter.isPersistent = this.#summary.isPersistent || lane.isDurable;
     letter.isDeadLetter = true;
-    letter.wasQueued = !this.areDelayed || letter.readHeaders().has("x-death");
+    letter.wasQueued = !this.areDelayed || letter.readHeader(X_DEATH) !== undefined;
     const sequence = chunk.sequence(slot);
     const attempt: Attempt = { lane, position: letter.position, size: letter.bodyLength, sequence, offers: [] };
-    const cycle = this.areDelayed ? [] : queuesInCycle(letter.readHeaders());
+    const cycle = this.areDelayed ? [] : queuesInCycle(letter);
     lane.take(chunk, slot);
     for (const target of targets ?? []) {
       if (cycle.includes(target.name)) {

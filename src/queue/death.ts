@@ -1,7 +1,21 @@
-import type { FieldTable, FieldValue } from "../amqp/field-table.ts";
-import { asArray, asInteger, asTable, asText, field } from "../amqp/field-value.ts";
-import type { Message } from "./message.ts";
+import { type FieldValue, fieldName, findValue, isNamed, skipEntry, Tag, writeValue } from "../amqp/field-table.ts";
+import { asArray, asInteger, asText } from "../amqp/field-value.ts";
+import type { Block } from "../bytes/block.ts";
+import { ByteReader } from "../bytes/byte-reader.ts";
+import type { ByteWriter } from "../bytes/byte-writer.ts";
+import { CC, type Message } from "./message.ts";
 import type { DeathReason } from "./settings.ts";
+
+export const X_DEATH = fieldName("x-death");
+const COUNT = fieldName("count");
+const REASON = fieldName("reason");
+const QUEUE = fieldName("queue");
+const TIME = fieldName("time");
+const EXCHANGE = fieldName("exchange");
+const ROUTING_KEYS = fieldName("routing-keys");
+const ORIGINAL_EXPIRATION = fieldName("original-expiration");
+const FIRST = summaryNames("first");
+const LAST = summaryNames("last");
 
 export interface Death {
   readonly queue: string;
@@ -11,78 +25,133 @@ export interface Death {
   readonly routingKey: string | undefined;
 }
 
-/** Turns a message into its dead letter: a new route, no expiration, and this death at the front of `x-death`. */
-export function recordDeath(message: Message, death: Death): void {
-  const headers = message.readHeaders();
+/** An item of `x-death`. A publisher can put anything there. */
+interface Entry {
+  readonly value: FieldValue;
+  /** Unset if it is no table. */
+  readonly fields: ByteReader | undefined;
+  readonly queue: string | undefined;
+  readonly reason: string | undefined;
+  /** Set if it is to be written with another count than it has. */
+  newCount: number | undefined;
+}
+
+/**
+ * Turns a message into its dead letter: a new route, no expiration, and this death at the front of `x-death`. The new
+ * route and properties lie in `writer`. Headers are written as bytes, which is several times as fast as building tables.
+ */
+export function recordDeath(message: Message, death: Death, writer: ByteWriter): void {
   const { exchange, routingKey } = message.readRoute();
-  const expiration = message.readProperty("expiration");
-  const history = mergeRepeats(asArray(headers.get("x-death")) ?? []);
-  const isSame = (entry: FieldValue): boolean => {
-    const table = asTable(entry);
-    return asText(table?.get("queue")) === death.queue && asText(table?.get("reason")) === death.reason;
-  };
-
-  const earlier = asTable(history.find(isSame));
-  const keys = [routingKey, ...(headers.has("CC") ? message.copyKeys() : [])];
-  const entry = new Map<string, FieldValue>(
-    earlier ?? [
-      ["count", field.void],
-      ["reason", field.text(death.reason)],
-      ["queue", field.text(death.queue)],
-      ["time", field.timestamp(Math.floor(death.time / 1000))],
-      ["exchange", field.text(exchange)],
-      ["routing-keys", field.array(keys.map(field.text))],
-    ],
-  );
-  entry.set("count", sumOfCounts(earlier ? [earlier] : [], 1));
-  if (!earlier && expiration !== undefined) entry.set("original-expiration", field.text(expiration));
-
-  const changes = new Map<string, FieldValue | undefined>();
-  changes.set("x-death", field.array([field.table(entry), ...history.filter((each) => !isSame(each))]));
-  for (const which of headers.has("x-first-death-reason") ? ["last"] : ["first", "last"]) {
-    changes.set(`x-${which}-death-exchange`, field.text(exchange));
-    changes.set(`x-${which}-death-queue`, field.text(death.queue));
-    changes.set(`x-${which}-death-reason`, field.text(death.reason));
-  }
+  const summaries = message.readHeader(FIRST.reason) ? [LAST] : [FIRST, LAST];
+  const replaced = [X_DEATH];
+  for (const names of summaries) replaced.push(names.exchange, names.queue, names.reason);
   if (death.routingKey !== undefined) {
-    changes.set("CC", undefined);
+    replaced.push(CC);
     message.blindKeys = undefined;
   }
-  message.editHeaders(changes);
-  if (expiration !== undefined) message.editProperties({ expiration: undefined });
-  message.setRoute(death.exchange, death.routingKey ?? routingKey);
-}
+  const history = mergeRepeats(historyOf(message));
+  const earlier = history.find(({ queue, reason }) => queue === death.queue && reason === death.reason);
 
-/** Old brokers wrote an entry for each death, with no count. There is to be one for each queue and reason. */
-function mergeRepeats(history: FieldValue[]): FieldValue[] {
-  if (history.length === 0) return history;
-  const groups = new Map<unknown, FieldValue[]>();
+  const headersStart = writer.length;
+  copyExcept(writer, message.headerReader(), replaced);
+  const historyStart = beginField(writer, X_DEATH, Tag.array).reserve(4);
+  if (earlier) writeRecounted(writer, earlier.fields!, countOf(earlier) + 1);
+  else writeNewEntry(writer, message, death, exchange, routingKey);
   for (const entry of history) {
-    const table = asTable(entry);
-    const key = table ? JSON.stringify([asText(table.get("queue")), asText(table.get("reason"))]) : entry;
-    if (!groups.get(key)?.push(entry)) groups.set(key, [entry]);
+    if (entry === earlier) continue;
+    if (entry.newCount === undefined) writeValue(writer, entry.value);
+    else writeRecounted(writer, entry.fields!, entry.newCount);
   }
-  return Array.from(groups.values(), (entries) => {
-    const tables = entries.flatMap((entry) => asTable(entry) ?? []);
-    const [first] = tables;
-    if (!first || (tables.length === 1 && first.has("count"))) return entries[0]!;
-    return field.table(new Map(first).set("count", sumOfCounts(tables, 0)));
-  });
-}
+  writer.endLength(historyStart);
+  for (const names of summaries) {
+    writeText(writer, names.exchange, exchange);
+    writeText(writer, names.queue, death.queue);
+    writeText(writer, names.reason, death.reason);
+  }
 
-/** A publisher can put any number there. */
-function sumOfCounts(entries: readonly FieldTable[], extra: number): FieldValue {
-  const sum = entries.reduce((total, entry) => total + Math.max(0, asInteger(entry.get("count")) ?? 1), extra);
-  return field.integer(Math.min(sum, Number.MAX_SAFE_INTEGER));
+  const headers = writer.block.bytes.subarray(headersStart, writer.length);
+  message.editProperties({ headers, expiration: undefined }, writer);
+  message.setRoute(death.exchange, death.routingKey ?? routingKey, writer);
 }
 
 /** The queues that a dead letter has died in since it was last rejected. Sending it to one again would never end. */
-export function queuesInCycle(headers: FieldTable): string[] {
+export function queuesInCycle(letter: Message): string[] {
   const queues: string[] = [];
-  for (const entry of asArray(headers.get("x-death")) ?? []) {
-    const table = asTable(entry);
-    if (!table || asText(table.get("reason")) === "rejected") break;
-    queues.push(asText(table.get("queue")) ?? "");
+  for (const { fields, queue, reason } of historyOf(letter)) {
+    if (!fields || reason === "rejected") break;
+    queues.push(queue ?? "");
   }
   return queues;
+}
+
+function historyOf(message: Message): Entry[] {
+  return (asArray(message.readHeader(X_DEATH)) ?? []).map((value) => {
+    const fields = value.tag === "F" ? ByteReader.of(value.data) : undefined;
+    const queue = asText(fields && findValue(fields, QUEUE));
+    const reason = asText(fields && findValue(fields, REASON));
+    return { value, fields, queue, reason, newCount: undefined };
+  });
+}
+
+/** Old brokers wrote an entry for each death, with no count. There is to be one for each queue and reason. */
+function mergeRepeats(history: Entry[]): Entry[] {
+  if (history.length === 0) return history;
+  const firsts = new Map<string, Entry>();
+  return history.filter((entry) => {
+    if (!entry.fields) return true;
+    const key = JSON.stringify([entry.queue, entry.reason]);
+    const first = firsts.get(key);
+    if (first) first.newCount = countOf(first) + countOf(entry);
+    else firsts.set(key, entry);
+    if (!findValue(entry.fields, COUNT)) entry.newCount = 1;
+    return !first;
+  });
+}
+
+function countOf({ fields, newCount }: Entry): number {
+  return newCount ?? Math.max(0, asInteger(findValue(fields!, COUNT)) ?? 1);
+}
+
+function writeNewEntry(writer: ByteWriter, message: Message, death: Death, exchange: string, key: string): void {
+  const start = writer.uint8(Tag.table).reserve(4);
+  beginField(writer, COUNT, Tag.integer).uint64(1);
+  writeText(writer, REASON, death.reason);
+  writeText(writer, QUEUE, death.queue);
+  beginField(writer, TIME, Tag.timestamp).uint64(Math.floor(death.time / 1000));
+  writeText(writer, EXCHANGE, exchange);
+  const keysStart = beginField(writer, ROUTING_KEYS, Tag.array).reserve(4);
+  for (const each of [key, ...message.copyKeys()]) writer.uint8(Tag.text).longText(each);
+  writer.endLength(keysStart);
+  const expiration = message.readProperty("expiration");
+  if (expiration !== undefined) writeText(writer, ORIGINAL_EXPIRATION, expiration);
+  writer.endLength(start);
+}
+
+function writeRecounted(writer: ByteWriter, fields: ByteReader, count: number): void {
+  const start = writer.uint8(Tag.table).reserve(4);
+  beginField(writer, COUNT, Tag.integer).uint64(Math.min(count, Number.MAX_SAFE_INTEGER));
+  copyExcept(writer, fields, [COUNT]);
+  writer.endLength(start);
+}
+
+function copyExcept(writer: ByteWriter, entries: ByteReader, names: readonly Block[]): void {
+  while (entries.remaining > 0) {
+    const start = entries.position;
+    const isKept = !names.some((name) => isNamed(entries, name));
+    skipEntry(entries);
+    if (isKept) writer.copy(entries.block, start, entries.position - start);
+  }
+}
+
+function beginField(writer: ByteWriter, name: Block, tag: number): ByteWriter {
+  return writer.copy(name, 0, name.length).uint8(tag);
+}
+
+function writeText(writer: ByteWriter, name: Block, text: string): void {
+  beginField(writer, name, Tag.text).longText(text);
+}
+
+function summaryNames(which: string): Record<"exchange" | "queue" | "reason", Block> {
+  const name = (part: string): Block => fieldName(`x-${which}-death-${part}`);
+  return { exchange: name("exchange"), queue: name("queue"), reason: name("reason") };
 }

@@ -1,4 +1,5 @@
 import { hash } from "node:crypto";
+import { fieldName } from "../amqp/field-table.ts";
 import { fingerprint } from "../amqp/field-value.ts";
 import { Block } from "../bytes/block.ts";
 import type { Turn } from "../runtime/turn.ts";
@@ -13,12 +14,13 @@ import type { Message } from "./message.ts";
 import type { DeduplicationSettings } from "./settings.ts";
 import type { Undertaker } from "./undertaker.ts";
 
+const KEY_HEADER = fieldName("x-deduplication-header");
 /** What looking up or forgetting a key is worth, in records looked at. */
 const LOOKS_PER_KEY = 8;
 
 /** The hash that a message is told apart by, if it has one. */
 export function keyOf(message: Message): Block | undefined {
-  const value = message.readHeaders().get("x-deduplication-header");
+  const value = message.readHeader(KEY_HEADER);
   if (value === undefined || value.tag === "V" || message.wasQueued) return undefined;
   return new Block(hash("sha256", fingerprint(value), "buffer"));
 }

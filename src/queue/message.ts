@@ -1,10 +1,12 @@
 import { Content } from "../amqp/content.ts";
-import { decodeArray } from "../amqp/field-table.ts";
+import { decodeArray, fieldName } from "../amqp/field-table.ts";
 import { asArray, asText } from "../amqp/field-value.ts";
 import { Block } from "../bytes/block.ts";
 import type { Chunk } from "../storage/chunk.ts";
 import type { Lane } from "../storage/lane.ts";
 import type { SharedBody } from "../storage/page.ts";
+
+export const CC = fieldName("CC");
 
 /** Offsets in a stored message. The route, properties, blind keys and body follow, the last unless it is shared. */
 const ENQUEUED_AT = 0;
@@ -44,7 +46,7 @@ export class Message extends Content {
 
   /** The keys of the `CC` header. */
   copyKeys(): string[] {
-    return (asArray(this.readHeaders().get("CC")) ?? []).flatMap((key) => asText(key) ?? []);
+    return asArray(this.readHeader(CC))?.flatMap((key) => asText(key) ?? []) ?? [];
   }
 
   /** The keys that route the message besides its own. */

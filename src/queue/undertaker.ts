@@ -1,3 +1,4 @@
+import { ByteWriter } from "../bytes/byte-writer.ts";
 import type { Turn } from "../runtime/turn.ts";
 import { type Chunk, State } from "../storage/chunk.ts";
 import { Commit } from "../storage/commit.ts";
@@ -44,6 +45,8 @@ export class Undertaker implements Reaper {
   /** Made on first use, since most queues never have a dead letter. */
   #letters: DeadLetters | undefined = undefined;
   #dropped: Message | undefined = undefined;
+  /** Holds the route and properties of the letter that is being made. */
+  #draft: ByteWriter | undefined = undefined;
   #sentences: Sentence[] = [];
   #servedSentences = 0;
   #effort = 0;
@@ -87,6 +90,7 @@ export class Undertaker implements Reaper {
   /** A new turn begins. */
   rest(): void {
     this.#effort = 0;
+    this.#draft = undefined;
   }
 
   looked(records: number): void {
@@ -197,13 +201,16 @@ export class Undertaker implements Reaper {
   #addLetter(message: Message, reason: DeathReason, isDurable: boolean): Commit {
     const { deadLetterExchange, deadLetterRoutingKey } = this.#settings;
     this.#effort += EFFORT_TO_DEAD_LETTER + message.bodyLength / 512;
-    recordDeath(message, {
+    const death = {
       queue: this.#queueName,
       reason,
       time: this.#turn.now,
       exchange: deadLetterExchange!,
       routingKey: deadLetterRoutingKey,
-    });
+    };
+    const draft = (this.#draft ??= new ByteWriter());
+    draft.length = 0;
+    recordDeath(message, death, draft);
     return this.#useLetters().add(message, isDurable);
   }
 

@@ -1,13 +1,14 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { AmqpError } from "../../../src/amqp/errors.ts";
-import { decodeTable, editTable, encodeTable } from "../../../src/amqp/field-table.ts";
+import { decodeTable, editTable, encodeTable, fieldName, findValue } from "../../../src/amqp/field-table.ts";
 import { tableFingerprint, tableToJson } from "../../../src/amqp/field-value.ts";
 import { endOfFrame, FrameReader } from "../../../src/amqp/frame-reader.ts";
 import { decodeMethod } from "../../../src/amqp/method-codec.ts";
 import * as properties from "../../../src/amqp/properties.ts";
 import { Block } from "../../../src/bytes/block.ts";
 import { ByteReader, MalformedError } from "../../../src/bytes/byte-reader.ts";
+import { ByteWriter } from "../../../src/bytes/byte-writer.ts";
 import * as any from "../../support/arbitraries.ts";
 import { frame, methodFrame, publishFrames } from "../../support/raw-client.ts";
 
@@ -125,6 +126,28 @@ test("a table survives encoding, and an edit changes only what it names", () => 
   );
 });
 
+test("a value can be found by its name, and only by that", () => {
+  check(
+    fc.property(any.anyTable, any.anyTable, (table, other) => {
+      const entries = ByteReader.of(encodeTable(table));
+      for (const name of [...table.keys(), ...other.keys()]) {
+        expect(findValue(entries, fieldName(name))).toEqual(table.get(name));
+      }
+    }),
+  );
+});
+
+test("text is written as UTF-8, and a short string that is too long writes nothing", () => {
+  check(
+    fc.property(fc.oneof(fc.string(), fc.string({ unit: "binary", maxLength: 60, size: "max" })), (text) => {
+      const writer = new ByteWriter().shortText(text);
+      expect(() => writer.shortText("é".repeat(128))).toThrow("at most 255 bytes, not 256");
+      const reader = ByteReader.of(writer.longText(text).written());
+      expect([reader.shortText(), reader.longBytes().toString(), reader.remaining]).toEqual([text, text, 0]);
+    }),
+  );
+});
+
 test("a field name that is not UTF-8 can be encoded again", () => {
   const entries = Buffer.concat([Buffer.of(255), Buffer.alloc(255, 0xff), Buffer.from("V")]);
   expect(encodeTable(decodeTable(entries))).toHaveLength(entries.length);
@@ -133,7 +156,9 @@ test("a field name that is not UTF-8 can be encoded again", () => {
 test("properties survive encoding and editing, and each can be read alone", () => {
   check(
     fc.property(any.anyProperties, any.anyProperties, (original, changes) => {
-      const edited = properties.editProperties(ByteReader.of(properties.encodeProperties(original)), changes);
+      const edited = properties
+        .editProperties(ByteReader.of(properties.encodeProperties(original)), changes, new ByteWriter())
+        .written();
       const expected = { ...original, ...changes };
       expect(properties.decodeProperties(ByteReader.of(edited))).toEqual(expected);
       for (const name of Object.keys(properties.PropertyFlag) as properties.PropertyName[]) {
