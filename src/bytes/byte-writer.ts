@@ -1,6 +1,9 @@
 import type { BlockPool } from "./block-pool.ts";
 import { Block } from "./block.ts";
 
+/** Up to this length, a loop beats the fixed cost of calling into native code. */
+const LOOP_TEXT_LENGTH = 64;
+
 /** Appends big-endian values to a block that grows as needed. */
 export class ByteWriter {
   /** Replaced when the writer grows, so read it after `reserve`. */
@@ -64,10 +67,26 @@ export class ByteWriter {
     return this;
   }
 
+  /** UTF-8, without its length. */
+  text(text: string): this {
+    const start = this.reserve(text.length);
+    const { view } = this.block;
+    let index = 0;
+    if (text.length <= LOOP_TEXT_LENGTH) {
+      for (; index < text.length && text.charCodeAt(index) < 128; index++) {
+        view.setUint8(start + index, text.charCodeAt(index));
+      }
+    }
+    if (index === text.length) return this;
+    this.reserve(Buffer.byteLength(text) - text.length);
+    this.block.bytes.write(text, start);
+    return this;
+  }
+
   /** UTF-8 behind a one-byte length. */
   shortText(text: string): this {
     const start = this.reserve(1);
-    const count = this.#text(text);
+    const count = this.text(text).length - start - 1;
     if (count > 255) {
       this.length = start;
       throw new RangeError(`a short string holds at most 255 bytes, not ${count}`);
@@ -79,8 +98,7 @@ export class ByteWriter {
   /** UTF-8 behind a four-byte length. */
   longText(text: string): this {
     const start = this.reserve(4);
-    this.#text(text);
-    return this.endLength(start);
+    return this.text(text).endLength(start);
   }
 
   /** Fills the four bytes reserved at `start` with the length of all that follows them. */
@@ -111,21 +129,6 @@ export class ByteWriter {
   release(): void {
     const block = this.detach();
     this.#pool?.give(block);
-  }
-
-  /** Returns the number of bytes. Names are short and nearly always ASCII, where a loop beats two native calls. */
-  #text(text: string): number {
-    const start = this.reserve(text.length);
-    const { view } = this.block;
-    let allBits = 0;
-    for (let index = 0; index < text.length; index++) {
-      const code = text.charCodeAt(index);
-      allBits |= code;
-      view.setUint8(start + index, code);
-    }
-    if (allBits < 0x80) return text.length;
-    this.reserve(Buffer.byteLength(text) - text.length);
-    return this.block.bytes.write(text, start);
   }
 }
 

@@ -1,5 +1,5 @@
 // What a frame's headers are in AMQP: properties, headers and queue arguments.
-import type { FieldTable, FieldValue } from "../../amqp/field-table.ts";
+import { type FieldTable, type FieldValue, Tag } from "../../amqp/field-table.ts";
 import { field } from "../../amqp/field-value.ts";
 import { PERSISTENT_MODE, PropertyFlag, type PropertyName } from "../../amqp/properties.ts";
 import type { ByteWriter } from "../../bytes/byte-writer.ts";
@@ -36,12 +36,9 @@ export const PROPERTIES = [
   property("userId", "user-id"),
   property("appId", "app-id"),
 ];
-export const LONG_STRING = "S".charCodeAt(0);
 
 const NOT_IN_TABLE = new Set(["destination", ...PROPERTIES.map(({ header }) => header)]);
 const QUEUE_HEADERS = Object.keys(rabbitmq.commands.SUBSCRIBE.optional).filter((name) => QUEUE_ARGUMENTS.has(name));
-/** Up to this length, a loop beats the fixed cost of calling into native code. */
-const LOOP_TEXT_LENGTH = 64;
 
 /**
  * Fills `writer` with a SEND's encoded properties. `text` is the same headers as they travelled, and `replyTo` replaces
@@ -60,7 +57,7 @@ export function writeProperties(
     const start = writer.length;
     if (kind === "text") {
       const value = flag === PropertyFlag.replyTo ? replyTo : text[header];
-      if (value !== undefined) writeShortText(writer, header, value);
+      if (value !== undefined) writer.shortText(checkShort("SEND", header, value));
     } else if (kind === "table") writeTable(writer, text);
     else if (kind === "mode" && headers.persistent) writer.uint8(PERSISTENT_MODE);
     else if (kind === "octet" && headers.priority !== undefined) writer.uint8(headers.priority);
@@ -75,33 +72,11 @@ function writeTable(writer: ByteWriter, text: TextHeaders): void {
   const start = writer.reserve(4);
   for (const name in text) {
     if (NOT_IN_TABLE.has(name)) continue;
-    writeShortText(writer, name, name);
-    const lengthAt = writer.uint8(LONG_STRING).reserve(4);
-    const length = writeText(writer, text[name]!);
-    writer.block.view.setUint32(lengthAt, length);
+    writer.shortText(checkShort("SEND", name, name));
+    writer.uint8(Tag.text).longText(text[name]!);
   }
   if (writer.length === start + 4) writer.length = start;
-  else writer.block.view.setUint32(start, writer.length - start - 4);
-}
-
-function writeShortText(writer: ByteWriter, header: string, text: string): void {
-  const lengthAt = writer.reserve(1);
-  const length = writeText(writer, checkShort("SEND", header, text));
-  writer.block.view.setUint8(lengthAt, length);
-}
-
-/** Appends UTF-8, and returns the number of bytes. */
-export function writeText(writer: ByteWriter, text: string): number {
-  const start = writer.reserve(text.length);
-  const { view } = writer.block;
-  let index = 0;
-  if (text.length <= LOOP_TEXT_LENGTH) {
-    for (; index < text.length && text.charCodeAt(index) < 128; index++)
-      view.setUint8(start + index, text.charCodeAt(index));
-  }
-  if (index === text.length) return index;
-  writer.reserve(Buffer.byteLength(text) - text.length);
-  return writer.block.bytes.write(text, start);
+  else writer.endLength(start);
 }
 
 /** Returns `text`, if it fits one of AMQP's short strings. */

@@ -1,4 +1,4 @@
-import { skipValue } from "../../amqp/field-table.ts";
+import { skipValue, Tag } from "../../amqp/field-table.ts";
 import { display, fingerprint } from "../../amqp/field-value.ts";
 import { PERSISTENT_MODE, PropertyFlag } from "../../amqp/properties.ts";
 import { Block } from "../../bytes/block.ts";
@@ -8,7 +8,7 @@ import type { Message } from "../../queue/message.ts";
 import { canWriteHeader, escape } from "../../stomp/escaping.ts";
 import { BACKSLASH, COLON, LF, type Version } from "../../stomp/frame.ts";
 import { formatDestination, formatReplyTo } from "./destination.ts";
-import { LONG_STRING, PROPERTIES, writeText } from "./headers.ts";
+import { PROPERTIES } from "./headers.ts";
 
 const blockOf = (text: string): Block => new Block(Buffer.from(text));
 
@@ -36,7 +36,7 @@ export class MessageHead {
 
   constructor(version: Version, subscriptionId: string | undefined) {
     this.#version = version;
-    writeText(this.writer, "MESSAGE\n");
+    this.writer.text("MESSAGE\n");
     if (subscriptionId !== undefined) this.#add("subscription", subscriptionId);
     this.#routeStart = this.writer.length;
   }
@@ -94,7 +94,7 @@ export class MessageHead {
     for (const name of VOUCHED) {
       if (name.length === nameEnd - nameStart && name.equals(0, block, nameStart, name.length)) return;
     }
-    if (type === LONG_STRING) return this.#copy(block, nameStart, nameEnd, block, start, table.position);
+    if (type === Tag.text) return this.#copy(block, nameStart, nameEnd, block, start, table.position);
     const value = { tag: String.fromCharCode(type), data: block.bytes.subarray(start, table.position) };
     if ("AFV".includes(value.tag)) return;
     // A 64-bit integer's fingerprint is all of its digits, which a number would round.
@@ -114,15 +114,14 @@ export class MessageHead {
   }
 
   #addPlain(name: Block, value: string): void {
-    writeText(this.writer.copy(name, 0, name.length).uint8(COLON), value);
-    this.writer.uint8(LF);
+    this.writer.copy(name, 0, name.length).uint8(COLON).text(value).uint8(LF);
   }
 
   /** Returns false for a header that the version cannot express. It is left out, so that the message still arrives. */
   #add(name: string, value: string): boolean {
     const version = this.#version;
     if (!canWriteHeader(version, name, value)) return false;
-    writeText(this.writer, `${escape(name, version)}:${escape(value, version)}\n`);
+    this.writer.text(`${escape(name, version)}:${escape(value, version)}\n`);
     return true;
   }
 }
