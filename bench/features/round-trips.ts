@@ -6,18 +6,19 @@ import { Scene, skim } from "./scene.ts";
 
 const BODY = Buffer.alloc(330, "x");
 
-/** Persistent messages, which another connection consumes. */
-export function transactions(size: number): Traffic {
+/** A message that a consumer with automatic acks takes at once is one that RabbitMQ commits without storing it. */
+export function transactions(size: number, messages: "kept" | "consumed"): Traffic {
   return Scene.traffic(async (scene) => {
     const [queue, publisher, consumer] = [await scene.queue(), await scene.connect(), await scene.connect()];
-    skim(consumer, "basic.deliver", scene.count);
-    consumer.send(1, "basic.consume", { queue, noAck: true });
+    skim(consumer, "basic.deliver", () => {});
+    if (messages === "consumed") consumer.send(1, "basic.consume", { queue, noAck: true });
     await publisher.call(1, "tx.select");
     const message = publishFrames(1, { routingKey: queue }, BODY, { deliveryMode: 2 });
     const frames = Buffer.concat([...Array<Buffer>(size).fill(message), methodFrame(1, "tx.commit")]);
-    return repeat(() => {
+    return repeat(async () => {
       publisher.socket.write(frames);
-      return publisher.expect("tx.commit-ok");
+      await publisher.expect("tx.commit-ok");
+      scene.count(size);
     });
   });
 }

@@ -79,6 +79,16 @@ export const rejected = Scene.traffic(async (scene) => {
   await flow(scene, dead, () => ({ routingKey, deliveryMode: 2 }));
 });
 
+/** The messages go round for ever, and each delivery is counted. */
+export const retried = Scene.traffic(async (scene) => {
+  const exchange = await scene.exchange("fanout");
+  const waiting = await scene.queue({ "x-message-ttl": 3, "x-dead-letter-exchange": exchange });
+  const routingKey = await scene.queue(deadLettersTo(waiting));
+  await scene.bind(exchange, routingKey, "");
+  pump(scene, await scene.connect(), () => ({ routingKey }));
+  await consume(scene, routingKey, scene.count, nack(false));
+});
+
 export const overflowing = Scene.traffic(async (scene) => {
   const dead = await scene.queue();
   const routingKey = await scene.queue({ "x-max-length": 750, ...deadLettersTo(dead) });
