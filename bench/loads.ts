@@ -158,8 +158,15 @@ export const LOADS: NamedLoad[] = [
   {
     name: "latency",
     group: "wide",
-    figures: [{ title: "p99 latency at 10,000 a second, 256 B", unit: "ms", target: { fraction: 2 } }],
-    measure: async (broker, seconds) => [(await perfFor(seconds, broker, "--rate 10000 --size 256")).latency!.p99],
+    figures: [
+      // At this rate V8 is still compiling, on the cores that broker and load need.
+      { title: "p99 latency in a new broker's first seconds", unit: "ms" },
+      { title: "p99 latency at 10,000 a second, 256 B", unit: "ms", target: { fraction: 2 } },
+    ],
+    measure: async (broker, seconds) => [
+      (await perfFor(seconds, broker, "--rate 10000 --size 256")).latency!.p99,
+      (await perf(broker, `--rate 10000 --size 256 --warmup 5 --duration ${seconds}`)).latency!.p99,
+    ],
   },
   ...TOPOLOGY_LOADS,
 

@@ -65,7 +65,7 @@ export class MultiNode implements Cluster {
         isFresh: (node) => network.isFresh(node),
         mayLead: (node) => nodes.mayLead(node),
         send: (node, queue, message, payload) => {
-          network.send<Group>(node, { type: "group", queue, ...message }, payload);
+          network.send<Group>(node, Object.assign({ type: "group" as const, queue }, message), payload);
           this.#watermarks.raise();
         },
       },

@@ -233,7 +233,7 @@ export class Leadership implements CommitRule {
     this.#syncedIndex = index;
     this.#unsyncedTicks = 0;
     this.advance();
-    this.#replica.review();
+    if (!this.#replica.isSteady) this.#replica.review();
   }
 
   /** The only copy keeps serving, as an unreplicated queue does, and its publishes fail until the disk recovers. */

@@ -62,6 +62,10 @@ export class Mirroring implements Policy {
     return this.#surroundings.roster().members;
   }
 
+  get awaitsProgress(): boolean {
+    return this.#joining !== undefined;
+  }
+
   /** On the leader: sends the backlog to the mirrors that lack it, whatever the policy says. */
   sync(): void {
     for (const node of this.#replica.leadership?.followers.keys() ?? []) this.#askedToSync.add(node);

@@ -52,6 +52,8 @@ export class Raft implements Policy {
   #inquiry: Timer | undefined = undefined;
   /** The entry that last changed the members. No other change may begin until it is committed. */
   #changeIndex = 0;
+  /** The entry of the last change that has been reviewed as committed. */
+  #settledIndex = 0;
   #growth: Timer | undefined = undefined;
   #isFounding = false;
   /** Set if a member has asked for a vote with a log that is behind this one. */
@@ -66,6 +68,10 @@ export class Raft implements Policy {
     const recorded = this.#recordedMembers();
     const exists = ({ node }: Member): boolean => this.#surroundings.exists(node);
     return recorded.every(exists) ? recorded : recorded.filter(exists);
+  }
+
+  get awaitsProgress(): boolean {
+    return this.#settledIndex !== this.#changeIndex;
   }
 
   get isReady(): boolean {
@@ -273,6 +279,7 @@ export class Raft implements Policy {
   #lead(): void {
     this.#stopCampaigning();
     this.#replica.lead();
+    this.#settledIndex = 0;
     this.#changeIndex = this.#replica.log.index;
   }
 
@@ -295,10 +302,12 @@ export class Raft implements Policy {
     const leadership = replica.leadership!;
     const { members } = this;
     const wanted = this.#wanted();
-    const isSettled = leadership.committedIndex >= this.#changeIndex;
+    const changeIndex = this.#changeIndex;
+    const isSettled = leadership.committedIndex >= changeIndex;
     leadership.follow(members, wanted, isSettled);
     leadership.advance();
     if (!isSettled) return;
+    this.#settledIndex = changeIndex;
 
     const { add, remove } = leadership.nextChange(members, wanted);
     const remaining = members.filter((member) => member !== remove);

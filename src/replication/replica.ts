@@ -46,6 +46,8 @@ export interface Policy {
   hasLease(): boolean;
   /** Whether the list of members is in the log itself, where damage can hit it. */
   readonly keepsMembersInLog: boolean;
+  /** Whether a change of members waits for an entry to be stored. */
+  readonly awaitsProgress: boolean;
   /** Whether a new leader may begin to serve its queue. */
   readonly isReady: boolean;
   /** Whether a copy that needs a snapshot gets one now. */
@@ -123,6 +125,11 @@ export class Replica {
     return this.#handOver !== undefined;
   }
 
+  /** Whether this copy leads and serves, and nothing waits for a further entry to be stored. */
+  get isSteady(): boolean {
+    return this.isServing && !this.policy.awaitsProgress;
+  }
+
   get position(): Position {
     return this.memo.isVoid ? { lastTerm: 0, lastIndex: 0 } : { lastTerm: this.log.term, lastIndex: this.log.index };
   }
@@ -146,7 +153,9 @@ export class Replica {
   }
 
   send(node: string, statement: Statement, payload?: Buffer): void {
-    this.host.send(node, this.log.id, { ...statement, term: this.memo.term, copy: this.memo.copy }, payload);
+    const { term, copy } = this.memo;
+    // Several times as fast as a spread of objects of different shapes.
+    this.host.send(node, this.log.id, Object.assign({ term, copy }, statement), payload);
   }
 
   /** From now on, entries from the leader of an earlier term are refused. */
@@ -206,6 +215,7 @@ export class Replica {
     if (message.kind === "holding") return this.census.receive(from, message);
     if (message.kind === "census")
       return this.send(from, { kind: "holding", number: message.number, holding: this.#holding() });
+    if (this.#isRoutine(from, message)) return this.#receiveInTerm(from, message, payload);
     const isTrial = "round" in message && message.round === "trial";
     if (message.term > this.memo.term && !(isTrial && message.kind === "vote-request")) this.enterTerm(message.term);
     if (message.kind === "vote-request" || message.kind === "vote") this.policy.receive(from, message);
@@ -249,7 +259,8 @@ export class Replica {
     const commit = this.host.store.barrier();
     const { term, copy } = this.memo;
     const earlier = this.#report?.commit === commit && commit.isPending && this.#report.to === to && this.#report;
-    const message = { kind: "position", isStuck, term, copy, ...this.position } as const;
+    const { lastTerm, lastIndex } = this.position;
+    const message = { kind: "position", isStuck, term, copy, lastTerm, lastIndex } as const;
     if (earlier && earlier.message.term === term && earlier.message.copy === copy) {
       earlier.message = { ...message, isStuck: isStuck || earlier.message.isStuck };
       return;
@@ -269,6 +280,15 @@ export class Replica {
     this.policy.close();
     this.#dropStaging();
     this.history.forgetUpTo(Infinity);
+  }
+
+  /** Whether it only passes on one more entry, which gives no cause for a review. Nearly all messages do. */
+  #isRoutine(from: string, message: GroupMessage): boolean {
+    if (message.term !== this.memo.term) return false;
+    if (message.kind === "append") return from === this.leader;
+    if (message.kind !== "position" || message.isStuck || !this.isSteady) return false;
+    const follower = this.leadership?.followers.get(from);
+    return follower?.copy === message.copy && follower.isCaughtUp;
   }
 
   #receiveInTerm(from: string, message: GroupMessage, payload: Buffer): void {

@@ -48,3 +48,14 @@ test("a pattern that would make a naive matcher backtrack for ever is answered",
   expect(matches(matcher, `${"a.".repeat(120)}c`)).toHaveLength(0);
   expect(matches(matcher, `${"a.".repeat(120)}b`)).toHaveLength(1);
 });
+
+test("words whose hashes collide are told apart", () => {
+  // Among this many, some twenty pairs share a hash of 30 bits.
+  const words = Array.from({ length: 200_000 }, (_, index) => (Math.imul(index, 2_654_435_761) >>> 0).toString(36));
+  const bindings = words.map((routingKey) => ({ routingKey }));
+  const matcher = new TopicMatcher();
+  for (const binding of bindings) matcher.add(binding);
+  for (const [index, binding] of bindings.entries()) if (index % 2 === 1) matcher.remove(binding);
+  const found = words.flatMap((word) => matches(matcher, word).map(({ routingKey }) => routingKey));
+  expect(found.join()).toBe(words.filter((_, index) => index % 2 === 0).join());
+});
