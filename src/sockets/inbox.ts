@@ -4,7 +4,7 @@ import { Block } from "../bytes/block.ts";
 import { ByteWriter } from "../bytes/byte-writer.ts";
 import type { Turn } from "../runtime/turn.ts";
 
-export const READ_BYTES = 256 * 1024;
+export const READ_BYTES = 512 * 1024;
 /** About five milliseconds, in units of one small frame. */
 const EFFORT_PER_TURN = 65_536;
 
