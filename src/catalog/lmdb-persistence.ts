@@ -1,7 +1,6 @@
-import { createHash } from "node:crypto";
 import { open, type RootDatabase } from "lmdb";
 import type { Persistence } from "./local-store.ts";
-import { COUNT_KEY, decodeRows, encodeRow } from "./rows.ts";
+import { COUNT_KEY, decodeRow, encodeRow } from "./rows.ts";
 import type { Operation } from "./store.ts";
 
 export const LMDB_OPTIONS = {
@@ -15,33 +14,49 @@ export const LMDB_OPTIONS = {
   eventTurnBatching: false,
 } as const;
 
-/** Definitions in an LMDB file, which must be sound: LMDB ends the process on one that is not. Keys are hashed, as it limits their length. */
+const PLACE_BYTES = 6;
+
+/**
+ * Definitions in an LMDB file, which must be sound: LMDB ends the process on one that is not. A row holds its own key, so
+ * LMDB's key only gives it a place. New places are numbered, which puts rows that are written together on the same page.
+ */
 export class LmdbPersistence implements Persistence {
   readonly #database: RootDatabase<Buffer, Buffer>;
-  #keys = new Set<string>();
+  /** A file may also have places that are not numbers. */
+  readonly #places = new Map<string, number | Buffer>();
+  #nextPlace = 0;
 
   constructor(path: string) {
     this.#database = open({ path, ...LMDB_OPTIONS });
   }
 
   async readAll(): Promise<Map<string, string>> {
-    const { entries } = decodeRows(this.#database.getRange().map(({ value }) => value));
-    this.#keys = new Set(entries.keys());
+    const entries = new Map<string, string>();
+    for (const { key: bytes, value: row } of this.#database.getRange()) {
+      const place = bytes.length === PLACE_BYTES ? bytes.readUIntBE(0, PLACE_BYTES) : Buffer.from(bytes);
+      if (typeof place === "number") this.#nextPlace = place + 1;
+      const [key, value] = decodeRow(row) ?? [];
+      if (key === undefined) continue;
+      this.#places.set(key, place);
+      if (key !== COUNT_KEY) entries.set(key, value!);
+    }
     return entries;
   }
 
   /** One at a time, and after `readAll` unless the file is new. */
   async write(operations: readonly Pick<Operation, "key" | "value">[]): Promise<void> {
+    const places = this.#places;
     const outcomes = new Map(operations.map(({ key, value }) => [key, value]));
-    let count = this.#keys.size;
-    for (const [key, value] of outcomes) count += Number(value !== undefined) - Number(this.#keys.has(key));
+    let count = places.size - Number(places.has(COUNT_KEY));
+    for (const [key, value] of outcomes) count += Number(value !== undefined) - Number(places.has(key));
+    outcomes.set(COUNT_KEY, String(count));
+    const rows = Array.from(outcomes, ([key, value]) => ({ key, value, place: places.get(key) ?? this.#nextPlace++ }));
     try {
       await this.#database.batch(() => {
-        for (const [key, value] of [...outcomes, [COUNT_KEY, String(count)] as const]) {
-          const hashed = createHash("sha256").update(key).digest();
+        for (const { key, value, place } of rows) {
           void (value === undefined
-            ? this.#database.remove(hashed)
-            : this.#database.put(hashed, encodeRow(key, value)));
+            ? this.#database.remove(bytesOf(place))
+            : this.#database.put(bytesOf(place), encodeRow(key, value)));
         }
       });
     } catch (error) {
@@ -49,13 +64,20 @@ export class LmdbPersistence implements Persistence {
       await (error as { commitError?: Promise<never> }).commitError;
       throw error;
     }
-    for (const [key, value] of outcomes) {
-      if (value === undefined) this.#keys.delete(key);
-      else this.#keys.add(key);
+    for (const { key, value, place } of rows) {
+      if (value === undefined) places.delete(key);
+      else places.set(key, place);
     }
   }
 
   close(): Promise<void> {
     return this.#database.close();
   }
+}
+
+function bytesOf(place: number | Buffer): Buffer {
+  if (typeof place !== "number") return place;
+  const bytes = Buffer.alloc(PLACE_BYTES);
+  bytes.writeUIntBE(place, 0, PLACE_BYTES);
+  return bytes;
 }

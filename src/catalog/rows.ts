@@ -21,12 +21,18 @@ export function encodeRow(key: string, value: string): Buffer {
   return row;
 }
 
+/** Returns nothing for a row that is damaged. */
+export function decodeRow(row: Buffer): [key: string, value: string] | undefined {
+  const isIntact = row[VERSION_OFFSET] === ROW_VERSION && row.readUInt32BE() === crc32(row.subarray(VERSION_OFFSET));
+  return isIntact ? (JSON.parse(row.toString("utf8", TEXT_OFFSET)) as [string, string]) : undefined;
+}
+
 /** Leaves out the rows that are damaged. */
 export function decodeRows(rows: Iterable<Buffer>): Rows {
   const entries = new Map<string, string>();
   for (const row of rows) {
-    const isIntact = row[VERSION_OFFSET] === ROW_VERSION && row.readUInt32BE() === crc32(row.subarray(VERSION_OFFSET));
-    if (isIntact) entries.set(...(JSON.parse(row.toString("utf8", TEXT_OFFSET)) as [string, string]));
+    const entry = decodeRow(row);
+    if (entry) entries.set(...entry);
   }
   const count = entries.get(COUNT_KEY);
   entries.delete(COUNT_KEY);
