@@ -171,6 +171,7 @@ export class Consumer implements Subscriber, Holder {
     const cancelled = this.subscription?.cancel();
     this.subscription = undefined;
     session.consumers.delete(this.tag);
+    this.queue.consumers?.delete(this);
     session.waiting.remove(this);
     session.client.waiting.remove(this);
     await cancelled;

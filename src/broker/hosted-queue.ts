@@ -5,11 +5,13 @@ import type { QueueOwner } from "../queue/queue.ts";
 import type { DropReason, QueueSettings } from "../queue/settings.ts";
 import type { Timer } from "../runtime/clock.ts";
 import { Commit } from "../storage/commit.ts";
+import type { Consumer } from "./consumer.ts";
 import type { Binding } from "./exchange.ts";
 import type { QueueHandle } from "./queue-handle.ts";
 import { resolveSettings } from "./queue-settings.ts";
 import { removeQueue } from "./removal.ts";
 import type { Target } from "./router.ts";
+import type { Session } from "./session.ts";
 import { Tally } from "./tally.ts";
 import type { VirtualHost } from "./virtual-host.ts";
 
@@ -27,6 +29,8 @@ export class HostedQueue implements Target, QueueOwner {
   readonly incoming = new Set<Binding>();
   /** The route of a message that comes here and nowhere else. */
   readonly alone: readonly Target[] = [this];
+  /** Those on this node. Made on first use. */
+  consumers: Map<Consumer, Session> | undefined = undefined;
   policies: AppliedPolicies;
   settings: QueueSettings;
   /** Set from the moment the queue is condemned. From then on it counts as missing. */

@@ -135,6 +135,7 @@ export class Session {
     if (this.isClosed) return subscription.cancel();
     consumer.subscription = subscription;
     this.consumers.set(tag, consumer);
+    (queue.consumers ??= new Map()).set(consumer, this);
     request.accepted(tag);
     if (queue.removal) consumer.cancelled();
     else subscription.wake();

@@ -48,7 +48,8 @@ export class Topology {
   /** An empty name asks for a generated one. */
   async declareQueue(requestedName: string, asked: QueueRequest): Promise<HostedQueue> {
     const vhost = this.#vhost;
-    const request = { ...asked, durable: asked.durable && !asked.exclusive };
+    const { exclusive, autoDelete } = asked;
+    const request = { durable: asked.durable && !exclusive, exclusive, autoDelete, arguments: asked.arguments };
     checkUnreserved("queue", requestedName);
     const name = requestedName || `amq.gen-${newId()}`;
     this.#access.check("configure", "queue", name);
@@ -207,7 +208,7 @@ export class Topology {
     const unclaimedId = durable ? vhost.context.unclaimedQueues.get(unclaimedKey(vhost.name, name)) : undefined;
     const identity = { kind: "queue", id: unclaimedId ?? newId(), vhostId: vhost.id, name } as const;
     change.put(
-      vhost.place({ ...identity, type, durable, autoDelete, owner, arguments: storeTable(request.arguments) }),
+      vhost.place({ type, durable, autoDelete, owner, arguments: storeTable(request.arguments), ...identity }),
     );
   }
 

@@ -11,6 +11,7 @@ import { VERSION } from "./version.ts";
 const DELAY_RESOLUTION_MILLISECONDS = 20;
 /** Delays are reported for this window and the one before it, so that no scrape misses one. */
 const DELAY_WINDOW_MILLISECONDS = 60_000;
+const RECOUNT_MILLISECONDS = 1000;
 
 type Delay = HostDetails["eventLoopDelaySeconds"];
 
@@ -24,6 +25,9 @@ export class HostProbe {
   readonly #delays = monitorEventLoopDelay({ resolution: DELAY_RESOLUTION_MILLISECONDS });
   #earlierDelay: Delay = { p99: 0, max: 0 };
   #windowEndsAt = 0;
+  /** The open files that are not clients' sockets. */
+  #otherDescriptors: number | undefined;
+  #recountAt = 0;
 
   constructor(core: Core, monitor: ResourceMonitor, budget: SocketBudget, dataDir: string) {
     this.#core = core;
@@ -45,7 +49,7 @@ export class HostProbe {
       memoryLimit,
       diskFree: Math.min(diskFree, Number.MAX_SAFE_INTEGER),
       diskFreeLimit,
-      descriptorsUsed: (await readdir("/proc/self/fd").catch(() => undefined))?.length,
+      descriptorsUsed: await this.#countDescriptors(),
       descriptorLimit: await this.#descriptorLimit,
       socketsUsed: this.#budget.used,
       socketLimit: this.#budget.limit,
@@ -57,6 +61,16 @@ export class HostProbe {
 
   stop(): void {
     this.#delays.disable();
+  }
+
+  /** Listing them takes a microsecond for each, so between counts only the sockets are followed. */
+  async #countDescriptors(): Promise<number | undefined> {
+    if (performance.now() >= this.#recountAt) {
+      const open = await readdir("/proc/self/fd").catch(() => undefined);
+      this.#otherDescriptors = open && Math.max(0, open.length - this.#budget.used);
+      this.#recountAt = performance.now() + RECOUNT_MILLISECONDS;
+    }
+    return this.#otherDescriptors === undefined ? undefined : this.#otherDescriptors + this.#budget.used;
   }
 
   #readDelay(): Delay {

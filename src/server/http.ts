@@ -40,6 +40,7 @@ export class HttpService {
   readonly #listeners: Listeners;
   readonly #probe: HostProbe;
   readonly #observer: LocalObserver;
+  #described: ListenerDetails[] = [];
   #peers: PeerObservers | undefined;
   #administrator: Administrator | undefined;
 
@@ -109,11 +110,14 @@ export class HttpService {
   }
 
   #describeListeners(): ListenerDetails[] {
-    return this.#listeners.bound.map(({ protocol, host, port, tls }) => {
+    const { bound } = this.#listeners;
+    // Reading a certificate is slow, and listeners are only ever added.
+    if (this.#described.length === bound.length) return this.#described;
+    return (this.#described = bound.map(({ protocol, host, port, tls }) => {
       const certificates = [tls?.cert ?? []].flat();
       const expiries = certificates.map((certificate) => Date.parse(new X509Certificate(certificate).validTo));
       const certificateExpiresAt = expiries.length > 0 ? Math.min(...expiries) : undefined;
       return { protocol: PROTOCOL_NAMES[protocol] ?? protocol, address: host, port, certificateExpiresAt };
-    });
+    }));
   }
 }

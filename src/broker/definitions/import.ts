@@ -76,7 +76,8 @@ function* stepsOf(json: unknown, vhost: string | undefined, notices: string[], p
     const entries = json[name] ?? [];
     if (!Array.isArray(entries) || !entries.every(isObject)) problems.push(`'${name}' must be a list of objects`);
     else if (vhost === undefined || section.isInVhost) {
-      for (const entry of entries) yield { section, entry: vhost === undefined ? entry : { ...entry, vhost } };
+      for (const entry of entries)
+        yield { section, entry: vhost === undefined ? entry : Object.assign({}, entry, { vhost }) };
     } else if (entries.length > 0) notice(`'${name}' is left out of an import into one vhost`);
   }
 }

@@ -155,7 +155,7 @@ export const SECTIONS = {
       ? importing.context.unclaimedQueues.get(unclaimedKey(vhost.name, entry.name))
       : undefined;
     const identity = { kind: "queue", id: unclaimedId ?? newId(), vhostId: vhost.id, name: entry.name } as const;
-    return { ...identity, type, durable, autoDelete, arguments: storeTable(table) };
+    return { type, durable, autoDelete, arguments: storeTable(table), ...identity };
   }),
 
   bindings: section(

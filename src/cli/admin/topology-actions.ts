@@ -8,11 +8,12 @@ type Queue = Row & { replicas?: { node: string; role: string; state: string; lag
 
 export const TOPOLOGY_ACTIONS = {
   "queues list": async ({ api, flags }) => {
-    const queues = await api.get<Queue[]>(path`queues/${flags.vhost}`);
     const columns = ["vhost", "name", "type", "messages_ready", "messages_unacknowledged", "consumers", "policy"];
+    const query = flags.json ? "" : `?columns=${columns.join()},state,node,replicas`;
+    const queues = await api.get<Queue[]>(path`queues/${flags.vhost}` + query);
     const { node } = await api.get<Row>("overview?columns=node");
     const isSpread = queues.some((queue) => queue.node !== node || (queue.replicas?.length ?? 0) > 1);
-    const rows = queues.map((queue) => ({ ...queue, followers: describeFollowers(queue) }));
+    const rows = queues.map((queue) => ({ followers: describeFollowers(queue), ...queue }));
     return { ...table(rows, isSpread ? [...columns, "state", "node", "followers"] : columns), json: queues };
   },
   "queues show": async ({ api, vhost }, name) => record(await api.get(path`queues/${vhost}/${name}`)),

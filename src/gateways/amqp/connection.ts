@@ -349,7 +349,7 @@ export class AmqpConnection implements InboxReader, FrameHandler, Transport {
 
   #log(level: "debug" | "info" | "warn" | "error", fields: object, message: string): void {
     const { address, port } = this.#link.peer;
-    const who = { peer: `${address}:${port}`, user: this.#user?.name, vhost: this.#client?.vhost.name };
-    this.#broker.context.logger[level]({ ...who, ...fields }, message);
+    const entry = { peer: `${address}:${port}`, user: this.#user?.name, vhost: this.#client?.vhost.name, ...fields };
+    this.#broker.context.logger[level](entry, message);
   }
 }

@@ -5,7 +5,7 @@ import { readBody, SMALL_BODY_BYTES } from "./body.ts";
 import { logIn } from "./caller.ts";
 import { addConsole } from "./console.ts";
 import { badRequest, found, HttpError, notAuthorised, unavailable } from "./errors.ts";
-import { columnCutter, sendList } from "./listing.ts";
+import { send } from "./listing.ts";
 import { Logins } from "./logins.ts";
 import { Panel } from "./observation/panel.ts";
 import { byName, type Call, type Route } from "./route.ts";
@@ -19,7 +19,13 @@ const MAX_NAME_BYTES = 255;
 export function createApi({ broker, observers, administration, allowedHosts, version }: HttpParts): RequestListener {
   const { catalog, logger, turn } = broker.context;
   const guard = new SiteGuard(allowedHosts);
-  const shared = { broker, catalog, administration, clock: turn.clock, panel: new Panel(observers, logger) };
+  const shared = {
+    broker,
+    catalog,
+    administration,
+    clock: turn.clock,
+    panel: new Panel(observers, turn.clock, logger),
+  };
   const logins = new Logins(catalog, turn.clock);
 
   function admit(route: Route, request: IncomingMessage, vhostName: string | undefined) {
@@ -48,8 +54,6 @@ export function createApi({ broker, observers, administration, allowedHosts, ver
     if (route.body) admitted = admit(route, request, parts.vhost);
     const query = new URL(url).searchParams;
     const call: Call = {
-      ...shared,
-      ...admitted,
       vhost: admitted.vhosts[0]!,
       request,
       body,
@@ -57,10 +61,11 @@ export function createApi({ broker, observers, administration, allowedHosts, ver
       flag: (name) => readFlag(query, name),
       part: (name) => parts[name]!,
       optionalPart: (name) => parts[name],
+      ...shared,
+      ...admitted,
     };
     const answer = await route.handle(call);
-    if (answer instanceof Response) return answer;
-    return Array.isArray(answer) ? sendList(call, answer) : Response.json(columnCutter(call.query)(answer));
+    return answer instanceof Response ? answer : send(call, answer);
   }
 
   return createListener(broker, (app) => {

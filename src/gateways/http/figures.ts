@@ -32,23 +32,25 @@ export function wantedHistory({ query, clock }: Call): Moments {
   return moments;
 }
 
-/** Each figure comes with a `_details` beside it. */
 export function showChart(measures: Measures, chart: Chart, history?: Moments): Record<string, unknown> {
-  const shown: Record<string, unknown> = {};
-  for (const [name, measure] of Object.entries(measures[chart] ?? {})) {
-    shown[name] = measure.value;
-    shown[`${name}_details`] = details(measure, history?.[chart]);
-  }
-  return shown;
+  return addChart({}, measures, chart, history);
 }
 
 export function showMeasures(measures: Measures, history?: Moments): Record<string, unknown> {
-  return {
-    ...showChart(measures, "lengths", history),
-    ...showChart(measures, "data_rates", history),
-    ...showChart(measures, "node_stats", history),
-    message_stats: measures.msg_rates && showChart(measures, "msg_rates", history),
-  };
+  const shown: Record<string, unknown> = {};
+  for (const chart of CHARTS) if (chart !== "msg_rates") addChart(shown, measures, chart, history);
+  shown.message_stats = measures.msg_rates && showChart(measures, "msg_rates", history);
+  return shown;
+}
+
+/** Each figure comes with a `_details` beside it. */
+function addChart(shown: Record<string, unknown>, measures: Measures, chart: Chart, history?: Moments): typeof shown {
+  const group = measures[chart];
+  for (const name in group) {
+    shown[name] = group[name]!.value;
+    shown[`${name}_details`] = details(group[name]!, history?.[chart]);
+  }
+  return shown;
 }
 
 function details({ rate, samples }: Measure, moments: readonly number[] | undefined): object {

@@ -1,10 +1,11 @@
 import { RE2JS } from "re2js";
 import { badRequest, HttpError } from "./errors.ts";
 import type { Call } from "./route.ts";
-import { mapInSlices, SLICE_ITEMS, streamInSlices } from "./slices.ts";
+import { mapInSlices, SLICE_ITEMS, sortInSlices, streamInSlices } from "./slices.ts";
 
-const MAX_PAGE_SIZE = 500;
+export const MAX_PAGE_SIZE = 500;
 const MAX_COLUMNS = 200;
+const MAX_DEPTH = 8;
 const MAX_FILTER_LENGTH = 1000;
 
 export const LIST_PARAMETERS = {
@@ -19,17 +20,43 @@ export const LIST_PARAMETERS = {
 /** An item of a long list is a function that makes it, so that only a slice of them is ever in memory. */
 export type Item = object | (() => object);
 
+/** A list of named things whose figures are gathered only for those that will be shown. */
+export class Roll<Thing extends Item = Item> {
+  readonly things: readonly Thing[];
+  readonly show: (chosen: readonly Thing[]) => Promise<readonly Item[]>;
+
+  constructor(things: readonly Thing[], show: Roll<Thing>["show"]) {
+    this.things = things;
+    this.show = show;
+  }
+}
+
 type Path = readonly string[];
+/** The fields to keep, each with those to keep within it, or with nothing to keep it whole. */
+type Columns = Map<string, Columns | undefined>;
+
+export function send(call: Call, answer: object): Promise<Response> | Response {
+  if (answer instanceof Roll) return sendList(call, answer);
+  if (Array.isArray(answer)) return sendList(call, new Roll(answer, asTheyAre));
+  const shown = columnCutter(call.query)(answer);
+  const isLong = Object.values(shown).some((value) => Array.isArray(value) && value.length > SLICE_ITEMS);
+  return isLong ? streamJson(call, serialiseFields(shown)) : Response.json(shown);
+}
+
+const asTheyAre = (items: readonly Item[]): Promise<readonly Item[]> => Promise.resolve(items);
 
 /** Filters, sorts, pages and sends a list, none of which holds up other clients for long. */
-export async function sendList(call: Call, all: readonly Item[]): Promise<Response> {
-  const { query, clock } = call;
+async function sendList(call: Call, { things, show }: Roll): Promise<Response> {
+  const { query } = call;
   const cutColumns = columnCutter(query);
   const cut = (item: Item): object => cutColumns(made(item));
-  const items = await sort(call, await filter(call, all));
+  const matching = await filter(call, things);
+  const sortsByFigure = (query.get("sort") ?? "name") !== "name";
+  const items = await sort(call, sortsByFigure ? await show(matching) : matching);
+  const complete = sortsByFigure ? asTheyAre : show;
   if (!query.has("page")) {
-    const body = streamInSlices(clock, serialise(items, cut));
-    return new Response(body, { headers: { "content-type": "application/json" } });
+    const all = await complete(items);
+    return all.length > SLICE_ITEMS ? streamJson(call, serialise(all, cut)) : Response.json(all.map(cut));
   }
 
   const page = Number(query.get("page"));
@@ -40,7 +67,7 @@ export async function sendList(call: Call, all: readonly Item[]): Promise<Respon
   }
   const pageCount = Math.ceil(items.length / size);
   if (page > Math.max(pageCount, 1)) throw new HttpError(400, "page_out_of_range", `the last page is ${pageCount}`);
-  const shown = items.slice((page - 1) * size, page * size).map(cut);
+  const shown = (await complete(items.slice((page - 1) * size, page * size))).map(cut);
   return Response.json({
     items: shown,
     page,
@@ -48,28 +75,36 @@ export async function sendList(call: Call, all: readonly Item[]): Promise<Respon
     page_count: pageCount,
     item_count: shown.length,
     filtered_count: items.length,
-    total_count: all.length,
+    total_count: things.length,
   });
 }
 
-export function columnCutter(query: URLSearchParams): (item: object) => object {
+function columnCutter(query: URLSearchParams): (item: object) => object {
   const columns = query.get("columns")?.split(",");
   if (!columns?.[0]) return (item) => item;
   if (columns.length > MAX_COLUMNS) throw badRequest(`at most ${MAX_COLUMNS} columns can be named`);
-  const paths = columns.map((column) => column.trim().split("."));
-  return (item) => pick(item, paths) as object;
+  const tree = columnsOf(columns.map((column) => column.trim().split(".", MAX_DEPTH)));
+  return (item) => pick(item, tree) as object;
+}
+
+function columnsOf(paths: readonly Path[]): Columns | undefined {
+  if (paths.some((path) => path.length === 0)) return undefined;
+  const within = (field: string): Path[] => paths.filter(([first]) => first === field).map((path) => path.slice(1));
+  return new Map([...new Set(paths.map(([field]) => field!))].map((field) => [field, columnsOf(within(field))]));
 }
 
 function made(item: Item): object {
   return typeof item === "function" ? (item as () => object)() : item;
 }
 
-function pick(value: unknown, paths: readonly Path[]): unknown {
-  if (typeof value !== "object" || value === null || paths.some((path) => path.length === 0)) return value;
-  if (Array.isArray(value)) return value.map((item) => pick(item, paths));
-  const fields = [...new Set(paths.map(([field]) => field!))].filter((field) => Object.hasOwn(value, field));
-  const within = (field: string): Path[] => paths.filter(([first]) => first === field).map((path) => path.slice(1));
-  return Object.fromEntries(fields.map((field) => [field, pick(lookUp(value, [field]), within(field))]));
+function pick(value: unknown, columns: Columns | undefined): unknown {
+  if (typeof value !== "object" || value === null || !columns) return value;
+  if (Array.isArray(value)) return value.map((item) => pick(item, columns));
+  const fields: [string, unknown][] = [];
+  for (const [field, within] of columns) {
+    if (Object.hasOwn(value, field)) fields.push([field, pick(value[field as keyof object], within)]);
+  }
+  return Object.fromEntries(fields);
 }
 
 function lookUp(item: unknown, path: Path): unknown {
@@ -101,17 +136,36 @@ function nameMatcher(wanted: string, isRegex: boolean): (name: string) => boolea
 }
 
 async function sort({ query, clock }: Call, items: readonly Item[]): Promise<readonly Item[]> {
-  const path = query.get("sort")?.split(".", 8);
+  const path = query.get("sort")?.split(".", MAX_DEPTH);
   const keyed = path && (await mapInSlices(clock, items, (item) => ({ item, key: lookUp(made(item), path) })));
-  const sorted = keyed?.sort((left, right) => compare(left.key, right.key)).map(({ item }) => item) ?? items;
+  const ordered = keyed && (await sortInSlices(clock, keyed, (left, right) => compare(left.key, right.key)));
+  const sorted = ordered?.map(({ item }) => item) ?? items;
   return query.get("sort_reverse") === "true" ? sorted.toReversed() : sorted;
 }
 
 /** What is missing, or has no order of its own, comes first. */
 function compare(left: unknown, right: unknown): number {
-  const rank = (value: unknown): number => ["boolean", "number", "string"].indexOf(typeof value);
   if (rank(left) !== rank(right) || rank(left) < 0) return rank(left) - rank(right);
   return (left as string) < (right as string) ? -1 : Number(left !== right);
+}
+
+function rank(value: unknown): number {
+  return typeof value === "string" ? 2 : typeof value === "number" ? 1 : typeof value === "boolean" ? 0 : -1;
+}
+
+function streamJson({ clock }: Call, pieces: Iterator<string>): Response {
+  return new Response(streamInSlices(clock, pieces), { headers: { "content-type": "application/json" } });
+}
+
+/** The object must have a field. */
+function* serialiseFields(fields: object): Generator<string> {
+  let separator = "{";
+  for (const [name, value] of Object.entries(fields).filter((field) => field[1] !== undefined)) {
+    yield `${separator}${JSON.stringify(name)}:`;
+    yield* Array.isArray(value) ? serialise(value, (item) => item) : [JSON.stringify(value)];
+    separator = ",";
+  }
+  yield "}";
 }
 
 function* serialise(items: readonly Item[], cut: (item: Item) => object): Generator<string> {

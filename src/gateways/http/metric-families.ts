@@ -1,12 +1,15 @@
 import type { ReplicaStatus } from "../../broker/administration.ts";
 import type { TallyName } from "../../broker/tally.ts";
 import type { DropReason } from "../../queue/settings.ts";
+import type { Clock } from "../../runtime/clock.ts";
 import { COMPATIBLE_VERSION } from "../amqp/handshake.ts";
 import type { Details, NodeDetails, Observation } from "./observation/observer.ts";
 import { sumOf } from "./observation/panel.ts";
+import { mapInSlices } from "./slices.ts";
 
 interface Series {
-  readonly labels?: Readonly<Record<string, string>>;
+  /** As `labelled` writes them. */
+  readonly labels?: string;
   /** A series whose value is not known is left out. */
   readonly value: number | null | undefined;
   readonly suffix?: string;
@@ -105,6 +108,16 @@ const UNSYNCED = ["leveret_queue_replicas_unsynced", "Copies of queues that are 
 const LAG = ["leveret_queue_replica_lag_entries", "Log entries that a copy has yet to store"] as const;
 const CHANNEL_CONSUMERS = ["rabbitmq_channel_consumers", "Consumers on channels"] as const;
 
+function labelled(labels: Readonly<Record<string, string>>): string {
+  return Object.keys(labels)
+    .map((label) => `${label}="${escapeLabel(labels[label]!)}"`)
+    .join();
+}
+
+function escapeLabel(text: string): string {
+  return text.replaceAll(/["\\\n]/g, (character) => (character === "\n" ? "\\n" : `\\${character}`));
+}
+
 function family(name: string, help: string, series: Iterable<Series>): Family {
   return { name, help, series, type: name.endsWith("_total") ? "counter" : "gauge" };
 }
@@ -125,17 +138,19 @@ export function nodeFamilies(
   const identity = { rabbitmq_node: nodeName, rabbitmq_cluster: clusterName, rabbitmq_endpoint: endpoint };
   const build = { rabbitmq_version: COMPATIBLE_VERSION, product_name: "Leveret", product_version: own.version };
   const drops = (Object.keys(own.dropped) as DropReason[]).map((reason) => ({
-    labels: { reason },
+    labels: labelled({ reason }),
     value: sumOf(nodes, ({ details }) => details.dropped[reason]),
   }));
   return [
-    family("rabbitmq_identity_info", "The node that answers, and its cluster", [{ labels: identity, value: 1 }]),
-    family("rabbitmq_build_info", "Versions", [{ labels: build, value: 1 }]),
+    family("rabbitmq_identity_info", "The node that answers, and its cluster", [
+      { labels: labelled(identity), value: 1 },
+    ]),
+    family("rabbitmq_build_info", "Versions", [{ labels: labelled(build), value: 1 }]),
     ...PROCESS.map(([name, help, read]) =>
       family(
         name,
         help,
-        nodes.map((node) => ({ labels: labelsOf(node), value: read(node) })),
+        nodes.map((node) => ({ labels: labelled(labelsOf(node)), value: read(node) })),
       ),
     ),
     ...CHURN.map(([name, help, source]) => total(`rabbitmq_${name}_total`, help, stat(source))),
@@ -165,7 +180,7 @@ export function clusterFamilies(
   queueCount: number,
 ): Family[] {
   const running = members.map((node) => ({
-    labels: { node },
+    labels: labelled({ node }),
     value: Number(nodes.some((each) => each.node === node)),
   }));
   const down = Math.max(0, queueCount - sumOf(vhosts, ({ details }) => details.queues));
@@ -187,29 +202,30 @@ export function totalFamilies(vhosts: readonly Observation<"vhost">[]): Family[]
   ];
 }
 
-export function perObjectFamilies(
+export async function perObjectFamilies(
+  clock: Clock,
   queues: readonly Observation<"queue">[],
   channels: readonly Observation<"channel">[],
-): Family[] {
+): Promise<Family[]> {
   type Led = Observation<"queue"> & { details: object };
-  const claims = queues.filter((queue): queue is Led => queue.details !== null);
-  // While a leader changes, two nodes can report one queue, and Prometheus takes no series twice.
-  const led = [
-    ...new Map(claims.map((queue) => [`${queue.vhost.length} ${queue.vhost}${queue.name}`, queue])).values(),
-  ];
+  // By their labels: while a leader changes, two nodes can report one queue, and Prometheus takes no series twice.
+  const led = new Map<string, Led>();
+  await mapInSlices(clock, queues, (queue) => {
+    if (queue.details) led.set(labelled({ vhost: queue.vhost, queue: queue.name }), queue as Led);
+  });
   function* eachReplica(read: (replica: ReplicaStatus) => Series): Generator<Series> {
-    for (const { vhost, name, details } of led) {
+    for (const [labels, { details }] of led) {
       for (const replica of details.replicas) {
-        const { labels, value } = read(replica);
-        yield { labels: { vhost, queue: name, node: replica.node, ...labels }, value };
+        const { labels: more = "", value } = read(replica);
+        yield { labels: `${labels},node="${escapeLabel(replica.node)}"${more}`, value };
       }
     }
   }
   function* eachQueue(read: (queue: Led) => Series["value"]): Generator<Series> {
-    for (const queue of led) yield { labels: { vhost: queue.vhost, queue: queue.name }, value: read(queue) };
+    for (const [labels, queue] of led) yield { labels, value: read(queue) };
   }
   const consumers = channels.map(({ name, details }) => ({
-    labels: { channel: name },
+    labels: labelled({ channel: name }),
     value: Number(details.consumer_count),
   }));
   return [
@@ -221,7 +237,7 @@ export function perObjectFamilies(
     family(
       "leveret_queue_replica_info",
       "The role and state of each copy of a queue",
-      eachReplica(({ role, state }) => ({ labels: { role, state }, value: 1 })),
+      eachReplica(({ role, state }) => ({ labels: `,role="${role}",state="${state}"`, value: 1 })),
     ),
     family(
       ...UNSYNCED,
@@ -239,8 +255,9 @@ function histogram({ bounds, counts, sum }: NodeDetails["syncSeconds"], labels: 
   let total = 0;
   const buckets = counts.map((count, index) => ({
     suffix: "_bucket",
-    labels: { ...labels, le: String(bounds[index] ?? "+Inf") },
+    labels: labelled({ ...labels, le: String(bounds[index] ?? "+Inf") }),
     value: (total += count),
   }));
-  return [...buckets, { suffix: "_sum", labels, value: sum }, { suffix: "_count", labels, value: total }];
+  const own = labelled(labels);
+  return [...buckets, { suffix: "_sum", labels: own, value: sum }, { suffix: "_count", labels: own, value: total }];
 }

@@ -14,7 +14,11 @@ export function createMetrics({ broker, observers, allowedHosts }: HttpParts): R
     app.on("GET", ["/metrics", "/metrics/per-object"], async ({ req, env }) => {
       // On any other address the figures are open to the network anyway, under whatever name it is scraped by.
       if (isLoopbackAddress(env.incoming.socket.localAddress ?? "")) guard.refuseForeignName(env.incoming);
-      const panel = new Panel(req.query("scope") === "node" ? () => observers().slice(0, 1) : observers, logger);
+      const panel = new Panel(
+        req.query("scope") === "node" ? () => observers().slice(0, 1) : observers,
+        turn.clock,
+        logger,
+      );
       const [nodes, vhosts] = await Promise.all([panel.observe("node"), panel.observe("vhost")]);
       const members = panel.observers().map(({ nodeName }) => nodeName);
       const queueCount = sumOf(broker.vhosts, ({ queues }) => queues.size);
@@ -23,7 +27,7 @@ export function createMetrics({ broker, observers, allowedHosts }: HttpParts): R
         ...(members.length > 1 ? clusterFamilies(members, nodes, vhosts, queueCount) : []),
         ...(req.path === "/metrics"
           ? totalFamilies(vhosts)
-          : perObjectFamilies(await panel.observe("queue"), await panel.observe("channel"))),
+          : await perObjectFamilies(turn.clock, await panel.observe("queue"), await panel.observe("channel"))),
       ];
       const headers = { "content-type": "text/plain; version=0.0.4; charset=utf-8" };
       return new Response(streamInSlices(turn.clock, expose(families)), { headers });
@@ -36,18 +40,13 @@ function* expose(families: readonly Family[]): Generator<string> {
   let lines: string[] = [];
   for (const { name, type, help, series } of families) {
     lines.push(`# HELP ${name} ${help}\n# TYPE ${name} ${type}\n`);
-    for (const { labels = {}, value, suffix = "" } of series) {
+    for (const { labels = "", value, suffix = "" } of series) {
       if (typeof value !== "number") continue;
-      const pairs = Object.entries(labels).map(([label, text]) => `${label}="${escapeLabel(text)}"`);
-      lines.push(`${name}${suffix}${pairs.length > 0 ? `{${pairs.join()}}` : ""} ${value}\n`);
+      lines.push(labels === "" ? `${name}${suffix} ${value}\n` : `${name}${suffix}{${labels}} ${value}\n`);
       if (lines.length < 5 * SLICE_ITEMS) continue;
       yield lines.join("");
       lines = [];
     }
   }
   yield lines.join("");
-}
-
-function escapeLabel(text: string): string {
-  return text.replaceAll(/["\\\n]/g, (character) => (character === "\n" ? "\\n" : `\\${character}`));
 }

@@ -35,7 +35,7 @@ export interface Call<Body = unknown> {
   readonly optionalPart: (name: string) => string | undefined;
 }
 
-/** A list is paged and sorted as the query asks, and it and an object are cut down to `columns`. */
+/** An array or a `Roll` is paged and sorted as the query asks, and it and an object are cut down to `columns`. */
 export type Answer = Response | object;
 
 export interface Route<Body = unknown> {
@@ -79,5 +79,9 @@ export function topologyOf({ caller, vhost }: Call): Topology {
 }
 
 export function byName<Item extends { readonly name: string }>(items: Iterable<Item>): Item[] {
-  return [...items].sort((left, right) => (left.name < right.name ? -1 : Number(left.name > right.name)));
+  return [...items].sort(compareNames);
+}
+
+export function compareNames(left: { readonly name: string }, right: { readonly name: string }): number {
+  return left.name < right.name ? -1 : Number(left.name > right.name);
 }

@@ -2,6 +2,7 @@ import { breathe, type Clock } from "../../runtime/clock.ts";
 
 /** At a few microseconds an item, a slice takes a millisecond or two. */
 export const SLICE_ITEMS = 200;
+const SORTED_AT_ONCE = 2000;
 
 /** Lets other clients be served between slices. Items that map to nothing are left out. */
 export async function mapInSlices<Item, Result>(
@@ -17,6 +18,19 @@ export async function mapInSlices<Item, Result>(
     if (++count % SLICE_ITEMS === 0) await breathe(clock);
   }
   return results;
+}
+
+/** Stable. V8 sorts two runs that are in order by merging them, which takes little time. */
+export async function sortInSlices<Item>(
+  clock: Clock,
+  items: readonly Item[],
+  compare: (left: Item, right: Item) => number,
+): Promise<Item[]> {
+  if (items.length <= SORTED_AT_ONCE) return items.toSorted(compare);
+  const first = await sortInSlices(clock, items.slice(0, items.length >> 1), compare);
+  const second = await sortInSlices(clock, items.slice(items.length >> 1), compare);
+  await breathe(clock);
+  return first.concat(second).sort(compare);
 }
 
 /** A response body that makes each piece only when the client is ready for it. */

@@ -11,6 +11,8 @@ import { connectionName, type Figures, ledHere, READERS, type Reading } from "./
 const SAMPLED: readonly Subject[] = ["node", "vhost", "queue", "exchange", "connection", "channel"];
 /** Of each subject, only this many things have a full history, which bounds its memory. */
 const FULL_HISTORIES = 500;
+/** Most figures of most things are this one, and a long list holds them all at once. */
+const NOTHING: Measure = { value: 0, rate: 0 };
 
 /** Observes the broker in this process, and samples its figures for rates and charts. */
 export class LocalObserver implements Observer {
@@ -69,9 +71,12 @@ export class LocalObserver implements Observer {
     const host = await this.#describeHost();
     const { clients, context } = this.#broker;
     const { churn } = context;
-    const sessions = [...clients].flatMap((client) => [...client.sessions]);
     const tally = this.#pastTally();
-    for (const session of sessions) tally.add(session.tally);
+    let sessionCount = 0;
+    for (const { sessions } of clients) {
+      sessionCount += sessions.size;
+      for (const session of sessions) tally.add(session.tally);
+    }
     const figures = {
       node_stats: {
         mem_used: host.memoryUsed,
@@ -81,14 +86,14 @@ export class LocalObserver implements Observer {
         connection_created: churn.connectionsOpened,
         connection_closed: churn.connectionsOpened - clients.size,
         channel_created: churn.channelsOpened,
-        channel_closed: churn.channelsOpened - sessions.length,
+        channel_closed: churn.channelsOpened - sessionCount,
         queue_declared: churn.queuesDeclared,
         queue_created: churn.queuesCreated,
         queue_deleted: churn.queuesDeleted,
       },
     };
     const uptimeMilliseconds = this.#clock.now() - this.#startedAt;
-    const details = { ...host, uptimeMilliseconds, alarms: [...context.flow.alarms], tally, dropped: context.dropped };
+    const details = { uptimeMilliseconds, alarms: [...context.flow.alarms], tally, dropped: context.dropped, ...host };
     return { thing: this, vhost: "", name: this.nodeName, figures, details: () => structuredClone(details) };
   }
 
@@ -114,10 +119,13 @@ export class LocalObserver implements Observer {
         ?.map((moment) => this.#history.valuesAt(thing, moment))
         .filter((values) => values !== undefined);
       const group: Record<string, Measure> = (measures[chart] = {});
-      for (const [name, value] of Object.entries(figures[chart]!)) {
+      const values = figures[chart]!;
+      for (const name in values) {
+        const value = values[name]!;
         const index = count++;
         const rate = (value - (before?.[index] ?? 0)) / seconds;
-        group[name] = past ? { value, rate, samples: past.map((values) => values[index] ?? 0) } : { value, rate };
+        if (past) group[name] = { value, rate, samples: past.map((earlier) => earlier[index] ?? 0) };
+        else group[name] = value === 0 && rate === 0 ? NOTHING : { value, rate };
       }
     }
     return measures;
@@ -155,15 +163,21 @@ export class LocalObserver implements Observer {
 
   /** Here, and one queue at a time, so that no request has to wait for the disk. */
   async #dateOldestMessages(): Promise<void> {
-    const queues = this.#broker.vhosts.flatMap((vhost) => [...vhost.queues.values()]);
-    const undated = await mapInSlices(this.#clock, queues, (hosted) => {
-      const oldest = ledHere(hosted)?.oldest;
-      return oldest?.enqueuedAt() === undefined ? oldest : undefined;
-    });
-    for (const oldest of undated) if (!this.#isStopped) await oldest.learn();
+    for (const vhost of this.#broker.vhosts) {
+      const undated = await mapInSlices(this.#clock, vhost.queues.values(), (hosted) => {
+        const oldest = ledHere(hosted)?.oldest;
+        return oldest?.enqueuedAt() === undefined ? oldest : undefined;
+      });
+      for (const oldest of undated) if (!this.#isStopped) await oldest.learn();
+    }
   }
 }
 
 function valuesOf(figures: Figures): number[] {
-  return ([] as number[]).concat(...Object.values(figures).map((group) => Object.values(group)));
+  const values: number[] = [];
+  for (const chart in figures) {
+    const group = figures[chart as Chart]!;
+    for (const name in group) values.push(group[name]!);
+  }
+  return values;
 }

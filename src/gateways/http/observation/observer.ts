@@ -17,8 +17,8 @@ export interface Observer {
 
 export interface Query {
   readonly vhost?: string | undefined;
-  /** A consumer goes by the name of its queue. */
-  readonly name?: string | undefined;
+  /** No two are the same. A consumer goes by the name of its queue. */
+  readonly names?: readonly string[] | undefined;
   /** The moments for which past figures are wanted, newest first. */
   readonly history?: { readonly [Of in Chart]?: readonly number[] } | undefined;
 }

@@ -1,4 +1,6 @@
+import type { Clock } from "../../../runtime/clock.ts";
 import type { Logger } from "../../../runtime/logger.ts";
+import { mapInSlices } from "../slices.ts";
 import {
   CHARTS,
   type Measure,
@@ -13,10 +15,12 @@ import {
 export class Panel {
   /** This node's comes first. */
   readonly observers: () => readonly Observer[];
+  readonly #clock: Clock;
   readonly #logger: Logger;
 
-  constructor(observers: () => readonly Observer[], logger: Logger) {
+  constructor(observers: () => readonly Observer[], clock: Clock, logger: Logger) {
     this.observers = observers;
+    this.#clock = clock;
     this.#logger = logger;
   }
 
@@ -29,7 +33,7 @@ export class Panel {
         return [];
       }),
     );
-    return (await Promise.all(answers)).flat();
+    return ([] as Observation<Of>[]).concat(...(await Promise.all(answers)));
   }
 
   /** For things that every node has a share in. Returns a way to look up the shares of one. */
@@ -38,10 +42,10 @@ export class Panel {
     query: Query,
   ): Promise<(vhost: string, name: string) => Observation<Of>[]> {
     const byVhost = new Map<string, Map<string, Observation<Of>[]>>();
-    for (const share of await this.observe(subject, query)) {
+    await mapInSlices(this.#clock, await this.observe(subject, query), (share) => {
       const byName = byVhost.get(share.vhost) ?? new Map<string, Observation<Of>[]>();
-      byVhost.set(share.vhost, byName.set(share.name, [...(byName.get(share.name) ?? []), share]));
-    }
+      byVhost.set(share.vhost, byName.set(share.name, byName.get(share.name)?.concat(share) ?? [share]));
+    });
     return (vhost, name) => byVhost.get(vhost)?.get(name) ?? [];
   }
 }

@@ -2,11 +2,12 @@ import { TLSSocket } from "node:tls";
 import { tableToJson } from "../../../amqp/field-value.ts";
 import type { Broker } from "../../../broker/broker.ts";
 import type { Client } from "../../../broker/client.ts";
+import type { Consumer } from "../../../broker/consumer.ts";
 import type { HostedQueue } from "../../../broker/hosted-queue.ts";
 import type { Session } from "../../../broker/session.ts";
 import { Tally } from "../../../broker/tally.ts";
 import type { VirtualHost } from "../../../broker/virtual-host.ts";
-import type { Queue } from "../../../queue/queue.ts";
+import type { Queue, QueueCounts } from "../../../queue/queue.ts";
 import type { Chart, Details, Query, Subject } from "./observer.ts";
 import { replicasOf } from "./whereabouts.ts";
 
@@ -47,11 +48,11 @@ export const READERS: { readonly [Of in Exclude<Subject, "node">]: Reader<Of> } 
       let unacked = 0;
       for (const queue of vhost.allQueues()) {
         yield undefined;
-        const own = queueDetails(queue);
+        const own = ledHere(queue)?.counts();
         if (!own) continue;
         sums.delayed += own.delayed;
         sums.heldDeadLetters += own.heldDeadLetters;
-        for (const { state, lag } of own.replicas) {
+        for (const { state, lag } of replicasOf(queue)) {
           if (state !== "synced") replication.unsyncedReplicas++;
           replication.greatestLag = Math.max(replication.greatestLag, lag ?? 0);
         }
@@ -61,7 +62,7 @@ export const READERS: { readonly [Of in Exclude<Subject, "node">]: Reader<Of> } 
         sums.queues++;
         sums.readyBytes += own.readyBytes;
         sums.unackedBytes += own.unackedBytes;
-        sums.oldestAgeSeconds = Math.max(sums.oldestAgeSeconds, own.oldestAgeSeconds ?? 0);
+        sums.oldestAgeSeconds = Math.max(sums.oldestAgeSeconds, oldestAgeOf(queue, own) ?? 0);
       }
       const figures = { lengths: lengths(ready, unacked), msg_rates: sessionFigures(tally) };
       yield {
@@ -77,9 +78,11 @@ export const READERS: { readonly [Of in Exclude<Subject, "node">]: Reader<Of> } 
   *queue(broker, query) {
     for (const vhost of vhostsOf(broker, query)) {
       for (const queue of named(vhost.queues, query)) {
-        const own = queueDetails(queue);
+        const own = ledHere(queue)?.counts();
         const figures = { lengths: lengths(own?.ready ?? 0, own?.unacked ?? 0), msg_rates: queueFigures(queue.tally) };
-        yield { thing: queue, vhost: vhost.name, name: queue.name, figures, details: () => own };
+        const details = (): Details["queue"] =>
+          own ? { oldestAgeSeconds: oldestAgeOf(queue, own), replicas: replicasOf(queue), ...own } : null;
+        yield { thing: queue, vhost: vhost.name, name: queue.name, figures, details };
       }
     }
   },
@@ -99,9 +102,7 @@ export const READERS: { readonly [Of in Exclude<Subject, "node">]: Reader<Of> } 
       const { socket } = client.transport.describe();
       const figures = { data_rates: { recv_oct: socket.bytesRead, send_oct: socket.bytesWritten } };
       const details = (): Details["connection"] => connectionDetails(client);
-      yield (query.name ?? name) === name
-        ? { thing: client, vhost: client.vhost.name, name, figures, details }
-        : undefined;
+      yield isWanted(name, query) ? { thing: client, vhost: client.vhost.name, name, figures, details } : undefined;
     }
   },
 
@@ -111,39 +112,23 @@ export const READERS: { readonly [Of in Exclude<Subject, "node">]: Reader<Of> } 
       const figures = { msg_rates: sessionFigures(session.tally) };
       const details = (): Details["channel"] => channelDetails(session);
       const vhost = session.client.vhost.name;
-      yield (query.name ?? name) === name ? { thing: session, vhost, name, figures, details } : undefined;
+      yield isWanted(name, query) ? { thing: session, vhost, name, figures, details } : undefined;
     }
   },
 
   *consumer(broker, query) {
-    for (const session of sessionsOf(broker, query)) {
-      const { client } = session;
-      yield undefined;
-      for (const consumer of session.consumers.values()) {
-        const { name, settings } = consumer.queue;
-        const vhost = client.vhost.name;
-        if ((query.name ?? name) !== name) continue;
-        const active = consumer.subscription?.isActive ?? false;
-        const details = (): Details["consumer"] => ({
-          consumer_tag: consumer.tag,
-          queue: { name, vhost },
-          arguments: tableToJson(consumer.arguments),
-          ack_required: !consumer.isAutoAck,
-          exclusive: consumer.isExclusive,
-          prefetch_count: consumer.window.maxCount,
-          messages_unacknowledged: consumer.unackedCount,
-          active,
-          activity_status: settings.hasSingleActiveConsumer ? (active ? "single_active" : "waiting") : "up",
-          channel_details: {
-            ...peerOf(client),
-            name: channelName(session),
-            number: session.number,
-            connection_name: connectionName(client),
-            node: broker.context.cluster.nodeName,
-            user: client.access.userName,
-          },
-        });
-        yield { thing: consumer, vhost, name, figures: {}, details };
+    for (const vhost of vhostsOf(broker, query)) {
+      for (const { name, consumers } of named(vhost.queues, query)) {
+        yield undefined;
+        for (const [consumer, session] of consumers ?? []) {
+          yield {
+            thing: consumer,
+            vhost: vhost.name,
+            name,
+            figures: {},
+            details: () => consumerDetails(consumer, session),
+          };
+        }
       }
     }
   },
@@ -153,9 +138,12 @@ function vhostsOf(broker: Broker, { vhost }: Query): VirtualHost[] {
   return broker.vhosts.filter(({ name }) => (vhost ?? name) === name);
 }
 
-function named<Item>(items: ReadonlyMap<string, Item>, { name }: Query): Iterable<Item> {
-  if (name === undefined) return items.values();
-  return items.has(name) ? [items.get(name)!] : [];
+function named<Item>(items: ReadonlyMap<string, Item>, { names }: Query): Iterable<Item> {
+  return names?.map((name) => items.get(name)).filter((item) => item !== undefined) ?? items.values();
+}
+
+function isWanted(name: string, { names }: Query): boolean {
+  return names?.includes(name) ?? true;
 }
 
 function* clientsOf(broker: Broker, { vhost }: Query): Generator<Client> {
@@ -169,23 +157,22 @@ function* sessionsOf(broker: Broker, query: Query): Generator<Session> {
 function trafficOf(vhost: VirtualHost, clients: readonly Client[]) {
   const tally = new Tally().add(vhost.pastTally);
   const counts = { connections: clients.length, channels: 0, consumers: 0, publishers: 0 };
-  for (const session of clients.flatMap((client) => [...client.sessions])) {
-    tally.add(session.tally);
-    counts.channels++;
-    counts.consumers += session.consumers.size;
-    if (session.tally.published > 0) counts.publishers++;
+  for (const { sessions } of clients) {
+    for (const session of sessions) {
+      tally.add(session.tally);
+      counts.channels++;
+      counts.consumers += session.consumers.size;
+      if (session.tally.published > 0) counts.publishers++;
+    }
   }
   return { tally, counts };
 }
 
-function queueDetails(hosted: HostedQueue): Details["queue"] {
-  const queue = ledHere(hosted);
-  if (!queue) return null;
-  const counts = queue.counts();
-  const enqueuedAt = counts.ready === 0 ? Infinity : queue.oldest.enqueuedAt();
-  const { now } = hosted.vhost.context.turn;
-  const oldestAgeSeconds = enqueuedAt === undefined ? null : Math.max(0, now - enqueuedAt) / 1000;
-  return { ...counts, oldestAgeSeconds, replicas: replicasOf(hosted) };
+/** In seconds, or null if it is not known yet. The queue must be led here. */
+function oldestAgeOf(hosted: HostedQueue, { ready }: QueueCounts): number | null {
+  if (ready === 0) return 0;
+  const enqueuedAt = ledHere(hosted)!.oldest.enqueuedAt();
+  return enqueuedAt === undefined ? null : Math.max(0, hosted.vhost.context.turn.now - enqueuedAt) / 1000;
 }
 
 function lengths(ready: number, unacked: number): Record<string, number> {
@@ -209,10 +196,10 @@ function queueFigures(tally: Tally): Record<string, number> {
 function sessionFigures(tally: Tally): Record<string, number> {
   const { confirmed, returned, droppedUnroutable } = tally;
   return {
-    ...queueFigures(tally),
     confirm: confirmed,
     return_unroutable: returned,
     drop_unroutable: droppedUnroutable,
+    ...queueFigures(tally),
   };
 }
 
@@ -226,13 +213,14 @@ function peerOf(client: Client): { peer_host: string | undefined; peer_port: num
 }
 
 function connectionDetails(client: Client): Details["connection"] {
-  const { socket, isBlocked, clientProperties, ...connection } = client.transport.describe();
+  const connection = client.transport.describe();
+  const { socket, isBlocked, clientProperties } = connection;
   const tls = socket instanceof TLSSocket ? socket : undefined;
   const certificate = tls?.getPeerX509Certificate();
   const properties = tableToJson(clientProperties);
   return {
-    ...peerOf(client),
     host: socket.localAddress,
+    ...peerOf(client),
     port: socket.localPort,
     type: "network",
     protocol: connection.protocol,
@@ -270,5 +258,30 @@ function channelDetails(session: Session): Details["channel"] {
     global_prefetch_count: session.window.maxCount,
     messages_unacknowledged: session.unacked.count,
     messages_unconfirmed: session.confirms?.unconfirmedCount ?? 0,
+  };
+}
+
+function consumerDetails(consumer: Consumer, session: Session): Details["consumer"] {
+  const { client } = session;
+  const { name, settings, vhost } = consumer.queue;
+  const active = consumer.subscription?.isActive ?? false;
+  return {
+    consumer_tag: consumer.tag,
+    queue: { name, vhost: vhost.name },
+    arguments: tableToJson(consumer.arguments),
+    ack_required: !consumer.isAutoAck,
+    exclusive: consumer.isExclusive,
+    prefetch_count: consumer.window.maxCount,
+    messages_unacknowledged: consumer.unackedCount,
+    active,
+    activity_status: settings.hasSingleActiveConsumer ? (active ? "single_active" : "waiting") : "up",
+    channel_details: {
+      name: channelName(session),
+      number: session.number,
+      connection_name: connectionName(client),
+      node: vhost.context.cluster.nodeName,
+      user: client.access.userName,
+      ...peerOf(client),
+    },
   };
 }

@@ -8,6 +8,7 @@ import type { BindingRequest } from "../../../broker/topology.ts";
 import type { VirtualHost } from "../../../broker/virtual-host.ts";
 import { hashTable, type StoredTable, storeTable } from "../../../catalog/definitions.ts";
 import { found } from "../errors.ts";
+import type { Item } from "../listing.ts";
 import { type Call, done, type Route, route, topologyOf } from "../route.ts";
 import { exchangeName, findExchange } from "./exchanges.ts";
 
@@ -23,7 +24,9 @@ function list(paths: string[], summary: string, select: (call: Call, vhost: Virt
     summary,
     isList: true,
     handle: (call) =>
-      call.vhosts.flatMap((vhost) => Array.from(select(call, vhost), (each) => () => show(vhost, each))),
+      ([] as Item[]).concat(
+        ...call.vhosts.map((vhost) => [...select(call, vhost)].map((each) => () => show(vhost, each))),
+      ),
   });
 }
 

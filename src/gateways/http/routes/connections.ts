@@ -97,7 +97,7 @@ async function observeOwn(call: Call, subject: Owned): Promise<Observation<Owned
 }
 
 async function findOwn(call: Call, subject: Owned, history?: Query["history"]): Promise<Observation<Owned>> {
-  const thing = found((await call.panel.observe(subject, { name: call.part("name"), history }))[0]);
+  const thing = found((await call.panel.observe(subject, { names: [call.part("name")], history }))[0]);
   requireOwn(call, thing.details.user);
   return thing;
 }

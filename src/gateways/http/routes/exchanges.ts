@@ -4,11 +4,12 @@ import { flagSchema } from "../../../broker/definitions/schemas.ts";
 import { exchangeToJson } from "../../../broker/definitions/to-json.ts";
 import type { Exchange } from "../../../broker/exchange.ts";
 import type { VirtualHost } from "../../../broker/virtual-host.ts";
+import { census } from "../census.ts";
 import { found } from "../errors.ts";
 import { historyParameters, showMeasures, wantedHistory } from "../figures.ts";
 import type { Observation, Query } from "../observation/observer.ts";
 import { sumMeasures } from "../observation/panel.ts";
-import { byName, type Call, done, route, stored, topologyOf } from "../route.ts";
+import { type Call, done, route, stored, topologyOf } from "../route.ts";
 import { lifetimeEntries } from "./queues.ts";
 
 /** A path cannot hold the default exchange's empty name. */
@@ -27,17 +28,7 @@ export const EXCHANGE_ROUTES = [
     role: "management",
     summary: "List exchanges",
     isList: true,
-    async handle({ panel, vhosts, optionalPart }) {
-      const exchanges = vhosts.flatMap((vhost) =>
-        byName(vhost.exchanges.values()).map((each) => [vhost, each] as const),
-      );
-      const sharesOf = await panel.shares("exchange", { vhost: optionalPart("vhost") });
-      return exchanges.map(
-        ([vhost, each]) =>
-          () =>
-            showExchange(vhost, each, sharesOf(vhost.name, each.name)),
-      );
-    },
+    handle: (call) => census(call, "exchange", ({ exchanges }) => [...exchanges.values()], showExchange),
   }),
   route({
     method: "GET",
@@ -47,8 +38,8 @@ export const EXCHANGE_ROUTES = [
     parameters: historyParameters("msg_rates"),
     async handle(call) {
       const exchange = findExchange(call);
-      const query = { vhost: call.vhost.name, name: exchange.name, history: wantedHistory(call) };
-      return showExchange(call.vhost, exchange, await call.panel.observe("exchange", query), query.history);
+      const query = { vhost: call.vhost.name, names: [exchange.name], history: wantedHistory(call) };
+      return showExchange(exchange, await call.panel.observe("exchange", query), call.vhost, query.history);
     },
   }),
   route({
@@ -83,14 +74,14 @@ export const EXCHANGE_ROUTES = [
 ];
 
 function showExchange(
-  vhost: VirtualHost,
   exchange: Exchange,
   shares: readonly Observation<"exchange">[],
+  vhost: VirtualHost,
   history?: Query["history"],
 ): object {
   return {
-    ...exchangeToJson(exchange.definition),
     vhost: vhost.name,
+    ...exchangeToJson(exchange.definition),
     policy: exchange.policies.policy?.name,
     ...showMeasures(sumMeasures(shares), history),
   };

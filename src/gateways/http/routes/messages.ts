@@ -119,7 +119,7 @@ function get(call: Call, queue: string, request: GetRequest): Promise<object[]> 
     let bytes = 0;
     while (messages.length < request.count && bytes < LARGE_BODY_BYTES) {
       const hadMessage = await session.get(queue, false, (_, message, remaining) => {
-        messages.push({ ...showMessage(message, request), message_count: remaining });
+        messages.push({ message_count: remaining, ...showMessage(message, request) });
         bytes += message.propertiesLength + Math.min(message.bodyLength, request.truncate ?? Infinity);
       });
       if (!hadMessage) break;

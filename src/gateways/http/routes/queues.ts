@@ -3,12 +3,13 @@ import { tableFromJson } from "../../../amqp/field-value.ts";
 import { flagSchema, tableSchema } from "../../../broker/definitions/schemas.ts";
 import { queueToJson } from "../../../broker/definitions/to-json.ts";
 import type { HostedQueue } from "../../../broker/hosted-queue.ts";
+import { census } from "../census.ts";
 import { found } from "../errors.ts";
 import { historyParameters, showMeasures, wantedHistory } from "../figures.ts";
 import type { Observation, Query } from "../observation/observer.ts";
 import { sumMeasures } from "../observation/panel.ts";
 import { reportedReplicas, showWhereabouts } from "../observation/whereabouts.ts";
-import { byName, done, route, stored, topologyOf } from "../route.ts";
+import { done, route, stored, topologyOf } from "../route.ts";
 
 export const lifetimeEntries = {
   durable: v.optional(flagSchema, false),
@@ -23,13 +24,13 @@ export const QUEUE_ROUTES = [
     role: "management",
     summary: "List queues",
     isList: true,
-    async handle({ panel, vhosts, optionalPart }) {
-      const queues = vhosts.flatMap((vhost) => byName(vhost.queues.values()));
-      const sharesOf = await panel.shares("queue", { vhost: optionalPart("vhost") });
-      return queues
-        .filter(({ removal }) => !removal)
-        .map((queue) => () => showQueue(queue, sharesOf(queue.vhost.name, queue.name)));
-    },
+    handle: (call) =>
+      census(
+        call,
+        "queue",
+        ({ queues }) => [...queues.values()].filter(({ removal }) => !removal),
+        (queue, shares) => showQueue(queue, shares),
+      ),
   }),
   route({
     method: "GET",
@@ -40,15 +41,15 @@ export const QUEUE_ROUTES = [
     async handle(call) {
       const { panel, vhost, part } = call;
       const queue = found(vhost.findQueue(part("name")));
-      const query = { vhost: vhost.name, name: queue.name, history: wantedHistory(call) };
+      const query = { vhost: vhost.name, names: [queue.name], history: wantedHistory(call) };
       const [shares, observed] = await Promise.all([panel.observe("queue", query), panel.observe("consumer", query)]);
       const consumers = observed.map(({ details }) => details);
       return {
-        ...showQueue(queue, shares, query.history),
         consumer_details: consumers,
         exclusive_consumer_tag: consumers.find((each) => each.exclusive)?.consumer_tag ?? null,
         single_active_consumer_tag:
           consumers.find((each) => each.activity_status === "single_active")?.consumer_tag ?? null,
+        ...showQueue(queue, shares, query.history),
       };
     },
   }),
@@ -104,8 +105,8 @@ function showQueue(queue: HostedQueue, shares: readonly Observation<"queue">[], 
   const counts = leader?.details;
   const measures = sumMeasures(shares);
   return {
-    ...queueToJson(definition),
     vhost: queue.vhost.name,
+    ...queueToJson(definition),
     exclusive: definition.owner !== undefined,
     policy: policies.policy?.name ?? null,
     operator_policy: policies.operatorPolicy?.name ?? null,
