@@ -9,6 +9,7 @@ import type { SharedBodies } from "../storage/shared-bodies.ts";
 import { Access } from "./access.ts";
 import { ArgumentAdvice } from "./argument-advice.ts";
 import { Browser } from "./browsing/browser.ts";
+import { ClientRegistry } from "./client-registry.ts";
 import { Client, type Transport } from "./client.ts";
 import type { Cluster } from "./cluster.ts";
 import { type BrokerSettings, type Context, unclaimedKey } from "./context.ts";
@@ -37,7 +38,7 @@ export interface Login {
 export class Broker {
   readonly context: Context;
   readonly browser: Browser;
-  readonly clients = new Set<Client>();
+  readonly clients = new ClientRegistry();
   /** By id. A deleted vhost stays until all that was in it is gone. */
   readonly #vhosts = new Map<string, VirtualHost>();
   readonly #sweeper: Sweeper;
@@ -108,20 +109,11 @@ export class Broker {
     if (maxConnections !== undefined && vhost.connectionCount >= maxConnections) {
       throw new AmqpError("NOT_ALLOWED", `${refusal}: connection limit (${maxConnections}) is reached`);
     }
-    if (user.maxConnections !== undefined && this.clientsOf(user.name).length >= user.maxConnections) {
+    if (user.maxConnections !== undefined && this.clients.of(user.name).size >= user.maxConnections) {
       const limit = `user connection limit (${user.maxConnections}) is reached`;
       throw new AmqpError("NOT_ALLOWED", `connection refused for user '${user.name}': ${limit}`);
     }
     return new Client(this.clients, vhost, access, transport);
-  }
-
-  hasClient(id: string): boolean {
-    for (const client of this.clients) if (client.id === id) return true;
-    return false;
-  }
-
-  clientsOf(userName: string): Client[] {
-    return [...this.clients].filter((client) => client.access.userName === userName);
   }
 
   /** From now on nothing is deleted for want of a consumer or an owner: it is the broker that is leaving. */
@@ -154,7 +146,7 @@ export class Broker {
         return;
       }
       case "user":
-        if (!next) this.#expel(this.clientsOf(definition.name), `user '${definition.name}' is deleted`);
+        if (!next) this.#expel([...this.clients.of(definition.name)], `user '${definition.name}' is deleted`);
         return;
       case "tombstone":
         if (next) this.#sweeper.add(definition);
@@ -165,9 +157,14 @@ export class Broker {
       case "placement":
       case "milestone":
         return;
-      case "permission":
-        for (const client of this.clients) if (client.vhost.id === definition.vhostId) client.reviewRights();
+      case "permission": {
+        // The clients of a deleted user have been closed.
+        const user = context.catalog.byId(definition.userId);
+        for (const client of user?.kind === "user" ? this.clients.of(user.name) : []) {
+          if (client.vhost.id === definition.vhostId) client.reviewRights();
+        }
         return;
+      }
       default: {
         const vhost = this.#vhosts.get(definition.vhostId);
         if (next) vhost?.put(next);

@@ -4,6 +4,7 @@ import type { FieldTable } from "../amqp/field-table.ts";
 import { newId } from "../catalog/definitions.ts";
 import type { QueueRequest } from "../catalog/queue-arguments.ts";
 import type { Access } from "./access.ts";
+import type { ClientRegistry, Usage } from "./client-registry.ts";
 import { WaitingRoom } from "./consumer.ts";
 import type { HostedQueue } from "./hosted-queue.ts";
 import { Session, type SessionOutput } from "./session.ts";
@@ -49,18 +50,20 @@ export class Client {
   readonly waiting = new WaitingRoom();
   /** Counts deliveries, so that waiting consumers can be woken in a fair order. */
   deliveryCount = 0;
-  readonly #registry: Set<Client>;
+  readonly #registry: ClientRegistry;
+  readonly #usage: Usage;
   readonly #exclusiveQueues = new Map<string, HostedQueue>();
   #pruneAt = 64;
   #closing: Promise<void> | undefined;
 
-  constructor(registry: Set<Client>, vhost: VirtualHost, access: Access, transport: Transport) {
-    this.#registry = registry.add(this);
+  constructor(registry: ClientRegistry, vhost: VirtualHost, access: Access, transport: Transport) {
+    this.#registry = registry;
     this.connectedAt = vhost.context.turn.now;
     this.vhost = vhost;
     this.access = access;
     this.transport = transport;
     this.topology = new Topology(vhost, access, this.id);
+    this.#usage = registry.add(this);
     vhost.connectionCount++;
     vhost.context.churn.connectionsOpened++;
   }
@@ -68,17 +71,22 @@ export class Client {
   openSession(number: number, output: SessionOutput): Session {
     const { userName } = this.access;
     const limit = this.vhost.context.catalog.get("user", userName)?.maxChannels;
-    if (limit !== undefined) {
-      const own = [...this.#registry].filter((client) => client.access.userName === userName);
-      if (own.reduce((sum, client) => sum + client.sessions.size, 0) >= limit) {
-        const problem = `number of channels opened for user '${userName}' has reached the maximum allowed user limit`;
-        throw new AmqpError("NOT_ALLOWED", `${problem} of (${limit})`);
-      }
+    if (limit !== undefined && this.#usage.sessionCount >= limit) {
+      const problem = `number of channels opened for user '${userName}' has reached the maximum allowed user limit`;
+      throw new AmqpError("NOT_ALLOWED", `${problem} of (${limit})`);
     }
     const session = new Session(this, number, output);
     this.sessions.add(session);
+    this.#usage.sessionCount++;
     this.vhost.context.churn.channelsOpened++;
     return session;
+  }
+
+  /** Says whether the session was still open. */
+  forgetSession(session: Session): boolean {
+    const wasOpen = this.sessions.delete(session);
+    if (wasOpen) this.#usage.sessionCount--;
+    return wasOpen;
   }
 
   async declareQueue(name: string, request: QueueRequest): Promise<HostedQueue> {

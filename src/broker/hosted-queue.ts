@@ -8,7 +8,6 @@ import { Commit } from "../storage/commit.ts";
 import type { Consumer } from "./consumer.ts";
 import type { Binding } from "./exchange.ts";
 import type { QueueHandle } from "./queue-handle.ts";
-import { resolveSettings } from "./queue-settings.ts";
 import { removeQueue } from "./removal.ts";
 import type { Target } from "./router.ts";
 import type { Session } from "./session.ts";
@@ -26,7 +25,6 @@ export class HostedQueue implements Target, QueueOwner {
   readonly name: string;
   readonly handle: QueueHandle;
   readonly tally = new Tally();
-  readonly incoming = new Set<Binding>();
   /** The route of a message that comes here and nowhere else. */
   readonly alone: readonly Target[] = [this];
   /** Those on this node. Made on first use. */
@@ -37,17 +35,21 @@ export class HostedQueue implements Target, QueueOwner {
   removal: Promise<void> | undefined = undefined;
   /** The last routing that came through here. */
   visitedBy = 0;
+  #incoming: Set<Binding> | undefined = undefined;
   #nextWarningAt = 0;
   #retry: Timer | undefined = undefined;
 
   constructor(vhost: VirtualHost, definition: QueueDefinition, policies: AppliedPolicies) {
-    const { cluster, settings } = vhost.context;
     this.vhost = vhost;
     this.definition = definition;
     this.name = definition.name;
     this.policies = policies;
-    this.settings = resolveSettings(definition, policies, settings.consumerTimeout);
-    this.handle = cluster.openQueue(this);
+    this.settings = vhost.settingsFor(definition, policies);
+    this.handle = vhost.context.cluster.openQueue(this);
+  }
+
+  get incoming(): Set<Binding> {
+    return (this.#incoming ??= new Set());
   }
 
   /** What users know it as, and have rights to. A hidden queue is known as its exchange. */
@@ -65,7 +67,7 @@ export class HostedQueue implements Target, QueueOwner {
   applyPolicies(policies: AppliedPolicies): void {
     if (policies.policy === this.policies.policy && policies.operatorPolicy === this.policies.operatorPolicy) return;
     this.policies = policies;
-    this.settings = resolveSettings(this.definition, policies, this.vhost.context.settings.consumerTimeout);
+    this.settings = this.vhost.settingsFor(this.definition, policies);
     this.handle.configure(this.settings);
   }
 

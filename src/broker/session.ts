@@ -217,7 +217,7 @@ export class Session {
 
   /** Takes effect at once, and resolves when the auto-delete queues that it leaves unused are gone. */
   async close(): Promise<void> {
-    if (!this.client.sessions.delete(this)) return;
+    if (!this.client.forgetSession(this)) return;
     this.isClosed = true;
     this.confirms?.close();
     this.#timeouts?.close();

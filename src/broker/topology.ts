@@ -159,7 +159,7 @@ export class Topology {
       if (change.current(binding)) return;
       change.put(binding);
       // Touching the exchange makes a pending auto-delete think again.
-      if (source.definition.autoDelete) change.put(source.definition);
+      if (source.definition.autoDelete && !isKeptByBinding(change, source)) change.put(source.definition);
     });
   }
 
@@ -254,6 +254,13 @@ export class Topology {
         "declared on another connection or the exclusive property value does not match that of the original declaration.",
     );
   }
+}
+
+/** Makes the change depend on a binding that the exchange has. Unlike touching it, many changes can do that at once. */
+function isKeptByBinding(change: Change, exchange: Exchange): boolean {
+  const [binding] = exchange.outgoing;
+  if (!binding || !change.current(binding.definition)) return false;
+  return change.current(binding.destination.definition)?.id === binding.definition.destinationId;
 }
 
 function checkNotDefault(exchange: string): void {

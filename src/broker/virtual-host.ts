@@ -10,18 +10,21 @@ import {
   type VhostDefinition,
 } from "../catalog/definitions.ts";
 import { type AppliedPolicies, choosePolicies, NO_POLICIES } from "../catalog/policies.ts";
+import { remember } from "../catalog/remember.ts";
+import type { QueueSettings } from "../queue/settings.ts";
 import { breathe } from "../runtime/clock.ts";
 import { RecentDrops } from "./browsing/recent-drops.ts";
 import { type Context, unclaimedKey } from "./context.ts";
 import { type Binding, builtInExchanges, Exchange } from "./exchange.ts";
 import { HostedQueue } from "./hosted-queue.ts";
-import { locatorOf } from "./queue-settings.ts";
+import { locatorOf, resolveSettings } from "./queue-settings.ts";
 import { Router, type Target } from "./router.ts";
 import { Tally } from "./tally.ts";
 
 /** How many pattern matches are made between two breaths, when policies change. */
 const MATCHES_PER_SLICE = 100;
 const BINDINGS_PER_SLICE = 2000;
+const REMEMBERED_SETTINGS = 100;
 
 /** The live exchanges, queues and bindings of one vhost. They follow the catalog, and change in no other way. */
 export class VirtualHost {
@@ -47,6 +50,7 @@ export class VirtualHost {
   isClosed = false;
   readonly #byId = new Map<string, Exchange | HostedQueue>();
   readonly #policies = new Map<string, PolicyDefinition>();
+  readonly #settings = new Map<string, QueueSettings>();
   #policyVersion = 0;
 
   constructor(context: Context, definition: VhostDefinition) {
@@ -107,6 +111,16 @@ export class VirtualHost {
       ? cluster.nodeName
       : cluster.placeQueue(locatorOf(definition, this.#policiesFor(definition)), pending);
     return { ...definition, node };
+  }
+
+  /** Queues that are alike share them. */
+  settingsFor(definition: QueueDefinition, policies: AppliedPolicies): QueueSettings {
+    const { type, durable, autoDelete, exchangeId, arguments: table } = definition;
+    const { policy, operatorPolicy } = policies;
+    const key = JSON.stringify([type, durable, autoDelete, exchangeId, table, policy?.name, operatorPolicy?.name]);
+    return remember(this.#settings, REMEMBERED_SETTINGS, key, () =>
+      resolveSettings(definition, policies, this.context.settings.consumerTimeout),
+    );
   }
 
   requireQueue(name: string): HostedQueue {
@@ -219,6 +233,7 @@ export class VirtualHost {
 
   async #applyPolicies(): Promise<void> {
     const version = ++this.#policyVersion;
+    this.#settings.clear();
     let matches = 0;
     for (const endpoint of this.#byId.values()) {
       endpoint.applyPolicies(this.#policiesFor(endpoint.definition));

@@ -13,6 +13,8 @@ import {
 } from "./definitions.ts";
 import { type CatalogStore, MAX_OPERATIONS, type Operation, type StoreEntry } from "./store.ts";
 
+const TRIES_BEFORE_WAITING = 2;
+
 /**
  * Told of each change in order. One of the two is unset when a definition appears or goes. Of changes that come together,
  * removals are first, and owners are before what belongs to them.
@@ -46,6 +48,7 @@ export class Catalog {
   /** The keys of what belongs to each id. */
   readonly #dependents = new Map<string, Set<string>>();
   #listener: CatalogListener = () => {};
+  #lastInLine: Promise<void> | undefined;
 
   constructor(store: CatalogStore) {
     this.#store = store;
@@ -81,17 +84,33 @@ export class Catalog {
 
   /** Runs `plan` until what it writes commits. It must not have effects of its own, and may throw to give up. */
   async change<Result>(plan: (change: Change) => Result, isUrgent = false): Promise<Result> {
-    for (;;) {
-      const conditions = new Map<string, number>();
-      const operations = new Map<string, Operation>();
-      const result = plan(this.#draft(conditions, operations));
-      if (operations.size === 0) {
-        if (this.#store.spread && !isUrgent) await this.#store.spread(conditions.keys());
-        return result;
+    let letNextGo: (() => void) | undefined;
+    try {
+      for (let tries = 1; ; tries++) {
+        const conditions = new Map<string, number>();
+        const operations = new Map<string, Operation>();
+        const result = plan(this.#draft(conditions, operations));
+        if (operations.size === 0) {
+          letNextGo?.();
+          if (this.#store.spread && !isUrgent) await this.#store.spread(conditions.keys());
+          return result;
+        }
+        if (operations.size > MAX_OPERATIONS) throw new RangeError(`a change has ${operations.size} operations`);
+        if (await this.#store.commit({ conditions, operations: [...operations.values()], isUrgent })) return result;
+        if (tries === TRIES_BEFORE_WAITING && !isUrgent) letNextGo = await this.#waitInLine();
       }
-      if (operations.size > MAX_OPERATIONS) throw new RangeError(`a change has ${operations.size} operations`);
-      if (await this.#store.commit({ conditions, operations: [...operations.values()], isUrgent })) return result;
+    } finally {
+      letNextGo?.();
     }
+  }
+
+  /** Of changes that all touch one definition only one wins a round, so unless they take turns their cost is quadratic. */
+  async #waitInLine(): Promise<() => void> {
+    const ahead = this.#lastInLine;
+    let letNextGo!: () => void;
+    this.#lastInLine = new Promise((resolve) => (letNextGo = resolve));
+    await ahead;
+    return letNextGo;
   }
 
   #draft(conditions: Map<string, number>, operations: Map<string, Operation>): Change {

@@ -3,6 +3,7 @@ import { RE2JS } from "re2js";
 import { AmqpError } from "../amqp/errors.ts";
 import type { Clock } from "../runtime/clock.ts";
 import type { Logger } from "../runtime/logger.ts";
+import { remember } from "./remember.ts";
 
 export const MAX_PATTERN_LENGTH = 16_384;
 const TIME_LIMIT_MILLISECONDS = 20;
@@ -54,7 +55,7 @@ export class Patterns {
 
   get(source: string): Pattern {
     if (source === ".*") return matchAll;
-    return remember(this.#compiled, REMEMBERED_PATTERNS, source, () => this.#compile(source))!;
+    return remember(this.#compiled, REMEMBERED_PATTERNS, source, () => this.#compile(source));
   }
 
   #compile(source: string): Pattern {
@@ -87,17 +88,3 @@ export class Patterns {
 }
 
 const matchAll: Pattern = () => true;
-
-function remember<Value>(
-  cache: Map<string, Value>,
-  capacity: number,
-  key: string,
-  compute: (key: string) => Value | undefined,
-): Value | undefined {
-  const known = cache.get(key);
-  if (known !== undefined) return known;
-  const value = compute(key);
-  if (cache.size >= capacity) cache.clear();
-  if (value !== undefined) cache.set(key, value);
-  return value;
-}

@@ -224,7 +224,7 @@ export class MultiNode implements Cluster {
     site.review();
     if (probe && this.#earlyProbes.delete(site.id)) site.receiveGroup(...probe, Buffer.alloc(0));
     // A declare whose outcome was unknown, or that an earlier run made, can appear when its connection is long gone.
-    if (owner !== undefined && node === this.nodeName && !this.#broker.hasClient(owner)) site.hosted.abandoned();
+    if (owner !== undefined && node === this.nodeName && !this.#broker.clients.has(owner)) site.hosted.abandoned();
   }
 
   #listen(): void {

@@ -1,5 +1,6 @@
 import { readFile, rm, stat, truncate, writeFile } from "node:fs/promises";
 import { join } from "node:path";
+import { crc32 } from "node:zlib";
 import { connect } from "amqplib";
 import { expect, onTestFinished, test } from "vitest";
 import { startBroker } from "../../src/index.ts";
@@ -45,6 +46,36 @@ test("a folder in format 1 opens whole", async () => {
   const wide = [...halves.map((half) => Buffer.alloc(4096, half).toString()), "still bound"];
   for (let index = 0; index < 64; index++) expect((await drain(`wide.${index}`)).map(text)).toEqual(wide);
   expect(errors()).toEqual([]);
+});
+
+test("definitions in format 1 can be deleted and added to, for good", async () => {
+  const dataDir = await scratchFolder("format-1");
+  const rounds = [
+    async ({ channel }) => {
+      await channel.deleteQueue("wide.0");
+      await channel.assertQueue("new");
+    },
+    async ({ channel }) => {
+      await channel.assertQueue("newer");
+      await channel.deleteQueue("new");
+    },
+    async ({ channel }) => {
+      for (const kept of ["wide.1", "newer"]) await channel.checkQueue(kept);
+      // A queue that had come back would refuse a declare that differs.
+      for (const gone of ["wide.0", "new"]) await channel.assertQueue(gone, { durable: false });
+    },
+  ];
+  // A sealed catalog is used as it is, and not written afresh.
+  await writeFile(join(dataDir, "catalog.checksum"), `${crc32(await readFile(join(dataDir, "catalog.mdb")))}\n`);
+  for (const round of rounds) {
+    const opened = await open(dataDir);
+    await round(opened);
+    expect(opened.errors()).toEqual([]);
+    await opened.broker.close();
+  }
+  // Without the seal every row is counted.
+  await rm(join(dataDir, "catalog.checksum"));
+  expect((await open(dataDir)).errors()).toEqual([]);
 });
 
 test("a folder in a newer format is refused, untouched", async () => {

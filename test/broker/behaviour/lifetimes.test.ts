@@ -84,6 +84,25 @@ test.for([
   expect(await client.hasExchange("x")).toBe(false);
 });
 
+test("an auto-delete exchange stays for a binding that races with its last one's going", async ({
+  client,
+  connect,
+}) => {
+  const other = await connect();
+  await client.declare("late");
+  for (let round = 0; round < 20; round++) {
+    await client.channel.assertExchange("x", "fanout", { autoDelete: true });
+    await client.declareBound("early", "x");
+    const channel = (await other.connection.createChannel()).on("error", () => {});
+    const [, bound] = await Promise.allSettled([
+      round % 2 === 0 ? client.channel.deleteQueue("early") : client.channel.unbindQueue("early", "x", ""),
+      channel.bindQueue("late", "x", ""),
+    ]);
+    expect(await client.hasExchange("x")).toBe(bound.status === "fulfilled");
+    await client.channel.deleteExchange("x");
+  }
+});
+
 test("others may only publish to an exclusive queue", async ({ client, connect }) => {
   await client.declare("q", {}, { exclusive: true });
   const other = await connect();

@@ -144,6 +144,22 @@ describe("a list", () => {
     ]);
   });
 
+  test("of thousands, in two vhosts, keeps its order and each queue's own figures", async ({ api }) => {
+    const names = Array.from({ length: 4500 }, (_, index) => String((index * 7919) % 4500));
+    await api("PUT vhosts/other");
+    await api("POST definitions/%2F", { queues: names.map((name) => ({ name })) });
+    await api("PUT queues/other/999");
+    await api("POST exchanges/other/amq.default/publish", { routing_key: "999", payload: "" });
+    const listed = names.toSorted().map((name) => ({ vhost: "/", name, messages: 0 }));
+    listed.push({ vhost: "other", name: "999", messages: 1 });
+    const list = async (query) => (await api(`GET queues?columns=vhost,name,messages&${query}`)).body;
+    expect(await list("")).toEqual(listed);
+    expect(await list("sort=messages")).toEqual(listed);
+    expect((await list("sort=name&sort_reverse=true&page=1&page_size=2")).items).toEqual(listed.slice(-2).toReversed());
+    const { queues: exported, bindings } = (await api("GET definitions/%2F")).body;
+    expect([exported.map(({ name }) => name), bindings]).toEqual([names, []]);
+  });
+
   test.for([
     "page=0",
     "page=2",

@@ -48,18 +48,21 @@ export const READERS: { readonly [Of in Exclude<Subject, "node">]: Reader<Of> } 
       let unacked = 0;
       for (const queue of vhost.allQueues()) {
         yield undefined;
-        const own = ledHere(queue)?.counts();
-        if (!own) continue;
-        sums.delayed += own.delayed;
-        sums.heldDeadLetters += own.heldDeadLetters;
+        const local = ledHere(queue);
+        if (!local) continue;
         for (const { state, lag } of replicasOf(queue)) {
           if (state !== "synced") replication.unsyncedReplicas++;
           replication.greatestLag = Math.max(replication.greatestLag, lag ?? 0);
         }
+        if (!queue.settings.isDelayQueue) sums.queues++;
+        // Where there are many queues most are empty, and asking them takes far longer than this.
+        if (local.log.liveCount === 0) continue;
+        const own = local.counts();
+        sums.delayed += own.delayed;
+        sums.heldDeadLetters += own.heldDeadLetters;
         if (queue.settings.isDelayQueue) continue;
         ready += own.ready;
         unacked += own.unacked;
-        sums.queues++;
         sums.readyBytes += own.readyBytes;
         sums.unackedBytes += own.unackedBytes;
         sums.oldestAgeSeconds = Math.max(sums.oldestAgeSeconds, oldestAgeOf(queue, own) ?? 0);
