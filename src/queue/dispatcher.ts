@@ -16,7 +16,8 @@ export class Dispatcher {
   readonly #backlog: Backlog;
   readonly #subscribers: Subscribers;
   readonly #turn: Turn;
-  readonly #outgoing = new Message();
+  /** Made on first use, so that an idle queue has none. */
+  #outgoing: Message | undefined = undefined;
 
   constructor(backlog: Backlog, subscribers: Subscribers, turn: Turn) {
     this.#backlog = backlog;
@@ -59,7 +60,7 @@ export class Dispatcher {
       size += message.bodyLength;
       seat.serve(message);
     }
-    this.#outgoing.forget();
+    this.#outgoing?.forget();
     const count = slot - startSlot;
     if (count > 0) lane.take(chunk, startSlot, count, size);
     if (count > 0 && isAutoAck) lane.settle(chunk.first + startSlot, count, size);
@@ -67,7 +68,7 @@ export class Dispatcher {
   }
 
   read(lane: Lane, chunk: Chunk, slot: number, alwaysShowsCount: boolean): Message {
-    const message = this.#outgoing.readFrom(lane, chunk, slot);
+    const message = (this.#outgoing ??= new Message()).readFrom(lane, chunk, slot);
     if (this.countsDeliveries && (alwaysShowsCount || chunk.mark(slot) > 0)) {
       message.editHeaders(new Map([["x-delivery-count", field.integer(chunk.mark(slot))]]));
     }

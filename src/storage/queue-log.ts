@@ -50,7 +50,6 @@ export class QueueLog {
   /** Orders records across lanes. */
   nextSequence = 0;
   readonly lanes = new Map<number, Lane>();
-  readonly notes = new Map<string, string>();
   /** What replication must remember about this one copy, such as its vote. Empty unless the log is replicated. */
   memo = "";
 
@@ -62,6 +61,7 @@ export class QueueLog {
   onCommit: (() => void) | undefined = undefined;
 
   readonly #resources: LogResources;
+  #notes: Map<string, string> | undefined = undefined;
   #rule: CommitRule | undefined;
   #entry: EntryWriter | undefined;
 
@@ -89,6 +89,11 @@ export class QueueLog {
 
   get isReplicated(): boolean {
     return this.memo !== "";
+  }
+
+  /** Made on first use, since only a cluster has any. */
+  get notes(): Map<string, string> {
+    return (this.#notes ??= new Map());
   }
 
   /** Records a value under a key, for all copies of the log. An empty value removes it. */
