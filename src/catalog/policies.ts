@@ -83,7 +83,9 @@ export function choosePolicies(
     .sort((left, right) => right.priority - left.priority || (left.name < right.name ? -1 : 1));
   if (matching.length === 0) return NO_POLICIES;
 
-  const policy = matching.find(({ kind }) => kind === "policy");
+  // As in RabbitMQ 3.10, where a catch-all policy for mirroring must not displace a quorum queue's own.
+  const isPassedOver = ({ definition }: PolicyDefinition): boolean => subject === "quorum" && "ha-mode" in definition;
+  const policy = matching.find((each) => each.kind === "policy" && !isPassedOver(each));
   const operatorPolicy = subject === "exchange" ? undefined : matching.find(({ kind }) => kind === "operator-policy");
   const settings: Record<string, Json> = { ...policy?.definition };
   for (const [key, imposed] of Object.entries(operatorPolicy?.definition ?? {})) {

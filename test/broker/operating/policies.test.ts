@@ -34,6 +34,19 @@ test("a time to live and a dead-letter exchange reach a queue that exists, from 
   expect(await client.drain("work")).toEqual(["old"]);
 });
 
+test("a quorum queue passes over a policy for mirroring, and takes the next", async () => {
+  const { client, setPolicies } = await start();
+  await setPolicies(
+    policy("mirror", "", { "ha-mode": "all", "max-length": 1 }, { priority: 1 }),
+    policy("bounded", "", { "max-length": 2 }),
+  );
+  for (const type of ["classic", "quorum"]) {
+    await client.channel.assertQueue(type, { arguments: { "x-queue-type": type } });
+    await client.send(type, ["1", "2", "3"]);
+  }
+  expect([await client.drain("classic"), await client.drain("quorum")]).toEqual([["3"], ["2", "3"]]);
+});
+
 test("expires removes a queue that was already idle", async () => {
   const { client, setPolicies, broker } = await start();
   await client.declare("idle");
