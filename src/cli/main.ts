@@ -6,7 +6,7 @@ import { VERSION } from "../server/version.ts";
 import { addAdminCommands } from "./admin/command.ts";
 import { CommandFailure } from "./admin/failure.ts";
 import { checkCommand } from "./check.ts";
-import { restoreCommand } from "./cluster-recovery.ts";
+import { restoreCommand } from "./cluster-restore.ts";
 import { perfCommand } from "./perf/command.ts";
 import { serveCommand } from "./serve.ts";
 

@@ -5,7 +5,7 @@ import { type Link, Listener, type ListenerOptions, type SocketBudget } from "..
 import { systemClock } from "../runtime/clock.ts";
 import type { Logger } from "../runtime/logger.ts";
 import { openCatalogFile } from "./catalog-file.ts";
-import { refuseClusterFolder } from "./cluster-record.ts";
+import { refuseClusterFolder } from "./cluster/record.ts";
 import { type Core, openCore, type Surroundings } from "./core.ts";
 import { type BoundPort, HttpService } from "./http.ts";
 import { explainFolderError, lockDataFolder } from "./data-folder.ts";
@@ -44,7 +44,7 @@ export async function startNode(settings: Settings, logger: Logger): Promise<Run
       disk: folder.messages,
       openPersistence: () => openCatalogFile(folder.root, logger),
     };
-    const clustering = settings.etcd.length > 0 ? await import("./clustering.ts") : undefined;
+    const clustering = settings.etcd.length > 0 ? await import("./cluster/core.ts") : undefined;
     if (!clustering) await refuseClusterFolder(folder.root, "start it with --etcd");
     const member = await clustering?.openClusterCore(settings, surroundings, folder.root, undo);
     const core = member?.core ?? (await openCore(settings, surroundings));

@@ -4,7 +4,7 @@ import { userFromJson } from "../broker/definitions/from-json.ts";
 import { Catalog } from "../catalog/catalog.ts";
 import { LocalStore } from "../catalog/local-store.ts";
 import { openCatalogFile } from "./catalog-file.ts";
-import { refuseClusterFolder } from "./cluster-record.ts";
+import { refuseClusterFolder } from "./cluster/record.ts";
 import { CATALOG_FILE, lockDataFolder } from "./data-folder.ts";
 import { createLogger } from "./logging.ts";
 import { StartupError } from "./startup-error.ts";

@@ -3,7 +3,7 @@ import type { UntypedExtension } from "../gateways/stomp/extension.ts";
 import type { Credentials } from "../gateways/stomp/login.ts";
 import type { ReplicationSizes } from "../replication/replica.ts";
 import type { StorageSizes } from "../storage/message-store.ts";
-import { type ClusterSettings, DEFAULT_CLUSTER_SETTINGS } from "./cluster-settings.ts";
+import { type ClusterSettings, DEFAULT_CLUSTER_SETTINGS } from "./cluster/settings.ts";
 
 export interface TlsSettings extends TlsOptions {
   /** 0 for a free one. */

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { readClusterRecord, removeClusterRecord, writeClusterRecord } from "../../src/server/cluster-record.ts";
+import { readClusterRecord, removeClusterRecord, writeClusterRecord } from "../../src/server/cluster/record.ts";
 import { SimulatedClock } from "./clock.ts";
 import { SimulatedDisk } from "./disk.ts";
 import { Random } from "./random.ts";

@@ -8,7 +8,7 @@ import { systemClock } from "../../../src/runtime/clock.ts";
 import { silentLogger } from "../../../src/runtime/logger.ts";
 import { Turn } from "../../../src/runtime/turn.ts";
 import { checkDataFolder } from "../../../src/server/check.ts";
-import { restoreCluster } from "../../../src/server/cluster-restore.ts";
+import { restoreCluster } from "../../../src/server/cluster/restore.ts";
 import { withDefaults } from "../../../src/server/settings.ts";
 import { DEFAULT_STORAGE_SIZES, MessageStore } from "../../../src/storage/message-store.ts";
 import { NodeDisk } from "../../../src/storage/node-disk.ts";

@@ -1,21 +1,21 @@
 import { isIPv6 } from "node:net";
 import { hostname } from "node:os";
-import { BlockPool } from "../bytes/block-pool.ts";
-import type { NodeDefinition } from "../catalog/definitions.ts";
-import { Calls } from "../cluster/calls.ts";
-import { Coordinator } from "../cluster/etcd/coordinator.ts";
-import { Layout } from "../cluster/etcd/layout.ts";
-import { readCopy } from "../cluster/etcd/local-copy.ts";
-import { Waiting } from "../cluster/etcd/waiting.ts";
-import { PeerNetwork } from "../cluster/links/peer-network.ts";
-import { Turn } from "../runtime/turn.ts";
-import type { Disk } from "../storage/disk.ts";
-import { findCluster } from "./cluster-founding.ts";
-import { readClusterRecord, writeClusterRecord } from "./cluster-record.ts";
-import { type Core, openCore, type Surroundings } from "./core.ts";
+import { BlockPool } from "../../bytes/block-pool.ts";
+import type { NodeDefinition } from "../../catalog/definitions.ts";
+import { Calls } from "../../cluster/calls.ts";
+import { Coordinator } from "../../cluster/etcd/coordinator.ts";
+import { Layout } from "../../cluster/etcd/layout.ts";
+import { readCopy } from "../../cluster/etcd/local-copy.ts";
+import { Waiting } from "../../cluster/etcd/waiting.ts";
+import { PeerNetwork } from "../../cluster/links/peer-network.ts";
+import { Turn } from "../../runtime/turn.ts";
+import type { Disk } from "../../storage/disk.ts";
+import { findCluster } from "./founding.ts";
+import { readClusterRecord, writeClusterRecord } from "./record.ts";
+import { type Core, openCore, type Surroundings } from "../core.ts";
 import { createEtcdClient, explainEtcdError, usableTls } from "./etcd-access.ts";
-import type { Settings } from "./settings.ts";
-import { StartupError } from "./startup-error.ts";
+import type { Settings } from "../settings.ts";
+import { StartupError } from "../startup-error.ts";
 
 /** Anybody who can reach the port can try guesses at the secret, at leisure. */
 const LEAST_SECRET_LENGTH = 16;

@@ -1,11 +1,11 @@
 import { createSecureContext, type SecureContextOptions } from "node:tls";
-import { AmqpError } from "../amqp/errors.ts";
-import { EtcdClient } from "../cluster/etcd/client.ts";
-import { EtcdError } from "../cluster/etcd/gateway.ts";
-import { EstrangedError } from "../cluster/etcd/layout.ts";
-import { NameTakenError } from "../cluster/etcd/lease.ts";
-import type { ClusterSettings } from "./cluster-settings.ts";
-import { StartupError } from "./startup-error.ts";
+import { AmqpError } from "../../amqp/errors.ts";
+import { EtcdClient } from "../../cluster/etcd/client.ts";
+import { EtcdError } from "../../cluster/etcd/gateway.ts";
+import { EstrangedError } from "../../cluster/etcd/layout.ts";
+import { NameTakenError } from "../../cluster/etcd/lease.ts";
+import type { ClusterSettings } from "./settings.ts";
+import { StartupError } from "../startup-error.ts";
 
 /** Throws `StartupError` for settings that cannot work. It connects on first use. */
 export function createEtcdClient({ etcd, etcdTls, etcdUser, etcdPassword }: ClusterSettings): EtcdClient {

@@ -1,5 +1,5 @@
-import { type Disk, readFile, replaceFile } from "../storage/disk.ts";
-import { StartupError } from "./startup-error.ts";
+import { type Disk, readFile, replaceFile } from "../../storage/disk.ts";
+import { StartupError } from "../startup-error.ts";
 
 const RECORD_NAME = "cluster";
 

@@ -1,14 +1,14 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { type Definition, type Kind, newId } from "../catalog/definitions.ts";
-import type { EtcdClient } from "../cluster/etcd/client.ts";
-import { EtcdError } from "../cluster/etcd/gateway.ts";
-import { type Layout, positionOf } from "../cluster/etcd/layout.ts";
-import type { Snapshot } from "../cluster/etcd/local-copy.ts";
-import { seed } from "../cluster/etcd/seeding.ts";
-import type { Logger } from "../runtime/logger.ts";
-import type { Disk } from "../storage/disk.ts";
-import { readClusterRecord, removeClusterRecord, writeClusterRecord } from "./cluster-record.ts";
-import { StartupError } from "./startup-error.ts";
+import { type Definition, type Kind, newId } from "../../catalog/definitions.ts";
+import type { EtcdClient } from "../../cluster/etcd/client.ts";
+import { EtcdError } from "../../cluster/etcd/gateway.ts";
+import { type Layout, positionOf } from "../../cluster/etcd/layout.ts";
+import type { Snapshot } from "../../cluster/etcd/local-copy.ts";
+import { seed } from "../../cluster/etcd/seeding.ts";
+import type { Logger } from "../../runtime/logger.ts";
+import type { Disk } from "../../storage/disk.ts";
+import { readClusterRecord, removeClusterRecord, writeClusterRecord } from "./record.ts";
+import { StartupError } from "../startup-error.ts";
 
 /** etcd and its first nodes are often started together. */
 const FIRST_CONTACT_MILLISECONDS = 10_000;

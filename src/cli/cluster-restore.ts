@@ -15,7 +15,7 @@ export function restoreCommand(): Command {
     .action(async (options: { dryRun?: true; force?: true }) => {
       const { settings } = configure(givenFlags(command), process.env);
       const { createLogger } = await import("../server/logging.ts");
-      const { restoreCluster } = await import("../server/cluster-restore.ts");
+      const { restoreCluster } = await import("../server/cluster/restore.ts");
       const copy = await restoreCluster(settings, createLogger({ level: "warn" }), options);
       console.log(
         `This node's copy has ${copy.definitions} definitions: generation ${copy.generation}, revision ${copy.revision}.`,
