@@ -7,7 +7,7 @@ import { EtcdMembership } from "./etcd-membership.ts";
 import { EtcdStore } from "./etcd-store.ts";
 import { EtcdError } from "./gateway.ts";
 import { Lease, LEASE_MILLISECONDS, NameTakenError } from "./lease.ts";
-import { LocalCopy, type Snapshot } from "./local-copy.ts";
+import { LocalCopy, type StoredCopy } from "./local-copy.ts";
 import { type EtcdContext, View } from "./view.ts";
 
 /** The lease of a run that was killed has to run out first, and an election in etcd prolongs it. */
@@ -20,7 +20,7 @@ export interface CoordinatorOptions {
   readonly calls: Calls;
   readonly persistence: Persistence;
   /** What `persistence` holds. */
-  readonly snapshot: Snapshot;
+  readonly storedCopy: StoredCopy;
   readonly isEtcdShared: boolean;
   /** Called once the node is a member, and before its own definitions give way to the cluster's. */
   readonly recordMembership: () => Promise<void>;
@@ -38,10 +38,10 @@ export class Coordinator {
   readonly #tasks: Promise<void>[] = [];
 
   constructor(context: EtcdContext, options: CoordinatorOptions) {
-    const { network, calls, persistence, snapshot } = options;
+    const { network, calls, persistence, storedCopy } = options;
     this.#context = context;
     this.#options = options;
-    const view = (this.#view = new View(context, snapshot));
+    const view = (this.#view = new View(context, storedCopy));
     const lease = (this.#lease = new Lease(context, view));
     const copy = (this.#copy = new LocalCopy(persistence, context.logger));
     this.membership = new EtcdMembership(context, view, lease, network);
@@ -55,9 +55,9 @@ export class Coordinator {
 
   /** After `check`: whether this node was a member when it last ran, and an operator has removed it since. */
   get wasForgotten(): boolean {
-    const { self, snapshot } = this.#options;
-    const isSameHistory = snapshot.position?.generation === this.#view.position?.generation;
-    return isSameHistory && snapshot.entries.has(keyOf(self)) && !this.#view.entries.has(keyOf(self));
+    const { self, storedCopy } = this.#options;
+    const isSameHistory = storedCopy.position?.generation === this.#view.position?.generation;
+    return isSameHistory && storedCopy.entries.has(keyOf(self)) && !this.#view.entries.has(keyOf(self));
   }
 
   async close(): Promise<void> {
@@ -69,7 +69,7 @@ export class Coordinator {
 
   #tolerate(error: unknown): void {
     const isOutOfReach = error instanceof EtcdError && error.outcome !== "refused";
-    if (!isOutOfReach || !this.#options.snapshot.position) throw error;
+    if (!isOutOfReach || !this.#options.storedCopy.position) throw error;
   }
 
   async #join(): Promise<void> {
@@ -95,7 +95,7 @@ export class Coordinator {
 
   #startCopying(): Promise<void> {
     const view = this.#view;
-    const stored = this.#options.snapshot.entries;
+    const stored = this.#options.storedCopy.entries;
     const gone = [...stored.keys()].filter((key) => !view.entries.has(key)).map((key) => ({ key, value: undefined }));
     const changed = [...view.entries.values()].filter(({ key, value }) => stored.get(key) !== value);
     stored.clear();

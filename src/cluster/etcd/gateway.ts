@@ -44,8 +44,8 @@ interface Status {
 export class Gateway {
   readonly #options: EtcdOptions;
   readonly #agents: { http: http.Agent; https: https.Agent };
-  /** Stands for one spell with one member, so that many failures together move on only once. */
-  #turn = { index: 0, streams: new Set<AbortController>() };
+  /** One spell with one member, so that many failures together move on only once. */
+  #spell = { index: 0, streams: new Set<AbortController>() };
   #token: Promise<string | undefined> | undefined;
   #isClosed = false;
 
@@ -76,7 +76,7 @@ export class Gateway {
   /** Ends with `EtcdError` when `stop` is aborted, or its member fails this or any other request. */
   async *stream<Answer>(path: string, body: object, stop: AbortController): AsyncGenerator<Answer> {
     const token = await this.#logIn();
-    const { index, streams } = this.#turn;
+    const { index, streams } = this.#spell;
     const endpoint = this.#options.endpoints[index]!;
     streams.add(stop);
     try {
@@ -117,8 +117,8 @@ export class Gateway {
 
   async #callAny<Answer>(path: string, body: object, milliseconds: number, token?: string): Promise<Answer> {
     for (let tries = 1; ; tries++) {
-      const turn = this.#turn;
-      const endpoint = this.#options.endpoints[turn.index]!;
+      const spell = this.#spell;
+      const endpoint = this.#options.endpoints[spell.index]!;
       const late = new AbortController();
       // After a stall of this process, an answer that is already here gets read first.
       const timer = setTimeout(() => setImmediate(() => late.abort()), milliseconds);
@@ -127,9 +127,9 @@ export class Gateway {
         return parseAnswer<Answer>(endpoint, response, await text(response));
       } catch (cause) {
         const error = asEtcdError(endpoint, cause);
-        if (error.outcome !== "refused" && turn === this.#turn && this.memberCount > 1) {
-          this.#turn = { index: (turn.index + 1) % this.memberCount, streams: new Set() };
-          for (const stream of turn.streams) stream.abort();
+        if (error.outcome !== "refused" && spell === this.#spell && this.memberCount > 1) {
+          this.#spell = { index: (spell.index + 1) % this.memberCount, streams: new Set() };
+          for (const stream of spell.streams) stream.abort();
         }
         if (error.outcome !== "unsent" || late.signal.aborted || tries === this.memberCount) throw error;
       } finally {

@@ -8,13 +8,13 @@ const POSITION_KEY = "position";
 /** Changes that nobody waits for are gathered for this long. */
 const GATHER_MILLISECONDS = 200;
 
-export interface Snapshot {
+export interface StoredCopy {
   readonly entries: Map<string, string>;
   /** Unset if the definitions have never been a cluster's. */
   readonly position: Position | undefined;
 }
 
-export async function readCopy(persistence: Pick<Persistence, "readAll">): Promise<Snapshot> {
+export async function readCopy(persistence: Pick<Persistence, "readAll">): Promise<StoredCopy> {
   const entries = await persistence.readAll();
   const position = entries.get(POSITION_KEY);
   entries.delete(POSITION_KEY);

@@ -3,7 +3,7 @@ import type { Logger } from "../../runtime/logger.ts";
 import type { EtcdClient, KeyValue } from "./client.ts";
 import { EtcdError } from "./gateway.ts";
 import { EstrangedError, type Layout, type Position, positionOf, requireSuccessor } from "./layout.ts";
-import type { Snapshot } from "./local-copy.ts";
+import type { StoredCopy } from "./local-copy.ts";
 import type { Waiting } from "./waiting.ts";
 
 const RETRY_MILLISECONDS = 100;
@@ -40,7 +40,7 @@ export class View {
   #needsLoad = true;
   #wasRolledBack = false;
 
-  constructor(context: EtcdContext, { entries, position }: Snapshot) {
+  constructor(context: EtcdContext, { entries, position }: StoredCopy) {
     this.#context = context;
     this.position = position;
     for (const [key, value] of entries) this.entries.set(key, { key, value, revision: UNKNOWN_REVISION });

@@ -38,7 +38,7 @@ export interface PeerNetworkOptions {
 }
 
 /** A node that this one dials whenever it has no link to it. */
-interface Member {
+interface Contact {
   readonly address: string;
   redialMilliseconds: number;
   linkedAt?: number;
@@ -55,7 +55,7 @@ export class PeerNetwork implements Network {
   readonly #options: PeerNetworkOptions;
   readonly #owner: ConnectionOwner;
   readonly #dial: Dial;
-  readonly #members = new Map<string, Member>();
+  readonly #contacts = new Map<string, Contact>();
   readonly #connections = new Set<Connection>();
   readonly #links = new Map<string, Connection>();
   readonly #handlers = new Map<string, Handler>();
@@ -116,17 +116,17 @@ export class PeerNetwork implements Network {
   setAddresses(addresses: ReadonlyMap<string, string>): void {
     if (this.#closing) return;
     this.#isStarted = true;
-    for (const [node, member] of this.#members) {
-      if (addresses.get(node) === member.address) continue;
-      this.#members.delete(node);
-      member.timer?.cancel();
-      member.attempt?.destroy();
+    for (const [node, contact] of this.#contacts) {
+      if (addresses.get(node) === contact.address) continue;
+      this.#contacts.delete(node);
+      contact.timer?.cancel();
+      contact.attempt?.destroy();
     }
     for (const [node, address] of addresses) {
-      if (node === this.self || this.#members.has(node)) continue;
-      const member = { address, redialMilliseconds: FIRST_REDIAL_MILLISECONDS };
-      this.#members.set(node, member);
-      this.#attempt(node, member);
+      if (node === this.self || this.#contacts.has(node)) continue;
+      const contact = { address, redialMilliseconds: FIRST_REDIAL_MILLISECONDS };
+      this.#contacts.set(node, contact);
+      this.#attempt(node, contact);
     }
   }
 
@@ -166,38 +166,38 @@ export class PeerNetwork implements Network {
     await this.#listener.close(0);
   }
 
-  #attempt(node: string, member: Member): void {
-    member.timer = undefined;
+  #attempt(node: string, contact: Contact): void {
+    contact.timer = undefined;
     if (this.peers.has(node)) return;
     try {
-      member.attempt = new Connection(this.#owner, this.#dial(member.address), member.address, node);
-      this.#connections.add(member.attempt);
+      contact.attempt = new Connection(this.#owner, this.#dial(contact.address), contact.address, node);
+      this.#connections.add(contact.attempt);
     } catch (error) {
-      this.#report(node, member.address, error as Error);
+      this.#report(node, contact.address, error as Error);
     }
   }
 
-  #redial(node: string, member: Member): void {
-    if (member.timer || member.attempt || this.peers.has(node)) return;
-    member.timer = this.#owner.clock.after(member.redialMilliseconds, () => this.#attempt(node, member));
-    member.redialMilliseconds = Math.min(2 * member.redialMilliseconds, SLOWEST_REDIAL_MILLISECONDS);
+  #redial(node: string, contact: Contact): void {
+    if (contact.timer || contact.attempt || this.peers.has(node)) return;
+    contact.timer = this.#owner.clock.after(contact.redialMilliseconds, () => this.#attempt(node, contact));
+    contact.redialMilliseconds = Math.min(2 * contact.redialMilliseconds, SLOWEST_REDIAL_MILLISECONDS);
   }
 
   /** Only a link that lasted makes redialling quick again, so one that fails at once each time cannot spin. */
-  #resetBackoff(member: Member | undefined): void {
-    if (member && performance.now() - (member.linkedAt ?? 0) >= SLOWEST_REDIAL_MILLISECONDS) {
-      member.redialMilliseconds = FIRST_REDIAL_MILLISECONDS;
+  #resetBackoff(contact: Contact | undefined): void {
+    if (contact && performance.now() - (contact.linkedAt ?? 0) >= SLOWEST_REDIAL_MILLISECONDS) {
+      contact.redialMilliseconds = FIRST_REDIAL_MILLISECONDS;
     }
   }
 
   #linked(node: string, connection: Connection): void {
     // Were a rival kept, an older link of the peer's could come up after this one.
     for (const rival of this.#connections) if (rival !== connection && rival.node === node) rival.destroy();
-    const member = this.#members.get(node);
-    if (member) {
-      member.timer?.cancel();
-      member.timer = member.attempt = undefined;
-      member.linkedAt = performance.now();
+    const contact = this.#contacts.get(node);
+    if (contact) {
+      contact.timer?.cancel();
+      contact.timer = contact.attempt = undefined;
+      contact.linkedAt = performance.now();
     }
     this.#links.set(node, connection);
     this.peers.add(node);
@@ -212,15 +212,15 @@ export class PeerNetwork implements Network {
     if (this.#connections.size === 0) this.#onAllClosed?.();
     if (node === undefined) return;
     if (this.#links.get(node) === connection) {
-      this.#resetBackoff(this.#members.get(node));
+      this.#resetBackoff(this.#contacts.get(node));
       this.#links.delete(node);
       this.peers.delete(node);
       this.#options.logger.info({ node }, "the link to a node is down");
       this.#tell("down", node);
     }
-    const member = this.#members.get(node);
-    if (member?.attempt === connection) member.attempt = undefined;
-    if (member) this.#redial(node, member);
+    const contact = this.#contacts.get(node);
+    if (contact?.attempt === connection) contact.attempt = undefined;
+    if (contact) this.#redial(node, contact);
   }
 
   #tell(event: keyof PeerObserver, node: string): void {

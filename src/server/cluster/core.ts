@@ -36,9 +36,9 @@ export async function openClusterCore(
   try {
     const persistence = await surroundings.openPersistence();
     undo.push(() => persistence.close());
-    const snapshot = await readCopy(persistence);
+    const storedCopy = await readCopy(persistence);
     const layout = new Layout(settings.etcdPrefix);
-    const clusterId = await findCluster({ etcd, layout, nodeName, folder, snapshot, logger });
+    const clusterId = await findCluster({ etcd, layout, nodeName, folder, storedCopy, logger });
 
     const [turn, pool] = [new Turn(clock), new BlockPool()];
     const network = await PeerNetwork.open({ ...linkOptions, self: nodeName, clusterId, turn, pool, logger }).catch(
@@ -62,7 +62,7 @@ export async function openClusterCore(
     };
     const coordinator = new Coordinator(
       { etcd, layout, clusterId, nodeName, logger, waiting: new Waiting() },
-      { self, network, calls, persistence, snapshot, recordMembership, isEtcdShared: settings.etcdShared },
+      { self, network, calls, persistence, storedCopy, recordMembership, isEtcdShared: settings.etcdShared },
     );
     undo.push(() => coordinator.close());
     await coordinator.check();

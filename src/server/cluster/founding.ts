@@ -3,7 +3,7 @@ import { type Definition, type Kind, newId } from "../../catalog/definitions.ts"
 import type { EtcdClient } from "../../cluster/etcd/client.ts";
 import { EtcdError } from "../../cluster/etcd/gateway.ts";
 import { type Layout, positionOf } from "../../cluster/etcd/layout.ts";
-import type { Snapshot } from "../../cluster/etcd/local-copy.ts";
+import type { StoredCopy } from "../../cluster/etcd/local-copy.ts";
 import { seed } from "../../cluster/etcd/seeding.ts";
 import type { Logger } from "../../runtime/logger.ts";
 import type { Disk } from "../../storage/disk.ts";
@@ -20,20 +20,20 @@ export interface Applicant {
   readonly layout: Layout;
   readonly nodeName: string;
   readonly folder: Disk;
-  readonly snapshot: Snapshot;
+  readonly storedCopy: StoredCopy;
   readonly logger: Logger;
 }
 
 /** The id of the cluster that a data folder belongs to, is to join, or has hereby founded. */
 export async function findCluster(applicant: Applicant): Promise<string> {
-  const { etcd, layout, nodeName, folder, snapshot, logger } = applicant;
+  const { etcd, layout, nodeName, folder, storedCopy, logger } = applicant;
   let record = await readClusterRecord(folder);
   if (record && record.nodeName !== nodeName) {
     const owner = `belongs to node '${record.nodeName}', not '${nodeName}'`;
     throw new StartupError(`the data folder ${folder.location} ${owner}: correct --node-name or --data-dir`);
   }
   if (record && !record.isFounding) return record.clusterId;
-  if (snapshot.position) return snapshot.position.clusterId;
+  if (storedCopy.position) return storedCopy.position.clusterId;
 
   for (;;) {
     const head = positionOf(await patiently(() => etcd.get(layout.head), logger));
@@ -46,7 +46,7 @@ export async function findCluster(applicant: Applicant): Promise<string> {
     // Recorded first, so that a node which is killed while founding knows the cluster for its own.
     record = { nodeName, clusterId: record?.clusterId ?? newId(), isFounding: true };
     await writeClusterRecord(folder, record);
-    const entries = new Map(Array.from(snapshot.entries, ([key, value]) => [key, placedOn(nodeName, value)]));
+    const entries = new Map(Array.from(storedCopy.entries, ([key, value]) => [key, placedOn(nodeName, value)]));
     if (await seed(etcd, layout, { clusterId: record.clusterId, entries })) {
       logger.info({ definitions: entries.size }, "founded a cluster");
     }
@@ -60,8 +60,8 @@ function placedOn(node: string, value: string): string {
 }
 
 /** A joining node's definitions give way to the cluster's, so it may have none that anybody would miss. */
-function refuseOwnDefinitions({ snapshot, folder }: Applicant): void {
-  const kinds = Array.from(snapshot.entries.values(), (value) => (JSON.parse(value) as Definition).kind);
+function refuseOwnDefinitions({ storedCopy, folder }: Applicant): void {
+  const kinds = Array.from(storedCopy.entries.values(), (value) => (JSON.parse(value) as Definition).kind);
   const isDefault = (kind: Kind, index: number): boolean =>
     DEFAULT_KINDS.includes(kind) && kinds.indexOf(kind) === index;
   if (kinds.every((kind, index) => kind === "tombstone" || isDefault(kind, index))) return;

@@ -26,8 +26,8 @@ export interface CopyReport {
 
 /** Seeds etcd from the copy in a stopped node's data folder. The cluster's other nodes then follow it again. */
 export async function restoreCluster(settings: Settings, logger: Logger, { force, dryRun }: RestoreOptions) {
-  const snapshot = await readStoppedCopy(settings.dataDir, logger);
-  const { entries, position } = snapshot;
+  const storedCopy = await readStoppedCopy(settings.dataDir, logger);
+  const { entries, position } = storedCopy;
   if (!position) throw new StartupError(`the data folder ${settings.dataDir} has no copy of a cluster's definitions`);
   const { clusterId, generation, revision } = position;
   const report: CopyReport = { definitions: entries.size, generation, revision };
@@ -39,7 +39,7 @@ export async function restoreCluster(settings: Settings, logger: Logger, { force
     const replaces = positionOf(await etcd.onAnyMember(() => etcd.get(layout.head)));
     if (!force) {
       const context = { etcd, layout, clusterId, nodeName: settings.nodeName, logger, waiting: new Waiting() };
-      await requireLoss(new View(context, snapshot));
+      await requireLoss(new View(context, storedCopy));
     }
     if (await seed(etcd, layout, { clusterId, entries, replaces, after: generation })) return report;
     throw new StartupError("definitions were changed in etcd during the restore: stop the nodes that use it first");
