@@ -18,7 +18,7 @@ export interface Question {
 export const question = signal<Question | undefined>(undefined);
 export const outcome = signal("");
 
-export function ask(next: Question): void {
+function ask(next: Question): void {
   outcome.value = "";
   question.value = next;
 }

@@ -35,4 +35,4 @@ export class Tally {
 
 export type TallyName = { [Name in keyof Tally]: Tally[Name] extends number ? Name : never }[keyof Tally];
 
-export const TALLY_NAMES = Object.keys(new Tally()) as TallyName[];
+const TALLY_NAMES = Object.keys(new Tally()) as TallyName[];

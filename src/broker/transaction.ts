@@ -8,7 +8,7 @@ import { Settler } from "./settler.ts";
 import type { Delivery, DeliveryVisitor, Unacked } from "./unacked.ts";
 
 /** A transaction waits in memory, so its size is limited. */
-export const MAX_TRANSACTION_BYTES = 512 * 2 ** 20;
+const MAX_TRANSACTION_BYTES = 512 * 2 ** 20;
 const OVERHEAD_BYTES_PER_MESSAGE = 400;
 const EFFORT_PER_SLICE = 50_000;
 

@@ -5,7 +5,7 @@ import type { Clock } from "../runtime/clock.ts";
 import type { Logger } from "../runtime/logger.ts";
 import { remember } from "./remember.ts";
 
-export const MAX_PATTERN_LENGTH = 16_384;
+const MAX_PATTERN_LENGTH = 16_384;
 const TIME_LIMIT_MILLISECONDS = 20;
 /** How long a pattern that ran out of time matches nothing new, which caps its share of the broker's time. */
 const PENALTY_MILLISECONDS = 10_000;

@@ -16,7 +16,7 @@ interface Answer {
 }
 
 /** The link to the node is down, so the call may or may not have been carried out. */
-export class UnreachableError extends AmqpError {
+class UnreachableError extends AmqpError {
   constructor(node: string) {
     super("INTERNAL_ERROR", `node '${node}' is down or inaccessible`);
   }

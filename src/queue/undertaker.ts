@@ -21,7 +21,7 @@ const RECORDS_LOOKED_AT_PER_UNIT = 8;
 const ROUTES_READ_PER_RANGE = 16;
 
 /** Past this many bytes of held dead letters, their queue refuses publishes. */
-export const MAX_HELD_BYTES = 2 ** 30;
+const MAX_HELD_BYTES = 2 ** 30;
 const HEADER_BYTES_PER_LETTER = 256;
 
 /** Settles a record that has been fetched, with its body. */

@@ -43,7 +43,7 @@ export const flagSchema = v.pipe(
   v.transform((value) => value === true || value === "true"),
 );
 
-export const tagsSchema = v.pipe(
+const tagsSchema = v.pipe(
   v.union([v.string(), v.array(v.string())], "it must be a list of words"),
   v.transform((tags) => (typeof tags === "string" ? tags.split(",") : tags).map((tag) => tag.trim()).filter(Boolean)),
 );

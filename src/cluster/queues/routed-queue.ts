@@ -16,7 +16,7 @@ import type { ClusterParts } from "../parts.ts";
 import { Relay } from "./relay.ts";
 
 /** How long a replicated queue may be without a leader before what waits for it is refused. */
-export const LEADERLESS_MILLISECONDS = 30_000;
+const LEADERLESS_MILLISECONDS = 30_000;
 const FIRST_RETRY_MILLISECONDS = 5;
 const LAST_RETRY_MILLISECONDS = 250;
 

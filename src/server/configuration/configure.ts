@@ -18,7 +18,7 @@ export interface Configuration {
   readonly ignored: readonly { readonly where: string; readonly key: string; readonly advice?: string }[];
 }
 
-export function variableOf(flag: string): string {
+function variableOf(flag: string): string {
   return `LEVERET_${flag.slice(2).toUpperCase().replaceAll("-", "_")}`;
 }
 

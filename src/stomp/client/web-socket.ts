@@ -23,7 +23,7 @@ const utf8 = new TextEncoder();
 const DRAIN_POLL_MS = 4;
 
 /** A standard WebSocket cannot stop reading, so `pause` does nothing: only acks hold a server back. */
-export function webSocketTransport(socket: StandardWebSocket, listener: TransportListener): Transport {
+function webSocketTransport(socket: StandardWebSocket, listener: TransportListener): Transport {
   let early: Uint8Array[] | undefined = [];
   let unfinished: (() => void)[] = [];
   let poll: ReturnType<typeof setTimeout> | undefined;
