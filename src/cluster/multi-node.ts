@@ -11,6 +11,7 @@ import { HistoryBudget } from "../replication/history.ts";
 import { amendMemo, turnedBack } from "../replication/memo.ts";
 import type { GroupMessage } from "../replication/messages.ts";
 import { STAGING_SUFFIX } from "../replication/replica.ts";
+import { sleep } from "../runtime/clock.ts";
 import type { Damage } from "../storage/damage.ts";
 import { describeReplicas } from "./administration/replicas.ts";
 import { FarCallers } from "./forwarding/callers.ts";
@@ -194,7 +195,7 @@ export class MultiNode implements Cluster {
       const end = turn.clock.now() + LEAVING_MILLISECONDS;
       turn.clock.now() < end && [...this.sites.values()].some(isBusy);
     ) {
-      await new Promise<void>((resolve) => turn.clock.after(POLL_MILLISECONDS, resolve));
+      await sleep(turn.clock, POLL_MILLISECONDS);
     }
   }
 

@@ -1,4 +1,4 @@
-import { breathe, type Timer } from "../runtime/clock.ts";
+import { breathe, sleep, type Timer } from "../runtime/clock.ts";
 import { Phase, Task, type Turn } from "../runtime/turn.ts";
 import type { Chunk } from "../storage/chunk.ts";
 import { Commit } from "../storage/commit.ts";
@@ -169,7 +169,7 @@ export class Queue {
     while (!this.#isClosed) {
       this.#work();
       if (this.#log.rule?.mayDeliver === false) {
-        await new Promise<void>((resolve) => this.#turn.clock.after(LEASE_RETRY_MILLISECONDS, resolve));
+        await sleep(this.#turn.clock, LEASE_RETRY_MILLISECONDS);
       } else if (!backlog.seek(true)) {
         if (this.#readyCount === 0) return false;
         await (backlog.loading ??

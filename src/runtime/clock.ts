@@ -32,3 +32,8 @@ export const systemClock: Clock = {
 export function breathe(clock: Clock): Promise<void> {
   return new Promise((resolve) => clock.soon(resolve));
 }
+
+/** It cannot be cancelled, so keep it short: a stopping node's process lives until it is over. */
+export function sleep(clock: Clock, milliseconds: number): Promise<void> {
+  return new Promise((resolve) => clock.after(milliseconds, resolve));
+}

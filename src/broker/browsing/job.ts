@@ -4,7 +4,7 @@ import { PropertySummary } from "../../amqp/properties.ts";
 import type { Message } from "../../queue/message.ts";
 import type { Queue } from "../../queue/queue.ts";
 import { countOn, ListedWalk, type MessageState, OrderedWalk, type Place, SHELVES } from "../../queue/walk.ts";
-import { breathe } from "../../runtime/clock.ts";
+import { breathe, sleep } from "../../runtime/clock.ts";
 import { State } from "../../storage/chunk.ts";
 import { Commit } from "../../storage/commit.ts";
 import type { Access } from "../access.ts";
@@ -113,7 +113,7 @@ export class Job {
       let isAtEnd = false;
       while (!isAtEnd && !this.#isCancelled) {
         this.#check();
-        if (this.#to && flow.isHeld) await new Promise<void>((wake) => turn.clock.after(HELD_POLL_MILLISECONDS, wake));
+        if (this.#to && flow.isHeld) await sleep(turn.clock, HELD_POLL_MILLISECONDS);
         else isAtEnd = await this.#runBatch();
         await breathe(turn.clock);
       }

@@ -1,5 +1,6 @@
 import { AmqpError } from "../../amqp/errors.ts";
 import type { Administration, Losses, Moves, ReplicaStatus } from "../../broker/administration.ts";
+import { sleep } from "../../runtime/clock.ts";
 import type { MultiNode } from "../multi-node.ts";
 import type { Candidate } from "../queues/locator.ts";
 import type { QueueSite } from "../queues/queue-site.ts";
@@ -164,7 +165,7 @@ export class Administrator implements Administration {
     const { clock } = this.#cluster.parts.turn;
     for (const end = clock.now() + PATIENCE_MILLISECONDS; clock.now() < end && !this.#isStopped;) {
       if (await isMet()) return true;
-      await new Promise<void>((resolve) => clock.after(POLL_MILLISECONDS, resolve));
+      await sleep(clock, POLL_MILLISECONDS);
     }
     return false;
   }

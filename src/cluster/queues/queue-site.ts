@@ -8,7 +8,7 @@ import type { GroupMessage } from "../../replication/messages.ts";
 import { Mirroring, type Roster } from "../../replication/mirroring.ts";
 import { Raft } from "../../replication/raft.ts";
 import { Replica, type ReplicaHost } from "../../replication/replica.ts";
-import type { Timer } from "../../runtime/clock.ts";
+import { sleep, type Timer } from "../../runtime/clock.ts";
 import { Commit } from "../../storage/commit.ts";
 import type { QueueLog } from "../../storage/queue-log.ts";
 import { Downlink, type Served } from "../forwarding/downlink.ts";
@@ -281,7 +281,7 @@ export class QueueSite implements Whereabouts {
     return new Mirroring(replica, {
       roster: () => this.roster,
       update: async (plan) => {
-        if (nodes.isInMinority) await new Promise<void>((wake) => turn.clock.after(HEAD_START_MILLISECONDS, wake));
+        if (nodes.isInMinority) await sleep(turn.clock, HEAD_START_MILLISECONDS);
         return !replica.isClosed && rosters.swap(this.id, (current) => current && plan(current));
       },
       wanted: (members) => this.#wanted(members.map(({ node }) => node)),
