@@ -1,4 +1,3 @@
-import { PropertySummary } from "../amqp/properties.ts";
 import type { Timer } from "../runtime/clock.ts";
 import { Phase, Task, type Turn } from "../runtime/turn.ts";
 import { Commit } from "../storage/commit.ts";
@@ -55,7 +54,6 @@ export class DeadLetters {
   readonly #outgoing: Backlog;
   readonly #stranded: Backlog;
   readonly #letter = new Message();
-  readonly #summary = new PropertySummary();
   readonly #task: Task;
   #inFlight: Attempt[] = [];
   #refused: Attempt[] = [];
@@ -144,11 +142,7 @@ export class DeadLetters {
     }
     if (!targets?.length) this.#sink.dropped("unroutable", 1, letter);
 
-    this.#summary.scan(letter.properties, letter.propertiesStart, letter.propertiesStart + letter.propertiesLength);
-    letter.readTerms();
-    // What was durable here must be durable there, even if it was a transient message in a quorum queue.
-    letter.isPersistent = this.#summary.isPersistent || lane.isDurable;
-    letter.isDeadLetter = true;
+    letter.prepareToPassOn(lane);
     letter.wasQueued = !this.areDelayed || letter.readHeader(X_DEATH) !== undefined;
     const sequence = chunk.sequence(slot);
     const attempt: Attempt = { lane, position: letter.position, size: letter.bodyLength, sequence, offers: [] };

@@ -1,6 +1,7 @@
 import { Content } from "../amqp/content.ts";
 import { decodeArray, fieldName } from "../amqp/field-table.ts";
 import { asArray, asText } from "../amqp/field-value.ts";
+import { PERSISTENT_MODE } from "../amqp/properties.ts";
 import { Block } from "../bytes/block.ts";
 import type { Chunk } from "../storage/chunk.ts";
 import type { Lane } from "../storage/lane.ts";
@@ -135,5 +136,15 @@ export class Message extends Content {
     this.priority = this.readProperty("priority") ?? 0;
     this.timeToLive = Number(this.readProperty("expiration") ?? Infinity);
     return this;
+  }
+
+  /**
+   * Readies a message of `lane` to be published as dead letters are. What was durable here must be durable there, even
+   * if it was a transient message in a quorum queue.
+   */
+  prepareToPassOn(lane: Lane): void {
+    this.readTerms();
+    this.isPersistent = lane.isDurable || this.readProperty("deliveryMode") === PERSISTENT_MODE;
+    this.isDeadLetter = true;
   }
 }

@@ -1,6 +1,5 @@
 import { randomBytes } from "node:crypto";
 import { AmqpError } from "../../amqp/errors.ts";
-import { PropertySummary } from "../../amqp/properties.ts";
 import type { Message } from "../../queue/message.ts";
 import type { Queue } from "../../queue/queue.ts";
 import { countOn, ListedWalk, type MessageState, OrderedWalk, type Place, SHELVES } from "../../queue/walk.ts";
@@ -63,7 +62,6 @@ export class Job {
   readonly #to: Destination | undefined;
   readonly #walk: OrderedWalk | ListedWalk;
   readonly #search: Search;
-  readonly #summary = new PropertySummary();
   #transfers: Transfer[] = [];
   #settledCount = 0;
   #isRefused = false;
@@ -163,13 +161,9 @@ export class Job {
     if (typeof targets === "string") return this.#skip(targets);
     // Appending to a lane can give away the block that is being read.
     const message = targets.includes(this.#hosted) ? stored.clone() : stored;
-    const summary = this.#summary;
-    summary.scan(message.properties, message.propertiesStart, message.propertiesStart + message.propertiesLength);
-    message.readTerms();
-    // It travels as a dead letter does: as durable there as here, and never both refused and dead-lettered.
-    message.isPersistent = summary.isPersistent || lane.isDurable;
-    message.isDeadLetter = message.wasQueued = true;
-
+    // Like a dead letter, it is never both refused and dead-lettered.
+    message.prepareToPassOn(lane);
+    message.wasQueued = true;
     // No consumer sees it, so the messages before it must not come to count as redelivered.
     const { takenBelow } = lane;
     lane.take(chunk, slot);
