@@ -251,3 +251,9 @@ test("an extension's commands and headers work through the client", async () => 
   expect(numbers).toEqual([2]);
   expect(errors.map((error) => error.message)).toEqual(['MESSAGE: header "level" is required']);
 });
+
+test("a timeout of Infinity waits for a slow server", async () => {
+  const script = { CONNECT: (_, peer) => void setTimeout(() => peer.CONNECTED({ version: "1.2" }), 20) };
+  const { client } = await setUp({ script, timeoutMs: Infinity });
+  expect(client.state).toBe("connected");
+});

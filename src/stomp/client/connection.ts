@@ -24,6 +24,7 @@ export interface ConnectionListener {
 /** A batch of this size leaves at once, so that the server can work while the rest is being written. */
 const BATCH_BYTES = 64 * 1024;
 const HIGH_WATER_BYTES = 1024 * 1024;
+/** A longer timer would fire at once. */
 const MAX_TIMER_MS = 2 ** 31 - 1;
 
 /** One socket's life: the handshake, batched writes, receipts and heart-beats. It never reconnects. */
@@ -78,7 +79,7 @@ export class Connection {
       onClose: (reason) => this.end(reason),
     });
     this.opened = new Promise((resolve, reject) => (this.#handshake = { resolve, reject }));
-    this.#timers.push(setTimeout(() => this.end(new Error(`no CONNECTED frame within ${timeoutMs} ms`)), timeoutMs));
+    this.#endUnlessInTime(`no CONNECTED frame within ${timeoutMs} ms`);
     this.#flush();
   }
 
@@ -135,7 +136,7 @@ export class Connection {
   async disconnect(): Promise<void> {
     const { timeoutMs } = this.#settings;
     this.isClosing = true;
-    this.#timers.push(setTimeout(() => this.end(new Error(`no receipt within ${timeoutMs} ms of closing`)), timeoutMs));
+    this.#endUnlessInTime(`no receipt within ${timeoutMs} ms of closing`);
     await Promise.allSettled([...this.#receipts.values()].map((pending) => observe(pending)));
     try {
       if (this.#posts > this.#confirmedPosts) {
@@ -176,6 +177,11 @@ export class Connection {
       });
     }
   };
+
+  #endUnlessInTime(complaint: string): void {
+    const delayMs = Math.min(this.#settings.timeoutMs, MAX_TIMER_MS);
+    this.#timers.push(setTimeout(() => this.end(new Error(complaint)), delayMs));
+  }
 
   #flush(): void {
     if (this.#writer.length === 0 || this.loss !== undefined) return;
