@@ -9,7 +9,7 @@ export interface Damage {
   /** The labels of the logs that are known to be hit. */
   readonly labels: string[];
   /** Unknown when the bytes that would tell are the damaged ones. */
-  readonly lostMessages?: number;
+  lostMessages?: number;
   /** The file that now holds a copy of the damaged bytes. */
   keptAs?: string;
 }

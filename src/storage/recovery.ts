@@ -13,6 +13,9 @@ import type { Segments } from "./segments.ts";
 
 const REWRITE_BYTES = 2 ** 20;
 
+/** `previousLength` is how much of the file before this one was synced. */
+type JournalHeader = [salt: number, previousLength: number];
+
 export interface Recovered extends FoundJournal {
   readonly logs: Map<string, QueueLog>;
   readonly nextGeneration: number;
@@ -53,12 +56,13 @@ class Recovery {
     const generations = numbersOf("journal", names);
     // All headers are read first, so that a newer format is refused before anything is written.
     const checkpoint = await this.#readCheckpoints(names);
-    const headers = new Map<number, [salt: number, previousLength: number] | undefined>();
-    for (const generation of generations) headers.set(generation, await this.#readHeader("journal", generation));
+    const headers = new Map<number, JournalHeader | undefined>();
+    for (const generation of generations) headers.set(generation, await this.#readJournalHeader(generation));
     for (const number of numbersOf("segment", names)) await this.#registerSegment(number);
     // A killed process may have left names that only the page cache knows.
     await this.#disk.syncFolder();
 
+    // A journal that is still there from its first file needs no checkpoint.
     if (checkpoint) this.#restore(checkpoint);
     else if (generations[0] !== 1) await this.#setSegmentsAside(names);
 
@@ -104,12 +108,13 @@ class Recovery {
       if (!checkpoint) this.#report(name, 0, bytes.length, "checksum does not match");
       else if (!latest || checkpoint.generation > latest.generation) latest = checkpoint;
     }
-    if (latest) for (const damage of this.#damage) Object.assign(damage, { lostMessages: 0 });
+    // The other copy has all that a damaged one had.
+    if (latest) for (const damage of this.#damage) damage.lostMessages = 0;
     return latest;
   }
 
-  async #readHeader(kind: "journal" | "segment", number: number): Promise<[number, number] | undefined> {
-    const name = numberedName(kind, number);
+  async #readJournalHeader(generation: number): Promise<JournalHeader | undefined> {
+    const name = numberedName("journal", generation);
     return decodeFileHeader(name, await readFile(this.#disk, name, 0, FILE_HEADER_BYTES));
   }
 
@@ -172,8 +177,8 @@ class Recovery {
 
   #apply(file: string, item: JournalItem): void {
     if (item.type === "damage") {
-      // The record's log id may have survived.
       const damage = this.#report(file, item.offset, item.length, "checksum does not match");
+      // The record's log id may have survived.
       const log = this.#logs.get(
         item.remains.toString("utf8", Field.payload + 1).slice(0, item.remains[Field.payload]),
       );
