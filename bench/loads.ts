@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Result } from "../src/cli/perf/run.ts";
 import { type Broker, type BrokerName, type Setup } from "./brokers.ts";
+import { CLUSTER_MIX } from "./cluster-mix.ts";
 import { DEPTH_LOADS } from "./depth-loads.ts";
 import { FAILOVER_LOADS } from "./failover.ts";
 import { FEATURE_LOADS } from "./features/loads.ts";
@@ -130,6 +131,7 @@ export const LOADS: NamedLoad[] = [
     "--persistent --confirm 1 --prefetch 1000 --ack 100 --queue-type quorum",
   ),
 
+  CLUSTER_MIX,
   ...FAILOVER_LOADS,
 
   rate("wide", "large", "64 KiB, 200 under way", 1.3, "--size 65536 --under-way 200"),
