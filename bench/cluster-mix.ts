@@ -7,7 +7,8 @@ import { perf } from "./perf.ts";
 const DURABLE = "--persistent --confirm 1000 --prefetch 1000 --ack 1";
 const ONE_AT_A_TIME = "--persistent --confirm 1 --prefetch 1000 --ack 100";
 const QUORUM = "--queue-type quorum";
-const DEFINITIONS = 400;
+const QUEUES = 3000;
+const QUORUM_QUEUES = 300;
 
 /** `OTHER` stands for a node that does not lead the queue. */
 const FLAGS = {
@@ -45,8 +46,8 @@ export const CLUSTER_MIX: NamedLoad = {
 
 async function define({ url }: Broker): Promise<number[]> {
   const crew = await Crew.open(url);
-  const declare = (type: string): Promise<number> =>
-    crew.repeat(DEFINITIONS, (client, index) =>
+  const declare = (type: string, count: number): Promise<number> =>
+    crew.repeat(count, (client, index) =>
       client.call(1, "queue.declare", {
         queue: `${type}-${index}`,
         durable: true,
@@ -54,9 +55,9 @@ async function define({ url }: Broker): Promise<number[]> {
       }),
     );
   return [
-    await declare("classic"),
-    await declare("quorum"),
-    await crew.repeat(DEFINITIONS, (client, index) =>
+    await declare("classic", QUEUES),
+    await declare("quorum", QUORUM_QUEUES),
+    await crew.repeat(QUEUES, (client, index) =>
       client.call(1, "queue.bind", { queue: `classic-${index}`, exchange: "amq.direct", routingKey: `key-${index}` }),
     ),
   ];

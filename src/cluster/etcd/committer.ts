@@ -12,6 +12,8 @@ const PATIENCE_MILLISECONDS = LEASE_MILLISECONDS;
 const RETRY_MILLISECONDS = 50;
 /** Each takes a connection. More would only queue inside etcd, where waiting looks like failure. */
 const MAX_IN_FLIGHT = 64;
+/** Three comparisons guard every transaction. */
+export const MAX_CONDITIONS = MAX_STEPS - 3;
 
 /** Gets transactions into etcd, each at most once. */
 export class Committer {
@@ -70,7 +72,7 @@ export class Committer {
       if (token === undefined || isInDoubt || isHopeless() || performance.now() >= deadline || waiting.isClosed) {
         throw unavailable(lease.failure ?? failure, isInDoubt);
       }
-      if (hasReloaded || !this.#holdsInView(transaction)) return undefined;
+      if (hasReloaded || !view.meets(transaction)) return undefined;
 
       const request = this.#request(transaction, change, token);
       try {
@@ -100,10 +102,6 @@ export class Committer {
     throw new EtcdError("unanswered", "this node's view of etcd is behind");
   }
 
-  #holdsInView({ conditions }: Transaction): boolean {
-    return [...conditions].every(([key, revision]) => (this.#view.entries.get(key)?.revision ?? 0) === revision);
-  }
-
   #request({ conditions, operations }: Transaction, change: string, token: string): EtcdTransaction {
     const { layout } = this.#context;
     const position = this.#view.position!;
@@ -121,7 +119,7 @@ export class Committer {
     ];
     // The conditions hold in the view. If they are too many for etcd, it is enough that nothing has changed since.
     const compares =
-      conditions.size + guards.length > MAX_STEPS
+      conditions.size > MAX_CONDITIONS
         ? [compare.revision(layout.head, position.revision)]
         : Array.from(conditions, ([key, revision]) => compare.revision(folder + key, revision));
     const writes = operations.map(({ key, value }) =>

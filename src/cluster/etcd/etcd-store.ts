@@ -2,6 +2,7 @@ import type { CatalogStore, StoreEntry, Transaction } from "../../catalog/store.
 import type { Calls } from "../calls.ts";
 import type { Network } from "../network.ts";
 import { Committer } from "./committer.ts";
+import { Grouping } from "./grouping.ts";
 import type { Position } from "./layout.ts";
 import { type Lease, LEASE_MILLISECONDS } from "./lease.ts";
 import type { LocalCopy } from "./local-copy.ts";
@@ -27,6 +28,10 @@ export class EtcdStore implements CatalogStore {
   readonly #context: EtcdContext;
   readonly #parts: StoreParts;
   readonly #committer: Committer;
+  readonly #grouping = new Grouping(
+    (transaction) => this.#commitAndSpread(transaction),
+    (transaction) => this.#parts.view.meets(transaction),
+  );
   readonly #askToApply: (node: string, target: Target) => Promise<boolean>;
   /** The keys whose latest change another node may still lack, and until when. */
   readonly #recent = new Map<string, { target: Target; deadline: number }>();
@@ -55,14 +60,8 @@ export class EtcdStore implements CatalogStore {
     return [...this.#parts.view.entries.values()];
   }
 
-  async commit(transaction: Transaction): Promise<boolean> {
-    const position = await this.#committer.commit(transaction);
-    if (!position) return false;
-    const { generation, revision } = position;
-    const target = { generation, revision, isDurable: transaction.operations.some((each) => each.isDurable) };
-    const deadline = performance.now() + LEASE_MILLISECONDS;
-    await Promise.all([this.#apply(target), transaction.isUrgent || this.#awaitOthers(target, deadline)]);
-    return true;
+  commit(transaction: Transaction): Promise<boolean> {
+    return this.#grouping.commit(transaction);
   }
 
   async spread(keys: Iterable<string>): Promise<void> {
@@ -74,6 +73,16 @@ export class EtcdStore implements CatalogStore {
   /** The lease and the view outlast the catalog, until the node has stopped its queues. */
   async close(): Promise<void> {
     this.#listener = undefined;
+  }
+
+  async #commitAndSpread(transaction: Transaction): Promise<boolean> {
+    const position = await this.#committer.commit(transaction);
+    if (!position) return false;
+    const { generation, revision } = position;
+    const target = { generation, revision, isDurable: transaction.operations.some((each) => each.isDurable) };
+    const deadline = performance.now() + LEASE_MILLISECONDS;
+    await Promise.all([this.#apply(target), transaction.isUrgent || this.#awaitOthers(target, deadline)]);
+    return true;
   }
 
   #remember(changes: readonly StoreEntry[], { generation, revision }: Position): void {

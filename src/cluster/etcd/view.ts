@@ -1,4 +1,4 @@
-import type { StoreEntry } from "../../catalog/store.ts";
+import type { StoreEntry, Transaction } from "../../catalog/store.ts";
 import type { Logger } from "../../runtime/logger.ts";
 import type { EtcdClient, KeyValue } from "./client.ts";
 import { EtcdError } from "./gateway.ts";
@@ -52,6 +52,10 @@ export class View {
 
   hasReached({ generation, revision }: Pick<Position, "generation" | "revision">): boolean {
     return this.position?.generation === generation && this.revision >= revision;
+  }
+
+  meets({ conditions }: Transaction): boolean {
+    return [...conditions].every(([key, revision]) => (this.entries.get(key)?.revision ?? 0) === revision);
   }
 
   /** Where etcd is now. Rejects with `EstrangedError` if that is not a continuation of the view. */

@@ -1,0 +1,78 @@
+import { MAX_OPERATIONS, type Transaction } from "../../catalog/store.ts";
+import { MAX_CONDITIONS } from "./committer.ts";
+
+/** A larger transaction gains little from company. A full group of these stays within etcd's limit on a request. */
+const SMALL_STEPS = 16;
+const SMALL_BYTES = 8192;
+
+interface Request {
+  readonly transaction: Transaction;
+  readonly resolve: (outcome: Promise<boolean> | boolean) => void;
+}
+
+/** Joins the small transactions that arrive during one commit, since a round trip to etcd costs far more than a key. */
+export class Grouping {
+  readonly #commit: (transaction: Transaction) => Promise<boolean>;
+  readonly #holds: (transaction: Transaction) => boolean;
+  readonly #waiting = new Set<Request>();
+  #isWorking = false;
+
+  /** `holds` says whether a transaction's conditions are met, as far as this node knows. */
+  constructor(commit: (transaction: Transaction) => Promise<boolean>, holds: (transaction: Transaction) => boolean) {
+    this.#commit = commit;
+    this.#holds = holds;
+  }
+
+  /** If a condition of one fails, the whole group does, and each caller plans its change again. */
+  commit(transaction: Transaction): Promise<boolean> {
+    if (transaction.isUrgent || !isSmall(transaction)) return this.#commit(transaction);
+    return new Promise((resolve) => {
+      this.#waiting.add({ transaction, resolve });
+      if (!this.#isWorking) void this.#work();
+    });
+  }
+
+  async #work(): Promise<void> {
+    this.#isWorking = true;
+    for (let group = this.#takeGroup(); group.length > 0; group = this.#takeGroup()) {
+      const outcome = this.#commit({
+        conditions: new Map(group.flatMap(({ transaction }) => [...transaction.conditions])),
+        operations: group.flatMap(({ transaction }) => transaction.operations),
+      });
+      for (const { resolve } of group) resolve(outcome);
+      await outcome.catch(() => {});
+    }
+    this.#isWorking = false;
+  }
+
+  /** The oldest requests, up to the first that touches what another of them changes. */
+  #takeGroup(): Request[] {
+    const group: Request[] = [];
+    const [read, written] = [new Set<string>(), new Set<string>()];
+    for (const request of this.#waiting) {
+      const { conditions, operations } = request.transaction;
+      if (!this.#holds(request.transaction)) {
+        request.resolve(false);
+      } else if (
+        read.size + conditions.size > MAX_CONDITIONS ||
+        written.size + operations.length > MAX_OPERATIONS ||
+        [...conditions.keys()].some((key) => written.has(key)) ||
+        operations.some(({ key }) => read.has(key) || written.has(key))
+      ) {
+        break;
+      } else {
+        for (const key of conditions.keys()) read.add(key);
+        for (const { key } of operations) written.add(key);
+        group.push(request);
+      }
+      this.#waiting.delete(request);
+    }
+    return group;
+  }
+}
+
+function isSmall({ conditions, operations }: Transaction): boolean {
+  if (conditions.size > SMALL_STEPS || operations.length > SMALL_STEPS) return false;
+  const texts = [...conditions.keys(), ...operations.map(({ key, value = "" }) => key + value)];
+  return Buffer.byteLength(texts.join("")) <= SMALL_BYTES;
+}
