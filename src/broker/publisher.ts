@@ -15,7 +15,7 @@ import type { Target } from "./router.ts";
 import { Tally } from "./tally.ts";
 import type { VirtualHost } from "./virtual-host.ts";
 
-/** A body is stored once, apart from its records, if its copies would add up to this much. */
+/** A body is stored once, apart from its records, if its copies, with one that it came in, would add up to this much. */
 const SHARED_TOTAL_BYTES = 256 * 1024;
 /** Below this, keeping track of a shared body costs more than copying it. */
 const SMALLEST_SHARED_BYTES = 4096;
@@ -167,7 +167,10 @@ export class Publisher {
     }
     if (targets.length === 0) return this.#unroutable(message, isMandatory);
     const { bodyLength } = message;
-    if (bodyLength < SMALLEST_SHARED_BYTES || bodyLength * targets.length < SHARED_TOTAL_BYTES) {
+    if (
+      bodyLength < SMALLEST_SHARED_BYTES ||
+      bodyLength * (targets.length + (message.ownsBody ? 1 : 0)) < SHARED_TOTAL_BYTES
+    ) {
       return publishToAll(message, targets);
     }
 

@@ -13,9 +13,11 @@ export class Block {
   readonly length: number;
   /** The CRC-32 of a large block that never changes again, if it is known. */
   checksum: number | undefined = undefined;
-  /** How many writes still read from it. A pool takes it back only after the last. */
+  /** How many holders, such as writes, still read from it. A pool takes it back only after the last. */
   loans = 0;
   isGivenBack = false;
+  /** The pool's block that this one is the start of. */
+  whole: Block | undefined = undefined;
   readonly #memory: ArrayBufferLike;
   readonly #memoryOffset: number;
 

@@ -2,7 +2,7 @@ import { crc32 } from "node:zlib";
 import type { Block } from "./block.ts";
 
 /** Summing more than this in one go holds up other clients. */
-export const CHECKSUM_SLICE_BYTES = 4 * 2 ** 20;
+const CHECKSUM_SLICE_BYTES = 4 * 2 ** 20;
 
 /** CRC-32's polynomial. In these numbers the highest bit stands for x^0. */
 const POLYNOMIAL = 0xedb8_8320;

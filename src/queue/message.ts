@@ -60,6 +60,8 @@ export class Message extends Content {
   clone(): Message {
     const copy = Object.assign(new Message(), this);
     const keepsBody = this.ownsBody || this.sharedBody !== undefined;
+    // This loan never ends, which leaves the body to the collector.
+    if (keepsBody) this.body.loans++;
     const bodyLength = keepsBody ? 0 : this.bodyLength;
     const block = new Block(Buffer.allocUnsafe(this.routeLength + this.propertiesLength + bodyLength));
     copy.route = copy.properties = block;

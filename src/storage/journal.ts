@@ -15,6 +15,7 @@ class Batch implements RecordPlace {
   readonly batchStart: number;
   readonly parts: Buffer[] = [];
   readonly blocks: Block[] = [];
+  readonly loans: Block[] = [];
   commit = new Commit();
   length = 0;
   /** The first batch of a generation creates its file, so it is written even when it has no records. */
@@ -79,7 +80,11 @@ export class Journal {
     finishRecord(writer, tail, batch);
     const length = writer.length + (tail?.length ?? 0);
     batch.parts.push(writer.written());
-    if (tail) batch.parts.push(tail.bytes);
+    if (tail) {
+      tail.loans++;
+      batch.loans.push(tail);
+      batch.parts.push(tail.bytes);
+    }
     batch.blocks.push(writer.detach());
     batch.length += length;
     batch.hasWork = true;
@@ -154,6 +159,7 @@ export class Journal {
   #discard(batch: Batch): void {
     this.pendingBytes -= batch.length;
     for (const block of batch.blocks.splice(0)) this.#pool.give(block);
+    for (const block of batch.loans.splice(0)) this.#pool.endLoan(block);
     batch.parts.length = 0;
     batch.commit.finish(false);
   }

@@ -76,6 +76,7 @@ export class PageCache {
 
   /** Makes a new page resident. */
   admit(page: Page, block: Block, length: number): void {
+    if (!page.isPooled) block.loans++;
     page.loaded(block, length);
     page.wasUsed = true;
     this.#resident.add(page);
@@ -171,7 +172,10 @@ export class PageCache {
     else this.#resident.delete(page);
     page.isSpared = false;
     if (page === this.#guest) this.#guest = undefined;
-    if (page.isPooled && page.pendingWrites === 0) this.#pool.give(page.block);
+    if (page.pendingWrites === 0) {
+      if (page.isPooled) this.#pool.give(page.block);
+      else this.#pool.endLoan(page.block);
+    }
     page.unloaded();
   }
 

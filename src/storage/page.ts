@@ -19,7 +19,7 @@ export abstract class Page {
   isDamaged = false;
   isDropped = false;
 
-  /** Whether `block` is borrowed from the pool. */
+  /** Whether `block` was taken from the pool. Otherwise the cache holds a loan of it. */
   abstract readonly isPooled: boolean;
   /** How many messages still need this page. */
   abstract get liveCount(): number;

@@ -1,17 +1,20 @@
 import { crc32 } from "node:zlib";
 import { AmqpError } from "../../amqp/errors.ts";
 import { BASIC_CLASS, CONTENT_HEAD_BYTES } from "../../amqp/frames.ts";
+import type { BlockPool } from "../../bytes/block-pool.ts";
 import { Block } from "../../bytes/block.ts";
 import { getUint64 } from "../../bytes/byte-reader.ts";
-import { CHECKSUM_SLICE_BYTES } from "../../bytes/checksum.ts";
 import { Message } from "../../queue/message.ts";
 
 /** Method code and a reserved short come before the route of `basic.publish`. */
 const ROUTE_OFFSET = 6;
+/** A smaller body is summed only if it is stored, which takes ten milliseconds at most. */
+const SUMMED_BODY_BYTES = 16 * 2 ** 20;
 
 /** The bodies that one connection has begun and not finished. */
 export interface BodyBudget {
   readonly maxMessageBytes: number;
+  readonly pool: BlockPool;
   reservedBytes: number;
 }
 
@@ -115,8 +118,8 @@ export class IncomingMessage {
     if (length === 0) return false;
     if (this.#receivedBytes === 0) this.#reserveBody();
     block.copyTo(message.body, this.#receivedBytes, start, length);
-    // Storage will need it, and summing it all at once would hold up other clients.
-    if (message.bodyLength > CHECKSUM_SLICE_BYTES) {
+    // Storage may need it, and summing it all at once would hold up other clients.
+    if (message.bodyLength > SUMMED_BODY_BYTES) {
       message.body.checksum = crc32(block.bytes.subarray(start, start + length), message.body.checksum);
     }
     this.#receivedBytes += length;
@@ -132,7 +135,7 @@ export class IncomingMessage {
     if (this.#budget.reservedBytes + message.bodyLength > limit) {
       throw new AmqpError("RESOURCE_ERROR", `unfinished messages on one connection exceed the limit of ${limit} bytes`);
     }
-    message.body = Block.allocate(message.bodyLength);
+    message.body = this.#budget.pool.lend(message.bodyLength);
     message.bodyStart = 0;
     message.ownsBody = true;
     this.#budget.reservedBytes += message.bodyLength;
@@ -141,6 +144,7 @@ export class IncomingMessage {
   #releaseBody(): void {
     if (!this.message.ownsBody) return;
     this.#budget.reservedBytes -= this.message.body.length;
+    this.#budget.pool.endLoan(this.message.body);
     this.message.ownsBody = false;
   }
 }
