@@ -11,6 +11,8 @@ const TIME_LIMIT_MILLISECONDS = 20;
 const PENALTY_MILLISECONDS = 10_000;
 const REMEMBERED_RESULTS = 10_000;
 const REMEMBERED_PATTERNS = 10_000;
+/** A compiled pattern takes some 10 kB, so one that no policy or permission has asked for in this long may go. */
+const UNUSED_MILLISECONDS = 60_000;
 
 /** Says whether a regular expression is found anywhere in a name. */
 export type Pattern = (name: string) => boolean;
@@ -45,7 +47,10 @@ function parse(source: string): RE2JS | RegExp {
 export class Patterns {
   readonly #clock: Clock;
   readonly #logger: Logger;
-  readonly #compiled = new Map<string, Pattern>();
+  /** Those asked for in the present period, and in the one before it. */
+  #recent = new Map<string, Pattern>();
+  #older = new Map<string, Pattern>();
+  #periodEnd = 0;
   #sandbox: { script: Script; context: object } | undefined;
 
   constructor(clock: Clock, logger: Logger) {
@@ -55,7 +60,19 @@ export class Patterns {
 
   get(source: string): Pattern {
     if (source === ".*") return matchAll;
-    return remember(this.#compiled, REMEMBERED_PATTERNS, source, () => this.#compile(source));
+    return this.#recent.get(source) ?? this.#admit(source);
+  }
+
+  #admit(source: string): Pattern {
+    const pattern = this.#older.get(source) ?? this.#compile(source);
+    const now = this.#clock.now();
+    if (now >= this.#periodEnd || this.#recent.size >= REMEMBERED_PATTERNS) {
+      this.#older = this.#recent;
+      this.#recent = new Map();
+      this.#periodEnd = now + UNUSED_MILLISECONDS;
+    }
+    this.#recent.set(source, pattern);
+    return pattern;
   }
 
   #compile(source: string): Pattern {
