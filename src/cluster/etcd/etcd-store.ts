@@ -1,3 +1,4 @@
+import { AmqpError } from "../../amqp/errors.ts";
 import type { CatalogStore, StoreEntry, Transaction } from "../../catalog/store.ts";
 import type { Calls } from "../calls.ts";
 import type { Network } from "../network.ts";
@@ -36,6 +37,7 @@ export class EtcdStore implements CatalogStore {
   /** The keys whose latest change another node may still lack, and until when. */
   readonly #recent = new Map<string, { target: Target; deadline: number }>();
   #pruneAt = 0;
+  #isClosed = false;
   /** Every live node is known to have got this far. */
   #spreadTo: Target | undefined;
   #listener: ((changes: readonly StoreEntry[]) => void) | undefined;
@@ -60,7 +62,9 @@ export class EtcdStore implements CatalogStore {
     return [...this.#parts.view.entries.values()];
   }
 
-  commit(transaction: Transaction): Promise<boolean> {
+  async commit(transaction: Transaction): Promise<boolean> {
+    // A closed catalog no longer follows the view, so it would plan the same failing change for ever, without a pause.
+    if (this.#isClosed) throw new AmqpError("INTERNAL_ERROR", "the node is stopping");
     return this.#grouping.commit(transaction);
   }
 
@@ -72,6 +76,7 @@ export class EtcdStore implements CatalogStore {
 
   /** The lease and the view outlast the catalog, until the node has stopped its queues. */
   async close(): Promise<void> {
+    this.#isClosed = true;
     this.#listener = undefined;
   }
 

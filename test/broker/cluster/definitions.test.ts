@@ -1,4 +1,7 @@
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test } from "vitest";
+import { silentLogger } from "../../../src/runtime/logger.ts";
+import { startNode } from "../../../src/server/node.ts";
+import { withDefaults } from "../../../src/server/settings.ts";
 import { eventually } from "../../support/client.ts";
 import { embeddedCluster } from "../../support/cluster.ts";
 import { sharedEtcd } from "../../support/etcd.ts";
@@ -74,4 +77,30 @@ test("two running nodes cannot share a name, and the loser's folder can take ano
   const { start, dataDirOf } = await embeddedCluster(etcd, 1);
   await expect(start("twin", { nodeName: "a" })).rejects.toThrow("another running node is named 'a'");
   expect((await start("twin")).dataDir).toBe(dataDirOf("twin"));
+});
+
+test("a change that another node overtakes while this one is stopping fails, and is not retried for ever", async () => {
+  const { nodes, options, dataDirOf } = await embeddedCluster(etcd, 1, { httpPort: 0 });
+  const ports = {
+    amqpPort: 0,
+    clusterPort: 0,
+    httpPort: false,
+    metricsPort: false,
+    stompPort: false,
+    wsPort: false,
+  } as const;
+  const node = await startNode(
+    withDefaults({ ...options, ...ports, nodeName: "b", dataDir: dataDirOf("b") }),
+    silentLogger,
+  );
+  onTestFinished(() => node.close());
+  const { catalog } = node.core.broker.context;
+  await catalog.close();
+  await apiAt(nodes.a.httpUrl)("PUT users/guest", { password: "guest", tags: "administrator,monitoring" });
+  let plans = 0;
+  const changing = catalog.change((change) => {
+    if (++plans > 100) throw new Error("it spins");
+    change.put(change.get("user", "guest")!);
+  });
+  await expect(changing).rejects.toThrow("the node is stopping");
 });
