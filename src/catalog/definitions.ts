@@ -127,6 +127,8 @@ export interface Watermark {
   readonly height: number;
   /** The process that raised it, since an older disk may reach the same height by itself. */
   readonly run: string;
+  /** An operator has removed the node. It holds until another joins under that name. */
+  readonly isForgotten?: true;
 }
 
 /** One copy of a replicated queue. A copy that is lost or damaged comes back as another. */

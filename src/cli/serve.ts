@@ -38,7 +38,9 @@ async function serve(flags: ReadonlyMap<string, string>): Promise<void> {
   const fields = { version: VERSION, bind: settings.bind, ...Object.fromEntries(node.ports), dataDir: node.dataDir };
   logger.info(fields, "Leveret is ready");
 
-  logger.info({ signal: await stopped }, "stopping");
+  const signal = await Promise.race([stopped, node.expelled]);
+  if (signal) logger.info({ signal }, "stopping");
+  else process.exitCode = 1;
   await node.close();
   logger.info({}, "stopped");
 }

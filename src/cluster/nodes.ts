@@ -42,9 +42,12 @@ export class Nodes {
     return this.#definitions.get(node);
   }
 
-  /** False once an operator has forgotten the node. A node that can be reached is never given up. */
+  /**
+   * False once an operator has forgotten the node. That it has no definition is no proof, because this node's view may be
+   * older than its joining. A node that can be reached is never given up.
+   */
   exists(node: string): boolean {
-    return this.#definitions.has(node) || this.isUp(node);
+    return this.#definitions.has(node) || this.isUp(node) || !this.#parts.catalog.get("watermark", node)?.isForgotten;
   }
 
   isUp(node: string): boolean {

@@ -108,7 +108,9 @@ export class Watermarks {
     const { catalog, network } = this.#parts;
     if (!(await this.#log.barrier().outcome()) || this.#isStopped) return false;
     return catalog.change((change) => {
-      const isHigher = level.height > (change.get("watermark", network.self)?.height ?? 0);
+      const recorded = change.get("watermark", network.self);
+      if (recorded?.isForgotten && !change.get("node", network.self)) return false;
+      const isHigher = level.height > (recorded?.height ?? 0);
       if (isHigher) change.put({ kind: "watermark", name: network.self, ...level });
       return true;
     }, true);

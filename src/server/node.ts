@@ -23,6 +23,8 @@ export interface RunningNode {
   readonly dataDir: string;
   /** The ports that are listening, by protocol. */
   readonly ports: ReadonlyMap<string, number>;
+  /** Resolves if the node stops by itself, because its cluster has forgotten it. */
+  readonly expelled: Promise<void>;
   /** Calling it again returns the same promise. */
   close(): Promise<void>;
 }
@@ -72,7 +74,9 @@ export async function startNode(settings: Settings, logger: Logger): Promise<Run
       await http.listen();
     }
     await listenForStomp(listeners, core.broker, settings);
-    return { core, dataDir: folder.path, ports: listeners.ports, close: () => (closing ??= close()) };
+    const closeOnce = (): Promise<void> => (closing ??= close());
+    const expelled = member?.expelled.then(closeOnce) ?? new Promise<void>(() => {});
+    return { core, dataDir: folder.path, ports: listeners.ports, expelled, close: closeOnce };
   } catch (error) {
     await close();
     throw explainFolderError(settings.dataDir, error);

@@ -5,10 +5,13 @@ import { clientOf, type Etcd } from "./etcd.ts";
 /** Where a cluster's classic queues are, as etcd has it, which needs no node to be running. */
 export function catalogView(etcd: Pick<Etcd, "urls">, prefix: string) {
   const client = clientOf(etcd);
+  async function readAll() {
+    const { entries } = await client.list(`${prefix}/definitions/`);
+    return entries.filter(({ value }) => value?.startsWith("{")).map(({ value }) => JSON.parse(value!));
+  }
   /** The nodes that have all of a queue's messages, the leader first. None if there is no such queue. */
   async function holders(name: string): Promise<string[]> {
-    const { entries } = await client.list(`${prefix}/definitions/`);
-    const definitions = entries.filter(({ value }) => value?.startsWith("{")).map(({ value }) => JSON.parse(value!));
+    const definitions = await readAll();
     const queue = definitions.find((each) => each.kind === "queue" && each.name === name);
     if (!queue) return [];
     const placement = definitions.find(({ kind, queueId }) => kind === "placement" && queueId === queue.id);
@@ -17,6 +20,8 @@ export function catalogView(etcd: Pick<Etcd, "urls">, prefix: string) {
   }
   return {
     holders,
+    watermarkOf: async (node: string): Promise<number> =>
+      (await readAll()).find(({ kind, name }) => kind === "watermark" && name === node)?.height ?? 0,
     untilHeldBy: (name: string, nodes: string[]) => atLength(async () => expect(await holders(name)).toEqual(nodes)),
     untilCopies: (name: string, count: number) => atLength(async () => expect(await holders(name)).toHaveLength(count)),
   };

@@ -46,8 +46,11 @@ export async function forgetNode(cluster: MultiNode, node: string, { deleted }: 
   await releaseTombstones(cluster, node);
   await catalog.change((change) => {
     if (membership.leaseHolders.has(node)) refuse(`node '${node}' has started meanwhile`);
-    for (const definition of [change.get("node", node), change.get("watermark", node)])
-      if (definition) change.remove(definition);
+    const definition = change.get("node", node);
+    if (definition) change.remove(definition);
+    // A namesake carries on from this height, which shows the forgotten folder to be old if it ever comes back.
+    const height = (change.get("watermark", node)?.height ?? 0) + 1;
+    change.put({ kind: "watermark", name: node, height, run: "", isForgotten: true });
   });
   // Clients may have deleted queues meanwhile.
   await releaseTombstones(cluster, node);

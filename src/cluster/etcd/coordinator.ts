@@ -30,6 +30,10 @@ export interface CoordinatorOptions {
 export class Coordinator {
   readonly store: EtcdStore;
   readonly membership: EtcdMembership;
+  /** Whether this node was a member, and an operator has removed it since. Known from `check` on, if etcd answers. */
+  wasForgotten = false;
+  /** Resolves when that becomes true. The node must then stop. */
+  readonly forgotten: Promise<void>;
   readonly #context: EtcdContext;
   readonly #options: CoordinatorOptions;
   readonly #view: View;
@@ -46,6 +50,7 @@ export class Coordinator {
     const copy = (this.#copy = new LocalCopy(persistence, context.logger));
     this.membership = new EtcdMembership(context, view, lease, network);
     this.store = new EtcdStore(context, { view, lease, copy, network, calls, join: () => this.#join() });
+    this.forgotten = new Promise((resolve) => this.#watchOwnDefinition(resolve));
   }
 
   /** Before the store is opened. Resolves even if etcd is out of reach, provided that the node has a copy to go by. */
@@ -53,18 +58,22 @@ export class Coordinator {
     await this.#context.etcd.onAnyMember(() => this.#view.connect()).catch((error: unknown) => this.#tolerate(error));
   }
 
-  /** After `check`: whether this node was a member when it last ran, and an operator has removed it since. */
-  get wasForgotten(): boolean {
-    const { self, storedCopy } = this.#options;
-    const isSameHistory = storedCopy.position?.generation === this.#view.position?.generation;
-    return isSameHistory && storedCopy.entries.has(keyOf(self)) && !this.#view.entries.has(keyOf(self));
-  }
-
   async close(): Promise<void> {
     this.#context.waiting.close();
     this.#view.interrupt();
     await Promise.all(this.#tasks);
     await this.#copy.flush();
+  }
+
+  /** A restored etcd may lack this node too, but it begins another generation. */
+  #watchOwnDefinition(onRemoval: () => void): void {
+    const { self, storedCopy } = this.#options;
+    let memberOf = storedCopy.entries.has(keyOf(self)) ? storedCopy.position?.generation : undefined;
+    this.#view.listen((_, { generation }) => {
+      if (this.#view.entries.has(keyOf(self))) memberOf = generation;
+      else this.wasForgotten ||= memberOf === generation;
+      if (this.wasForgotten) onRemoval();
+    });
   }
 
   #tolerate(error: unknown): void {
@@ -85,7 +94,7 @@ export class Coordinator {
     if (lease.token === undefined) this.#tolerate(lease.failure ?? new EtcdError("unanswered", "no answer in time"));
 
     await this.#options.recordMembership();
-    await this.#startCopying();
+    if (!this.wasForgotten) await this.#startCopying();
     view.listen((changes) => changes.some(({ key }) => key.startsWith(NODE_KEYS)) && this.#shareAddresses());
     this.#shareAddresses();
     await this.#register();
@@ -100,7 +109,8 @@ export class Coordinator {
     const changed = [...view.entries.values()].filter(({ key, value }) => stored.get(key) !== value);
     stored.clear();
     this.#copy.record([...gone, ...changed], view.position!);
-    view.listen((changes, position) => this.#copy.record(changes, position));
+    // The folder must go on saying that it is a member's, or it could start again as a newcomer's.
+    view.listen((changes, position) => this.wasForgotten || this.#copy.record(changes, position));
     return this.#copy.flush();
   }
 
@@ -125,7 +135,7 @@ export class Coordinator {
     const key = keyOf(self);
     const { value: stored, revision = 0 } = this.#view.entries.get(key) ?? {};
     const value = JSON.stringify({ ...(JSON.parse(stored ?? "{}") as object), ...self });
-    if (value === stored || !this.#lease.isSure) return;
+    if (value === stored || !this.#lease.isSure || this.wasForgotten) return;
     const operations = [{ key, value, isDurable: true }];
     await this.store
       .commit({ conditions: new Map([[key, revision]]), operations, isUrgent: true })

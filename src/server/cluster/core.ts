@@ -26,7 +26,7 @@ export async function openClusterCore(
   surroundings: Surroundings,
   folder: Disk,
   undo: (() => Promise<void> | void)[],
-): Promise<{ core: Core; port: number }> {
+): Promise<{ core: Core; port: number; expelled: Promise<void> }> {
   const { nodeName, minLeaders, maxLeaders } = settings;
   const { clock, logger } = surroundings;
   const linkOptions = checkSettings(settings);
@@ -67,8 +67,8 @@ export async function openClusterCore(
     undo.push(() => coordinator.close());
     await coordinator.check();
     // Its old copies could otherwise outvote, or take over from, those that have gone on without it.
-    if (coordinator.wasForgotten)
-      throw new StartupError(`the cluster has forgotten node '${nodeName}': start it with an empty data folder`);
+    const verdict = `the cluster has forgotten node '${nodeName}': start it with an empty data folder`;
+    if (coordinator.wasForgotten) throw new StartupError(verdict);
 
     const { store, membership } = coordinator;
     const core = await openCore(settings, {
@@ -83,7 +83,7 @@ export async function openClusterCore(
     const fence = (): void => core.broker.context.flow.setFenced(membership.isFenced && !isStopping);
     membership.observe(fence);
     fence();
-    return { core, port: network.port };
+    return { core, port: network.port, expelled: coordinator.forgotten.then(() => logger.error({}, verdict)) };
   } catch (error) {
     throw explainEtcdError(error);
   }
