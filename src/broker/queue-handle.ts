@@ -1,3 +1,4 @@
+import { AmqpError } from "../amqp/errors.ts";
 import type { Message } from "../queue/message.ts";
 import type { Outcome, Queue, QueueCounts } from "../queue/queue.ts";
 import type { QueueSettings } from "../queue/settings.ts";
@@ -5,6 +6,13 @@ import type { Subscriber, Subscription } from "../queue/subscribers.ts";
 import type { Commit } from "../storage/commit.ts";
 
 export type Eventually<Value> = Value | Promise<Value>;
+
+/** A replicated queue has been without a leader for longer than anybody waits. */
+export class LeaderlessError extends AmqpError {
+  constructor(queue: string) {
+    super("NOT_FOUND", `${queue} has no leader: too many of its nodes are down, or have lost their copies`);
+  }
+}
 
 /** A queue as sessions use it, wherever it is led. `Queue` is the handle of a local one, and documents each operation. */
 export interface QueueHandle {
@@ -18,7 +26,7 @@ export interface QueueHandle {
   get(receiver: (message: Message, remaining: number) => Outcome | undefined): Promise<boolean>;
   settle(lane: number, first: number, count: number, size: number, outcome: Outcome): void;
   barrier(): Commit;
-  purge(): Eventually<number>;
+  purge(): Promise<number>;
   counts(): Eventually<QueueCounts>;
   touch(): void;
   configure(settings: QueueSettings): void;

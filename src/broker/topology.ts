@@ -11,6 +11,7 @@ import type { Access } from "./access.ts";
 import { unclaimedKey } from "./context.ts";
 import type { Exchange } from "./exchange.ts";
 import type { HostedQueue } from "./hosted-queue.ts";
+import { LeaderlessError } from "./queue-handle.ts";
 import { removeAbandonedExchanges, removeExchange, removeQueue } from "./removal.ts";
 import type { VirtualHost } from "./virtual-host.ts";
 
@@ -39,8 +40,7 @@ export class Topology {
 
   /** An existing queue that is not another connection's. */
   useQueue(name: string): HostedQueue {
-    const queue = this.#vhost.requireQueue(name);
-    if ((queue.definition.owner ?? this.#ownerId) !== this.#ownerId) throw this.#locked(name);
+    const queue = this.#unlockedQueue(name);
     queue.handle.checkAvailable?.();
     return queue;
   }
@@ -79,8 +79,14 @@ export class Topology {
       await this.#vhost.queues.get(name)?.removal;
       return 0;
     }
-    const queue = this.useQueue(name);
-    const { ready, delayed, consumers } = await queue.handle.counts();
+    const queue = this.#unlockedQueue(name);
+    let [ready, delayed, consumers] = [0, 0, 0];
+    try {
+      ({ ready, delayed, consumers } = await queue.handle.counts());
+    } catch (error) {
+      // Otherwise a queue that has lost its copies could never be got rid of.
+      if (!(error instanceof LeaderlessError) || conditions.ifEmpty || conditions.ifUnused) throw error;
+    }
     const problem =
       conditions.ifEmpty && ready + delayed > 0 ? "not empty" : conditions.ifUnused && consumers > 0 ? "in use" : "";
     if (problem) throw new AmqpError("PRECONDITION_FAILED", `${this.#vhost.describe("queue", name)} ${problem}`);
@@ -91,10 +97,7 @@ export class Topology {
   /** Returns the number of messages removed, once their removal is committed. */
   async purgeQueue(name: string): Promise<number> {
     this.#access.check("read", "queue", name);
-    const { handle } = this.useQueue(name);
-    const count = await handle.purge();
-    if (!(await handle.barrier().outcome())) throw new AmqpError("INTERNAL_ERROR", "the purge could not be stored");
-    return count;
+    return this.useQueue(name).handle.purge();
   }
 
   useExchange(name: string): Exchange {
@@ -245,6 +248,12 @@ export class Topology {
       durable: survivesRestart(source.definition) && survivesRestart(destination.definition),
     };
     return { source, binding };
+  }
+
+  #unlockedQueue(name: string): HostedQueue {
+    const queue = this.#vhost.requireQueue(name);
+    if ((queue.definition.owner ?? this.#ownerId) !== this.#ownerId) throw this.#locked(name);
+    return queue;
   }
 
   #locked(name: string): AmqpError {

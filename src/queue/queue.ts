@@ -1,3 +1,4 @@
+import { AmqpError } from "../amqp/errors.ts";
 import { breathe, sleep, type Timer } from "../runtime/clock.ts";
 import { Phase, Task, type Turn } from "../runtime/turn.ts";
 import type { Chunk } from "../storage/chunk.ts";
@@ -233,11 +234,17 @@ export class Queue {
     return this.#log.barrier();
   }
 
-  /** Removes the ready and delayed messages, and the dead letters that have nowhere to go. Returns the number of the former. */
-  purge(): number {
+  /**
+   * Removes the ready and delayed messages, and the dead letters that have nowhere to go. Resolves to the number
+   * of the former, once their removal is committed.
+   */
+  async purge(): Promise<number> {
     this.#work();
     this.#undertaker.purge();
-    return this.#backlog.purge() + (this.#delays?.backlog.purge() ?? 0) + (this.#deduplicator?.unchecked.purge() ?? 0);
+    const count =
+      this.#backlog.purge() + (this.#delays?.backlog.purge() ?? 0) + (this.#deduplicator?.unchecked.purge() ?? 0);
+    if (!(await this.barrier().outcome())) throw new AmqpError("INTERNAL_ERROR", "the purge could not be stored");
+    return count;
   }
 
   counts(): QueueCounts {

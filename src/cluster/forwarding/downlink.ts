@@ -194,7 +194,8 @@ export class Downlink implements Holder {
         return left;
       }
       case "purge":
-        return handle.purge();
+        // The handle would repeat it at the next leader, which the other node does too, and perhaps sooner.
+        return this.#served.queue.purge();
       case "counts":
         return handle.counts();
       case "barrier":

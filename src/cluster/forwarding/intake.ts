@@ -20,10 +20,8 @@ export interface Receipt {
 
 /** Publishes a forwarded batch, unless the log has it already: then the batch gets its first outcome again. */
 export function takeBatch(queue: Queue, log: QueueLog, from: string, name: BatchName, payload: Buffer): Receipt {
-  const key = `sender ${from}`;
-  const { run, number, lowest } = name;
-  const known = JSON.parse(log.notes.get(key) ?? "null") as Sender | null;
-  const sender = known?.run === run ? known : { run, last: 0, refused: [] };
+  const { number } = name;
+  const sender = readSender(log, from, name);
   if (number <= sender.last) {
     return {
       commit: log.barrier(),
@@ -44,15 +42,29 @@ export function takeBatch(queue: Queue, log: QueueLog, from: string, name: Batch
     else commit = Commit.both(commit, outcome);
   }
 
+  const note = noteOf(sender, name, isRefused);
+  // An unreplicated queue may gain a mirror, and then the batch may be resent. The note must last as long as its messages.
+  if (!log.isReplicated && commit === Commit.DONE) log.notes.set(keyOf(from), note);
+  else log.setNote(keyOf(from), note);
+  return { commit: log.isReplicated ? log.rule!.commit : commit, isRefused };
+}
+
+/** Records a batch whose messages are published one by one, all in the entry that is open now. */
+export function noteBatch(log: QueueLog, from: string, name: BatchName): void {
+  log.setNote(keyOf(from), noteOf(readSender(log, from, name), name, false));
+}
+
+function keyOf(node: string): string {
+  return `sender ${node}`;
+}
+
+function readSender(log: QueueLog, from: string, { run }: BatchName): Sender {
+  const known = JSON.parse(log.notes.get(keyOf(from)) ?? "null") as Sender | null;
+  return known?.run === run ? known : { run, last: 0, refused: [] };
+}
+
+function noteOf(sender: Sender, { run, number, lowest }: BatchName, isRefused: boolean): string {
   const refused = sender.refused.filter(([, last]) => last >= lowest);
   if (isRefused) refused.push([refused.at(-1)?.[1] === number - 1 ? refused.pop()![0] : number, number]);
-  const note = JSON.stringify({ run, last: number, refused } satisfies Sender);
-  if (!log.isReplicated) {
-    // The queue may gain a mirror, and then the batch may be resent. The note must last as long as its messages do.
-    if (commit === Commit.DONE) log.notes.set(key, note);
-    else log.setNote(key, note);
-    return { commit, isRefused };
-  }
-  log.setNote(key, note);
-  return { commit: log.rule!.commit, isRefused };
+  return JSON.stringify({ run, last: number, refused } satisfies Sender);
 }

@@ -13,11 +13,13 @@ interface Batch {
   readonly number: number;
   readonly writer: ByteWriter;
   readonly commit: Commit;
+  /** Set if the queue was led here, and took the messages as they came: the commit of the entry that has them. */
+  readonly entry: Commit | undefined;
 }
 
 export type Courier = (name: BatchName, payload: Buffer) => void;
 
-/** This node's publishes to one queue that is led elsewhere, kept in order until their outcome is known. */
+/** This node's publishes to one queue, kept in order until their outcome is known, so that any leader can be given them. */
 export class PendingPublishes {
   readonly #run: string;
   readonly #pool: BlockPool;
@@ -49,13 +51,29 @@ export class PendingPublishes {
     return batch.commit;
   }
 
+  /**
+   * Keeps a message that this node's own queue has put in an entry, in case another leader must be given it.
+   * `onBatch` is told of each new batch, and must see to its outcome.
+   */
+  keep(message: Message, entry: Commit, onBatch: (name: BatchName) => void): Commit {
+    let batch = this.#open;
+    if (batch?.entry !== entry) {
+      this.flush();
+      batch = this.#open = this.#begin(entry);
+      onBatch(this.#nameOf(batch));
+    }
+    writeMessage(batch.writer, message);
+    if (batch.writer.length >= BATCH_BYTES) this.flush();
+    return batch.commit;
+  }
+
   flush(): void {
     const batch = this.#open;
     if (batch === undefined) return;
     this.#open = undefined;
     this.#batches.set(batch.number, batch);
     this.#bytes += batch.writer.length;
-    this.#send(batch);
+    if (!batch.entry) this.#send(batch);
   }
 
   /** Sends all that has no outcome yet, in order, and then each new batch, through `courier`. */
@@ -67,6 +85,7 @@ export class PendingPublishes {
   }
 
   conclude(number: number, isStored: boolean): void {
+    if (this.#open?.number === number) this.flush();
     const batch = this.#batches.get(number);
     if (!batch) return;
     this.#batches.delete(number);
@@ -80,18 +99,22 @@ export class PendingPublishes {
     for (const number of this.#batches.keys()) this.conclude(number, isStored);
   }
 
-  #begin(): Batch {
-    const batch = { number: ++this.#lastNumber, writer: new ByteWriter(this.#pool), commit: new Commit() };
-    if (this.#bytes > WINDOW_BYTES) batch.commit.obstacle = this.#oldest().commit;
+  #begin(entry?: Commit): Batch {
+    const batch = { number: ++this.#lastNumber, writer: new ByteWriter(this.#pool), commit: new Commit(), entry };
+    batch.commit.obstacle = this.#bytes > WINDOW_BYTES ? this.#oldest()!.commit : entry?.obstacle;
     this.#task.schedule();
     return batch;
   }
 
-  #send({ number, writer }: Batch): void {
-    this.#courier?.({ run: this.#run, number, lowest: this.#oldest().number }, writer.written());
+  #send(batch: Batch): void {
+    this.#courier?.(this.#nameOf(batch), batch.writer.written());
   }
 
-  #oldest(): Batch {
-    return this.#batches.values().next().value!;
+  #nameOf({ number }: Batch): BatchName {
+    return { run: this.#run, number, lowest: this.#oldest()?.number ?? number };
+  }
+
+  #oldest(): Batch | undefined {
+    return this.#batches.values().next().value;
   }
 }

@@ -1,5 +1,5 @@
 import { AmqpError } from "../../amqp/errors.ts";
-import type { Eventually, QueueHandle } from "../../broker/queue-handle.ts";
+import { type Eventually, LeaderlessError, type QueueHandle } from "../../broker/queue-handle.ts";
 import { EPOCHS, LANES_PER_EPOCH } from "../../broker/unacked-page.ts";
 import type { Message } from "../../queue/message.ts";
 import type { Outcome, Queue, QueueCounts } from "../../queue/queue.ts";
@@ -8,9 +8,9 @@ import type { Subscriber, Subscription } from "../../queue/subscribers.ts";
 import type { Timer } from "../../runtime/clock.ts";
 import { Commit } from "../../storage/commit.ts";
 import type { Served } from "../forwarding/downlink.ts";
-import { takeBatch } from "../forwarding/intake.ts";
+import { noteBatch, type Receipt, takeBatch } from "../forwarding/intake.ts";
 import { PendingPublishes } from "../forwarding/pending-publishes.ts";
-import type { Attached, Downward } from "../forwarding/protocol.ts";
+import type { Attached, BatchName, Downward } from "../forwarding/protocol.ts";
 import { DetachedError, Uplink } from "../forwarding/uplink.ts";
 import type { ClusterParts } from "../parts.ts";
 import { Relay } from "./relay.ts";
@@ -73,7 +73,7 @@ export class RoutedQueue implements QueueHandle {
   }
 
   get hasPublishesUnderWay(): boolean {
-    return this.#publishes?.isEmpty === false && this.#mayReturn();
+    return this.#local === undefined && this.#publishes?.isEmpty === false && this.#mayReturn();
   }
 
   get settlesSingly(): boolean {
@@ -81,18 +81,12 @@ export class RoutedQueue implements QueueHandle {
   }
 
   publish(message: Message): Commit {
-    if (this.#local !== undefined) {
-      this.#local.log.sealIfLong();
-      return this.#local.publish(message);
-    }
-    if (this.#target === undefined && !this.#awaitLeader()) return Commit.FAILED;
-    const { overflow, maxLength, maxLengthBytes } = this.#site.settings;
-    const commit = this.#pending().add(
-      message,
-      overflow !== "drop-head" && (maxLength !== Infinity || maxLengthBytes !== Infinity),
-    );
-    if (!this.#site.isReplicated) this.#lastUnreplicated = commit;
-    return commit;
+    const local = this.#local;
+    if (local === undefined) return this.#forward(message);
+    local.log.sealIfLong();
+    const commit = local.publish(message);
+    if (!local.log.isReplicated || commit === Commit.FAILED) return commit;
+    return this.#pending().keep(message, local.log.rule!.commit, this.#noteOwnBatch);
   }
 
   subscribe(subscriber: Subscriber): Eventually<Subscription | undefined> {
@@ -130,8 +124,11 @@ export class RoutedQueue implements QueueHandle {
     return this.#target?.barrier() ?? Commit.FAILED;
   }
 
-  purge(): Eventually<number> {
-    return this.#withTarget((target) => target.purge());
+  /** One that its leader could not commit is made again by the next. */
+  async purge(): Promise<number> {
+    const purge = (target: Target): Promise<number> =>
+      target.purge().catch((error: unknown) => Promise.reject(target === this.#target ? error : new DetachedError()));
+    return this.#withTarget(purge);
   }
 
   /** These are the answer to a declare, after which a client may rely on the queue's having its copies. */
@@ -196,6 +193,17 @@ export class RoutedQueue implements QueueHandle {
     }
   }
 
+  #forward(message: Message): Commit {
+    if (this.#target === undefined && !this.#awaitLeader()) return Commit.FAILED;
+    const { overflow, maxLength, maxLengthBytes } = this.#site.settings;
+    const commit = this.#pending().add(
+      message,
+      overflow !== "drop-head" && (maxLength !== Infinity || maxLengthBytes !== Infinity),
+    );
+    if (!this.#site.isReplicated) this.#lastUnreplicated = commit;
+    return commit;
+  }
+
   #switchTo(target: Target | undefined): void {
     const previous = this.#target;
     if (previous instanceof Uplink) previous.close();
@@ -224,12 +232,21 @@ export class RoutedQueue implements QueueHandle {
     if (target instanceof Uplink) return publishes.redirect((name, payload) => target.sendBatch(name, payload));
     if (target === undefined) return publishes.redirect(undefined);
     const { log } = this.#site.served!;
-    publishes.redirect((name, payload) => {
-      const { commit, isRefused } = takeBatch(target, log, this.#parts.network.self, name, payload);
-      // If this node has stopped leading, the batch goes to the next leader.
-      commit.whenFinished(
-        () => this.#local === target && publishes.conclude(name.number, commit.succeeded && !isRefused),
-      );
+    const { self } = this.#parts.network;
+    publishes.redirect((name, payload) => this.#concludeHere(name, takeBatch(target, log, self, name, payload)));
+  }
+
+  readonly #noteOwnBatch = (name: BatchName): void => {
+    const { log } = this.#local!;
+    noteBatch(log, this.#parts.network.self, name);
+    this.#concludeHere(name, { commit: log.rule!.commit, isRefused: false });
+  };
+
+  /** If this node stops leading before the batch is committed, it goes to the next leader. */
+  #concludeHere({ number }: BatchName, { commit, isRefused }: Receipt): void {
+    const queue = this.#local;
+    commit.whenFinished(() => {
+      if (commit.succeeded || this.#local === queue) this.#publishes!.conclude(number, commit.succeeded && !isRefused);
     });
   }
 
@@ -264,17 +281,19 @@ export class RoutedQueue implements QueueHandle {
   }
 
   /** Runs at once if there is a target, so that it keeps its place among publishes. */
-  #withTarget<Result>(operation: (target: Target) => Eventually<Result>): Eventually<Result> {
+  #withTarget<Result>(operation: (target: Target) => Eventually<Result>, refusals = 0): Eventually<Result> {
     const target = this.#target;
     if (target === undefined) {
       this.checkAvailable();
-      return new Promise<void>((wake) => this.#waiters.push(wake)).then(() => this.#withTarget(operation));
+      return new Promise<void>((wake) => this.#waiters.push(wake)).then(() => this.#withTarget(operation, refusals));
     }
     const result = operation(target);
     if (!(result instanceof Promise)) return result;
     return result.catch((error: unknown) => {
-      if (error instanceof DetachedError) return this.#withTarget(operation);
-      throw error;
+      if (!(error instanceof DetachedError)) throw error;
+      // A node that is on record as the leader may never serve, for example because it has lost its copy.
+      if (refusals * LAST_RETRY_MILLISECONDS >= LEADERLESS_MILLISECONDS) throw this.#unavailable();
+      return this.#withTarget(operation, refusals + 1);
     });
   }
 
@@ -285,8 +304,7 @@ export class RoutedQueue implements QueueHandle {
   #unavailable(): AmqpError {
     const site = this.#site;
     if (this.#isClosed) return new AmqpError("NOT_FOUND", `no ${site.describe()}`);
-    if (site.isReplicated)
-      return new AmqpError("NOT_FOUND", `${site.describe()} has no leader: too many of its nodes are down`);
+    if (site.isReplicated) return new LeaderlessError(site.describe());
     return new AmqpError(
       "NOT_FOUND",
       `home node '${site.leader}' of durable ${site.describe()} is down or inaccessible`,
