@@ -7,17 +7,18 @@ import type { QueueHandle } from "../broker/queue-handle.ts";
 import type { Target } from "../broker/router.ts";
 import { addressOf, storedQueuesOf } from "../broker/single-node.ts";
 import { type Definition, newId, type QueueDefinition } from "../catalog/definitions.ts";
+import { HandOvers } from "../replication/hand-overs.ts";
 import { HistoryBudget } from "../replication/history.ts";
 import { amendMemo, turnedBack } from "../replication/memo.ts";
 import type { GroupMessage } from "../replication/messages.ts";
 import { STAGING_SUFFIX } from "../replication/replica.ts";
-import { sleep } from "../runtime/clock.ts";
 import type { Damage } from "../storage/damage.ts";
 import { describeReplicas } from "./administration/replicas.ts";
 import { FarCallers } from "./forwarding/callers.ts";
 import type { Attached, Downward, Upward } from "./forwarding/protocol.ts";
 import { Nodes } from "./nodes.ts";
 import type { ClusterParts } from "./parts.ts";
+import { pollUntil } from "./polling.ts";
 import { Directory } from "./queues/directory.ts";
 import { type Candidate, locate } from "./queues/locator.ts";
 import { QueueSite, type SiteParts } from "./queues/queue-site.ts";
@@ -25,9 +26,9 @@ import { Rosters } from "./queues/rosters.ts";
 import { endsWithItsNode, Reaper } from "./reaper.ts";
 import { Watermarks } from "./watermarks.ts";
 
-/** How long a stopping node waits for its queues to have new leaders. */
-const LEAVING_MILLISECONDS = 3000;
-const POLL_MILLISECONDS = 10;
+/** How long a stopping node waits for its queues to have new leaders, and then for its publishes to have outcomes. */
+const HANDING_OVER_MILLISECONDS = 5000;
+const CONFIRMING_MILLISECONDS = 3000;
 /** Probes for queues that this node has not heard of yet. The leader would repeat a forgotten one. */
 const REMEMBERED_PROBES = 4096;
 
@@ -53,7 +54,7 @@ export class MultiNode implements Cluster {
       ...parts,
       run: newId(),
       nodes,
-      directory: new Directory(network, turn, (id) => this.sites.get(id)?.handle.reroute()),
+      directory: new Directory(network, turn, (id) => this.sites.get(id)?.reroute()),
       rosters: new Rosters(parts.catalog, turn.clock),
       replicaHost: {
         self: network.self,
@@ -61,6 +62,7 @@ export class MultiNode implements Cluster {
         store,
         sizes,
         budget: new HistoryBudget(sizes.historyBytes, parts.pool),
+        handOvers: new HandOvers(turn.clock),
         newId: () => newId().slice(0, 12),
         isUp: (node) => network.peers.has(node),
         isFresh: (node) => network.isFresh(node),
@@ -185,18 +187,13 @@ export class MultiNode implements Cluster {
 
   /** Hands over what can be handed over, and waits until this node's pending publishes have their outcomes. */
   async leave(): Promise<void> {
-    const { nodes, turn } = this.parts;
+    const { nodes, turn, replicaHost } = this.parts;
     this.#reaper.stop();
     nodes.leave();
     this.#reviewAll();
-    const isBusy = ({ replica, handle }: QueueSite): boolean =>
-      replica?.isHandingOver === true || handle.hasPublishesUnderWay;
-    for (
-      const end = turn.clock.now() + LEAVING_MILLISECONDS;
-      turn.clock.now() < end && [...this.sites.values()].some(isBusy);
-    ) {
-      await sleep(turn.clock, POLL_MILLISECONDS);
-    }
+    await pollUntil(turn.clock, HANDING_OVER_MILLISECONDS, () => replicaHost.handOvers.isIdle);
+    const isOwed = ({ handle }: QueueSite): boolean => handle.hasPublishesUnderWay;
+    await pollUntil(turn.clock, CONFIRMING_MILLISECONDS, () => ![...this.sites.values()].some(isOwed));
   }
 
   /** No log may be written after this. */

@@ -20,6 +20,8 @@ export class Follower {
   copy: string | undefined = undefined;
   /** `waiting` is for a snapshot that the policy does not allow yet. */
   state: "probing" | "waiting" | "copying" | "streaming" = "probing";
+  /** Whether it has answered since its link was last made. While that was down, it may have chosen another leader. */
+  isInTouch = false;
   /** The copy has this entry of the present term on disk, and so all before it. */
   syncedIndex = 0;
   /** How many of the leader's ticks have passed with something owed and nothing answered. */
@@ -61,12 +63,18 @@ export class Follower {
     this.#inFlightBytes = 0;
   }
 
+  loseTouch(): void {
+    this.isInTouch = false;
+    this.pause();
+  }
+
   probe(): void {
     this.pause();
     this.#replica.send(this.node, { kind: "probe" });
   }
 
   receive(message: GroupMessage & { kind: "position" | "piece-stored" }): void {
+    this.isInTouch = true;
     if (message.copy !== this.copy) {
       if (this.copy !== undefined) this.pause();
       this.copy = message.copy;

@@ -57,7 +57,7 @@ export class Leadership implements CommitRule {
   }
 
   get mayDeliver(): boolean {
-    return this.#replica.policy.hasLease();
+    return this.#replica.policy.hasLease(this.#isLoyal);
   }
 
   /** Earlier terms' entries count as committed only with an entry of this one, so it writes one at once. */
@@ -135,8 +135,10 @@ export class Leadership implements CommitRule {
       this.#replica.send(from, { kind: "dismissed", dismissedCopy: message.copy });
       return follower.probe();
     }
+    const { isInTouch } = follower;
     follower.receive(message);
     this.advance();
+    if (!isInTouch) this.#log.onCommit?.();
     this.#keepTicking();
   }
 
@@ -221,6 +223,12 @@ export class Leadership implements CommitRule {
     if (ready) return { add: { node: ready.node, copy: ready.copy! } };
     return missing.length > 0 ? {} : { remove: others.find(({ node }) => !wanted.includes(node)) };
   }
+
+  readonly #isLoyal = ({ node, copy }: Member): boolean => {
+    const { host } = this.#replica;
+    const follower = this.followers.get(node);
+    return node === host.self || (follower?.copy === copy && follower.isInTouch && host.isFresh(node));
+  };
 
   #spentIndex(): number {
     let index = this.committedIndex;

@@ -32,6 +32,8 @@ export type Statement =
   // To the leader. A position is one that is on disk.
   | ({ kind: "position"; isStuck: boolean } & Position)
   | { kind: "piece-stored"; snapshot: number; piece: number }
+  /** Says nothing but its term. */
+  | { kind: "superseded" }
   // Between the members of a Raft group.
   | ({ kind: "vote-request"; round: "trial" | "real"; wantedTerm: number } & Position)
   | { kind: "vote"; round: "trial" | "real"; wantedTerm: number; isGranted: boolean }

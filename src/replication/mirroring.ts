@@ -31,7 +31,9 @@ export interface MirrorSurroundings {
   syncsAutomatically(): boolean;
   /** Whether a copy that is not in sync may take over when no other can. */
   acceptsLoss(): boolean;
-  promotedWithLoss(): void;
+  /** Whether that may happen without word from a member that is out of reach. */
+  mayGiveUp(node: string): boolean;
+  promotingWithLoss(): void;
 }
 
 /**
@@ -52,6 +54,7 @@ export class Mirroring implements Policy {
   #timer: { timer: Timer; delay: number } | undefined = undefined;
   #retry: Timer | undefined = undefined;
   #greeted: string | undefined = undefined;
+  #lastLossyTerm = 0;
 
   constructor(replica: Replica, surroundings: MirrorSurroundings) {
     this.#replica = replica;
@@ -78,9 +81,8 @@ export class Mirroring implements Policy {
     return Math.min(...this.#awaited().map(syncedIndex));
   }
 
-  hasLease(): boolean {
-    const { host } = this.#replica;
-    return this.members.every(({ node }) => node === host.self || host.isFresh(node));
+  hasLease(isLoyal: (member: Member) => boolean): boolean {
+    return this.members.every(isLoyal);
   }
 
   maySendSnapshot(node: string): boolean {
@@ -150,13 +152,11 @@ export class Mirroring implements Policy {
     else if (roster.leader === self) delay = this.#comebackDelay(roster);
     else delay = (replica.hasLostLeader ? 0 : GRACE_MILLISECONDS) + rank * STAGGER_MILLISECONDS;
     if (this.#retry || (this.#timer && this.#timer.delay <= delay)) return;
-    const maySalvage = roster.members.some(({ copy }) => replica.memo.formerCopies?.includes(copy));
-    if (!replica.isMember && !this.#isLastResort(roster) && !maySalvage) return;
+    if (!replica.isMember && !this.#mayInherit(roster)) return;
     this.#stopWaiting();
     const timer = host.turn.clock.after(delay, () => {
       // A node whose disk is failing must not take over.
-      replica.whenStored(() => this.#takeOver(roster.term, (current) => this.#isLastResort(current)));
-      if (maySalvage) this.#salvageIfLost(roster);
+      replica.whenStored(() => (replica.isMember ? this.#takeOver(roster.term, () => false) : this.#salvageIfLost()));
       this.#timer = undefined;
       this.#reviewLater();
     });
@@ -171,35 +171,50 @@ export class Mirroring implements Policy {
     return reachesAll ? STAGGER_MILLISECONDS : LAST_RESORT_MILLISECONDS;
   }
 
-  #isLastResort({ members }: Roster): boolean {
+  /** Whether this copy, which is not in sync, could take over if it turns out that no member has its copy. */
+  #mayInherit({ members }: Roster): boolean {
     const { host, memo } = this.#replica;
-    return this.#surroundings.acceptsLoss() && !memo.isVoid && !members.some(({ node }) => host.isUp(node));
+    // An only member that is running starts afresh by itself.
+    if (memo.isVoid || (members.length === 1 && host.isUp(members[0]!.node))) return false;
+    const wasMember = members.some(({ copy }) => memo.formerCopies?.includes(copy));
+    return (
+      (wasMember || this.#surroundings.acceptsLoss()) &&
+      members.every(({ node }) => node === host.self || host.isUp(node) || this.#surroundings.mayGiveUp(node))
+    );
   }
 
-  /** If every member has lost its copy, the best of those that were only turned back takes over. */
-  #salvageIfLost(roster: Roster): void {
+  #salvageIfLost(): void {
     const { census, host } = this.#replica;
-    const others = roster.members.map(({ node }) => node).filter((node) => node !== host.self);
-    const isHeir = (holdings: Holding[]): boolean => heirOfMirrors(roster.members, holdings)?.node === host.self;
-    census.take(others, isHeir, () => this.#takeOver(roster.term, (current) => current === roster));
+    const roster = this.#surroundings.roster();
+    if (!this.#mayInherit(roster)) return;
+    const reachable = (): string[] => roster.members.map(({ node }) => node).filter((node) => host.isUp(node));
+    const asked = reachable();
+    const isHeir = (holdings: Holding[]): boolean => heirOfMirrors(roster.members, holdings, host.self) === host.self;
+    const isStillSo = (current: Roster): boolean =>
+      current === roster && this.#mayInherit(roster) && reachable().every((node) => asked.includes(node));
+    census.take(asked, isHeir, () => this.#takeOver(roster.term, isStillSo));
   }
 
   #takeOver(term: number, acceptsLoss: (current: Roster) => boolean): void {
     const replica = this.#replica;
     const { self } = replica.host;
     const me = { node: self, copy: replica.memo.copy };
-    let isLossy = false;
     const plan = (current: Roster): Roster | undefined => {
       if (current.term !== term || replica.leader !== undefined || current.members.length === 0) return undefined;
       const next = { leader: self, term: Math.max(term, replica.memo.term) + 1 };
-      isLossy = !current.members.some(({ node, copy }) => node === self && copy === me.copy);
-      if (isLossy) return acceptsLoss(current) ? { ...next, members: [me] } : undefined;
+      if (!current.members.some(({ node, copy }) => node === self && copy === me.copy)) {
+        if (!acceptsLoss(current)) return undefined;
+        // It is told beforehand, because this process may never learn that the swap was made.
+        if (this.#lastLossyTerm !== term) this.#surroundings.promotingWithLoss();
+        this.#lastLossyTerm = term;
+        return { ...next, members: [me] };
+      }
       const survivors = current.members.filter(
         ({ node }) => node === self || (node !== current.leader && replica.host.isUp(node)),
       );
       return { ...next, members: survivors };
     };
-    this.#update(plan, () => isLossy && this.#surroundings.promotedWithLoss());
+    this.#update(plan);
   }
 
   #reviewMembers(leadership: Leadership): void {
@@ -242,7 +257,7 @@ export class Mirroring implements Policy {
     } else if (wanted.length === 0 && members.length === 1) {
       this.#setMembers([]);
     } else if (wanted.length > 0 && !wanted.includes(this.#replica.host.self)) {
-      leadership.successors().some((node) => wanted.includes(node) && this.#replica.handOver(node));
+      this.#replica.giveLeadTo((node) => wanted.includes(node));
     }
   }
 

@@ -15,6 +15,8 @@ const GRACE_MILLISECONDS = 150;
 const GROWTH_MILLISECONDS = 2000;
 /** How often a copy without a leader asks around. */
 const INQUIRY_MILLISECONDS = 1000;
+/** A group that starts afresh skips the terms that a missing disk may have seen, or two logs could agree by chance. */
+const SKIPPED_TERMS = 100_000;
 
 /** What an operator has asked for. It is kept in the log. */
 interface Plan {
@@ -104,8 +106,9 @@ export class Raft implements Policy {
     return indexes[indexes.length >> 1] ?? 0;
   }
 
-  hasLease(): boolean {
-    return this.#isMajority((node) => this.#replica.host.isFresh(node));
+  hasLease(isLoyal: (member: Member) => boolean): boolean {
+    const { members } = this;
+    return members.filter(isLoyal).length * 2 > members.length;
   }
 
   maySendSnapshot(): boolean {
@@ -178,7 +181,7 @@ export class Raft implements Policy {
     if (this.#surroundings.everyNode().length === 0 || !others.every((node) => host.isUp(node))) return;
     const isHeir = (holdings: Holding[]): boolean => heirOfQuorum(holdings)?.node === host.self;
     replica.census.take(others, isHeir, (holdings) => {
-      replica.enterTerm(Math.max(...holdings.map(({ term }) => term)) + 1, host.self);
+      replica.enterTerm(Math.max(...holdings.map(({ term }) => term)) + SKIPPED_TERMS, host.self);
       replica.whenStored(() => {
         this.#leadAlone();
         this.#surroundings.salvaged();
@@ -318,7 +321,7 @@ export class Raft implements Policy {
     else if (add) this.#setMembers([...members, add]);
     else if (remove && wouldReachMajority) this.#setMembers(remaining);
     else if (!wanted.includes(replica.host.self) || !replica.isMember)
-      leadership.successors().some((node) => wanted.includes(node) && replica.handOver(node));
+      replica.giveLeadTo((node) => wanted.includes(node));
     else if (this.#growth && members.length >= wanted.length && this.#surroundings.candidates().length > 0) {
       this.#growth.cancel();
       this.#growth = undefined;

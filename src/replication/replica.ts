@@ -4,6 +4,7 @@ import type { Commit } from "../storage/commit.ts";
 import type { MessageStore } from "../storage/message-store.ts";
 import type { QueueLog } from "../storage/queue-log.ts";
 import { Census } from "./census.ts";
+import type { HandOvers } from "./hand-overs.ts";
 import { History, type HistoryBudget } from "./history.ts";
 import { Leadership } from "./leadership.ts";
 import { type Memo, readMemo, turnedBack } from "./memo.ts";
@@ -25,6 +26,7 @@ export interface ReplicaHost {
   readonly turn: Turn;
   readonly store: MessageStore;
   readonly budget: HistoryBudget;
+  readonly handOvers: HandOvers;
   readonly sizes: ReplicationSizes;
   newId(): string;
   /** Whether there is a link to the node. */
@@ -42,8 +44,8 @@ export interface Policy {
   readonly members: readonly Member[];
   /** The highest index that is committed, given how far each member has synced. */
   committedIndex(syncedIndex: (member: Member) => number): number;
-  /** Whether no other node can have become the leader. */
-  hasLease(): boolean;
+  /** Whether no other node can have become the leader, given which members still follow this one. */
+  hasLease(isLoyal: (member: Member) => boolean): boolean;
   /** Whether the list of members is in the log itself, where damage can hit it. */
   readonly keepsMembersInLog: boolean;
   /** Whether a change of members waits for an entry to be stored. */
@@ -162,9 +164,12 @@ export class Replica {
   enterTerm(term: number, votedFor?: string): void {
     this.resign();
     this.#dropStaging();
+    const former = this.leader;
     this.leader = undefined;
     this.hasLostLeader = false;
     this.remember({ term, votedFor });
+    // An idle leader that cannot reach its successor would not find out, and would go on delivering.
+    if (former !== undefined && former !== this.host.self) this.send(former, { kind: "superseded" });
   }
 
   /** The present term, and this node's claim to it, must be on disk. */
@@ -194,10 +199,17 @@ export class Replica {
       this.review();
     });
     this.#handOver = { successor, timer, isDone: false };
+    this.host.handOvers.begin(this);
     this.#stopServing();
     this.log.seal();
     this.review();
     return true;
+  }
+
+  /** Hands over to the first successor that will do, when the node has room for that. Says whether it has begun. */
+  giveLeadTo(willDo: (node: string) => boolean): boolean {
+    const successor = this.leadership?.successors().find(willDo);
+    return successor !== undefined && this.host.handOvers.hasRoomFor(this) && this.handOver(successor);
   }
 
   /** The copy is damaged. Unless it is the only one, it becomes a new and empty copy, which the leader will rebuild. */
@@ -232,7 +244,7 @@ export class Replica {
   }
 
   peerDown(node: string): void {
-    this.leadership?.followers.get(node)?.pause();
+    this.leadership?.followers.get(node)?.loseTouch();
     if (node === this.leader) this.#loseLeader();
     this.review();
   }
@@ -246,9 +258,9 @@ export class Replica {
     }
     this.policy.review();
     const { host, leadership } = this;
+    if (this.leader !== undefined && !this.#handOver) host.handOvers.end(this);
     if (!leadership || this.#handOver || this.isClosed) return;
-    if (!host.mayLead(host.self) && leadership.successors().some((node) => host.mayLead(node) && this.handOver(node)))
-      return;
+    if (!host.mayLead(host.self) && this.giveLeadTo((node) => host.mayLead(node))) return;
     if (this.isServing || !this.policy.isReady) return;
     this.isServing = true;
     this.#events.serve();
@@ -278,6 +290,7 @@ export class Replica {
     this.resign();
     this.isClosed = true;
     this.policy.close();
+    this.host.handOvers.end(this);
     this.#dropStaging();
     this.history.forgetUpTo(Infinity);
   }
@@ -296,6 +309,8 @@ export class Replica {
       case "position":
       case "piece-stored":
         return this.leadership?.receive(from, message);
+      case "superseded":
+        return;
       case "resigned":
         this.#loseLeader();
         return this.policy.receive(from, message);

@@ -15,10 +15,17 @@ export function heirOfQuorum(holdings: readonly Holding[]): Holding | undefined 
   return mostAdvanced(holdings.filter(({ node }) => [...named].every((each) => each === node)));
 }
 
-/** Nobody, while any member still has its copy. */
-export function heirOfMirrors(members: readonly Member[], holdings: readonly Holding[]): Holding | undefined {
+/** Nobody, while any member still has its copy. Otherwise the best that was only turned back, or else the `outsider`. */
+export function heirOfMirrors(
+  members: readonly Member[],
+  holdings: readonly Holding[],
+  outsider: string,
+): string | undefined {
   if (members.some((member) => holdings.some((holding) => isCopy(holding, member)))) return undefined;
-  return mostAdvanced(holdings.filter((holding) => members.some((member) => descendsFrom(holding, member))));
+  return (
+    mostAdvanced(holdings.filter((holding) => members.some((member) => descendsFrom(holding, member))))?.node ??
+    outsider
+  );
 }
 
 function canBeElected(candidate: Holding, holdings: readonly Holding[]): boolean {

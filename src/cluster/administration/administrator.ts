@@ -1,7 +1,8 @@
 import { AmqpError } from "../../amqp/errors.ts";
 import type { Administration, Losses, Moves, ReplicaStatus } from "../../broker/administration.ts";
-import { sleep } from "../../runtime/clock.ts";
+import { HAND_OVERS_AT_ONCE } from "../../replication/hand-overs.ts";
 import type { MultiNode } from "../multi-node.ts";
+import { pollUntil } from "../polling.ts";
 import type { Candidate } from "../queues/locator.ts";
 import type { QueueSite } from "../queues/queue-site.ts";
 import { planBalance } from "./balance.ts";
@@ -12,7 +13,8 @@ import { addressOfSite } from "./replicas.ts";
 
 /** How long an operation waits to see its effect. */
 const PATIENCE_MILLISECONDS = 10_000;
-const POLL_MILLISECONDS = 50;
+/** No further leaders are moved after this long, so that the operator gets an answer however slow each step is. */
+const SPREADING_MILLISECONDS = 120_000;
 
 /** Carries out an operator's requests, on whichever nodes they concern. */
 export class Administrator implements Administration {
@@ -123,13 +125,16 @@ export class Administrator implements Administration {
       const site = this.#cluster.sites.get(id);
       return site ? { site, leader, node } : [];
     });
-    for (const batch of inBatches(moves)) {
-      if (this.#isStopped) break;
+    const batches = inBatches(moves, HAND_OVERS_AT_ONCE);
+    await pollUntil(this.#cluster.parts.turn.clock, SPREADING_MILLISECONDS, async () => {
+      const next = batches.next();
+      if (next.done || this.#isStopped) return true;
+      const batch = next.value;
       await Promise.allSettled(
         batch.map(({ site, leader, node }) => this.#ask.handOver(leader, { id: site.id, node })),
       );
-      if (!(await this.#until(() => this.#haveLeaders(batch.map(({ site }) => site))))) break;
-    }
+      return !(await this.#until(() => this.#haveLeaders(batch.map(({ site }) => site))));
+    });
     return report(moves.map(({ site, leader }) => [site, leader]));
   }
 
@@ -163,11 +168,8 @@ export class Administrator implements Administration {
   /** Resolves to whether the condition came to hold in time. */
   async #until(isMet: () => Promise<boolean>): Promise<boolean> {
     const { clock } = this.#cluster.parts.turn;
-    for (const end = clock.now() + PATIENCE_MILLISECONDS; clock.now() < end && !this.#isStopped;) {
-      if (await isMet()) return true;
-      await sleep(clock, POLL_MILLISECONDS);
-    }
-    return false;
+    const hasEnded = await pollUntil(clock, PATIENCE_MILLISECONDS, () => this.#isStopped || isMet());
+    return hasEnded && !this.#isStopped;
   }
 }
 

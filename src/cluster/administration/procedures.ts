@@ -5,6 +5,9 @@ import type { Replica } from "../../replication/replica.ts";
 import type { MultiNode } from "../multi-node.ts";
 import type { Movable } from "./balance.ts";
 
+/** Every procedure answers at once, so only a fault makes a call last this long. */
+const ANSWER_MILLISECONDS = 10_000;
+
 export interface Led extends Movable {
   readonly id: string;
   readonly isHandingOver: boolean;
@@ -14,7 +17,18 @@ export type Procedures = ReturnType<typeof defineProcedures>;
 
 /** What one node does or tells at another's request. */
 export function defineProcedures(cluster: MultiNode) {
-  const { calls, nodes } = cluster.parts;
+  const { calls, nodes, turn } = cluster.parts;
+  const define = <Request, Result>(name: string, procedure: (request: Request) => Result) => {
+    const call = calls.define(name, procedure);
+    return (node: string, request: Request): Promise<Result> =>
+      new Promise((resolve, reject) => {
+        const giveUp = (): void => reject(new AmqpError("INTERNAL_ERROR", `node '${node}' has not answered in time`));
+        const timer = turn.clock.after(ANSWER_MILLISECONDS, giveUp);
+        void call(node, request)
+          .then(resolve, reject)
+          .finally(() => timer.cancel());
+      });
+  };
   const leading = (id: string): Replica => {
     const replica = cluster.sites.get(id)?.replica;
     if (replica?.leadership) return replica;
@@ -24,18 +38,18 @@ export function defineProcedures(cluster: MultiNode) {
     leadership!.successors().filter((node) => nodes.mayLead(node));
 
   return {
-    isUp: calls.define("admin-is-up", (node: string) => nodes.isUp(node)),
+    isUp: define("admin-is-up", (node: string) => nodes.isUp(node)),
 
     /** Which of the queues it has a copy of that could lead. */
-    holding: calls.define("admin-holding", (ids: string[]) =>
+    holding: define("admin-holding", (ids: string[]) =>
       ids.filter((id) => {
         const replica = cluster.sites.get(id)?.replica;
-        return replica !== undefined && !replica.memo.isVoid;
+        return replica !== undefined && replica.position.lastIndex > 0;
       }),
     ),
 
     /** The replicated queues that it leads. */
-    led: calls.define<null, Led[]>("admin-led", () =>
+    led: define<null, Led[]>("admin-led", () =>
       [...cluster.sites.values()].flatMap(({ id, replica }) =>
         replica?.leadership
           ? { id, leader: cluster.nodeName, successors: successorsOf(replica), isHandingOver: replica.isHandingOver }
@@ -44,15 +58,13 @@ export function defineProcedures(cluster: MultiNode) {
     ),
 
     /** Null unless it serves the queue. */
-    replicas: calls.define("admin-replicas", (id: string) =>
-      cluster.sites.get(id)?.served ? cluster.replicasOf(id) : null,
-    ),
+    replicas: define("admin-replicas", (id: string) => (cluster.sites.get(id)?.served ? cluster.replicasOf(id) : null)),
 
-    handOver: calls.define("admin-hand-over", ({ id, node }: { id: string; node: string }) => {
+    handOver: define("admin-hand-over", ({ id, node }: { id: string; node: string }) => {
       if (!leading(id).handOver(node)) refuse(`node '${node}' has no copy that is in sync`);
     }),
 
-    setMember: calls.define("admin-set-member", (request: { id: string; node: string; isWanted: boolean }) => {
+    setMember: define("admin-set-member", (request: { id: string; node: string; isWanted: boolean }) => {
       const { id, node, isWanted } = request;
       const { policy, leadership } = leading(id);
       if (!(policy instanceof Raft)) return refuse("it is not a quorum queue");
@@ -63,7 +75,7 @@ export function defineProcedures(cluster: MultiNode) {
       policy.plan(node, isWanted);
     }),
 
-    sync: calls.define("admin-sync", (id: string) => {
+    sync: define("admin-sync", (id: string) => {
       const { policy } = leading(id);
       if (policy instanceof Mirroring) policy.sync();
     }),

@@ -19,6 +19,7 @@ import type { Directory } from "./directory.ts";
 import { acceptsLoss, wantedNodes } from "./mirror-policy.ts";
 import type { Rosters } from "./rosters.ts";
 import { RoutedQueue, type Whereabouts } from "./routed-queue.ts";
+import { Vigil } from "./vigil.ts";
 
 const DEFAULT_GROUP_SIZE = 3;
 const RETRY_MILLISECONDS = 500;
@@ -49,6 +50,7 @@ export class QueueSite implements Whereabouts {
   mirrored = Commit.DONE;
   readonly #parts: SiteParts;
   readonly #downlinks = new Map<string, Downlink>();
+  readonly #vigil: Vigil;
   #placement: Placement | undefined;
   /** The id that this process has proposed for its copy of a queue that is to be mirrored. */
   #founderCopy: string | undefined = undefined;
@@ -62,6 +64,7 @@ export class QueueSite implements Whereabouts {
     this.#parts = parts;
     this.#placement = parts.catalog.get("placement", this.id);
     this.handle = new RoutedQueue(this, parts, parts.run);
+    this.#vigil = new Vigil(this, parts);
   }
 
   get roster(): Roster {
@@ -94,8 +97,14 @@ export class QueueSite implements Whereabouts {
     if (this.settings.isQuorum) this.#reviewQuorum();
     else this.#reviewClassic();
     this.replica?.review();
-    this.handle.reroute();
+    this.reroute();
     if (this.mirrored.isPending && !this.#lacksMirrors()) this.mirrored.finish(true);
+  }
+
+  /** Call this after anything that may have moved the leader. */
+  reroute(): void {
+    this.handle.reroute();
+    this.#vigil.review();
   }
 
   peerDown(node: string): void {
@@ -140,6 +149,7 @@ export class QueueSite implements Whereabouts {
     if (this.isClosed) return;
     this.isClosed = true;
     this.#retry?.cancel();
+    this.#vigil.review();
     if (this.mirrored.isPending) this.mirrored.finish(false);
     this.replica?.close();
     this.#stopServing();
@@ -278,6 +288,7 @@ export class QueueSite implements Whereabouts {
   #createMirroring(replica: Replica): Mirroring {
     const { rosters, nodes, turn } = this.#parts;
     const policy = (): HostedQueue["policies"]["settings"] => this.hosted.policies.settings;
+    const promotesAny = (): boolean => acceptsLoss(policy(), nodes.hasLeft(this.roster.leader));
     return new Mirroring(replica, {
       roster: () => this.roster,
       update: async (plan) => {
@@ -286,13 +297,11 @@ export class QueueSite implements Whereabouts {
       },
       wanted: (members) => this.#wanted(members.map(({ node }) => node)),
       syncsAutomatically: () => policy()["ha-sync-mode"] !== "manual",
+      acceptsLoss: () => promotesAny() || !this.roster.members.some(({ node }) => nodes.exists(node)),
       // A member that is only out of this node's reach may be confirming messages this very moment.
-      acceptsLoss: () =>
-        (acceptsLoss(policy(), nodes.hasLeft(this.roster.leader)) &&
-          !this.roster.members.some(({ node }) => node !== replica.host.self && nodes.hasLease(node))) ||
-        !this.roster.members.some(({ node }) => nodes.exists(node)),
-      promotedWithLoss: () =>
-        this.#logLoss("promoted a mirror that was not in sync: the messages that it lacked are lost"),
+      mayGiveUp: (node) => !nodes.exists(node) || (promotesAny() && !nodes.hasLease(node)),
+      promotingWithLoss: () =>
+        this.#logLoss("promoting a mirror that is not in sync: the messages that it lacks are lost"),
     });
   }
 
@@ -323,7 +332,7 @@ export class QueueSite implements Whereabouts {
     const { hosted } = this;
     this.served = { hosted, log, queue: new Queue(hosted.name, log, this.settings, this.#parts.turn, hosted) };
     if (this.settings.isQuorum) this.#parts.directory.announce(this.id, this.replica!.memo.term);
-    this.handle.reroute();
+    this.reroute();
   }
 
   #stopServing(): void {
@@ -336,7 +345,7 @@ export class QueueSite implements Whereabouts {
     if (this.settings.isQuorum) this.#parts.directory.withdraw(this.id);
     served.log.seal();
     if (!this.#storedLog()) served.log.clear();
-    this.handle.reroute();
+    this.reroute();
   }
 
   #closeDownlink(node: string): void {
