@@ -58,6 +58,23 @@ export class Clients {
     }
   }
 
+  /** Resolves to whether it was carried out. */
+  async purge(): Promise<boolean> {
+    const world = this.#world;
+    const { site, name } = this.#node;
+    if (!site) return false;
+    const conclude = world.ledger.beginPurge(site.id);
+    const purging = this.client.topology.purgeQueue(QUEUE).then((count) => {
+      world.trace(`${name} has purged ${count}`);
+      conclude(!world.hasDoomedLeader);
+    });
+    world.attempt(purging);
+    return purging.then(
+      () => true,
+      () => false,
+    );
+  }
+
   stopConsuming(): void {
     void this.#consumer?.session.close();
     this.#consumer = undefined;

@@ -3,6 +3,7 @@ import type { Mirroring } from "../../src/replication/mirroring.ts";
 import { QUEUE } from "./cluster-clients.ts";
 import { DiskHarm } from "./cluster-disk-harm.ts";
 import type { ClusterNode } from "./cluster-node.ts";
+import { forget } from "./cluster-operator.ts";
 import type { World } from "./cluster-world.ts";
 
 type Fault = (node: ClusterNode) => unknown;
@@ -11,6 +12,8 @@ type Fault = (node: ClusterNode) => unknown;
 export class Faults {
   /** Set if one node's disk may lose what it had synced. */
   readonly harm: DiskHarm | undefined;
+  /** What every mirroring policy of this run says of copies that are not in sync. */
+  readonly promotion: Record<string, string>;
   readonly #world: World;
   readonly #mixture: [number, [string, Fault]][];
   readonly #usualDelay: World["network"]["delay"];
@@ -20,6 +23,9 @@ export class Faults {
     this.#world = world;
     this.#usualDelay = network.delay;
     this.harm = random.chance(0.4) ? new DiskHarm(world, random.pick(nodes)) : undefined;
+    const always = { "ha-promote-on-failure": "always", "ha-promote-on-shutdown": "always" };
+    this.promotion = random.chance(0.2) ? always : {};
+    let mayForget = !this.harm;
     const some = () => nodes.filter(() => random.chance(0.7));
     const faults: Record<string, Fault> = {
       kill: (node) => node.kill(),
@@ -43,6 +49,7 @@ export class Faults {
       isolate: (node) => this.#isolate(node),
       disorder: () => {
         const longestMilliseconds = random.pick([5, 100, 3000]);
+        world.leaders.lateness = Math.max(world.leaders.lateness, longestMilliseconds);
         network.disorder = { types: ["group"], chance: 0.2, longestMilliseconds, outlivesLink: random.chance(0.5) };
       },
       "fail the disk": ({ disk }) => (disk.failureRate = random.pick([0.05, 1])),
@@ -64,6 +71,8 @@ export class Faults {
       "harm the majority": () => this.harm?.strikeTheMajority(),
       "hand over": () => this.#onLeader(({ replica }) => replica?.handOver(random.pick(nodes).name)),
       "change members": () => (world.type === "quorum" ? this.#planMembers() : this.changePolicy()),
+      purge: () => random.chance(0.5) && world.running.length > 0 && void random.pick(world.running).clients!.purge(),
+      forget: (node) => mayForget && ((mayForget = false), forget(world, node)),
       "declare anew": () => random.chance(0.3) && this.#declareAnew(),
     };
     const entries = Object.entries(faults);
@@ -88,9 +97,9 @@ export class Faults {
     const { random, network, etcd } = world;
     if (random.chance(chance)) {
       world.trace("MEND network");
-      network.heal();
+      world.heal();
       network.delay = this.#usualDelay;
-      network.disorder = world.split = undefined;
+      network.disorder = undefined;
     }
     if (random.chance(chance)) {
       etcd.delays.clear();
@@ -116,7 +125,11 @@ export class Faults {
       [2, { "ha-mode": "nodes", "ha-params": nodes.map(({ name }) => name).filter(() => random.chance(0.6)) }],
       [2, undefined],
     ]);
-    const definition = mode && { ...mode, "ha-sync-mode": random.chance(0.15) ? "manual" : "automatic" };
+    const definition = mode && {
+      ...mode,
+      ...this.promotion,
+      "ha-sync-mode": random.chance(0.15) ? "manual" : "automatic",
+    };
     world.trace(`policy ${JSON.stringify(definition)}`);
     if (running.length > 0) world.attempt(world.setPolicy(random.pick(running), definition));
   }
@@ -168,13 +181,7 @@ export class Faults {
   #isolate(node: ClusterNode): void {
     const world = this.#world;
     const names = world.nodes.map(({ name }) => name);
-    const side = names.length > 3 ? [node.name, world.random.pick(names)] : [node.name];
-    world.network.heal();
-    world.network.split(
-      side,
-      names.filter((name) => !side.includes(name)),
-    );
-    world.split = { side, firstId: world.ledger.publishes.length };
+    world.isolate(names.length > 3 ? [node.name, world.random.pick(names)] : [node.name]);
   }
 
   /** Where a disk may be harmed, two members are kept, so that it is not the only one. */

@@ -12,14 +12,21 @@ export interface Publish {
   outcome?: "confirmed" | "nacked";
   wasNew?: boolean;
   wasAcked?: boolean;
+  /** It may have been out for delivery at any time since, where no purge reaches it. */
+  wasDispatched?: boolean;
+  isPurged?: boolean;
 }
 
 /** What the clients of a cluster were told, and what follows from that. */
 export class Ledger {
   readonly publishes: Publish[] = [];
+  /** The purges whose outcome is not known, and which may yet take any message. */
+  #openPurges = 0;
+  #losses = 0;
 
   add(publisher: object, queueId: string, size: number, mustSurvive: boolean): Publish {
     const id = this.publishes.length;
+    mustSurvive &&= this.#openPurges === 0;
     this.publishes.push({ id, publisher, queueId, mustSurvive, body: Buffer.alloc(size, `${id}/`) });
     return this.publishes[id];
   }
@@ -28,6 +35,31 @@ export class Ledger {
     const publish = this.publishes[Number.parseInt(bodyOf(message).toString("latin1", 0, 8))];
     assert(publish?.body.equals(bodyOf(message)), "a message is corrupt");
     return publish;
+  }
+
+  /** The operator has been told that the queue goes on from a copy that may lack anything, purges included. */
+  forgive(): void {
+    this.#losses++;
+    for (const publish of this.publishes) publish.mustSurvive = publish.isPurged = false;
+  }
+
+  /** Returns what to call when the purge has been answered. All that was confirmed before it must then be gone. */
+  beginPurge(queueId: string): (isBinding: boolean) => void {
+    const losses = this.#losses;
+    const doomed = this.publishes.filter((each) => each.queueId === queueId && each.outcome === "confirmed");
+    for (const publish of this.publishes) publish.mustSurvive = false;
+    this.#openPurges++;
+    return (isBinding) => {
+      this.#openPurges--;
+      if (isBinding && losses === this.#losses)
+        for (const publish of doomed) publish.isPurged ||= !publish.wasDispatched;
+    };
+  }
+
+  dispatched(message: Message): void {
+    const publish = this.identify(message);
+    assert(!publish.isPurged, `message ${publish.id} came back from a purge`);
+    publish.wasDispatched = true;
   }
 
   /** `latest` has, by publisher, the last new message that this consumer got. */
@@ -47,6 +79,7 @@ export class Ledger {
     const found = new Set<Publish>();
     for (const publish of held) {
       assert(publish.queueId === queueId, `message ${publish.id} came back from a deleted queue`);
+      assert(!publish.isPurged, `message ${publish.id} came back from a purge`);
       assert(!found.has(publish), `message ${publish.id} was stored twice`);
       found.add(publish);
       checkOrder(publish, latest);

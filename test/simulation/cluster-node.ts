@@ -1,4 +1,5 @@
 import { setImmediate } from "node:timers/promises";
+import { Administrator } from "../../src/cluster/administration/administrator.ts";
 import { Calls } from "../../src/cluster/calls.ts";
 import type { QueueSite } from "../../src/cluster/queues/queue-site.ts";
 import type { Clock } from "../../src/runtime/clock.ts";
@@ -16,6 +17,7 @@ export class ClusterNode {
   /** Set once the process has started, until it stops. */
   core: Core | undefined;
   clients: Clients | undefined;
+  administrator: Administrator | undefined;
   /** The clock of the process, for as long as there is one. */
   process: Clock | undefined;
   isPaused = false;
@@ -83,6 +85,7 @@ export class ClusterNode {
     })
       .then((core) => {
         this.core = core;
+        this.administrator = new Administrator(core.multiNode!);
         this.clients = new Clients(this, world);
         network.setAddresses();
       })

@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { setImmediate } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
 import { wantedNodes } from "../../src/cluster/queues/mirror-policy.ts";
+import { Dispatcher } from "../../src/queue/dispatcher.ts";
 import { Message } from "../../src/queue/message.ts";
 import { Replica } from "../../src/replication/replica.ts";
 import { State } from "../../src/storage/chunk.ts";
@@ -10,12 +11,17 @@ import { QUEUE } from "./cluster-clients.ts";
 import { Faults } from "./cluster-faults.ts";
 import type { Publish } from "./cluster-ledger.ts";
 import type { ClusterNode } from "./cluster-node.ts";
+import { deleteIfCopyless } from "./cluster-operator.ts";
 import { patch, seedAllChance } from "./cluster-patches.ts";
 import { type QueueType, type Shape, World } from "./cluster-world.ts";
 import { Random } from "./random.ts";
 import { openSession } from "./user.ts";
 
 const idsOf = (publishes: Publish[]) => publishes.map(({ id }) => id);
+
+/** Logs that are no queue's have ids that begin with a tilde. */
+const keepsDeletedQueue = ({ core }: ClusterNode) =>
+  [...core!.store.storedLogs.keys()].some((id) => !id.startsWith("~") && !core!.broker.context.catalog.byId(id));
 
 /** A cluster under load goes through a storm of faults. Then it must recover by itself, and account for every message. */
 export class ClusterScenario {
@@ -28,7 +34,7 @@ export class ClusterScenario {
   }
 
   /** A script takes the place of the storm. */
-  async run(script = () => this.#storm()): Promise<void> {
+  async run(script?: () => Promise<void>): Promise<void> {
     const { world } = this;
     const fail = (error) => world.fail(error);
     process.on("unhandledRejection", fail);
@@ -39,14 +45,24 @@ export class ClusterScenario {
         "lead",
         (lead) =>
           function (this: Replica) {
-            world.leads(this);
+            world.leaders.leads(this);
             lead.call(this);
+          },
+      ),
+      patch(
+        Dispatcher.prototype,
+        "read",
+        (read) =>
+          function (this: Dispatcher, ...record: Parameters<Dispatcher["read"]>) {
+            const message = read.apply(this, record);
+            world.dispatched(record[0], message);
+            return message;
           },
       ),
     ];
     try {
-      await this.#found();
-      await script();
+      await this.#found(script ? {} : this.#faults.promotion);
+      await (script ? script() : this.#storm());
       await this.#recover();
       await this.#audit();
     } catch (error) {
@@ -60,7 +76,7 @@ export class ClusterScenario {
     if (world.failure && !world.hasLostOnlyCopy) throw world.failure;
   }
 
-  async #found(): Promise<void> {
+  async #found(promotion: Faults["promotion"]): Promise<void> {
     const { world } = this;
     const { random, nodes, clock } = world;
     await this.#startAll();
@@ -69,7 +85,7 @@ export class ClusterScenario {
     });
     await clock.run(registration);
     if (world.type === "mirrored" && random.chance(0.8))
-      await clock.run(world.setPolicy(nodes[0], { "ha-mode": "all" }));
+      await clock.run(world.setPolicy(nodes[0], { "ha-mode": "all", ...promotion }));
     await clock.run(world.declare(random.pick(nodes)));
     await world.pass(random.pick([0, 50, 600]));
     this.#faults.harm?.takeBackup();
@@ -109,6 +125,8 @@ export class ClusterScenario {
     const { nodes } = world;
     await this.#faults.mend(1);
     await this.#startAll();
+    await deleteIfCopyless(world);
+    await this.#startAll();
     for (const { clients } of nodes) clients!.stopConsuming();
     const probes = new Map<ClusterNode, Publish | undefined>();
     const isServed = (node: ClusterNode) => {
@@ -136,7 +154,8 @@ export class ClusterScenario {
       if (String(wanted.sort()) !== String(holders.slice(1).sort())) return "the mirrors are not those of the policy";
     } else {
       const { size = this.world.groupSize, excluded = [] } = JSON.parse(replica!.log.notes.get("plan") ?? "{}");
-      if (members.length < Math.min(size, all.length - excluded.length)) return "the group is too small";
+      if (members.length < Math.min(size, all.filter((node) => !excluded.includes(node)).length))
+        return "the group is too small";
       if (holders.some((node) => excluded.includes(node))) return "a member was not removed";
     }
     for (const { node, copy } of members) {
@@ -162,6 +181,7 @@ export class ClusterScenario {
     await world.pass(5);
     await world.waitOut(() => this.#unrest());
     await this.#compareCopies();
+    await world.waitOut(() => world.nodes.some(keepsDeletedQueue) && "a node keeps the log of a deleted queue");
   }
 
   /** Longer than a leader's tick, and than the longest wait between two elections. */

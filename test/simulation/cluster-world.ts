@@ -1,12 +1,14 @@
 import assert from "node:assert/strict";
 import { AmqpError } from "../../src/amqp/errors.ts";
-import type { Placement } from "../../src/catalog/definitions.ts";
+import type { Definition, Placement } from "../../src/catalog/definitions.ts";
 import type { PeerMessage } from "../../src/cluster/network.ts";
 import type { Roster } from "../../src/replication/mirroring.ts";
-import type { Replica } from "../../src/replication/replica.ts";
+import type { Message } from "../../src/queue/message.ts";
+import type { Lane } from "../../src/storage/lane.ts";
 import type { Settings } from "../../src/server/settings.ts";
 import { SimulatedClock } from "./clock.ts";
 import { QUEUE } from "./cluster-clients.ts";
+import { Leaders } from "./cluster-leaders.ts";
 import { Ledger, type Publish } from "./cluster-ledger.ts";
 import { ClusterNode } from "./cluster-node.ts";
 import { SimulatedEtcd } from "./etcd.ts";
@@ -34,6 +36,9 @@ export class World {
   readonly etcd: SimulatedEtcd;
   readonly nodes: ClusterNode[];
   readonly ledger = new Ledger();
+  readonly leaders = new Leaders(this);
+  /** Each warning and error, after the name of its node. */
+  readonly logs: string[] = [];
   readonly settings: Partial<Settings>;
   /** How many members a quorum queue is declared with. */
   readonly groupSize: number;
@@ -42,16 +47,19 @@ export class World {
   /** Set if damage hit a queue that had no other copy, after which nothing is promised. */
   hasLostOnlyCopy = false;
   hasUpsetEtcd = false;
+  /** Set if a node was forgotten that may have had the last copy. */
+  isEndangered = false;
+  /** Set once a policy has said `always`. Only then does a logged promotion excuse a loss. */
+  promotesAnyMirror = false;
   damageCount = 0;
   messageCount = 0;
-  /** While nothing at all passes between two sides: one of them, and the first publish since. */
-  split: { side: string[]; firstId: number } | undefined;
+  /** While nothing at all passes between two sides: one of them, since when, and the first publish since. */
+  split: { side: string[]; since: number; firstId: number } | undefined;
   /** Gets a line for each thing that happens. */
   onTrace: ((line: string) => void) | undefined;
   /** How eager consumers are. Without any, all that went wrong is still there to see in the end. */
   readonly #appetite: number;
   readonly #startedAt = this.clock.now();
-  readonly #leaders = new Map<string, string>();
 
   constructor(type: QueueType, random: Random, { nodeCount, groupSize }: Shape = {}) {
     this.type = type;
@@ -96,11 +104,20 @@ export class World {
     return this.nodes.filter(({ site }) => site?.served).sort((left, right) => term(right) - term(left))[0];
   }
 
-  /** As etcd has it, which may be ahead of every node. */
+  /** As etcd has them, which may be ahead of every node. */
+  get definitions(): Definition[] {
+    return Array.from(this.etcd.entries.values(), ({ value }) => JSON.parse(value!));
+  }
+
   get placement(): Placement | undefined {
-    const rows = Array.from(this.etcd.entries.values(), ({ value }) => JSON.parse(value!));
-    const queueId = rows.find(({ kind }) => kind === "queue")?.id;
-    return rows.find((row) => row.kind === "placement" && row.queueId === queueId);
+    const { definitions } = this;
+    const queueId = definitions.find((each) => each.kind === "queue")?.id;
+    return definitions.filter((each) => each.kind === "placement").find((each) => each.queueId === queueId);
+  }
+
+  /** Whether a leader that has been given up is still at work. What it confirms is lost with it. */
+  get hasDoomedLeader(): boolean {
+    return this.nodes.some(({ site }) => site?.served && site.served.log.term < this.leaders.lossyTerm);
   }
 
   declare({ clients }: ClusterNode): Promise<unknown> {
@@ -112,12 +129,26 @@ export class World {
   setPolicy({ core }: ClusterNode, definition?: Record<string, string | number | string[]>): Promise<unknown> {
     const { catalog } = core!.broker.context;
     const vhostId = catalog.get("vhost", "/")!.id;
+    this.promotesAnyMirror ||= Object.values(definition ?? {}).includes("always");
     const policy = { kind: "policy", vhostId, name: "mirror", pattern: "", applyTo: "all", priority: 0 } as const;
     return catalog.change((change) => {
       const current = change.get("policy", vhostId, policy.name);
       if (definition) change.put({ ...policy, definition });
       else if (current) change.remove(current);
     });
+  }
+
+  /** Nothing passes between these nodes and the others, and everything within each side. */
+  isolate(side: string[]): void {
+    const others = this.nodes.map(({ name }) => name).filter((name) => !side.includes(name));
+    this.network.heal();
+    this.network.split(side, others);
+    this.split = { side, since: this.clock.now(), firstId: this.ledger.publishes.length };
+  }
+
+  heal(): void {
+    this.network.heal();
+    this.split = undefined;
   }
 
   /** Some clients publish, and some consume. */
@@ -174,25 +205,30 @@ export class World {
 
   logged({ name, site }: ClusterNode, message: string, fields: object): void {
     if (this.onTrace) this.trace(`${name} logs ${message} ${JSON.stringify(fields)}`);
+    this.logs.push(`${name}: ${message}`);
+    if (message.startsWith("promoting a mirror") && this.promotesAnyMirror) {
+      this.leaders.lossyTerm = Math.max(this.leaders.lossyTerm, site!.roster.term + 1);
+      this.ledger.forgive();
+    }
     if (message !== "stored data is damaged") return;
     this.damageCount++;
     const isAlone = (roster?: Roster) => (roster?.members ?? []).every(({ node }) => node === name);
     if (this.type === "mirrored" && isAlone(site?.roster ?? this.placement)) this.hasLostOnlyCopy = true;
   }
 
-  /** A founder that crashed before it had stored or shared anything may found its group again. */
-  leads({ host, log, memo, policy }: Replica): void {
-    this.trace(`${host.self} leads term ${memo.term} with ${JSON.stringify(policy.members)}`);
-    const key = `${log.id} ${memo.term}`;
-    const rival = this.#leaders.get(key);
-    if (rival && (rival !== host.self || policy.members.length > 1))
-      this.fail(new Error(`term ${memo.term} had two leaders: ${rival} and ${host.self}`));
-    this.#leaders.set(key, host.self);
+  /** A queue is about to hand out a message. */
+  dispatched(lane: Lane, message: Message): void {
+    const node = this.nodes.find(({ site }) => site?.served?.log.lanes.get(lane.id) === lane);
+    this.check(() => {
+      this.ledger.dispatched(message);
+      if (node) this.leaders.delivers(node);
+    });
   }
 
   concluded({ name }: ClusterNode, publish: Publish, isStored: boolean): void {
     publish.outcome = isStored ? "confirmed" : "nacked";
     this.trace(`${name} has ${publish.id} ${publish.outcome}`);
+    if (this.hasDoomedLeader) publish.mustSurvive = false;
     const { split } = this;
     if (!isStored || this.type !== "quorum" || !split || publish.id < split.firstId) return;
     const isNear = (node: string) => split.side.includes(node) === split.side.includes(name);
