@@ -1,7 +1,8 @@
 import { defineConfig } from "vitest/config";
 
+const setupFiles = ["test/support/spoil-freed-blocks.ts"];
 const project = (name: string, testTimeout: number) => ({
-  test: { name, include: [`test/${name}/**/*.test.ts`], testTimeout, hookTimeout: testTimeout },
+  test: { name, include: [`test/${name}/**/*.test.ts`], testTimeout, hookTimeout: testTimeout, setupFiles },
 });
 
 export default defineConfig({
