@@ -13,6 +13,8 @@ export const MIN_FRAME_MAX = 4096;
 /** Class, weight and body size, which come before the properties in a content header. */
 export const CONTENT_HEAD_BYTES = 12;
 export const BASIC_CLASS = 60;
+/** Properties travel in one frame, which a consumer with the usual frame size must be able to take. */
+export const MAX_PROPERTIES_BYTES = 131_072 - FRAME_OVERHEAD_BYTES - CONTENT_HEAD_BYTES;
 
 export function setFrameHead(view: DataView, offset: number, type: number, channel: number, size: number): void {
   view.setUint8(offset, type);

@@ -2,12 +2,10 @@ import * as v from "valibot";
 import type { Content } from "../../amqp/content.ts";
 import { encodeTable } from "../../amqp/field-table.ts";
 import { tableFromJson, tableToJson } from "../../amqp/field-value.ts";
+import { MAX_PROPERTIES_BYTES } from "../../amqp/frames.ts";
 import { decodeProperties, encodeProperties } from "../../amqp/properties.ts";
 import { shortText, tableSchema } from "../../broker/definitions/schemas.ts";
 import { badRequest } from "./errors.ts";
-
-/** Properties travel in one frame, which a consumer with the usual frame size must be able to take. */
-const MAX_PROPERTIES_BYTES = 131_072 - 20;
 
 /** Command lines send numbers as text. */
 export function wholeNumber(most: number): v.GenericSchema<number | string, number> {

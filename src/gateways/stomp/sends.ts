@@ -1,3 +1,4 @@
+import { MAX_PROPERTIES_BYTES } from "../../amqp/frames.ts";
 import { DIRECT_REPLY_QUEUE } from "../../broker/direct-reply.ts";
 import type { Client } from "../../broker/client.ts";
 import { Block } from "../../bytes/block.ts";
@@ -46,6 +47,12 @@ export class Sends {
     const replyQueue = isTemporary ? this.#subscriptions.replyQueue(replyTo) : undefined;
     if (isTemporary && replyQueue === undefined) return this.#subscriptions.openReplyQueue(replyTo);
     writeProperties(this.#properties, headers, text, replyQueue ?? replyTo);
+    if (this.#properties.length > MAX_PROPERTIES_BYTES) {
+      throw new Refusal(
+        "Invalid header",
+        `the headers exceed the ${MAX_PROPERTIES_BYTES} bytes that an AMQP frame holds`,
+      );
+    }
     this.#text = text;
     return undefined;
   }

@@ -183,10 +183,11 @@ test("a refused subscription leaves no queue behind", async () => {
   await expect((await openChannel()).on("error", () => {}).checkQueue("left")).rejects.toThrow("NOT_FOUND");
 });
 
-test.for([`SEND|destination:q|type:${"é".repeat(128)}`, `SEND|destination:q|${"n".repeat(256)}:v`])(
-  "a header that AMQP cannot hold is refused, and the connection carries on",
-  async (frame) => {
-    const client = await RawStomp.logIn((await start()).urls.tcp);
-    expect(gist(await client.exchange(frame))).toEqual(["ERROR Invalid header"]);
-  },
-);
+test.for([
+  `SEND|destination:q|type:${"é".repeat(128)}`,
+  `SEND|destination:q|${"n".repeat(256)}:v`,
+  `SEND|destination:q|large:${"v".repeat(131_072)}`,
+])("a header that AMQP cannot hold is refused, and the connection carries on", async (frame) => {
+  const client = await RawStomp.logIn((await start()).urls.tcp);
+  expect(gist(await client.exchange(frame))).toEqual(["ERROR Invalid header"]);
+});
