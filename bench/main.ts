@@ -27,6 +27,7 @@ async function bench(names: string[], flags: Flags): Promise<void> {
     if (names.includes(load.name) || names.includes(load.group)) rows.push(...(await compare(load, flags)));
   }
   console.log(`\n${formatTable(rows, flags.only === "leveret" ? "RabbitMQ" : `RabbitMQ ${rabbitMqVersion()}`)}\n`);
+  if (flags.scale > 1) console.log(`Backlogs and crowds are ${flags.scale} times as large as the titles say.`);
   console.log(`Medians of ${flags.runs}, on ${availableParallelism()} ${process.arch} cores, Node ${process.version}.`);
 }
 

@@ -1,3 +1,4 @@
+import { randomInt, randomUUID } from "node:crypto";
 import { resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { pathToFileURL } from "node:url";
@@ -13,6 +14,7 @@ const RATE_SECONDS = 0.7;
 const TIMING_MILLISECONDS = 400;
 /** RabbitMQ lists new connections and queues in full only once it has sampled them, every five seconds. */
 const SAMPLING_MILLISECONDS = 6000;
+const WARM_UP_REQUESTS = 3000;
 const CONSUMERS_PER_CONNECTION = 10;
 const MESSAGE = { routing_key: "queue-0", properties: {}, payload: "x".repeat(256), payload_encoding: "string" };
 const FETCH = { count: 1, ackmode: "ack_requeue_true", encoding: "auto" };
@@ -87,7 +89,7 @@ const REQUESTS = [
     "HTTP: declaring a queue",
     ({ api }) =>
       () =>
-        api("PUT", `queues/%2F/${crypto.randomUUID()}`, { durable: true }),
+        api("PUT", `queues/%2F/${randomUUID()}`, { durable: true }),
   ),
   rate(
     "HTTP: publishing",
@@ -118,8 +120,8 @@ const REPORTS: Operation[] = [
 ];
 
 const CHANGES = [
-  once("setting a policy on all queues", ({ api }) =>
-    api("PUT", "policies/%2F/all", { pattern: "^queue-", definition: { "max-length": 1000 } }),
+  time("setting a policy on all queues", ({ api }) =>
+    api("PUT", "policies/%2F/all", { pattern: "^queue-", definition: { "max-length": randomInt(1000, 1e9) } }),
   ),
   tenth("unbinding", (client, index) =>
     client.call(1, "queue.unbind", { queue: `queue-${index}`, exchange: "events", routingKey: `key.${index}.*` }),
@@ -129,12 +131,13 @@ const CHANGES = [
   once("deleting the vhost", ({ api }) => api("DELETE", "vhosts/%2F")),
 ];
 
+const LIFE = [IMPORT, CONNECT, ...REPORTS, ...CHURN, ...CHANGES];
+
 /** All that is not moving messages. Nothing is to be slower than in RabbitMQ. */
 export const OPERATION_LOADS: NamedLoad[] = [
-  load("few", 100, [IMPORT, CONNECT, ...REPORTS, ...CHURN, ...CHANGES]),
-  load("visits", 100, [IMPORT, ...CONNECTS, ...REQUESTS]),
-  load("many-watched", 10_000, [IMPORT, CONNECT, ...REPORTS, ...CHURN]),
-  load("many-changed", 10_000, [IMPORT, ...CHANGES]),
+  load("visits", 0, [...CONNECTS, ...REQUESTS]),
+  load("few", 100, LIFE),
+  load("many", 10_000, LIFE),
   {
     name: "embedded",
     group: "operations",
@@ -149,15 +152,17 @@ export const OPERATION_LOADS: NamedLoad[] = [
 
 /** The operations run in order, on one broker. */
 function load(name: string, queues: number, operations: Operation[]): NamedLoad {
+  const prefix = queues > 0 ? `${queues.toLocaleString("en-US")} queues: ` : "";
   return {
     name,
     group: "operations",
-    figures: operations.map((each) => ({ ...each, title: `${queues.toLocaleString("en-US")} queues: ${each.title}` })),
+    figures: operations.map((each) => ({ ...each, title: prefix + each.title })),
     async measure(broker, _seconds, scale) {
       const api: Site["api"] = (method, path, body) => ask(method, `${broker.httpUrl}/api/${path}`, body);
       const site = { broker, api, crew: await Crew.open(broker.url), size: queues * scale };
-      // Both brokers load their code for HTTP on first use.
-      await api("POST", "definitions/%2F", definitions(0));
+      // Both brokers, and this client, load or compile their code for HTTP when it is used.
+      await api("POST", "definitions/%2F", definitions(1));
+      await site.crew.repeat(WARM_UP_REQUESTS, () => api("GET", "whoami"));
       const values = [];
       for (const operation of operations) values.push(await operation.measure(site));
       return values;
