@@ -60,7 +60,7 @@ LOOPBACK.addSubnet("127.0.0.0", 8);
 LOOPBACK.addAddress("::1", "ipv6");
 
 export function isLoopbackAddress(address: string): boolean {
-  return LOOPBACK.check(address, isIPv6(address) ? "ipv6" : "ipv4");
+  return address === "127.0.0.1" || LOOPBACK.check(address, isIPv6(address) ? "ipv6" : "ipv4");
 }
 
 /** A TCP or TLS port, for any protocol. */

@@ -1,4 +1,5 @@
 import type { IncomingMessage, RequestListener } from "node:http";
+import type { HttpBindings } from "@hono/node-server";
 import type { VirtualHost } from "../../broker/virtual-host.ts";
 import { createListener, type HttpParts } from "./app.ts";
 import { readBody, SMALL_BODY_BYTES } from "./body.ts";
@@ -42,7 +43,8 @@ export function createApi({ broker, observers, administration, allowedHosts, ver
     return { caller, vhosts: [vhost] };
   }
 
-  async function serve(route: Route, request: IncomingMessage, url: string, parts: Record<string, string>) {
+  async function serve(route: Route, bindings: HttpBindings, url: string, parts: Record<string, string>) {
+    const { incoming: request, outgoing: response } = bindings;
     let admitted = admit(route, request, parts.vhost);
     if (Object.entries(parts).some(([name, part]) => name !== "key" && Buffer.byteLength(part) > MAX_NAME_BYTES)) {
       throw badRequest(`a name may have at most ${MAX_NAME_BYTES} bytes`);
@@ -56,6 +58,7 @@ export function createApi({ broker, observers, administration, allowedHosts, ver
     const call: Call = {
       vhost: admitted.vhosts[0]!,
       request,
+      response,
       body,
       query,
       flag: (name) => readFlag(query, name),
@@ -73,7 +76,7 @@ export function createApi({ broker, observers, administration, allowedHosts, ver
     const routes = allRoutes(version, logins.routes());
     for (const route of routes) {
       const paths = route.paths.map((path) => `/api/${path}`);
-      app.on(route.method, paths, ({ req, env }) => serve(route, env.incoming, req.url, req.param()));
+      app.on(route.method, paths, ({ req, env }) => serve(route, env, req.url, req.param()));
     }
     for (const path of new Set(routes.flatMap(({ paths }) => paths))) {
       const allow = routes.filter(({ paths }) => paths.includes(path)).map(({ method }) => method);

@@ -1,5 +1,6 @@
-import type { RequestListener } from "node:http";
+import type { RequestListener, ServerResponse } from "node:http";
 import { getRequestListener, type HttpBindings } from "@hono/node-server";
+import { RESPONSE_ALREADY_SENT } from "@hono/node-server/utils/response";
 import { Hono } from "hono";
 import type { Administration } from "../../broker/administration.ts";
 import type { Broker } from "../../broker/broker.ts";
@@ -18,6 +19,16 @@ export interface HttpParts {
 }
 
 export type App = Hono<{ Bindings: HttpBindings }>;
+
+// In a process that serves with Hono itself, this is a stand-in that would be sent after all, until its body is read.
+// oxlint-disable-next-line typescript/no-meaningless-void-operator
+void RESPONSE_ALREADY_SENT.body;
+
+/** Making a `Response` with a body, and reading it back, would be a quarter of the cost of a small request. */
+export function sendJson(response: ServerResponse, value: object): Response {
+  response.setHeader("content-type", "application/json").end(JSON.stringify(value));
+  return RESPONSE_ALREADY_SENT;
+}
 
 /** What the API and the metrics have in common: every refusal is JSON. */
 export function createListener({ context }: Broker, addRoutes: (app: App) => void): RequestListener {

@@ -1,4 +1,5 @@
 import { RE2JS } from "re2js";
+import { sendJson } from "./app.ts";
 import { badRequest, HttpError } from "./errors.ts";
 import type { Call } from "./route.ts";
 import { mapInSlices, SLICE_ITEMS, sortInSlices, streamInSlices } from "./slices.ts";
@@ -40,7 +41,7 @@ export function send(call: Call, answer: object): Promise<Response> | Response {
   if (Array.isArray(answer)) return sendList(call, new Roll(answer, asTheyAre));
   const shown = columnCutter(call.query)(answer);
   const isLong = Object.values(shown).some((value) => Array.isArray(value) && value.length > SLICE_ITEMS);
-  return isLong ? streamJson(call, serialiseFields(shown)) : Response.json(shown);
+  return isLong ? streamJson(call, serialiseFields(shown)) : sendJson(call.response, shown);
 }
 
 const asTheyAre = (items: readonly Item[]): Promise<readonly Item[]> => Promise.resolve(items);
@@ -56,7 +57,7 @@ async function sendList(call: Call, { things, show }: Roll): Promise<Response> {
   const complete = sortsByFigure ? asTheyAre : show;
   if (!query.has("page")) {
     const all = await complete(items);
-    return all.length > SLICE_ITEMS ? streamJson(call, serialise(all, cut)) : Response.json(all.map(cut));
+    return all.length > SLICE_ITEMS ? streamJson(call, serialise(all, cut)) : sendJson(call.response, all.map(cut));
   }
 
   const page = Number(query.get("page"));
@@ -68,7 +69,7 @@ async function sendList(call: Call, { things, show }: Roll): Promise<Response> {
   const pageCount = Math.ceil(items.length / size);
   if (page > Math.max(pageCount, 1)) throw new HttpError(400, "page_out_of_range", `the last page is ${pageCount}`);
   const shown = (await complete(items.slice((page - 1) * size, page * size))).map(cut);
-  return Response.json({
+  return sendJson(call.response, {
     items: shown,
     page,
     page_size: size,

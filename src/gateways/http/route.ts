@@ -1,4 +1,4 @@
-import type { IncomingMessage } from "node:http";
+import type { IncomingMessage, ServerResponse } from "node:http";
 import type * as v from "valibot";
 import type { Administration } from "../../broker/administration.ts";
 import type { Broker } from "../../broker/broker.ts";
@@ -21,6 +21,7 @@ export interface Call<Body = unknown> {
   readonly administration: Administration | undefined;
   readonly caller: Caller;
   readonly request: IncomingMessage;
+  readonly response: ServerResponse;
   readonly query: URLSearchParams;
   readonly body: Body;
   /** The vhost in the path, which the caller is allowed. Only for a path that has one. */
