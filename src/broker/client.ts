@@ -3,6 +3,7 @@ import { AmqpError } from "../amqp/errors.ts";
 import type { FieldTable } from "../amqp/field-table.ts";
 import { newId } from "../catalog/definitions.ts";
 import type { QueueRequest } from "../catalog/queue-arguments.ts";
+import { breathe } from "../runtime/clock.ts";
 import type { Access } from "./access.ts";
 import type { ClientRegistry, Usage } from "./client-registry.ts";
 import { WaitingRoom } from "./consumer.ts";
@@ -10,6 +11,8 @@ import type { HostedQueue } from "./hosted-queue.ts";
 import { Session, type SessionOutput } from "./session.ts";
 import { Topology } from "./topology.ts";
 import type { VirtualHost } from "./virtual-host.ts";
+
+const QUEUES_PER_SLICE = 200;
 
 /** A connection, as operators see it. */
 export interface ConnectionDetails {
@@ -120,8 +123,18 @@ export class Client {
     // All consumers stop first, or one session's requeued messages could go to the next.
     for (const session of this.sessions) session.isClosed = true;
     const sessions = [...this.sessions].map((session) => session.close());
+    await Promise.allSettled([...sessions, this.#removeExclusiveQueues()]);
+  }
+
+  async #removeExclusiveQueues(): Promise<void> {
     const queues = [...this.#exclusiveQueues.values()];
-    for (const queue of queues) queue.abandoned();
-    await Promise.allSettled([...sessions, ...queues.flatMap((queue) => queue.removal ?? [])]);
+    const removals: Promise<unknown>[] = [];
+    for (let start = 0; start < queues.length; start += QUEUES_PER_SLICE) {
+      if (start > 0) await breathe(this.vhost.context.turn.clock);
+      const slice = queues.slice(start, start + QUEUES_PER_SLICE);
+      for (const queue of slice) queue.abandoned();
+      removals.push(Promise.allSettled(slice.flatMap((queue) => queue.removal ?? [])));
+    }
+    await Promise.all(removals);
   }
 }

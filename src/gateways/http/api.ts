@@ -35,12 +35,12 @@ export function createApi({ broker, observers, administration, allowedHosts, ver
     caller.require(route.role);
     const isWatching = route.method === "GET" && route.role !== "policymaker";
     const isAllowed = (vhost: VirtualHost): boolean => (isWatching ? caller.sees(vhost) : caller.reaches(vhost));
-    if (vhostName === undefined) return { caller, vhosts: byName(broker.vhosts.filter(isAllowed)) };
+    if (vhostName === undefined) return { caller, listVhosts: () => byName(broker.vhosts.filter(isAllowed)) };
     if (route.missingVhost && !broker.findVhost(vhostName)) throw route.missingVhost();
     const vhost = found(broker.findVhost(vhostName));
     if (!isAllowed(vhost)) throw notAuthorised("User not authorised to access virtual host");
     if (vhost.isClosed) throw unavailable("the broker is stopping");
-    return { caller, vhosts: [vhost] };
+    return { caller, vhost, listVhosts: () => [vhost] };
   }
 
   async function serve(route: Route, bindings: HttpBindings, url: string, parts: Record<string, string>) {
@@ -56,7 +56,12 @@ export function createApi({ broker, observers, administration, allowedHosts, ver
     if (route.body) admitted = admit(route, request, parts.vhost);
     const query = new URL(url).searchParams;
     const call: Call = {
-      vhost: admitted.vhosts[0]!,
+      caller: admitted.caller,
+      vhost: admitted.vhost!,
+      // Most requests have no use for them, and there can be thousands.
+      get vhosts() {
+        return admitted.listVhosts();
+      },
       request,
       response,
       body,
@@ -65,7 +70,6 @@ export function createApi({ broker, observers, administration, allowedHosts, ver
       part: (name) => parts[name]!,
       optionalPart: (name) => parts[name],
       ...shared,
-      ...admitted,
     };
     const answer = await route.handle(call);
     return answer instanceof Response ? answer : send(call, answer);

@@ -103,6 +103,15 @@ test("an auto-delete exchange stays for a binding that races with its last one's
   }
 });
 
+test("all of a connection's many exclusive queues are gone when its close is answered", async ({ client, connect }) => {
+  const owner = await connect();
+  const names = Array.from({ length: 450 }, (_, index) => `q${index}`);
+  for (const name of names) await owner.channel.assertQueue(name, { exclusive: true });
+  await owner.connection.close();
+  for (const name of names.toReversed()) await client.channel.assertQueue(name, { exclusive: true });
+  expect(await client.hasQueue("q449")).toBe(true);
+});
+
 test("others may only publish to an exclusive queue", async ({ client, connect }) => {
   await client.declare("q", {}, { exclusive: true });
   const other = await connect();

@@ -32,10 +32,12 @@ function policyRoutes(
       summary: `List ${base.replace("-", " ")}`,
       isList: true,
       handle({ catalog, vhosts }) {
-        const all = byName(catalog.all(kind));
-        return vhosts.flatMap(({ id, name }) =>
-          all.filter(({ vhostId }) => vhostId === id).map((policy) => ({ vhost: name, ...policyToJson(policy) })),
-        );
+        const byVhost = new Map(vhosts.map(({ id, name }) => [id, { name, policies: [] as object[] }]));
+        for (const policy of byName(catalog.all(kind))) {
+          const vhost = byVhost.get(policy.vhostId);
+          vhost?.policies.push({ vhost: vhost.name, ...policyToJson(policy) });
+        }
+        return [...byVhost.values()].flatMap(({ policies }) => policies);
       },
     }),
     route({

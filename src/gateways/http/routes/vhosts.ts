@@ -15,8 +15,9 @@ export const VHOST_ROUTES = [
     summary: "List the vhosts that the user sees",
     isList: true,
     async handle(call) {
-      const sharesOf = await call.panel.shares("vhost", {});
-      return call.vhosts.map((vhost) => showVhost(call, vhost, sharesOf(vhost.name, vhost.name)));
+      const { panel, vhosts } = call;
+      const sharesOf = await panel.shares("vhost", {});
+      return vhosts.map((vhost) => showVhost(call, vhost, sharesOf(vhost.name, vhost.name)));
     },
   }),
   route({
