@@ -11,8 +11,7 @@ FROM node:24-slim
 COPY --from=build /source/package.json /source/LICENSE /opt/leveret/
 COPY --from=build /source/node_modules /opt/leveret/node_modules
 COPY --from=build /source/dist /opt/leveret/dist
-RUN chmod +x /opt/leveret/dist/cli/main.js \
-  && ln -s /opt/leveret/dist/cli/main.js /usr/local/bin/leveret \
+RUN ln -s /opt/leveret/dist/cli/main.js /usr/local/bin/leveret \
   && install -d -o 1000 -g 1000 -m 700 /var/lib/leveret \
   && install -d /etc/leveret
 

@@ -46,7 +46,7 @@ afterAll(() => rm(folder, { recursive: true }));
 
 test("the packed command serves messages and the console, and holds nothing from an earlier build", async () => {
   const mainFile = join(installed, manifest.bin.leveret);
-  expect(await readFile(mainFile, "utf8")).toMatch(/^#!\/usr\/bin\/env node\n/);
+  expect(await output(mainFile, ["--version"])).toBe(`${manifest.version}\n`);
   await expect(readFile(join(installed, "dist/stale.js"))).rejects.toThrow("ENOENT");
 
   const served = await serve(join(folder, "data"), { mainFile });
