@@ -4,7 +4,7 @@ import { isDeepStrictEqual } from "node:util";
 import { wantedNodes } from "../../src/cluster/queues/mirror-policy.ts";
 import { Dispatcher } from "../../src/queue/dispatcher.ts";
 import { Message } from "../../src/queue/message.ts";
-import { Replica } from "../../src/replication/replica.ts";
+import { Replica, STAGING_SUFFIX } from "../../src/replication/replica.ts";
 import { State } from "../../src/storage/chunk.ts";
 import type { QueueLog } from "../../src/storage/queue-log.ts";
 import { QUEUE } from "./cluster-clients.ts";
@@ -21,7 +21,9 @@ const idsOf = (publishes: Publish[]) => publishes.map(({ id }) => id);
 
 /** Logs that are no queue's have ids that begin with a tilde. */
 const keepsDeletedQueue = ({ core }: ClusterNode) =>
-  [...core!.store.storedLogs.keys()].some((id) => !id.startsWith("~") && !core!.broker.context.catalog.byId(id));
+  [...core!.store.storedLogs.keys()].some(
+    (id) => !id.startsWith("~") && !core!.broker.context.catalog.byId(id.replace(STAGING_SUFFIX, "")),
+  );
 
 /** A cluster under load goes through a storm of faults. Then it must recover by itself, and account for every message. */
 export class ClusterScenario {
