@@ -41,7 +41,8 @@ export async function startLeveret(folder: string, extraFlags: string[] = [], en
   let log = "";
   for (const stream of [child.stdout, child.stderr]) stream.on("data", (chunk: Buffer) => (log += chunk.toString()));
 
-  while (!(await answersAmqp(amqp))) {
+  // AMQP is the first port to open.
+  while (!(await answersAmqp(amqp)) || !log.includes("Leveret is ready")) {
     if (child.exitCode !== null || child.signalCode !== null) throw new Error(`Leveret did not start:\n${log}`);
     await sleep(5);
   }
