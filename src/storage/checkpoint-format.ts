@@ -26,10 +26,10 @@ export interface Checkpoint {
 export function encodeCheckpoint(head: Omit<Checkpoint, "logs">, logs: Iterable<QueueLog>): Buffer[] {
   const writer = new ByteWriter().uint8(Number(head.isFinal)).uint64(head.nextBodyId);
   for (const log of logs) {
-    const lanes = [...log.lanes.values()].filter((lane) => lane.isDurable);
-    writer.shortText(log.id).longBytes(Buffer.from(log.label));
-    writer.longBytes(Buffer.from(log.memo)).uint32(log.notes.size);
-    for (const [key, value] of log.notes) writer.longBytes(Buffer.from(key)).longBytes(Buffer.from(value));
+    const lanes: Lane[] = [];
+    for (const lane of log.lanes.values()) if (lane.isDurable) lanes.push(lane);
+    writer.shortText(log.id).longText(log.label).longText(log.memo).uint32(log.notes.size);
+    for (const [key, value] of log.notes) writer.longText(key).longText(value);
     writer.uint64(log.term).uint64(log.index).uint64(log.nextSequence).uint16(lanes.length);
     for (const lane of lanes) {
       writer.uint16(lane.id).uint64(lane.nextPosition).uint64(lane.takenBelow).uint64(lane.liveSize);
@@ -78,7 +78,7 @@ export function restoreLogs(reader: ByteReader, target: RestoreTarget): void {
     const log = target.log(reader.shortText(), reader.longBytes().toString());
     log.memo = reader.longBytes().toString();
     for (let notes = reader.uint32(); notes > 0; notes--) {
-      log.notes.set(reader.longBytes().toString(), reader.longBytes().toString());
+      log.applyNote(reader.longBytes().toString(), reader.longBytes().toString());
     }
     log.term = reader.uint64();
     log.index = reader.uint64();

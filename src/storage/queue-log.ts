@@ -14,6 +14,8 @@ import type { SharedBodies } from "./shared-bodies.ts";
 /** An entry goes to other nodes in one piece, which must have room for this and for the largest message. */
 const LONG_ENTRY_BYTES = 16 * 2 ** 20;
 
+const NO_NOTES: ReadonlyMap<string, string> = new Map();
+
 /** Carries a log's entries to where they are safe, and so decides what "committed" means for its queue. */
 export interface CommitRule {
   /** The commit of the facts that are recorded during this turn. */
@@ -61,6 +63,7 @@ export class QueueLog {
   onCommit: (() => void) | undefined = undefined;
 
   readonly #resources: LogResources;
+  /** Made on first use, since only a cluster has any. */
   #notes: Map<string, string> | undefined = undefined;
   #rule: CommitRule | undefined;
   #entry: EntryWriter | undefined;
@@ -91,14 +94,13 @@ export class QueueLog {
     return this.memo !== "";
   }
 
-  /** Made on first use, since only a cluster has any. */
-  get notes(): Map<string, string> {
-    return (this.#notes ??= new Map());
+  get notes(): ReadonlyMap<string, string> {
+    return this.#notes ?? NO_NOTES;
   }
 
   /** Records a value under a key, for all copies of the log. An empty value removes it. */
   setNote(key: string, value: string): void {
-    this.#applyNote(key, value);
+    this.applyNote(key, value);
     this.#entry?.noted(key, value);
   }
 
@@ -164,7 +166,7 @@ export class QueueLog {
         lane.waitingSize = lane.liveSize;
       },
       marked: (lane, position, mark) => this.lane(lane).setMark(position, mark),
-      noted: (key, value) => this.#applyNote(key, value),
+      noted: (key, value) => this.applyNote(key, value),
       summed: (laneId, nextPosition, liveSize, nextSequence) => {
         const lane = this.storedLane(laneId);
         if (nextPosition > lane.nextPosition) lane.skipTo(nextPosition);
@@ -195,9 +197,10 @@ export class QueueLog {
     lane.entry = lane.isDurable ? this.#entry : undefined;
   }
 
-  #applyNote(key: string, value: string): void {
-    if (value === "") this.notes.delete(key);
-    else this.notes.set(key, value);
+  /** Changes this copy alone, and records nothing. */
+  applyNote(key: string, value: string): void {
+    if (value === "") this.#notes?.delete(key);
+    else (this.#notes ??= new Map()).set(key, value);
   }
 
   #restore(lane: Lane, position: number, block: Block, start: number, length: number): void {

@@ -44,7 +44,7 @@ export function takeBatch(queue: Queue, log: QueueLog, from: string, name: Batch
 
   const note = noteOf(sender, name, isRefused);
   // An unreplicated queue may gain a mirror, and then the batch may be resent. The note must last as long as its messages.
-  if (!log.isReplicated && commit === Commit.DONE) log.notes.set(keyOf(from), note);
+  if (!log.isReplicated && commit === Commit.DONE) log.applyNote(keyOf(from), note);
   else log.setNote(keyOf(from), note);
   return { commit: log.isReplicated ? log.rule!.commit : commit, isRefused };
 }
