@@ -26,7 +26,8 @@ export async function forget(world: World, lost: ClusterNode): Promise<void> {
   if (!answer) asked.kill();
   // A write that is still on its way to etcd arrives meanwhile.
   if (typeof answer !== "object") await world.pass(MOURNING_MILLISECONDS);
-  if (world.definitions.some((each) => each.kind === "node" && each.name === lost.name)) return;
+  world.hasHalfForgotten = world.definitions.some((each) => each.kind === "node" && each.name === lost.name);
+  if (world.hasHalfForgotten) return;
   world.nodes.splice(world.nodes.indexOf(lost), 1);
   world.isEndangered = typeof answer !== "object" || answer.deleted.length + answer.endangered.length > 0;
   if (world.isEndangered) world.ledger.forgive();

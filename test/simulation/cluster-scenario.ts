@@ -183,6 +183,7 @@ export class ClusterScenario {
     await world.pass(5);
     await world.waitOut(() => this.#unrest());
     await this.#compareCopies();
+    if (world.hasHalfForgotten) return;
     await world.waitOut(() => world.nodes.some(keepsDeletedQueue) && "a node keeps the log of a deleted queue");
   }
 

@@ -49,6 +49,8 @@ export class World {
   hasUpsetEtcd = false;
   /** Set if a node was forgotten that may have had the last copy. */
   isEndangered = false;
+  /** Set if a node came back from an attempt to forget it, which may have deleted queues without waiting for it. */
+  hasHalfForgotten = false;
   /** Set once a policy has said `always`. Only then does a logged promotion excuse a loss. */
   promotesAnyMirror = false;
   damageCount = 0;
