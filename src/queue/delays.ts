@@ -8,6 +8,8 @@ import type { QueueLog } from "../storage/queue-log.ts";
 import { Backlog, Rank } from "./backlog.ts";
 import { Expiry, type Reaper } from "./expiry.ts";
 import { Message } from "./message.ts";
+import type { Outcome } from "./queue.ts";
+import type { RetrySettings } from "./settings.ts";
 import type { Undertaker } from "./undertaker.ts";
 
 const DELAY_HEADER = "x-delay";
@@ -23,12 +25,23 @@ export function delayOf(headers: FieldTable): number {
 }
 
 /** A delay that has been served turns negative, so that no exchange keeps the message again. */
-export function markDelayServed(message: Message): void {
+function markDelayServed(message: Message): void {
   message.editHeaders(new Map([[DELAY_HEADER, field.integer(-delayOf(message.readHeaders()))]]));
 }
 
-/** Takes over a message that is due, and settles its record. */
-export type Release = (message: Message, lane: Lane, chunk: Chunk, slot: number) => void;
+/** Whether a delivery that ends in this way waits before it is made again. */
+export function isRetried(outcome: Outcome, { type }: RetrySettings): boolean {
+  return outcome === "return" ? type !== "failed" : outcome === "requeue" && type !== "returned";
+}
+
+export interface DelaysHost {
+  /** Its messages go on to their exchange when due. Those of any other queue are retries. */
+  readonly isDelayQueue: boolean;
+  /** Makes a retry ready again. Returns false if it has expired. */
+  readmit(message: Message, isDurable: boolean, returns: number): boolean;
+  /** A message may be due. */
+  wake(): void;
+}
 
 /** Messages that wait for a time: a queue's retries, or all that a delayed exchange keeps. A record's deadline is its due time. */
 export class Delays implements Reaper {
@@ -37,39 +50,63 @@ export class Delays implements Reaper {
   readonly expiry: Expiry;
   readonly #turn: Turn;
   readonly #undertaker: Undertaker;
-  readonly #release: Release;
+  readonly #host: DelaysHost;
 
-  constructor(log: QueueLog, turn: Turn, undertaker: Undertaker, release: Release, onDue: () => void) {
+  constructor(log: QueueLog, turn: Turn, undertaker: Undertaker, host: DelaysHost) {
     this.backlog = new Backlog(log, Rank.delayed);
-    this.expiry = new Expiry(this.backlog, turn, onDue);
+    this.expiry = new Expiry(this.backlog, turn, () => host.wake());
     this.#turn = turn;
     this.#undertaker = undertaker;
-    this.#release = release;
+    this.#host = host;
   }
 
   get isTired(): boolean {
     return this.#undertaker.isTired;
   }
 
-  /** The turn's time may be from before the message came, and the clock rounds down: either would make it early. */
-  dueAfter(milliseconds: number): number {
-    return this.#turn.clock.now() + 1 + milliseconds;
+  /** Takes a message for a delayed exchange. */
+  keep(message: Message, isDurable: boolean): Commit {
+    return this.#add(message, isDurable, this.#turn.now, this.#dueAfter(delayOf(message.readHeaders())));
   }
 
-  add(message: Message, isDurable: boolean, enqueuedAt: number, dueAt: number, mark = 0): Commit {
-    this.expiry.expect(dueAt);
-    const commit = this.backlog.append(message, Rank.delayed, isDurable, enqueuedAt, dueAt);
-    if (mark > 0) this.backlog.markLast(mark);
-    return commit;
+  /** Takes over a range of returned deliveries. */
+  retry(fromLane: Lane, first: number, count: number, { min, max }: RetrySettings): void {
+    this.#undertaker.readBack(fromLane, first, count, (lane, chunk, slot) => {
+      const message = new Message().readFrom(lane, chunk, slot);
+      const returns = chunk.mark(slot);
+      // A message that expires while it waits is due at that moment, so that it dies on time.
+      const dueAt = Math.min(this.#dueAfter(Math.min(min * returns, max)), chunk.deadline(slot));
+      this.#add(message, lane.isDurable, message.enqueuedAt, dueAt);
+      if (returns > 0) this.backlog.markLast(returns);
+      this.#undertaker.moved(message.bodyLength);
+      lane.settleRecord(chunk, slot);
+    });
   }
 
   /** Releases a message, whether it is due or not. The record must have been fetched, with its body. */
   expire(lane: Lane, chunk: Chunk, slot: number): void {
-    this.#undertaker.moved(chunk.size(slot));
-    this.#release(new Message().readFrom(lane, chunk, slot), lane, chunk, slot);
+    const message = new Message().readFrom(lane, chunk, slot);
+    this.#undertaker.moved(message.bodyLength);
+    if (this.#host.isDelayQueue) {
+      markDelayServed(message);
+      this.#undertaker.forward(message, lane.isDurable);
+    } else if (!this.#host.readmit(message, lane.isDurable, chunk.mark(slot))) {
+      return this.#undertaker.expire(lane, chunk, slot);
+    }
+    lane.settleRecord(chunk, slot);
   }
 
   looked(records: number): void {
     this.#undertaker.looked(records);
+  }
+
+  /** The turn's time may be from before the message came, and the clock rounds down: either would make it early. */
+  #dueAfter(milliseconds: number): number {
+    return this.#turn.clock.now() + 1 + milliseconds;
+  }
+
+  #add(message: Message, isDurable: boolean, enqueuedAt: number, dueAt: number): Commit {
+    this.expiry.expect(dueAt);
+    return this.backlog.append(message, Rank.delayed, isDurable, enqueuedAt, dueAt);
   }
 }

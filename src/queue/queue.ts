@@ -8,12 +8,12 @@ import type { QueueLog } from "../storage/queue-log.ts";
 import { Backlog, Rank } from "./backlog.ts";
 import type { DeadLetterSink } from "./dead-letters.ts";
 import { Deduplicator } from "./deduplicator.ts";
-import { delayOf, Delays, markDelayServed } from "./delays.ts";
+import { Delays, isRetried } from "./delays.ts";
 import { Dispatcher } from "./dispatcher.ts";
 import { Expiry, type Reaper } from "./expiry.ts";
-import { Message } from "./message.ts";
+import type { Message } from "./message.ts";
 import { Oldest } from "./oldest.ts";
-import type { QueueSettings, RetrySettings } from "./settings.ts";
+import type { QueueSettings } from "./settings.ts";
 import { type Subscriber, Subscribers, type Subscription } from "./subscribers.ts";
 import { Undertaker } from "./undertaker.ts";
 
@@ -119,10 +119,7 @@ export class Queue {
     const isDurable = ((settings.isQuorum || message.isPersistent) && settings.isDurable) || this.#log.isReplicated;
     if (this.#isClosed || this.#undertaker.isFull) return Commit.FAILED;
     if (this.#deduplicator !== undefined) return this.#deduplicator.publish(message, isDurable);
-    if (settings.isDelayQueue) {
-      const delays = this.#useDelays();
-      return delays.add(message, isDurable, this.#turn.now, delays.dueAfter(delayOf(message.readHeaders())));
-    }
+    if (settings.isDelayQueue) return this.#useDelays().keep(message, isDurable);
     return this.#turnAway(message, isDurable) ?? this.#enqueue(message, isDurable, this.#turn.now);
   }
 
@@ -209,7 +206,7 @@ export class Queue {
     ) {
       this.#undertaker.sentence(lane, first, count, size, "delivery_limit");
     } else if (retry !== undefined && isRetried(outcome, retry)) {
-      this.#undertaker.readBack(lane, first, count, (...record) => this.#delayRetry(...record, retry));
+      this.#useDelays().retry(lane, first, count, retry);
     } else {
       const expiry = laneId >> 1 === Rank.delayed ? this.#useDelays().expiry : this.#expiry;
       expiry.expect(lane.release(first, count, size));
@@ -319,35 +316,19 @@ export class Queue {
   }
 
   #useDelays(): Delays {
-    return (this.#delays ??= new Delays(this.#log, this.#turn, this.#undertaker, this.#endDelay.bind(this), () =>
-      this.#task.schedule(),
-    ));
+    return (this.#delays ??= new Delays(this.#log, this.#turn, this.#undertaker, {
+      isDelayQueue: this.#settings.isDelayQueue,
+      readmit: (...retry) => this.#readmit(...retry),
+      wake: () => this.#task.schedule(),
+    }));
   }
 
-  /** A message that expires while it waits is due at that moment, so that it dies on time. */
-  #delayRetry(lane: Lane, chunk: Chunk, slot: number, { min, max }: RetrySettings): void {
-    const delays = this.#useDelays();
-    const message = new Message().readFrom(lane, chunk, slot);
-    const returns = chunk.mark(slot);
-    const dueAt = Math.min(delays.dueAfter(Math.min(min * returns, max)), chunk.deadline(slot));
-    delays.add(message, lane.isDurable, message.enqueuedAt, dueAt, returns);
-    this.#undertaker.moved(message.bodyLength);
-    lane.settleRecord(chunk, slot);
-  }
-
-  #endDelay(message: Message, lane: Lane, chunk: Chunk, slot: number): void {
-    const { isDelayQueue, maxPriority } = this.#settings;
-    if (isDelayQueue) {
-      markDelayServed(message);
-      this.#undertaker.forward(message, lane.isDurable);
-    } else if (this.#deadlineOf(message.readTerms(), message.enqueuedAt) <= this.#turn.now) {
-      return this.#undertaker.expire(lane, chunk, slot);
-    } else {
-      // A retry has waited its turn once. Where priorities do not claim the ranks, the next one up puts it first.
-      this.#enqueue(message, lane.isDurable, message.enqueuedAt, maxPriority === 0 ? 1 : undefined);
-      this.#backlog.markLast(chunk.mark(slot));
-    }
-    lane.settleRecord(chunk, slot);
+  #readmit(message: Message, isDurable: boolean, returns: number): boolean {
+    if (this.#deadlineOf(message.readTerms(), message.enqueuedAt) <= this.#turn.now) return false;
+    // A retry has waited its turn once. Where priorities do not claim the ranks, the next one up puts it first.
+    this.#enqueue(message, isDurable, message.enqueuedAt, this.#settings.maxPriority === 0 ? 1 : undefined);
+    this.#backlog.markLast(returns);
+    return true;
   }
 
   /** Runs at the end of a turn, and before any answer that must reflect all that came before it. */
@@ -434,8 +415,4 @@ export class Queue {
       this.#work();
     });
   }
-}
-
-function isRetried(outcome: Outcome, { type }: RetrySettings): boolean {
-  return outcome === "return" ? type !== "failed" : outcome === "requeue" && type !== "returned";
 }
