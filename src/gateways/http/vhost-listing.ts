@@ -5,7 +5,7 @@ import { type Call, compareNames } from "./route.ts";
 import { mapInSlices, sortInSlices } from "./slices.ts";
 
 /** Lists the queues or exchanges of the caller's vhosts by name. The nodes are asked only about those that are shown. */
-export async function census<Of extends "queue" | "exchange", Thing extends { readonly name: string }>(
+export async function listByVhost<Of extends "queue" | "exchange", Thing extends { readonly name: string }>(
   { panel, clock, vhosts, optionalPart }: Call,
   subject: Of,
   thingsOf: (vhost: VirtualHost) => Thing[],

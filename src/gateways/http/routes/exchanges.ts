@@ -4,7 +4,7 @@ import { flagSchema } from "../../../broker/definitions/schemas.ts";
 import { exchangeToJson } from "../../../broker/definitions/to-json.ts";
 import type { Exchange } from "../../../broker/exchange.ts";
 import type { VirtualHost } from "../../../broker/virtual-host.ts";
-import { census } from "../census.ts";
+import { listByVhost } from "../vhost-listing.ts";
 import { found } from "../errors.ts";
 import { historyParameters, showMeasures, wantedHistory } from "../figures.ts";
 import type { Observation, Query } from "../observation/observer.ts";
@@ -28,7 +28,7 @@ export const EXCHANGE_ROUTES = [
     role: "management",
     summary: "List exchanges",
     isList: true,
-    handle: (call) => census(call, "exchange", ({ exchanges }) => [...exchanges.values()], showExchange),
+    handle: (call) => listByVhost(call, "exchange", ({ exchanges }) => [...exchanges.values()], showExchange),
   }),
   route({
     method: "GET",

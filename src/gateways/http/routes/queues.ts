@@ -3,7 +3,7 @@ import { tableFromJson } from "../../../amqp/field-value.ts";
 import { flagSchema, tableSchema } from "../../../broker/definitions/schemas.ts";
 import { queueToJson } from "../../../broker/definitions/to-json.ts";
 import type { HostedQueue } from "../../../broker/hosted-queue.ts";
-import { census } from "../census.ts";
+import { listByVhost } from "../vhost-listing.ts";
 import { found } from "../errors.ts";
 import { historyParameters, showMeasures, wantedHistory } from "../figures.ts";
 import type { Observation, Query } from "../observation/observer.ts";
@@ -25,7 +25,7 @@ export const QUEUE_ROUTES = [
     summary: "List queues",
     isList: true,
     handle: (call) =>
-      census(
+      listByVhost(
         call,
         "queue",
         ({ queues }) => [...queues.values()].filter(({ removal }) => !removal),
