@@ -4,20 +4,7 @@ import type { MessageStore } from "../storage/message-store.ts";
 import type { QueueLog } from "../storage/queue-log.ts";
 import type { Cluster, QueueAddress } from "./cluster.ts";
 import type { HostedQueue } from "./hosted-queue.ts";
-
-/** A log's label is empty if the record that held it was damaged. */
-export function addressOf(label: string): QueueAddress | undefined {
-  return label === "" ? undefined : (JSON.parse(label) as QueueAddress);
-}
-
-export function labelOf(vhost: string, queue: string): string {
-  return JSON.stringify({ vhost, queue } satisfies QueueAddress);
-}
-
-export function storedQueuesOf(store: MessageStore): Map<string, QueueAddress | undefined> {
-  const logs = [...store.storedLogs.values()].filter((log) => log.liveCount > 0);
-  return new Map(logs.map((log) => [log.id, addressOf(log.label)]));
-}
+import { labelOf, storedQueuesOf } from "./log-labels.ts";
 
 /** A cluster of one: every queue is led here, and committed means synced on this disk. */
 export class SingleNode implements Cluster {

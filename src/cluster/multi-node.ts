@@ -5,7 +5,7 @@ import type { Cluster, QueueAddress, Remote } from "../broker/cluster.ts";
 import type { HostedQueue } from "../broker/hosted-queue.ts";
 import type { QueueHandle } from "../broker/queue-handle.ts";
 import type { Target } from "../broker/router.ts";
-import { addressOf, storedQueuesOf } from "../broker/single-node.ts";
+import { addressOf, storedQueuesOf } from "../broker/log-labels.ts";
 import { type Definition, newId, type QueueDefinition } from "../catalog/definitions.ts";
 import { HandOvers } from "../replication/hand-overs.ts";
 import { HistoryBudget } from "../replication/history.ts";

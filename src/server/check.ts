@@ -3,7 +3,7 @@ import { chmod, copyFile, mkdtemp, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import type { QueueAddress } from "../broker/cluster.ts";
-import { addressOf } from "../broker/single-node.ts";
+import { addressOf } from "../broker/log-labels.ts";
 import { BlockPool } from "../bytes/block-pool.ts";
 import type { Definition } from "../catalog/definitions.ts";
 import { readCopy } from "../cluster/etcd/local-copy.ts";

@@ -1,6 +1,7 @@
 import { Broker } from "../broker/broker.ts";
 import { Flow } from "../broker/flow.ts";
-import { addressOf, SingleNode } from "../broker/single-node.ts";
+import { addressOf } from "../broker/log-labels.ts";
+import { SingleNode } from "../broker/single-node.ts";
 import { BlockPool } from "../bytes/block-pool.ts";
 import { Catalog } from "../catalog/catalog.ts";
 import { newId } from "../catalog/definitions.ts";

@@ -6,11 +6,12 @@ import type { Administrator } from "../cluster/administration/administrator.ts";
 import type { HttpParts } from "../gateways/http/app.ts";
 import { LocalObserver } from "../gateways/http/observation/local-observer.ts";
 import type { ListenerDetails } from "../gateways/http/observation/observer.ts";
-import { HANDSHAKE_MILLISECONDS, type ListenerOptions, type SocketBudget } from "../sockets/listener.ts";
+import { HANDSHAKE_MILLISECONDS } from "../sockets/listener.ts";
 import type { Core } from "./core.ts";
 import { HostProbe } from "./http-host.ts";
 import type { PeerObservers } from "./http-peers.ts";
 import type { ResourceMonitor } from "./resource-monitor.ts";
+import type { Listeners } from "./listeners.ts";
 import type { Settings } from "./settings.ts";
 import { VERSION } from "./version.ts";
 
@@ -22,16 +23,6 @@ const PROTOCOL_NAMES: Record<string, string> = {
   wss: "https/web-stomp",
   metrics: "http/prometheus",
 };
-
-export interface BoundPort extends Pick<ListenerOptions, "host" | "port" | "tls"> {
-  readonly protocol: string;
-}
-
-interface Listeners {
-  readonly bound: readonly BoundPort[];
-  readonly budget: SocketBudget;
-  open(protocol: string, setting: string, options: Pick<ListenerOptions, "port" | "tls" | "server">): Promise<void>;
-}
 
 /** The management API and the metrics. Until the first request, only the sockets and the sampling of figures are loaded. */
 export class HttpService {

@@ -1,22 +1,18 @@
-import { AmqpError } from "../amqp/errors.ts";
 import { AmqpConnection } from "../gateways/amqp/connection.ts";
 import type { AmqpSettings } from "../gateways/amqp/handshake.ts";
-import { type Link, Listener, type ListenerOptions, type SocketBudget } from "../sockets/listener.ts";
+import type { Link } from "../sockets/listener.ts";
 import { systemClock } from "../runtime/clock.ts";
 import type { Logger } from "../runtime/logger.ts";
 import { openCatalogFile } from "./catalog-file.ts";
 import { refuseClusterFolder } from "./cluster/record.ts";
 import { type Core, openCore, type Surroundings } from "./core.ts";
-import { type BoundPort, HttpService } from "./http.ts";
+import { HttpService } from "./http.ts";
+import { Listeners } from "./listeners.ts";
 import { explainFolderError, lockDataFolder } from "./data-folder.ts";
 import { descriptorsForSockets, ResourceMonitor } from "./resource-monitor.ts";
 import type { Settings } from "./settings.ts";
-import { StartupError } from "./startup-error.ts";
 import { listenForStomp } from "./stomp.ts";
 import { VERSION } from "./version.ts";
-
-/** How long clients get to answer the close when the node stops. */
-const GRACE_MILLISECONDS = 1000;
 
 export interface RunningNode {
   readonly core: Core;
@@ -34,7 +30,9 @@ export async function startNode(settings: Settings, logger: Logger): Promise<Run
   const undo: (() => Promise<void> | void)[] = [];
   let closing: Promise<void> | undefined;
   const close = async (): Promise<void> => {
-    for (const step of undo.toReversed()) await step();
+    const step = undo.pop();
+    // A step that fails must not leave ports open or the folder locked.
+    if (step) await Promise.resolve().then(step).finally(close);
   };
 
   try {
@@ -100,63 +98,4 @@ async function listenForAmqp(listeners: Listeners, { broker, pool }: Core, setti
       accept,
       tellsRefusals: true,
     });
-}
-
-/** The open ports of a node. */
-class Listeners {
-  readonly ports = new Map<string, number>();
-  readonly bound: BoundPort[] = [];
-  readonly #core: Core;
-  readonly #shared: Omit<ListenerOptions, "port" | "tls" | "accept">;
-  readonly #addresses: Settings["addresses"];
-  readonly #open: Listener[] = [];
-
-  constructor(core: Core, settings: Settings, descriptors: number) {
-    const { turn, logger } = core.broker.context;
-    const budget = { limit: Math.min(settings.maxConnections, descriptors), used: 0 };
-    this.#core = core;
-    this.#addresses = settings.addresses;
-    this.#shared = { host: settings.bind, turn, logger, pool: core.pool, budget };
-  }
-
-  get budget(): SocketBudget {
-    return this.#shared.budget;
-  }
-
-  /** `setting` is how a user chooses another port. */
-  async open(
-    protocol: string,
-    setting: string,
-    options: Pick<ListenerOptions, "port" | "tls" | "accept" | "server" | "isStream" | "tellsRefusals">,
-  ): Promise<void> {
-    const host = this.#addresses[protocol] ?? this.#shared.host;
-    const listener = await Listener.open({ ...this.#shared, host, ...options }).catch(
-      (error: NodeJS.ErrnoException) => {
-        const cures: Record<string, string> = {
-          EADDRINUSE: `port ${options.port} on ${host} is in use: stop what uses it, or choose another with ${setting}`,
-          EACCES: `this user may not listen on port ${options.port}: choose one above 1023 with ${setting}`,
-        };
-        const isAddress = error.syscall === "listen" || error.syscall === "getaddrinfo";
-        const cure = isAddress ? "give --bind an address of this machine" : "check its key and certificate";
-        const fallback = `cannot listen for ${protocol} on ${host} (${error.message}): ${cure}`;
-        throw new StartupError(cures[error.code ?? ""] ?? fallback, { cause: error });
-      },
-    );
-    this.#open.push(listener);
-    this.ports.set(protocol, listener.port);
-    this.bound.push({ protocol, host, port: listener.port, tls: options.tls });
-  }
-
-  /** Confirms what is on its way to the disk, and then tells every client that the broker is stopping. */
-  async close(): Promise<void> {
-    const { broker, store } = this.#core;
-    for (const listener of this.#open) listener.stopAccepting();
-    await broker.context.cluster.leave?.();
-    broker.context.turn.finish();
-    await store.barrier().outcome();
-    broker.beginClosing();
-    const reason = new AmqpError("CONNECTION_FORCED", "broker forced connection closure with reason 'shutdown'");
-    for (const client of broker.clients) client.transport.fail(reason);
-    await Promise.all(this.#open.map((listener) => listener.close(GRACE_MILLISECONDS)));
-  }
 }

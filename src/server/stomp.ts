@@ -1,20 +1,13 @@
 import type { Broker } from "../broker/broker.ts";
-import type { Link, ListenerOptions } from "../sockets/listener.ts";
+import type { Link } from "../sockets/listener.ts";
 import { StompConnection, type StompSettings } from "../gateways/stomp/connection.ts";
 import { resolveProtocol } from "../gateways/stomp/extension.ts";
 import type { WebSocketUpgrader } from "../gateways/stomp/web-socket.ts";
 import { socketWire, type Wire } from "../gateways/stomp/wire.ts";
+import type { Listeners } from "./listeners.ts";
 import type { Settings } from "./settings.ts";
 import { StartupError } from "./startup-error.ts";
 import { VERSION } from "./version.ts";
-
-interface Listeners {
-  open(
-    protocol: string,
-    setting: string,
-    options: Pick<ListenerOptions, "port" | "tls" | "accept" | "isStream">,
-  ): Promise<void>;
-}
 
 /** Opens the ports for STOMP that the settings ask for. Each is known by its URL's scheme. */
 export async function listenForStomp(listeners: Listeners, broker: Broker, settings: Settings): Promise<void> {

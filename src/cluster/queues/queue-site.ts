@@ -1,6 +1,6 @@
 import { asInteger } from "../../amqp/field-value.ts";
 import type { HostedQueue } from "../../broker/hosted-queue.ts";
-import { labelOf } from "../../broker/single-node.ts";
+import { labelOf } from "../../broker/log-labels.ts";
 import { loadTable, type Placement } from "../../catalog/definitions.ts";
 import { Queue } from "../../queue/queue.ts";
 import type { QueueSettings } from "../../queue/settings.ts";
