@@ -24,6 +24,8 @@ export class Expiry {
   #next = Infinity;
   /** The last is looked at first. */
   #dueChunks: [Lane, Chunk][] = [];
+  /** The time of a sweep that waits for one of `#dueChunks` to be loaded. */
+  #pausedAt: number | undefined = undefined;
 
   constructor(backlog: Backlog, turn: Turn, onDue: () => void) {
     this.#backlog = backlog;
@@ -48,6 +50,8 @@ export class Expiry {
   /** Expires what is due, until `reaper` is tired. Returns a promise if it must wait for the disk. */
   sweep(reaper: Reaper): Promise<void> | undefined {
     const backlog = this.#backlog;
+    // Going back to the head could evict that chunk again, and so on for ever.
+    if (this.#pausedAt !== undefined) return this.#sweepDueChunks(this.#pausedAt, reaper);
     const now = backlog.horizon(this.#turn.now);
     // The head goes first, so that messages with the same time to live die in the order of the queue.
     while (backlog.seek(false) && backlog.chunk.deadline(backlog.slot) <= now) {
@@ -58,19 +62,27 @@ export class Expiry {
     if (backlog.loading) return backlog.loading;
 
     if (this.#dueChunks.length === 0) this.#survey(now);
+    return this.#sweepDueChunks(now, reaper);
+  }
+
+  close(): void {
+    this.#timer?.cancel();
+  }
+
+  #sweepDueChunks(now: number, reaper: Reaper): Promise<void> | undefined {
+    this.#pausedAt = undefined;
     while (this.#dueChunks.length > 0 && !reaper.isTired) {
       const [lane, chunk] = this.#dueChunks.at(-1)!;
       const loading = chunk.waitingCount > 0 ? this.#sweepChunk(lane, chunk, now, reaper) : undefined;
-      if (loading) return loading;
+      if (loading) {
+        this.#pausedAt = now;
+        return loading;
+      }
       if (chunk.waitingCount > 0 && chunk.nextExpiry <= now) continue;
       this.#dueChunks.pop();
       if (chunk.waitingCount > 0) this.expect(chunk.nextExpiry);
     }
     return undefined;
-  }
-
-  close(): void {
-    this.#timer?.cancel();
   }
 
   #survey(now: number): void {
