@@ -58,6 +58,8 @@ export class Queue {
   #delays: Delays | undefined = undefined;
   #settings!: QueueSettings;
   #hasLimits = false;
+  /** Messages have come back, and the limits are yet to be applied to them all at once. */
+  #hasReturns = false;
   #idleTimer: Timer | undefined = undefined;
   #awaitedLoads: Promise<void>[] = [];
   #isClosed = false;
@@ -118,6 +120,7 @@ export class Queue {
     const settings = this.#settings;
     const isDurable = ((settings.isQuorum || message.isPersistent) && settings.isDurable) || this.#log.isReplicated;
     if (this.#isClosed || this.#undertaker.isFull) return Commit.FAILED;
+    if (this.#hasReturns) this.#trim();
     if (this.#deduplicator !== undefined) return this.#deduplicator.publish(message, isDurable);
     if (settings.isDelayQueue) return this.#useDelays().keep(message, isDurable);
     return this.#turnAway(message, isDurable) ?? this.#enqueue(message, isDurable, this.#turn.now);
@@ -210,7 +213,7 @@ export class Queue {
     } else {
       const expiry = laneId >> 1 === Rank.delayed ? this.#useDelays().expiry : this.#expiry;
       expiry.expect(lane.release(first, count, size));
-      this.#trim();
+      this.#hasReturns = this.#hasLimits;
     }
     this.#task.schedule();
   }
@@ -335,6 +338,7 @@ export class Queue {
   #work(): void {
     if (this.#isClosed) return;
     const undertaker = this.#undertaker;
+    if (this.#hasReturns) this.#trim();
     if (undertaker.hasSentences) this.#continueAfter(undertaker.serveSentences());
     if (this.#deduplicator !== undefined) this.#continueAfter(this.#deduplicator.work());
     if (this.#delays !== undefined) this.#sweep(this.#delays.expiry, this.#delays);
@@ -397,6 +401,7 @@ export class Queue {
   }
 
   #trim(): void {
+    this.#hasReturns = false;
     if (!this.#hasLimits || this.#settings.overflow !== "drop-head") return;
     const backlog = this.#backlog;
     while (this.#exceedsLimits() && !this.#undertaker.isTired) {

@@ -104,6 +104,19 @@ test("a requeue that passes the limit overflows before anything is redelivered",
   expect([await consumer.received(3), await client.drain("dead")]).toEqual([[..."abb"], ["a"]]);
 });
 
+test("what a closing channel gives back overflows in the order of the queue", async ({ client }) => {
+  await client.declare("dead");
+  await client.declare("q", { "x-max-length": 0, "x-max-priority": 1, ...deadLettersTo("dead") });
+  const channel = await client.openChannel();
+  const consumer = await client.consume("q", {}, channel);
+  await client.send("q", ["low"]);
+  await consumer.received(1);
+  await client.send("q", ["high"], { priority: 1 });
+  await consumer.received(2);
+  await channel.close();
+  expect(await client.drain("dead", 2)).toEqual(["high", "low"]);
+});
+
 test("a message with neither room nor time to live dies of the length limit", async ({ client }) => {
   await client.declare("dead");
   await client.declare("q", { "x-max-length": 0, "x-message-ttl": 0, ...deadLettersTo("dead") });
