@@ -7,6 +7,7 @@ import { ownEtcd } from "../support/etcd.ts";
 import { apiAt, connect } from "../support/http.ts";
 import { Ledger } from "../support/ledger.ts";
 import { FaultyProxy } from "../support/proxy.ts";
+import { freeze } from "../support/freeze.ts";
 
 const NAMES = ["a", "b", "c"];
 const TYPES = { quorum: { "x-queue-type": "quorum" }, mirrored: {} };
@@ -111,7 +112,7 @@ test("clients of a surviving node need do nothing when others are killed, frozen
   expect(await killed.audit("b")).toBe(0);
 
   const frozen = await load("freeze", "c");
-  nodes.b.child.kill("SIGSTOP");
+  await freeze(nodes.b.child);
   await frozen.untilFlowing();
   nodes.b.child.kill("SIGCONT");
   await frozen.untilMirrored();
