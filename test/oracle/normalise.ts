@@ -19,6 +19,14 @@ export function normalise(received: Received) {
   return plain;
 }
 
+/** Of messages that are rejected together, RabbitMQ buries those of higher priority first, and Leveret the first delivered. */
+export function byPriority(letters) {
+  const sorted = letters.toSorted(
+    (left, right) => (right.properties?.priority ?? 0) - (left.properties?.priority ?? 0),
+  );
+  return sorted.map((letter) => ({ ...letter, deliveryTag: undefined, messageCount: undefined }));
+}
+
 function normaliseHeaders(encoded: Buffer) {
   const headers = Object.entries(tableToJson(decodeTable(encoded)));
   const shared = Object.fromEntries(headers.filter(([name]) => !name.startsWith("x-last-death-")));

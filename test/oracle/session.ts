@@ -3,7 +3,7 @@ import { encodeTable } from "../../src/amqp/field-table.ts";
 import { tableFromJson } from "../../src/amqp/field-value.ts";
 import { RawClient, type Received } from "../support/raw-client.ts";
 import { ChannelState } from "./channel-state.ts";
-import { normalise } from "./normalise.ts";
+import { byPriority, normalise } from "./normalise.ts";
 import { CHANNELS, EXCHANGES, graveOf, QUEUES } from "./operations.ts";
 
 const GRAVES = QUEUES.map(graveOf);
@@ -138,6 +138,7 @@ export class Session {
       const get = () => this.#ask(OWN_CHANNEL, "basic.get", { queue, noAck: true });
       for (let reply = await get(); reply.name === "basic.get-ok"; reply = await get()) this.#note(queue, reply);
     }
+    for (const grave of GRAVES) this.#streams[grave] &&= byPriority(this.#streams[grave]);
     return this.#streams;
   }
 
