@@ -50,7 +50,7 @@ export async function embeddedCluster(etcd: Pick<Etcd, "urls">, count: number, c
   return { options, logs, ...(await startNodes(count, launch, (node: EmbeddedBroker) => node.close())) };
 }
 
-/** A cluster of `leveret serve` processes, under a fresh prefix. Each has its `child`, to `freeze`. */
+/** A cluster of `leveret serve` processes, under a fresh prefix. Freeze one with `child.kill("SIGSTOP")`. */
 export async function servedCluster(etcd: Pick<Etcd, "urls">, count: number, common: ServeOptions = {}) {
   const env = {
     LEVERET_ETCD: etcd.urls.join(),

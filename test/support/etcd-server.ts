@@ -8,7 +8,6 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { SecureContextOptions } from "node:tls";
 import { EtcdClient } from "../../src/cluster/etcd/client.ts";
 import { requirePackages } from "./system-packages.ts";
-import { freeze } from "./freeze.ts";
 
 export interface EtcdOptions {
   members?: number;
@@ -71,7 +70,7 @@ export async function startEtcd({ members: count = 1, flags = [], tls }: EtcdOpt
         child?.kill(signal);
         await exited;
       },
-      freeze: () => freeze(child!),
+      freeze: () => void child!.kill("SIGSTOP"),
       thaw: () => void child!.kill("SIGCONT"),
     };
   });
@@ -97,7 +96,7 @@ export async function startEtcd({ members: count = 1, flags = [], tls }: EtcdOpt
     /** With SIGKILL, unless told otherwise. */
     stop,
     restart: () => whileStopped(async () => {}),
-    freeze: () => Promise.all(members.map((member) => member.freeze())),
+    freeze: () => members.forEach((member) => member.freeze()),
     thaw: () => members.forEach((member) => member.thaw()),
     /** Restarts it with no data. */
     empty: () => whileStopped(() => rm(data, { recursive: true })),

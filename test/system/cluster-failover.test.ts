@@ -7,7 +7,6 @@ import { ownEtcd } from "../support/etcd.ts";
 import { apiAt, connect } from "../support/http.ts";
 import { Ledger } from "../support/ledger.ts";
 import { FaultyProxy } from "../support/proxy.ts";
-import { freeze } from "../support/freeze.ts";
 
 const NAMES = ["a", "b", "c"];
 const TYPES = { quorum: { "x-queue-type": "quorum" }, mirrored: {} };
@@ -112,7 +111,7 @@ test("clients of a surviving node need do nothing when others are killed, frozen
   expect(await killed.audit("b")).toBe(0);
 
   const frozen = await load("freeze", "c");
-  await freeze(nodes.b.child);
+  nodes.b.child.kill("SIGSTOP");
   await frozen.untilFlowing();
   nodes.b.child.kill("SIGCONT");
   await frozen.untilMirrored();

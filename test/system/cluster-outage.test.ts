@@ -4,7 +4,6 @@ import { servedCluster } from "../support/cluster.ts";
 import { sharedEtcd } from "../support/etcd.ts";
 import { catalogView } from "../support/catalog-view.ts";
 import { apiAt, connect } from "../support/http.ts";
-import { freeze } from "../support/freeze.ts";
 
 const etcd = sharedEtcd();
 const PERSISTENT = { persistent: true };
@@ -43,7 +42,7 @@ test("what becomes of each kind of queue, and of its consumers, when a node is f
   const wary = await survivor.consume("mirrored", { arguments: { "x-cancel-on-ha-failover": true }, priority: -1 });
   await Promise.all([durable.received(1), quorum.received(1)]);
 
-  await freeze(nodes.a.child);
+  nodes.a.child.kill("SIGSTOP");
   const pending = (await connect(nodes.b.amqpUrl)).publish("", "durable", "unheard");
   expect(await survivor.send("own", ["free"])).toEqual(["ack"]);
   expect(await pending).toBe("nack");

@@ -6,7 +6,6 @@ import { atLength } from "../support/client.ts";
 import { servedCluster } from "../support/cluster.ts";
 import { sharedEtcd } from "../support/etcd.ts";
 import { apiAt, connect } from "../support/http.ts";
-import { freeze } from "../support/freeze.ts";
 
 const etcd = sharedEtcd();
 const PERSISTENT = { persistent: true };
@@ -42,7 +41,7 @@ test("a node that is restored from a copy of its folder costs nothing, though on
   });
 
   // Frozen first, the leader does not drop the mirror that stops next.
-  await freeze(nodes.a.child);
+  nodes.a.child.kill("SIGSTOP");
   await Promise.all([nodes.a.stop("SIGKILL"), nodes.b.stop("SIGKILL")]);
   await rm(dataDirOf("b"), { recursive: true });
   await cp(dataDirOf("backup"), dataDirOf("b"), { recursive: true });
@@ -62,7 +61,7 @@ test("a node that is restored from a copy of its folder costs nothing, though on
 test("a node that was forgotten while it was frozen stops when it wakes, and stays out", async () => {
   const { nodes, start } = await servedCluster(etcd, 2);
   const api = apiAt(`http://127.0.0.1:${nodes.a.ready.http}`);
-  await freeze(nodes.b.child);
+  nodes.b.child.kill("SIGSTOP");
   await atLength(async () =>
     expect((await api("DELETE nodes/b?confirm=true")).body).toEqual({ deleted: [], endangered: [] }),
   );

@@ -11,7 +11,6 @@ import { ownEtcd, sharedEtcd } from "../support/etcd.ts";
 import { connect } from "../support/http.ts";
 import { output } from "../support/programs.ts";
 import { MAIN_FILE } from "../support/serve.ts";
-import { freeze } from "../support/freeze.ts";
 
 const shared = sharedEtcd();
 
@@ -19,7 +18,7 @@ test("a frozen node delays a bind only until its lease ends, and on waking route
   const { nodes } = await servedCluster(shared, 2);
   const [client, sleeper] = [await connect(nodes.a.amqpUrl), await connect(nodes.b.amqpUrl)];
   await sleeper.declare("q");
-  await freeze(nodes.b.child);
+  nodes.b.child.kill("SIGSTOP");
   await client.channel.bindQueue("q", "amq.direct", "key");
   const verdict = sleeper.publish("amq.direct", "key", "sent while frozen");
   await client.channel.assertExchange("x", "topic");

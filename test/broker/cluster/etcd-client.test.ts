@@ -84,7 +84,7 @@ test("a cluster carries on when the member of etcd that it uses is frozen, and w
     await eventually(async () => (await connect(nodes.a.amqpUrl)).channel.assertExchange(name, "topic"));
     await eventually(async () => expect(await other.hasExchange(name)).toBe(true));
   };
-  await etcd.members[0].freeze();
+  etcd.members[0].freeze();
   await declare("while-frozen");
   etcd.members[0].thaw();
   await etcd.members[1].stop();

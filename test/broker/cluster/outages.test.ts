@@ -38,7 +38,7 @@ test("a frozen etcd fails a change, and stops no message once the leases have ru
   const { nodes } = await embeddedCluster(etcd, 2);
   const client = await connect(nodes.a.amqpUrl);
   await client.declare("q");
-  await etcd.freeze();
+  etcd.freeze();
   expect(await declareExchange(nodes.a, "x")).toMatch(/^connection 541 .*etcd did not confirm the change/);
   expect(await declareExchange(nodes.a, "y")).toMatch(/^connection 541 .*cannot be changed without etcd/);
   expect(await client.send("q", ["one"])).toEqual(["ack"]);
