@@ -1,4 +1,3 @@
-/** Rows under the other headings of the page are too many to draw. */
 const SECTIONS = ["One node", "STOMP", "Replication"];
 const TICKS = [1, 2, 5, 10, 20, 50];
 const LABEL_WIDTH = 440;
@@ -10,7 +9,7 @@ interface Bar {
   readonly ratio: string;
 }
 
-/** Draws the ratios of message rates in the tables of `docs/performance.md`, so that the two cannot disagree. */
+/** Draws the ratios in the first table of some sections of `docs/performance.md`, so that the two cannot disagree. */
 export function drawChart(page: string): string {
   const rows = page.split(/^## /m).flatMap((section): (string | Bar)[] => {
     const heading = section.slice(0, section.indexOf("\n"));
@@ -32,7 +31,8 @@ export function drawChart(page: string): string {
 }
 
 function barsOf(section: string): Bar[] {
-  const rows = section.matchAll(/^\| (.+?) +\| +[\d,]+\/s \| +[\d,]+\/s \| +([\d.]+)× \|/gm);
+  const [firstTable = ""] = /^\|.*?\n\n/ms.exec(section) ?? [];
+  const rows = firstTable.matchAll(/^\| (.+?) +\| +[\d,]+\/s \| +[\d,]+\/s \| +([\d.]+)× \|/gm);
   return Array.from(rows, ([, label, ratio]) => ({ label: label!, ratio: ratio! }));
 }
 
