@@ -401,13 +401,16 @@ export class Queue {
   }
 
   #trim(): void {
+    // As in RabbitMQ, the limits meet returned messages before expiry does.
+    const mayExpire = !this.#hasReturns;
     this.#hasReturns = false;
     if (!this.#hasLimits || this.#settings.overflow !== "drop-head") return;
     const backlog = this.#backlog;
     while (this.#exceedsLimits() && !this.#undertaker.isTired) {
       if (!backlog.seek(this.#undertaker.needsBody)) return this.#continueAfter(backlog.loading);
       const { lane, chunk, slot } = backlog;
-      this.#undertaker.kill(lane, chunk, slot, this.#dispatcher.hasExpired(lane, chunk, slot) ? "expired" : "maxlen");
+      const hasExpired = mayExpire && this.#dispatcher.hasExpired(lane, chunk, slot);
+      this.#undertaker.kill(lane, chunk, slot, hasExpired ? "expired" : "maxlen");
     }
   }
 

@@ -124,6 +124,16 @@ test("a message with neither room nor time to live dies of the length limit", as
   expect(deaths(await client.take("dead"))).toEqual(["q maxlen 1"]);
 });
 
+test("so does one that comes back from a consumer", async ({ client }) => {
+  await client.declare("dead");
+  await client.declare("q", { "x-max-length": 0, "x-message-ttl": 0, ...deadLettersTo("dead") });
+  const consumer = await client.consume("q");
+  await client.send("q", ["a"]);
+  await consumer.received(1);
+  client.channel.nackAll(true);
+  expect(deaths(await client.take("dead"))).toEqual(["q maxlen 1"]);
+});
+
 test("the nack of a refused publish has its requeue bit set", async ({ client, openRaw }) => {
   await client.declare("q", { "x-max-length": 0, "x-overflow": "reject-publish" });
   const raw = await openRaw();
