@@ -311,9 +311,8 @@ export class QueueSite implements Whereabouts {
 
   #wanted(memberNodes: readonly string[]): string[] {
     const { nodes, network } = this.#parts;
-    const { settings } = this.hosted.policies;
-    if (this.hosted.definition.owner !== undefined || settings["ha-mode"] === undefined) return [];
-    return wantedNodes(settings, {
+    if (!this.hosted.isMirrored) return [];
+    return wantedNodes(this.hosted.policies.settings, {
       holders: [network.self, ...memberNodes],
       all: nodes.all,
       available: nodes.availableFor(this.id),
