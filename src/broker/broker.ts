@@ -13,6 +13,7 @@ import { ClientRegistry } from "./client-registry.ts";
 import { Client, type Transport } from "./client.ts";
 import type { Cluster } from "./cluster.ts";
 import { type BrokerSettings, type Context, unclaimedKey } from "./context.ts";
+import type { Fence } from "./fence.ts";
 import type { Flow } from "./flow.ts";
 import { Sweeper } from "./sweeper.ts";
 import { VirtualHost } from "./virtual-host.ts";
@@ -25,6 +26,7 @@ export interface BrokerParts {
   readonly cluster: Cluster;
   readonly bodies: SharedBodies;
   readonly flow: Flow;
+  readonly fence: Fence;
 }
 
 export interface Login {
@@ -48,13 +50,23 @@ export class Broker {
       ...parts,
       patterns: new Patterns(parts.turn.clock, parts.logger),
       advice: new ArgumentAdvice(parts.logger),
-      dropped: { unroutable: 0, expired: 0, maxlen: 0, rejected: 0, delivery_limit: 0, cycle: 0 },
+      dropped: {
+        unroutable: 0,
+        expired: 0,
+        maxlen: 0,
+        rejected: 0,
+        delivery_limit: 0,
+        cycle: 0,
+        duplicate: 0,
+        queue_deleted: 0,
+      },
       churn: { connectionsOpened: 0, channelsOpened: 0, queuesDeclared: 0, queuesCreated: 0, queuesDeleted: 0 },
       unclaimedQueues: new Map(),
       version: 0,
     };
     this.#sweeper = new Sweeper(this.context);
     this.browser = new Browser(this);
+    parts.fence.observe(() => this.#resume());
   }
 
   async open(): Promise<void> {
@@ -99,6 +111,7 @@ export class Broker {
 
   /** Throws `AmqpError` unless the user may enter the vhost. */
   connect(user: UserDefinition, vhostName: string, transport: Transport): Client {
+    this.context.fence.check();
     const vhost = this.findVhost(vhostName);
     if (!vhost) throw new AmqpError("NOT_ALLOWED", `vhost ${vhostName} not found`);
     if (vhost.isClosed) throw new AmqpError("CONNECTION_FORCED", "the broker is stopping");
@@ -118,6 +131,7 @@ export class Broker {
 
   /** From now on nothing is deleted for want of a consumer or an owner: it is the broker that is leaving. */
   beginClosing(): void {
+    this.context.fence.stop();
     for (const vhost of this.#vhosts.values()) vhost.isClosed = true;
   }
 
@@ -127,6 +141,13 @@ export class Broker {
     await this.#sweeper.stop();
     await this.context.catalog.close();
     for (const vhost of this.#vhosts.values()) vhost.stopQueues();
+  }
+
+  /** Takes up all that the fence has stopped. */
+  #resume(): void {
+    if (this.context.fence.isRaised) return;
+    for (const client of this.clients) client.drained();
+    for (const vhost of this.vhosts) for (const queue of vhost.allQueues()) queue.resume();
   }
 
   #isAccountedFor(vhostId: string): boolean {

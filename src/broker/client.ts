@@ -95,10 +95,10 @@ export class Client {
   async declareQueue(name: string, request: QueueRequest): Promise<HostedQueue> {
     const queue = await this.topology.declareQueue(name, request);
     if (queue.definition.owner !== this.id) return queue;
-    if (this.#closing) queue.abandoned();
+    if (this.#closing) queue.ownerLeft();
     this.#exclusiveQueues.set(queue.name, queue);
     if (this.#exclusiveQueues.size >= this.#pruneAt) {
-      for (const each of this.#exclusiveQueues.values()) if (each.removal) this.#exclusiveQueues.delete(each.name);
+      for (const each of this.#exclusiveQueues.values()) if (each.isGone) this.#exclusiveQueues.delete(each.name);
       this.#pruneAt = 64 + this.#exclusiveQueues.size * 2;
     }
     return queue;
@@ -132,7 +132,7 @@ export class Client {
     for (let start = 0; start < queues.length; start += QUEUES_PER_SLICE) {
       if (start > 0) await breathe(this.vhost.context.turn.clock);
       const slice = queues.slice(start, start + QUEUES_PER_SLICE);
-      for (const queue of slice) queue.abandoned();
+      for (const queue of slice) queue.ownerLeft();
       removals.push(Promise.allSettled(slice.flatMap((queue) => queue.removal ?? [])));
     }
     await Promise.all(removals);

@@ -1,9 +1,10 @@
 import type { Definition, QueueDefinition } from "../catalog/definitions.ts";
+import type { Target } from "../queue/forwarder.ts";
 import type { ReplicaStatus } from "./administration.ts";
 import type { Broker } from "./broker.ts";
 import type { HostedQueue } from "./hosted-queue.ts";
+import type { ClusterClosing, DeletionCause } from "./queue-deletion.ts";
 import type { QueueHandle } from "./queue-handle.ts";
-import type { Target } from "./router.ts";
 
 export interface QueueAddress {
   readonly vhost: string;
@@ -33,6 +34,8 @@ export interface Cluster {
   storedQueues(): Map<string, QueueAddress | undefined>;
 
   readonly remote?: Remote;
+  /** False while definitions cannot be changed. */
+  readonly hasEtcd?: boolean;
   /** The catalog has been loaded. */
   start?(broker: Broker): void;
   /** The broker has followed a change to this definition. */
@@ -43,6 +46,10 @@ export interface Cluster {
   replicasOf?(queueId: string): ReplicaStatus[];
   /** The nodes that may have messages of the queue. */
   holdersOf?(queue: QueueDefinition): string[];
+  /** Has the queue's leader run `closeQueue`. */
+  deleteAtLeader?(queue: HostedQueue, cause: DeletionCause): Promise<number>;
+  /** For one attempt to delete a queue that this node leads. */
+  closingOf?(queue: HostedQueue): ClusterClosing;
   /** A session on another node that waits for direct replies. */
   findCaller?(vhost: string, name: string): Target | undefined;
   isCallerWaiting?(vhost: string, name: string): Promise<boolean>;

@@ -2,6 +2,7 @@ import type { FieldTable } from "../amqp/field-table.ts";
 import { asBoolean } from "../amqp/field-value.ts";
 import type { Message } from "../queue/message.ts";
 import type { Subscriber, Subscription } from "../queue/subscribers.ts";
+import type { Fence } from "./fence.ts";
 import type { HostedQueue } from "./hosted-queue.ts";
 import type { Session } from "./session.ts";
 import type { Holder } from "./unacked.ts";
@@ -82,12 +83,15 @@ export class Consumer implements Subscriber, Holder {
   subscription: Subscription | undefined = undefined;
   lastServed = 0;
   readonly #session: Session;
+  /** Behind it, the consumer's user may have been deleted. */
+  readonly #fence: Fence;
   readonly #output: ConsumerOutput;
   readonly #timeout: number | undefined;
   #isWindowFull = false;
 
   constructor(session: Session, queue: HostedQueue, options: ConsumerOptions, output: ConsumerOutput) {
     this.#session = session;
+    this.#fence = queue.vhost.context.fence;
     this.queue = queue;
     this.tag = options.tag;
     this.isAutoAck = options.isAutoAck;
@@ -133,7 +137,7 @@ export class Consumer implements Subscriber, Holder {
       session.waiting.add(this);
       return false;
     }
-    if (!session.client.transport.isCongested) return true;
+    if (!session.client.transport.isCongested && !this.#fence.isRaised) return true;
     session.client.waiting.add(this);
     return false;
   }
@@ -175,6 +179,6 @@ export class Consumer implements Subscriber, Holder {
     session.waiting.remove(this);
     session.client.waiting.remove(this);
     await cancelled;
-    await this.queue.removal?.catch(() => {});
+    await this.queue.removal;
   }
 }

@@ -6,6 +6,7 @@ import type { Turn } from "../runtime/turn.ts";
 import type { SharedBodies } from "../storage/shared-bodies.ts";
 import type { ArgumentAdvice } from "./argument-advice.ts";
 import type { Cluster } from "./cluster.ts";
+import type { Fence } from "./fence.ts";
 import type { Flow } from "./flow.ts";
 
 export interface BrokerSettings {
@@ -28,6 +29,7 @@ export interface Context {
   readonly cluster: Cluster;
   readonly bodies: SharedBodies;
   readonly flow: Flow;
+  readonly fence: Fence;
   readonly advice: ArgumentAdvice;
   readonly dropped: Record<DropReason, number>;
   /** What the clients of this node have done since it started. */

@@ -1,8 +1,8 @@
 import { newId } from "../catalog/definitions.ts";
+import type { Target } from "../queue/forwarder.ts";
 import type { Message } from "../queue/message.ts";
 import { Commit } from "../storage/commit.ts";
 import type { ConsumerOutput } from "./consumer.ts";
-import type { Target } from "./router.ts";
 import type { Session } from "./session.ts";
 
 export const DIRECT_REPLY_QUEUE = "amq.rabbitmq.reply-to";
@@ -33,8 +33,11 @@ export class Caller implements Target {
   publish(message: Message): Commit {
     const session = this.#session;
     // A publisher may still remember the route to a caller who has left.
-    if (session.publisher.replyName !== this.name) return Commit.DONE;
-    if (session.client.transport.isOverflowing) return Commit.FAILED;
+    if (session.publisher.replyName !== this.name) {
+      session.client.vhost.unroutable(message);
+      return Commit.DONE;
+    }
+    if (session.client.transport.isOverflowing) return Commit.REFUSED;
     this.#output.deliver(session.track(undefined, message), message);
     return Commit.DONE;
   }

@@ -49,7 +49,7 @@ export class Exchange {
   readonly incoming = new Set<Binding>();
   policies: AppliedPolicies = NO_POLICIES;
   alternateName: string | undefined = undefined;
-  /** Where the messages of a delayed exchange wait. */
+  /** Where the messages of a delayed exchange wait, or those of a deduplicating one are checked. */
   delayQueue: HostedQueue | undefined = undefined;
   /** Messages published here, and the copies of them that reached queues. */
   publishedIn = 0;

@@ -1,23 +1,26 @@
 import type { Logger } from "../runtime/logger.ts";
 import type { MessageStore } from "../storage/message-store.ts";
+import type { Fence } from "./fence.ts";
 
 /** `journal` means that a write or sync has failed, and storage has yet to recover. */
 export type Alarm = "memory" | "disk" | "journal";
 
-/** Says when publishers must wait: during an alarm, which they are told of, or while the disk catches up. */
+/** Says when publishers must wait: during an alarm, which they are told of, behind the fence, or while the disk catches up. */
 export class Flow {
   readonly alarms = new Set<Alarm>();
   /** Called when `alarms` has changed. */
   onAlarm: (() => void) | undefined;
   readonly #peerAlarms = new Map<string, readonly Alarm[]>();
   #isAlarmed = false;
-  #isFenced = false;
+  readonly #fence: Fence;
   #isAwaitingRelief = false;
   #store!: MessageStore;
   readonly #logger: Logger;
   #listeners = new Set<() => void>();
 
-  constructor(logger: Logger) {
+  constructor(logger: Logger, fence: Fence) {
+    this.#fence = fence;
+    fence.observe(() => this.notify());
     this.#logger = logger;
   }
 
@@ -27,7 +30,7 @@ export class Flow {
   }
 
   get isHeld(): boolean {
-    return this.#isAlarmed || this.#isFenced || this.#store.isCongested;
+    return this.#isAlarmed || this.#fence.isRaised || this.#store.isCongested;
   }
 
   /** The text of `connection.blocked`, during an alarm. */
@@ -50,15 +53,6 @@ export class Flow {
   setPeerAlarms(node: string, alarms: readonly Alarm[]): void {
     this.#peerAlarms.set(node, alarms);
     this.#isAlarmed = this.#allAlarms().length > 0;
-    this.notify();
-  }
-
-  /** A node whose definitions may be behind its cluster's must not route by them. */
-  setFenced(isFenced: boolean): void {
-    if (isFenced === this.#isFenced) return;
-    this.#isFenced = isFenced;
-    if (isFenced) this.#logger.warn({}, "this node has no lease in etcd: publishes are held");
-    else this.#logger.info({}, "publishes are no longer held for a lease");
     this.notify();
   }
 

@@ -1,23 +1,29 @@
 import type { QueueDefinition } from "../catalog/definitions.ts";
 import type { AppliedPolicies } from "../catalog/policies.ts";
+import type { Target } from "../queue/forwarder.ts";
 import type { Message } from "../queue/message.ts";
 import type { QueueOwner } from "../queue/queue.ts";
 import type { DropReason, QueueSettings } from "../queue/settings.ts";
 import type { Timer } from "../runtime/clock.ts";
 import { Commit } from "../storage/commit.ts";
+import { Closing, type ClosingOutcome } from "./closing.ts";
 import type { Consumer } from "./consumer.ts";
 import type { Binding } from "./exchange.ts";
+import { LetterRoutes } from "./letter-routes.ts";
+import { closeQueue } from "./queue-deletion.ts";
 import type { QueueHandle } from "./queue-handle.ts";
-import { removeQueue } from "./removal.ts";
-import type { Target } from "./router.ts";
+
 import type { Session } from "./session.ts";
 import { Tally } from "./tally.ts";
 import type { VirtualHost } from "./virtual-host.ts";
 
-const WARNING_INTERVAL_MILLISECONDS = 60_000;
-const RETRY_MILLISECONDS = 2000;
+/** How often an abandoned queue that could not be deleted is looked at again. */
+const RETRY_MILLISECONDS = 1000;
 
-/** A queue's place in its vhost: its definition, policies and bindings, and the handle that reaches its messages. */
+/**
+ * A queue's place in its vhost: its definition, policies and bindings, and the handle that reaches its messages. It is
+ * live, then perhaps closing and live again any number of times, and in the end gone.
+ */
 export class HostedQueue implements Target, QueueOwner {
   readonly kind = "queue";
   readonly vhost: VirtualHost;
@@ -31,12 +37,18 @@ export class HostedQueue implements Target, QueueOwner {
   consumers: Map<Consumer, Session> | undefined = undefined;
   policies: AppliedPolicies;
   settings: QueueSettings;
-  /** Set from the moment the queue is condemned. From then on it counts as missing. */
+  /** Set while it is closing. */
+  closing: Closing | undefined = undefined;
+  isGone = false;
+  /** This node's attempt to delete it as abandoned, with the auto-delete exchanges that go with it. Never rejects. */
   removal: Promise<void> | undefined = undefined;
   /** The last routing that came through here. */
   visitedBy = 0;
   #incoming: Set<Binding> | undefined = undefined;
-  #nextWarningAt = 0;
+  #routes: LetterRoutes | undefined = undefined;
+  /** It is exclusive, and its connection has ended. */
+  #hasLostOwner = false;
+  #lastProblem = "";
   #retry: Timer | undefined = undefined;
 
   constructor(vhost: VirtualHost, definition: QueueDefinition, policies: AppliedPolicies) {
@@ -71,29 +83,36 @@ export class HostedQueue implements Target, QueueOwner {
     this.handle.configure(this.settings);
   }
 
+  get isFenced(): boolean {
+    return this.vhost.context.fence.isRaised;
+  }
+
+  get mayDrop(): boolean {
+    return this.vhost.context.fence.mayDrop;
+  }
+
+  /** Whether it is due to be deleted by rule. Only its leader can tell. */
+  get isAbandoned(): boolean {
+    return this.#hasLostOwner || this.handle.local?.use.isAbandoned === true;
+  }
+
+  /** A queue that is not live takes nothing. `Publisher` waits for it, and a forwarder comes again. */
   publish(message: Message): Commit {
-    // A transaction can name a queue that has gone by the time it commits.
-    if (this.removal !== undefined) return Commit.DONE;
+    if (this.closing !== undefined || this.isGone) return Commit.UNAVAILABLE;
     this.tally.published++;
     return this.handle.publish(message);
   }
 
   route(letter: Message): readonly Target[] | undefined {
-    const { exchange: exchangeName, routingKey } = letter.readRoute();
-    const { exchangeId } = this.definition;
-    const exchange =
-      exchangeId === undefined ? this.vhost.exchanges.get(exchangeName) : this.vhost.exchangeById(exchangeId);
-    const targets = exchange && this.vhost.router.route(exchange, [routingKey, ...letter.extraKeys()], letter);
-    if (exchangeId !== undefined) return targets ?? [];
-    return exchangeName === "" && targets?.length === 0 ? undefined : targets;
+    return this.#letterRoutes().route(letter);
   }
 
   stranded(letter: Message): void {
-    const { turn, logger } = this.vhost.context;
-    if (turn.now < this.#nextWarningAt) return;
-    this.#nextWarningAt = turn.now + WARNING_INTERVAL_MILLISECONDS;
-    const fields = { vhost: this.vhost.name, queue: this.name, ...letter.readRoute() };
-    logger.warn(fields, "dead letters are held, because their exchange or queue does not exist");
+    this.#letterRoutes().stranded(letter);
+  }
+
+  hasNewRoutes(): boolean {
+    return this.#letterRoutes().hasNewRoutes();
   }
 
   dropped(reason: DropReason, count: number, message?: Message): void {
@@ -101,21 +120,80 @@ export class HostedQueue implements Target, QueueOwner {
     this.vhost.drops.add(reason, this.settings.isDelayQueue ? null : this.name, count, message);
   }
 
+  describe(): string {
+    return this.vhost.describe(...this.resource);
+  }
+
+  /** Resolves when it is live or gone. Rejects with `AmqpError` if that takes too long. */
+  async settled(): Promise<void> {
+    while (this.closing) await this.closing.outcome(this.describe());
+  }
+
+  /** `node` leads the queue, and is about to decide whether to delete it. */
+  beginClosing(node: string): void {
+    if (this.isGone) return;
+    if (!this.closing) this.vhost.closingCount++;
+    (this.closing ??= new Closing(this.vhost.context.turn.clock)).deciders.add(node);
+  }
+
+  /** `node` is not going to delete the queue, or has no say any more. */
+  reopen(node: string): void {
+    if (this.closing?.deciders.delete(node) && this.closing.deciders.size === 0) this.#endClosing("live");
+  }
+
+  ownerLeft(): void {
+    this.#hasLostOwner = true;
+    this.abandoned();
+  }
+
+  /** Tries to delete it, and goes on trying for as long as it is abandoned. Each attempt decides afresh. */
   abandoned(): void {
     const { logger, turn } = this.vhost.context;
-    if (this.vhost.isClosed || this.removal) return;
-    removeQueue(this).catch((error: unknown) => {
-      if (this.vhost.isClosed) return;
-      logger.warn({ vhost: this.vhost.name, queue: this.name, error }, "could not delete an unused queue yet");
-      this.#retry = turn.clock.after(RETRY_MILLISECONDS, () => {
-        if (!this.handle.local?.counts().consumers) this.abandoned();
+    if (this.vhost.isClosed || this.isGone || this.removal || !this.isAbandoned) return;
+    this.#retry?.cancel();
+    const report = (error: unknown): void => {
+      const reason = error instanceof Error ? error.message : String(error);
+      const isNews = reason !== this.#lastProblem && this.isAbandoned && !this.vhost.isClosed;
+      if (isNews) logger.info({ vhost: this.vhost.name, queue: this.name, reason }, "an unused queue stays for now");
+      this.#lastProblem = reason;
+    };
+    this.removal = closeQueue(this, "abandoned")
+      .then(() => {}, report)
+      .then(() => {
+        this.removal = undefined;
+        if (this.vhost.isClosed || this.isGone || !this.isAbandoned) return;
+        this.#retry = turn.clock.after(RETRY_MILLISECONDS, () => this.abandoned());
       });
-    });
+  }
+
+  /** The fence has been lifted. */
+  resume(): void {
+    this.handle.local?.wake();
+    this.abandoned();
+  }
+
+  /** Its definition has left the catalog. */
+  deleted(): void {
+    this.isGone = true;
+    this.close();
   }
 
   /** Stops the queue, and leaves its messages as they are. */
   close(): void {
     this.#retry?.cancel();
+    this.#endClosing(this.isGone ? "gone" : "unknown");
     this.handle.close();
+  }
+
+  #endClosing(outcome: ClosingOutcome): void {
+    const { closing } = this;
+    if (!closing) return;
+    this.closing = undefined;
+    this.vhost.closingCount--;
+    closing.end(outcome);
+  }
+
+  #letterRoutes(): LetterRoutes {
+    return (this.#routes ??= new LetterRoutes(this.vhost, this.name, this.definition.exchangeId));
   }
 }

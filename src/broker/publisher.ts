@@ -5,13 +5,15 @@ import { Block } from "../bytes/block.ts";
 import { MalformedError } from "../bytes/byte-reader.ts";
 import { ByteWriter } from "../bytes/byte-writer.ts";
 import { MAX_EXPIRY_MILLISECONDS } from "../catalog/queue-arguments.ts";
+import type { Target } from "../queue/forwarder.ts";
 import type { Message } from "../queue/message.ts";
 import { Commit } from "../storage/commit.ts";
 import type { Access } from "./access.ts";
+import type { Closing, ClosingOutcome } from "./closing.ts";
 import type { Context } from "./context.ts";
 import { DIRECT_REPLY_QUEUE } from "./direct-reply.ts";
 import type { Exchange } from "./exchange.ts";
-import type { Target } from "./router.ts";
+import { HostedQueue } from "./hosted-queue.ts";
 import { Tally } from "./tally.ts";
 import type { VirtualHost } from "./virtual-host.ts";
 
@@ -166,6 +168,8 @@ export class Publisher {
       exchange.publishedOut += targets.length;
     }
     if (targets.length === 0) return this.#unroutable(message, isMandatory);
+    if (this.#vhost.closingCount > 0 && targets.some(closingOf))
+      return this.#awaitClosing(message.clone(), exchange, targets, isMandatory);
     const { bodyLength } = message;
     if (
       bodyLength < SMALLEST_SHARED_BYTES ||
@@ -188,14 +192,42 @@ export class Publisher {
     return commit;
   }
 
+  /** Live queues get the message now, and closing ones if they survive. If none is left, it is routed again. */
+  #awaitClosing(
+    message: Message,
+    exchange: Exchange | undefined,
+    targets: readonly Target[],
+    isMandatory: boolean,
+  ): Commit {
+    const result = new Commit();
+    const commits: Commit[] = [];
+    let left = targets.length;
+    const conclude = (target: Target, outcome: ClosingOutcome): void => {
+      if (outcome !== "gone") commits.push(outcome === "live" ? target.publish(message) : Commit.UNAVAILABLE);
+      if (--left > 0) return;
+      if (commits.length > 0) return result.follow(commits.reduce((all, commit) => Commit.both(all, commit)));
+      const others = exchange
+        ? this.#vhost.router.route(exchange, [message.readRoutingKey(), ...message.extraKeys()], message)
+        : [];
+      this.tally.published--;
+      result.follow(this.#enqueue(message, undefined, others, isMandatory));
+    };
+    for (const target of targets) {
+      const closing = closingOf(target);
+      result.obstacle ??= closing?.obstacle;
+      if (closing) closing.wait(message.bodyLength, (outcome) => conclude(target, outcome));
+      else conclude(target, "live");
+    }
+    return result;
+  }
+
   #unroutable(message: Message, isMandatory: boolean): Commit {
     if (isMandatory) {
       this.tally.returned++;
       this.#onReturn(message);
     } else {
       this.tally.droppedUnroutable++;
-      this.#context.dropped.unroutable++;
-      this.#vhost.drops.add("unroutable", null, 1, message);
+      this.#vhost.unroutable(message);
     }
     return Commit.DONE;
   }
@@ -231,7 +263,11 @@ export function takeExtraKeys(message: Message): void {
 }
 
 function stillExists(target: Target): boolean {
-  return !("removal" in target) || target.removal === undefined;
+  return !(target instanceof HostedQueue && target.isGone);
+}
+
+function closingOf(target: Target): Closing | undefined {
+  return target instanceof HostedQueue ? target.closing : undefined;
 }
 
 function publishToAll(message: Message, targets: readonly Target[]): Commit {

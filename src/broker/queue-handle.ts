@@ -25,11 +25,13 @@ export interface QueueHandle {
   subscribe(subscriber: Subscriber): Eventually<Subscription | undefined>;
   get(receiver: (message: Message, remaining: number) => Outcome | undefined): Promise<boolean>;
   settle(lane: number, first: number, count: number, size: number, outcome: Outcome): void;
+  /** False if the delivery came from an earlier leader. It is then in the queue again, and settling it does nothing. */
+  isOutstanding?(lane: number): boolean;
   barrier(): Commit;
   purge(): Promise<number>;
   counts(): Eventually<QueueCounts>;
-  touch(): void;
+  touch(isDeclared?: boolean): Eventually<void>;
   configure(settings: QueueSettings): void;
-  flushDeadLetters(): Promise<void>;
+
   close(): void;
 }

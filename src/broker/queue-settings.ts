@@ -24,6 +24,9 @@ export function resolveSettings(
   const retryType = text("delayed-retry-type") ?? "disabled";
   const max = finite(limit("delayed-retry-max"));
   const min = finite(limit("delayed-retry-min")) ?? DEFAULT_RETRY_MILLISECONDS;
+  const [size, timeToLive] = [limit("cache-size"), limit("cache-ttl")];
+  const window =
+    Math.min(size, timeToLive) === Infinity ? undefined : { size: finite(size) ?? DEFAULT_CACHE_SIZE, timeToLive };
   return {
     isDurable: survivesRestart(definition),
     isQuorum: definition.type === "quorum",
@@ -41,10 +44,7 @@ export function resolveSettings(
     deadLetterRoutingKey: text("dead-letter-routing-key"),
     isAtMostOnce: text("dead-letter-strategy") === "at-most-once",
     retry: retryType === "disabled" ? undefined : { type: retryType as RetrySettings["type"], min, max: max ?? min },
-    deduplication:
-      stated["x-message-deduplication"] === true
-        ? { size: finite(limit("cache-size")) ?? DEFAULT_CACHE_SIZE, timeToLive: limit("cache-ttl") }
-        : undefined,
+    deduplication: stated["x-message-deduplication"] === true ? (window ?? "queued") : undefined,
     isDelayQueue: definition.exchangeId !== undefined,
   };
 }

@@ -1,32 +1,30 @@
 import type { Change } from "../catalog/catalog.ts";
-import { type ExchangeDefinition, newId, type QueueDefinition } from "../catalog/definitions.ts";
+import { type ExchangeDefinition, newId } from "../catalog/definitions.ts";
 import type { Binding, Exchange } from "./exchange.ts";
 import type { HostedQueue } from "./hosted-queue.ts";
 import type { VirtualHost } from "./virtual-host.ts";
 
-/** Condemns the queue at once, so that no message can slip in after the decision, and then deletes it. */
-export function removeQueue(queue: HostedQueue): Promise<void> {
+/**
+ * Takes the queue out of the catalog, if `isDue` still says so when the change commits. A queue that has a leader is
+ * deleted through `closeQueue` instead, or a message could slip in after the decision.
+ */
+export async function removeQueue(queue: HostedQueue, isDue = (_change: Change): boolean => true): Promise<void> {
   const { context } = queue.vhost;
-  context.version++;
-  return (queue.removal ??= (async () => {
-    try {
-      await queue.handle.flushDeadLetters();
-      const sources = sourcesOf(queue.incoming);
-      const wasRemoved = await context.catalog.change((change) => {
-        const isCurrent = removeIfCurrent(change, queue.definition);
-        // A delayed exchange whose queue was lost with its nodes starts again with an empty one.
-        if (isCurrent && queue.resource[0] === "exchange")
-          change.put(queue.vhost.place({ ...queue.definition, id: newId() }));
-        return isCurrent;
-      });
-      if (wasRemoved) context.churn.queuesDeleted++;
-      await removeAbandonedExchanges(queue.vhost, sources);
-    } catch (error) {
-      queue.removal = undefined;
-      context.version++;
-      throw error;
-    }
-  })());
+  const sources = new Set<Exchange>();
+  const wasRemoved = await context.catalog.change((change) => {
+    if (change.current(queue.definition)?.id !== queue.definition.id || !isDue(change)) return false;
+    for (const source of sourcesOf(queue.incoming)) sources.add(source);
+    change.remove(queue.definition);
+    // An exchange whose own queue was lost with its nodes starts again with an empty one.
+    if (queue.resource[0] === "exchange") change.put(queue.vhost.place({ ...queue.definition, id: newId() }));
+    return true;
+  });
+  if (!wasRemoved) return;
+  context.churn.queuesDeleted++;
+  // The queue is gone, whatever becomes of its exchanges.
+  await removeAbandonedExchanges(queue.vhost, sources).catch((error: unknown) => {
+    context.logger.warn({ vhost: queue.vhost.name, error }, "could not delete an unused exchange");
+  });
 }
 
 /** Removes the exchange if `isDue` still says so when the change commits. */
@@ -47,7 +45,7 @@ export async function removeAbandonedExchanges(vhost: VirtualHost, exchanges: It
 }
 
 /** By id, so that a late clean-up spares a newer namesake. */
-function removeIfCurrent(change: Change, definition: QueueDefinition | ExchangeDefinition): boolean {
+function removeIfCurrent(change: Change, definition: ExchangeDefinition): boolean {
   const isCurrent = change.current(definition)?.id === definition.id;
   if (isCurrent) change.remove(definition);
   return isCurrent;

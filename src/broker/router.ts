@@ -1,13 +1,14 @@
 import type { Content } from "../amqp/content.ts";
 import type { FieldTable } from "../amqp/field-table.ts";
-import type { DeadLetterTarget } from "../queue/dead-letters.ts";
+
+import { DELAYED_EXCHANGE_TYPE } from "../catalog/delay-queue.ts";
 import { delayOf } from "../queue/delays.ts";
+import type { Target } from "../queue/forwarder.ts";
+import { KEY_HEADER } from "../queue/key-memory.ts";
+import { Message } from "../queue/message.ts";
 import type { Envelope } from "../routing/matcher.ts";
 import type { Binding, Exchange } from "./exchange.ts";
 import type { VirtualHost } from "./virtual-host.ts";
-
-/** Something that takes messages: a queue, or a caller that waits for direct replies. */
-export type Target = DeadLetterTarget;
 
 /** Is told of each exchange that a message passes, apart from the default one. */
 type Watcher = (exchange: Exchange, matches: readonly Binding[], alternate: Exchange | undefined) => void;
@@ -42,6 +43,21 @@ export class Router implements Envelope {
 
   /** Each target appears once, and each exchange is passed once, so cycles of bindings are harmless. */
   route(first: Exchange, keys: readonly string[], content: Content, watch?: Watcher): readonly Target[] {
+    return this.#route(first, keys, content, watch, undefined);
+  }
+
+  /** For a message that leaves the exchange's own queue, and so must not go there again. */
+  release(exchange: Exchange, keys: readonly string[], content: Content): readonly Target[] {
+    return this.#route(exchange, keys, content, undefined, exchange);
+  }
+
+  #route(
+    first: Exchange,
+    keys: readonly string[],
+    content: Content,
+    watch: Watcher | undefined,
+    released: Exchange | undefined,
+  ): readonly Target[] {
     this.hasReadContent = false;
     if (first.name === "" && keys.length === 1) return this.#named(keys[0]!);
     this.keys = keys;
@@ -53,13 +69,22 @@ export class Router implements Envelope {
     for (let exchange: Exchange | undefined = first; exchange !== undefined; exchange = this.#onward.shift()) {
       if (exchange.name === "") this.#passDefaultExchange();
       // A watcher is shown where the message would go once it is due.
-      else if (exchange.delayQueue && !watch && delayOf(this.headers()) > 0) this.#reach(exchange.delayQueue);
+      else if (exchange.delayQueue && !watch && exchange !== released && this.#isStoredBy(exchange))
+        this.#reach(exchange.delayQueue);
       else this.#pass(exchange, watch);
     }
     const targets = this.#targets;
     this.#content = undefined;
     this.#targets = NOWHERE;
     return targets;
+  }
+
+  /** As in a queue, a message that comes from a queue is never a duplicate. */
+  #isStoredBy({ definition, outgoing, alternateName }: Exchange): boolean {
+    const headers = this.headers();
+    if (definition.type === DELAYED_EXCHANGE_TYPE) return delayOf(headers) > 0;
+    const wasQueued = this.#content instanceof Message && this.#content.wasQueued;
+    return headers.has(KEY_HEADER) && !wasQueued && (outgoing.size > 0 || alternateName !== undefined);
   }
 
   #pass(exchange: Exchange, watch: Watcher | undefined): void {
@@ -84,7 +109,7 @@ export class Router implements Envelope {
     if (destination === undefined || destination.visitedBy === this.#routing) return;
     destination.visitedBy = this.#routing;
     if (destination.kind === "exchange") this.#onward.push(destination);
-    else if (destination.removal === undefined) this.#add(destination);
+    else if (!destination.isGone) this.#add(destination);
   }
 
   #add(target: Target): void {
@@ -101,5 +126,5 @@ export class Router implements Envelope {
 }
 
 function leadsSomewhere({ destination }: Binding): boolean {
-  return destination.kind === "exchange" || destination.removal === undefined;
+  return destination.kind === "exchange" || !destination.isGone;
 }

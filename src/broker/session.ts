@@ -10,7 +10,9 @@ import type { Client } from "./client.ts";
 import { type ConfirmListener, Confirms } from "./confirms.ts";
 import { Consumer, type ConsumerOutput, WaitingRoom, Window } from "./consumer.ts";
 import { Caller, DIRECT_REPLY_QUEUE } from "./direct-reply.ts";
+import type { HostedQueue } from "./hosted-queue.ts";
 import { Publisher } from "./publisher.ts";
+import type { Eventually } from "./queue-handle.ts";
 import { Settler } from "./settler.ts";
 import type { Tally } from "./tally.ts";
 import { Transaction } from "./transaction.ts";
@@ -67,7 +69,9 @@ export class Session {
   constructor(client: Client, number: number, output: SessionOutput) {
     this.client = client;
     this.#output = output;
-    this.publisher = new Publisher(client.vhost, client.access, (message) => output.returned(message));
+    this.publisher = new Publisher(client.vhost, client.access, (message) => {
+      if (!this.isClosed) output.returned(message);
+    });
     this.number = number;
     this.tally = this.publisher.tally;
     this.#settler = new Settler(this.tally);
@@ -112,15 +116,15 @@ export class Session {
   }
 
   async consume(request: ConsumeRequest): Promise<void> {
-    const { vhost, access, topology } = this.client;
+    const { vhost } = this.client;
     const tag = request.tag || `amq.ctag-${newId()}`;
     if (this.consumers.has(tag) || this.#caller?.tag === tag) {
       throw new AmqpError("NOT_ALLOWED", `attempt to reuse consumer tag '${tag}'`);
     }
     if (request.queue === DIRECT_REPLY_QUEUE) return this.#awaitReplies(tag, request);
 
-    access.check("read", "queue", request.queue);
-    const queue = topology.useQueue(request.queue);
+    const found = this.#readableQueue(request.queue);
+    const queue = found instanceof Promise ? await found : found;
     const resource = vhost.describe("queue", queue.name);
     vhost.context.advice.review(request.arguments, CONSUMER_ARGUMENTS, resource);
     const priority = integerArgument(request.arguments, "x-priority", resource) ?? 0;
@@ -137,7 +141,7 @@ export class Session {
     this.consumers.set(tag, consumer);
     (queue.consumers ??= new Map()).set(consumer, this);
     request.accepted(tag);
-    if (queue.removal) consumer.cancelled();
+    if (queue.isGone) consumer.cancelled();
     else subscription.wake();
   }
 
@@ -157,12 +161,12 @@ export class Session {
     isAutoAck: boolean,
     receiver: (deliveryTag: number, message: Message, remaining: number) => void,
   ): Promise<boolean> {
-    this.client.access.check("read", "queue", queueName);
-    const queue = this.client.topology.useQueue(queueName);
+    const found = this.#readableQueue(queueName);
+    const queue = found instanceof Promise ? await found : found;
     const holder: Holder = { queue, timeout: queue.settings.consumerTimeout, settled: () => {} };
     // The session may close while the message is read from disk, so it is settled only once it has been handed over.
     const hadMessage = await queue.handle.get((message, remaining) => {
-      if (this.isClosed) return "requeue";
+      if (this.isClosed) return "release";
       for (const tally of [this.tally, queue.tally]) tally.countGet(isAutoAck, message.isRedelivered);
       receiver(this.track(isAutoAck ? undefined : holder, message), message, remaining);
       return isAutoAck ? "ack" : undefined;
@@ -224,9 +228,17 @@ export class Session {
     this.#stopAwaitingReplies();
     const stopped = [...this.consumers.values()].map((consumer) => consumer.stop());
     this.transaction?.rollback();
-    const recovered = this.recover();
+    // It is not the client that gives its messages back when the broker stops.
+    const recovered = this.#settleInSlices(this.#lastTag, this.client.vhost.isClosed ? "release" : "requeue");
     this.client.vhost.pastTally.add(this.tally);
     await Promise.allSettled([recovered, ...stopped]);
+  }
+
+  /** The user may lose the right while the request waits. */
+  #readableQueue(name: string): Eventually<HostedQueue> {
+    this.client.access.check("read", "queue", name);
+    const queue = this.client.topology.liveQueue(name);
+    return queue instanceof Promise ? queue.then(() => this.#readableQueue(name)) : queue;
   }
 
   async #settleInSlices(lastTag: number, outcome: Outcome): Promise<void> {

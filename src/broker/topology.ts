@@ -11,7 +11,8 @@ import type { Access } from "./access.ts";
 import { unclaimedKey } from "./context.ts";
 import type { Exchange } from "./exchange.ts";
 import type { HostedQueue } from "./hosted-queue.ts";
-import { LeaderlessError } from "./queue-handle.ts";
+import { closeQueue } from "./queue-deletion.ts";
+import { type Eventually, LeaderlessError } from "./queue-handle.ts";
 import { removeAbandonedExchanges, removeExchange, removeQueue } from "./removal.ts";
 import type { VirtualHost } from "./virtual-host.ts";
 
@@ -45,6 +46,18 @@ export class Topology {
     return queue;
   }
 
+  /** Like `useQueue`, for what must not happen on a fenced node, or to a queue that is closing. */
+  liveQueue(name: string): Eventually<HostedQueue> {
+    const { fence } = this.#vhost.context;
+    const queue = this.#vhost.findQueue(name);
+    if (queue?.closing) return queue.settled().then(() => this.liveQueue(name));
+    if (!fence.isRaised) return this.useQueue(name);
+    return fence.settled().then(() => {
+      fence.check();
+      return this.liveQueue(name);
+    });
+  }
+
   /** An empty name asks for a generated one. */
   async declareQueue(requestedName: string, asked: QueueRequest): Promise<HostedQueue> {
     const vhost = this.#vhost;
@@ -54,7 +67,8 @@ export class Topology {
     const name = requestedName || `amq.gen-${newId()}`;
     this.#access.check("configure", "queue", name);
     for (;;) {
-      await vhost.queues.get(name)?.removal?.catch(() => {});
+      await vhost.queues.get(name)?.removal;
+      await vhost.queues.get(name)?.settled();
       const isNew = await vhost.context.catalog.change((change) => {
         this.#planQueue(change, name, request);
         return !change.get("queue", vhost.id, name);
@@ -62,12 +76,17 @@ export class Topology {
       if (isNew) vhost.context.churn.queuesCreated++;
       if (vhost.isClosed) throw new AmqpError("CONNECTION_FORCED", `vhost '${vhost.name}' is down`);
       const queue = vhost.findQueue(name);
-      // Otherwise it was condemned meanwhile, and this declare comes after its deletion.
-      if (!queue) continue;
-      queue.handle.touch();
+      // A queue that is deleted meanwhile is made anew, as if this declare had come after that.
+      if (!queue || queue.closing) continue;
+      try {
+        if (!isNew) await queue.handle.touch(true);
+        // The leader answers once a new queue has its mirrors.
+        if (queue.isMirrored) await queue.handle.counts();
+      } catch (error) {
+        if (queue.isGone) continue;
+        throw error;
+      }
       vhost.context.churn.queuesDeclared++;
-      // The leader answers once a new queue has its mirrors.
-      if (queue.isMirrored) await queue.handle.counts();
       return queue;
     }
   }
@@ -75,29 +94,26 @@ export class Topology {
   /** Returns the number of messages that went with the queue. */
   async deleteQueue(name: string, conditions: { ifUnused: boolean; ifEmpty: boolean }): Promise<number> {
     this.#access.check("configure", "queue", name);
-    if (!this.#vhost.findQueue(name)) {
-      await this.#vhost.queues.get(name)?.removal;
+    if (!this.#vhost.findQueue(name)) return 0;
+    const queue = this.#unlockedQueue(name);
+    const { cluster } = this.#vhost.context;
+    const { ifUnused, ifEmpty } = conditions;
+    try {
+      return await (cluster.deleteAtLeader?.(queue, { ifUnused, ifEmpty }) ?? closeQueue(queue, conditions));
+    } catch (error) {
+      if (queue.isGone && error instanceof AmqpError && error.reply === "NOT_FOUND") return 0;
+      // Otherwise a queue that has lost its copies could never be got rid of.
+      if (!(error instanceof LeaderlessError) || ifEmpty || ifUnused) throw error;
+      await removeQueue(queue);
       return 0;
     }
-    const queue = this.#unlockedQueue(name);
-    let [ready, delayed, consumers] = [0, 0, 0];
-    try {
-      ({ ready, delayed, consumers } = await queue.handle.counts());
-    } catch (error) {
-      // Otherwise a queue that has lost its copies could never be got rid of.
-      if (!(error instanceof LeaderlessError) || conditions.ifEmpty || conditions.ifUnused) throw error;
-    }
-    const problem =
-      conditions.ifEmpty && ready + delayed > 0 ? "not empty" : conditions.ifUnused && consumers > 0 ? "in use" : "";
-    if (problem) throw new AmqpError("PRECONDITION_FAILED", `${this.#vhost.describe("queue", name)} ${problem}`);
-    await removeQueue(queue);
-    return ready + delayed;
   }
 
   /** Returns the number of messages removed, once their removal is committed. */
   async purgeQueue(name: string): Promise<number> {
     this.#access.check("read", "queue", name);
-    return this.useQueue(name).handle.purge();
+    const queue = this.liveQueue(name);
+    return (queue instanceof Promise ? await queue : queue).handle.purge();
   }
 
   useExchange(name: string): Exchange {
@@ -190,7 +206,7 @@ export class Topology {
     const wantedType = requestedType(request, vhost.defaultQueueType);
     const current = change.get("queue", vhost.id, name);
     if (current) {
-      if (!vhost.findQueue(name)) return;
+      if (vhost.findQueue(name)?.closing) return;
       if (current.owner !== owner) throw this.#locked(name);
       return checkSameQueue(current, request, wantedType, resource);
     }

@@ -49,22 +49,27 @@ export class Transaction implements DeliveryVisitor {
     const publishes = this.#publishes.splice(0);
     const settlements = this.#settlements.splice(0);
     this.#bytes = 0;
+    // Publishing would repeat work whose message is about to be delivered again.
+    const isComplete = settlements.every(canTakeEffect);
     const commits = new Set<Commit>();
     let sliceStart = this.#publisher.effort;
-    for (const publish of publishes) {
+    for (const publish of isComplete ? publishes : []) {
       commits.add(publish());
       if (this.#publisher.effort - sliceStart < EFFORT_PER_SLICE) continue;
       await breathe(this.#clock);
       sliceStart = this.#publisher.effort;
     }
-    const arePublished = await allSucceed(commits);
+    const arePublished = (await allSucceed(commits)) && settlements.every(canTakeEffect);
 
     // A failed commit closes the channel, which returns its deliveries.
     const settler = new Settler(this.#publisher.tally);
     for (const [outcome, delivery] of settlements) settler.as(arePublished ? outcome : "requeue").visit(...delivery);
     settler.flush();
     const queues = new Set(settlements.map(([, [, holder]]) => holder.queue));
-    if (!arePublished || !(await allSucceed([...queues].map((queue) => queue.handle.barrier())))) {
+    if (
+      !arePublished ||
+      !(await allSucceed([...queues].map((queue) => (queue.isGone ? Commit.DONE : queue.handle.barrier()))))
+    ) {
       throw new AmqpError("PRECONDITION_FAILED", "partial tx completion");
     }
   }
@@ -75,6 +80,11 @@ export class Transaction implements DeliveryVisitor {
     this.#settlements = [];
     this.#bytes = 0;
   }
+}
+
+/** After a change of leader a delivery is back in its queue, which is all that a requeue asks for. */
+function canTakeEffect([outcome, [, { queue }, lane]]: [Outcome, Delivery]): boolean {
+  return (outcome !== "ack" && outcome !== "reject") || queue.isGone || queue.handle.isOutstanding?.(lane) !== false;
 }
 
 function allSucceed(commits: Iterable<Commit>): Promise<boolean> {

@@ -1,3 +1,4 @@
+import type { Content } from "../amqp/content.ts";
 import { AmqpError } from "../amqp/errors.ts";
 import {
   type BindingDefinition,
@@ -11,6 +12,7 @@ import {
 } from "../catalog/definitions.ts";
 import { type AppliedPolicies, choosePolicies, NO_POLICIES } from "../catalog/policies.ts";
 import { remember } from "../catalog/remember.ts";
+import type { Target } from "../queue/forwarder.ts";
 import type { QueueSettings } from "../queue/settings.ts";
 import { breathe } from "../runtime/clock.ts";
 import { RecentDrops } from "./browsing/recent-drops.ts";
@@ -18,7 +20,7 @@ import { type Context, unclaimedKey } from "./context.ts";
 import { type Binding, builtInExchanges, Exchange } from "./exchange.ts";
 import { HostedQueue } from "./hosted-queue.ts";
 import { locatorOf, resolveSettings } from "./queue-settings.ts";
-import { Router, type Target } from "./router.ts";
+import { Router } from "./router.ts";
 import { Tally } from "./tally.ts";
 
 /** How many pattern matches are made between two breaths, when policies change. */
@@ -46,6 +48,8 @@ export class VirtualHost {
   readonly pastTally = new Tally();
   readonly drops: RecentDrops;
   connectionCount = 0;
+  /** How many of its queues are closing. */
+  closingCount = 0;
   /** The vhost has been deleted, or the broker is stopping. */
   isClosed = false;
   readonly #byId = new Map<string, Exchange | HostedQueue>();
@@ -72,9 +76,9 @@ export class VirtualHost {
     return `${kind} '${name}' in vhost '${this.name}'`;
   }
 
+  /** It may be closing. */
   findQueue(name: string): HostedQueue | undefined {
-    const queue = this.queues.get(name);
-    return queue?.removal === undefined ? queue : undefined;
+    return this.queues.get(name);
   }
 
   exchangeById(id: string): Exchange | undefined {
@@ -148,6 +152,12 @@ export class VirtualHost {
     else if (this.#policies.delete(keyOf(definition))) this.policiesApplied = this.#applyPolicies();
   }
 
+  /** Counts a message that is dropped because nobody takes it. */
+  unroutable(message: Content): void {
+    this.context.dropped.unroutable++;
+    this.drops.add("unroutable", null, 1, message);
+  }
+
   /** Stops the queues, and leaves their messages as they are. */
   stopQueues(): void {
     for (const queue of this.allQueues()) queue.close();
@@ -211,8 +221,7 @@ export class VirtualHost {
       this.exchanges.delete(endpoint.name);
     } else {
       this.queues.delete(endpoint.name);
-      endpoint.removal ??= Promise.resolve();
-      endpoint.close();
+      endpoint.deleted();
     }
   }
 

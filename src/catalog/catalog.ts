@@ -1,3 +1,4 @@
+import { crc32 } from "node:zlib";
 import { AmqpError } from "../amqp/errors.ts";
 import {
   type Definition,
@@ -14,6 +15,8 @@ import {
 import { type CatalogStore, MAX_OPERATIONS, type Operation, type StoreEntry } from "./store.ts";
 
 const TRIES_BEFORE_WAITING = 2;
+/** These change by themselves, and neither route a message nor let anybody in. */
+const BOOKKEEPING_KINDS: readonly Kind[] = ["node", "watermark", "placement", "tombstone", "milestone"];
 
 /**
  * Told of each change in order. One of the two is unset when a definition appears or goes. Of changes that come together,
@@ -24,6 +27,7 @@ export type CatalogListener = (next: Definition | undefined, previous: Definitio
 interface Row {
   readonly key: string;
   readonly definition: Definition;
+  readonly checksum: number;
   revision: number;
 }
 
@@ -41,6 +45,8 @@ export interface Change {
 export class Catalog {
   /** In a cluster, the nodes that must each delete a queue's messages before its tombstone may go. */
   holdersOf: ((queue: QueueDefinition) => string[]) | undefined;
+  /** The same on two nodes if they have the same definitions, bookkeeping aside. */
+  digest = 0;
   readonly #store: CatalogStore;
   readonly #rows = new Map<string, Row>();
   readonly #byKind = new Map(KINDS.map((kind) => [kind, new Set<Row>()]));
@@ -162,7 +168,10 @@ export class Catalog {
       }
       if (row) this.#unindex(row);
       const next = value === undefined ? undefined : (JSON.parse(value) as Definition);
-      if (next) this.#index({ key, definition: next, revision });
+      if (next) {
+        const checksum = BOOKKEEPING_KINDS.includes(next.kind) ? 0 : crc32(value!);
+        this.#index({ key, definition: next, checksum, revision });
+      }
       // A store that has read everything afresh can show a namesake in the place of what was deleted.
       const isGone = previous !== undefined && (!next || idOf(next) !== idOf(previous));
       if (isGone) removed.push(previous);
@@ -176,6 +185,7 @@ export class Catalog {
   #index(row: Row): void {
     const { key, definition } = row;
     this.#rows.set(key, row);
+    this.digest = (this.digest + row.checksum) | 0;
     this.#byKind.get(definition.kind)!.add(row);
     if ("id" in definition) this.#byId.set(definition.id, row);
     for (const ownerId of ownersOf(definition)) {
@@ -186,6 +196,7 @@ export class Catalog {
   #unindex(row: Row): void {
     const { key, definition } = row;
     this.#rows.delete(key);
+    this.digest = (this.digest - row.checksum) | 0;
     this.#byKind.get(definition.kind)!.delete(row);
     if ("id" in definition) this.#byId.delete(definition.id);
     for (const ownerId of ownersOf(definition)) {

@@ -71,7 +71,9 @@ export interface QueueDefinition {
   readonly owner?: string | undefined;
   /** In a cluster, the node that first led the queue, and still does unless a placement says otherwise. */
   readonly node?: string | undefined;
-  /** The delayed exchange whose messages wait here. Such a queue is hidden: no name reaches it, and no list shows it. */
+  /** A leader's deletion of the queue holds only while this is unchanged. Raising it calls off any that is on its way. */
+  readonly deletionEpoch?: number | undefined;
+  /** The exchange whose messages are stored here. Such a queue is hidden: no name reaches it, and no list shows it. */
   readonly exchangeId?: string | undefined;
   readonly arguments: StoredTable;
 }

@@ -13,7 +13,15 @@ export interface ExchangeRequest {
   readonly arguments: FieldTable;
 }
 
-export const EXCHANGE_ARGUMENTS = ["alternate-exchange", "hash-header", "hash-property", "x-delayed-type"];
+export const EXCHANGE_ARGUMENTS = [
+  "alternate-exchange",
+  "hash-header",
+  "hash-property",
+  "x-delayed-type",
+  "x-cache-size",
+  "x-cache-ttl",
+  "x-cache-persistence",
+];
 
 /** Throws `AmqpError` unless the request describes the queue that exists. `resource` names it in that error. */
 export function checkSameQueue(current: QueueDefinition, request: QueueRequest, type: string, resource: string): void {

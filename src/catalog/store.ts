@@ -1,3 +1,5 @@
+import { AmqpError } from "../amqp/errors.ts";
+
 /** etcd takes 128 operations in one transaction, and its store needs room for one of its own. */
 export const MAX_OPERATIONS = 126;
 
@@ -24,6 +26,9 @@ export interface Transaction {
   /** A commit is answered once every live node has applied it, unless it is urgent: then once this node has. */
   readonly isUrgent?: boolean;
 }
+
+/** A change has failed, and will never take effect. After any other error of a store it still may. */
+export class NotCommittedError extends AmqpError {}
 
 /** Where definitions are kept: conditional transactions in, an ordered stream of changes out. */
 export interface CatalogStore {

@@ -3,10 +3,11 @@ import type { ReplicaStatus } from "../broker/administration.ts";
 import type { Broker } from "../broker/broker.ts";
 import type { Cluster, QueueAddress, Remote } from "../broker/cluster.ts";
 import type { HostedQueue } from "../broker/hosted-queue.ts";
+import type { ClusterClosing, DeletionCause } from "../broker/queue-deletion.ts";
 import type { QueueHandle } from "../broker/queue-handle.ts";
-import type { Target } from "../broker/router.ts";
 import { addressOf, storedQueuesOf } from "../broker/log-labels.ts";
 import { type Definition, newId, type QueueDefinition } from "../catalog/definitions.ts";
+import type { Target } from "../queue/forwarder.ts";
 import { HandOvers } from "../replication/hand-overs.ts";
 import { HistoryBudget } from "../replication/history.ts";
 import { amendMemo, turnedBack } from "../replication/memo.ts";
@@ -14,15 +15,18 @@ import type { GroupMessage } from "../replication/messages.ts";
 import { STAGING_SUFFIX } from "../replication/replica.ts";
 import type { Damage } from "../storage/damage.ts";
 import { describeReplicas } from "./administration/replicas.ts";
+import { CurrencyJudge } from "./currency.ts";
 import { FarCallers } from "./forwarding/callers.ts";
 import type { Attached, Downward, Upward } from "./forwarding/protocol.ts";
 import { Nodes } from "./nodes.ts";
 import type { ClusterParts } from "./parts.ts";
 import { pollUntil } from "./polling.ts";
+import { Deletions } from "./queues/deletions.ts";
 import { Directory } from "./queues/directory.ts";
 import { type Candidate, locate } from "./queues/locator.ts";
 import { QueueSite, type SiteParts } from "./queues/queue-site.ts";
 import { Rosters } from "./queues/rosters.ts";
+import { SiteClosing } from "./queues/site-closing.ts";
 import { endsWithItsNode, Reaper } from "./reaper.ts";
 import { Watermarks } from "./watermarks.ts";
 
@@ -41,6 +45,8 @@ export class MultiNode implements Cluster {
   readonly sites = new Map<string, QueueSite>();
   #broker!: Broker;
   readonly #callers: FarCallers;
+  readonly #currency: CurrencyJudge;
+  readonly #deletions: Deletions;
   readonly #reaper: Reaper;
   readonly #watermarks: Watermarks;
   readonly #earlyProbes = new Map<string, [from: string, message: Group]>();
@@ -50,10 +56,13 @@ export class MultiNode implements Cluster {
     const { network, turn, store, sizes } = parts;
     const nodes = new Nodes(parts, () => this.#reviewAll());
     this.nodeName = network.self;
+    this.#currency = new CurrencyJudge(parts, () => nodes.all);
+    this.#deletions = new Deletions(parts, (id) => this.#siteOf(id));
     this.parts = {
       ...parts,
       run: newId(),
       nodes,
+      notices: this.#deletions,
       directory: new Directory(network, turn, (id) => this.sites.get(id)?.reroute()),
       rosters: new Rosters(parts.catalog, turn.clock),
       replicaHost: {
@@ -90,15 +99,17 @@ export class MultiNode implements Cluster {
     this.#watermarks.start();
     this.#isStarted = true;
     this.parts.nodes.refresh();
+    this.#currency.start();
     for (const site of this.sites.values()) {
       this.#open(site);
-      if (endsWithItsNode(site) && site.roster.leader === this.nodeName) site.hosted.abandoned();
+      if (endsWithItsNode(site)) site.served?.queue.use.abandon();
     }
     this.#reaper.review();
   }
 
   catalogChanged(definition: Definition): void {
     if (!this.#isStarted) return;
+    this.#currency.review();
     if (definition.kind === "watermark") this.#watermarks.review();
     if (definition.kind === "placement") this.sites.get(definition.queueId)?.review();
     if (definition.kind === "queue" && this.sites.get(definition.id)?.isClosed) this.sites.delete(definition.id);
@@ -165,6 +176,18 @@ export class MultiNode implements Cluster {
     return storedQueuesOf(this.parts.store);
   }
 
+  get hasEtcd(): boolean {
+    return this.parts.membership.hasLease && !this.parts.membership.isCutOff;
+  }
+
+  deleteAtLeader(queue: HostedQueue, cause: DeletionCause): Promise<number> {
+    return this.#deletions.deleteAtLeader(queue, cause);
+  }
+
+  closingOf(queue: HostedQueue): ClusterClosing {
+    return new SiteClosing(this.sites.get(queue.definition.id)!, this.parts);
+  }
+
   findCaller(vhost: string, name: string): Target | undefined {
     return this.#callers.find(vhost, name);
   }
@@ -222,24 +245,24 @@ export class MultiNode implements Cluster {
     site.review();
     if (probe && this.#earlyProbes.delete(site.id)) site.receiveGroup(...probe, Buffer.alloc(0));
     // A declare whose outcome was unknown, or that an earlier run made, can appear when its connection is long gone.
-    if (owner !== undefined && node === this.nodeName && !this.#broker.clients.has(owner)) site.hosted.abandoned();
+    if (owner !== undefined && node === this.nodeName && !this.#broker.clients.has(owner)) site.hosted.ownerLeft();
   }
 
   #listen(): void {
     const { network, membership } = this.parts;
-    const siteOf = (id: string): QueueSite | undefined => (this.#isStarted ? this.sites.get(id) : undefined);
+
     network.handle<Attached<"upward", Upward>>("upward", (from, message, payload) => {
       const { queue, epoch, kind } = message;
-      const site = siteOf(queue);
+      const site = this.#siteOf(queue);
       if (site) site.receiveUpward(from, message, payload);
       else if (kind === "attach")
         network.send<Attached<"downward", Downward>>(from, { type: "downward", queue, epoch, kind: "detached" });
     });
     network.handle<Attached<"downward", Downward>>("downward", (from, message, payload) => {
-      siteOf(message.queue)?.handle.receive(from, message, payload);
+      this.#siteOf(message.queue)?.handle.receive(from, message, payload);
     });
     network.handle<Group>("group", (from, message, payload) => {
-      const site = siteOf(message.queue);
+      const site = this.#siteOf(message.queue);
       if (site) return site.receiveGroup(from, message, payload);
       if (this.#earlyProbes.size >= REMEMBERED_PROBES) this.#earlyProbes.clear();
       if (message.kind === "probe") this.#earlyProbes.set(message.queue, [from, message]);
@@ -255,6 +278,10 @@ export class MultiNode implements Cluster {
       },
     });
     membership.observe(() => this.#reviewAll());
+  }
+
+  #siteOf(id: string): QueueSite | undefined {
+    return this.#isStarted ? this.sites.get(id) : undefined;
   }
 
   #reviewAll(): void {

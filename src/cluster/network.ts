@@ -7,7 +7,7 @@ export interface PeerObserver {
   /** A link has been made. Nothing that was sent on an earlier one will arrive any more. */
   up?(node: string): void;
   /** The link has closed or gone silent. Of what was sent on it, any last part may be lost. */
-  down?(node: string): void;
+  down?(node: string, wasSilent: boolean): void;
   /** `isFresh` has become true again, with no new link. */
   refreshed?(node: string): void;
 }

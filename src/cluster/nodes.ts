@@ -1,12 +1,17 @@
 import { crc32 } from "node:zlib";
 import type { Alarm } from "../broker/flow.ts";
 import type { NodeDefinition } from "../catalog/definitions.ts";
+import type { Timer } from "../runtime/clock.ts";
 import type { ClusterParts } from "./parts.ts";
+
+/** How long the clients of a node that may only be frozen or cut off are expected back. */
+export const ABSENCE_MILLISECONDS = 60_000;
 
 interface Condition {
   readonly type: "condition";
   readonly alarms: Alarm[];
   readonly isLeaving: boolean;
+  readonly isFenced: boolean;
 }
 
 /** The nodes of the cluster, and how each is doing. A memory or disk alarm on one blocks publishers on all. */
@@ -17,19 +22,44 @@ export class Nodes {
   #definitions = new Map<string, NodeDefinition>();
   /** Those that have said that they are stopping. */
   readonly #leaving = new Set<string>();
+  /** Those that have been fenced for so long that they give their queues away. */
+  readonly #fenced = new Set<string>();
+  /** Those whose link fell silent a short while ago, rather than being closed. */
+  readonly #silent = new Map<string, Timer>();
 
   constructor(parts: ClusterParts, onChange: () => void) {
-    const { network, flow } = parts;
+    const { network, flow, fence, turn } = parts;
     this.#parts = parts;
     flow.onAlarm = () => this.#tell(network.peers);
-    network.handle<Condition>("condition", (from, { alarms, isLeaving }) => {
+    const update = (node: string, isLeaving: boolean, isFenced: boolean): boolean => {
+      const hasChanged = isLeaving !== this.#leaving.has(node) || isFenced !== this.#fenced.has(node);
+      this.#leaving[isLeaving ? "add" : "delete"](node);
+      this.#fenced[isFenced ? "add" : "delete"](node);
+      return hasChanged;
+    };
+    network.handle<Condition>("condition", (from, { alarms, isLeaving, isFenced }) => {
       flow.setPeerAlarms(from, alarms);
-      if (isLeaving === this.#leaving.has(from)) return;
-      if (isLeaving) this.#leaving.add(from);
-      else this.#leaving.delete(from);
+      if (update(from, isLeaving, isFenced)) onChange();
+    });
+    fence.observe(() => {
+      if (!update(network.self, this.hasLeft(network.self), fence.isLasting)) return;
+      this.#tell(network.peers);
       onChange();
     });
-    network.observe({ up: (node) => this.#tell([node]), down: (node) => flow.setPeerAlarms(node, []) });
+    network.observe({
+      up: (node) => {
+        this.#forgetSilence(node);
+        this.#tell([node]);
+      },
+      down: (node, wasSilent) => {
+        flow.setPeerAlarms(node, []);
+        if (!wasSilent || this.hasLeft(network.self)) return;
+        this.#silent.set(
+          node,
+          turn.clock.after(ABSENCE_MILLISECONDS, () => this.#forgetSilence(node)),
+        );
+      },
+    });
   }
 
   /** Reads the members from the catalog again. */
@@ -60,6 +90,12 @@ export class Nodes {
     return this.#parts.membership.leaseHolders.has(node);
   }
 
+  /** Whether the node's process is taken to have ended, and its clients with it. */
+  hasEnded(node: string): boolean {
+    const hasLostLease = this.#parts.membership.hasLease && !this.hasLease(node) && !this.#silent.has(node);
+    return !this.isUp(node) && (this.hasLeft(node) || hasLostLease);
+  }
+
   /** Whether this node has lost touch with most of those that are running. */
   get isInMinority(): boolean {
     const { network, membership } = this.#parts;
@@ -74,7 +110,12 @@ export class Nodes {
 
   /** Whether the node may be given the lead of a queue. */
   mayLead(node: string): boolean {
-    return this.isUp(node) && !this.hasLeft(node) && this.#definitions.get(node)?.isDrained !== true;
+    return (
+      this.isUp(node) &&
+      !this.hasLeft(node) &&
+      !this.#fenced.has(node) &&
+      this.#definitions.get(node)?.isDrained !== true
+    );
   }
 
   /** The nodes that could take a copy of a queue. Each queue has its own order of them, which spreads the copies. */
@@ -87,6 +128,12 @@ export class Nodes {
   leave(): void {
     this.#leaving.add(this.#parts.network.self);
     this.#tell(this.#parts.network.peers);
+    for (const node of this.#silent.keys()) this.#forgetSilence(node);
+  }
+
+  #forgetSilence(node: string): void {
+    this.#silent.get(node)?.cancel();
+    this.#silent.delete(node);
   }
 
   #tell(peers: Iterable<string>): void {
@@ -94,6 +141,11 @@ export class Nodes {
     // A failed journal is not passed on: its queues move to other nodes, which should carry on.
     const alarms = [...flow.alarms].filter((alarm) => alarm !== "journal");
     for (const node of peers)
-      network.send<Condition>(node, { type: "condition", alarms, isLeaving: this.hasLeft(network.self) });
+      network.send<Condition>(node, {
+        type: "condition",
+        alarms,
+        isLeaving: this.hasLeft(network.self),
+        isFenced: this.#fenced.has(network.self),
+      });
   }
 }

@@ -1,3 +1,4 @@
+import type { Fence } from "../broker/fence.ts";
 import type { Flow } from "../broker/flow.ts";
 import type { BlockPool } from "../bytes/block-pool.ts";
 import type { Catalog } from "../catalog/catalog.ts";
@@ -17,6 +18,7 @@ export interface ClusterParts {
   readonly store: MessageStore;
   readonly catalog: Catalog;
   readonly flow: Flow;
+  readonly fence: Fence;
   readonly network: Network;
   readonly calls: Calls;
   readonly membership: Membership;

@@ -1,3 +1,4 @@
+import { removeQueue } from "../broker/removal.ts";
 import type { Timer } from "../runtime/clock.ts";
 import type { Nodes } from "./nodes.ts";
 import type { ClusterParts } from "./parts.ts";
@@ -49,11 +50,12 @@ export class Reaper {
   async #reap(node: string): Promise<void> {
     const answers = [...this.#parts.network.peers].map((peer) => this.#reaches(peer, node).catch(() => true));
     const isReached = (await Promise.all(answers)).includes(true);
+    const orphans = [...this.#sites.values()].filter((site) => endsWithItsNode(site) && site.roster.leader === node);
+    // The node may come back while a deletion waits for its turn.
+    const isDue = (): boolean => !isReached && !this.#isStopped && this.#seemsDead(node);
+    await Promise.allSettled(orphans.map(({ hosted }) => removeQueue(hosted, isDue)));
     this.#timers.delete(node);
-    if (this.#isStopped || !this.#seemsDead(node)) return;
-    if (isReached) return this.review();
-    for (const site of this.#sites.values())
-      if (endsWithItsNode(site) && site.roster.leader === node) site.hosted.abandoned();
+    this.review();
   }
 }
 

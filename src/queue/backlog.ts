@@ -68,6 +68,11 @@ export class Backlog {
     return isDurable ? this.#log.rule!.commit : Commit.DONE;
   }
 
+  /** The lane of the record that was appended last. */
+  get lastLane(): Lane {
+    return this.#lastLane!;
+  }
+
   /** Marks the record that was appended last. */
   markLast(mark: number): void {
     this.#lastLane!.setMark(this.#lastLane!.nextPosition - 1, mark);

@@ -1,78 +1,84 @@
 import type { Timer } from "../runtime/clock.ts";
 import { Phase, Task, type Turn } from "../runtime/turn.ts";
-import { Commit } from "../storage/commit.ts";
+import { State } from "../storage/chunk.ts";
+import type { Commit } from "../storage/commit.ts";
 import type { Lane } from "../storage/lane.ts";
 import type { QueueLog } from "../storage/queue-log.ts";
 import { Backlog, Rank } from "./backlog.ts";
 import { queuesInCycle, X_DEATH } from "./death.ts";
+import { Forwarder, type Source, type Target } from "./forwarder.ts";
 import { Message } from "./message.ts";
 import type { DropReason } from "./settings.ts";
-
-export interface DeadLetterTarget {
-  readonly name: string;
-  /** The commit fails if the target is full or down. */
-  publish(message: Message): Commit;
-}
+import { OrderedWalk, type Place } from "./walk.ts";
 
 /** Where a queue's dead letters go. */
 export interface DeadLetterSink {
   /** The queue's own name, as a target. */
   readonly name: string;
+  /** This node may have missed a change of definitions, so no rule of the queue may be applied for now. */
+  readonly isFenced: boolean;
   /** Returns nothing if the exchange, or the queue that the letter names, does not exist. */
-  route(letter: Message): readonly DeadLetterTarget[] | undefined;
-  /** A letter is now held until it is purged. */
+  route(letter: Message): readonly Target[] | undefined;
+  /** A letter is held until it has somewhere to go. */
   stranded(letter: Message): void;
+  /** Whether a letter that was reported as stranded since the last yes may have somewhere to go now. */
+  hasNewRoutes(): boolean;
   /** Only the route of `message` can be read. */
   dropped(reason: DropReason, count: number, message?: Message): void;
 }
 
-/** How many letters may be on their way or refused at once. Those behind them wait. */
-const WINDOW = 1000;
-const OFFERS_PER_TURN = 250;
-const FIRST_RETRY_MILLISECONDS = 5;
-const LAST_RETRY_MILLISECONDS = 500;
+const STEPS_PER_TURN = 250;
+/** How often a queue with stranded letters asks whether they have somewhere to go. */
+const RESCAN_MILLISECONDS = 200;
+const STRANDED = { ranks: [Rank.stranded, Rank.stranded], state: State.waiting } as const;
 
-/** A letter that has been offered to its targets. */
-interface Attempt {
+/** A letter that is taken from its lane until its targets have it. */
+interface Letter {
   readonly lane: Lane;
   readonly position: number;
   readonly size: number;
-  readonly sequence: number;
-  readonly offers: [target: DeadLetterTarget, commit: Commit][];
+  readonly mayRepeat: boolean;
 }
+
+/** Whether anything was done, or else what to wait for. */
+type Step = boolean | Promise<unknown>;
 
 /**
  * The dead letters of one queue. A letter is written to the queue's own log in the same entry that settles the dead
- * message. It is then published, and settled when every target has committed it: a crash can repeat it, but not lose it.
+ * message. Once that is committed it is forwarded: a crash can repeat it, marked as redelivered, but not lose it.
  */
-export class DeadLetters {
-  isAtMostOnce = false;
-  /** The letters are a delayed exchange's messages. Each passes once, so none is part of a cycle. */
+export class DeadLetters implements Source<Letter> {
+  onFailure: "retry" | "skip" = "retry";
+  /** The letters are an exchange's messages. Each passes once, so none is part of a cycle. */
   areDelayed = false;
+  readonly #log: QueueLog;
   readonly #turn: Turn;
   readonly #sink: DeadLetterSink;
   readonly #outgoing: Backlog;
   readonly #stranded: Backlog;
-  readonly #letter = new Message();
+  readonly #forwarder: Forwarder<Letter>;
+  readonly #message = new Message();
   readonly #task: Task;
-  #inFlight: Attempt[] = [];
-  #refused: Attempt[] = [];
-  /** They are offered nothing more until the next retry, so that letters keep their order. */
-  readonly #refusingTargets = new Set<DeadLetterTarget>();
-  /** By sequence number, the targets that already have a letter which others refused. */
-  readonly #served = new Map<number, Set<DeadLetterTarget>>();
-  #retry: Timer | undefined;
-  #retryMilliseconds = FIRST_RETRY_MILLISECONDS;
+  /** In an unreplicated log, the letters before this sequence number are on disk. */
+  #storedBelow = 0;
+  #storing: Commit | undefined = undefined;
+  /** Goes through the stranded letters, ahead of the newer ones, when some may have a target. */
+  #scan: { walk: OrderedWalk; startedAt: number } | undefined = undefined;
+  #scanPause: Timer | undefined = undefined;
+  #poll: Timer | undefined = undefined;
   #isWaiting = false;
   #isClosed = false;
   #idleListeners: (() => void)[] = [];
 
   constructor(log: QueueLog, turn: Turn, sink: DeadLetterSink) {
+    this.#log = log;
     this.#turn = turn;
     this.#sink = sink;
     this.#outgoing = new Backlog(log, Rank.outgoing);
     this.#stranded = new Backlog(log, Rank.stranded);
+    this.#forwarder = new Forwarder(turn, this);
     this.#task = new Task(turn, Phase.dispatch, () => this.#work());
+    if (this.#stranded.count > 0) this.#beginScan();
     this.#task.schedule();
   }
 
@@ -89,9 +95,13 @@ export class DeadLetters {
     return this.#outgoing.append(letter, Rank.outgoing, isDurable, this.#turn.now, Infinity);
   }
 
-  /** More of the log is committed. */
   wake(): void {
-    if (this.#outgoing.count > 0) this.#task.schedule();
+    if (this.count > 0 || this.#idleListeners.length > 0) this.#task.schedule();
+  }
+
+  concluded({ lane, position, size }: Letter, failedTargets: readonly string[]): void {
+    if (failedTargets.length > 0) this.#sink.dropped("maxlen", failedTargets.length);
+    lane.settle(position, 1, size);
   }
 
   purgeStranded(): void {
@@ -106,92 +116,150 @@ export class DeadLetters {
 
   close(): void {
     this.#isClosed = true;
-    this.#retry?.cancel();
+    this.#forwarder.close();
+    this.#poll?.cancel();
+    this.#scanPause?.cancel();
     this.#becomeIdle();
   }
 
   #work(): void {
-    if (this.#isClosed) return this.#becomeIdle();
-    const outgoing = this.#outgoing;
-    let room = Math.min(OFFERS_PER_TURN, WINDOW - this.#inFlight.length - this.#refused.length);
-    while (room > 0 && outgoing.seek(true)) {
-      this.#offerFirst();
-      room--;
-    }
-    this.#letter.forget();
-    const awaited = this.#conclude();
+    if (this.#isClosed || this.#sink.isFenced || this.#log.rule?.mayDeliver === false) return this.#becomeIdle();
+    this.#watchRoutes();
+    let step: Step = true;
+    for (let left = STEPS_PER_TURN; left > 0 && step === true; left--) step = this.#step();
+    this.#message.forget();
 
-    if (awaited) this.#continueAfter(awaited.outcome());
-    else if (room > 0 && outgoing.loading) this.#continueAfter(outgoing.loading);
-    else if (outgoing.seek(false) && this.#refused.length < WINDOW) this.#task.schedule();
-    else this.#becomeIdle();
-    if (this.#refused.length > 0)
-      this.#retry ??= this.#turn.clock.after(this.#retryMilliseconds, () => this.#tryAgain());
+    if (step === true) this.#task.schedule();
+    else if (step !== false) this.#continueAfter(step);
+    else if (this.#idleListeners.length > 0 && !this.#forwarder.isBusy && !this.#storing?.isPending) this.#becomeIdle();
+    this.#watchRoutes();
   }
 
-  #offerFirst(): void {
-    const { lane, chunk, slot } = this.#outgoing;
-    const stored = this.#letter.readFrom(lane, chunk, slot);
-    const targets = this.#sink.route(stored);
-    // A full queue can answer its own letter with a new one, and appending that can give away the block being read.
-    const letter = targets?.some(({ name }) => name === this.#sink.name) ? stored.clone() : stored;
-    if (targets === undefined && !this.isAtMostOnce) {
-      this.#sink.stranded(letter);
-      this.#stranded.append(letter, Rank.stranded, lane.isDurable, letter.enqueuedAt, Infinity);
-      return lane.settleRecord(chunk, slot);
-    }
-    if (!targets?.length) this.#sink.dropped("unroutable", 1, letter);
+  #step(): Step {
+    const retry = this.#forwarder.nextRetry();
+    if (retry) return this.#offerAgain(retry);
+    if (!this.#forwarder.hasRoom) return false;
+    if (this.#scan) return this.#scanNext(this.#scan.walk);
 
+    const outgoing = this.#outgoing;
+    if (!outgoing.seek(true)) return outgoing.loading ?? false;
+    if (!this.#isStored(outgoing)) return false;
+    const letter = this.#read(outgoing);
+    const targets = this.#sink.route(letter);
+    if (targets === undefined && this.onFailure === "retry") this.#strand(letter, outgoing);
+    else this.#offer(letter, outgoing, targets ?? []);
+    return true;
+  }
+
+  /** If a letter left before its entry was on disk, a crash would bring back its message, to die a second time. */
+  #isStored({ lane, chunk, slot }: Place): boolean {
+    const log = this.#log;
+    if (!lane.isDurable || log.isReplicated || chunk.sequence(slot) < this.#storedBelow) return true;
+    if (this.#storing?.latest.isPending) return false;
+    const { nextSequence } = log;
+    this.#storing = log.barrier();
+    this.#storing.whenEachFinishes((result) => {
+      if (result === "stored") this.#storedBelow = nextSequence;
+      this.#task.schedule();
+    });
+    return this.#storing.succeeded;
+  }
+
+  #read({ lane, chunk, slot }: Place): Message {
+    const letter = this.#message.readFrom(lane, chunk, slot);
     letter.prepareToPassOn(lane);
     letter.wasQueued = !this.areDelayed || letter.readHeader(X_DEATH) !== undefined;
-    const sequence = chunk.sequence(slot);
-    const attempt: Attempt = { lane, position: letter.position, size: letter.bodyLength, sequence, offers: [] };
-    const cycle = this.areDelayed ? [] : queuesInCycle(letter);
+    return letter;
+  }
+
+  #offer(letter: Message, { lane, chunk, slot }: Place, routed: readonly Target[]): void {
+    const targets = this.#withoutCycle(letter, routed);
+    if (routed.length === 0) this.#sink.dropped("unroutable", 1, letter);
+    if (targets.length < routed.length) this.#sink.dropped("cycle", routed.length - targets.length, letter);
+    const { position, bodyLength: size, mayRepeat } = letter;
     lane.take(chunk, slot);
-    for (const target of targets ?? []) {
-      if (cycle.includes(target.name)) {
-        if (!this.#served.has(sequence)) this.#sink.dropped("cycle", 1, letter);
-      } else if (!this.#served.get(sequence)?.has(target)) {
-        const commit = this.#refusingTargets.has(target) ? Commit.FAILED : target.publish(letter);
-        if (commit === Commit.FAILED && !this.isAtMostOnce) this.#refusingTargets.add(target);
-        attempt.offers.push([target, commit]);
-      }
-    }
-    this.#inFlight.push(attempt);
+    this.#forwarder.offer({ lane, position, size, mayRepeat }, this.#detach(letter, targets), targets);
   }
 
-  /** Deals with the attempts whose outcome is known, and returns a commit that the rest are waiting for. */
-  #conclude(): Commit | undefined {
-    let awaited: Commit | undefined;
-    this.#inFlight = this.#inFlight.filter((attempt) => {
-      const pending = attempt.offers.find(([, commit]) => commit.isPending);
-      if (pending) awaited ??= pending[1];
-      else this.#finish(attempt);
-      return pending !== undefined;
+  #offerAgain({ lane, position, size, mayRepeat }: Letter): Step {
+    const chunk = lane.find(position);
+    const slot = position - (chunk?.first ?? 0);
+    if (chunk?.state(slot) !== State.taken || chunk.isDamaged) {
+      if (chunk?.state(slot) === State.taken) lane.settle(position, 1, size);
+      this.#forwarder.withdraw();
+      return true;
+    }
+    const loading = lane.fetch(chunk, slot, true);
+    if (loading) return loading;
+
+    const letter = this.#read({ lane, chunk, slot });
+    const routed = this.#sink.route(letter);
+    const hasGoneOut = this.#forwarder.retryMayRepeat;
+    letter.mayRepeat = mayRepeat || (routed === undefined && hasGoneOut);
+    if (routed === undefined) {
+      this.#forwarder.withdraw();
+      this.#strand(letter, { lane, chunk, slot });
+    } else {
+      const targets = this.#withoutCycle(letter, routed);
+      if (targets.length === 0 && !hasGoneOut) this.#sink.dropped("unroutable", 1, letter);
+      this.#forwarder.offerAgain(this.#detach(letter, targets), targets);
+    }
+    return true;
+  }
+
+  #withoutCycle(letter: Message, targets: readonly Target[]): readonly Target[] {
+    const cycle = this.areDelayed ? [] : queuesInCycle(letter);
+    return targets.filter(({ name }) => !cycle.includes(name));
+  }
+
+  /** A full queue can answer its own letter with a new one, and appending that can give away the block being read. */
+  #detach(letter: Message, targets: readonly Target[]): Message {
+    return targets.some(({ name }) => name === this.#sink.name) ? letter.clone() : letter;
+  }
+
+  #strand(letter: Message, { lane, chunk, slot }: Place): void {
+    this.#sink.stranded(letter);
+    if (this.#stranded.lanes.includes(lane)) return void lane.release(letter.position, 1, letter.bodyLength);
+    this.#stranded.append(letter, Rank.stranded, lane.isDurable, letter.enqueuedAt, Infinity);
+    lane.settleRecord(chunk, slot);
+  }
+
+  #watchRoutes(): void {
+    if (this.#stranded.count === 0 || this.#scan) return;
+    if (!this.#scanPause && this.#sink.hasNewRoutes()) return this.#beginScan();
+    this.#poll ??= this.#turn.clock.after(RESCAN_MILLISECONDS, () => {
+      this.#poll = undefined;
+      this.#task.schedule();
     });
-    return awaited;
   }
 
-  #finish(attempt: Attempt): void {
-    const { lane, position, size, sequence, offers } = attempt;
-    const accepting = offers.filter(([, commit]) => commit.succeeded).map(([target]) => target);
-    const refusals = offers.length - accepting.length;
-    if (refusals > 0 && !this.isAtMostOnce) {
-      this.#served.set(sequence, new Set([...(this.#served.get(sequence) ?? []), ...accepting]));
-      this.#refused.push(attempt);
-      return;
-    }
-    if (refusals > 0) this.#sink.dropped("maxlen", refusals);
-    if (this.#served.delete(sequence)) this.#retryMilliseconds = FIRST_RETRY_MILLISECONDS;
-    lane.settle(position, 1, size);
-  }
-
-  #tryAgain(): void {
-    this.#retry = undefined;
-    this.#retryMilliseconds = Math.min(this.#retryMilliseconds * 2, LAST_RETRY_MILLISECONDS);
-    this.#refusingTargets.clear();
-    for (const { lane, position, size } of this.#refused.splice(0)) lane.release(position, 1, size);
+  #beginScan(): void {
+    this.#scan = { walk: new OrderedWalk(this.#log, STRANDED, Infinity), startedAt: this.#turn.now };
     this.#task.schedule();
+  }
+
+  /** An exchange is declared before it is bound, so a stranded letter waits for a queue, not just for its exchange. */
+  #scanNext(walk: OrderedWalk): Step {
+    const place = walk.seek();
+    if (place === "end") this.#endScan();
+    if (typeof place === "string") return true;
+    if (place instanceof Promise) return place;
+    const loading = place.lane.fetch(place.chunk, place.slot, true);
+    if (loading) return loading;
+
+    walk.advance();
+    const letter = this.#read(place);
+    const targets = this.#sink.route(letter);
+    if (targets?.length) this.#offer(letter, place, targets);
+    else this.#sink.stranded(letter);
+    return true;
+  }
+
+  /** Newer letters wait during a scan, so they get as long a time before the next. */
+  #endScan(): void {
+    const duration = Math.min(this.#turn.now - this.#scan!.startedAt, 60_000);
+    this.#scan = undefined;
+    if (duration > 0) this.#scanPause = this.#turn.clock.after(duration, () => (this.#scanPause = undefined));
   }
 
   #continueAfter(event: Promise<unknown>): void {

@@ -1,10 +1,13 @@
+import type { Block } from "../bytes/block.ts";
 import type { Turn } from "../runtime/turn.ts";
 import { Commit } from "../storage/commit.ts";
 import type { QueueLog } from "../storage/queue-log.ts";
 import { Backlog, Rank } from "./backlog.ts";
-import { keyOf, KeyWindow } from "./key-window.ts";
+import { type KeyMemory, keyOf } from "./key-memory.ts";
+import { KeyWindow } from "./key-window.ts";
 import { Message } from "./message.ts";
-import type { DeduplicationSettings } from "./settings.ts";
+import { QueuedKeys } from "./queued-keys.ts";
+import type { QueueSettings } from "./settings.ts";
 import type { Undertaker } from "./undertaker.ts";
 
 /** More than publishers can add in one turn, so that the unchecked messages run out. */
@@ -15,61 +18,83 @@ export interface Entrance {
   /** Returns the outcome of a message that there is no room for, and otherwise nothing. */
   turnAway(message: Message, isDurable: boolean): Commit | undefined;
   enqueue(message: Message, isDurable: boolean, enqueuedAt: number): Commit;
+  dropped(duplicate: Message): void;
   readonly wake: () => void;
 }
 
 /**
- * Keeps duplicates out of a queue. After a restart or a failover its window must first be read from disk. Messages that
- * come meanwhile are stored and confirmed as ever, but apart, and are checked in order once it has been.
+ * Keeps duplicates out of a queue. After a restart or a failover its keys must first be read from disk. Messages that
+ * come meanwhile are stored and confirmed as ever, but apart, and are checked in order once they have been.
  */
 export class Deduplicator {
   /** Since this node began to lead the queue. */
   duplicateCount = 0;
   readonly unchecked: Backlog;
-  readonly #window: KeyWindow;
+  readonly #log: QueueLog;
+  readonly #keys: KeyMemory;
   readonly #turn: Turn;
   readonly #entrance: Entrance;
+  /** Covers every message that has come in so far, unless it has failed. */
+  #lastCommit = Commit.UNAVAILABLE;
 
-  constructor(log: QueueLog, settings: DeduplicationSettings, turn: Turn, undertaker: Undertaker, entrance: Entrance) {
+  constructor(log: QueueLog, { deduplication }: QueueSettings, turn: Turn, undertaker: Undertaker, entrance: Entrance) {
     this.unchecked = new Backlog(log, Rank.unchecked);
-    this.#window = new KeyWindow(log, settings, turn, undertaker, entrance.wake);
+    this.#log = log;
     this.#turn = turn;
     this.#entrance = entrance;
+    if (typeof deduplication === "object") {
+      this.#keys = new KeyWindow(log, deduplication, turn, undertaker, entrance.wake);
+    } else {
+      // Format 1 kept a window for every such queue.
+      new Backlog(log, Rank.keys).purge();
+      this.#keys = new QueuedKeys(log, undertaker);
+    }
     entrance.wake();
   }
 
+  /** A message that comes from a queue may be going back to one that it left, so it is never a duplicate. */
   publish(message: Message, isDurable: boolean): Commit {
-    const window = this.#window;
     const { now } = this.#turn;
-    if ((!window.isLoaded || this.unchecked.count > 0) && !message.wasQueued) {
+    if ((!this.#keys.isLoaded || this.unchecked.count > 0) && !message.wasQueued) {
       this.#entrance.wake();
       const refusal = this.#entrance.turnAway(message, isDurable);
       return refusal ?? this.unchecked.append(message, Rank.unchecked, isDurable, now, Infinity);
     }
 
-    const key = keyOf(message);
-    if (key && window.has(key)) {
-      this.duplicateCount++;
-      return window.commit;
+    const key = message.wasQueued ? undefined : keyOf(message);
+    if (key && this.#keys.has(key)) {
+      this.#drop(message);
+      // A duplicate must not be confirmed before the message that it repeats.
+      if (!this.#lastCommit.isPending && !this.#lastCommit.succeeded) this.#lastCommit = this.#log.barrier();
+      return this.#lastCommit;
     }
-    const refusal = this.#entrance.turnAway(message, isDurable);
-    if (refusal) return refusal;
-    if (key) window.add(key, isDurable, now);
-    return this.#entrance.enqueue(message, isDurable, now);
+    return this.#entrance.turnAway(message, isDurable) ?? this.#admit(key, message, isDurable, now);
+  }
+
+  placed(message: Message, backlog: Backlog): void {
+    this.#keys.placed?.(message, backlog);
   }
 
   /** Does one turn's share. Returns a promise if it must wait for the disk. */
   work(): Promise<void> | undefined {
-    const window = this.#window;
-    const loading = window.isLoaded ? undefined : window.load();
-    if (!window.isLoaded) return loading;
-    const sweeping = window.expiry.isDue ? window.expiry.sweep(window) : undefined;
-    if (!sweeping && window.expiry.isDue) this.#entrance.wake();
-    return this.#checkSome() ?? window.trim() ?? sweeping;
+    const loading = this.#keys.work();
+    return (this.#keys.isLoaded ? this.#checkSome() : undefined) ?? loading;
   }
 
   close(): void {
-    this.#window.expiry.close();
+    this.#keys.close?.();
+  }
+
+  #admit(key: Block | undefined, message: Message, isDurable: boolean, enqueuedAt: number): Commit {
+    if (key) this.#keys.admitted?.(key, message, isDurable, enqueuedAt);
+    const commit = this.#entrance.enqueue(message, isDurable, enqueuedAt);
+    if (isDurable) this.#lastCommit = commit;
+    return commit;
+  }
+
+  #drop(duplicate: Message): void {
+    this.duplicateCount++;
+    this.#entrance.dropped(duplicate);
   }
 
   #checkSome(): Promise<void> | undefined {
@@ -79,12 +104,8 @@ export class Deduplicator {
       const { lane, chunk, slot } = unchecked;
       const message = new Message().readFrom(lane, chunk, slot).readTerms();
       const key = keyOf(message);
-      if (key && this.#window.has(key)) {
-        this.duplicateCount++;
-      } else {
-        if (key) this.#window.add(key, lane.isDurable, message.enqueuedAt);
-        this.#entrance.enqueue(message, lane.isDurable, message.enqueuedAt);
-      }
+      if (key && this.#keys.has(key)) this.#drop(message);
+      else this.#admit(key, message, lane.isDurable, message.enqueuedAt);
       lane.settleRecord(chunk, slot);
     }
     this.#entrance.wake();

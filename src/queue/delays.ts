@@ -39,6 +39,8 @@ export interface DelaysHost {
   readonly isDelayQueue: boolean;
   /** Makes a retry ready again. Returns false if it has expired. */
   readmit(message: Message, isDurable: boolean, returns: number): boolean;
+  /** A message has been appended to the backlog. */
+  placed(message: Message, backlog: Backlog): void;
   /** A message may be due. */
   wake(): void;
 }
@@ -77,6 +79,7 @@ export class Delays implements Reaper {
       // A message that expires while it waits is due at that moment, so that it dies on time.
       const dueAt = Math.min(this.#dueAfter(Math.min(min * returns, max)), chunk.deadline(slot));
       this.#add(message, lane.isDurable, message.enqueuedAt, dueAt);
+      this.#host.placed(message, this.backlog);
       if (returns > 0) this.backlog.markLast(returns);
       this.#undertaker.moved(message.bodyLength);
       lane.settleRecord(chunk, slot);

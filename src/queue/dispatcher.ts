@@ -25,14 +25,18 @@ export class Dispatcher {
     this.#turn = turn;
   }
 
-  /** Returns a promise if it must wait for the disk, and otherwise whether it stopped only to let others have a turn. */
-  dispatch(reaper: Reaper): Promise<void> | boolean {
+  /**
+   * Without a reaper it stops at an expired message. Returns a promise if it must wait for the disk, and otherwise
+   * whether it stopped only to let others have a turn.
+   */
+  dispatch(reaper: Reaper | undefined): Promise<void> | boolean {
     const backlog = this.#backlog;
     let allowance = DELIVERIES_PER_TURN;
     while (allowance > 0 && this.#subscribers.hasCandidate()) {
       if (!backlog.seek(true)) return backlog.loading ?? false;
       const { lane, chunk, slot } = backlog;
       if (!this.hasExpired(lane, chunk, slot)) allowance -= this.#deliverRun(lane, chunk, slot, backlog.endSlot);
+      else if (reaper === undefined) return false;
       else if (reaper.isTired) return true;
       else reaper.expire(lane, chunk, slot);
     }

@@ -1,56 +1,46 @@
-import { hash } from "node:crypto";
 import { fieldName } from "../amqp/field-table.ts";
-import { fingerprint } from "../amqp/field-value.ts";
-import { Block } from "../bytes/block.ts";
+import { toJson } from "../amqp/field-value.ts";
+import type { Block } from "../bytes/block.ts";
 import type { Turn } from "../runtime/turn.ts";
 import { type Chunk, State } from "../storage/chunk.ts";
-import { Commit } from "../storage/commit.ts";
 import type { Lane } from "../storage/lane.ts";
 import type { QueueLog } from "../storage/queue-log.ts";
 import { Backlog, Rank } from "./backlog.ts";
 import { Expiry, type Reaper } from "./expiry.ts";
+import type { KeyMemory } from "./key-memory.ts";
 import { KEY_BYTES, KeySet } from "./key-set.ts";
 import type { Message } from "./message.ts";
-import type { DeduplicationSettings } from "./settings.ts";
+import type { KeyWindowSettings } from "./settings.ts";
 import type { Undertaker } from "./undertaker.ts";
 
-const KEY_HEADER = fieldName("x-deduplication-header");
+const TIME_TO_LIVE_HEADER = fieldName("x-cache-ttl");
 /** What looking up or forgetting a key is worth, in records looked at. */
 const LOOKS_PER_KEY = 8;
-
-/** The hash that a message is told apart by, if it has one. */
-export function keyOf(message: Message): Block | undefined {
-  const value = message.readHeader(KEY_HEADER);
-  if (value === undefined || value.tag === "V" || message.wasQueued) return undefined;
-  return new Block(hash("sha256", fingerprint(value), "buffer"));
-}
 
 /**
  * The keys of the latest messages of a queue. Each is a record in the queue's log, written in the same entry as its
  * message, so the two survive or are lost together. The set in memory is only an index of those records.
  */
-export class KeyWindow implements Reaper {
+export class KeyWindow implements KeyMemory, Reaper {
   readonly needsBody = false;
-  readonly expiry: Expiry;
-  readonly #log: QueueLog;
-  readonly #settings: DeduplicationSettings;
+  readonly #expiry: Expiry;
+  readonly #wake: () => void;
+  readonly #settings: KeyWindowSettings;
   readonly #undertaker: Undertaker;
   readonly #records: Backlog;
   readonly #keys = new KeySet();
   /** What was in the log when the queue started, and is not in the index yet. */
   readonly #unread: [Lane, Chunk][];
-  #lastCommit = Commit.FAILED;
 
-  constructor(log: QueueLog, settings: DeduplicationSettings, turn: Turn, undertaker: Undertaker, onDue: () => void) {
-    this.#log = log;
+  constructor(log: QueueLog, settings: KeyWindowSettings, turn: Turn, undertaker: Undertaker, wake: () => void) {
+    this.#wake = wake;
     this.#settings = settings;
     this.#undertaker = undertaker;
     this.#records = new Backlog(log, Rank.keys);
-    this.expiry = new Expiry(this.#records, turn, onDue);
+    this.#expiry = new Expiry(this.#records, turn, wake);
     this.#unread = this.#records.lanes.flatMap((lane) => lane.chunks.map((chunk): [Lane, Chunk] => [lane, chunk]));
   }
 
-  /** Until then, only `load` may be called. */
   get isLoaded(): boolean {
     return this.#unread.length === 0;
   }
@@ -59,8 +49,19 @@ export class KeyWindow implements Reaper {
     return this.#undertaker.isTired;
   }
 
-  /** Works until tired. Returns a promise if it must wait for the disk. */
-  load(): Promise<void> | undefined {
+  work(): Promise<void> | undefined {
+    const loading = this.#load();
+    if (!this.isLoaded) return loading;
+    const sweeping = this.#expiry.isDue ? this.#expiry.sweep(this) : undefined;
+    if (!sweeping && this.#expiry.isDue) this.#wake();
+    return this.#trim() ?? sweeping;
+  }
+
+  close(): void {
+    this.#expiry.close();
+  }
+
+  #load(): Promise<void> | undefined {
     for (; !this.isLoaded && !this.isTired; this.#unread.pop()) {
       const [lane, chunk] = this.#unread.at(-1)!;
       if (chunk.isDropped) continue;
@@ -71,36 +72,31 @@ export class KeyWindow implements Reaper {
       }
       this.looked(chunk.count * LOOKS_PER_KEY);
     }
-    if (this.isLoaded) this.#lastCommit = this.#log.barrier();
+
     return undefined;
   }
 
   has(key: Block): boolean {
-    if (this.expiry.isDue) void this.expiry.sweep(this);
+    if (this.#expiry.isDue) void this.#expiry.sweep(this);
     return this.#keys.has(key.view, 0);
   }
 
-  /** Succeeds once every key so far is committed, and so its message. A duplicate must not be confirmed sooner. */
-  get commit(): Commit {
-    if (!this.#lastCommit.isPending && !this.#lastCommit.succeeded) this.#lastCommit = this.#log.barrier();
-    return this.#lastCommit;
-  }
-
-  add(key: Block, isDurable: boolean, now: number): void {
-    const deadline = now + this.#settings.timeToLive;
+  admitted(key: Block, message: Message, isDurable: boolean, now: number): void {
+    const header = message.readHeader(TIME_TO_LIVE_HEADER);
+    const stated = header ? Number(toJson(header)) : 0;
+    const deadline = now + (stated > 0 ? Math.ceil(stated) : this.#settings.timeToLive);
     const appendTo = (lane: Lane, sequence: number): void => {
       const offset = lane.append(KEY_BYTES, 0, sequence, deadline);
       key.copyTo(lane.tail!.block, offset, 0, KEY_BYTES);
     };
-    const commit = this.#records.append({ appendTo }, Rank.keys, isDurable, now, deadline);
-    if (isDurable) this.#lastCommit = commit;
+    this.#records.append({ appendTo }, Rank.keys, isDurable, now, deadline);
     this.#keys.add(key.view, 0);
-    this.expiry.expect(deadline);
-    void this.trim();
+    this.#expiry.expect(deadline);
+    void this.#trim();
   }
 
   /** Forgets the oldest keys that the window has no room for. Returns a promise if it must wait for the disk. */
-  trim(): Promise<void> | undefined {
+  #trim(): Promise<void> | undefined {
     const records = this.#records;
     while (records.count > this.#settings.size) {
       if (!records.seekFirst(false)) return records.loading;

@@ -15,6 +15,8 @@ const PROPERTIES_LENGTH = 8;
 const BLIND_KEYS_LENGTH = 12;
 const ROUTE_LENGTH = 16;
 const HEAD_BYTES = 18;
+/** A bit of the route's length, which is at most 512. */
+const MAY_REPEAT = 0x8000;
 
 /** The chunk must be resident. */
 export function enqueuedAtOf(chunk: Chunk, slot: number): number {
@@ -36,6 +38,15 @@ export class Message extends Content {
   isDeadLetter = false;
   /** It comes from a queue, and may be going back to one that it left, where it must not count as a duplicate. */
   wasQueued = false;
+  /** Another copy of it may have reached its queue, so even its first delivery is marked as redelivered. */
+  mayRepeat = false;
+  /** A queue without room refuses it, whatever its overflow mode. */
+  mustFit = false;
+  /**
+   * Set by a forwarder, to one object for all its messages to one queue. Once the queue has refused one of them, it
+   * refuses those that were already on their way too, so that none overtakes.
+   */
+  chain: object | undefined = undefined;
 
   // Set on a message that was read from a queue.
   /** Its body lies in a page, which never changes. */
@@ -97,7 +108,7 @@ export class Message extends Content {
     block.view.setFloat64(offset + ENQUEUED_AT, now, true);
     block.view.setUint32(offset + PROPERTIES_LENGTH, propertiesLength, true);
     block.view.setUint32(offset + BLIND_KEYS_LENGTH, blindLength, true);
-    block.view.setUint16(offset + ROUTE_LENGTH, routeLength, true);
+    block.view.setUint16(offset + ROUTE_LENGTH, this.mayRepeat ? routeLength | MAY_REPEAT : routeLength, true);
     offset += HEAD_BYTES;
     this.route.copyTo(block, offset, this.routeStart, routeLength);
     offset += routeLength;
@@ -116,7 +127,9 @@ export class Message extends Content {
     this.enqueuedAt = block.view.getFloat64(start + ENQUEUED_AT, true);
     this.route = this.properties = block;
     this.routeStart = start + HEAD_BYTES;
-    this.routeLength = block.view.getUint16(start + ROUTE_LENGTH, true);
+    const routeWord = block.view.getUint16(start + ROUTE_LENGTH, true);
+    this.routeLength = routeWord & ~MAY_REPEAT;
+    this.mayRepeat = routeWord >= MAY_REPEAT;
     this.propertiesStart = this.routeStart + this.routeLength;
     this.propertiesLength = block.view.getUint32(start + PROPERTIES_LENGTH, true);
     const blindStart = this.propertiesStart + this.propertiesLength;
@@ -129,7 +142,7 @@ export class Message extends Content {
     this.isStored = true;
     this.lane = lane.id;
     this.position = chunk.first + slot;
-    this.isRedelivered = this.position < lane.takenBelow || chunk.mark(slot) > 0;
+    this.isRedelivered = this.position < lane.takenBelow || chunk.mark(slot) > 0 || this.mayRepeat;
     return this;
   }
 
@@ -148,5 +161,6 @@ export class Message extends Content {
     this.readTerms();
     this.isPersistent = lane.isDurable || this.readProperty("deliveryMode") === PERSISTENT_MODE;
     this.isDeadLetter = true;
+    this.mayRepeat = this.isRedelivered;
   }
 }

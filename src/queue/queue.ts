@@ -1,5 +1,5 @@
 import { AmqpError } from "../amqp/errors.ts";
-import { breathe, sleep, type Timer } from "../runtime/clock.ts";
+import { breathe, sleep } from "../runtime/clock.ts";
 import { Phase, Task, type Turn } from "../runtime/turn.ts";
 import type { Chunk } from "../storage/chunk.ts";
 import { Commit } from "../storage/commit.ts";
@@ -13,15 +13,17 @@ import { Dispatcher } from "./dispatcher.ts";
 import { Expiry, type Reaper } from "./expiry.ts";
 import type { Message } from "./message.ts";
 import { Oldest } from "./oldest.ts";
+import { QueueUse } from "./queue-use.ts";
 import type { QueueSettings } from "./settings.ts";
 import { type Subscriber, Subscribers, type Subscription } from "./subscribers.ts";
 import { Undertaker } from "./undertaker.ts";
 
-const LEASE_RETRY_MILLISECONDS = 50;
+/** How often a get looks again at a queue that may not hand out its head for now. */
+const GET_RETRY_MILLISECONDS = 50;
 
 /**
  * `return` is a requeue by a nack, which a queue's retry settings can tell from the others. `release` is one that does
- * not count as a delivery, because no client saw the message.
+ * not count as a delivery, because no client gave the message back.
  */
 export type Outcome = "ack" | "requeue" | "return" | "reject" | "release";
 
@@ -37,6 +39,8 @@ export interface QueueCounts {
 }
 
 export interface QueueOwner extends DeadLetterSink {
+  /** False while this node cannot rule out that it has missed a change of definitions. Limits then destroy nothing. */
+  readonly mayDrop: boolean;
   /** The queue has lost its last consumer and is auto-delete, or has been unused for as long as it may be. */
   abandoned(): void;
 }
@@ -44,6 +48,7 @@ export interface QueueOwner extends DeadLetterSink {
 /** The one queue. It knows neither the protocol of its clients nor how many copies of its log exist. */
 export class Queue {
   readonly oldest: Oldest;
+  readonly use: QueueUse;
   readonly #log: QueueLog;
   readonly #turn: Turn;
   readonly #owner: QueueOwner;
@@ -60,7 +65,7 @@ export class Queue {
   #hasLimits = false;
   /** Messages have come back, and the limits are yet to be applied to them all at once. */
   #hasReturns = false;
-  #idleTimer: Timer | undefined = undefined;
+
   #awaitedLoads: Promise<void>[] = [];
   #isClosed = false;
 
@@ -70,6 +75,7 @@ export class Queue {
     this.#owner = owner;
     this.#backlog = new Backlog(log, 0, Rank.lastPriority);
     this.oldest = new Oldest(this.#backlog);
+    this.use = new QueueUse(turn.clock, () => owner.abandoned());
     this.#undertaker = new Undertaker(name, log, turn, owner);
     this.#task = new Task(turn, Phase.dispatch, () => {
       this.#undertaker.rest();
@@ -83,16 +89,16 @@ export class Queue {
     if (new Backlog(log, Rank.delayed).count > 0) this.#useDelays();
     this.#deduplicator =
       settings.deduplication &&
-      new Deduplicator(log, settings.deduplication, turn, this.#undertaker, {
+      new Deduplicator(log, settings, turn, this.#undertaker, {
         turnAway: (message, isDurable) => this.#turnAway(message, isDurable),
-        enqueue: (message, isDurable, enqueuedAt) => this.#enqueue(message, isDurable, enqueuedAt),
+        enqueue: (message, isDurable, enqueuedAt) =>
+          settings.isDelayQueue
+            ? this.#undertaker.forward(message, isDurable)
+            : this.#enqueue(message, isDurable, enqueuedAt),
+        dropped: (message) => owner.dropped("duplicate", 1, message),
         wake: () => this.#task.schedule(),
       });
-    log.onCommit = () => {
-      this.#work();
-      this.#undertaker.wake();
-      if (this.#backlog.count > 0 || this.#delays || this.#deduplicator) this.#task.schedule();
-    };
+    log.onCommit = () => this.wake();
   }
 
   /** For browsing, which reads records where they lie, and for replication. */
@@ -104,22 +110,28 @@ export class Queue {
     return this;
   }
 
+  /** Call this when more of the log is committed, or the queue may do again what it could not. */
+  wake(): void {
+    this.#work();
+    this.#undertaker.wake();
+    if (this.#backlog.count > 0 || this.#delays || this.#deduplicator) this.#task.schedule();
+  }
+
   configure(settings: QueueSettings): void {
-    const previous: QueueSettings | undefined = this.#settings;
     this.#settings = settings;
     this.#hasLimits = settings.maxLength !== Infinity || settings.maxLengthBytes !== Infinity;
     this.#dispatcher.countsDeliveries =
       settings.isQuorum || settings.deliveryLimit !== Infinity || settings.retry !== undefined;
     this.#undertaker.configure(settings);
-    if (settings.expiresAfter !== previous?.expiresAfter) this.touch();
+    this.use.setExpiry(settings.expiresAfter);
     if (this.#hasLimits) this.#task.schedule();
   }
 
-  /** The commit fails if the message is refused. */
   publish(message: Message): Commit {
     const settings = this.#settings;
     const isDurable = ((settings.isQuorum || message.isPersistent) && settings.isDurable) || this.#log.isReplicated;
-    if (this.#isClosed || this.#undertaker.isFull) return Commit.FAILED;
+    if (this.#isClosed) return Commit.UNAVAILABLE;
+    if (this.#undertaker.isFull) return this.#refuse(message);
     if (this.#hasReturns) this.#trim();
     if (this.#deduplicator !== undefined) return this.#deduplicator.publish(message, isDurable);
     if (settings.isDelayQueue) return this.#useDelays().keep(message, isDurable);
@@ -134,7 +146,7 @@ export class Queue {
     if (subscriber.isExclusive && this.#settings.hasSingleActiveConsumer) return undefined;
     this.#work();
     const seat = subscribers.add(subscriber);
-    this.touch();
+    this.use.setHasConsumers(true);
     this.#task.schedule();
     return {
       get isActive() {
@@ -154,8 +166,9 @@ export class Queue {
         if (!subscribers.seats.has(seat)) return;
         subscribers.remove(seat);
         this.#task.schedule();
-        this.touch();
-        if (subscribers.seats.size === 0 && this.#settings.isAutoDelete) this.#owner.abandoned();
+        if (subscribers.seats.size > 0) return;
+        this.use.setHasConsumers(false);
+        if (this.#settings.isAutoDelete) this.use.abandon();
       },
     };
   }
@@ -170,15 +183,12 @@ export class Queue {
     while (!this.#isClosed) {
       this.#work();
       if (this.#log.rule?.mayDeliver === false) {
-        await sleep(this.#turn.clock, LEASE_RETRY_MILLISECONDS);
+        await sleep(this.#turn.clock, GET_RETRY_MILLISECONDS);
       } else if (!backlog.seek(true)) {
         if (this.#readyCount === 0) return false;
-        await (backlog.loading ??
-          this.barrier()
-            .outcome()
-            .then(() => breathe(this.#turn.clock)));
+        await (backlog.loading ?? this.#awaitProgress());
       } else if (backlog.chunk.deadline(backlog.slot) <= this.#turn.now) {
-        await breathe(this.#turn.clock);
+        await this.#awaitProgress();
       } else {
         const { lane, chunk, slot } = backlog;
         const message = this.#dispatcher.read(lane, chunk, slot, this.#settings.isQuorum);
@@ -205,7 +215,8 @@ export class Queue {
     } else if (
       outcome !== "release" &&
       this.#dispatcher.countsDeliveries &&
-      this.#countReturns(lane, first, count) > this.#settings.deliveryLimit
+      this.#countReturns(lane, first, count) > this.#settings.deliveryLimit &&
+      this.#mayApplyLimits()
     ) {
       this.#undertaker.sentence(lane, first, count, size, "delivery_limit");
     } else if (retry !== undefined && isRetried(outcome, retry)) {
@@ -222,6 +233,11 @@ export class Queue {
   releaseEarly(lane: Lane, chunk: Chunk, slot: number): void {
     this.#useDelays().expire(lane, chunk, slot);
     this.#task.schedule();
+  }
+
+  /** Whether messages have been rejected or have expired that are not dead letters yet. */
+  get hasDyingMessages(): boolean {
+    return this.#undertaker.needsBody && (this.#undertaker.hasSentences || this.#expiry.isDue);
   }
 
   /** Whether `settle` must be told of each message apart, because each may meet a different end. */
@@ -263,17 +279,17 @@ export class Queue {
   }
 
   /** Counts as a use of the queue, which puts off its expiry. */
-  touch(): void {
-    this.#idleTimer?.cancel();
-    const { expiresAfter } = this.#settings;
-    if (expiresAfter === Infinity || this.#subscribers.seats.size > 0 || this.#isClosed) return;
-    this.#idleTimer = this.#turn.clock.after(expiresAfter, () => this.#owner.abandoned());
+  touch(isDeclared = false): void {
+    if (this.#isClosed) return;
+    if (isDeclared) this.use.declared();
+    else this.use.touch();
   }
 
   /** Resolves when the messages that have died so far have been passed on, as far as they can be. */
   async flushDeadLetters(): Promise<void> {
     this.#work();
-    while (this.#undertaker.hasSentences && !this.#isClosed) await (this.#awaitedLoads[0] ?? breathe(this.#turn.clock));
+    while (this.#undertaker.hasSentences && !this.#isClosed && !this.#owner.isFenced)
+      await (this.#awaitedLoads[0] ?? breathe(this.#turn.clock));
     if (this.#undertaker.heldCount > 0) await this.barrier().outcome();
     await this.#undertaker.flush();
   }
@@ -282,7 +298,7 @@ export class Queue {
   close(): void {
     this.#isClosed = true;
     this.#log.onCommit = undefined;
-    this.#idleTimer?.cancel();
+    this.use.setExpiry(Infinity);
     this.#expiry.close();
     this.#delays?.expiry.close();
     this.#deduplicator?.close();
@@ -291,6 +307,13 @@ export class Queue {
       this.#subscribers.remove(seat);
       seat.subscriber.cancelled();
     }
+  }
+
+  /** The head of the queue waits for a commit, for a share of the next turn, or for the fence to be lifted. */
+  async #awaitProgress(): Promise<void> {
+    const isCommitted = await this.barrier().outcome();
+    const { clock } = this.#turn;
+    await (isCommitted && !this.#owner.isFenced ? breathe(clock) : sleep(clock, GET_RETRY_MILLISECONDS));
   }
 
   get #readyCount(): number {
@@ -309,19 +332,24 @@ export class Queue {
   ): Commit {
     const deadline = this.#deadlineOf(message, enqueuedAt);
     const commit = this.#backlog.append(message, rank, isDurable, enqueuedAt, deadline);
+    this.#deduplicator?.placed(message, this.#backlog);
     if (deadline !== Infinity) this.#expiry.expect(deadline);
     this.#task.schedule();
     return commit;
   }
 
   #deadlineOf(message: Message, enqueuedAt: number): number {
-    return enqueuedAt + Math.min(message.timeToLive, this.#settings.messageTimeToLive);
+    const { messageTimeToLive } = this.#settings;
+    // A fenced node gets publishes only from other nodes, which have applied the queue's time to live as they know it.
+    const isInForce = messageTimeToLive !== Infinity && !this.#owner.isFenced;
+    return enqueuedAt + (isInForce ? Math.min(message.timeToLive, messageTimeToLive) : message.timeToLive);
   }
 
   #useDelays(): Delays {
     return (this.#delays ??= new Delays(this.#log, this.#turn, this.#undertaker, {
       isDelayQueue: this.#settings.isDelayQueue,
       readmit: (...retry) => this.#readmit(...retry),
+      placed: (message, backlog) => this.#deduplicator?.placed(message, backlog),
       wake: () => this.#task.schedule(),
     }));
   }
@@ -338,11 +366,12 @@ export class Queue {
   #work(): void {
     if (this.#isClosed) return;
     const undertaker = this.#undertaker;
+    if (this.#owner.isFenced) return this.#dispatch(undefined);
     if (this.#hasReturns) this.#trim();
     if (undertaker.hasSentences) this.#continueAfter(undertaker.serveSentences());
     if (this.#deduplicator !== undefined) this.#continueAfter(this.#deduplicator.work());
     if (this.#delays !== undefined) this.#sweep(this.#delays.expiry, this.#delays);
-    this.#dispatch();
+    this.#dispatch(undertaker);
     // As in RabbitMQ, a newcomer with no time to live pushes out the head only if it is to be a dead letter.
     if (undertaker.needsBody) this.#trim();
     this.#sweep(this.#expiry, undertaker);
@@ -357,9 +386,9 @@ export class Queue {
     if (!loading && expiry.isDue) this.#task.schedule();
   }
 
-  #dispatch(): void {
+  #dispatch(reaper: Reaper | undefined): void {
     if (this.#log.rule?.mayDeliver === false) return;
-    const rest = this.#dispatcher.dispatch(this.#undertaker);
+    const rest = this.#dispatcher.dispatch(reaper);
     if (rest === true) this.#task.schedule();
     else if (rest !== false) this.#continueAfter(rest);
   }
@@ -375,6 +404,10 @@ export class Queue {
     return mark;
   }
 
+  #mayApplyLimits(): boolean {
+    return this.#undertaker.needsBody ? !this.#owner.isFenced : this.#owner.mayDrop;
+  }
+
   #exceedsLimits(): boolean {
     const { maxLength, maxLengthBytes } = this.#settings;
     return this.#backlog.count > maxLength || this.#backlog.size > maxLengthBytes;
@@ -387,24 +420,31 @@ export class Queue {
 
   /** Returns nothing if the message may come in. */
   #turnAway(message: Message, isDurable: boolean): Commit | undefined {
-    if (!this.#hasLimits || this.#settings.overflow === "drop-head" || this.#hasRoomFor(message)) return undefined;
+    const { overflow } = this.#settings;
+    if (!this.#hasLimits || (overflow === "drop-head" && !message.mustFit) || this.#hasRoomFor(message))
+      return undefined;
     this.#work();
     if (this.#hasRoomFor(message)) return undefined;
-    if (this.#settings.overflow === "reject-publish-dlx") {
-      const commit = this.#undertaker.turnAway(message, isDurable);
-      // A refused dead letter would be offered again, and so be turned away again and again.
-      if (message.isDeadLetter) return commit;
-    } else if (!message.isDeadLetter) {
-      this.#owner.dropped("maxlen", 1, message);
-    }
-    return Commit.FAILED;
+    if (message.mustFit) return Commit.REFUSED;
+    if (this.#owner.isFenced) return undefined;
+    if (overflow === "reject-publish") return this.#refuse(message);
+
+    const commit = this.#undertaker.turnAway(message, isDurable);
+    // A refused dead letter would be offered again, and so be turned away again and again.
+    return message.isDeadLetter ? commit : Commit.REFUSED;
+  }
+
+  /** A dead letter that is refused stays with its source, so it is not counted as dropped. */
+  #refuse(message: Message): Commit {
+    if (!message.isDeadLetter) this.#owner.dropped("maxlen", 1, message);
+    return Commit.REFUSED;
   }
 
   #trim(): void {
     // As in RabbitMQ, the limits meet returned messages before expiry does.
     const mayExpire = !this.#hasReturns;
     this.#hasReturns = false;
-    if (!this.#hasLimits || this.#settings.overflow !== "drop-head") return;
+    if (!this.#hasLimits || this.#settings.overflow !== "drop-head" || !this.#mayApplyLimits()) return;
     const backlog = this.#backlog;
     while (this.#exceedsLimits() && !this.#undertaker.isTired) {
       if (!backlog.seek(this.#undertaker.needsBody)) return this.#continueAfter(backlog.loading);

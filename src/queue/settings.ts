@@ -8,8 +8,8 @@ export interface RetrySettings {
   readonly max: number;
 }
 
-/** How many keys are remembered, and for how long. */
-export interface DeduplicationSettings {
+/** How many keys are remembered, and for how long, whatever becomes of their messages. */
+export interface KeyWindowSettings {
   readonly size: number;
   readonly timeToLive: number;
 }
@@ -35,12 +35,13 @@ export interface QueueSettings {
   /** A dead letter that cannot be passed on is dropped, not held. */
   readonly isAtMostOnce: boolean;
   readonly retry: RetrySettings | undefined;
-  readonly deduplication: DeduplicationSettings | undefined;
-  /** It belongs to a delayed exchange: each message waits for its time, and is then routed as dead letters are. */
+  /** With `queued`, a key counts for as long as its message is in the queue. */
+  readonly deduplication: KeyWindowSettings | "queued" | undefined;
+  /** It belongs to an exchange: each message waits for its time, or is checked for a duplicate, and is then routed. */
   readonly isDelayQueue: boolean;
 }
 
 export type DeathReason = "rejected" | "expired" | "maxlen" | "delivery_limit";
 
 /** Why the broker dropped a message by rule. */
-export type DropReason = DeathReason | "unroutable" | "cycle";
+export type DropReason = DeathReason | "unroutable" | "cycle" | "duplicate" | "queue_deleted";

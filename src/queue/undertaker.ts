@@ -84,7 +84,7 @@ export class Undertaker implements Reaper {
     const hasRecoveredLetters = [...this.#log.lanes.values()].some(
       ({ id }) => id >> 1 === Rank.outgoing || id >> 1 === Rank.stranded,
     );
-    if (hasRecoveredLetters) this.#useLetters().isAtMostOnce = settings.isAtMostOnce;
+    if (hasRecoveredLetters) this.#useLetters();
   }
 
   /** A new turn begins. */
@@ -126,7 +126,7 @@ export class Undertaker implements Reaper {
 
   /** Ends a range of taken messages, at once or in `serveSentences`. */
   sentence(lane: Lane, first: number, count: number, size: number, reason: DeathReason): void {
-    if (this.needsBody) {
+    if (this.needsBody || this.#sink.isFenced) {
       this.readBack(lane, first, count, (...record) => this.kill(...record, reason));
     } else {
       this.#reportDrops(lane, first, count, reason);
@@ -140,9 +140,9 @@ export class Undertaker implements Reaper {
   }
 
   /** Sends a message on as it is, by the way that dead letters take. */
-  forward(message: Message, isDurable: boolean): void {
+  forward(message: Message, isDurable: boolean): Commit {
     this.#effort += EFFORT_TO_DEAD_LETTER;
-    this.#useLetters().add(message, isDurable);
+    return this.#useLetters().add(message, isDurable);
   }
 
   /** Works until tired. Returns a promise if it must wait for the disk. */
@@ -215,11 +215,9 @@ export class Undertaker implements Reaper {
   }
 
   #useLetters(): DeadLetters {
-    if (!this.#letters) {
-      this.#letters = new DeadLetters(this.#log, this.#turn, this.#sink);
-      this.#letters.isAtMostOnce = this.#settings.isAtMostOnce;
-      this.#letters.areDelayed = this.#settings.isDelayQueue;
-    }
+    this.#letters ??= new DeadLetters(this.#log, this.#turn, this.#sink);
+    this.#letters.onFailure = this.#settings.isAtMostOnce ? "skip" : "retry";
+    this.#letters.areDelayed = this.#settings.isDelayQueue;
     return this.#letters;
   }
 }

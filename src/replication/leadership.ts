@@ -67,7 +67,7 @@ export class Leadership implements CommitRule {
     this.#log.setNote("leader", this.#replica.host.self);
   }
 
-  /** What is not committed yet fails here. The next leader may still commit it. */
+  /** What is not committed yet is in doubt, since the next leader may still commit it. */
   end(): void {
     const log = this.#log;
     log.lead(undefined);
@@ -75,14 +75,14 @@ export class Leadership implements CommitRule {
     this.#isOver = true;
     this.#ticker?.cancel();
     for (const follower of this.followers.values()) follower.pause();
-    for (const { commit } of this.#pending.splice(0)) commit.finish(false);
+    for (const { commit } of this.#pending.splice(0)) commit.latest.finish("in-doubt");
   }
 
   /** The last mirror has gone, so what is pending now needs only this node's sync. */
   leaveToLocalDisk(): void {
     this.#log.seal();
     const stored = this.#replica.host.store.barrier();
-    for (const { commit } of this.#pending.splice(0)) stored.whenFinished(() => commit.finish(stored.succeeded));
+    for (const { commit } of this.#pending.splice(0)) commit.latest.follow(stored);
   }
 
   barrier(): Commit {
@@ -168,7 +168,7 @@ export class Leadership implements CommitRule {
     log.committedBelow = committed.at(-1)!.nextSequence;
     log.onCommit?.();
     log.pendingSince = this.#pending[0]?.begunAt ?? (this.hasOpenEntry ? this.#begunAt : Infinity);
-    for (const { commit } of committed) commit.finish(true);
+    for (const { commit } of committed) commit.latest.finish("stored");
   }
 
   /** The members that could take over without a snapshot, in the order of the members. */
@@ -244,11 +244,11 @@ export class Leadership implements CommitRule {
     if (!this.#replica.isSteady) this.#replica.review();
   }
 
-  /** The only copy keeps serving, as an unreplicated queue does, and its publishes fail until the disk recovers. */
+  /** The only copy keeps serving, as an unreplicated queue does, and its publishes are in doubt until the disk recovers. */
   #giveWay(): void {
     if (this.#isOver) return;
     if (this.#replica.policy.members.length > 1) this.#replica.resign();
-    else for (const { commit } of this.#pending) commit.finish(false);
+    else for (const { commit } of this.#pending) commit.finish("in-doubt", new Commit());
     this.#replica.review();
   }
 

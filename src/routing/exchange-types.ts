@@ -28,6 +28,7 @@ export const EXCHANGE_TYPES: ReadonlyMap<string, ExchangeType> = new Map<string,
       checkBinding: checkHashBinding,
     },
   ],
+  ["x-message-deduplication", { createMatcher: () => new FanoutMatcher(), checkArguments: checkCacheSize }],
   [
     "x-delayed-message",
     {
@@ -41,9 +42,18 @@ export const EXCHANGE_TYPES: ReadonlyMap<string, ExchangeType> = new Map<string,
 /** The type that routes a delayed exchange's messages, once they are due. */
 function delayedType(exchangeArguments: FieldTable): ExchangeType {
   const name = asText(exchangeArguments.get("x-delayed-type")) ?? "";
-  const type = name === "x-delayed-message" ? undefined : EXCHANGE_TYPES.get(name);
+  const type =
+    name === "x-delayed-message" || name === "x-message-deduplication" ? undefined : EXCHANGE_TYPES.get(name);
   if (type) return type;
   throw new AmqpError("PRECONDITION_FAILED", "Invalid argument, 'x-delayed-type' must be an existing exchange type");
+}
+
+function checkCacheSize(exchangeArguments: FieldTable): void {
+  if (exchangeArguments.has("x-cache-size")) return;
+  throw new AmqpError(
+    "PRECONDITION_FAILED",
+    "Missing or invalid argument, 'x-cache-size' must be an integer greater than 0",
+  );
 }
 
 export function exchangeType(name: string): ExchangeType {

@@ -45,7 +45,7 @@ export async function openCatalogFile(folder: Disk, logger: Logger): Promise<Per
   if (!names.includes(`${CATALOG_FILE}-lock`)) await requireRoom(folder);
   if (isNew) await createCatalog(folder, new Map());
   else if ((await readSeal(folder)) !== "intact") await rebuild(folder, file, logger);
-  if (!names.includes(FORMAT_NAME)) await recordFormat(folder);
+  await recordFormat(folder);
   await folder.remove(SEAL_NAME);
   await folder.syncFolder();
 

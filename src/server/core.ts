@@ -1,4 +1,5 @@
 import { Broker } from "../broker/broker.ts";
+import { Fence } from "../broker/fence.ts";
 import { Flow } from "../broker/flow.ts";
 import { addressOf } from "../broker/log-labels.ts";
 import { SingleNode } from "../broker/single-node.ts";
@@ -48,7 +49,8 @@ export interface Core {
 export async function openCore(settings: Settings, surroundings: Surroundings): Promise<Core> {
   const { clock, logger, disk, openPersistence, turn = new Turn(clock), pool = new BlockPool() } = surroundings;
   const clustered = surroundings.cluster && (await import("../cluster/multi-node.ts"));
-  const flow = new Flow(logger);
+  const fence = new Fence(turn, logger);
+  const flow = new Flow(logger, fence);
   let multiNode: MultiNode | undefined;
   const { store, recovered } = await MessageStore.open({
     disk,
@@ -79,11 +81,11 @@ export async function openCore(settings: Settings, surroundings: Surroundings): 
     if (surroundings.cluster) {
       const { MultiNode } = clustered!;
       const sizes = { ...DEFAULT_REPLICATION_SIZES, ...settings.replication };
-      const parts = { ...surroundings.cluster, turn, pool, logger, store, catalog, flow, sizes };
+      const parts = { ...surroundings.cluster, turn, pool, logger, store, catalog, flow, fence, sizes };
       multiNode = new MultiNode({ ...parts, defaultLocator: settings.queueLeaderLocator }, recovered.damage);
     }
     const cluster = multiNode ?? new SingleNode(settings.nodeName, store, turn);
-    broker = new Broker({ settings, turn, logger, catalog, cluster, bodies: store.bodies, flow });
+    broker = new Broker({ settings, turn, logger, catalog, cluster, bodies: store.bodies, flow, fence });
     await broker.open();
     // As in RabbitMQ, users from definitions take the default user's place. Other definitions may need its vhost.
     if (!definesUsers(settings.definitions) && (await createDefaults(catalog, settings))) {

@@ -71,8 +71,10 @@ export async function holdStoppedFolder(path: string): Promise<FileHandle | unde
   throw new StartupError(`the data folder ${path} is in use: stop its node first`);
 }
 
-export function recordFormat(folder: Disk): Promise<void> {
-  return replaceFile(folder, FORMAT_NAME, [Buffer.from(`${FORMAT_VERSION}\n`)]);
+/** Leaves the file alone if it is right, so that a node starts on a full disk too. */
+export async function recordFormat(folder: Disk): Promise<void> {
+  if ((await readFormat(folder.location)) === FORMAT_VERSION) return;
+  await replaceFile(folder, FORMAT_NAME, [Buffer.from(`${FORMAT_VERSION}\n`)]);
 }
 
 /** Turns a failure that the folder is to blame for into one line for its owner. */
@@ -85,10 +87,15 @@ export function explainFolderError(path: string, error: unknown): unknown {
   );
 }
 
+/** 0 for a folder that has none yet. */
+async function readFormat(path: string): Promise<number> {
+  if (!existsSync(join(path, FORMAT_NAME))) return 0;
+  return Number((await readFile(new NodeDisk(path), FORMAT_NAME)).toString());
+}
+
 async function refuseNewerFormat(path: string): Promise<void> {
   try {
-    if (!existsSync(join(path, FORMAT_NAME))) return;
-    const version = Number((await readFile(new NodeDisk(path), FORMAT_NAME)).toString());
+    const version = await readFormat(path);
     if (version > FORMAT_VERSION) throw new NewerFormatError(path, version);
   } catch (error) {
     throw explainFolderError(path, error);

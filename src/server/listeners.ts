@@ -1,5 +1,5 @@
 import { AmqpError } from "../amqp/errors.ts";
-import { Listener, type ListenerOptions, type SocketBudget } from "../sockets/listener.ts";
+import { type Link, Listener, type ListenerOptions, type SocketBudget } from "../sockets/listener.ts";
 import type { Core } from "./core.ts";
 import type { Settings } from "./settings.ts";
 import { StartupError } from "./startup-error.ts";
@@ -39,7 +39,8 @@ export class Listeners {
     options: Pick<ListenerOptions, "port" | "tls" | "accept" | "server" | "isStream" | "tellsRefusals">,
   ): Promise<void> {
     const host = this.#addresses[protocol] ?? this.#shared.host;
-    const listener = await Listener.open({ ...this.#shared, host, ...options }).catch(
+    const accept = options.accept && ((link: Link): void => this.#admit(link, options.accept!));
+    const listener = await Listener.open({ ...this.#shared, host, ...options, accept }).catch(
       (error: NodeJS.ErrnoException) => {
         const cures: Record<string, string> = {
           EADDRINUSE: `port ${options.port} on ${host} is in use: stop what uses it, or choose another with ${setting}`,
@@ -67,5 +68,15 @@ export class Listeners {
     const reason = new AmqpError("CONNECTION_FORCED", "broker forced connection closure with reason 'shutdown'");
     for (const client of broker.clients) client.transport.fail(reason);
     await Promise.all(this.#open.map((listener) => listener.close(GRACE_MILLISECONDS)));
+  }
+
+  /** Most fences are lifted within a moment, so a client that connects just then is not heard until it is. */
+  #admit(link: Link, accept: (link: Link) => void): void {
+    const { fence } = this.#core.broker.context;
+    if (fence.isRaised) {
+      link.inbox.hold();
+      void fence.settled().then(() => link.inbox.release());
+    }
+    accept(link);
   }
 }

@@ -1,23 +1,47 @@
+/**
+ * - `stored`: the messages are as safe as their queue's rule demands.
+ * - `refused`: the queue has turned them away, because it is full.
+ * - `unavailable`: the queue could not be reached, and does not have them.
+ * - `in-doubt`: the queue may have them. A write has failed, or an answer was lost.
+ */
+export type CommitResult = "stored" | "refused" | "unavailable" | "in-doubt";
+
 /** The outcome of making a batch of facts safe. All messages of the batch share one, so none needs a promise. */
 export class Commit {
-  static readonly DONE = new Commit().finish(true);
-  static readonly FAILED = new Commit().finish(false);
+  static readonly DONE = new Commit().finish("stored");
+  static readonly REFUSED = new Commit().finish("refused");
+  static readonly UNAVAILABLE = new Commit().finish("unavailable");
 
+  result: CommitResult | undefined = undefined;
   isPending = true;
   succeeded = false;
+  /** For a commit that is in doubt: finishes when more is known. Unset if nobody is going to find out. */
+  resolution: Commit | undefined = undefined;
   /** Set if too much is waiting ahead of this commit. A publisher should hold back until that one finishes. */
   obstacle: Commit | undefined = undefined;
   #listeners: (() => void)[] = [];
 
-  /** Succeeds if both do. Makes a new commit only if two different ones are pending. */
+  /** Succeeds if both do, and otherwise ends as one that failed. Makes a new commit only if both are pending. */
   static both(first: Commit, second: Commit): Commit {
     if (first === second || second.succeeded) return first;
     if (first.succeeded) return second;
-    if (!first.isPending || !second.isPending) return Commit.FAILED;
+    if (!first.isPending) return first;
+    if (!second.isPending) return second;
+
     const both = new Commit();
     both.obstacle = first.obstacle ?? second.obstacle;
-    first.whenFinished(() => second.whenFinished(() => both.finish(first.succeeded && second.succeeded)));
+    first.whenFinished(() => both.follow(first.succeeded ? second : first));
     return both;
+  }
+
+  /** Whether it is certain that the queue does not have the messages. */
+  get storedNothing(): boolean {
+    return this.result === "refused" || this.result === "unavailable";
+  }
+
+  /** This commit, or the last of its resolutions. */
+  get latest(): Commit {
+    return this.resolution?.latest ?? this;
   }
 
   /** Calls `listener` when the outcome is known, which may be at once. */
@@ -26,15 +50,32 @@ export class Commit {
     else listener();
   }
 
+  /** Calls `listener` with the result, and again with that of each resolution. */
+  whenEachFinishes(listener: (result: CommitResult) => void): void {
+    this.whenFinished(() => {
+      listener(this.result!);
+      this.resolution?.whenEachFinishes(listener);
+    });
+  }
+
+  /** Resolves to whether it has succeeded. */
   outcome(): Promise<boolean> {
     return new Promise((resolve) => this.whenFinished(() => resolve(this.succeeded)));
   }
 
-  finish(succeeded: boolean): this {
+  /** Finishes when `other` does, and in the same way. */
+  follow(other: Commit): void {
+    other.whenFinished(() => this.finish(other.result!, other.resolution));
+  }
+
+  /** Only the first call counts. */
+  finish(result: CommitResult, resolution?: Commit): this {
     if (!this.isPending) return this;
     this.isPending = false;
     this.obstacle = undefined;
-    this.succeeded = succeeded;
+    this.result = result;
+    this.succeeded = result === "stored";
+    this.resolution = resolution;
     for (const listener of this.#listeners.splice(0)) listener();
     return this;
   }

@@ -2,7 +2,7 @@ import { crc32 } from "node:zlib";
 import { ByteReader } from "../bytes/byte-reader.ts";
 import { ByteWriter } from "../bytes/byte-writer.ts";
 
-export const FORMAT_VERSION = 1;
+export const FORMAT_VERSION = 2;
 
 const MAGIC = Buffer.from("LEVERET\n");
 /** Magic, version, two numbers whose meaning depends on the kind of file, and a checksum. */

@@ -38,7 +38,7 @@ export interface JournalEvents {
  * The one file that all logs of a node append to. One sync at a time covers all that arrived during the last.
  *
  * After a failed write or sync the journal is halted: the kernel may have dropped the pages, so no later success would
- * prove anything. Every commit fails until a checkpoint has stored the whole state anew and `resume` is called.
+ * prove anything. Every commit is in doubt until a checkpoint has stored the whole state anew and `resume` is called.
  */
 export class Journal {
   isHalted = false;
@@ -53,6 +53,8 @@ export class Journal {
   /** Batches that take no more records, oldest first. The first is being written if `#isWriting`. */
   #closed: Batch[] = [];
   #open: Batch;
+  /** The first commit after a halt. It resolves the doubt about all that failed during the halt. */
+  #recovery = new Commit();
   #isWriting = false;
 
   constructor(files: JournalFiles, salt: number, generation: number, turn: Turn, pool: BlockPool, on: JournalEvents) {
@@ -94,7 +96,7 @@ export class Journal {
 
   /** Finishes when all that has been appended is durable. */
   barrier(): Commit {
-    if (this.isHalted) return Commit.FAILED;
+    if (this.isHalted) return this.#open.commit;
     this.#start.schedule();
     return this.#open.hasWork ? this.#open.commit : (this.#closed.at(-1)?.commit ?? Commit.DONE);
   }
@@ -105,7 +107,7 @@ export class Journal {
     if (this.isHalted) this.#discard(batch);
     else if (batch.hasWork) this.#closed.push(batch);
     this.#open = new Batch(batch.salt, batch.generation + 1);
-    if (this.isHalted) this.#open.commit = Commit.FAILED;
+    if (this.isHalted) this.#fail(this.#open);
     this.#start.schedule();
     return this.#open.generation;
   }
@@ -113,14 +115,15 @@ export class Journal {
   /** Call this once a checkpoint is durable that was cut while the journal was halted. */
   resume(): void {
     this.isHalted = false;
-    this.#open.commit = new Commit();
+    this.#open.commit = this.#recovery;
+    this.#recovery = new Commit();
     this.#start.schedule();
   }
 
   /** Writes nothing more, unless it is resumed. All that was appended must have been synced or have failed. */
   stop(): void {
     this.isHalted = true;
-    this.#open.commit.finish(false);
+    this.#fail(this.#open);
   }
 
   #writeNext(): void {
@@ -142,8 +145,9 @@ export class Journal {
     } catch (error) {
       this.isHalted = true;
       this.#isWriting = false;
+      // The open batch fails first, because a listener of an earlier one may ask for a barrier.
+      this.#fail(this.#open);
       for (const failed of this.#closed.splice(0)) this.#discard(failed);
-      this.#open.commit.finish(false);
       this.#events.failed(error);
       return;
     }
@@ -151,7 +155,7 @@ export class Journal {
     this.#closed.shift();
     this.#isWriting = false;
     this.#start.schedule();
-    batch.commit.finish(true);
+    batch.commit.finish("stored");
     this.#discard(batch);
     this.#events.synced();
   }
@@ -161,6 +165,10 @@ export class Journal {
     for (const block of batch.blocks.splice(0)) this.#pool.give(block);
     for (const block of batch.loans.splice(0)) this.#pool.endLoan(block);
     batch.parts.length = 0;
-    batch.commit.finish(false);
+    this.#fail(batch);
+  }
+
+  #fail({ commit }: Batch): void {
+    commit.finish("in-doubt", this.#recovery);
   }
 }

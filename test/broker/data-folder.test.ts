@@ -80,9 +80,9 @@ test("definitions in format 1 can be deleted and added to, for good", async () =
 
 test("a folder in a newer format is refused, untouched", async () => {
   const dataDir = await scratchFolder("format-1");
-  await writeFile(join(dataDir, "format"), "2\n");
+  await writeFile(join(dataDir, "format"), "3\n");
   const before = await fingerprint(dataDir);
-  await expect(startBroker({ dataDir })).rejects.toThrow(/format version 2.*start a newer Leveret/);
+  await expect(startBroker({ dataDir })).rejects.toThrow(/format version 3.*start a newer Leveret/);
   expect(await fingerprint(dataDir)).toEqual(before);
 });
 

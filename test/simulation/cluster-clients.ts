@@ -21,7 +21,7 @@ export class Clients {
     this.#node = node;
     this.#world = world;
     this.client = connect(node.core!.broker);
-    this.#publisher = openSession(this.client);
+    this.#publisher = openSession(this.client, (message) => (world.ledger.identify(message).mustSurvive = false));
     this.#publisher.selectConfirms((first, last, isStored) => {
       for (const publish of this.publishes.slice(first - 1, last)) world.concluded(node, publish, isStored);
     });

@@ -125,6 +125,7 @@ class EtcdClient implements CatalogStore, Membership {
   readonly name: string;
   /** How much of the history this node has applied. */
   revision = 0;
+  isCutOff = false;
   readonly #etcd: SimulatedEtcd;
   readonly #clock: Clock;
   readonly #observers: (() => void)[] = [];
@@ -143,6 +144,14 @@ class EtcdClient implements CatalogStore, Membership {
     const holders = new Set(this.#etcd.history[this.revision - 1]?.leaseHolders);
     if (this.#clock.now() >= this.#sureUntil) holders.delete(this.name);
     return holders;
+  }
+
+  get hasLease(): boolean {
+    return this.leaseHolders.has(this.name);
+  }
+
+  get progress() {
+    return { generation: "", revision: this.revision };
   }
 
   observe(listener: () => void): void {
@@ -231,6 +240,8 @@ class EtcdClient implements CatalogStore, Membership {
       if (!this.#isClosed) this.#etcd.renew(this);
       return true;
     });
+    // A request that timed out because the process was paused proves nothing.
+    this.isCutOff = !isRenewed && !this.#etcd.reaches(this.name);
     if (!isRenewed || this.#isClosed) return this.#isClosed;
     this.#sureUntil = sureUntil;
     this.#clock.after(sureUntil - this.#clock.now(), () => this.#announce());

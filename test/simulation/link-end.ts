@@ -16,7 +16,7 @@ export interface EndOwner {
   up(): void;
   received(header: string, payload: Buffer): void;
   refreshed(): void;
-  closed(): void;
+  closed(wasSilent: boolean): void;
 }
 
 /** One node's end of a simulated link. Like TCP, it delivers in order, and holds back what a partition stops. */
@@ -71,7 +71,7 @@ export class LinkEnd {
     this.#state = "closed";
     this.#unsent = [];
     this.other.#expect([{ kind: "close" }]);
-    this.#owner.closed();
+    this.#owner.closed(this.#silentBeats * BEAT_MILLISECONDS >= SILENCE_MILLISECONDS);
   }
 
   /** Reads what a partition has held back. */

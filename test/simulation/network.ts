@@ -81,7 +81,8 @@ export class SimulatedNode implements Network {
 
   addEnd(node: string): LinkEnd {
     const world = this.#world;
-    const tell = (event: keyof PeerObserver) => this.#observers.forEach((observer) => observer[event]?.(node));
+    const tell = (event: keyof PeerObserver, wasSilent = false) =>
+      this.#observers.forEach((observer) => observer[event]?.(node, wasSilent));
     const end = new LinkEnd({
       clock: this.clock,
       random: world.random,
@@ -98,9 +99,9 @@ export class SimulatedNode implements Network {
         lent.fill(0xdd);
       },
       refreshed: () => tell("refreshed"),
-      closed: () => {
+      closed: (wasSilent) => {
         this.ends.delete(node);
-        if (this.peers.delete(node)) tell("down");
+        if (this.peers.delete(node)) tell("down", wasSilent);
         world.redial();
       },
     });

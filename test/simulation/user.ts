@@ -11,8 +11,8 @@ export function connect(broker: Broker): Client {
   return broker.connect(broker.context.catalog.get("user", "guest")!, "/", transport);
 }
 
-export function openSession(client: Client): Session {
-  return client.openSession(client.sessions.size + 1, { returned: unexpected, failed: unexpected });
+export function openSession(client: Client, returned: (message: Message) => void = unexpected): Session {
+  return client.openSession(client.sessions.size + 1, { returned, failed: unexpected });
 }
 
 export function declareQueue(client: Client, name: string, queueArguments = {}, durable = true) {

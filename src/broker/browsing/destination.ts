@@ -1,8 +1,8 @@
 import { asArray, asTable, asText } from "../../amqp/field-value.ts";
+import type { Target } from "../../queue/forwarder.ts";
 import type { Message } from "../../queue/message.ts";
 import type { Access } from "../access.ts";
 import { checkPublish } from "../publisher.ts";
-import type { Target } from "../router.ts";
 import type { VirtualHost } from "../virtual-host.ts";
 
 /** Where a job sends its messages. `origin` is the queue that each last died in. */

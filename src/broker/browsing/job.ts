@@ -1,18 +1,16 @@
 import { randomBytes } from "node:crypto";
 import { AmqpError } from "../../amqp/errors.ts";
+import { Forwarder } from "../../queue/forwarder.ts";
 import type { Message } from "../../queue/message.ts";
 import type { Queue } from "../../queue/queue.ts";
 import { countOn, ListedWalk, type MessageState, OrderedWalk, type Place, SHELVES } from "../../queue/walk.ts";
 import { breathe, sleep } from "../../runtime/clock.ts";
 import { State } from "../../storage/chunk.ts";
-import { Commit } from "../../storage/commit.ts";
 import type { Access } from "../access.ts";
 import type { HostedQueue } from "../hosted-queue.ts";
 import { address, checkDestination, type Destination } from "./destination.ts";
 import { type Filter, ledQueue, Search } from "./search.ts";
 
-/** A crash can repeat one batch. */
-const BATCH_MESSAGES = 1000;
 const EFFORT_PER_BATCH = 10_000;
 const EFFORT_PER_COPY = 2;
 const HELD_POLL_MILLISECONDS = 20;
@@ -48,7 +46,6 @@ interface Transfer {
   readonly lane: number;
   readonly position: number;
   readonly size: number;
-  readonly offers: readonly (readonly [queue: string, commit: Commit])[];
 }
 
 /** Moves or deletes chosen messages, on their queue's leader. A message is settled only when its copies are committed. */
@@ -62,9 +59,10 @@ export class Job {
   readonly #to: Destination | undefined;
   readonly #walk: OrderedWalk | ListedWalk;
   readonly #search: Search;
-  #transfers: Transfer[] = [];
+  readonly #forwarder: Forwarder<Transfer>;
+  #onProgress: (() => void) | undefined = undefined;
   #settledCount = 0;
-  #isRefused = false;
+
   #isCancelled = false;
 
   /** Throws `AmqpError` if the job cannot begin. */
@@ -73,6 +71,11 @@ export class Job {
     this.#queue = ledQueue(hosted);
     this.#access = access;
     this.#to = to;
+    this.#forwarder = new Forwarder(hosted.vhost.context.turn, {
+      onFailure: "stop",
+      concluded: (transfer, failedTargets) => this.#concludeTransfer(transfer, failedTargets.length === 0),
+      wake: () => this.#onProgress?.(),
+    });
     this.#check();
     const { log } = this.#queue;
     const shelf = SHELVES[state];
@@ -104,14 +107,14 @@ export class Job {
   async #run(): Promise<void> {
     const { report } = this;
     const { vhost, name } = this.#hosted;
-    const { turn, logger, flow } = vhost.context;
+    const { turn, logger, flow, fence } = vhost.context;
     try {
       // A replicated queue passes on only what is committed.
       await this.#commit();
       let isAtEnd = false;
       while (!isAtEnd && !this.#isCancelled) {
         this.#check();
-        if (this.#to && flow.isHeld) await sleep(turn.clock, HELD_POLL_MILLISECONDS);
+        if (this.#to ? flow.isHeld : fence.isRaised) await sleep(turn.clock, HELD_POLL_MILLISECONDS);
         else isAtEnd = await this.#runBatch();
         await breathe(turn.clock);
       }
@@ -142,7 +145,7 @@ export class Job {
   }
 
   #visit(message: Message, place: Place): boolean {
-    if (this.#isRefused || this.#transfers.length >= BATCH_MESSAGES) return false;
+    if (!this.#forwarder.hasRoom || this.#forwarder.failingTarget !== undefined) return false;
     const { lane, chunk, slot } = place;
     if (chunk.state(slot) !== State.waiting) {
       this.#skip("it is being passed on");
@@ -161,34 +164,31 @@ export class Job {
     if (typeof targets === "string") return this.#skip(targets);
     // Appending to a lane can give away the block that is being read.
     const message = targets.includes(this.#hosted) ? stored.clone() : stored;
-    // Like a dead letter, it is never both refused and dead-lettered.
     message.prepareToPassOn(lane);
-    message.wasQueued = true;
+    message.wasQueued = message.mustFit = true;
     // No consumer sees it, so the messages before it must not come to count as redelivered.
     const { takenBelow } = lane;
     lane.take(chunk, slot);
     lane.takenBelow = takenBelow;
-    const offers = targets.map((target) => [target.name, target.publish(message)] as const);
-    this.#transfers.push({ lane: lane.id, position: message.position, size: message.bodyLength, offers });
-    this.#isRefused = offers.some(([, commit]) => commit === Commit.FAILED);
+    this.#forwarder.offer({ lane: lane.id, position: message.position, size: message.bodyLength }, message, targets);
     this.#search.effort += targets.length * EFFORT_PER_COPY;
   }
 
-  /** Settles what has arrived and puts back the rest. Throws if there is any rest. */
-  async #conclude(examined: number): Promise<void> {
-    let refuser: string | undefined;
-    for (const { lane, position, size, offers } of this.#transfers.splice(0)) {
-      for (const [, commit] of offers) if (commit.isPending) await commit.outcome();
-      const refusal = offers.find(([, commit]) => !commit.succeeded);
-      this.#queue.settle(lane, position, 1, size, refusal ? "release" : "ack");
-      if (refusal) refuser ??= refusal[0];
-      else this.#settledCount++;
-    }
+  /** This may come long after the job has ended, if the destination was not sure at first. */
+  #concludeTransfer({ lane, position, size }: Transfer, hasArrived: boolean): void {
+    this.#queue.settle(lane, position, 1, size, hasArrived ? "ack" : "release");
+    if (hasArrived) this.#settledCount++;
     // Held letters that were put back are to be offered again.
-    if (refuser !== undefined) this.#queue.log.onCommit?.();
+    else this.#queue.wake();
+  }
+
+  /** Waits for the answers to a batch. Throws unless all of it has arrived. */
+  async #conclude(examined: number): Promise<void> {
+    while (this.#forwarder.isBusy) await new Promise<void>((resolve) => (this.#onProgress = resolve));
     if (this.#settledCount > this.report.processed) await this.#commit();
     this.report.examined = examined;
     this.report.processed = this.#settledCount;
+    const refuser = this.#forwarder.failingTarget;
     if (refuser === undefined) return;
     const destination = this.#hosted.vhost.describe("queue", refuser);
     throw new AmqpError("PRECONDITION_FAILED", `${destination} refused a message: it is full or down`);

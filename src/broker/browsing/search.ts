@@ -26,7 +26,7 @@ export type Visitor = (message: Message, place: Place) => boolean;
 /** Throws unless this node leads the queue, and has done so ever since `since` was got from here. */
 export function ledQueue(hosted: HostedQueue, since = hosted.handle.local): Queue {
   const name = (): string => hosted.vhost.describe(...hosted.resource);
-  if (hosted.removal) throw new AmqpError("NOT_FOUND", `${name()} was deleted`);
+  if (hosted.isGone) throw new AmqpError("NOT_FOUND", `${name()} was deleted`);
   if (since && since === hosted.handle.local && !hosted.vhost.isClosed) return since;
   throw new AmqpError("INTERNAL_ERROR", `this node no longer serves ${name()}: try again`);
 }

@@ -1,6 +1,6 @@
 import { AmqpError } from "../../amqp/errors.ts";
 import { newId } from "../../catalog/definitions.ts";
-import type { Transaction } from "../../catalog/store.ts";
+import { NotCommittedError, type Transaction } from "../../catalog/store.ts";
 import { compare, type EtcdTransaction, MAX_REQUEST_BYTES, MAX_STEPS, step } from "./client.ts";
 import { ANSWER_MILLISECONDS, EtcdError } from "./gateway.ts";
 import { headText, type Position, positionOf, requireSuccessor } from "./layout.ts";
@@ -137,5 +137,8 @@ function unavailable(cause: Error | undefined, isInDoubt: boolean): AmqpError {
   const outcome = isInDoubt
     ? "etcd did not confirm the change, which may yet take effect"
     : "definitions cannot be changed without etcd";
-  return new AmqpError("INTERNAL_ERROR", `${outcome} (${cause?.message ?? "no answer in time"})`);
+  return new (isInDoubt ? AmqpError : NotCommittedError)(
+    "INTERNAL_ERROR",
+    `${outcome} (${cause?.message ?? "no answer in time"})`,
+  );
 }

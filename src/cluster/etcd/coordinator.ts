@@ -48,7 +48,8 @@ export class Coordinator {
     const view = (this.#view = new View(context, storedCopy));
     const lease = (this.#lease = new Lease(context, view));
     const copy = (this.#copy = new LocalCopy(persistence, context.logger));
-    this.membership = new EtcdMembership(context, view, lease, network);
+    this.membership = new EtcdMembership(context, view, lease);
+    network.observe({ up: () => context.waiting.notify(), down: () => context.waiting.notify() });
     this.store = new EtcdStore(context, { view, lease, copy, network, calls, join: () => this.#join() });
     this.forgotten = new Promise((resolve) => this.#watchOwnDefinition(resolve));
   }

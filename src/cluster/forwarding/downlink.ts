@@ -9,7 +9,7 @@ import type { Subscriber, Subscription } from "../../queue/subscribers.ts";
 import { Phase, Task } from "../../runtime/turn.ts";
 import type { QueueLog } from "../../storage/queue-log.ts";
 import type { ClusterParts } from "../parts.ts";
-import { takeBatch } from "./intake.ts";
+import { takeBatch, whenConcluded } from "./intake.ts";
 import {
   type Attached,
   type BatchName,
@@ -22,12 +22,16 @@ import {
 } from "./protocol.ts";
 
 const BATCH_BYTES = 224 * 1024;
+/** The requests that count as a use of the queue. */
+const USES: readonly Request["operation"][] = ["subscribe", "get", "touch"];
 
 /** A queue that runs on this node. */
 export interface Served {
   readonly hosted: HostedQueue;
   readonly queue: Queue;
   readonly log: QueueLog;
+  /** Set while the queue may be about to be deleted. What other nodes send to it then waits. */
+  isSealed: boolean;
 }
 
 /** A consumer on another node. It takes what its credit allows. */
@@ -97,6 +101,8 @@ export class Downlink implements Holder {
   readonly #settler = new Settler(undefined);
   readonly #deliveries: ByteWriter;
   readonly #task: Task;
+  /** What has come while the queue was sealed, in order. */
+  readonly #waiting: [Upward, Buffer][] = [];
   #lastTag = 0;
   #sentTag = 0;
   #isClosed = false;
@@ -111,8 +117,18 @@ export class Downlink implements Holder {
     this.#task = new Task(parts.turn, Phase.confirm, () => this.#flush());
   }
 
+  get hasSubscribers(): boolean {
+    return this.#subscribers.size > 0;
+  }
+
+  /** The queue is no longer sealed. */
+  resume(): void {
+    for (const [message, payload] of this.#waiting.splice(0)) if (!this.#isClosed) this.receive(message, payload);
+  }
+
   receive(message: Upward, payload: Buffer): void {
-    if (message.kind === "publish") this.#publish(message, payload);
+    if (this.#served.isSealed && this.#mustWait(message)) this.#waiting.push([message, Buffer.from(payload)]);
+    else if (message.kind === "publish") this.#publish(message, payload);
     else if (message.kind === "progress") this.#progress(message.ranges, message.credits);
     else if (message.kind === "request") void this.#answer(message.id, message.request);
   }
@@ -126,23 +142,29 @@ export class Downlink implements Holder {
 
   settled(): void {}
 
-  /** The node's consumers stop, and what they held returns to the queue. */
+  /** The node's consumers stop. What they held returns to the queue, but not as a requeue: they have not given it back. */
   close(): void {
     this.#send({ kind: "detached" });
     this.#isClosed = true;
     this.#deliveries.release();
     for (const { subscription } of this.#subscribers.values()) void subscription?.cancel();
-    this.#unacked.removeAll(this.#settler.as("requeue"));
+    this.#unacked.removeAll(this.#settler.as("release"));
     this.#settler.flush();
+  }
+
+  #mustWait(message: Upward): boolean {
+    if (message.kind !== "request") return message.kind === "publish";
+    return this.#waiting.length > 0 || USES.includes(message.request.operation);
   }
 
   #publish(name: BatchName, payload: Buffer): void {
     const { store } = this.#parts;
-    const { commit, isRefused } = takeBatch(this.#served.queue, this.#served.log, this.#node, name, payload);
-    const answer = (): void =>
-      this.#send({ kind: "outcome", number: name.number, isStored: commit.succeeded && !isRefused });
-    // Holding the outcome back is what slows the other node's publishers to the pace of this disk.
-    commit.whenFinished(() => (store.isCongested ? store.whenRelieved(answer) : answer()));
+    whenConcluded(takeBatch(this.#served.queue, this.#served.log, this.#node, name, payload), (outcome) => {
+      const answer = (): void => this.#send({ kind: "outcome", number: name.number, ...outcome });
+      // Holding the outcome back is what slows the other node's publishers to the pace of this disk.
+      if (store.isCongested) store.whenRelieved(answer);
+      else answer();
+    });
   }
 
   #progress(ranges: readonly number[], credits: readonly Credit[]): void {
@@ -182,7 +204,7 @@ export class Downlink implements Holder {
       case "cancel":
         void this.#subscribers.get(request.subscriber)?.subscription?.cancel();
         this.#subscribers.delete(request.subscriber);
-        return this.queue.removal?.catch(() => {});
+        return this.queue.removal;
       case "get": {
         let left: number | null = null;
         await handle.get((message, remaining) => {
@@ -201,9 +223,7 @@ export class Downlink implements Holder {
       case "barrier":
         return handle.barrier().outcome();
       case "touch":
-        return handle.touch();
-      case "flush":
-        return handle.flushDeadLetters();
+        return handle.touch(request.isDeclared);
     }
   }
 

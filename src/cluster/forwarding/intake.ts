@@ -3,55 +3,68 @@ import { Message } from "../../queue/message.ts";
 import type { Queue } from "../../queue/queue.ts";
 import { Commit } from "../../storage/commit.ts";
 import type { QueueLog } from "../../storage/queue-log.ts";
-import { type BatchName, readMessage } from "./protocol.ts";
+import { type BatchName, type BatchOutcome, readMessage } from "./protocol.ts";
 
-/** What a log remembers of one node's publishes: the last batch that it took, and the ranges of those it refused. */
+/** Consecutive batches that were refused. `taken` messages of the first were stored. */
+type Refusals = readonly [first: number, last: number, taken: number];
+
+/** What a log remembers of one node's publishes: the last batch that it took, and those it refused. */
 interface Sender {
   readonly run: string;
   readonly last: number;
-  readonly refused: readonly (readonly [first: number, last: number])[];
+  readonly refused: readonly Refusals[];
 }
 
 /** A batch's outcome stands once `commit` has succeeded. */
 export interface Receipt {
   readonly commit: Commit;
-  readonly isRefused: boolean;
+  /** Set if a message was refused: how many were stored. */
+  readonly taken?: number | undefined;
 }
 
 /** Publishes a forwarded batch, unless the log has it already: then the batch gets its first outcome again. */
 export function takeBatch(queue: Queue, log: QueueLog, from: string, name: BatchName, payload: Buffer): Receipt {
-  const { number } = name;
   const sender = readSender(log, from, name);
-  if (number <= sender.last) {
-    return {
-      commit: log.barrier(),
-      isRefused: sender.refused.some(([first, last]) => first <= number && number <= last),
-    };
-  }
+  if (name.number <= sender.last) return { commit: log.barrier(), taken: takenOf(sender, name.number) };
 
   // Not within the batch, whose messages must share an entry with its note.
   log.sealIfLong();
   const block = new Block(payload);
   const message = new Message();
+  const isOrdered = name.after !== undefined;
   let commit = Commit.DONE;
-  let isRefused = false;
-  for (let offset = 0; offset < block.length;) {
+  let count = 0;
+  let isRefused = isOrdered && takenOf(sender, name.after) !== undefined;
+  for (let offset = 0; offset < block.length && !(isRefused && isOrdered);) {
     offset = readMessage(block, offset, message);
+    message.mayRepeat ||= name.mayRepeat === true;
     const outcome = queue.publish(message);
-    if (outcome === Commit.FAILED) isRefused = true;
-    else commit = Commit.both(commit, outcome);
+    if (outcome.isPending || !outcome.storedNothing) {
+      commit = Commit.both(commit, outcome);
+      count++;
+    } else {
+      isRefused = true;
+    }
   }
 
-  const note = noteOf(sender, name, isRefused);
+  const taken = isRefused ? count : undefined;
+  const note = noteOf(sender, name, taken);
   // An unreplicated queue may gain a mirror, and then the batch may be resent. The note must last as long as its messages.
   if (!log.isReplicated && commit === Commit.DONE) log.applyNote(keyOf(from), note);
   else log.setNote(keyOf(from), note);
-  return { commit: log.isReplicated ? log.rule!.commit : commit, isRefused };
+  return { commit: log.isReplicated ? log.rule!.commit : commit, taken };
 }
 
 /** Records a batch whose messages are published one by one, all in the entry that is open now. */
 export function noteBatch(log: QueueLog, from: string, name: BatchName): void {
-  log.setNote(keyOf(from), noteOf(readSender(log, from, name), name, false));
+  log.setNote(keyOf(from), noteOf(readSender(log, from, name), name, undefined));
+}
+
+/** Reports the batch's outcome, and after one that is in doubt also how that ends. */
+export function whenConcluded({ commit, taken }: Receipt, report: (outcome: BatchOutcome) => void): void {
+  commit.whenEachFinishes((result) =>
+    report(result === "stored" && taken !== undefined ? { result: "refused", taken } : { result }),
+  );
 }
 
 function keyOf(node: string): string {
@@ -63,8 +76,16 @@ function readSender(log: QueueLog, from: string, { run }: BatchName): Sender {
   return known?.run === run ? known : { run, last: 0, refused: [] };
 }
 
-function noteOf(sender: Sender, { run, number, lowest }: BatchName, isRefused: boolean): string {
+/** Nothing, unless the batch was refused. */
+function takenOf({ refused }: Sender, number: number): number | undefined {
+  const range = refused.find(([first, last]) => first <= number && number <= last);
+  return range && (number === range[0] ? range[2] : 0);
+}
+
+function noteOf(sender: Sender, { run, number, lowest }: BatchName, taken: number | undefined): string {
   const refused = sender.refused.filter(([, last]) => last >= lowest);
-  if (isRefused) refused.push([refused.at(-1)?.[1] === number - 1 ? refused.pop()![0] : number, number]);
+  const latest = refused.at(-1);
+  if (taken === 0 && latest?.[1] === number - 1) refused.splice(-1, 1, [latest[0], number, latest[2]]);
+  else if (taken !== undefined) refused.push([number, number, taken]);
   return JSON.stringify({ run, last: number, refused } satisfies Sender);
 }

@@ -3,31 +3,42 @@ import { ByteWriter } from "../../bytes/byte-writer.ts";
 import type { Message } from "../../queue/message.ts";
 import { Phase, Task, type Turn } from "../../runtime/turn.ts";
 import { Commit } from "../../storage/commit.ts";
-import { type BatchName, writeMessage } from "./protocol.ts";
+import { type BatchName, type BatchOutcome, writeMessage } from "./protocol.ts";
 
 const BATCH_BYTES = 224 * 1024;
 /** With this much waiting for its outcome, the queue's publishers are held back. */
 const WINDOW_BYTES = 8 * 2 ** 20;
 
 interface Batch {
-  readonly number: number;
+  name: BatchName;
   readonly writer: ByteWriter;
-  readonly commit: Commit;
+  /** Clients' messages share one. A forwarder's have one each, since the queue may take only the first few. */
+  readonly commits: Commit[];
+  readonly obstacle: Commit | undefined;
+  /** Set for a forwarder's messages. */
+  readonly chain: object | undefined;
   /** Set if the queue was led here, and took the messages as they came: the commit of the entry that has them. */
   readonly entry: Commit | undefined;
+  /** Whether any leader may have been given it. */
+  wasSent: boolean;
 }
 
-export type Courier = (name: BatchName, payload: Buffer) => void;
+export type BatchSender = (name: BatchName, payload: Buffer) => void;
 
-/** This node's publishes to one queue, kept in order until their outcome is known, so that any leader can be given them. */
+/**
+ * This node's publishes to one queue, kept in order until their outcome is known, so that any leader can be given them.
+ * A client's batch is given up when its outcome is in doubt. A forwarder's is kept until a leader has resolved that.
+ */
 export class PendingPublishes {
   readonly #run: string;
   readonly #pool: BlockPool;
   readonly #task: Task;
   /** The batches that are closed, oldest first. */
   readonly #batches = new Map<number, Batch>();
+  /** The latest batch of each forwarder, while it has no outcome. */
+  readonly #chainEnds = new Map<object, number>();
   #open: Batch | undefined = undefined;
-  #courier: Courier | undefined = undefined;
+  #sender: BatchSender | undefined = undefined;
   #lastNumber = 0;
   #bytes = 0;
 
@@ -42,13 +53,13 @@ export class PendingPublishes {
     return this.#open === undefined && this.#batches.size === 0;
   }
 
-  /** A batch has one outcome, so a message that may be refused on its own account goes `isAlone`. */
-  add(message: Message, isAlone: boolean): Commit {
+  /** A client's batch has one outcome, so a message that may be refused on its own account goes alone. */
+  add(message: Message, mayBeRefused: boolean): Commit {
+    const isAlone = mayBeRefused && message.chain === undefined;
+    if (isAlone || this.#open?.chain !== message.chain || this.#open?.entry) this.flush();
+    const commit = this.#write((this.#open ??= this.#begin(message.chain, undefined)), message);
     if (isAlone) this.flush();
-    const batch = (this.#open ??= this.#begin());
-    writeMessage(batch.writer, message);
-    if (isAlone || batch.writer.length >= BATCH_BYTES) this.flush();
-    return batch.commit;
+    return commit;
   }
 
   /**
@@ -57,64 +68,95 @@ export class PendingPublishes {
    */
   keep(message: Message, entry: Commit, onBatch: (name: BatchName) => void): Commit {
     let batch = this.#open;
-    if (batch?.entry !== entry) {
+    if (batch?.entry !== entry || batch.chain !== message.chain) {
       this.flush();
-      batch = this.#open = this.#begin(entry);
-      onBatch(this.#nameOf(batch));
+      batch = this.#open = this.#begin(message.chain, entry);
+      // Its outcome may be known at once, so the message comes first.
+      const commit = this.#write(batch, message);
+      onBatch(batch.name);
+      return commit;
     }
-    writeMessage(batch.writer, message);
-    if (batch.writer.length >= BATCH_BYTES) this.flush();
-    return batch.commit;
+    return this.#write(batch, message);
   }
 
   flush(): void {
     const batch = this.#open;
     if (batch === undefined) return;
     this.#open = undefined;
-    this.#batches.set(batch.number, batch);
+    this.#batches.set(batch.name.number, batch);
     this.#bytes += batch.writer.length;
     if (!batch.entry) this.#send(batch);
   }
 
-  /** Sends all that has no outcome yet, in order, and then each new batch, through `courier`. */
-  redirect(courier: Courier | undefined): void {
-    this.#courier = undefined;
+  /** Sends all that has no outcome yet, in order, and then each new batch, through `sender`. */
+  redirect(sender: BatchSender | undefined): void {
+    this.#sender = undefined;
     this.flush();
-    this.#courier = courier;
-    for (const batch of this.#batches.values()) this.#send(batch);
+    this.#sender = sender;
+    for (const batch of this.#batches.values()) {
+      // While it waited, its source may have got a new leader, which has sent the same messages.
+      if (batch.chain) batch.name = { ...batch.name, mayRepeat: true };
+      this.#send(batch);
+    }
   }
 
-  conclude(number: number, isStored: boolean): void {
-    if (this.#open?.number === number) this.flush();
+  conclude(number: number, { result, taken = 0 }: BatchOutcome): void {
+    if (this.#open?.name.number === number) this.flush();
     const batch = this.#batches.get(number);
     if (!batch) return;
+    const { chain, commits, writer } = batch;
+    if (chain && result === "in-doubt") {
+      for (const commit of commits) commit.finish(result, new Commit());
+      return;
+    }
     this.#batches.delete(number);
-    this.#bytes -= batch.writer.length;
-    batch.writer.release();
-    batch.commit.finish(isStored);
+    if (chain && this.#chainEnds.get(chain) === number) this.#chainEnds.delete(chain);
+    this.#bytes -= writer.length;
+    writer.release();
+    if (chain) commits.forEach((commit, index) => commit.latest.finish(index < taken ? "stored" : result));
+    else commits[0]!.finish(taken > 0 ? "in-doubt" : result);
   }
 
-  concludeAll(isStored: boolean): void {
+  /** No answer is to be expected for now, or, if the queue `isGone`, ever. */
+  giveUp(isGone: boolean): void {
     this.flush();
-    for (const number of this.#batches.keys()) this.conclude(number, isStored);
+    for (const [number, { wasSent }] of this.#batches) {
+      if (wasSent) this.conclude(number, { result: "in-doubt" });
+      if (!wasSent || isGone) this.conclude(number, { result: "unavailable" });
+    }
   }
 
-  #begin(entry?: Commit): Batch {
-    const batch = { number: ++this.#lastNumber, writer: new ByteWriter(this.#pool), commit: new Commit(), entry };
-    batch.commit.obstacle = this.#bytes > WINDOW_BYTES ? this.#oldest()!.commit : entry?.obstacle;
+  #begin(chain: object | undefined, entry: Commit | undefined): Batch {
+    const number = ++this.#lastNumber;
+    const oldest = this.#batches.values().next().value;
+    const after = chain && (this.#chainEnds.get(chain) ?? 0);
+    if (chain) this.#chainEnds.set(chain, number);
     this.#task.schedule();
-    return batch;
+    return {
+      name: { run: this.#run, number, lowest: oldest?.name.number ?? number, after },
+      writer: new ByteWriter(this.#pool),
+      commits: [],
+      obstacle: this.#bytes > WINDOW_BYTES ? oldest!.commits[0] : entry?.obstacle,
+      chain,
+      entry,
+      wasSent: entry !== undefined,
+    };
+  }
+
+  #write(batch: Batch, message: Message): Commit {
+    const { commits, writer } = batch;
+    if (commits.length === 0 || batch.chain !== undefined) {
+      commits.push(new Commit());
+      commits.at(-1)!.obstacle = batch.obstacle;
+    }
+    writeMessage(writer, message);
+    if (writer.length >= BATCH_BYTES) this.flush();
+    return commits[commits.length - 1]!;
   }
 
   #send(batch: Batch): void {
-    this.#courier?.(this.#nameOf(batch), batch.writer.written());
-  }
-
-  #nameOf({ number }: Batch): BatchName {
-    return { run: this.#run, number, lowest: this.#oldest()?.number ?? number };
-  }
-
-  #oldest(): Batch | undefined {
-    return this.#batches.values().next().value;
+    if (!this.#sender) return;
+    batch.wasSent = true;
+    this.#sender(batch.name, batch.writer.written());
   }
 }

@@ -3,14 +3,26 @@ import type { Block } from "../../bytes/block.ts";
 import type { ByteWriter } from "../../bytes/byte-writer.ts";
 import type { Message } from "../../queue/message.ts";
 import type { Outcome } from "../../queue/queue.ts";
+import type { CommitResult } from "../../storage/commit.ts";
 
 export const OUTCOMES: readonly Outcome[] = ["ack", "requeue", "reject", "release", "return"];
 
-/** Names a batch of publishes, so that a resent one is stored once. The sender has the outcomes of all below `lowest`. */
+/** Names a batch of publishes, so that a resent one is stored once. */
 export interface BatchName {
   readonly run: string;
   readonly number: number;
+  /** When the batch was begun, the sender had the outcomes of all below this. */
   readonly lowest: number;
+  /** Set for a forwarder's messages: the batch that must have been taken whole before this one, or 0. */
+  readonly after?: number | undefined;
+  /** Other copies of its messages may have been delivered. */
+  readonly mayRepeat?: boolean | undefined;
+}
+
+/** One that is in doubt may be followed by another. Of a forwarder's batch that is refused, the first `taken` are stored. */
+export interface BatchOutcome {
+  readonly result: CommitResult;
+  readonly taken?: number | undefined;
 }
 
 /** The totals that a subscriber may have been sent, and how it stood when it had been handed `handedCount` messages. */
@@ -26,7 +38,8 @@ export type Credit = [
 export type Request =
   | { operation: "subscribe"; subscriber: number; priority: number; isExclusive: boolean }
   | { operation: "cancel" | "catch-up"; subscriber: number }
-  | { operation: "get" | "purge" | "counts" | "barrier" | "touch" | "flush" };
+  | { operation: "touch"; isDeclared: boolean }
+  | { operation: "get" | "purge" | "counts" | "barrier" };
 
 /** From a node with clients to the node that leads their queue. */
 export type Upward =
@@ -39,7 +52,7 @@ export type Upward =
 export type Downward =
   /** The queue is not led here, or no longer. Nothing more of this attachment will be heeded. */
   | { kind: "detached" }
-  | { kind: "outcome"; number: number; isStored: boolean }
+  | ({ kind: "outcome"; number: number } & BatchOutcome)
   /** The messages have consecutive tags. */
   | { kind: "deliver"; firstTag: number }
   | { kind: "reply"; id: number; result?: unknown; error?: { reply: ReplyName; detail: string } };
@@ -47,7 +60,7 @@ export type Downward =
 /** An attachment is one spell of using a queue through one leader. Its `epoch` is chosen by the clients' node. */
 export type Attached<Type extends string, Body> = Body & { type: Type; queue: string; epoch: number };
 
-const Flag = { persistent: 1, redelivered: 2, deadLetter: 4, queued: 8 } as const;
+const Flag = { persistent: 1, redelivered: 2, deadLetter: 4, queued: 8, mayRepeat: 16, mustFit: 32 } as const;
 const HEAD_BYTES = 28;
 
 /** `recipient` is the subscriber that a delivery is for, or minus the id of a request to get. */
@@ -61,7 +74,9 @@ export function writeMessage(writer: ByteWriter, message: Message, recipient = 0
     (message.isPersistent ? Flag.persistent : 0) |
     (message.isRedelivered ? Flag.redelivered : 0) |
     (message.isDeadLetter ? Flag.deadLetter : 0) |
-    (message.wasQueued ? Flag.queued : 0);
+    (message.wasQueued ? Flag.queued : 0) |
+    (message.mayRepeat ? Flag.mayRepeat : 0) |
+    (message.mustFit ? Flag.mustFit : 0);
   view.setInt32(offset, recipient, true);
   view.setUint8(offset + 4, flags);
   view.setUint8(offset + 5, message.priority);
@@ -88,6 +103,8 @@ export function readMessage(block: Block, offset: number, message: Message): num
   message.isRedelivered = (flags & Flag.redelivered) !== 0;
   message.isDeadLetter = (flags & Flag.deadLetter) !== 0;
   message.wasQueued = (flags & Flag.queued) !== 0;
+  message.mayRepeat = (flags & Flag.mayRepeat) !== 0;
+  message.mustFit = (flags & Flag.mustFit) !== 0;
   message.priority = view.getUint8(offset + 5);
   message.routeLength = view.getUint16(offset + 6, true);
   message.propertiesLength = view.getUint32(offset + 8, true);

@@ -129,8 +129,8 @@ export class Uplink implements Omit<QueueHandle, "publish" | "configure" | "loca
   barrier(): Commit {
     const commit = new Commit();
     this.#ask<boolean>({ operation: "barrier" }).then(
-      (succeeded) => commit.finish(succeeded),
-      () => commit.finish(false),
+      (succeeded) => commit.finish(succeeded ? "stored" : "in-doubt"),
+      () => commit.finish("in-doubt"),
     );
     return commit;
   }
@@ -143,12 +143,14 @@ export class Uplink implements Omit<QueueHandle, "publish" | "configure" | "loca
     return this.#ask({ operation: "counts" });
   }
 
-  touch(): void {
-    this.#ask({ operation: "touch" }).catch(() => {});
+  touch(isDeclared = false): Promise<void> {
+    return this.#ask({ operation: "touch", isDeclared });
   }
 
-  async flushDeadLetters(): Promise<void> {
-    await this.#ask({ operation: "flush" }).catch(() => {});
+  /** Sends all that clients have done so far. */
+  flush(): void {
+    this.#publishes.flush();
+    this.#reportProgress();
   }
 
   close(): void {
@@ -159,7 +161,7 @@ export class Uplink implements Omit<QueueHandle, "publish" | "configure" | "loca
   }
 
   receive(message: Exclude<Downward, { kind: "detached" }>, payload: Buffer): void {
-    if (message.kind === "outcome") return this.#publishes.conclude(message.number, message.isStored);
+    if (message.kind === "outcome") return this.#publishes.conclude(message.number, message);
     if (message.kind === "deliver") return this.#takeDeliveries(message.firstTag, new Block(payload));
     const request = this.#requests.get(message.id);
     this.#requests.delete(message.id);
@@ -219,8 +221,7 @@ export class Uplink implements Omit<QueueHandle, "publish" | "configure" | "loca
   /** A request comes after all that clients did before it. */
   #ask<Result>(request: Request): Promise<Result> {
     if (this.#isClosed) return Promise.reject(new DetachedError());
-    this.#publishes.flush();
-    this.#reportProgress();
+    this.flush();
     const id = ++this.#lastId;
     this.#send({ kind: "request", id, request });
     return new Promise((resolve, reject) => this.#requests.set(id, { resolve, reject }));

@@ -41,6 +41,8 @@ export class Connection {
   /** Who is at the other end, or was dialled. */
   node: string | undefined;
   readonly address: string;
+  /** It was closed because nothing came from the other end, which may be frozen and not dead. */
+  wasSilent = false;
   readonly #owner: ConnectionOwner;
   readonly #wire: Wire;
   readonly #reader: FrameReader;
@@ -182,6 +184,7 @@ export class Connection {
     this.#silentBeats = inbox.hasHeard && !isProving ? 0 : this.#silentBeats + 1;
     inbox.hasHeard = false;
     if (this.#silentBeats * BEAT_MILLISECONDS >= SILENCE_MILLISECONDS) {
+      this.wasSilent = true;
       return this.destroy(new LinkError(isProving ? "a peer's handshake took too long" : "a node has gone silent"));
     }
     this.#ping();

@@ -216,17 +216,17 @@ export class PeerNetwork implements Network {
       this.#links.delete(node);
       this.peers.delete(node);
       this.#options.logger.info({ node }, "the link to a node is down");
-      this.#tell("down", node);
+      this.#tell("down", node, connection.wasSilent);
     }
     const contact = this.#contacts.get(node);
     if (contact?.attempt === connection) contact.attempt = undefined;
     if (contact) this.#redial(node, contact);
   }
 
-  #tell(event: keyof PeerObserver, node: string): void {
+  #tell(event: keyof PeerObserver, node: string, wasSilent = false): void {
     for (const observer of this.#observers) {
       try {
-        observer[event]?.(node);
+        observer[event]?.(node, wasSilent);
       } catch (error) {
         this.#options.logger.error({ node, event, error }, "an observer of a link failed");
         this.#links.get(node)?.destroy();

@@ -13,12 +13,13 @@ import { Commit } from "../../storage/commit.ts";
 import type { QueueLog } from "../../storage/queue-log.ts";
 import { Downlink, type Served } from "../forwarding/downlink.ts";
 import type { Attached, Downward, Upward } from "../forwarding/protocol.ts";
-import type { Nodes } from "../nodes.ts";
+import { ABSENCE_MILLISECONDS, type Nodes } from "../nodes.ts";
 import type { ClusterParts } from "../parts.ts";
 import type { Directory } from "./directory.ts";
 import { acceptsLoss, wantedNodes } from "./mirror-policy.ts";
 import type { Rosters } from "./rosters.ts";
 import { RoutedQueue, type Whereabouts } from "./routed-queue.ts";
+import { type ClosingNotices, SiteClosing } from "./site-closing.ts";
 import { Vigil } from "./vigil.ts";
 
 const DEFAULT_GROUP_SIZE = 3;
@@ -34,6 +35,7 @@ export interface SiteParts extends ClusterParts {
   readonly run: string;
   readonly nodes: Nodes;
   readonly directory: Directory;
+  readonly notices: ClosingNotices;
   readonly rosters: Rosters;
   readonly replicaHost: ReplicaHost;
 }
@@ -50,6 +52,8 @@ export class QueueSite implements Whereabouts {
   mirrored = Commit.DONE;
   readonly #parts: SiteParts;
   readonly #downlinks = new Map<string, Downlink>();
+  /** Made on first use. The nodes whose consumers were cut off a short while ago. */
+  #lostConsumers: Map<string, Timer> | undefined = undefined;
   readonly #vigil: Vigil;
   #placement: Placement | undefined;
   /** The id that this process has proposed for its copy of a queue that is to be mirrored. */
@@ -80,7 +84,16 @@ export class QueueSite implements Whereabouts {
   }
 
   describe(): string {
-    return this.hosted.vhost.describe(...this.hosted.resource);
+    return this.hosted.describe();
+  }
+
+  get lostConsumerNodes(): Iterable<string> {
+    return this.#lostConsumers?.keys() ?? [];
+  }
+
+  unsealed(): void {
+    this.handle.unsealed();
+    for (const downlink of this.#downlinks.values()) downlink.resume();
   }
 
   configure(settings: QueueSettings): void {
@@ -98,7 +111,7 @@ export class QueueSite implements Whereabouts {
     else this.#reviewClassic();
     this.replica?.review();
     this.reroute();
-    if (this.mirrored.isPending && !this.#lacksMirrors()) this.mirrored.finish(true);
+    if (this.mirrored.isPending && !this.#lacksMirrors()) this.mirrored.finish("stored");
   }
 
   /** Call this after anything that may have moved the leader. */
@@ -111,6 +124,7 @@ export class QueueSite implements Whereabouts {
     this.#closeDownlink(node);
     this.replica?.peerDown(node);
     this.review();
+    this.hosted.reopen(node);
   }
 
   receiveUpward(from: string, message: Attached<"upward", Upward>, payload: Buffer): void {
@@ -128,7 +142,9 @@ export class QueueSite implements Whereabouts {
         });
     }
     const downlink = this.#downlinks.get(from);
-    if (downlink?.epoch === epoch) downlink.receive(message, payload);
+    if (downlink?.epoch !== epoch) return;
+    downlink.receive(message, payload);
+    if (kind === "request" && downlink.hasSubscribers) this.#forgetLostConsumers(from);
   }
 
   receiveGroup(from: string, message: GroupMessage, payload: Buffer): void {
@@ -150,7 +166,7 @@ export class QueueSite implements Whereabouts {
     this.isClosed = true;
     this.#retry?.cancel();
     this.#vigil.review();
-    if (this.mirrored.isPending) this.mirrored.finish(false);
+    if (this.mirrored.isPending) this.mirrored.finish("unavailable");
     this.replica?.close();
     this.#stopServing();
   }
@@ -198,7 +214,7 @@ export class QueueSite implements Whereabouts {
 
   #awaitMirrors(): void {
     const mirrored = (this.mirrored = new Commit());
-    const timer = this.#parts.turn.clock.after(MIRRORING_MILLISECONDS, () => mirrored.finish(false));
+    const timer = this.#parts.turn.clock.after(MIRRORING_MILLISECONDS, () => mirrored.finish("unavailable"));
     mirrored.whenFinished(() => timer.cancel());
   }
 
@@ -329,7 +345,9 @@ export class QueueSite implements Whereabouts {
 
   #serve(log: QueueLog): void {
     const { hosted } = this;
-    this.served = { hosted, log, queue: new Queue(hosted.name, log, this.settings, this.#parts.turn, hosted) };
+    const queue = new Queue(hosted.name, log, this.settings, this.#parts.turn, hosted);
+    this.served = { hosted, log, queue, isSealed: false };
+    SiteClosing.resume(this, this.#parts);
     if (this.settings.isQuorum) this.#parts.directory.announce(this.id, this.replica!.memo.term);
     this.reroute();
   }
@@ -344,11 +362,26 @@ export class QueueSite implements Whereabouts {
     if (this.settings.isQuorum) this.#parts.directory.withdraw(this.id);
     served.log.seal();
     if (!this.#storedLog()) served.log.clear();
+    for (const node of this.lostConsumerNodes) this.#forgetLostConsumers(node);
     this.reroute();
+    const { network, notices } = this.#parts;
+    if (this.hosted.closing?.deciders.has(network.self)) notices.live(this.id);
+    this.hosted.reopen(network.self);
   }
 
   #closeDownlink(node: string): void {
-    this.#downlinks.get(node)?.close();
+    const downlink = this.#downlinks.get(node);
     this.#downlinks.delete(node);
+    if (downlink?.hasSubscribers && this.served) {
+      this.#forgetLostConsumers(node);
+      const timer = this.#parts.turn.clock.after(ABSENCE_MILLISECONDS, () => this.#forgetLostConsumers(node));
+      (this.#lostConsumers ??= new Map()).set(node, timer);
+    }
+    downlink?.close();
+  }
+
+  #forgetLostConsumers(node: string): void {
+    this.#lostConsumers?.get(node)?.cancel();
+    this.#lostConsumers?.delete(node);
   }
 }

@@ -1,6 +1,7 @@
 import type { Eventually, QueueHandle } from "../../broker/queue-handle.ts";
 import type { Message } from "../../queue/message.ts";
 import type { Subscriber, Subscription } from "../../queue/subscribers.ts";
+import type { Epoch } from "./delivery-epochs.ts";
 
 type Source = Pick<QueueHandle, "subscribe">;
 
@@ -14,7 +15,7 @@ export class Relay implements Subscriber, Subscription {
   readonly #onEnd: () => void;
   #source: Source | undefined = undefined;
   #subscription: Subscription | undefined = undefined;
-  #laneOffset = 0;
+  #epoch!: Epoch;
 
   constructor(subscriber: Subscriber, onEnd: () => void) {
     this.#subscriber = subscriber;
@@ -46,7 +47,8 @@ export class Relay implements Subscriber, Subscription {
   }
 
   deliver(message: Message): void {
-    message.lane += this.#laneOffset;
+    message.lane += this.#epoch.laneOffset;
+    if (!this.isAutoAck) this.#epoch.outstanding++;
     this.#subscriber.deliver(message);
   }
 
@@ -69,9 +71,9 @@ export class Relay implements Subscriber, Subscription {
   }
 
   /** Says whether the source took the consumer. */
-  attach(source: Source, laneOffset: number): Eventually<boolean> {
+  attach(source: Source, epoch: Epoch): Eventually<boolean> {
     this.#source = source;
-    this.#laneOffset = laneOffset;
+    this.#epoch = epoch;
     const keep = (subscription: Subscription | undefined): boolean => {
       if (this.#source === source) this.#subscription = subscription;
       else void subscription?.cancel();
@@ -82,8 +84,8 @@ export class Relay implements Subscriber, Subscription {
   }
 
   /** If the new leader is lost before it answers, this is called again for the next. */
-  reattach(source: Source, laneOffset: number): void {
-    Promise.resolve(this.attach(source, laneOffset)).then(
+  reattach(source: Source, epoch: Epoch): void {
+    Promise.resolve(this.attach(source, epoch)).then(
       (isAttached) => (isAttached ? this.wake() : this.end()),
       () => {},
     );

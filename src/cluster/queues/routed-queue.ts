@@ -1,6 +1,5 @@
 import { AmqpError } from "../../amqp/errors.ts";
 import { type Eventually, LeaderlessError, type QueueHandle } from "../../broker/queue-handle.ts";
-import { EPOCHS, LANES_PER_EPOCH } from "../../broker/unacked-page.ts";
 import type { Message } from "../../queue/message.ts";
 import type { Outcome, Queue, QueueCounts } from "../../queue/queue.ts";
 import type { QueueSettings } from "../../queue/settings.ts";
@@ -8,11 +7,12 @@ import type { Subscriber, Subscription } from "../../queue/subscribers.ts";
 import type { Timer } from "../../runtime/clock.ts";
 import { Commit } from "../../storage/commit.ts";
 import type { Served } from "../forwarding/downlink.ts";
-import { noteBatch, type Receipt, takeBatch } from "../forwarding/intake.ts";
+import { noteBatch, type Receipt, takeBatch, whenConcluded } from "../forwarding/intake.ts";
 import { PendingPublishes } from "../forwarding/pending-publishes.ts";
 import type { Attached, BatchName, Downward } from "../forwarding/protocol.ts";
 import { DetachedError, Uplink } from "../forwarding/uplink.ts";
 import type { ClusterParts } from "../parts.ts";
+import { DeliveryEpochs } from "./delivery-epochs.ts";
 import { Relay } from "./relay.ts";
 
 /** How long a replicated queue may be without a leader before what waits for it is refused. */
@@ -48,17 +48,18 @@ export class RoutedQueue implements QueueHandle {
   readonly #run: string;
   readonly #relays = new Set<Relay>();
   #publishes: PendingPublishes | undefined = undefined;
-  /** A queue without copies delivers before it stores, so this must not be resent to one that may have crashed. */
+  /** A queue without copies delivers before it stores, so a client's batch is not resent to one that may have crashed. */
   #lastUnreplicated = Commit.DONE;
   #target: Target | undefined = undefined;
   #local: Queue | undefined = undefined;
-  /** Counts the targets. Deliveries carry it in their lane. */
-  #epoch = 0;
-  #laneOffset = 0;
+  /** Counts the targets, to tell one attachment from the next. */
+  #attachments = 0;
+  readonly #epochs = new DeliveryEpochs();
   #waiters: (() => void)[] = [];
   #deadline: Timer | undefined = undefined;
   #isOverdue = false;
   #retry: Timer | undefined = undefined;
+  #awaitsUnsealing = false;
   #retryMilliseconds = FIRST_RETRY_MILLISECONDS;
   #isClosed = false;
 
@@ -85,7 +86,7 @@ export class RoutedQueue implements QueueHandle {
     if (local === undefined) return this.#forward(message);
     local.log.sealIfLong();
     const commit = local.publish(message);
-    if (!local.log.isReplicated || commit === Commit.FAILED) return commit;
+    if (!local.log.isReplicated || commit.storedNothing) return commit;
     return this.#pending().keep(message, local.log.rule!.commit, this.#noteOwnBatch);
   }
 
@@ -94,7 +95,7 @@ export class RoutedQueue implements QueueHandle {
     const conclude = (isAttached: boolean): Relay | undefined =>
       isAttached && this.#relays.add(relay) ? relay : undefined;
     return this.#withTarget((target) => {
-      const isAttached = relay.attach(target, this.#laneOffset);
+      const isAttached = relay.attach(target, this.#epochs.current);
       if (typeof isAttached === "boolean") return conclude(isAttached);
       return isAttached.then((result) => {
         if (target !== this.#target) throw new DetachedError();
@@ -105,10 +106,13 @@ export class RoutedQueue implements QueueHandle {
 
   async get(receiver: Parameters<QueueHandle["get"]>[0]): Promise<boolean> {
     return this.#withTarget(async (target) => {
-      const laneOffset = this.#laneOffset;
+      const epoch = this.#epochs.current;
       const hadMessage = await target.get((message, remaining) => {
-        message.lane += laneOffset;
-        return receiver(message, remaining);
+        message.lane += epoch.laneOffset;
+        const outcome = receiver(message, remaining);
+        if (outcome === undefined) epoch.outstanding++;
+
+        return outcome;
       });
       if (!hadMessage && target !== this.#target) throw new DetachedError();
       return hadMessage;
@@ -116,12 +120,16 @@ export class RoutedQueue implements QueueHandle {
   }
 
   settle(lane: number, first: number, count: number, size: number, outcome: Outcome): void {
-    const ownLane = lane - this.#laneOffset;
-    if (ownLane >= 0 && ownLane < LANES_PER_EPOCH) this.#target?.settle(ownLane, first, count, size, outcome);
+    const epochs = this.#epochs;
+    if (epochs.settle(lane, count)) this.#target?.settle(lane - epochs.current.laneOffset, first, count, size, outcome);
+  }
+
+  isOutstanding(lane: number): boolean {
+    return this.#epochs.isCurrent(lane);
   }
 
   barrier(): Commit {
-    return this.#target?.barrier() ?? Commit.FAILED;
+    return this.#target?.barrier() ?? Commit.UNAVAILABLE;
   }
 
   /** One that its leader could not commit is made again by the next. */
@@ -137,8 +145,10 @@ export class RoutedQueue implements QueueHandle {
     return this.#withTarget((target) => target.counts());
   }
 
-  touch(): void {
-    if (this.#site.settings.expiresAfter !== Infinity) this.#target?.touch();
+  touch(isDeclared = false): Eventually<void> {
+    const { expiresAfter, isAutoDelete, isDurable } = this.#site.settings;
+    const mayBeAbandoned = expiresAfter !== Infinity || (isDeclared && (isAutoDelete || !isDurable));
+    if (mayBeAbandoned) return this.#withTarget((target) => target.touch(isDeclared));
   }
 
   checkAvailable(): void {
@@ -149,8 +159,16 @@ export class RoutedQueue implements QueueHandle {
     this.#site.configure(settings);
   }
 
-  async flushDeadLetters(): Promise<void> {
-    if (this.#site.settings.deadLetterExchange !== undefined) await this.#target?.flushDeadLetters();
+  /** Sends the leader all that this node's clients have done so far. */
+  flush(): void {
+    if (this.#target instanceof Uplink) this.#target.flush();
+  }
+
+  /** The queue that is led here takes publishes again. */
+  unsealed(): void {
+    if (!this.#awaitsUnsealing) return;
+    this.#stopDeadline();
+    this.#redirectPublishes(this.#target);
   }
 
   close(): void {
@@ -189,17 +207,21 @@ export class RoutedQueue implements QueueHandle {
     } else if (leader === undefined || !network.peers.has(leader)) {
       if (target !== undefined || !this.#mayReturn()) this.#switchTo(undefined);
     } else if (target instanceof Uplink ? target.node !== leader : target !== undefined || !this.#retry) {
-      this.#switchTo(new Uplink(id, leader, this.#epoch + 1, network, turn, this.#pending()));
+      this.#switchTo(new Uplink(id, leader, ++this.#attachments, network, turn, this.#pending()));
     }
   }
 
   #forward(message: Message): Commit {
-    if (this.#target === undefined && !this.#awaitLeader()) return Commit.FAILED;
-    const { overflow, maxLength, maxLengthBytes } = this.#site.settings;
+    if (this.#target === undefined && !this.#awaitLeader()) return Commit.UNAVAILABLE;
+    const { overflow, maxLength, maxLengthBytes, messageTimeToLive } = this.#site.settings;
+    const { timeToLive } = message;
+    // A leader that is fenced does not go by the queue's time to live, which it may know wrongly.
+    message.timeToLive = Math.min(timeToLive, messageTimeToLive);
     const commit = this.#pending().add(
       message,
       overflow !== "drop-head" && (maxLength !== Infinity || maxLengthBytes !== Infinity),
     );
+    message.timeToLive = timeToLive;
     if (!this.#site.isReplicated) this.#lastUnreplicated = commit;
     return commit;
   }
@@ -209,11 +231,11 @@ export class RoutedQueue implements QueueHandle {
     if (previous instanceof Uplink) previous.close();
     this.#target = target;
     this.#local = target instanceof Uplink ? undefined : target;
-    this.#laneOffset = (++this.#epoch % EPOCHS) * LANES_PER_EPOCH;
+    this.#epochs.advance();
     for (const relay of this.#relays) if (previous) relay.detach();
     this.#redirectPublishes(target);
     const isCutOff = previous instanceof Uplink && !this.#parts.network.peers.has(previous.node);
-    if (isCutOff && this.#lastUnreplicated.isPending) this.#publishes!.concludeAll(false);
+    if (isCutOff && this.#lastUnreplicated.isPending) this.#publishes!.giveUp(false);
 
     if (target === undefined) {
       if (!this.#mayReturn()) this.#giveUp();
@@ -221,17 +243,21 @@ export class RoutedQueue implements QueueHandle {
       return;
     }
     if (this.#local || !this.#retry) this.#isOverdue = false;
-    if (this.#local || (this.#relays.size === 0 && this.#publishes?.isEmpty !== false)) this.#stopDeadline();
-    for (const relay of this.#relays) relay.reattach(target, this.#laneOffset);
+    if (this.#awaitsUnsealing) this.#awaitLeader();
+    else if (this.#local || (this.#relays.size === 0 && this.#publishes?.isEmpty !== false)) this.#stopDeadline();
+    for (const relay of this.#relays) relay.reattach(target, this.#epochs.current);
     for (const wake of this.#waiters.splice(0)) wake();
   }
 
   #redirectPublishes(target: Target | undefined): void {
     const publishes = this.#publishes;
+    this.#awaitsUnsealing = false;
     if (!publishes) return;
     if (target instanceof Uplink) return publishes.redirect((name, payload) => target.sendBatch(name, payload));
     if (target === undefined) return publishes.redirect(undefined);
-    const { log } = this.#site.served!;
+    const { log, isSealed } = this.#site.served!;
+    this.#awaitsUnsealing = isSealed;
+    if (isSealed) return publishes.redirect(undefined);
     const { self } = this.#parts.network;
     publishes.redirect((name, payload) => this.#concludeHere(name, takeBatch(target, log, self, name, payload)));
   }
@@ -239,14 +265,14 @@ export class RoutedQueue implements QueueHandle {
   readonly #noteOwnBatch = (name: BatchName): void => {
     const { log } = this.#local!;
     noteBatch(log, this.#parts.network.self, name);
-    this.#concludeHere(name, { commit: log.rule!.commit, isRefused: false });
+    this.#concludeHere(name, { commit: log.rule!.commit });
   };
 
   /** If this node stops leading before the batch is committed, it goes to the next leader. */
-  #concludeHere({ number }: BatchName, { commit, isRefused }: Receipt): void {
+  #concludeHere({ number }: BatchName, receipt: Receipt): void {
     const queue = this.#local;
-    commit.whenFinished(() => {
-      if (commit.succeeded || this.#local === queue) this.#publishes!.conclude(number, commit.succeeded && !isRefused);
+    whenConcluded(receipt, (outcome) => {
+      if (outcome.result !== "in-doubt" || this.#local === queue) this.#publishes!.conclude(number, outcome);
     });
   }
 
@@ -262,7 +288,7 @@ export class RoutedQueue implements QueueHandle {
     this.#deadline ??= this.#parts.turn.clock.after(LEADERLESS_MILLISECONDS, () => {
       this.#deadline = undefined;
       this.#isOverdue = this.#target === undefined;
-      this.#publishes?.concludeAll(false);
+      this.#publishes?.giveUp(false);
       for (const wake of this.#waiters.splice(0)) wake();
     });
     return true;
@@ -270,7 +296,7 @@ export class RoutedQueue implements QueueHandle {
 
   #giveUp(): void {
     this.#stopDeadline();
-    this.#publishes?.concludeAll(false);
+    this.#publishes?.giveUp(this.#isClosed);
     for (const relay of this.#relays) relay.end();
     for (const wake of this.#waiters.splice(0)) wake();
   }

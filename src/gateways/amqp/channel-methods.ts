@@ -109,8 +109,8 @@ export class ChannelMethods {
       return this.#reply(method, "queue.declare-ok", { queue: name, consumerCount: 1 });
     }
     const isPassive = method.passive || isCaller;
-    const queue = isPassive ? client.topology.useQueue(name) : await client.declareQueue(name, method);
-    if (isPassive) queue.handle.touch();
+    const queue = await (isPassive ? client.topology.liveQueue(name) : client.declareQueue(name, method));
+    if (isPassive) await queue.handle.touch();
     this.#lastQueue = queue.name;
     const { ready, consumers } = await queue.handle.counts();
     this.#reply(method, "queue.declare-ok", { queue: queue.name, messageCount: ready, consumerCount: consumers });

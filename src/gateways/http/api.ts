@@ -1,5 +1,6 @@
 import type { IncomingMessage, RequestListener } from "node:http";
 import type { HttpBindings } from "@hono/node-server";
+import { FENCED_REASON } from "../../broker/fence.ts";
 import type { VirtualHost } from "../../broker/virtual-host.ts";
 import { createListener, type HttpParts } from "./app.ts";
 import { readBody, SMALL_BODY_BYTES } from "./body.ts";
@@ -18,7 +19,7 @@ const MAX_NAME_BYTES = 255;
 
 /** RabbitMQ's management API. Every route passes through the one gate here. */
 export function createApi({ broker, observers, administration, allowedHosts, version }: HttpParts): RequestListener {
-  const { catalog, logger, turn } = broker.context;
+  const { catalog, fence, logger, turn } = broker.context;
   const guard = new SiteGuard(allowedHosts);
   const shared = {
     broker,
@@ -31,6 +32,7 @@ export function createApi({ broker, observers, administration, allowedHosts, ver
 
   function admit(route: Route, request: IncomingMessage, vhostName: string | undefined) {
     guard.refuseCrossSite(request);
+    if (fence.isRaised) throw unavailable(FENCED_REASON);
     const caller = logIn(broker, guard, request, logins.userNameOf(request));
     caller.require(route.role);
     const isWatching = route.method === "GET" && route.role !== "policymaker";
@@ -45,6 +47,7 @@ export function createApi({ broker, observers, administration, allowedHosts, ver
 
   async function serve(route: Route, bindings: HttpBindings, url: string, parts: Record<string, string>) {
     const { incoming: request, outgoing: response } = bindings;
+    if (fence.isRaised) await fence.settled();
     let admitted = admit(route, request, parts.vhost);
     if (Object.entries(parts).some(([name, part]) => name !== "key" && Buffer.byteLength(part) > MAX_NAME_BYTES)) {
       throw badRequest(`a name may have at most ${MAX_NAME_BYTES} bytes`);

@@ -6,6 +6,7 @@ import type { Administration } from "../../broker/administration.ts";
 import type { Broker } from "../../broker/broker.ts";
 import { asHttpError, found, HttpError, unavailable } from "./errors.ts";
 import type { Observer } from "./observation/observer.ts";
+import { addProbes } from "./probes.ts";
 
 export interface HttpParts {
   readonly broker: Broker;
@@ -31,8 +32,10 @@ export function sendJson(response: ServerResponse, value: object): Response {
 }
 
 /** What the API and the metrics have in common: every refusal is JSON. */
-export function createListener({ context }: Broker, addRoutes: (app: App) => void): RequestListener {
+export function createListener(broker: Broker, addRoutes: (app: App) => void): RequestListener {
+  const { context } = broker;
   const app: App = new Hono({ strict: false });
+  addProbes(app, broker);
   addRoutes(app);
   app.notFound(() => found<Response>(undefined));
   app.onError((thrown, { req, env }) => {

@@ -77,12 +77,7 @@ export async function openClusterCore(
       pool,
       cluster: { store, network, calls, membership },
     });
-    // A stopping node gives its lease back, which is no cause for a warning.
-    let isStopping = false;
-    undo.push(() => void (isStopping = true));
-    const fence = (): void => core.broker.context.flow.setFenced(membership.isFenced && !isStopping);
-    membership.observe(fence);
-    fence();
+
     return { core, port: network.port, expelled: coordinator.forgotten.then(() => logger.error({}, verdict)) };
   } catch (error) {
     throw explainEtcdError(error);

@@ -3,6 +3,7 @@ import { deadLettersTo, eventually } from "../../support/client.ts";
 import { test } from "../../support/fixture.ts";
 
 const unique = { "x-message-deduplication": true };
+const window = { ...unique, "x-cache-size": 100_000 };
 /** Each key is its message's body too. */
 const sendKeys = (client, keys: Iterable<string>) =>
   Promise.all(
@@ -11,8 +12,66 @@ const sendKeys = (client, keys: Iterable<string>) =>
     ),
   );
 
-test("a duplicate is confirmed and not stored, even after the first has been consumed", async ({ client }) => {
+test("a key is forgotten when its message leaves, and not while that is only unacked", async ({ client }) => {
   await client.declare("q", unique);
+  expect(await sendKeys(client, "abab")).toEqual(["ack", "ack", "ack", "ack"]);
+  const first = await client.take("q");
+  await sendKeys(client, "a");
+  expect(await client.drain("q")).toEqual(["b"]);
+  client.channel.ack(first);
+  await sendKeys(client, "abab");
+  expect(await client.count("q")).toBe(2);
+  await client.channel.purgeQueue("q");
+  await sendKeys(client, "ba");
+  expect(await client.drain("q")).toEqual(["b", "a"]);
+});
+
+test("a message that waits for a retry keeps its key", async ({ client }) => {
+  await client.declare("q", { ...unique, "x-delayed-retry-type": "all", "x-delayed-retry-min": 200 });
+  await sendKeys(client, "a");
+  client.channel.nack(await client.take("q"));
+  await client.count("q");
+  await sendKeys(client, "a");
+  await eventually(async () => expect((await client.channel.get("q")).fields.redelivered).toBe(true));
+  await sendKeys(client, "a");
+  expect(await client.count("q")).toBe(0);
+});
+
+test.for(["restart", "failOver"])(
+  "the keys of waiting messages outlast a %s",
+  async (event, { broker, client, connect }) => {
+    const keys = Array.from({ length: 3000 }, (_, index) => `${index}`);
+    await client.declare("q", unique);
+    await sendKeys(client, ["purged"]);
+    await client.channel.purgeQueue("q");
+    await sendKeys(client, keys);
+    await broker[event]();
+    const next = await connect();
+    await sendKeys(next, [...keys, "purged"]);
+    expect(await next.drain("q")).toEqual([...keys, "purged"]);
+  },
+);
+
+test("a deduplicating exchange passes each key once to all its queues", async ({ client }) => {
+  await client.channel.assertExchange("once", "x-message-deduplication", { arguments: { "x-cache-size": "2" } });
+  await client.declareBound("left", "once");
+  await client.declareBound("right", "once", "any");
+  for (const key of "abacba") await client.publish("once", "", key, { headers: { "x-deduplication-header": key } });
+  for (const queue of ["left", "right"]) expect(await client.drain(queue, 4)).toEqual([..."abca"]);
+  await Promise.all([client.publish("once", "", "keyless"), client.publish("once", "", "keyless")]);
+  expect(await client.drain("left", 2)).toEqual(["keyless", "keyless"]);
+});
+
+test.for([{}, { "x-cache-size": 0 }, { "x-cache-size": "many" }])(
+  "a deduplicating exchange is refused with %j",
+  async (table, { client }) => {
+    const declare = (channel) => channel.assertExchange("once", "x-message-deduplication", { arguments: table });
+    expect(await client.refusal(declare)).toMatch(/^channel 406 .*x-cache-size/);
+  },
+);
+
+test("with a window, a duplicate is dropped even after the first has been consumed", async ({ client }) => {
+  await client.declare("q", window);
   expect(await sendKeys(client, "abab")).toEqual(["ack", "ack", "ack", "ack"]);
   await client.send("q", ["keyless", "keyless"]);
   expect(await client.drain("q")).toEqual(["a", "b", "keyless", "keyless"]);
@@ -54,7 +113,7 @@ test("a dead letter that comes back is no duplicate", async ({ client }) => {
 
 test.for(["restart", "failOver"])("the window outlasts a %s", async (event, { broker, client, connect }) => {
   const keys = Array.from({ length: 7000 }, (_, index) => `${index}`);
-  await client.declare("q", unique);
+  await client.declare("q", window);
   await sendKeys(client, keys);
   await client.channel.purgeQueue("q");
   await broker[event]();

@@ -83,7 +83,16 @@ test("unlike RabbitMQ: what is dropped by rule is counted by reason", async ({ c
     saved: { "x-message-ttl": 0, ...deadLettersTo("dead") },
   };
   for (const [name, queueArguments] of Object.entries(queues)) await client.declare(name, queueArguments);
-  const counts = { unroutable: 1, expired: 2, maxlen: 3, rejected: 4, delivery_limit: 5, cycle: 6 };
+  const counts = {
+    unroutable: 1,
+    expired: 2,
+    maxlen: 3,
+    rejected: 4,
+    delivery_limit: 5,
+    cycle: 6,
+    duplicate: 0,
+    queue_deleted: 0,
+  };
   for (const [name, count] of Object.entries(counts)) await client.send(name, Array(count).fill("m"));
   for (let index = 0; index < counts.rejected; index++) await client.rejectNext("rejected");
   for (let index = 0; index < counts.delivery_limit; index++) client.channel.nack(await client.take("delivery_limit"));

@@ -1,0 +1,77 @@
+import type { Target } from "../queue/forwarder.ts";
+import type { Message } from "../queue/message.ts";
+import { Commit } from "../storage/commit.ts";
+import type { VirtualHost } from "./virtual-host.ts";
+
+const WARNING_INTERVAL_MILLISECONDS = 60_000;
+/** With more missing destinations than this, any change of definitions may have brought one. */
+const REMEMBERED_NAMES = 100;
+
+/** Stands in for a queue that this node may not have heard of. The letter stays, and is routed again. */
+const UNKNOWN_QUEUE: readonly Target[] = [{ name: "", publish: () => Commit.UNAVAILABLE }];
+
+/** Routes the letters of one queue, and knows what those that have nowhere to go are waiting for. */
+export class LetterRoutes {
+  readonly #vhost: VirtualHost;
+  readonly #queueName: string;
+  /** Set for an exchange's own queue. */
+  readonly #exchangeId: string | undefined;
+  readonly #awaitedExchanges = new Set<string>();
+  readonly #awaitedQueues = new Set<string>();
+  /** The version of the definitions for which all that is awaited has been looked for. */
+  #version = -1;
+  #nextWarningAt = 0;
+
+  constructor(vhost: VirtualHost, queueName: string, exchangeId: string | undefined) {
+    this.#vhost = vhost;
+    this.#queueName = queueName;
+    this.#exchangeId = exchangeId;
+  }
+
+  route(letter: Message): readonly Target[] | undefined {
+    const { exchanges, router, context } = this.#vhost;
+    const { exchange: name, routingKey } = letter.readRoute();
+    const keys = [routingKey, ...letter.extraKeys()];
+    let targets: readonly Target[] | undefined;
+    if (this.#exchangeId === undefined) {
+      targets = exchanges.has(name) ? router.route(exchanges.get(name)!, keys, letter) : undefined;
+      if (name === "" && targets?.length === 0) return undefined;
+    } else {
+      const own = this.#vhost.exchangeById(this.#exchangeId);
+      targets = own ? router.release(own, keys, letter) : [];
+    }
+    return targets?.length === 0 && !context.fence.mayDrop ? UNKNOWN_QUEUE : targets;
+  }
+
+  stranded(letter: Message): void {
+    const { turn, logger, version } = this.#vhost.context;
+    const route = letter.readRoute();
+    if (this.#awaitedCount === 0) this.#version = version;
+    if (this.#awaitedCount <= REMEMBERED_NAMES) {
+      if (route.exchange !== "") this.#awaitedExchanges.add(route.exchange);
+      else for (const key of [route.routingKey, ...letter.extraKeys()]) this.#awaitedQueues.add(key);
+    }
+    if (turn.now < this.#nextWarningAt) return;
+    this.#nextWarningAt = turn.now + WARNING_INTERVAL_MILLISECONDS;
+    const fields = { vhost: this.#vhost.name, queue: this.#queueName, ...route };
+    logger.warn(fields, "dead letters are held, because their exchange or queue does not exist");
+  }
+
+  hasNewRoutes(): boolean {
+    const { exchanges, queues, context } = this.#vhost;
+    if (this.#version === context.version) return false;
+    this.#version = context.version;
+    const isWorthLooking =
+      this.#awaitedCount > REMEMBERED_NAMES ||
+      [...this.#awaitedExchanges].some((name) => exchanges.has(name)) ||
+      [...this.#awaitedQueues].some((name) => queues.has(name));
+    if (!isWorthLooking) return false;
+    this.#awaitedExchanges.clear();
+    this.#awaitedQueues.clear();
+    return true;
+  }
+
+  get #awaitedCount(): number {
+    return this.#awaitedExchanges.size + this.#awaitedQueues.size;
+  }
+}

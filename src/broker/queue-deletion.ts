@@ -1,0 +1,92 @@
+import { AmqpError } from "../amqp/errors.ts";
+import type { Change } from "../catalog/catalog.ts";
+import { NotCommittedError } from "../catalog/store.ts";
+import type { Queue, QueueCounts } from "../queue/queue.ts";
+import type { HostedQueue } from "./hosted-queue.ts";
+import { removeQueue } from "./removal.ts";
+
+/** A client's command and its conditions, or else the queue's own rule. */
+export type DeletionCause = { readonly ifUnused: boolean; readonly ifEmpty: boolean } | "abandoned";
+
+/** What a leader in a cluster does around one attempt to delete its queue. */
+export interface ClusterClosing {
+  /**
+   * Stops the other nodes' publishes, and makes sure that no later leader takes any while this attempt may still land.
+   * Resolves to why the queue may be in use elsewhere, if it may. Rejects if this node does not lead any more.
+   */
+  prepare(cause: DeletionCause): Promise<string | undefined>;
+  /** Makes the change conditional on this node's term. Throws if that is over. */
+  guard(change: Change): void;
+  /** Resolves when the queue is live again, or has gone after all. */
+  abort(mayStillLand: boolean): Promise<void>;
+}
+
+/** The node that was asked does not lead the queue, or no longer. */
+export class NotLeaderError extends AmqpError {
+  constructor(queue: HostedQueue) {
+    super("INTERNAL_ERROR", `the leader of ${queue.describe()} is changing: try again`);
+  }
+}
+
+/**
+ * On a queue's leader: stops it taking messages, decides whether it is to go, and deletes it or lets it live on.
+ * Resolves to the number of messages that went with it, and rejects with `AmqpError` if it stays.
+ */
+export async function closeQueue(queue: HostedQueue, cause: DeletionCause): Promise<number> {
+  const { cluster, fence } = queue.vhost.context;
+  const local = queue.handle.local;
+  await local?.flushDeadLetters();
+  while (queue.closing) await queue.settled();
+  if (queue.isGone) return 0;
+  if (!local || local !== queue.handle.local) throw new NotLeaderError(queue);
+  if (cause === "abandoned" && (fence.isRaised || cluster.hasEtcd === false)) {
+    throw new AmqpError("INTERNAL_ERROR", "definitions cannot be changed without etcd");
+  }
+  let counts = judge(queue, local, cause, undefined);
+
+  const steps = cluster.closingOf?.(queue);
+  let isSent = false;
+  queue.beginClosing(cluster.nodeName);
+  try {
+    const useElsewhere = await steps?.prepare(cause);
+    await removeQueue(queue, (change) => {
+      // A plan is run again only when its last transaction has failed for good.
+      isSent = false;
+      steps?.guard(change);
+      counts = judge(queue, local, cause, useElsewhere);
+      return (isSent = true);
+    });
+  } catch (error) {
+    const mayStillLand = isSent && !(error instanceof NotCommittedError);
+    if (steps) void steps.abort(mayStillLand).then(() => queue.isGone && countDrops(queue, counts, cause));
+    else queue.reopen(cluster.nodeName);
+    throw error;
+  }
+  countDrops(queue, counts, cause);
+  return counts.ready + counts.delayed;
+}
+
+/** Throws `AmqpError` unless the queue is to go. */
+function judge(queue: HostedQueue, local: Queue, cause: DeletionCause, useElsewhere: string | undefined): QueueCounts {
+  const refuse = (problem: string): never => {
+    throw new AmqpError("PRECONDITION_FAILED", `${queue.describe()} ${problem}`);
+  };
+  const counts = local.counts();
+  // An exclusive queue goes with its connection, whatever it holds.
+  if (cause === "abandoned" && queue.definition.owner !== undefined)
+    return queue.isAbandoned ? counts : refuse("in use");
+  const { ifUnused, ifEmpty } = cause === "abandoned" ? { ifUnused: true, ifEmpty: false } : cause;
+  const holdsLetters = counts.heldDeadLetters > 0 || local.hasDyingMessages;
+  if (ifEmpty && (counts.ready + counts.delayed > 0 || holdsLetters)) refuse("not empty");
+  if (!ifUnused) return counts;
+  if (counts.consumers > 0 || (cause === "abandoned" && !queue.isAbandoned)) refuse("in use");
+  if (holdsLetters) refuse("in use: it holds dead letters that have yet to be passed on");
+  if (useElsewhere !== undefined) refuse(`in use: ${useElsewhere}`);
+  return counts;
+}
+
+/** Whoever deletes a queue is told how many messages it had. All that goes with it untold is counted as dropped. */
+function countDrops(queue: HostedQueue, counts: QueueCounts, cause: DeletionCause): void {
+  const untold = counts.heldDeadLetters + (cause === "abandoned" ? counts.ready + counts.delayed + counts.unacked : 0);
+  if (untold > 0) queue.dropped("queue_deleted", untold);
+}

@@ -1,0 +1,78 @@
+import { closeQueue, type DeletionCause, NotLeaderError } from "../../broker/queue-deletion.ts";
+import type { HostedQueue } from "../../broker/hosted-queue.ts";
+import { sleep } from "../../runtime/clock.ts";
+import type { ClusterParts } from "../parts.ts";
+import type { RoutedQueue } from "./routed-queue.ts";
+import type { ClosingNotices } from "./site-closing.ts";
+
+const ATTEMPTS = 20;
+const RETRY_MILLISECONDS = 50;
+
+interface Site {
+  readonly hosted: HostedQueue;
+  readonly handle: RoutedQueue;
+  readonly leader: string | undefined;
+}
+
+interface LiveNotice {
+  readonly type: "queue-live";
+  readonly id: string;
+}
+
+/**
+ * What nodes say to each other about deleting queues. A node that is told that a queue is closing holds its clients'
+ * publishes itself, so that it can return them if the queue goes. One that is not told is held by the leader.
+ */
+export class Deletions implements ClosingNotices {
+  readonly #parts: ClusterParts;
+  readonly #siteOf: (id: string) => Site | undefined;
+  readonly #announce: (node: string, id: string) => Promise<boolean>;
+  /** Resolves to null unless the node leads the queue. */
+  readonly #delete: (node: string, request: { id: string; cause: DeletionCause }) => Promise<number | null>;
+
+  constructor(parts: ClusterParts, siteOf: (id: string) => Site | undefined) {
+    const { calls, network } = parts;
+    this.#parts = parts;
+    this.#siteOf = siteOf;
+    this.#announce = calls.define("queue-closing", (id: string, from) => {
+      const site = siteOf(id);
+      site?.hosted.beginClosing(from);
+      site?.handle.flush();
+      return (site?.hosted.consumers?.size ?? 0) > 0;
+    });
+    this.#delete = calls.define("delete-queue", async ({ id, cause }) => {
+      const site = siteOf(id);
+      if (!site) return null;
+      return closeQueue(site.hosted, cause).catch((error: unknown) =>
+        error instanceof NotLeaderError ? null : Promise.reject(error),
+      );
+    });
+    network.handle<LiveNotice>("queue-live", (from, { id }) => siteOf(id)?.hosted.reopen(from));
+  }
+
+  async closing(queueId: string): Promise<string[]> {
+    const peers = [...this.#parts.network.peers];
+    // A node that does not answer may have consumers.
+    const answers = await Promise.all(peers.map((node) => this.#announce(node, queueId).catch(() => true)));
+    return peers.filter((_, index) => answers[index]);
+  }
+
+  live(id: string): void {
+    const { network } = this.#parts;
+    for (const node of network.peers) network.send<LiveNotice>(node, { type: "queue-live", id });
+  }
+
+  async deleteAtLeader(queue: HostedQueue, cause: DeletionCause): Promise<number> {
+    const { network, turn } = this.#parts;
+    const { id } = queue.definition;
+    for (let attempts = 0; attempts < ATTEMPTS; attempts++) {
+      // This waits for a leader, which then has all that this node's clients did before.
+      await queue.handle.counts();
+      const leader = queue.handle.local ? network.self : this.#siteOf(id)?.leader;
+      const count = leader === undefined ? null : await this.#delete(leader, { id, cause });
+      if (count !== null) return count;
+      await sleep(turn.clock, RETRY_MILLISECONDS);
+    }
+    throw new NotLeaderError(queue);
+  }
+}

@@ -1,0 +1,144 @@
+import { AmqpError } from "../../amqp/errors.ts";
+import type { HostedQueue } from "../../broker/hosted-queue.ts";
+import { type ClusterClosing, type DeletionCause, NotLeaderError } from "../../broker/queue-deletion.ts";
+import type { Change } from "../../catalog/catalog.ts";
+import { sleep } from "../../runtime/clock.ts";
+import type { Served } from "../forwarding/downlink.ts";
+import type { Nodes } from "../nodes.ts";
+import type { ClusterParts } from "../parts.ts";
+
+/** Its value is the `deletionEpoch` that a deletion was conditional on, which may be on its way to etcd. */
+const CLOSING_NOTE = "closing";
+const RETRY_MILLISECONDS = 250;
+/** Longer than a leader waits for a copy that has stalled. */
+const COMMIT_MILLISECONDS = 10_000;
+
+/** A queue as its leader has it. */
+export interface LedSite {
+  readonly served: Served | undefined;
+  readonly isReplicated: boolean;
+  /** The nodes whose consumers were cut off a short while ago. */
+  readonly lostConsumerNodes: Iterable<string>;
+  /** `Served.isSealed` has become false. */
+  unsealed(): void;
+}
+
+/** What the other nodes are told. */
+export interface ClosingNotices {
+  /** Resolves when their publishes so far have arrived, to the nodes that have consumers of the queue. */
+  closing(queueId: string): Promise<string[]>;
+  live(queueId: string): void;
+}
+
+export type ClosingParts = ClusterParts & { readonly nodes: Nodes; readonly notices: ClosingNotices };
+
+/**
+ * One attempt by a leader to delete its queue. Before the deletion goes to etcd it is noted in the queue's log, and
+ * whoever leads a log with that note takes no publish until it has made sure that the deletion cannot land.
+ */
+export class SiteClosing implements ClusterClosing {
+  readonly #site: LedSite;
+  readonly #served: Served;
+  readonly #queue: HostedQueue;
+  readonly #parts: ClosingParts;
+  #epoch: number;
+
+  constructor(site: LedSite, parts: ClosingParts) {
+    this.#site = site;
+    this.#served = site.served!;
+    this.#queue = this.#served.hosted;
+    this.#parts = parts;
+    const definition = parts.catalog.byId(this.#queue.definition.id);
+    this.#epoch = (definition?.kind === "queue" && definition.deletionEpoch) || 0;
+  }
+
+  /** For a node that has just begun to lead: calls off what an earlier leader, or an earlier run, left open. */
+  static resume(site: LedSite, parts: ClosingParts): void {
+    const served = site.served!;
+    const note = served.log.notes.get(CLOSING_NOTE);
+    if (note === undefined) return;
+    const closing = new SiteClosing(site, parts);
+    closing.#epoch = Number(note);
+    served.isSealed = true;
+    served.hosted.beginClosing(parts.network.self);
+    void closing.abort(true);
+  }
+
+  async prepare(cause: DeletionCause): Promise<string | undefined> {
+    const { log } = this.#served;
+    const { notices, turn } = this.#parts;
+    const consumerNodes = await notices.closing(this.#queue.definition.id);
+    this.#checkLeading();
+    this.#served.isSealed = true;
+    log.setNote(CLOSING_NOTE, String(this.#epoch));
+    const commit = log.barrier();
+    await new Promise<void>((resolve) => {
+      const timer = turn.clock.after(COMMIT_MILLISECONDS, resolve);
+      void commit
+        .outcome()
+        .then(() => timer.cancel())
+        .then(resolve);
+    });
+    this.#checkLeading();
+    // Deleting a queue is how an operator frees a full disk, so that needs no write.
+    const isCommand = cause !== "abandoned" && !cause.ifEmpty && !cause.ifUnused;
+    if (!commit.succeeded && !isCommand) {
+      throw new AmqpError("INTERNAL_ERROR", `${this.#queue.describe()} cannot store changes for now`);
+    }
+    return this.#useElsewhere(consumerNodes, cause);
+  }
+
+  guard(change: Change): void {
+    this.#checkLeading();
+    // Reading it makes a change of a mirrored queue's leader fail this transaction.
+    change.get("placement", this.#queue.definition.id);
+    if ((change.current(this.#queue.definition)?.deletionEpoch ?? 0) !== this.#epoch)
+      throw new NotLeaderError(this.#queue);
+  }
+
+  async abort(mayStillLand: boolean): Promise<void> {
+    const { network, notices, logger, turn } = this.#parts;
+    const queue = this.#queue;
+    for (let attempts = 0; mayStillLand && this.#isLeading && !(await this.#callOff()); attempts++) {
+      const fields = { vhost: queue.vhost.name, queue: queue.name };
+      if (attempts === 0) logger.warn(fields, "a queue takes no messages until etcd has said whether it is deleted");
+      await sleep(turn.clock, RETRY_MILLISECONDS);
+    }
+    if (!this.#isLeading) return;
+    if (this.#served.isSealed) this.#served.log.setNote(CLOSING_NOTE, "");
+    this.#served.isSealed = false;
+    this.#site.unsealed();
+    notices.live(queue.definition.id);
+    queue.reopen(network.self);
+  }
+
+  get #isLeading(): boolean {
+    return this.#site.served === this.#served && !this.#queue.vhost.isClosed;
+  }
+
+  #checkLeading(): void {
+    if (!this.#isLeading) throw new NotLeaderError(this.#queue);
+  }
+
+  /** A lost link is not a consumer that left. A replicated queue's consumers wait for it, and others may come back. */
+  #useElsewhere(consumerNodes: readonly string[], cause: DeletionCause): string | undefined {
+    const { nodes } = this.#parts;
+    if (consumerNodes.length > 0) return `it has consumers on node '${consumerNodes[0]}'`;
+    const unreachable = this.#site.isReplicated ? nodes.all.filter((node) => !nodes.isUp(node)) : [];
+    const suspects = [...unreachable, ...(cause === "abandoned" ? this.#site.lostConsumerNodes : [])];
+    const node = suspects.find((each) => !nodes.hasEnded(each));
+    return node && `it may have consumers on node '${node}', which has been out of reach`;
+  }
+
+  /** Resolves to whether no deletion under this attempt's epoch can land any more. */
+  #callOff(): Promise<boolean> {
+    const { definition } = this.#queue;
+    const raiseEpoch = (change: Change): boolean => {
+      const current = change.current(definition);
+      const isOpen = current?.id === definition.id && (current.deletionEpoch ?? 0) <= this.#epoch;
+      if (isOpen) change.put({ ...current, deletionEpoch: this.#epoch + 1 });
+      return true;
+    };
+    return this.#parts.catalog.change(raiseEpoch, true).catch(() => false);
+  }
+}

@@ -1,0 +1,31 @@
+import { hash } from "node:crypto";
+import { fieldName } from "../amqp/field-table.ts";
+import { fingerprint } from "../amqp/field-value.ts";
+import type { Content } from "../amqp/content.ts";
+import { Block } from "../bytes/block.ts";
+import type { Backlog } from "./backlog.ts";
+import type { Message } from "./message.ts";
+
+export const KEY_HEADER = "x-deduplication-header";
+const KEY_FIELD = fieldName(KEY_HEADER);
+
+/** The hash that a message is told apart by, if it has one. */
+export function keyOf(message: Content): Block | undefined {
+  const value = message.readHeader(KEY_FIELD);
+  if (value === undefined || value.tag === "V") return undefined;
+  return new Block(hash("sha256", fingerprint(value), "buffer"));
+}
+
+/** The keys that make a message a duplicate. */
+export interface KeyMemory {
+  /** After a restart or a failover the keys must first be read from disk. Until then `has` must not be called. */
+  readonly isLoaded: boolean;
+  /** Does one turn's share of loading or forgetting. Returns a promise if it must wait for the disk. */
+  work(): Promise<void> | undefined;
+  has(key: Block): boolean;
+  /** The message is no duplicate, and is about to be enqueued. */
+  admitted?(key: Block, message: Message, isDurable: boolean, now: number): void;
+  /** The message has been appended to the backlog: a new one, or one that has moved within its queue. */
+  placed?(message: Message, backlog: Backlog): void;
+  close?(): void;
+}
