@@ -1,16 +1,22 @@
 import type { Socket } from "node:net";
 import type { TLSSocket } from "node:tls";
 import type { BlockPool } from "../../bytes/block-pool.ts";
-import type { Block } from "../../bytes/block.ts";
+import { Block } from "../../bytes/block.ts";
 import { MalformedError } from "../../bytes/byte-reader.ts";
 import type { Link } from "../../sockets/listener.ts";
-import type { Clock, Timer } from "../../runtime/clock.ts";
+import { Outbox, type OutboxEvents } from "../../sockets/outbox.ts";
+import type { Timer } from "../../runtime/clock.ts";
+import type { Turn } from "../../runtime/turn.ts";
 import type { PeerMessage } from "../network.ts";
+import { encrypt, loopbackPortsOf } from "./encryption.ts";
 import { FrameReader, MAX_FRAME_BYTES, writeFrame } from "./frames.ts";
 import { Handshake, type Hello, MAX_HANDSHAKE_FRAME_BYTES, notAPeer, LinkError } from "./handshake.ts";
 import { BEAT_MILLISECONDS, FRESH_MILLISECONDS, SILENCE_MILLISECONDS } from "./liveness.ts";
 
 export type Wire = Omit<Link, "peer">;
+
+/** Those who send keep to their own credit, so congestion needs no answer here. */
+const IGNORE_CONGESTION: OutboxEvents = { drained() {}, overflowChanged() {} };
 
 /** `at` is by the monotonic clock of the node that pings, and the pong repeats it. */
 interface Beat {
@@ -21,7 +27,8 @@ interface Beat {
 export interface ConnectionOwner {
   readonly self: string;
   readonly secret: string | Uint8Array;
-  readonly clock: Clock;
+  readonly encryptsLoopback: boolean;
+  readonly turn: Turn;
   readonly pool: BlockPool;
   readonly maxUnsentBytes: number;
   introduce(to: string): Hello;
@@ -44,9 +51,10 @@ export class Connection {
   /** It was closed because nothing came from the other end, which may be frozen and not dead. */
   wasSilent = false;
   readonly #owner: ConnectionOwner;
-  readonly #wire: Wire;
-  readonly #reader: FrameReader;
-  #state: "proving" | "proven" | "linked" | "closing" = "proving";
+  readonly #isDialler: boolean;
+  #wire: Wire;
+  #reader: FrameReader;
+  #state: "proving" | "encrypting" | "proven" | "linked" | "closing" = "proving";
   #handshake: Handshake | undefined;
   #cause: Error | undefined;
   #timer: Timer | undefined;
@@ -57,18 +65,10 @@ export class Connection {
     this.node = dialled;
     this.address = address;
     this.#owner = owner;
+    this.#isDialler = dialled !== undefined;
     this.#wire = wire;
-    this.#reader = new FrameReader(owner.pool, MAX_HANDSHAKE_FRAME_BYTES, (header, payload) => {
-      this.#receive(header, payload);
-    });
-    const { socket, inbox, outbox } = wire;
-    inbox.reader = this;
-    // Those who send keep to their own credit, so congestion needs no answer here.
-    outbox.events = { drained() {}, overflowChanged() {} };
-    socket.on("error", (error: NodeJS.ErrnoException) => {
-      this.destroy(new LinkError("a connection with a node failed", { reason: error.message || error.code }));
-    });
-    socket.on("end", () => this.destroy(this.#causeOfHangUp()));
+    this.#reader = this.#attach(wire);
+    const { socket } = wire;
     socket.once("close", () => {
       this.#state = "closing";
       this.#timer?.cancel();
@@ -117,16 +117,31 @@ export class Connection {
     this.#wire.socket.destroy();
   }
 
+  /** Listens to a wire, and returns a reader for its frames. */
+  #attach({ socket, inbox, outbox }: Wire): FrameReader {
+    inbox.reader = this;
+    inbox.socket = socket;
+    outbox.events = IGNORE_CONGESTION;
+    socket.on("error", (error: NodeJS.ErrnoException) => {
+      this.destroy(new LinkError("a connection with a node failed", { reason: error.message || error.code }));
+    });
+    socket.on("end", () => this.destroy(this.#causeOfHangUp()));
+    return new FrameReader(this.#owner.pool, MAX_HANDSHAKE_FRAME_BYTES, (header, payload) => {
+      this.#receive(header, payload);
+    });
+  }
+
   #begin(): void {
     const { socket, outbox } = this.#wire;
     const none = Buffer.alloc(0);
+    const loopbackPorts = this.#owner.encryptsLoopback ? undefined : loopbackPortsOf(socket);
     // The peer's proof will answer a nonce that is sent after this moment.
     this.#freshUntil = performance.now() + FRESH_MILLISECONDS;
     this.#handshake = new Handshake({
       secret: this.#owner.secret,
       dialled: this.node,
       channel: isSecure(socket) ? socket.exportKeyingMaterial(32, "EXPORTER-Channel-Binding", none) : none,
-      introduce: (to) => this.#owner.introduce(to),
+      introduce: (to) => ({ ...this.#owner.introduce(to), loopbackPorts }),
       send: (header, payload) => {
         writeFrame(outbox.open(), header, payload);
         outbox.flush();
@@ -149,9 +164,28 @@ export class Connection {
     if (!outcome) return;
     if (!outcome.isWanted) return this.destroy();
     this.node = outcome.node;
+    if (!outcome.key || isSecure(this.#wire.socket)) return this.#admit();
+    this.#state = "encrypting";
+    encrypt(this.#wire.socket, this.#isDialler ? "client" : "server", outcome.key).then(
+      (socket) => this.#continueOn(socket),
+      (error: Error) => this.destroy(new LinkError("could not encrypt the link to a node", { reason: error.message })),
+    );
+  }
+
+  /** The old reader is dropped: anybody on the way could have put bytes into it, behind the peer's hello. */
+  #continueOn(socket: TLSSocket): void {
+    if (this.#state !== "encrypting") return void socket.destroy();
+    const { inbox } = this.#wire;
+    this.#wire = { socket, inbox, outbox: new Outbox(socket, this.#owner.turn, this.#owner.pool) };
+    this.#reader = this.#attach(this.#wire);
+    socket.on("data", (bytes: Buffer) => inbox.receive(new Block(bytes), bytes.length));
+    this.#admit();
+  }
+
+  #admit(): void {
     this.#state = "proven";
     this.#reader.maxFrameBytes = MAX_FRAME_BYTES;
-    if (this.#owner.self < outcome.node) this.#link();
+    if (this.#owner.self < this.node!) this.#link();
   }
 
   #link(): void {
@@ -172,7 +206,7 @@ export class Connection {
 
   /** Timers run before sockets are read, so the verdict waits for `soon`. */
   #scheduleBeat(): void {
-    const { clock } = this.#owner;
+    const { clock } = this.#owner.turn;
     this.#timer = clock.after(BEAT_MILLISECONDS, () => clock.soon(() => this.#beat()));
   }
 
@@ -180,7 +214,7 @@ export class Connection {
   #beat(): void {
     const { socket, inbox } = this.#wire;
     if (socket.destroyed) return;
-    const isProving = this.#state === "proving";
+    const isProving = this.#state === "proving" || this.#state === "encrypting";
     this.#silentBeats = inbox.hasHeard && !isProving ? 0 : this.#silentBeats + 1;
     inbox.hasHeard = false;
     if (this.#silentBeats * BEAT_MILLISECONDS >= SILENCE_MILLISECONDS) {

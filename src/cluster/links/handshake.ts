@@ -1,4 +1,5 @@
 import { createHmac, randomBytes, timingSafeEqual } from "node:crypto";
+import { type LoopbackPorts, staysOnMachine } from "./encryption.ts";
 
 /** The limit on each of the two frames that a stranger may send. */
 export const MAX_HANDSHAKE_FRAME_BYTES = 4096;
@@ -18,6 +19,15 @@ export interface Hello {
   readonly versions: VersionRange;
   /** False if the node is still starting, or has a link to this peer already. */
   readonly wantsLink: boolean;
+  /** Unset if the node wants the link encrypted, whatever its peer sees. */
+  readonly loopbackPorts?: LoopbackPorts | undefined;
+}
+
+export interface HandshakeOutcome {
+  readonly node: string;
+  readonly isWanted: boolean;
+  /** The key to encrypt the link with, unless it stays on this machine. Each connection has its own. */
+  readonly key: Buffer | undefined;
 }
 
 /** Why a link was refused or lost. The message is a fixed text, fit for the log. */
@@ -43,7 +53,8 @@ export interface HandshakeOptions {
 /**
  * Mutual proof of the secret in four frames: the dialler's nonce, the acceptor's nonce, the dialler's hello, the
  * acceptor's hello. Each hello is signed along with all that came before it, and is parsed only if the signature holds.
- * The dialler signs first, so a stranger who connects is sent random bytes and nothing else.
+ * The dialler signs first, so a stranger who connects is sent random bytes and nothing else. Encryption by the secret
+ * begins only afterwards, so that nodes of any two versions can tell each other why they do not link.
  */
 export class Handshake {
   readonly #options: HandshakeOptions;
@@ -63,7 +74,7 @@ export class Handshake {
   }
 
   /** Returns the outcome after the last frame. Throws `LinkError`. */
-  receive(header: string, payload: Buffer): { node: string; isWanted: boolean } | undefined {
+  receive(header: string, payload: Buffer): HandshakeOutcome | undefined {
     if (!this.#hasNonces) {
       this.#receiveNonce(header, payload);
       return undefined;
@@ -76,7 +87,9 @@ export class Handshake {
     // Answering before comparing lets both nodes log what is wrong.
     const ours = this.#ours ?? this.#sendHello(theirs.from);
     compare(ours, theirs);
-    return { node: theirs.from, isWanted: ours.wantsLink && theirs.wantsLink };
+    // The key is a third signature, which is never sent.
+    const key = staysOnMachine(ours.loopbackPorts, theirs.loopbackPorts) ? undefined : this.#sign("key");
+    return { node: theirs.from, isWanted: ours.wantsLink && theirs.wantsLink, key };
   }
 
   #receiveNonce(header: string, nonce: Buffer): void {
@@ -101,9 +114,9 @@ export class Handshake {
     return this.#ours;
   }
 
-  /** The second signature covers one more item than the first, so neither can stand in for the other. */
-  #sign(hello: string): Buffer {
-    this.#transcript.push(hello);
+  /** Each signature covers one more item than the last, so none can stand in for another. */
+  #sign(item: string): Buffer {
+    this.#transcript.push(item);
     return createHmac("sha256", this.#options.secret).update(JSON.stringify(this.#transcript)).digest();
   }
 }

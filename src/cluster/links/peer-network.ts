@@ -11,8 +11,8 @@ import { MAX_FRAME_BYTES } from "./frames.ts";
 import { LinkError, type VersionRange } from "./handshake.ts";
 import { SILENCE_MILLISECONDS } from "./liveness.ts";
 
-/** Nodes link if their ranges overlap. Raise `oldest` only when no supported upgrade starts below it. */
-const PROTOCOL_VERSIONS: VersionRange = { oldest: 1, newest: 1 };
+/** Nodes link if their ranges overlap. When `oldest` is raised, the changelog says what pauses during an upgrade. */
+const PROTOCOL_VERSIONS: VersionRange = { oldest: 2, newest: 2 };
 const MAX_UNSENT_BYTES = 2 * MAX_FRAME_BYTES;
 const MAX_ACCEPTED_SOCKETS = 256;
 const FIRST_REDIAL_MILLISECONDS = 20;
@@ -29,6 +29,8 @@ export interface PeerNetworkOptions {
   readonly clusterId: string;
   /** For both directions. A dialled node's certificate is verified unless `rejectUnauthorized` is false. */
   readonly tls?: TlsOptions | undefined;
+  /** Without `tls`, a link that may leave the machine is encrypted by the secret. This has the others encrypted too. */
+  readonly encryptsLoopback?: boolean;
   readonly turn: Turn;
   readonly pool: BlockPool;
   readonly logger: Logger;
@@ -76,7 +78,8 @@ export class PeerNetwork implements Network {
       self,
       secret,
       pool,
-      clock: turn.clock,
+      turn,
+      encryptsLoopback: options.encryptsLoopback ?? false,
       maxUnsentBytes: options.maxUnsentBytes ?? MAX_UNSENT_BYTES,
       introduce: (to) => ({ clusterId, from: self, to, versions, wantsLink: this.#isStarted && !this.peers.has(to) }),
       linked: (node, connection) => this.#linked(node, connection),
@@ -158,7 +161,7 @@ export class PeerNetwork implements Network {
   async #close(): Promise<void> {
     this.#listener.stopAccepting();
     for (const connection of this.#connections) connection.end();
-    const timer = this.#owner.clock.after(CLOSE_MILLISECONDS, () => {
+    const timer = this.#owner.turn.clock.after(CLOSE_MILLISECONDS, () => {
       for (const connection of this.#connections) connection.destroy();
     });
     if (this.#connections.size > 0) await new Promise<void>((resolve) => (this.#onAllClosed = resolve));
@@ -179,7 +182,7 @@ export class PeerNetwork implements Network {
 
   #redial(node: string, contact: Contact): void {
     if (contact.timer || contact.attempt || this.peers.has(node)) return;
-    contact.timer = this.#owner.clock.after(contact.redialMilliseconds, () => this.#attempt(node, contact));
+    contact.timer = this.#owner.turn.clock.after(contact.redialMilliseconds, () => this.#attempt(node, contact));
     contact.redialMilliseconds = Math.min(2 * contact.redialMilliseconds, SLOWEST_REDIAL_MILLISECONDS);
   }
 

@@ -98,7 +98,8 @@ function checkSettings({ clusterSecret = "", clusterTls, clusterPort, nodeName, 
   const isComplete = !clusterTls || Boolean(clusterTls.ca && (clusterTls.cert ?? clusterTls.pfx));
   need(isComplete, "TLS between nodes needs --cluster-ca-file and --cluster-cert-file");
   const tls = clusterTls && usableTls("cluster", clusterTls);
-  return { host: settings.bind, port: clusterPort, secret: clusterSecret, tls };
+  const { bind: host, clusterEncryptLoopback: encryptsLoopback } = settings;
+  return { host, port: clusterPort, secret: clusterSecret, tls, encryptsLoopback };
 }
 
 /** Returns `host:port`, given the port that the node listens on. */

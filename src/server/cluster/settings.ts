@@ -18,7 +18,9 @@ export interface ClusterSettings {
   clusterPort: number;
   /** Where other nodes reach this one: a host, with a port if it is not `clusterPort`. */
   advertise: string | undefined;
-  /** Puts TLS on the links between nodes. Takes Node's options: `key`, `cert` and `ca`. */
+  /** Encrypts the links between nodes on one machine too. Others always are. */
+  clusterEncryptLoopback: boolean;
+  /** Has nodes use certificates on their links, besides the secret. Takes Node's options: `key`, `cert` and `ca`. */
   clusterTls: TlsOptions | undefined;
   /** Placement fills this node up to its minimum of queue leaders first, and never past its maximum. */
   minLeaders: number | undefined;
@@ -35,6 +37,7 @@ export const DEFAULT_CLUSTER_SETTINGS: ClusterSettings = {
   clusterSecret: undefined,
   clusterPort: 25_672,
   advertise: undefined,
+  clusterEncryptLoopback: false,
   clusterTls: undefined,
   minLeaders: undefined,
   maxLeaders: undefined,

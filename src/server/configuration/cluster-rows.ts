@@ -26,6 +26,7 @@ export const CLUSTER_ROWS: readonly Row[] = [
   setting("clusterSecret", secretFile, "cluster.secret_file", { flag: "--cluster-secret-file <file>", help: "or set LEVERET_CLUSTER_SECRET" }),
   setting("clusterPort", value.port, "cluster.port", { flag: "--cluster-port <port>", help: "for links between nodes" }),
   setting("advertise", value.text, "cluster.advertise", { flag: "--advertise <address>", help: "where other nodes reach this one, as HOST or HOST:PORT" }),
+  setting("clusterEncryptLoopback", value.boolean, "cluster.encrypt_loopback", { flag: "--cluster-encrypt-loopback <boolean>", help: "true to encrypt links to nodes on this machine too" }),
   ...certificateRows("cluster", "other nodes"),
   setting("minLeaders", value.integer(0), "cluster.min_leaders", { flag: "--min-leaders <count>", help: "place queues here until this node leads so many" }),
   setting("maxLeaders", value.integer(0), "cluster.max_leaders", { flag: "--max-leaders <count>", help: "place no more queues here than this" }),

@@ -1,12 +1,13 @@
 import { once } from "node:events";
 import { mkdtempSync, rmSync } from "node:fs";
-import { type AddressInfo, connect } from "node:net";
+import { type AddressInfo, connect, createServer as createPlainServer, type Socket } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { connect as connectSecurely, createServer } from "node:tls";
-import { expect, onTestFinished, test } from "vitest";
+import { connect as connectSecurely, createServer, TLSSocket } from "node:tls";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { ByteWriter } from "../../../src/bytes/byte-writer.ts";
 import { writeFrame } from "../../../src/cluster/links/frames.ts";
+import { loopbackPortsOf, staysOnMachine } from "../../../src/cluster/links/encryption.ts";
 import { createAuthority } from "../../support/authority.ts";
 import { note, openNode, openPair, openProxy, SECRET } from "./fixture.ts";
 
@@ -39,6 +40,7 @@ test.for([
   ["another secret", "b", { secret: "another" }, /same cluster secret/, /does not have this cluster's secret/],
   ["another cluster", "b", { clusterId: "two" }, /another cluster.*"theirs":"two"/, /another cluster.*"theirs":"one"/],
   ["newer versions only", "b", { versions: { oldest: 8, newest: 9 } }, /no protocol version.*"oldest":8/, /upgrade/],
+  ["older versions only", "b", { versions: { oldest: 1, newest: 1 } }, /no protocol version.*"oldest":1/, /upgrade/],
   ["a name that was not dialled", "c", {}, /"dialled":"b","reached":"c"/, /"dialled":"b","reached":"c"/],
   ["the dialler's name", "a", {}, /this node's name/, /this node's name/],
 ] as const)(
@@ -90,8 +92,8 @@ test("the secret never crosses, and a recorded handshake is no use again", async
   expect(b.events).toEqual(["up a", "down a"]);
 });
 
-test("TLS carries messages both ways, and hides them", async () => {
-  const { a, b, proxy } = await openPair({ tls: { ...certificates(), requestCert: true } });
+test.for(["the secret", "certificates"])("with %s, TLS carries messages both ways, and hides them", async (means) => {
+  const { a, b, proxy } = await openPair(means === "the secret" ? {} : { tls: { ...certificates(), requestCert: true } });
   const seen: Buffer[] = [];
   proxy.onBytes = (bytes) => seen.push(bytes);
   a.network.send("b", note("private"), Buffer.alloc(3_000_000));
@@ -101,6 +103,73 @@ test("TLS carries messages both ways, and hides them", async () => {
   await a.network.close();
   await b.hears("up a", "private", "last", "down a");
   expect(Buffer.concat(seen).includes("private")).toBe(false);
+});
+
+test.for([
+  ["neither node asks for it", false, false, 0],
+  ["the dialler asks for it", true, false, 2],
+  ["the acceptor asks for it", false, true, 2],
+] as const)("a link over loopback is encrypted only on request: %s", async ([, dialler, acceptor, secureEnds]) => {
+  const write = vi.spyOn(TLSSocket.prototype, "write");
+  onTestFinished(() => write.mockRestore());
+  const a = await openNode("a", { encryptsLoopback: dialler });
+  const b = await openNode("b", { encryptsLoopback: acceptor });
+  a.dial("b", b.address);
+  await Promise.all([a.hears("up b"), b.hears("up a")]);
+  expect(new Set(write.mock.contexts).size).toBe(secureEnds);
+});
+
+test.for([
+  ["127.0.0.1", "::ffff:127.0.0.1", true],
+  ["::1", "::1", true],
+  ["10.0.0.1", "10.0.0.2", false],
+  ["127.0.0.1", "10.0.0.2", false],
+  ["fd00::1", "::1", false],
+] as const)("a link whose ends see the peers %s and %s stays on the machine: %s", ([ours, theirs, isLocal]) => {
+  const dialler = loopbackPortsOf({ remoteAddress: ours, remotePort: 25_672, localPort: 40_000 });
+  const acceptor = loopbackPortsOf({ remoteAddress: theirs, remotePort: 40_000, localPort: 25_672 });
+  expect([staysOnMachine(dialler, acceptor), staysOnMachine(acceptor, dialler)]).toEqual([isLocal, isLocal]);
+});
+
+/** A node `a` that dials `b` through a relay, which passes the handshake on and lets `meddle` deal with `b`'s hello. */
+async function dialThrough(meddle: (hello: Buffer, toDialler: Socket, toAcceptor: Socket) => void) {
+  const [a, b] = [await openNode("a"), await openNode("b")];
+  const relay = createPlainServer((toDialler) => {
+    const toAcceptor = connect(b.network.port, "127.0.0.1");
+    for (const end of [toDialler, toAcceptor]) end.on("error", () => {});
+    toDialler.pipe(toAcceptor).on("end", () => toDialler.end());
+    toAcceptor.on("data", (bytes) => {
+      if (bytes.includes('"from":"b"')) meddle(bytes, toDialler, toAcceptor);
+      else toDialler.write(bytes);
+    });
+  });
+  await once(relay.listen(0, "127.0.0.1"), "listening");
+  onTestFinished(() => void relay.close());
+  a.dial("b", `127.0.0.1:${(relay.address() as AddressInfo).port}`);
+  return { a, b };
+}
+
+test("what is slipped in behind the handshake, before encryption begins, is not taken for the peer's", async () => {
+  const forged = frame(JSON.stringify(note("forged")), Buffer.alloc(0));
+  const { a, b } = await dialThrough((hello, toDialler) => {
+    toDialler.write(Buffer.concat([hello, forged, forged.subarray(0, 10)]));
+  });
+  await b.hears("up a");
+  b.network.send("a", note("true"));
+  await a.hears("up b", "true");
+});
+
+test.for([
+  ["a certificate", () => certificates()],
+  ["another key", () => ({ ciphers: "TLS_AES_128_GCM_SHA256", pskCallback: () => Buffer.alloc(32) })],
+] as const)("whoever relays the handshake cannot take the link over with %s", async ([, credentials]) => {
+  const impostor = createServer(credentials());
+  const { a, b } = await dialThrough((hello, toDialler, toAcceptor) => {
+    toDialler.unpipe(toAcceptor).write(hello);
+    impostor.emit("connection", toDialler);
+  });
+  await a.logs(/could not encrypt the link/);
+  expect([a.events, b.events]).toEqual([[], []]);
 });
 
 test("a certificate from an unknown authority is refused, and so is a peer without TLS", async () => {
