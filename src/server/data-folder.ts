@@ -37,7 +37,8 @@ export async function lockDataFolder(given: string): Promise<DataFolder> {
       folder = dirname(folder);
       await new NodeDisk(folder).syncFolder();
     }
-    const lock = await open(join(path, LOCK_NAME), "a", 0o600);
+    // Windows locks only a file that is open to read or to write, and appending counts as neither.
+    const lock = await open(join(path, LOCK_NAME), "a+", 0o600);
     if (tryLock(lock.fd)) {
       return { path, root: new NodeDisk(path), messages: new NodeDisk(messages), unlock: () => lock.close() };
     }

@@ -3,6 +3,7 @@ import { totalmem } from "node:os";
 import { getHeapStatistics } from "node:v8";
 import type { Timer } from "../runtime/clock.ts";
 import type { Disk } from "../storage/disk.ts";
+import { cgroupMemoryLimit } from "./cgroup-memory.ts";
 import type { Core } from "./core.ts";
 import type { Settings } from "./settings.ts";
 
@@ -16,9 +17,9 @@ const HEAP_FRACTION = 0.8;
 /** For files, LMDB, Node itself and listening sockets. */
 const RESERVED_DESCRIPTORS = 96;
 
-/** The memory that the process may use: its container's limit if it has one, else the machine's. */
+/** The memory that the process may use: the least of the machine's and of the limits on its cgroups. */
 export function availableMemory(): number {
-  return Math.min(totalmem(), process.constrainedMemory() || Infinity);
+  return Math.min(totalmem(), cgroupMemoryLimit());
 }
 
 /** Only Linux tells. */

@@ -1,6 +1,7 @@
 import { constants, writevSync } from "node:fs";
 import { type FileHandle, open, readdir, rename, rm, statfs } from "node:fs/promises";
 import { join } from "node:path";
+import { blockBytesOf } from "./block-size.ts";
 import type { Disk, DiskFile } from "./disk.ts";
 
 /** Copying this much into the page cache takes less time than a round trip to a worker thread. */
@@ -9,6 +10,7 @@ const INLINE_WRITE_BYTES = 128 * 1024;
 /** A real folder. */
 export class NodeDisk implements Disk {
   readonly location: string;
+  #blockBytes: Promise<number> | undefined;
 
   constructor(folder: string) {
     this.location = folder;
@@ -39,8 +41,8 @@ export class NodeDisk implements Disk {
   }
 
   async freeBytes(): Promise<number> {
-    const { bavail, bsize } = await statfs(this.location);
-    return bavail * bsize;
+    const stats = await statfs(this.location);
+    return stats.bavail * (await (this.#blockBytes ??= blockBytesOf(this.location, stats)));
   }
 }
 
