@@ -1,6 +1,7 @@
 import type { RequestListener } from "node:http";
 import { isLoopbackAddress } from "../../sockets/listener.ts";
 import { createListener, type HttpParts } from "./app.ts";
+import { badRequest } from "./errors.ts";
 import { clusterFamilies, type Family, nodeFamilies, perObjectFamilies, totalFamilies } from "./metric-families.ts";
 import { Panel, sumOf } from "./observation/panel.ts";
 import { SiteGuard } from "./site-guard.ts";
@@ -14,11 +15,10 @@ export function createMetrics({ broker, observers, allowedHosts }: HttpParts): R
     app.on("GET", ["/metrics", "/metrics/per-object"], async ({ req, env }) => {
       // On any other address the figures are open to the network anyway, under whatever name it is scraped by.
       if (isLoopbackAddress(env.incoming.socket.localAddress ?? "")) guard.refuseForeignName(env.incoming);
-      const panel = new Panel(
-        req.query("scope") === "node" ? () => observers().slice(0, 1) : observers,
-        turn.clock,
-        logger,
-      );
+      // Dashboards scrape every node and add them up, so by default each reports only its own share.
+      const scope = req.query("scope") ?? "node";
+      if (scope !== "node" && scope !== "cluster") throw badRequest("scope must be 'node' or 'cluster'");
+      const panel = new Panel(scope === "node" ? () => observers().slice(0, 1) : observers, turn.clock, logger);
       const [nodes, vhosts] = await Promise.all([panel.observe("node"), panel.observe("vhost")]);
       const members = panel.observers().map(({ nodeName }) => nodeName);
       const queueCount = sumOf(broker.vhosts, ({ queues }) => queues.size);

@@ -68,7 +68,8 @@ test("one node shows the whole cluster, and serves another's queue over HTTP and
 
   const { listeners } = (await api("GET overview")).body;
   expect(listeners.filter(({ protocol }) => protocol === "clustering").map(({ node }) => node)).toEqual(["a", "b"]);
-  expect(await scrape(nodes.a.metricsUrl!)).toMatchObject({ rabbitmq_queues: 2, leveret_queues_down: 0 });
+  const scrapeCluster = () => scrape(nodes.a.metricsUrl!, "/metrics?scope=cluster");
+  expect(await scrapeCluster()).toMatchObject({ rabbitmq_queues: 2, leveret_queues_down: 0 });
   expect(await scrape(nodes.a.metricsUrl!, "/metrics?scope=node")).toMatchObject({ rabbitmq_queues: 1 });
   const farConnections = async () => (await api("GET connections")).body.filter(({ node }) => node === "b");
   const [{ name }] = await farConnections();
@@ -78,10 +79,38 @@ test("one node shows the whole cluster, and serves another's queue over HTTP and
   await nodes.b.close();
   await until("far", { node: "b", state: "down", replicas: [{ node: "b", state: "down" }] });
   expect((await api("GET nodes")).body).toMatchObject([{ running: true }, { name: "b", running: false }]);
-  expect(await scrape(nodes.a.metricsUrl!)).toMatchObject({
+  expect(await scrapeCluster()).toMatchObject({
     leveret_queues_down: 1,
     'leveret_node_running{node="b"}': 0,
   });
+});
+
+test("the metrics of all nodes add up to the cluster's, whatever copies they hold", async () => {
+  const { nodes } = await operated(3);
+  const [a, b] = [await connect(nodes.a.amqpUrl), await connect(nodes.b.amqpUrl)];
+  await a.declare("quorum", { "x-queue-type": "quorum" });
+  await b.declare("classic");
+  for (const client of [a, b]) for (const queue of ["quorum", "classic"]) await client.send(queue, ["one", "two"]);
+  await a.declare("idle");
+  await b.channel.consume("idle", () => {});
+  const totals = {
+    rabbitmq_queue_messages: 8,
+    rabbitmq_queues: 3,
+    rabbitmq_queues_created_total: 3,
+    rabbitmq_connections: 2,
+    rabbitmq_consumers: 1,
+    rabbitmq_queue_consumers: 1,
+    rabbitmq_global_messages_received_total: 8,
+  };
+  const scrapeAll = (path?: string) => Promise.all(Object.values(nodes).map((node) => scrape(node.metricsUrl!, path)));
+  await eventually(async () => {
+    const shares = await scrapeAll();
+    const sums = Object.keys(totals).map((name) => [name, shares.reduce((sum, share) => sum + share[name], 0)]);
+    expect(Object.fromEntries(sums)).toEqual(totals);
+  });
+  const series = 'rabbitmq_queue_messages{vhost="/",queue="quorum"}';
+  expect((await scrapeAll("/metrics/per-object")).map((share) => share[series])).toEqual([4, undefined, undefined]);
+  expect((await apiAt(nodes.a.metricsUrl!)("GET /metrics?scope=all")).status).toBe(400);
 });
 
 test("an import places every queue by its policy, in a new vhost too, and a long list crosses nodes whole", async () => {

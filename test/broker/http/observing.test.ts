@@ -103,11 +103,11 @@ test("one node's API and metrics add up the answers of all, and leave out a node
   expect(overview).toMatchObject({ object_totals: { connections: 2 }, queue_totals: { messages: 2 } });
   expect(overview.queue_totals.messages_details.samples).toHaveLength(3);
   expect((await api("GET exchanges/%2F/amq.fanout")).body.message_stats.publish_in).toBe(2);
-  expect(await scrape(metricsUrl)).toMatchObject({
+  expect(await scrape(metricsUrl, "/metrics?scope=cluster")).toMatchObject({
     rabbitmq_connections: 2,
     'rabbitmq_process_resident_memory_bytes{node="far"}': 1,
   });
-  expect(await scrape(metricsUrl, "/metrics?scope=node")).toMatchObject({ rabbitmq_connections: 1 });
+  expect(await scrape(metricsUrl)).toMatchObject({ rabbitmq_connections: 1 });
 
   const { name } = (await api("GET connections")).body.find(({ node }) => node === "far");
   await api(`DELETE connections/${encodeURIComponent(name)}`);
