@@ -67,6 +67,11 @@ export class Catalog {
     for (const kind of KINDS) for (const definition of this.all(kind)) listener(definition, undefined);
   }
 
+  /** The most that the keys and values of one change may come to. */
+  get maxChangeBytes(): number {
+    return this.#store.maxBytes ?? Infinity;
+  }
+
   close(): Promise<void> {
     return this.#store.close();
   }

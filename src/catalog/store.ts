@@ -32,6 +32,8 @@ export class NotCommittedError extends AmqpError {}
 
 /** Where definitions are kept: conditional transactions in, an ordered stream of changes out. */
 export interface CatalogStore {
+  /** The most that the keys and values of one transaction may come to, if there is a limit. */
+  readonly maxBytes?: number;
   /** Returns all entries. Every later change goes to `listener`. */
   open(listener: (changes: readonly StoreEntry[]) => void): Promise<StoreEntry[]>;
   /** Resolves to false if a condition failed. Either way, the listener has by then seen all that decided the result. */

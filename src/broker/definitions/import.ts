@@ -1,5 +1,5 @@
 import { AmqpError } from "../../amqp/errors.ts";
-import type { Definition, QueueDefinition } from "../../catalog/definitions.ts";
+import { type Definition, keyOf, type QueueDefinition } from "../../catalog/definitions.ts";
 import { delayQueueFor } from "../../catalog/delay-queue.ts";
 import { MAX_OPERATIONS } from "../../catalog/store.ts";
 import { breathe } from "../../runtime/clock.ts";
@@ -40,6 +40,8 @@ export class DefinitionsError extends AmqpError {
 interface Step {
   readonly section: Section;
   readonly entry: Readonly<Record<string, unknown>>;
+  /** What it adds to a change. Known once it has been rehearsed. */
+  readonly bytes?: number;
 }
 
 /** What an export says about itself. */
@@ -112,8 +114,8 @@ async function rehearse(
           const action = definition && draft.put(definition);
           if (!action) continue;
           if (definition.kind === "queue") checkQueueLimit(draft, step.entry.vhost as string);
+          needed.push({ ...step, bytes: measure(definition, catalog.maxChangeBytes) });
           result.changes.push({ action, subject: describe(step) });
-          needed.push(step);
         } catch (error) {
           problems.push(problemOf(step, error));
         }
@@ -121,6 +123,17 @@ async function rehearse(
     });
   }
   return needed;
+}
+
+/** Throws `AmqpError` if the definition is too large even for a change of its own. */
+function measure(definition: Definition, maxBytes: number): number {
+  // The key is sent twice: in a condition, and with the value.
+  const bytes = 2 * Buffer.byteLength(keyOf(definition)) + Buffer.byteLength(JSON.stringify(definition));
+  if (bytes <= maxBytes) return bytes;
+  throw new AmqpError(
+    "PRECONDITION_FAILED",
+    `it takes ${bytes} bytes, and etcd has room for ${maxBytes} in one change`,
+  );
 }
 
 /** Each step is planned afresh, since clients carry on meanwhile. */
@@ -159,9 +172,13 @@ function place(broker: Broker, { entry }: Step, definition: QueueDefinition, pla
 /** Other clients are served between batches. Exchanges and queues begin one, since live vhosts and policies place queues. */
 async function* inBatches(broker: Broker, steps: Iterable<Step>): AsyncGenerator<Step[]> {
   const batch: Step[] = [];
+  // The other half is for the keys that the steps read, and for what placing adds.
+  const maxBytes = broker.context.catalog.maxChangeBytes / 2;
   for (const step of steps) {
     const isPlaced = step.section === SECTIONS.queues || step.section === SECTIONS.exchanges;
     if (isPlaced && batch.length > 0 && batch.at(-1)!.section !== step.section) yield batch.splice(0);
+    const bytes = batch.reduce((sum, each) => sum + (each.bytes ?? 0), step.bytes ?? 0);
+    if (batch.length > 0 && bytes > maxBytes) yield batch.splice(0);
     if (batch.push(step) < BATCH_SIZE) continue;
     yield batch.splice(0);
     await breathe(broker.context.turn.clock);
