@@ -1,10 +1,11 @@
 import { expect } from "vitest";
+import { readHeight } from "../../src/cluster/etcd/watermark-leases.ts";
 import { atLength } from "./client.ts";
 import { clientOf, type Etcd } from "./etcd.ts";
 
 /** Where a cluster's classic queues are, as etcd has it, which needs no node to be running. */
-export function catalogView(etcd: Pick<Etcd, "urls">, prefix: string) {
-  const client = clientOf(etcd);
+export function catalogView(etcd: Pick<Etcd, "urls">, prefix: string, options = {}) {
+  const client = clientOf(etcd, options);
   async function readAll() {
     const { entries } = await client.list(`${prefix}/definitions/`);
     return entries.filter(({ value }) => value?.startsWith("{")).map(({ value }) => JSON.parse(value!));
@@ -20,8 +21,10 @@ export function catalogView(etcd: Pick<Etcd, "urls">, prefix: string) {
   }
   return {
     holders,
-    watermarkOf: async (node: string): Promise<number> =>
-      (await readAll()).find(({ kind, name }) => kind === "watermark" && name === node)?.height ?? 0,
+    async watermarkOf(node: string): Promise<number> {
+      const watermark = (await readAll()).find(({ kind, name }) => kind === "watermark" && name === node);
+      return watermark ? readHeight(client, watermark) : 0;
+    },
     untilHeldBy: (name: string, nodes: string[]) => atLength(async () => expect(await holders(name)).toEqual(nodes)),
     untilCopies: (name: string, count: number) => atLength(async () => expect(await holders(name)).toHaveLength(count)),
   };

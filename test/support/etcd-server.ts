@@ -7,6 +7,7 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { SecureContextOptions } from "node:tls";
 import { EtcdClient } from "../../src/cluster/etcd/client.ts";
+import { Gateway } from "../../src/cluster/etcd/gateway.ts";
 import { requirePackages } from "./system-packages.ts";
 
 export interface EtcdOptions {
@@ -30,14 +31,13 @@ export async function startEtcd({ members: count = 1, flags = [], tls }: EtcdOpt
   if (!process.env.ETCD_PROGRAM) requirePackages("etcd-server");
   const folder = await mkdtemp(join(tmpdir(), "leveret-etcd-"));
   const data = join(folder, "data");
-  const places = await Promise.all(
-    Array.from({ length: count }, async (_, index) => ({
-      name: `member-${index}`,
-      url: `${tls ? "https" : "http"}://127.0.0.1:${await freePort()}`,
-      peerUrl: `http://127.0.0.1:${await freePort()}`,
-    })),
-  );
-  const members = places.map(({ name, url, peerUrl }) => {
+  const placeAt = async (index: number) => ({
+    name: `member-${index}`,
+    url: `${tls ? "https" : "http"}://127.0.0.1:${await freePort()}`,
+    peerUrl: `http://127.0.0.1:${await freePort()}`,
+  });
+  const places = await Promise.all(Array.from({ length: count }, (_, index) => placeAt(index)));
+  const memberAt = ({ name, url, peerUrl }: (typeof places)[number], isLearner = false) => {
     let child: ChildProcess | undefined;
     let exited: Promise<unknown> | undefined;
     let output = "";
@@ -49,6 +49,7 @@ export async function startEtcd({ members: count = 1, flags = [], tls }: EtcdOpt
       "listen-peer-urls": peerUrl,
       "initial-advertise-peer-urls": peerUrl,
       "initial-cluster": places.map((place) => `${place.name}=${place.peerUrl}`).join(),
+      ...(isLearner && { "initial-cluster-state": "existing" }),
       ...(count === 1 && { "heartbeat-interval": 10, "election-timeout": 100 }),
     };
     return {
@@ -62,7 +63,8 @@ export async function startEtcd({ members: count = 1, flags = [], tls }: EtcdOpt
         const client = new EtcdClient({ endpoints: [url], tls });
         const probe = () =>
           client.get("ready").catch((error) => {
-            if (error.outcome !== "refused") throw new Error(`${error.message}\n${output}`);
+            const isUp = isLearner ? error.message.includes("learner") : error.outcome === "refused";
+            if (!isUp) throw new Error(`${error.message}\n${output}`);
           });
         await retry(probe).finally(() => client.close());
       },
@@ -73,7 +75,8 @@ export async function startEtcd({ members: count = 1, flags = [], tls }: EtcdOpt
       freeze: () => void child!.kill("SIGSTOP"),
       thaw: () => void child!.kill("SIGCONT"),
     };
-  });
+  };
+  const members = places.map((place) => memberAt(place));
   const start = () => Promise.all(members.map((member) => member.start()));
   const stop = (signal?: NodeJS.Signals) => Promise.all(members.map((each) => each.stop(signal)));
   const whileStopped = async (action: () => Promise<void>) => {
@@ -98,6 +101,17 @@ export async function startEtcd({ members: count = 1, flags = [], tls }: EtcdOpt
     restart: () => whileStopped(async () => {}),
     freeze: () => members.forEach((member) => member.freeze()),
     thaw: () => members.forEach((member) => member.thaw()),
+    /** Adds a member that has no vote, and resolves to its URL. */
+    async addLearner() {
+      const place = await placeAt(places.length);
+      const gateway = new Gateway({ endpoints: [places[0]!.url], tls });
+      const request = { peerURLs: [place.peerUrl], isLearner: true };
+      await gateway.call("cluster/member/add", request, 10_000).finally(() => gateway.close());
+      places.push(place);
+      members.push(memberAt(place, true));
+      await members.at(-1)!.start();
+      return place.url;
+    },
     /** Restarts it with no data. */
     empty: () => whileStopped(() => rm(data, { recursive: true })),
     /** Resolves to a function that rolls etcd back to now. Both restart it. */

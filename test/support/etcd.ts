@@ -33,8 +33,10 @@ export async function etcdRelay(url: string) {
   const sockets = new Set<Socket>();
   const relay = {
     url: "",
-    /** Sees what a client sends. It may keep the request back, or have all answers on that connection dropped. */
-    inspect: undefined as ((text: string, send: () => void, dropAnswers: () => void) => void) | undefined,
+    /** Sees what a client sends. It may change the request or keep it back, or have all answers on that connection dropped. */
+    inspect: undefined as
+      | ((text: string, send: (instead?: string) => void, dropAnswers: () => void) => void)
+      | undefined,
     isCut: false,
     cut() {
       relay.isCut = true;
@@ -48,7 +50,7 @@ export async function etcdRelay(url: string) {
     for (const socket of [client, upstream]) sockets.add(socket.on("error", () => {}));
     upstream.pipe(client);
     client.on("data", (bytes) => {
-      const send = () => void upstream.write(bytes);
+      const send = (instead?: string) => void upstream.write(instead ?? bytes);
       if (relay.inspect) relay.inspect(bytes.toString(), send, () => void upstream.unpipe(client));
       else send();
     });

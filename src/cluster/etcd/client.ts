@@ -125,6 +125,19 @@ export class EtcdClient {
     }
   }
 
+  /** It takes the right to read all keys. */
+  async hasKeysOutside(folder: string): Promise<boolean> {
+    // As the start of a range, a zero byte is the least key. As its end, it means that there is none.
+    for (const [from, to] of [
+      ["\0", folder],
+      [endOf(folder), "\0"],
+    ] as const) {
+      const request = { key: encode(from), range_end: encode(to), limit: 1, keys_only: true };
+      if ((await this.#gateway.call<WireRange>("kv/range", request, BULK_MILLISECONDS)).kvs) return true;
+    }
+    return false;
+  }
+
   async transact(transaction: EtcdTransaction, milliseconds?: number): Promise<Outcome> {
     const answer = await this.#gateway.call<WireTransaction>("kv/txn", transaction, milliseconds);
     const found = (answer.responses ?? []).flatMap((each) => each.response_range?.kvs ?? []).map(fromWire);
@@ -155,8 +168,15 @@ export class EtcdClient {
     }
   }
 
-  async grantLease(seconds: number): Promise<string> {
-    return (await this.#gateway.call<{ ID: string }>("lease/grant", { TTL: seconds })).ID;
+  /** etcd grants no less than one and a half of its election timeouts, whatever is asked. It picks the id if none is given. */
+  async grantLease(seconds: number, id?: string): Promise<{ id: string; seconds: number }> {
+    const { ID, TTL } = await this.#gateway.call<{ ID: string; TTL: string }>("lease/grant", { TTL: seconds, ID: id });
+    return { id: ID, seconds: Number(TTL) };
+  }
+
+  /** 0 if there is no such lease. */
+  async grantedSeconds(id: string): Promise<number> {
+    return Number((await this.#gateway.call<{ grantedTTL?: string }>("lease/timetolive", { ID: id })).grantedTTL ?? 0);
   }
 
   /** False if the lease has run out. */
@@ -164,8 +184,11 @@ export class EtcdClient {
     return Number((await this.#gateway.call<{ TTL?: string }>("lease/keepalive", { ID: id })).TTL ?? 0) > 0;
   }
 
+  /** The lease need not exist. */
   async revokeLease(id: string): Promise<void> {
-    await this.#gateway.call("lease/revoke", { ID: id });
+    await this.#gateway.call("lease/revoke", { ID: id }).catch((error: EtcdError) => {
+      if (!error.message.includes("lease not found")) throw error;
+    });
   }
 
   async compact(revision: number): Promise<void> {

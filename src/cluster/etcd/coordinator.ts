@@ -6,12 +6,12 @@ import { compactHistory } from "./compaction.ts";
 import { EtcdMembership } from "./etcd-membership.ts";
 import { EtcdStore } from "./etcd-store.ts";
 import { EtcdError } from "./gateway.ts";
-import { Lease, LEASE_MILLISECONDS, NameTakenError } from "./lease.ts";
+import { Lease, NameTakenError } from "./lease.ts";
 import { LocalCopy, type StoredCopy } from "./local-copy.ts";
+import { shareFullEtcd } from "./quota.ts";
 import { type EtcdContext, View } from "./view.ts";
+import { WatermarkStore } from "./watermark-store.ts";
 
-/** The lease of a run that was killed has to run out first, and an election in etcd prolongs it. */
-const JOIN_MILLISECONDS = 2 * LEASE_MILLISECONDS;
 const NODE_KEYS = "node/";
 
 export interface CoordinatorOptions {
@@ -21,7 +21,8 @@ export interface CoordinatorOptions {
   readonly persistence: Persistence;
   /** What `persistence` holds. */
   readonly storedCopy: StoredCopy;
-  readonly isEtcdShared: boolean;
+  /** Unset to find out by looking. */
+  readonly isEtcdShared: boolean | undefined;
   /** Called once the node is a member, and before its own definitions give way to the cluster's. */
   readonly recordMembership: () => Promise<void>;
 }
@@ -39,7 +40,9 @@ export class Coordinator {
   readonly #view: View;
   readonly #lease: Lease;
   readonly #copy: LocalCopy;
+  readonly #watermarks: WatermarkStore;
   readonly #tasks: Promise<void>[] = [];
+  #otherNodes: string[] = [];
 
   constructor(context: EtcdContext, options: CoordinatorOptions) {
     const { network, calls, persistence, storedCopy } = options;
@@ -48,9 +51,11 @@ export class Coordinator {
     const view = (this.#view = new View(context, storedCopy));
     const lease = (this.#lease = new Lease(context, view));
     const copy = (this.#copy = new LocalCopy(persistence, context.logger));
+    const watermarks = (this.#watermarks = new WatermarkStore(context, view, lease, network));
     this.membership = new EtcdMembership(context, view, lease);
     network.observe({ up: () => context.waiting.notify(), down: () => context.waiting.notify() });
-    this.store = new EtcdStore(context, { view, lease, copy, network, calls, join: () => this.#join() });
+    shareFullEtcd(lease, context.waiting, network);
+    this.store = new EtcdStore(context, { view, lease, copy, watermarks, network, calls, join: () => this.#join() });
     this.forgotten = new Promise((resolve) => this.#watchOwnDefinition(resolve));
   }
 
@@ -91,16 +96,26 @@ export class Coordinator {
     );
     const isSettled = (): boolean =>
       lease.token !== undefined || (lease.isCutOff && !(lease.failure instanceof NameTakenError));
-    await waiting.until(isSettled, performance.now() + JOIN_MILLISECONDS);
+    // The lease of a run that was killed has to run out first, and an election in etcd prolongs it. How long a lease
+    // lasts is known only once etcd has granted one.
+    const start = performance.now();
+    const deadline = (): number => start + 2 * lease.grantedMilliseconds;
+    if (!(await waiting.until(isSettled, deadline()))) await waiting.until(isSettled, deadline());
     if (lease.token === undefined) this.#tolerate(lease.failure ?? new EtcdError("unanswered", "no answer in time"));
+    await this.#watermarks.readOwn();
 
     await this.#options.recordMembership();
     if (!this.wasForgotten) await this.#startCopying();
     view.listen((changes) => changes.some(({ key }) => key.startsWith(NODE_KEYS)) && this.#shareAddresses());
     this.#shareAddresses();
     await this.#register();
-    this.#tasks.push(this.#stayRegistered());
-    if (!this.#options.isEtcdShared) this.#tasks.push(compactHistory(this.#context, view, this.membership));
+    this.#tasks.push(
+      this.#stayRegistered(),
+      this.#watermarks.keepSharing(() => this.#otherNodes),
+    );
+    const { isEtcdShared } = this.#options;
+    if (isEtcdShared) return;
+    this.#tasks.push(compactHistory(this.#context, view, this.membership, { isExclusive: isEtcdShared === false }));
   }
 
   #startCopying(): Promise<void> {
@@ -119,6 +134,7 @@ export class Coordinator {
     const entries = [...this.#view.entries.values()].filter(({ key }) => key.startsWith(NODE_KEYS));
     const nodes = entries.map(({ value }) => JSON.parse(value!) as NodeDefinition);
     const others = nodes.filter(({ name }) => name !== this.#context.nodeName);
+    this.#otherNodes = others.map(({ name }) => name);
     this.#options.network.setAddresses(new Map(others.map(({ name, address }) => [name, address])));
   }
 

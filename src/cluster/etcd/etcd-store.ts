@@ -2,12 +2,14 @@ import { AmqpError } from "../../amqp/errors.ts";
 import type { CatalogStore, StoreEntry, Transaction } from "../../catalog/store.ts";
 import type { Calls } from "../calls.ts";
 import type { Network } from "../network.ts";
+import { MAX_REQUEST_BYTES } from "./client.ts";
 import { Committer } from "./committer.ts";
 import { Grouping } from "./grouping.ts";
 import type { Position } from "./layout.ts";
 import { type Lease, LEASE_MILLISECONDS } from "./lease.ts";
 import type { LocalCopy } from "./local-copy.ts";
 import type { EtcdContext, View } from "./view.ts";
+import type { WatermarkStore } from "./watermark-store.ts";
 
 interface Target extends Pick<Position, "generation" | "revision"> {
   /** It is to be in the node's copy on disk too. */
@@ -18,6 +20,7 @@ export interface StoreParts {
   readonly view: View;
   readonly lease: Lease;
   readonly copy: LocalCopy;
+  readonly watermarks: WatermarkStore;
   readonly network: Network;
   readonly calls: Calls;
   /** Takes this node's place in the cluster, when the catalog opens: by then the node can deal with its peers. */
@@ -26,6 +29,8 @@ export interface StoreParts {
 
 /** The definitions of a cluster. */
 export class EtcdStore implements CatalogStore {
+  /** The rest of a request is for the prefix of each key, and the keys of the conditions. */
+  readonly maxBytes = MAX_REQUEST_BYTES - 8192;
   readonly #context: EtcdContext;
   readonly #parts: StoreParts;
   readonly #committer: Committer;
@@ -65,7 +70,7 @@ export class EtcdStore implements CatalogStore {
   async commit(transaction: Transaction): Promise<boolean> {
     // A closed catalog no longer follows the view, so it would plan the same failing change for ever, without a pause.
     if (this.#isClosed) throw new AmqpError("INTERNAL_ERROR", "the node is stopping");
-    return this.#grouping.commit(transaction);
+    return this.#parts.watermarks.commit(transaction, () => this.#grouping.commit(transaction));
   }
 
   async spread(keys: Iterable<string>): Promise<void> {

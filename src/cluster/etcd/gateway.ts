@@ -10,6 +10,9 @@ const LOGIN_MILLISECONDS = 3000;
 
 /** The gRPC statuses that blame the request, so that another member would say the same. */
 const REFUSALS = new Set([3, 5, 7, 8, 9, 11, 16]);
+/** A member turns these away before it acts, and another may take them. A learner's status is 14, and from 3.6 on 9. */
+const TURNED_AWAY = /rpc not supported for learner|too many requests/;
+const QUOTA_REACHED = "database space exceeded";
 const STALE_TOKEN = /invalid auth token|user name is empty|revision of auth store is old/;
 
 export interface EtcdOptions {
@@ -30,6 +33,11 @@ export class EtcdError extends Error {
 
   get isCompacted(): boolean {
     return this.message.includes("has been compacted");
+  }
+
+  /** etcd has reached its quota. All members then answer reads, and take no writes until an operator has made room. */
+  get isFull(): boolean {
+    return this.message.includes(QUOTA_REACHED);
   }
 }
 
@@ -127,7 +135,7 @@ export class Gateway {
         return parseAnswer<Answer>(endpoint, response, await text(response));
       } catch (cause) {
         const error = asEtcdError(endpoint, cause);
-        if (error.outcome !== "refused" && spell === this.#spell && this.memberCount > 1) {
+        if (error.outcome !== "refused" && !error.isFull && spell === this.#spell && this.memberCount > 1) {
           this.#spell = { index: (spell.index + 1) % this.memberCount, streams: new Set() };
           for (const stream of spell.streams) stream.abort();
         }
@@ -171,6 +179,12 @@ function parseAnswer<Answer>(endpoint: string, { statusCode = 0 }: IncomingMessa
   }
   const parsed = JSON.parse(body) as Status & { result?: Answer; error?: Status | string };
   if (statusCode === 200 && !parsed.error) return parsed.result ?? (parsed as Answer);
-  const { code, grpc_code, message } = typeof parsed.error === "object" ? parsed.error : parsed;
+  const { code, grpc_code, message = "" } = typeof parsed.error === "object" ? parsed.error : parsed;
+  if (TURNED_AWAY.test(message)) throw new EtcdError("unsent", `${endpoint}: ${message}`);
+  if (message.includes(QUOTA_REACHED)) {
+    // The write that crosses the quota can be carried out and still get this answer.
+    const cure = "compact and defragment etcd, then run `etcdctl alarm disarm`";
+    throw new EtcdError("unanswered", `${endpoint}: ${QUOTA_REACHED}: ${cure}`);
+  }
   throw new EtcdError(REFUSALS.has(code ?? grpc_code ?? 0) ? "refused" : "unanswered", `${endpoint}: ${message}`);
 }

@@ -4,7 +4,7 @@ import { ANSWER_MILLISECONDS, EtcdError } from "./gateway.ts";
 import { EstrangedError, type Position } from "./layout.ts";
 import type { EtcdContext, View } from "./view.ts";
 
-/** etcd looks for expired leases twice a second, so a silent node loses its own within 4.5 s. */
+/** What a node asks for, and all that it counts on. etcd may grant more, and looks for expired leases twice a second. */
 export const LEASE_MILLISECONDS = 4000;
 const RENEW_MILLISECONDS = 500;
 const RETRY_MILLISECONDS = 100;
@@ -25,6 +25,8 @@ export class Lease {
   /** Why the latest renewal failed, if it did, and how many in a row have. */
   failure: Error | undefined;
   failureCount = 0;
+  /** How long etcd keeps the lease of a node that has gone silent. */
+  grantedMilliseconds = LEASE_MILLISECONDS;
   readonly key: string;
   readonly #context: EtcdContext;
   readonly #view: View;
@@ -41,13 +43,18 @@ export class Lease {
     this.key = context.layout.leases + context.nodeName;
   }
 
+  /** A full etcd counts as one that is down: it grants no lease to a node that restarts, and takes no change. */
   get isSure(): boolean {
-    return this.#isInView && performance.now() < this.#sureUntil;
+    return this.#isInView && performance.now() < this.#sureUntil && !this.isEtcdFull;
   }
 
   /** One failure proves little: it may be this node that was frozen. */
   get isCutOff(): boolean {
     return this.failureCount >= 2;
+  }
+
+  get isEtcdFull(): boolean {
+    return this.failure instanceof EtcdError && this.failure.isFull;
   }
 
   /** Has the token replaced, unless it already has been. */
@@ -92,7 +99,9 @@ export class Lease {
     await this.#catchUp(head);
     if (this.#id === undefined || !(await etcd.renewLease(this.#id))) {
       this.token = this.#id = undefined;
-      this.#id = await etcd.grantLease(LEASE_MILLISECONDS / 1000);
+      const { id, seconds } = await etcd.grantLease(LEASE_MILLISECONDS / 1000);
+      this.#id = id;
+      this.grantedMilliseconds = seconds * 1000;
     }
     this.#sureUntil = start + LEASE_MILLISECONDS;
     clearTimeout(this.#expiry);
@@ -135,12 +144,13 @@ export class Lease {
     const { logger } = this.#context;
     const { failure } = this;
     if (failure && !this.isCutOff) return;
-    const state = failure?.constructor.name;
+    const state = this.isEtcdFull ? "full" : failure?.constructor.name;
     if (state === this.#reported) return;
     this.#reported = state;
     const fields = { reason: failure?.message };
     if (!failure) logger.info({}, "in touch with etcd");
     else if (failure instanceof EstrangedError) logger.error(fields, "no longer following etcd: nothing is deleted");
+    else if (this.isEtcdFull) logger.error(fields, "etcd is full: definitions are read-only");
     else if (failure instanceof NameTakenError) logger.warn(fields, "waiting for another lease on this name to end");
     else logger.warn(fields, "out of touch with etcd: definitions are read-only");
   }

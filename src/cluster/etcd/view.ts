@@ -5,6 +5,7 @@ import { EtcdError } from "./gateway.ts";
 import { EstrangedError, type Layout, type Position, positionOf, requireSuccessor } from "./layout.ts";
 import type { StoredCopy } from "./local-copy.ts";
 import type { Waiting } from "./waiting.ts";
+import { WATERMARK_KEYS, withLatestHeight } from "./watermark-leases.ts";
 
 const RETRY_MILLISECONDS = 100;
 /** For entries from the local copy. No key in etcd has it, so no condition on it can hold. */
@@ -56,6 +57,13 @@ export class View {
 
   meets({ conditions }: Transaction): boolean {
     return [...conditions].every(([key, revision]) => (this.entries.get(key)?.revision ?? 0) === revision);
+  }
+
+  /** Changes the value of an entry and keeps its revision, for what etcd holds outside the entry's key. */
+  amend(key: string, value: string): void {
+    const entry = { ...this.entries.get(key)!, value };
+    this.entries.set(key, entry);
+    for (const listener of this.#listeners) listener([entry], this.position!);
   }
 
   /** Where etcd is now. Rejects with `EstrangedError` if that is not a continuation of the view. */
@@ -123,6 +131,10 @@ export class View {
     const folder = layout.definitions(position.generation);
     const present = new Set(entries.map(({ key }) => key));
     if (!present.has(folder)) throw new EstrangedError("emptied");
+    for (const [index, entry] of entries.entries()) {
+      if (!entry.key.startsWith(folder + WATERMARK_KEYS)) continue;
+      entries[index] = { ...entry, value: await withLatestHeight(etcd, entry.value!) };
+    }
 
     const gone = [...this.entries.keys()].filter((key) => !present.has(folder + key));
     const removals = gone.map((key) => ({

@@ -45,6 +45,7 @@ export function explainEtcdError(error: unknown): unknown {
   }
   if (error instanceof AmqpError) return new StartupError(error.detail, { cause: error });
   if (!(error instanceof EtcdError)) return error;
+  if (error.isFull) return new StartupError(`etcd is full (${error.message})`, { cause: error });
   const message =
     error.outcome === "refused"
       ? `etcd refuses this node (${error.message}): check --etcd-user, its password and its rights to --etcd-prefix`

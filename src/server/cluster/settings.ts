@@ -10,8 +10,8 @@ export interface ClusterSettings {
   etcdTls: SecureContextOptions | undefined;
   etcdUser: string | undefined;
   etcdPassword: string | undefined;
-  /** Others use this etcd too, so its history is theirs to compact. */
-  etcdShared: boolean;
+  /** Others use this etcd too, so its history is theirs to compact. Unset to find out by looking for their keys. */
+  etcdShared: boolean | undefined;
   /** The same on every node. Whoever has it has full control of the cluster. */
   clusterSecret: string | undefined;
   /** For links between nodes; 0 for a free one. */
@@ -33,7 +33,7 @@ export const DEFAULT_CLUSTER_SETTINGS: ClusterSettings = {
   etcdTls: undefined,
   etcdUser: undefined,
   etcdPassword: undefined,
-  etcdShared: false,
+  etcdShared: undefined,
   clusterSecret: undefined,
   clusterPort: 25_672,
   advertise: undefined,

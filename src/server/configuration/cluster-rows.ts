@@ -21,7 +21,7 @@ export const ETCD_ROWS: readonly Row[] = [
 // oxfmt-ignore
 export const CLUSTER_ROWS: readonly Row[] = [
   ...ETCD_ROWS,
-  setting("etcdShared", value.boolean, "etcd.shared", { flag: "--etcd-shared <boolean>", help: "true to leave the compaction of etcd's history to others" }),
+  setting("etcdShared", value.boolean, "etcd.shared", { flag: "--etcd-shared <boolean>", help: "true never to compact etcd's history, false to do so without looking for others' keys" }),
   setting("clusterSecret", (text) => value.text(text.trim()), [], { variable: "LEVERET_CLUSTER_SECRET" }),
   setting("clusterSecret", secretFile, "cluster.secret_file", { flag: "--cluster-secret-file <file>", help: "or set LEVERET_CLUSTER_SECRET" }),
   setting("clusterPort", value.port, "cluster.port", { flag: "--cluster-port <port>", help: "for links between nodes" }),

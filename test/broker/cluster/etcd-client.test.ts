@@ -3,9 +3,11 @@ import { expect, onTestFinished, test } from "vitest";
 import { compare, step } from "../../../src/cluster/etcd/client.ts";
 import { compactHistory } from "../../../src/cluster/etcd/compaction.ts";
 import { Gateway } from "../../../src/cluster/etcd/gateway.ts";
+import { Layout } from "../../../src/cluster/etcd/layout.ts";
 import { Waiting } from "../../../src/cluster/etcd/waiting.ts";
 import { silentLogger } from "../../../src/runtime/logger.ts";
 import { createAuthority } from "../../support/authority.ts";
+import { catalogView } from "../../support/catalog-view.ts";
 import { eventually } from "../../support/client.ts";
 import { embeddedCluster } from "../../support/cluster.ts";
 import { scratchFolder } from "../../support/data-folder.ts";
@@ -54,26 +56,58 @@ test("a watch resumes after a revision, one whole revision at a time, unless tha
   });
 });
 
-test("the first lease holder compacts history, and no other", async () => {
-  const etcd = clientOf(shared);
-  const old = await write(etcd, step.put("/history", "old"));
-  const view = { revision: await write(etcd, step.put("/history", "new")), loadCount: 1 };
+/** Runs the compaction of node `b`, whose keys are under `/ours/`, over a key that has been written twice. */
+async function compacting(etcd, holders: string[], options = {}) {
+  const old = await write(etcd, step.put("/ours/key", "old"));
+  const view = { revision: await write(etcd, step.put("/ours/key", "new")), loadCount: 1 };
   const waiting = new Waiting();
-  let looks = 0;
-  let holders = ["b", "a"];
+  const warnings: string[] = [];
+  const logger = { ...silentLogger, warn: ({ reason }, message) => void warnings.push(`${message}: ${reason}`) };
+  let rounds = 0;
   const membership = {
     get leaseHolders() {
-      looks++;
+      rounds++;
       return new Set(holders);
     },
   };
-  const running = compactHistory({ etcd, waiting, nodeName: "b", logger: silentLogger }, view, membership, 5);
-  await eventually(() => expect(looks).toBeGreaterThan(2));
-  expect((await etcd.get("/history", old)).value).toBe("old");
-  holders = ["b", "c"];
-  await eventually(() => expect(etcd.get("/history", old)).rejects.toMatchObject({ isCompacted: true }));
-  waiting.close();
-  await running;
+  const context = { etcd, layout: new Layout("/ours"), waiting, nodeName: "b", logger };
+  const running = compactHistory(context, view, membership, { interval: 5, ...options });
+  onTestFinished(() => (waiting.close(), running));
+  return {
+    warnings,
+    keepsHistory: async () => {
+      await eventually(() => expect(rounds).toBeGreaterThan(3));
+      expect((await etcd.get("/ours/key", old)).value).toBe("old");
+    },
+    compacts: () => eventually(() => expect(etcd.get("/ours/key", old)).rejects.toMatchObject({ isCompacted: true })),
+  };
+}
+
+test("the first lease holder compacts history, and no other", async () => {
+  const holders = ["b", "a"];
+  const { keepsHistory, compacts, warnings } = await compacting(clientOf(await ownEtcd()), holders);
+  await keepsHistory();
+  holders[1] = "c";
+  await compacts();
+  expect(warnings).toEqual([]);
+});
+
+test.for(["/ours", "/ours0", "\0"])("history is kept while etcd has the foreign key %j", async (key) => {
+  const etcd = clientOf(await ownEtcd());
+  await write(etcd, step.put(key, "theirs"));
+  const { keepsHistory, compacts, warnings } = await compacting(etcd, ["b"]);
+  await keepsHistory();
+  expect(warnings).toEqual([expect.stringMatching(/--auto-compaction-retention.*keys outside \/ours\//)]);
+  await write(etcd, step.remove(key));
+  await compacts();
+});
+
+test("history is compacted without a look if the operator says that etcd is not shared", async () => {
+  const etcd = clientOf(await ownEtcd());
+  await write(etcd, step.put("/left-over", ""));
+  const { compacts, warnings } = await compacting(etcd, ["b"], { isExclusive: true });
+  await compacts();
+  expect(warnings).toEqual([]);
 });
 
 test("a cluster carries on when the member of etcd that it uses is frozen, and when the next is killed", async () => {
@@ -117,11 +151,11 @@ test("a node logs in to etcd with rights to its prefix alone, and again when its
     await root.call("auth/role/add", { name });
     await root.call("auth/user/grant", { user: name, role: name });
   }
-  const perm = { permType: "READWRITE", key: btoa("/leveret/"), range_end: btoa("/leveret0") };
+  const perm = { permType: "READWRITE", key: btoa("/ours/"), range_end: btoa("/ours0") };
   await root.call("auth/role/grant", { name: "leveret", perm });
   await root.call("auth/enable", {});
 
-  const login = { etcdPrefix: "/leveret", etcdUser: "leveret", etcdPassword: "leveret" };
+  const login = { etcdPrefix: "/ours", etcdUser: "leveret", etcdPassword: "leveret" };
   const { nodes, start } = await embeddedCluster(etcd, 2, login);
   await expect(start("c", { etcdPassword: "wrong" })).rejects.toThrow(
     /etcd refuses this node .*invalid user ID or password/,
@@ -130,6 +164,19 @@ test("a node logs in to etcd with rights to its prefix alone, and again when its
 
   // Setting a password voids the user's tokens.
   await root.call("auth/user/changepw", { name: "leveret", password: "leveret" });
-  await (await connect(nodes.a.amqpUrl)).channel.assertExchange("x", "topic");
+  const client = await connect(nodes.a.amqpUrl);
+  await client.channel.assertExchange("x", "topic");
   expect(await (await connect(nodes.b.amqpUrl)).hasExchange("x")).toBe(true);
+
+  // These rights are enough for watermarks, but not to see whether others use this etcd.
+  const credentials = { name: "leveret", password: "leveret" };
+  const view = catalogView(etcd, "/ours", { credentials });
+  await client.declare("q", { "x-queue-type": "quorum" });
+  await eventually(async () => {
+    await client.send("q", ["anything"]);
+    expect(await view.watermarkOf("a")).toBeGreaterThan(1);
+  });
+  const { keepsHistory, warnings } = await compacting(clientOf(etcd, { credentials }), ["b"]);
+  await keepsHistory();
+  expect(warnings).toEqual([expect.stringMatching(/--auto-compaction-retention.*permission denied/)]);
 });

@@ -93,7 +93,9 @@ test("the secret never crosses, and a recorded handshake is no use again", async
 });
 
 test.for(["the secret", "certificates"])("with %s, TLS carries messages both ways, and hides them", async (means) => {
-  const { a, b, proxy } = await openPair(means === "the secret" ? {} : { tls: { ...certificates(), requestCert: true } });
+  const { a, b, proxy } = await openPair(
+    means === "the secret" ? {} : { tls: { ...certificates(), requestCert: true } },
+  );
   const seen: Buffer[] = [];
   proxy.onBytes = (bytes) => seen.push(bytes);
   a.network.send("b", note("private"), Buffer.alloc(3_000_000));
@@ -157,6 +159,7 @@ test("what is slipped in behind the handshake, before encryption begins, is not 
   await b.hears("up a");
   b.network.send("a", note("true"));
   await a.hears("up b", "true");
+  expect(a.log).toEqual([]);
 });
 
 test.for([
