@@ -12,7 +12,7 @@ export type BrokerName = (typeof BROKER_NAMES)[number];
 /** Inside the project, because the system's temporary folder is often in memory, where a sync costs nothing. */
 const DATA_ROOT = resolve("build/bench-data");
 
-export type Setup = "plain" | "stomp" | "operated" | "cluster";
+export type Setup = "plain" | "stomp" | "operated" | "cluster" | "encrypted-cluster";
 
 /** RabbitMQ is given plugins only if they are needed, as they add to its start-up time and memory. */
 const PLUGINS: Partial<Record<Setup, string[]>> = {
@@ -90,7 +90,8 @@ export class Broker {
     const configFile = join(folder, "leveret.conf");
     await writeFile(configFile, extraConfig);
     const startedAt = performance.now();
-    if (this.setup === "cluster") this.#server = await startCluster(this.name, folder);
+    const isEncrypted = this.setup === "encrypted-cluster";
+    if (this.setup === "cluster" || isEncrypted) this.#server = await startCluster(this.name, folder, isEncrypted);
     else if (this.name === "leveret") this.#server = await startLeveret(folder, ["--config", configFile]);
     else this.#server = await startRabbitMq({ folder, plugins: PLUGINS[this.setup], extraConfig });
     this.startSeconds = (performance.now() - startedAt) / 1000;

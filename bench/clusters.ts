@@ -18,7 +18,11 @@ const DEFINITIONS = {
 };
 
 /** Three nodes on this machine. The result stands for the first, and `otherUrl` is the second's. */
-export async function startCluster(broker: "leveret" | "rabbitmq", folder: string): Promise<Server> {
+export async function startCluster(
+  broker: "leveret" | "rabbitmq",
+  folder: string,
+  isEncrypted: boolean,
+): Promise<Server> {
   const definitions = join(folder, "definitions.json");
   const config = `load_definitions = ${definitions}`;
   await writeFile(definitions, JSON.stringify(DEFINITIONS));
@@ -42,6 +46,8 @@ export async function startCluster(broker: "leveret" | "rabbitmq", folder: strin
           etcd.urls.join(),
           "--cluster-port",
           "0",
+          "--cluster-encrypt-loopback",
+          String(isEncrypted),
           "--config",
           join(folder, "leveret.conf"),
         ];

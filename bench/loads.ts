@@ -3,6 +3,7 @@ import type { Result } from "../src/cli/perf/run.ts";
 import { type Broker, type BrokerName, type Setup } from "./brokers.ts";
 import { CLUSTER_MIX } from "./cluster-mix.ts";
 import { DEPTH_LOADS } from "./depth-loads.ts";
+import { ENCRYPTION_LOADS } from "./encryption.ts";
 import { FAILOVER_LOADS } from "./failover.ts";
 import { FEATURE_LOADS } from "./features/loads.ts";
 import { OPERATION_LOADS } from "./operations.ts";
@@ -13,7 +14,7 @@ import { TOPOLOGY_LOADS } from "./topology-loads.ts";
 
 export interface NamedLoad {
   name: string;
-  group: "core" | "cluster" | "depth" | "failover" | "features" | "operations" | "stomp" | "wide";
+  group: "core" | "cluster" | "depth" | "encryption" | "failover" | "features" | "operations" | "stomp" | "wide";
   figures: Figure[];
   /** The other broker is left out. */
   only?: BrokerName;
@@ -132,6 +133,7 @@ export const LOADS: NamedLoad[] = [
   ),
 
   CLUSTER_MIX,
+  ...ENCRYPTION_LOADS,
   ...FAILOVER_LOADS,
 
   rate("wide", "large", "64 KiB, 200 under way", 1.3, "--size 65536 --under-way 200"),

@@ -18,7 +18,7 @@ export interface Measurement {
 export async function measure(traffic: Traffic, broker: Broker, seconds: number): Promise<Measurement> {
   let messages = 0;
   const stop = await traffic(broker, (count) => (messages += count));
-  const read = async () => ({ ticks: await ticksOf(broker.pid), messages, at: performance.now() });
+  const read = async () => ({ used: await processorMicroseconds(broker.pid), messages, at: performance.now() });
   await sleep(WARMUP_SECONDS * 1000);
   const before = await read();
   await sleep(seconds * 1000);
@@ -29,7 +29,7 @@ export async function measure(traffic: Traffic, broker: Broker, seconds: number)
   if (finished === 0) throw new Error(`no message got through ${broker.name} in ${seconds} s`);
   return {
     rate: finished / ((after.at - before.at) / 1000),
-    microseconds: ((after.ticks - before.ticks) * MICROSECONDS_PER_TICK) / finished,
+    microseconds: (after.used - before.used) / finished,
   };
 }
 
@@ -45,8 +45,8 @@ export function repeat(step: () => Promise<unknown>): () => Promise<void> {
   };
 }
 
-async function ticksOf(pid: number): Promise<number> {
+export async function processorMicroseconds(pid: number): Promise<number> {
   const fields = (await readFile(`/proc/${pid}/stat`, "utf8")).split(") ")[1]!.split(" ");
   const [user, system] = fields.slice(11, 13);
-  return Number(user) + Number(system);
+  return (Number(user) + Number(system)) * MICROSECONDS_PER_TICK;
 }
