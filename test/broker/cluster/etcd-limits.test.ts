@@ -119,11 +119,13 @@ test("steady replication adds nothing to etcd's history, and a disk from earlier
   const { entries } = await readCopy(stored).finally(() => stored.close());
   expect(JSON.parse(entries.get('watermark/["b"]')!).height).toBeGreaterThanOrEqual(height - 1);
 
-  await etcd.restart();
+  // Here no peer is running, so only etcd can tell, once it is back.
+  await etcd.stop();
   await rm(dataDirOf("b"), { recursive: true });
   await cp(dataDirOf("backup"), dataDirOf("b"), { recursive: true });
   await start("b");
-  expect(logs.b).toContainEqual(expect.stringContaining("the data folder is older"));
+  await etcd.start();
+  await eventually(() => expect(logs.b).toContainEqual(expect.stringContaining("the data folder is older")));
 
   // The leases of the earlier runs are revoked.
   await start("a");
