@@ -1,13 +1,13 @@
 import { spawn, type ChildProcess } from "node:child_process";
 import { once } from "node:events";
 import { cp, mkdtemp, rm } from "node:fs/promises";
-import { createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { SecureContextOptions } from "node:tls";
 import { EtcdClient } from "../../src/cluster/etcd/client.ts";
 import { Gateway } from "../../src/cluster/etcd/gateway.ts";
+import { freePort } from "./free-port.ts";
 import { requirePackages } from "./system-packages.ts";
 
 export interface EtcdOptions {
@@ -15,15 +15,6 @@ export interface EtcdOptions {
   flags?: string[];
   /** What a client needs, if `flags` turn TLS on. */
   tls?: SecureContextOptions;
-}
-
-/** Below the range that the kernel hands out, so that nobody is given a member's port while it is stopped. */
-async function freePort(): Promise<number> {
-  const port = 10_000 + Math.floor(Math.random() * 20_000);
-  const server = createServer().listen(port, "127.0.0.1");
-  const isFree = await once(server, "listening").catch(() => false);
-  await new Promise((resolve) => server.close(resolve));
-  return isFree ? port : freePort();
 }
 
 /** Debian's etcd, or the program that ETCD_PROGRAM names. The caller must `close` it. */

@@ -1,10 +1,10 @@
 import { type ChildProcess, execFile, spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdtemp, rm, writeFile } from "node:fs/promises";
-import { type AddressInfo, createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { promisify, stripVTControlCharacters } from "node:util";
+import { freePort } from "./free-port.ts";
 import { requirePackages } from "./system-packages.ts";
 
 export interface RabbitMqOptions {
@@ -146,11 +146,9 @@ export async function exited(child: ChildProcess): Promise<void> {
   if (child.exitCode === null && child.signalCode === null) await once(child, "exit");
 }
 
-/** All are held at once, so that no two are the same. */
+/** No two are the same. */
 export async function freePorts<Name extends string>(...names: Name[]): Promise<Record<Name, number>> {
-  const servers = names.map(() => createServer().listen(0, LOOPBACK));
-  await Promise.all(servers.map((server) => once(server, "listening")));
-  const ports = servers.map((server, index) => [names[index], (server.address() as AddressInfo).port]);
-  await Promise.all(servers.map((server) => once(server.close(), "close")));
-  return Object.fromEntries(ports) as Record<Name, number>;
+  const ports = new Set<number>();
+  while (ports.size < names.length) ports.add(await freePort());
+  return Object.fromEntries([...ports].map((port, index) => [names[index], port])) as Record<Name, number>;
 }
