@@ -1,3 +1,5 @@
+import { toByteString } from "../../src/catalog/pcre/byte-sets.ts";
+import { translate } from "../../src/catalog/pcre/translate.ts";
 import { useState } from "preact/hooks";
 import { may, path, request } from "../api.ts";
 import { counted, pairs } from "../format.ts";
@@ -142,14 +144,14 @@ function Matches({ base, draft }: { base: Base; draft: Draft }) {
   if (!queues || !exchanges || !rivals) return <p class="preview quiet">Looking for matches…</p>;
   let pattern: RegExp;
   try {
-    pattern = new RegExp(draft.pattern);
-  } catch {
-    return <p class="preview quiet">This pattern cannot be previewed. The broker checks it when you save.</p>;
+    pattern = new RegExp(translate(draft.pattern).exact);
+  } catch (error) {
+    return <p class="preview quiet">This pattern is refused: {(error as Error).message}.</p>;
   }
   const matches = [
     ...queues.filter(({ type }) => ["all", "queues", `${type}_queues`].includes(scope)),
     ...(base === "policies" && ["all", "exchanges"].includes(scope) ? exchanges.filter(({ name }) => name) : []),
-  ].filter(({ name }) => pattern.test(name));
+  ].filter(({ name }) => pattern.test(toByteString(name)));
   const note = (subject: Subject): string | undefined => {
     const rival = rivals.find(({ name }) => name === (base === "policies" ? subject.policy : subject.operator_policy));
     if (!rival || rival.name === draft.name) return undefined;

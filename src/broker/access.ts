@@ -1,5 +1,6 @@
 import { AmqpError } from "../amqp/errors.ts";
 import type { PermissionDefinition, TopicPermissionDefinition, UserDefinition } from "../catalog/definitions.ts";
+import { fillPattern } from "../catalog/pattern.ts";
 import type { Exchange } from "./exchange.ts";
 import type { VirtualHost } from "./virtual-host.ts";
 
@@ -41,10 +42,7 @@ export class Access {
   checkTopic(right: "write" | "read", exchange: Exchange, key: string): void {
     const permission = this.#topicPermission(exchange);
     if (!permission) return;
-    const source = permission[right].replaceAll(/\{(username|vhost)\}/g, (_: string, variable: string) =>
-      (variable === "vhost" ? this.#vhost.name : this.userName).replaceAll(/[\\^$.*+?()[\]{}|]/g, "\\$&"),
-    );
-    if (!this.#matches(source, key)) {
+    if (!this.#matches(permission[right], key)) {
       throw this.#refusal(`topic '${key}' in ${this.#vhost.describe("exchange", exchange.name)}`);
     }
   }
@@ -59,9 +57,15 @@ export class Access {
     if (routingType !== "topic") return undefined;
     this.#currentPermission();
     const known = (this.#topicPermissions ??= new Map());
-    if (!known.has(name))
-      known.set(name, this.#vhost.context.catalog.get("topic-permission", this.#vhost.id, this.#userId, name));
+    if (!known.has(name)) known.set(name, this.#readTopicPermission(name));
     return known.get(name);
+  }
+
+  /** With its variables filled in. */
+  #readTopicPermission(exchange: string): TopicPermissionDefinition | undefined {
+    const stored = this.#vhost.context.catalog.get("topic-permission", this.#vhost.id, this.#userId, exchange);
+    const values = new Map(Object.entries({ username: this.userName, vhost: this.#vhost.name }));
+    return stored && { ...stored, write: fillPattern(stored.write, values), read: fillPattern(stored.read, values) };
   }
 
   #currentPermission(): PermissionDefinition | undefined {

@@ -3,6 +3,9 @@ import { RE2JS } from "re2js";
 import { AmqpError } from "../amqp/errors.ts";
 import type { Clock } from "../runtime/clock.ts";
 import type { Logger } from "../runtime/logger.ts";
+import { toByteString } from "./pcre/byte-sets.ts";
+import { PatternError } from "./pcre/scanner.ts";
+import { translate, type Translation } from "./pcre/translate.ts";
 import { remember } from "./remember.ts";
 
 const MAX_PATTERN_LENGTH = 16_384;
@@ -19,31 +22,46 @@ export type Pattern = (name: string) => boolean;
 
 /** Throws `AmqpError` unless `source` is a regular expression that `Patterns` can run. */
 export function checkPattern(source: string): void {
-  parse(source);
+  read(source);
 }
 
-/** RE2 takes linear time. What it cannot express, such as lookahead, is left to JavaScript's backtracking engine. */
-function parse(source: string): RE2JS | RegExp {
+function read(source: string, options?: { isCaseless: boolean }): Translation {
   if (source.length > MAX_PATTERN_LENGTH) {
     throw new AmqpError("PRECONDITION_FAILED", `a pattern may have at most ${MAX_PATTERN_LENGTH} characters`);
   }
   try {
-    return RE2JS.compile(source);
-  } catch {
-    const [, flags = "", rest = ""] = /^(?:\(\?([ims]+)\))?(.*)$/s.exec(source)!;
-    const anchors: Record<string, string> = { "\\A": "^", "\\z": "$", "\\Z": "$" };
-    try {
-      return new RegExp(
-        rest.replaceAll(/\\./g, (escape) => anchors[escape] ?? escape),
-        flags,
-      );
-    } catch (error) {
-      throw new AmqpError("PRECONDITION_FAILED", (error as Error).message);
-    }
+    return translate(source, options);
+  } catch (error) {
+    if (!(error instanceof PatternError)) throw error;
+    throw new AmqpError("PRECONDITION_FAILED", `the pattern '${source.slice(0, 80)}' is refused: ${error.message}`);
   }
 }
 
-/** Compiles the patterns of permissions and policies, none of which can stall the broker. */
+/** Puts values in the place of `{name}`, as text that matches only itself. */
+export function fillPattern(source: string, values: ReadonlyMap<string, string>): string {
+  const fill = (text: string, before = "", after = ""): string =>
+    text.replaceAll(/\{(\w+)\}/g, (variable, name: string) => {
+      const value = values.get(name);
+      return value === undefined
+        ? variable
+        : before + Buffer.from(value).toString("hex").replaceAll(/../g, "\\x$&") + after;
+    });
+  // Escapes mean nothing between \Q and \E, so a value there goes outside the quotation.
+  return source.replaceAll(/\\Q.*?(?:\\E|$)|\\.|\{\w+\}/gs, (part) =>
+    part.startsWith("\\Q") ? fill(part, "\\E", "\\Q") : fill(part),
+  );
+}
+
+/** RE2 takes linear time, but has no lookaround or backreferences, and repeats nothing more than 1000 times. */
+function compileLinear({ linear }: Translation): RE2JS | undefined {
+  try {
+    return linear === undefined ? undefined : RE2JS.compile(linear);
+  } catch {
+    return undefined;
+  }
+}
+
+/** Compiles the patterns of permissions, policies and filters, none of which can stall the broker. */
 export class Patterns {
   readonly #clock: Clock;
   readonly #logger: Logger;
@@ -75,15 +93,35 @@ export class Patterns {
     return pattern;
   }
 
+  /** For a list's filter, which ignores case. Any user may send one, so it must be one that runs in linear time. */
+  filter(source: string): Pattern {
+    const translation = read(source, { isCaseless: true });
+    const linear = compileLinear(translation);
+    if (linear) return this.#matcher(source, translation, linear);
+    throw new AmqpError("PRECONDITION_FAILED", "a filter may have no lookaround, backreference or count above 1000");
+  }
+
   #compile(source: string): Pattern {
-    const expression = parse(source);
+    try {
+      const translation = read(source);
+      return this.#matcher(source, translation, compileLinear(translation));
+    } catch (error) {
+      if (!(error instanceof AmqpError)) throw error;
+      this.#logger.error({ pattern: source, reason: error.detail }, "a stored pattern is refused, and matches nothing");
+      return () => false;
+    }
+  }
+
+  #matcher(source: string, { exact, exceptions }: Translation, linear: RE2JS | undefined): Pattern {
     const results = new Map<string, boolean>();
+    const expression = new RegExp(exact);
     let penalisedUntil = 0;
     const test = (name: string): boolean | undefined => {
-      if (!(expression instanceof RegExp)) return expression.matcher(name).find();
+      const bytes = toByteString(name);
+      if (linear && !exceptions.test(bytes)) return linear.matcher(bytes).find();
       if (this.#clock.now() < penalisedUntil) return undefined;
       // A busy machine can make one try run out of time.
-      const result = this.#testWithinLimit(expression, name) ?? this.#testWithinLimit(expression, name);
+      const result = this.#testWithinLimit(expression, bytes) ?? this.#testWithinLimit(expression, bytes);
       if (result === undefined) {
         penalisedUntil = this.#clock.now() + PENALTY_MILLISECONDS;
         this.#logger.warn({ pattern: source, resource: name }, "pattern takes too long, and counts as not matching");

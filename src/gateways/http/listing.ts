@@ -1,4 +1,4 @@
-import { RE2JS } from "re2js";
+import type { Patterns } from "../../catalog/pattern.ts";
 import { sendJson } from "./app.ts";
 import { badRequest, HttpError } from "./errors.ts";
 import type { Call } from "./route.ts";
@@ -112,28 +112,20 @@ function lookUp(item: unknown, path: Path): unknown {
   return path.reduce((value, field) => (value as Record<string, unknown> | undefined)?.[field], item);
 }
 
-async function filter({ query, clock }: Call, items: readonly Item[]): Promise<readonly Item[]> {
+async function filter({ broker, query, clock }: Call, items: readonly Item[]): Promise<readonly Item[]> {
   const wanted = query.get("name");
   if (!wanted) return items;
-  const matches = nameMatcher(wanted, query.get("use_regex") === "true");
+  const matches = nameMatcher(broker.context.patterns, wanted, query.get("use_regex") === "true");
   return mapInSlices(clock, items, (item) => {
     const name = lookUp(made(item), ["name"]);
     return typeof name === "string" && matches(name) ? item : undefined;
   });
 }
 
-/** Only what runs in linear time, since any user may send a filter, and it is tried on every name. */
-function nameMatcher(wanted: string, isRegex: boolean): (name: string) => boolean {
+function nameMatcher(patterns: Patterns, wanted: string, isRegex: boolean): (name: string) => boolean {
   if (wanted.length > MAX_FILTER_LENGTH) throw badRequest(`name may have at most ${MAX_FILTER_LENGTH} characters`);
   if (!isRegex) return (name) => name.toLowerCase().includes(wanted.toLowerCase());
-  try {
-    const expression = RE2JS.compile(wanted, RE2JS.CASE_INSENSITIVE);
-    return (name) => expression.matcher(name).find();
-  } catch (error) {
-    throw badRequest(
-      `name must be a regular expression without lookaround or backreferences: ${(error as Error).message}`,
-    );
-  }
+  return patterns.filter(wanted);
 }
 
 async function sort({ query, clock }: Call, items: readonly Item[]): Promise<readonly Item[]> {

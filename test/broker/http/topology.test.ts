@@ -40,7 +40,7 @@ test.for([
   ["DELETE queues/%2F/q?if-empty=yes", undefined, 400, "true or false"],
   ["POST bindings/%2F/e/missing/q/q", {}, 404, "no exchange 'missing'"],
   ["PUT users/ann", { password: "secret" }, 400, "'tags' is missing"],
-  ["PUT permissions/%2F/guest", { ...FULL_RIGHTS, read: "(" }, 400, "regular expression"],
+  ["PUT permissions/%2F/guest", { ...FULL_RIGHTS, read: "(" }, 400, "a ( is never closed"],
   ["PUT permissions/nowhere/guest", FULL_RIGHTS, 400, "vhost_or_user_not_found"],
   ["PUT policies/%2F/p", { pattern: "", definition: { "max-lenght": 1 } }, 400, "max-length"],
   ["PUT vhost-limits/%2F/max-things", { value: 1 }, 400, "'max-things' is not a known key"],

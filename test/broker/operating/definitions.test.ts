@@ -75,7 +75,7 @@ test("unlike RabbitMQ: every problem and conflict is named, and nothing is appli
       /^user 'cut': 'password_hash' is not a salted sha256 hash$/,
       /^user 'number': 'password' is wrong: it must be text$/,
       /^permission of 'nobody' in vhost '\/': there is no user 'nobody'$/,
-      /^permission of 'fine' .*Invalid regular expression/,
+      /^permission of 'fine' .*is never closed/,
       /^policy 'typo' .* the nearest is 'max-length'$/,
       /^exchange 'later' .* type 'x-random' are not supported/,
       /^queue 'work' .* inequivalent arg 'x-max-length'/,
