@@ -148,6 +148,7 @@ test("imports definitions, after a dry run, and exports them for the owner's eye
     "create queue 'oven' in vhost 'bakery'\n",
   );
   expect(await leveret(["definitions", "import", given])).toContain("changes made: 11\n");
+  await writeFile(exported, "an older and longer export ".repeat(1000), { mode: 0o644 });
   await leveret(["definitions", "export", exported]);
   expect((await stat(exported)).mode & 0o777).toBe(0o600);
   expect(await leveret(["definitions", "import", exported])).toBe("changes made: 0\n");

@@ -1,10 +1,10 @@
-import { writeFile } from "node:fs/promises";
 import { buffer } from "node:stream/consumers";
 import { readDefinitions } from "../../server/configuration/files.ts";
 import { escapeControls } from "../../server/escaping.ts";
 import { path } from "./api.ts";
 import { type Action, parseInteger, parsePairs, type Row } from "./call.ts";
 import { CommandFailure } from "./failure.ts";
+import { writePrivateFile } from "./private-file.ts";
 import { record, table } from "./tables.ts";
 
 type Overview = Row & { object_totals?: Row; queue_totals?: Row };
@@ -36,8 +36,8 @@ export const BROKER_ACTIONS = {
     const text = `${JSON.stringify(json, undefined, 2)}\n`;
     if (file === undefined) return { json, text };
     // It holds password hashes.
-    await writeFile(file, text, { mode: 0o600 }).catch((error: NodeJS.ErrnoException) => {
-      throw new CommandFailure(`cannot write ${file} (${error.code}): check its folder and permissions`);
+    await writePrivateFile(file, text).catch((error: NodeJS.ErrnoException) => {
+      throw new CommandFailure(`cannot write ${file} (${error.code}): check its folder, owner and permissions`);
     });
     return undefined;
   },
