@@ -19,7 +19,8 @@ RUN ln -s /opt/leveret/dist/cli/main.js /usr/local/bin/leveret \
 USER 1000:1000
 ENV LEVERET_BIND=0.0.0.0 LEVERET_DATA_DIR=/var/lib/leveret LEVERET_CONFIG=/etc/leveret
 VOLUME /var/lib/leveret
-EXPOSE 5672 15672 15674 15692 61613
+# STOMP, its WebSocket and the metrics stay inside the container until their ports are set, as in LEVERET_STOMP_PORT=61613.
+EXPOSE 5672 15672
 
 # The metrics take no login, so this works whatever the users are. An alarm passes: a restart would not cure it.
 HEALTHCHECK --interval=10s --timeout=5s --start-period=60s \

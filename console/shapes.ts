@@ -131,6 +131,7 @@ export interface User {
   readonly name: string;
   readonly tags: readonly string[];
   readonly password_hash: string;
+  readonly hashing_algorithm: string;
 }
 
 export interface Permission {

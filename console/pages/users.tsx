@@ -89,12 +89,16 @@ function editing(user?: User): Question {
     ),
     async run(entries) {
       const name = entries.text("name");
-      await save(
-        path`users/${name}`,
-        { password: entries.text("password") || undefined, tags: entries.all("tags") },
-        !user,
-      );
+      const password = entries.text("password");
+      const credentials = password ? { password } : await storedCredentials(name);
+      await save(path`users/${name}`, { ...credentials, tags: entries.all("tags") }, !user);
       return `Saved user ${name}.${user ? "" : " Grant permissions to let them into a vhost."}`;
     },
   };
+}
+
+/** A PUT without credentials removes the password. They are read afresh, since the list may be older than a change. */
+async function storedCredentials(name: string): Promise<object> {
+  const { password_hash, hashing_algorithm } = await request<User>("GET", path`users/${name}`);
+  return { password_hash, hashing_algorithm };
 }

@@ -15,6 +15,7 @@ import type { Cluster } from "./cluster.ts";
 import { type BrokerSettings, type Context, unclaimedKey } from "./context.ts";
 import type { Fence } from "./fence.ts";
 import type { Flow } from "./flow.ts";
+import { isLoopbackUser, LoginGate } from "./logins.ts";
 import { Sweeper } from "./sweeper.ts";
 import { VirtualHost } from "./virtual-host.ts";
 
@@ -33,7 +34,9 @@ export interface Login {
   readonly userName: string;
   /** Unset if the transport has already proved who the user is, with a certificate. */
   readonly password: string | Buffer | undefined;
-  readonly isLoopback: boolean;
+  readonly address: string;
+  /** Whether the client is on the broker's own machine. */
+  readonly isLocal: boolean;
 }
 
 /** One node's broker: it keeps its vhosts in step with the catalog, and lets clients in. */
@@ -41,6 +44,7 @@ export class Broker {
   readonly context: Context;
   readonly browser: Browser;
   readonly clients = new ClientRegistry();
+  readonly logins = new LoginGate(this);
   /** By id. A deleted vhost stays until all that was in it is gone. */
   readonly #vhosts = new Map<string, VirtualHost>();
   readonly #sweeper: Sweeper;
@@ -100,13 +104,13 @@ export class Broker {
     return definition && this.#vhosts.get(definition.id);
   }
 
-  /** Returns the user, or else the reason for the log. A client must not learn which reason it was. */
-  authenticate({ userName, password, isLoopback }: Login): UserDefinition | string {
+  /** Returns the user, or else the reason for the log. Gateways use `logins`, which also slows guessing. */
+  authenticate({ userName, password, isLocal }: Login): UserDefinition | string {
     const user = this.context.catalog.get("user", userName);
     if (!user) return "no such user";
     if (password !== undefined && !isPasswordOf(user, password)) return "wrong password";
-    const isConfined = this.context.settings.loopbackUsers.includes(userName);
-    return isConfined && !isLoopback ? "this user may log in only from the broker's own machine" : user;
+    const isConfined = !isLocal && isLoopbackUser(user, this.context.settings.loopbackUsers);
+    return isConfined ? "this user, or this password, may log in only from the broker's own machine" : user;
   }
 
   /** Throws `AmqpError` unless the user may enter the vhost. */

@@ -162,6 +162,8 @@ export interface Tombstone {
 export interface Milestone {
   readonly kind: "milestone";
   readonly name: string;
+  /** Of the input that it was done with, if another input means doing it again. */
+  readonly digest?: string;
 }
 
 export interface Definitions {

@@ -35,7 +35,9 @@ async function serve(flags: ReadonlyMap<string, string>): Promise<void> {
   const node = await startNode(settings, logger);
   tuneCompiler();
   tuneCollector();
-  const fields = { version: VERSION, bind: settings.bind, ...Object.fromEntries(node.ports), dataDir: node.dataDir };
+  const { bind, addresses } = settings;
+  const exceptions = Object.keys(addresses).length > 0 && { addresses };
+  const fields = { version: VERSION, bind, ...exceptions, ...Object.fromEntries(node.ports), dataDir: node.dataDir };
   logger.info(fields, "Leveret is ready");
 
   const signal = await Promise.race([stopped, node.expelled]);

@@ -5,9 +5,7 @@ import { addressOf } from "../broker/log-labels.ts";
 import { SingleNode } from "../broker/single-node.ts";
 import { BlockPool } from "../bytes/block-pool.ts";
 import { Catalog } from "../catalog/catalog.ts";
-import { newId } from "../catalog/definitions.ts";
 import { LocalStore, type Persistence } from "../catalog/local-store.ts";
-import { hashPassword } from "../catalog/passwords.ts";
 import type { CatalogStore } from "../catalog/store.ts";
 import type { Calls } from "../cluster/calls.ts";
 import type { Membership } from "../cluster/membership.ts";
@@ -19,8 +17,8 @@ import type { Logger } from "../runtime/logger.ts";
 import { Turn } from "../runtime/turn.ts";
 import type { Disk } from "../storage/disk.ts";
 import { DEFAULT_STORAGE_SIZES, MessageStore } from "../storage/message-store.ts";
+import { seedCatalog } from "./seeding.ts";
 import type { Settings } from "./settings.ts";
-import { StartupError } from "./startup-error.ts";
 
 /** The world outside a node's core. Tests pass in a simulated one. */
 export interface Surroundings {
@@ -87,55 +85,10 @@ export async function openCore(settings: Settings, surroundings: Surroundings): 
     const cluster = multiNode ?? new SingleNode(settings.nodeName, store, turn);
     broker = new Broker({ settings, turn, logger, catalog, cluster, bodies: store.bodies, flow, fence });
     await broker.open();
-    // As in RabbitMQ, users from definitions take the default user's place. Other definitions may need its vhost.
-    if (!definesUsers(settings.definitions) && (await createDefaults(catalog, settings))) {
-      logger.info({ user: settings.defaultUser }, "created the default user");
-    }
-    if (settings.definitions !== undefined) await loadDefinitions(broker, settings.definitions);
-    await createDefaults(catalog, settings);
+    await seedCatalog(broker, settings);
     return { broker, store, pool, multiNode, close };
   } catch (error) {
     await close();
     throw error;
   }
-}
-
-/** Once only, so that a deleted default user stays deleted. Says whether it created one. */
-function createDefaults(catalog: Catalog, settings: Settings): Promise<boolean> {
-  return catalog.change((change) => {
-    if (change.get("milestone", "defaults")) return false;
-    change.put({ kind: "milestone", name: "defaults" });
-    if (catalog.all("user").length > 0) return false;
-    const vhostId = change.get("vhost", settings.defaultVhost)?.id ?? newId();
-    const userId = newId();
-    change.put({
-      kind: "vhost",
-      id: vhostId,
-      name: settings.defaultVhost,
-      description: "Default virtual host",
-      tags: [],
-    });
-    const credentials = hashPassword(settings.defaultPassword);
-    change.put({ kind: "user", id: userId, name: settings.defaultUser, ...credentials, tags: ["administrator"] });
-    change.put({ kind: "permission", vhostId, userId, configure: ".*", write: ".*", read: ".*" });
-    return true;
-  });
-}
-
-async function loadDefinitions(broker: Broker, definitions: unknown): Promise<void> {
-  const { DefinitionsError, importDefinitions } = await import("../broker/definitions/import.ts");
-  const { changes, notices } = await importDefinitions(broker, definitions).catch((error: unknown) => {
-    if (!(error instanceof DefinitionsError)) throw error;
-    throw new StartupError(`the definitions cannot be loaded: ${error.detail.replaceAll("\n", "; ")}`, {
-      cause: error,
-    });
-  });
-  const { logger } = broker.context;
-  for (const notice of notices) logger.warn({ notice }, "part of the definitions has no effect");
-  logger.info({ changes: changes.length }, "definitions loaded");
-}
-
-function definesUsers(definitions: unknown): boolean {
-  const { users } = (definitions ?? {}) as { users?: unknown };
-  return Array.isArray(users) && users.length > 0;
 }

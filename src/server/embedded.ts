@@ -99,7 +99,7 @@ export async function startBroker<S extends Specification = typeof rabbitmq>({
 }
 
 function connectionUrl(scheme: string, port: number, settings: Settings): string {
-  const { defaultUser, defaultPassword, defaultVhost } = settings;
+  const { defaultUser, defaultPassword = "guest", defaultVhost } = settings;
   const bind = settings.addresses[scheme] ?? settings.bind;
   const host = bind === "0.0.0.0" || bind === "::" ? "127.0.0.1" : isIPv6(bind) ? `[${bind}]` : bind;
   if (scheme.startsWith("ws")) return `${scheme}://${host}:${port}/ws`;

@@ -1,6 +1,6 @@
 import type { TlsOptions } from "node:tls";
 import type { UntypedExtension } from "../gateways/stomp/extension.ts";
-import type { Credentials } from "../gateways/stomp/login.ts";
+import type { DefaultLogin } from "../gateways/stomp/login.ts";
 import type { ReplicationSizes } from "../replication/replica.ts";
 import type { StorageSizes } from "../storage/message-store.ts";
 import { type ClusterSettings, DEFAULT_CLUSTER_SETTINGS } from "./cluster/settings.ts";
@@ -38,7 +38,7 @@ export interface Settings extends ClusterSettings {
   stompTls: (TlsOptions & { port: number }) | undefined;
   wsTls: (TlsOptions & { port: number }) | undefined;
   /** Who a STOMP client is if it gives no login, or false to refuse it. */
-  stompDefaultLogin: Credentials | false;
+  stompDefaultLogin: DefaultLogin | false;
   /** Sites whose pages may use the default login and the loopback users, besides those on localhost. */
   wsAllowedOrigins: readonly string[];
   /** Additions to STOMP, and their handlers. */
@@ -47,12 +47,17 @@ export interface Settings extends ClusterSettings {
   authMechanisms: readonly string[];
   /** Created at the first start, unless definitions are loaded. */
   defaultUser: string;
-  defaultPassword: string;
+  /** Needed to create any user but `guest`. */
+  defaultPassword: string | undefined;
   defaultVhost: string;
-  /** These users may log in only from the broker's own machine. */
+  /** These users may log in only from the broker's own machine. `guest` stands for all who have that password too. */
   loopbackUsers: readonly string[];
   /** Users, vhosts, queues and so on, in the format of RabbitMQ's export. They are loaded at each start. */
   definitions: unknown;
+  /** Loads `definitions` only if they differ from those last loaded, so that later changes survive a restart. */
+  skipUnchangedDefinitions: boolean;
+  /** The name that clients and the HTTP API see. It replaces the stored one at each start. */
+  clusterName: string | undefined;
   /** In seconds. A client may choose another. */
   heartbeat: number;
   channelMax: number;
@@ -89,15 +94,17 @@ export const DEFAULT_SETTINGS: Settings = {
   wsPort: 15_674,
   stompTls: undefined,
   wsTls: undefined,
-  stompDefaultLogin: { user: "guest", password: "guest" },
+  stompDefaultLogin: { user: "guest", password: "guest", isLocalOnly: true },
   wsAllowedOrigins: [],
   stomp: undefined,
   authMechanisms: ["PLAIN", "AMQPLAIN", "EXTERNAL"],
   defaultUser: "guest",
-  defaultPassword: "guest",
+  defaultPassword: undefined,
   defaultVhost: "/",
   loopbackUsers: ["guest"],
   definitions: undefined,
+  skipUnchangedDefinitions: false,
+  clusterName: undefined,
   heartbeat: 60,
   channelMax: 2047,
   frameMax: 131_072,

@@ -1,11 +1,12 @@
 import { once } from "node:events";
-import { type AddressInfo, BlockList, createServer, isIPv6, type Server, type Socket } from "node:net";
+import { type AddressInfo, createServer, type Server, type Socket } from "node:net";
 import type { TlsOptions, TLSSocket } from "node:tls";
 import type { BlockPool } from "../bytes/block-pool.ts";
 import { Block } from "../bytes/block.ts";
 import type { Logger } from "../runtime/logger.ts";
 import type { Turn } from "../runtime/turn.ts";
 import { Inbox, READ_BYTES, readInto } from "./inbox.ts";
+import { isLocalClient } from "./locality.ts";
 import { Outbox } from "./outbox.ts";
 
 export const HANDSHAKE_MILLISECONDS = 10_000;
@@ -13,7 +14,7 @@ export const HANDSHAKE_MILLISECONDS = 10_000;
 export interface Peer {
   readonly address: string;
   readonly port: number;
-  readonly isLoopback: boolean;
+  readonly isLocal: boolean;
   /** Set if the peer showed a certificate that a trusted authority signed. */
   readonly certificate: { readonly subject: string; readonly commonName: string | undefined } | undefined;
 }
@@ -55,14 +56,6 @@ export interface ListenerOptions {
 const REFUSALS_AT_ONCE = 8;
 const WARNING_INTERVAL_MILLISECONDS = 10_000;
 
-const LOOPBACK = new BlockList();
-LOOPBACK.addSubnet("127.0.0.0", 8);
-LOOPBACK.addAddress("::1", "ipv6");
-
-export function isLoopbackAddress(address: string): boolean {
-  return address === "127.0.0.1" || LOOPBACK.check(address, isIPv6(address) ? "ipv6" : "ipv4");
-}
-
 /** A TCP or TLS port, for any protocol. */
 export class Listener {
   readonly #options: ListenerOptions;
@@ -80,6 +73,7 @@ export class Listener {
     const listener = new Listener(options);
     const server = await listener.#createServer();
     listener.#server = server;
+    if (options.tls?.requestCert) server.prependListener("secureConnection", listener.#refuseUntrusted);
     await once(server.listen({ host: options.host, port: options.port, backlog: 4096 }), "listening");
     server.on("error", (error) => listener.#warn({ error }, "could not accept a connection"));
     return listener;
@@ -126,6 +120,7 @@ export class Listener {
     const { createServer: createTlsServer } = await import("node:tls");
     const options = { handshakeTimeout: HANDSHAKE_MILLISECONDS, noDelay: true, ...tls };
     const server = createTlsServer(options, (socket) => {
+      if (socket.destroyed) return;
       const inbox = new Inbox(this.#options.turn, this.#options.pool);
       socket.allowHalfOpen = true;
       if (!this.#options.isStream) {
@@ -140,6 +135,13 @@ export class Listener {
     });
     return server;
   }
+
+  /** Where a certificate is optional, Node also lets in a client whose certificate fails the check. RabbitMQ does not. */
+  readonly #refuseUntrusted = (socket: TLSSocket): void => {
+    if (socket.authorized || socket.getPeerCertificate().raw === undefined) return;
+    this.#warn({ peer: socket.remoteAddress, reason: socket.authorizationError }, "refused an untrusted certificate");
+    socket.destroy();
+  };
 
   #hasRoomFor(socket: Socket): boolean {
     const { limit, used } = this.#options.budget;
@@ -166,7 +168,7 @@ export class Listener {
     const { remoteAddress: address, remotePort: port } = socket;
     if (address === undefined || port === undefined) return void socket.destroy();
     inbox.socket = socket;
-    const peer = { address, port, isLoopback: isLoopbackAddress(address), certificate };
+    const peer = { address, port, isLocal: isLocalClient(address), certificate };
     const refusal = budget.used > budget.limit ? `node connection limit (${budget.limit}) is reached` : undefined;
     accept!({ socket, peer, inbox, outbox: new Outbox(socket, turn, pool), refusal });
     if (!this.#options.isStream) socket.resume();

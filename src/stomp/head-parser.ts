@@ -1,4 +1,4 @@
-import { FrameError, quote } from "./errors.ts";
+import { FrameError } from "./errors.ts";
 import { escapingOf, unescape } from "./escaping.ts";
 import { CR, createHeaders, type TextHeaders, type Version } from "./frame.ts";
 
@@ -45,7 +45,8 @@ export function parseHead(bytes: Uint8Array, version: Version, maxHeaders: numbe
     lineEnd = text.indexOf("\n", start);
     const colon = text.indexOf(":", start);
     if (colon <= start || colon > lineEnd) {
-      throw new FrameError("syntax", `the line ${quote(text.slice(start, lineEnd))} is not "name:value"`, { command });
+      // The line is not quoted, since it may be a mistyped `passcode`.
+      throw new FrameError("syntax", `line ${count + 2} is not "name:value"`, { command });
     }
     let name = text.slice(start, colon);
     let value = text.slice(colon + 1, trimsCr && text.charCodeAt(lineEnd - 1) === CR ? lineEnd - 1 : lineEnd);

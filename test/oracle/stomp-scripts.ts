@@ -6,7 +6,7 @@ const loggedIn = (...frames: string[]) => [LOGIN, ...frames];
  * the latest MESSAGE.
  */
 export const SCRIPTS: Record<string, string[]> = {
-  handshake: ["SEND|destination:a", "CONNECT|accept-version:9.9", "CONNECT|login:guest|passcode:no", "CONNECT"],
+  handshake: ["SEND|destination:a", "CONNECT|accept-version:9.9", "CONNECT"],
   "unknown vhost": ["CONNECT|accept-version:1.1,1.2|host:example"],
   "heart-beats": ["STOMP|accept-version:1.1|heart-beat:100,20000", "DISCONNECT|receipt:r"],
   "refusals that leave the connection open": loggedIn(

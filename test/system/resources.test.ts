@@ -63,7 +63,7 @@ test("a name cannot forge a line of the log, and no password reaches it", async 
     raw.destroy();
   }
   await broker.stop();
-  expect(broker.logs).toContainEqual(expect.objectContaining({ msg: "login refused", user: forgery }));
+  expect(broker.logs).toContainEqual(expect.objectContaining({ msg: "login refused", user: '\n{"msg":…' }));
   expect(broker.logs.filter(({ level }) => level === undefined)).toEqual([]);
   expect(JSON.stringify(broker.logs)).not.toContain("hunter2");
 });

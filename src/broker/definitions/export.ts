@@ -4,7 +4,7 @@ import type { QueueDefinition } from "../../catalog/definitions.ts";
 import { breathe } from "../../runtime/clock.ts";
 import type { Broker } from "../broker.ts";
 import type { VirtualHost } from "../virtual-host.ts";
-import type { SectionName } from "./sections.ts";
+import type { SectionName } from "./document.ts";
 import {
   bindingToJson,
   exchangeToJson,

@@ -20,7 +20,8 @@ import type {
   VhostLimits,
 } from "./schemas.ts";
 
-// Each function turns a parsed body into a definition, or throws `AmqpError`. What a body leaves out stays as it is.
+// Each function turns a parsed body into a definition, or throws `AmqpError`. What a body leaves out stays as it is,
+// apart from a password.
 
 /** Base64 of a 4-byte salt and a digest. */
 const HASH_BYTES = { md5: 20, sha256: 36, sha512: 68 };
@@ -99,16 +100,18 @@ function limitFrom(given: number | undefined, current: number | undefined): numb
 }
 
 function credentialsFrom(
-  { password, password_hash: passwordHash, hashing_algorithm: algorithm }: UserBody,
+  { password, password_hash: passwordHash, hashing_algorithm: algorithm, tags }: UserBody,
   current: UserDefinition | undefined,
 ): Pick<UserDefinition, "passwordHash" | "hashingAlgorithm"> {
   if (password !== undefined && passwordHash) {
     throw new AmqpError("PRECONDITION_FAILED", "give either 'password' or 'password_hash', not both");
   }
-  if (password === "") return { passwordHash: "", hashingAlgorithm: "sha256" };
-  if (password !== undefined && !(current && isPasswordOf(current, password))) return hashPassword(password);
-  if (password !== undefined || passwordHash === undefined) {
-    return { passwordHash: current?.passwordHash ?? "", hashingAlgorithm: current?.hashingAlgorithm ?? "sha256" };
+  // A new salt for the same password would end the user's sessions, and count as a change.
+  if (password && !(current && isPasswordOf(current, password))) return hashPassword(password);
+  // As in RabbitMQ, tags without credentials describe a user who has no password. A body with neither only sets limits.
+  const isPartial = password === undefined && passwordHash === undefined && tags === undefined;
+  if (current && (password || isPartial)) {
+    return { passwordHash: current.passwordHash, hashingAlgorithm: current.hashingAlgorithm };
   }
 
   const hashingAlgorithm = (algorithm?.split("_").at(-1) ?? "sha256") as UserDefinition["hashingAlgorithm"];

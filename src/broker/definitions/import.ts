@@ -4,7 +4,9 @@ import { delayQueueFor } from "../../catalog/delay-queue.ts";
 import { MAX_OPERATIONS } from "../../catalog/store.ts";
 import { breathe } from "../../runtime/clock.ts";
 import type { Broker } from "../broker.ts";
+import { isObject, whyNotDefinitions } from "./document.ts";
 import { Draft, missing } from "./draft.ts";
+import { shorten } from "./schemas.ts";
 import { noteUnknown, type Section, SECTIONS } from "./sections.ts";
 
 /** A step reads up to three definitions besides its vhost, and etcd limits reads as it does writes. */
@@ -24,15 +26,15 @@ export interface ImportResult {
   readonly notices: string[];
 }
 
-const PROBLEMS_SHOWN = 100;
+/** Checking stops here, so that a wrong file is refused quickly whatever its size. */
+const MAX_PROBLEMS = 100;
 
 /** Definitions that are wrong, or that conflict with what the broker has. */
 export class DefinitionsError extends AmqpError {
   readonly problems: readonly string[];
 
   constructor(problems: readonly string[]) {
-    const more = problems.length > PROBLEMS_SHOWN ? [`and ${problems.length - PROBLEMS_SHOWN} more`] : [];
-    super("PRECONDITION_FAILED", [...problems.slice(0, PROBLEMS_SHOWN), ...more].join("\n"));
+    super("PRECONDITION_FAILED", problems.join("\n"));
     this.problems = problems;
   }
 }
@@ -62,16 +64,27 @@ export async function importDefinitions(
   { vhost, dryRun }: ImportOptions = {},
 ): Promise<ImportResult> {
   if (vhost !== undefined && !broker.findVhost(vhost)) throw new AmqpError("NOT_FOUND", `no vhost '${vhost}'`);
+  const mistake = whyNotDefinitions(json);
+  if (mistake) throw new DefinitionsError([mistake]);
   const result: ImportResult = { changes: [], notices: [] };
   const problems: string[] = [];
-  const steps = await rehearse(broker, stepsOf(json, vhost, result.notices, problems), result, problems);
+  const steps = await rehearse(
+    broker,
+    stepsOf(json as Step["entry"], vhost, result.notices, problems),
+    result,
+    problems,
+  );
   if (problems.length > 0) throw new DefinitionsError(problems);
   if (!dryRun) await apply(broker, steps);
   return result;
 }
 
-function* stepsOf(json: unknown, vhost: string | undefined, notices: string[], problems: string[]): Generator<Step> {
-  if (!isObject(json)) throw new DefinitionsError(["definitions must be a JSON object"]);
+function* stepsOf(
+  json: Step["entry"],
+  vhost: string | undefined,
+  notices: string[],
+  problems: string[],
+): Generator<Step> {
   const notice = (text: string): void => void notices.push(text);
   noteUnknown("section", Object.keys(json), [...Object.keys(SECTIONS), ...HEADINGS], { notice });
   for (const [name, section] of Object.entries(SECTIONS)) {
@@ -117,7 +130,8 @@ async function rehearse(
           needed.push({ ...step, bytes: measure(definition, catalog.maxChangeBytes) });
           result.changes.push({ action, subject: describe(step) });
         } catch (error) {
-          problems.push(problemOf(step, error));
+          if (problems.push(problemOf(step, error)) < MAX_PROBLEMS) continue;
+          throw new DefinitionsError([...problems, `checking stopped after ${problems.length} problems`]);
         }
       }
     });
@@ -194,12 +208,8 @@ function problemOf(step: Step, error: unknown): string {
 /** The entry may not have been validated yet. */
 function describe({ section, entry }: Step): string {
   const part = (prefix: string, key: string): string =>
-    typeof entry[key] === "string" ? ` ${prefix}'${entry[key]}'` : "";
-  const noun = typeof entry.component === "string" ? `${entry.component} ${section.noun}` : section.noun;
+    typeof entry[key] === "string" ? ` ${prefix}'${shorten(entry[key])}'` : "";
+  const noun = typeof entry.component === "string" ? `${shorten(entry.component)} ${section.noun}` : section.noun;
   const ends = `${part("from ", "source")}${part("to ", "destination")}${part("with key ", "routing_key")}`;
   return `${noun}${part("", "name")}${part("of ", "user")}${part("on ", "exchange")}${ends}${part("in vhost ", "vhost")}`;
-}
-
-function isObject(value: unknown): value is Record<string, unknown> {
-  return typeof value === "object" && value !== null && !Array.isArray(value);
 }

@@ -15,6 +15,7 @@ export const nameSchema = v.pipe(shortText, v.nonEmpty("it may not be empty"));
 
 function fitsTable(value: unknown, depth: number): boolean {
   if (typeof value !== "object" || value === null) return value !== undefined;
+  if (Array.isArray(value)) return depth < MAX_DEPTH && value.every((item) => fitsTable(item, depth + 1));
   const fits = ([name, item]: [string, unknown]): boolean =>
     Buffer.byteLength(name) <= 255 && fitsTable(item, depth + 1);
   return depth < MAX_DEPTH && Object.entries(value).every(fits);
@@ -44,7 +45,11 @@ export const flagSchema = v.pipe(
 );
 
 const tagsSchema = v.pipe(
-  v.union([v.string(), v.array(v.string())], "it must be a list of words"),
+  // `v.array` would make a report of each wrong item, however many there are.
+  v.custom<string | string[]>(
+    (tags) => [tags].flat().every((tag) => typeof tag === "string"),
+    "it must be a list of words",
+  ),
   v.transform((tags) => (typeof tags === "string" ? tags.split(",") : tags).map((tag) => tag.trim()).filter(Boolean)),
 );
 
@@ -109,7 +114,12 @@ export type UserLimits = v.InferOutput<typeof userLimitsSchema>;
 export function parseBody<Schema extends v.GenericSchema>(schema: Schema, json: unknown): v.InferOutput<Schema> {
   const result = v.safeParse(schema, json);
   if (result.success) return result.output;
-  throw new AmqpError("PRECONDITION_FAILED", result.issues.map(describeIssue).join("; "));
+  throw new AmqpError("PRECONDITION_FAILED", result.issues.map((issue) => shorten(describeIssue(issue))).join("; "));
+}
+
+/** For text that is quoted from the input, which can be of any length. A name of the greatest length is kept whole. */
+export function shorten(text: string): string {
+  return text.length > 400 ? `${text.slice(0, 400)}…` : text;
 }
 
 function describeIssue(issue: v.BaseIssue<unknown>): string {

@@ -16,6 +16,7 @@ import { checkNewQueue, QUEUE_ARGUMENTS, requestedType } from "../../catalog/que
 import { nearestSpelling } from "../../catalog/spelling.ts";
 import { EXCHANGE_TYPES, exchangeType } from "../../routing/exchange-types.ts";
 import { type Context, unclaimedKey } from "../context.ts";
+import type { SectionName } from "./document.ts";
 import { type Draft, missing } from "./draft.ts";
 import * as from from "./from-json.ts";
 import * as schemas from "./schemas.ts";
@@ -36,7 +37,10 @@ export interface Section {
   readonly plan: (entry: Readonly<Record<string, unknown>>, importing: Importing) => Definition | undefined;
 }
 
-const { nameSchema: name, shortText, flagSchema: flag, tableSchema, parseBody } = schemas;
+/** Of one entry. */
+const UNKNOWN_WORDS_NAMED = 20;
+
+const { nameSchema: name, shortText, flagSchema: flag, tableSchema, parseBody, shorten } = schemas;
 const permissionOwners = { user: name, vhost: name };
 const lifetime = { durable: v.optional(flag, true), auto_delete: v.optional(flag, false), arguments: tableSchema };
 
@@ -189,9 +193,7 @@ export const SECTIONS = {
       return { kind: "binding", ...ends, routingKey, arguments: storeTable(table), durable };
     },
   ),
-} satisfies Record<string, Section>;
-
-export type SectionName = keyof typeof SECTIONS;
+} satisfies Record<SectionName, Section>;
 
 export function noteUnknown(
   what: string,
@@ -199,10 +201,12 @@ export function noteUnknown(
   known: readonly string[],
   { notice }: Pick<Importing, "notice">,
 ): void {
-  for (const word of words) {
-    if (known.includes(word)) continue;
+  const unknown = [...words].filter((word) => !known.includes(word));
+  for (const word of unknown.slice(0, UNKNOWN_WORDS_NAMED).map(shorten)) {
     notice(`the ${what} '${word}' has no effect; the nearest known one is '${nearestSpelling(word, known)}'`);
   }
+  if (unknown.length > UNKNOWN_WORDS_NAMED)
+    notice(`${unknown.length - UNKNOWN_WORDS_NAMED} more ${what}s have no effect`);
 }
 
 function noteInertKeys(policy: PolicyDefinition, { context, notice }: Importing): PolicyDefinition {

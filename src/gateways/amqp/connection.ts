@@ -4,8 +4,9 @@ import { type FrameHandler, FrameReader } from "../../amqp/frame-reader.ts";
 import { FrameType, MIN_FRAME_MAX, PROTOCOL_HEADER, writeHeartbeat } from "../../amqp/frames.ts";
 import { decodeMethod, writeMethod } from "../../amqp/method-codec.ts";
 import { type Arguments, type Method, methodCode, type MethodName } from "../../amqp/methods.ts";
-import type { Broker } from "../../broker/broker.ts";
+import type { Broker, Login } from "../../broker/broker.ts";
 import type { Client, ConnectionDetails, Transport } from "../../broker/client.ts";
+import type { LoginResult } from "../../broker/logins.ts";
 import type { BlockPool } from "../../bytes/block-pool.ts";
 import type { Block } from "../../bytes/block.ts";
 import type { UserDefinition } from "../../catalog/definitions.ts";
@@ -18,6 +19,7 @@ import { codeOf } from "./channel.ts";
 import {
   agreeTuning,
   type AmqpSettings,
+  guessProtocol,
   hasCapability,
   offeredMechanisms,
   readLogin,
@@ -165,7 +167,7 @@ export class AmqpConnection implements InboxReader, FrameHandler, Transport {
         locales: Buffer.from("en_US"),
       });
     } else {
-      this.#log("warn", { header: this.#header.toString("latin1") }, "refused a connection that is not AMQP 0-9-1");
+      this.#log("warn", { protocol: guessProtocol(this.#header) }, "refused a connection that is not AMQP 0-9-1");
       this.#link.outbox.open().bytes(PROTOCOL_HEADER);
       this.#end();
     }
@@ -201,22 +203,36 @@ export class AmqpConnection implements InboxReader, FrameHandler, Transport {
   }
 
   #logIn({ clientProperties, mechanism, response }: Method<"connection.start-ok">): void {
-    const { peer } = this.#link;
+    const { peer, inbox } = this.#link;
     this.#clientProperties = clientProperties;
     this.#mechanism = mechanism;
     if (!offeredMechanisms(this.#settings, peer).includes(mechanism)) {
       throw new AmqpError("COMMAND_INVALID", `unknown authentication mechanism '${mechanism}'`);
     }
     const login = readLogin(mechanism, response, peer, this.#settings);
-    const result = login ? this.#broker.authenticate(login) : "malformed credentials";
+    const result = login ? this.#broker.logins.attempt(login) : "malformed credentials";
+    if (!(result instanceof Promise)) return this.#answerLogin(login, result);
+    inbox.hold();
+    void result.then((slowed) => {
+      if (this.#state === "connection.start-ok") this.#answerLogin(login, slowed);
+      inbox.release();
+    });
+  }
+
+  #answerLogin(login: Login | undefined, result: LoginResult): void {
     if (typeof result !== "string") {
       this.#user = result;
       this.#state = "connection.tune-ok";
       return this.#send("connection.tune", this.#tuning);
     }
-    this.#log("warn", { user: login?.userName, mechanism, reason: result }, "login refused");
+    const mechanism = this.#mechanism;
+    this.#log(
+      "warn",
+      { user: login && this.#broker.logins.nameForLog(login), mechanism, reason: result },
+      "login refused",
+    );
     // Clients that do not announce this capability take a bare close for a refused login.
-    if (!hasCapability(clientProperties, "authentication_failure_close")) return this.#end();
+    if (!hasCapability(this.#clientProperties, "authentication_failure_close")) return this.#end();
     const problem = `Login was refused using authentication mechanism ${mechanism}. For details see the broker logfile.`;
     this.#sendClose(new AmqpError("ACCESS_REFUSED", problem), 0);
   }

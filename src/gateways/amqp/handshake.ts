@@ -44,16 +44,25 @@ export function serverProperties(settings: AmqpSettings, clusterName: string): F
   });
 }
 
+/** For the log. The bytes themselves are not shown, since a person who has the wrong port may have typed a password. */
+export function guessProtocol(header: Buffer): string {
+  const text = header.toString("latin1");
+  if (text.startsWith("AMQP")) return `AMQP ${header.subarray(4).join("-")}`;
+  if (header[0] === 0x16 && header[1] === 3) return "TLS";
+  if (/^(CONNECT|STOMP)\r?\n/.test(text)) return "STOMP";
+  return /^(GET|HEAD|POST|PUT) /.test(text) ? "HTTP" : "unknown";
+}
+
 export function hasCapability(clientProperties: FieldTable, name: string): boolean {
   return asBoolean(asTable(clientProperties.get("capabilities"))?.get(name)) === true;
 }
 
 /** Returns nothing if the response is not one that the mechanism can give. */
 export function readLogin(mechanism: string, response: Buffer, peer: Peer, settings: AmqpSettings): Login | undefined {
-  const { isLoopback, certificate } = peer;
+  const { address, isLocal, certificate } = peer;
   if (mechanism === "EXTERNAL") {
     const userName = settings.certificateLogin === "common_name" ? certificate?.commonName : certificate?.subject;
-    return userName === undefined ? undefined : { userName, password: undefined, isLoopback };
+    return userName === undefined ? undefined : { userName, password: undefined, address, isLocal };
   }
   if (mechanism === "PLAIN") {
     const first = response.indexOf(0);
@@ -62,14 +71,15 @@ export function readLogin(mechanism: string, response: Buffer, peer: Peer, setti
     return {
       userName: response.toString("utf8", first + 1, second),
       password: response.subarray(second + 1),
-      isLoopback,
+      address,
+      isLocal,
     };
   }
   try {
     const table = decodeTable(response);
     const userName = asText(table.get("LOGIN"));
     const password = table.get("PASSWORD")?.data;
-    return userName === undefined || password === undefined ? undefined : { userName, password, isLoopback };
+    return userName === undefined || password === undefined ? undefined : { userName, password, address, isLocal };
   } catch (error) {
     if (error instanceof MalformedError) return undefined;
     throw error;

@@ -3,7 +3,7 @@ import type { HttpBindings } from "@hono/node-server";
 import { FENCED_REASON } from "../../broker/fence.ts";
 import type { VirtualHost } from "../../broker/virtual-host.ts";
 import { createListener, type HttpParts } from "./app.ts";
-import { readBody, SMALL_BODY_BYTES } from "./body.ts";
+import { readBody } from "./body.ts";
 import { logIn } from "./caller.ts";
 import { addConsole } from "./console.ts";
 import { badRequest, found, HttpError, notAuthorised, unavailable } from "./errors.ts";
@@ -30,10 +30,16 @@ export function createApi({ broker, observers, administration, allowedHosts, ver
   };
   const logins = new Logins(catalog, turn.clock);
 
-  function admit(route: Route, request: IncomingMessage, vhostName: string | undefined) {
-    guard.refuseCrossSite(request);
+  function refuseIfFenced(): void {
     if (fence.isRaised) throw unavailable(FENCED_REASON);
-    const caller = logIn(broker, guard, request, logins.userNameOf(request));
+  }
+
+  async function admit(route: Route, request: IncomingMessage, vhostName: string | undefined) {
+    guard.refuseCrossSite(request);
+    refuseIfFenced();
+    const caller = await logIn(broker, guard, request, logins.userNameOf(request));
+    // A slowed login takes seconds.
+    refuseIfFenced();
     caller.require(route.role);
     const isWatching = route.method === "GET" && route.role !== "policymaker";
     const isAllowed = (vhost: VirtualHost): boolean => (isWatching ? caller.sees(vhost) : caller.reaches(vhost));
@@ -48,15 +54,15 @@ export function createApi({ broker, observers, administration, allowedHosts, ver
   async function serve(route: Route, bindings: HttpBindings, url: string, parts: Record<string, string>) {
     const { incoming: request, outgoing: response } = bindings;
     if (fence.isRaised) await fence.settled();
-    let admitted = admit(route, request, parts.vhost);
+    let admitted = await admit(route, request, parts.vhost);
     if (Object.entries(parts).some(([name, part]) => name !== "key" && Buffer.byteLength(part) > MAX_NAME_BYTES)) {
       throw badRequest(`a name may have at most ${MAX_NAME_BYTES} bytes`);
     }
     // AMQP drops them from names, so no client could reach what was made with one.
     if (route.method === "PUT" && /[\r\n]/.test(parts.name ?? "")) throw badRequest("a name may not hold a line break");
-    const body = route.body && (await readBody(request, route.body, route.maxBodyBytes ?? SMALL_BODY_BYTES));
+    const body = route.body && (await readBody(request, route.body, route));
     // A body can take minutes, in which the caller may have lost a right.
-    if (route.body) admitted = admit(route, request, parts.vhost);
+    if (route.body) admitted = await admit(route, request, parts.vhost);
     const query = new URL(url).searchParams;
     const call: Call = {
       caller: admitted.caller,

@@ -4,7 +4,7 @@ import { RESPONSE_ALREADY_SENT } from "@hono/node-server/utils/response";
 import { Hono } from "hono";
 import type { Administration } from "../../broker/administration.ts";
 import type { Broker } from "../../broker/broker.ts";
-import { asHttpError, found, HttpError, unavailable } from "./errors.ts";
+import { asHttpError, found, HttpError, LoginError, unavailable } from "./errors.ts";
 import type { Observer } from "./observation/observer.ts";
 import { addProbes } from "./probes.ts";
 
@@ -46,6 +46,7 @@ export function createListener(broker: Broker, addRoutes: (app: App) => void): R
     // A page that logs in by itself says so, and is spared the browser's own dialogue.
     const asksForLogin = status === 401 && req.header("x-requested-with") === undefined;
     const headers: Record<string, string> = asksForLogin ? { "www-authenticate": 'Basic realm="Leveret"' } : {};
+    if (refusal instanceof LoginError) headers.connection = "close";
     return Response.json({ error, reason: message, ...extra }, { status, headers });
   });
 

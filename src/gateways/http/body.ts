@@ -3,17 +3,17 @@ import type * as v from "valibot";
 import { parseBody } from "../../broker/definitions/schemas.ts";
 import { badRequest, HttpError } from "./errors.ts";
 
-export const SMALL_BODY_BYTES = 2 ** 20;
+const SMALL_BODY_BYTES = 2 ** 20;
 /** For definitions and messages. */
 export const LARGE_BODY_BYTES = 64 * 2 ** 20;
 
-/** Takes any content type, as RabbitMQ does. An empty body counts as an empty object. */
+/** Takes any content type, as RabbitMQ does. */
 export async function readBody<Body>(
   request: IncomingMessage,
   schema: v.GenericSchema<unknown, Body>,
-  limit: number,
+  { maxBodyBytes = SMALL_BODY_BYTES, refusesEmptyBody = false },
 ): Promise<Body> {
-  return parseBody(schema, parseJson(await readBytes(request, limit)));
+  return parseBody(schema, parseJson(await readBytes(request, maxBodyBytes), refusesEmptyBody));
 }
 
 async function readBytes(request: IncomingMessage, limit: number): Promise<Buffer> {
@@ -29,10 +29,12 @@ async function readBytes(request: IncomingMessage, limit: number): Promise<Buffe
   return Buffer.concat(chunks);
 }
 
-function parseJson(bytes: Buffer): unknown {
+function parseJson(bytes: Buffer, refusesEmpty: boolean): unknown {
   let json: unknown;
   try {
-    json = JSON.parse(new TextDecoder("utf-8", { fatal: true }).decode(bytes).trim() || "{}");
+    const text = new TextDecoder("utf-8", { fatal: true }).decode(bytes).trim();
+    if (text === "" && refusesEmpty) throw new Error("it is empty");
+    json = JSON.parse(text || "{}");
   } catch (error) {
     throw badRequest(`the body is not JSON in UTF-8: ${(error as Error).message}`);
   }

@@ -3,8 +3,8 @@ import { Access } from "../../broker/access.ts";
 import type { Broker } from "../../broker/broker.ts";
 import type { VirtualHost } from "../../broker/virtual-host.ts";
 import type { UserDefinition } from "../../catalog/definitions.ts";
-import { isLoopbackAddress } from "../../sockets/listener.ts";
-import { HttpError, notAuthorised } from "./errors.ts";
+import { isLocalClient } from "../../sockets/locality.ts";
+import { HttpError, LoginError, notAuthorised } from "./errors.ts";
 import type { SiteGuard } from "./site-guard.ts";
 
 export type Role = "management" | "policymaker" | "monitoring" | "administrator";
@@ -50,7 +50,12 @@ export class Caller {
 }
 
 /** `sessionUser` has given the password already, but is held to the same places as at that login. */
-export function logIn(broker: Broker, guard: SiteGuard, request: IncomingMessage, sessionUser?: string): Caller {
+export async function logIn(
+  broker: Broker,
+  guard: SiteGuard,
+  request: IncomingMessage,
+  sessionUser?: string,
+): Promise<Caller> {
   const { headers, socket } = request;
   const { settings, logger } = broker.context;
   const credentials = Buffer.from(/^Basic +(\S+)$/i.exec(headers.authorization ?? "")?.[1] ?? "", "base64");
@@ -60,12 +65,12 @@ export function logIn(broker: Broker, guard: SiteGuard, request: IncomingMessage
 
   const userName = sessionUser ?? credentials.toString("utf8", 0, colon);
   const password = sessionUser === undefined ? credentials.subarray(colon + 1) : undefined;
-  if (userName === "guest" || settings.loopbackUsers.includes(userName)) guard.refuseForeignName(request);
-  // Through a proxy on this machine, the whole world would count as local.
-  const isProxied = ["forwarded", "x-forwarded-for", "x-real-ip"].some((name) => name in headers);
-  const isLoopback = !isProxied && isLoopbackAddress(socket.remoteAddress ?? "");
-  const result = broker.authenticate({ userName, password, isLoopback });
+  const isWellKnown = userName === "guest" || password?.toString() === "guest";
+  if (isWellKnown || settings.loopbackUsers.includes(userName)) guard.refuseForeignName(request);
+  const address = socket.remoteAddress ?? "";
+  const login = { userName, password, address, isLocal: isLocalClient(address, headers) };
+  const result = await broker.logins.attempt(login);
   if (typeof result !== "string") return new Caller(result);
-  logger.warn({ peer: socket.remoteAddress, user: userName, reason: result }, "HTTP login refused");
-  throw new HttpError(401, "not_authorized", "Login failed");
+  logger.warn({ peer: address, user: broker.logins.nameForLog(login), reason: result }, "HTTP login refused");
+  throw new LoginError();
 }

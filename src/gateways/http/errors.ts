@@ -16,6 +16,13 @@ export class HttpError extends Error {
   }
 }
 
+/** A refused login, which also ends its connection. */
+export class LoginError extends HttpError {
+  constructor() {
+    super(401, "not_authorized", "Login failed");
+  }
+}
+
 export const badRequest = (reason: string): HttpError => new HttpError(400, "bad_request", reason);
 /** RabbitMQ answers 401 for missing rights too, and its tools expect that. */
 export const notAuthorised = (reason: string): HttpError => new HttpError(401, "not_authorised", reason);

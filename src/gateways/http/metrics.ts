@@ -1,5 +1,5 @@
 import type { RequestListener } from "node:http";
-import { isLoopbackAddress } from "../../sockets/listener.ts";
+import { isLoopback } from "../../sockets/locality.ts";
 import { createListener, type HttpParts } from "./app.ts";
 import { badRequest } from "./errors.ts";
 import { clusterFamilies, type Family, nodeFamilies, perObjectFamilies, totalFamilies } from "./metric-families.ts";
@@ -14,7 +14,7 @@ export function createMetrics({ broker, observers, allowedHosts }: HttpParts): R
   return createListener(broker, (app) => {
     app.on("GET", ["/metrics", "/metrics/per-object"], async ({ req, env }) => {
       // On any other address the figures are open to the network anyway, under whatever name it is scraped by.
-      if (isLoopbackAddress(env.incoming.socket.localAddress ?? "")) guard.refuseForeignName(env.incoming);
+      if (isLoopback(env.incoming.socket.localAddress ?? "")) guard.refuseForeignName(env.incoming);
       // Dashboards scrape every node and add them up, so by default each reports only its own share.
       const scope = req.query("scope") ?? "node";
       if (scope !== "node" && scope !== "cluster") throw badRequest("scope must be 'node' or 'cluster'");

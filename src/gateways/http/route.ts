@@ -47,6 +47,8 @@ export interface Route<Body = unknown> {
   readonly summary: string;
   readonly body?: v.GenericSchema<unknown, Body>;
   readonly maxBodyBytes?: number;
+  /** Otherwise an empty body counts as an empty object. */
+  readonly refusesEmptyBody?: boolean;
   /** Query parameters of its own, with what they mean. */
   readonly parameters?: Readonly<Record<string, string>>;
   /** The refusal for a vhost that does not exist, if it is not 404. */

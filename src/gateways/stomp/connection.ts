@@ -1,7 +1,8 @@
 import { AmqpError } from "../../amqp/errors.ts";
 import { tableFromJson } from "../../amqp/field-value.ts";
-import type { Broker } from "../../broker/broker.ts";
+import type { Broker, Login } from "../../broker/broker.ts";
 import type { Client, ConnectionDetails, Transport } from "../../broker/client.ts";
+import type { LoginResult } from "../../broker/logins.ts";
 import type { Block } from "../../bytes/block.ts";
 import { breathe, type Clock, type Timer } from "../../runtime/clock.ts";
 import type { Content } from "../../stomp/content.ts";
@@ -18,7 +19,7 @@ import { HANDSHAKE_MILLISECONDS } from "../../sockets/listener.ts";
 import { Commands } from "./commands.ts";
 import type { Protocol, StompPeer, UntypedHandler } from "./extension.ts";
 import type { HeadersOf } from "./headers.ts";
-import { agreeHeartBeat, agreeVersion, type Credentials, readLogin } from "./login.ts";
+import { agreeHeartBeat, agreeVersion, badConnect, type DefaultLogin, readLogin } from "./login.ts";
 import { Output } from "./output.ts";
 import { asRefusal, Refusal } from "./refusal.ts";
 import { Replies } from "./replies.ts";
@@ -38,7 +39,7 @@ const REQUEST_EFFORT = 200;
 
 export interface StompSettings extends Protocol {
   /** For a CONNECT without `login`. */
-  readonly defaultLogin: Credentials | false;
+  readonly defaultLogin: DefaultLogin | false;
   /** For a CONNECT without `host`. */
   readonly defaultVhost: string;
   readonly version: string;
@@ -233,21 +234,26 @@ export class StompConnection implements InboxReader, Transport {
 
   #connect(headers: HeadersOf<"CONNECT">, content: Content): Promise<void> | void {
     if (this.#client) throw new Refusal("Illegal command", "this connection has already logged in");
-    const { defaultLogin, defaultVhost, handlers } = this.#settings;
-    const { link, otherSite } = this.#wire;
     this.#reader.version = this.#output.version = agreeVersion(headers["accept-version"]);
-    const from = { isLoopback: link.peer.isLoopback, isOtherSite: otherSite !== undefined };
-    const login = readLogin(headers, from, defaultLogin);
-    const user = this.#broker.authenticate(login);
+    const login = readLogin(headers, this.#wire, this.#settings.defaultLogin);
+    const result = this.#broker.logins.attempt(login);
+    if (!(result instanceof Promise)) return this.#enter(login, result, headers, content);
+    const kept = content.copy();
+    return result.then((slowed) => (this.#state === "open" ? this.#enter(login, slowed, headers, kept) : undefined));
+  }
+
+  #enter(login: Login, user: LoginResult, headers: HeadersOf<"CONNECT">, content: Content): Promise<void> | void {
+    const { defaultVhost, handlers } = this.#settings;
     if (typeof user === "string") {
-      this.#log("warn", { user: login.userName, origin: otherSite, reason: user }, "login refused");
-      throw new Refusal("Bad CONNECT", `Access refused for user ${quote(login.userName)}`);
+      const name = this.#broker.logins.nameForLog(login);
+      this.#log("warn", { user: name, origin: this.#wire.otherSite, reason: user }, "login refused");
+      throw badConnect(`Access refused for user ${quote(login.userName)}`);
     }
     let client: Client;
     try {
       client = this.#client = this.#broker.connect(user, headers.host ?? defaultVhost, this);
     } catch (error) {
-      throw error instanceof AmqpError ? new Refusal("Bad CONNECT", error.detail) : error;
+      throw error instanceof AmqpError ? badConnect(error.detail) : error;
     }
     this.#peer = { userName: user.name, vhost: client.vhost.name, send: this.#endpoint };
     const accept = (): void => this.#accept(client, headers["heart-beat"]);
@@ -316,7 +322,9 @@ export class StompConnection implements InboxReader, Transport {
       return this.#replies.error(refusal, headers);
     }
     const level = refusal.title === "connection_forced" ? "debug" : "warn";
-    this.#log(level, { reason: refusal.message }, "closing a connection");
+    // The detail may quote a mistyped line, or any header of a CONNECT, and so a password.
+    const mayQuoteSecret = error instanceof FrameError || this.#commands === undefined;
+    this.#log(level, { reason: mayQuoteSecret ? refusal.title : refusal.message }, "closing a connection");
     const sayLastWords = (): void => {
       if (this.#state === "ended") return;
       this.#replies.errorNow(refusal, headers);

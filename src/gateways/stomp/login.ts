@@ -3,13 +3,17 @@ import type { Version } from "../../stomp/frame.ts";
 import type { HeartBeat } from "../../stomp/heart-beat.ts";
 import type { HeadersOf } from "./headers.ts";
 import { Refusal } from "./refusal.ts";
+import type { Wire } from "./wire.ts";
 
 export const VERSIONS: readonly Version[] = ["1.0", "1.1", "1.2"];
 const SHORTEST_HEART_BEAT_MILLISECONDS = 1000;
 
-export interface Credentials {
+/** Who a client is if it gives no login. */
+export interface DefaultLogin {
   readonly user: string;
   readonly password: string;
+  /** Only for clients on the broker's own machine, even if the user may log in from elsewhere. */
+  readonly isLocalOnly?: boolean;
 }
 
 export function agreeVersion(offered: readonly string[] = ["1.0"]): Version {
@@ -24,14 +28,21 @@ export function agreeHeartBeat([sendMs, receiveMs]: HeartBeat = [0, 0]): HeartBe
   return [limit(receiveMs), limit(sendMs)];
 }
 
-/** A page from another site acts through its visitor's browser, so its address proves nothing and it must log in. */
+/** A refused login ends its connection. */
+export function badConnect(detail: string): Refusal {
+  return new Refusal("Bad CONNECT", detail, { closesConnection: true });
+}
+
+/** A page from another site acts through its visitor's browser, so it never gets the default login. */
 export function readLogin(
   { login, passcode }: HeadersOf<"CONNECT">,
-  from: { readonly isLoopback: boolean; readonly isOtherSite: boolean },
-  defaultLogin: Credentials | false,
+  { link, isLocal, otherSite }: Wire,
+  defaultLogin: DefaultLogin | false,
 ): Login {
-  const isLoopback = from.isLoopback && !from.isOtherSite;
-  if (login !== undefined) return { userName: login, password: passcode ?? "", isLoopback };
-  if (!defaultLogin || from.isOtherSite) throw new Refusal("Bad CONNECT", "CONNECT needs a login and a passcode");
-  return { userName: defaultLogin.user, password: defaultLogin.password, isLoopback };
+  const from = { address: link.peer.address, isLocal };
+  if (login !== undefined) return { userName: login, password: passcode ?? "", ...from };
+  if (!defaultLogin || otherSite !== undefined || (defaultLogin.isLocalOnly && !isLocal)) {
+    throw badConnect("CONNECT needs a login and a passcode");
+  }
+  return { userName: defaultLogin.user, password: defaultLogin.password, ...from };
 }

@@ -1,10 +1,11 @@
 import { createServer, type IncomingMessage, type Server } from "node:http";
-import { isIP, type Socket } from "node:net";
+import type { Socket } from "node:net";
 import { type WebSocket, WebSocketServer } from "ws";
 import { Block } from "../../bytes/block.ts";
 import type { Clock, Timer } from "../../runtime/clock.ts";
 import { SUBPROTOCOLS } from "../../stomp/client/web-socket.ts";
-import { HANDSHAKE_MILLISECONDS, isLoopbackAddress, type Link } from "../../sockets/listener.ts";
+import { HANDSHAKE_MILLISECONDS, type Link } from "../../sockets/listener.ts";
+import { isLocalClient, isLoopback } from "../../sockets/locality.ts";
 import type { Wire } from "./wire.ts";
 
 const PATH = "/ws";
@@ -59,7 +60,7 @@ export class WebSocketUpgrader {
     socket.resume();
   }
 
-  #open(webSocket: WebSocket, { socket, headers: { origin } }: IncomingMessage): void {
+  #open(webSocket: WebSocket, { socket, headers }: IncomingMessage): void {
     const { link, deadline } = this.#pending.get(socket)!;
     const { inbox, outbox } = link;
     deadline.cancel();
@@ -75,10 +76,13 @@ export class WebSocketUpgrader {
     };
     let isTrusted = false;
     socket.on("data", watchBytes);
+    const { origin } = headers;
+    const otherSite = origin === undefined || this.#isOwnSite(origin) ? undefined : origin;
     this.#options.accept({
       link,
       isWebSocket: true,
-      otherSite: origin === undefined || this.#isOwnSite(origin) ? undefined : origin,
+      isLocal: otherSite === undefined && isLocalClient(link.peer.address, headers),
+      otherSite,
       whenEnded: (action) => webSocket.once("close", action),
       trust: () => (isTrusted = true),
       end: () => webSocket.close(1000),
@@ -89,6 +93,6 @@ export class WebSocketUpgrader {
   #isOwnSite(origin: string): boolean {
     if (this.#options.allowedOrigins.includes(origin)) return true;
     const host = URL.parse(origin)?.hostname.replace(/^\[(.*)\]$/, "$1") ?? "";
-    return host === "localhost" || (isIP(host) !== 0 && isLoopbackAddress(host));
+    return isLoopback(host);
   }
 }

@@ -4,6 +4,8 @@ import type { Link } from "../../sockets/listener.ts";
 export interface Wire {
   readonly link: Link;
   readonly isWebSocket: boolean;
+  /** Whether the client is on the broker's own machine. A page from another site only acts through a browser that is. */
+  readonly isLocal: boolean;
   /** The `Origin` of a web page that is neither on this machine nor among the allowed ones. */
   readonly otherSite: string | undefined;
   /** Calls `action` when the peer has sent its last byte, perhaps more than once. */
@@ -18,6 +20,7 @@ export function socketWire(link: Link): Wire {
   return {
     link,
     isWebSocket: false,
+    isLocal: link.peer.isLocal,
     otherSite: undefined,
     whenEnded: (action) => link.socket.once("end", action).once("close", action),
     trust: () => {},

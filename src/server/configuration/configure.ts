@@ -1,10 +1,11 @@
 import { dirname } from "node:path";
 import type { TlsOptions } from "node:tls";
 import { nearestSpelling } from "../../catalog/spelling.ts";
+import { isLoopback } from "../../sockets/locality.ts";
 import type { LogSettings } from "../log-settings.ts";
-import { type Settings, withDefaults } from "../settings.ts";
+import { DEFAULT_SETTINGS, type Settings, withDefaults } from "../settings.ts";
 import { StartupError } from "../startup-error.ts";
-import { readDefinitions, readTextFiles } from "./files.ts";
+import { readConfigurationFiles, readDefinitions } from "./files.ts";
 import { adviceFor, judgeOtherKey, OTHER_KEYS } from "./other-keys.ts";
 import type { Choices, Row, TlsChoices } from "./rows.ts";
 import { type Environment, type Line, parseLines } from "./syntax.ts";
@@ -37,13 +38,16 @@ export function configure(flags: ReadonlyMap<string, string>, environment: Envir
     if (flag && flags.has(flag)) applyRow(row, choices, flags.get(flag)!, here, flag);
     else if (variable && environment[variable]) applyRow(row, choices, environment[variable], here, variable);
   }
+  // An empty variable counts as unset, but a password that went missing on its way here must not become `guest`.
+  if (environment.RABBITMQ_DEFAULT_PASS === "" || environment.RABBITMQ_DEFAULT_PASS_FILE === "")
+    choices.defaultPassword ??= "";
   return { settings: assemble(choices), log: { level: choices.logLevel, format: choices.logFormat }, ignored };
 }
 
 function applyFiles(choices: Choices, path: string, environment: Environment): Configuration["ignored"] {
   // A key that is written again replaces its earlier line.
   const lines = new Map<string, Line & { folder: string }>();
-  for (const file of readTextFiles(path, ".conf")) {
+  for (const file of readConfigurationFiles(path)) {
     for (const line of parseLines(file, environment)) lines.set(line.key, { ...line, folder: dirname(file.path) });
   }
   const ignored = [];
@@ -55,7 +59,8 @@ function applyFiles(choices: Choices, path: string, environment: Environment): C
       TABLE.find(({ keys }) => keys.includes(key.replace(/[^.]+$/, "*")));
     if (value.startsWith("encrypted:"))
       throw new StartupError(`${where}: encrypted values are not supported: use $(VARIABLE)`);
-    if (row && !(row.isListener && applied.has(row))) {
+    const isSecondListener = row?.isListener && applied.has(row) && value.toLowerCase() !== "none";
+    if (row && !isSecondListener) {
       applyRow(row, choices, value, { folder, label }, `${where}: ${key}`);
       applied.add(row);
     } else if (row || !isMet(where, key, value)) ignored.push({ where, key, advice: adviceFor(key) });
@@ -84,7 +89,7 @@ function applyRow(row: Row, choices: Choices, text: string, place: Place, source
 }
 
 function assemble(choices: Choices): Settings {
-  const { definitionsPath, clusterName, amqpsPort = false, httpsPort = false, loginFrom, tlsChoices = {} } = choices;
+  const { definitionsPath, amqpsPort = false, httpsPort = false, loginFrom, tlsChoices = {} } = choices;
   const { stompTlsPort = false, wssPort = false } = choices;
   return withDefaults({
     // As in RabbitMQ, a certificate stands in for a password only where the file lists EXTERNAL.
@@ -92,21 +97,24 @@ function assemble(choices: Choices): Settings {
     // As in RabbitMQ, HTTPS takes the place of HTTP unless both are asked for.
     httpPort: httpsPort === false ? undefined : false,
     ...choices,
+    addresses: addressesOf(choices),
     httpTls: httpsPort === false ? undefined : { ...tlsOptions("management.ssl", tlsChoices), port: httpsPort },
-    definitions: withClusterName(
-      definitionsPath === undefined ? undefined : readDefinitions(definitionsPath),
-      clusterName,
-    ),
+    definitions: definitionsPath === undefined ? undefined : readDefinitions(definitionsPath),
     tls: amqpsPort === false ? undefined : { ...tlsOptions("ssl_options", tlsChoices), port: amqpsPort, loginFrom },
     stompTls: stompTlsPort === false ? undefined : { ...tlsOptions("ssl_options", tlsChoices), port: stompTlsPort },
     wsTls: wssPort === false ? undefined : { ...tlsOptions("web_stomp.ssl", tlsChoices), port: wssPort },
   });
 }
 
-function withClusterName(definitions: Record<string, unknown> | undefined, name: string | undefined): unknown {
-  if (name === undefined) return definitions;
-  const parameters = [definitions?.global_parameters ?? [], { name: "cluster_name", value: name }].flat();
-  return { ...definitions, global_parameters: parameters };
+/**
+ * STOMP, its WebSocket and the metrics are on by default here, and off in RabbitMQ. Somebody who opens the broker to a
+ * network may not know of them, so each stays on this machine until its port or address is chosen.
+ */
+function addressesOf({ bind, addresses, stompPort, wsPort, metricsPort }: Choices): Settings["addresses"] {
+  if (bind === undefined || isLoopback(bind)) return { ...addresses };
+  const ports = Object.entries({ stomp: stompPort, ws: wsPort, metrics: metricsPort });
+  const unnamed = ports.filter(([, port]) => port === undefined);
+  return { ...Object.fromEntries(unnamed.map(([protocol]) => [protocol, DEFAULT_SETTINGS.bind])), ...addresses };
 }
 
 function tlsOptions(prefix: string, all: Record<string, TlsChoices>): TlsOptions {

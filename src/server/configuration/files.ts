@@ -1,5 +1,6 @@
-import { readdirSync, readFileSync, statSync } from "node:fs";
-import { join } from "node:path";
+import { existsSync, readdirSync, readFileSync, statSync } from "node:fs";
+import { basename, dirname, join, resolve } from "node:path";
+import { whyNotDefinitions } from "../../broker/definitions/document.ts";
 import { StartupError } from "../startup-error.ts";
 
 export interface TextFile {
@@ -28,10 +29,20 @@ export function readTextFiles(path: string, extension: string): TextFile[] {
   }
 }
 
+/** As in RabbitMQ, a main file and the `conf.d` beside it are one configuration, whichever of them is named. */
+export function readConfigurationFiles(path: string): TextFile[] {
+  const named = readTextFiles(path, ".conf");
+  const ifPresent = (other: string): TextFile[] => (existsSync(other) ? readTextFiles(other, ".conf") : []);
+  if (basename(resolve(path)) === "conf.d") return [...ifPresent(join(path, "..", "rabbitmq.conf")), ...named];
+  return [...named, ...ifPresent(join(statSync(path).isDirectory() ? path : dirname(path), "conf.d"))];
+}
+
 /** The definitions in a JSON file, or in all those of a folder. */
 export function readDefinitions(path: string): Record<string, unknown> {
   const merged = new Map<string, unknown>();
-  for (const file of readTextFiles(path, ".json")) {
+  const files = readTextFiles(path, ".json");
+  if (files.length === 0) throw new StartupError(`${path} holds no definitions: their files' names must end in .json`);
+  for (const file of files) {
     for (const [name, section] of Object.entries(parseObject(file))) {
       const earlier = merged.get(name);
       merged.set(name, Array.isArray(earlier) ? earlier.concat(section) : section);
@@ -41,6 +52,7 @@ export function readDefinitions(path: string): Record<string, unknown> {
 }
 
 function parseObject({ path, text }: TextFile): object {
+  if (text.trim() === "") throw new StartupError(`${path} is empty: export the definitions again`);
   let json: unknown;
   try {
     json = JSON.parse(text);
@@ -50,8 +62,9 @@ function parseObject({ path, text }: TextFile): object {
       `${path}:${line}: this is not JSON: look for a comment, or a stray or missing comma or quote`,
     );
   }
-  if (typeof json === "object" && json !== null && !Array.isArray(json)) return json;
-  throw new StartupError(`${path}: definitions must be a JSON object`);
+  const mistake = whyNotDefinitions(json);
+  if (mistake) throw new StartupError(`${path}: ${mistake}`);
+  return json as object;
 }
 
 /** V8 gives a position, or else quotes ten characters to each side. The quote is not shown, since it may hold a password. */

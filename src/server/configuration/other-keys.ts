@@ -6,7 +6,7 @@ const WITHOUT_EFFECT = [
   "background_gc_enabled", "background_gc_target_interval", "channel_operation_timeout", "channel_tick_interval",
   "classic_queue", "cluster_formation", "cluster_keepalive_interval", "cluster_partition_handling", "cluster_tags",
   "collect_statistics", "collect_statistics_interval", "dead_letter_worker_consumer_prefetch",
-  "definitions.hashing", "definitions.skip_if_unchanged", "delegate_count", "deprecated_features", "distribution",
+  "definitions.hashing", "delegate_count", "deprecated_features", "distribution",
   "erlang", "handshake_timeout", "hipe_compile", "initial_frame_max", "lazy_queue_explicit_gc_run_operation_threshold",
   "log", "management.db_cache_multiplier", "management.disable_stats", "management.enable_queue_totals",
   "management.http_log_dir", "management.rates_mode", "management.sample_retention_policies", "management.tcp",

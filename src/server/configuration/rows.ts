@@ -20,7 +20,6 @@ export interface Choices extends Partial<Settings> {
   logLevel?: LogSettings["level"];
   logFormat?: LogSettings["format"];
   definitionsPath?: string;
-  clusterName?: string;
   amqpsPort?: number | false;
   httpsPort?: number | false;
   stompTlsPort?: number | false;
@@ -41,7 +40,7 @@ interface Names {
 export interface Row extends Names {
   /** A last part of `*` stands for any word. */
   readonly keys: readonly string[];
-  /** Of several keys that differ only in that word, the first alone counts. */
+  /** Of several keys that differ only in that word, the first alone counts, unless a later one says `none`. */
   readonly isListener?: boolean;
   /** Throws `ValueError` to refuse. */
   readonly apply: (choices: Choices, text: string, place: value.Place) => void;

@@ -5,9 +5,9 @@ import * as value from "./values.ts";
 // oxfmt-ignore
 export const STOMP_ROWS: readonly Row[] = [
   listening("stomp", "stompPort", ["stomp.listeners.tcp.*", "stomp.listeners.tcp"], { flag: "--stomp-port <port>", help: "for STOMP" }),
-  listening("ws", "wsPort", ["web_stomp.tcp.port", "web_stomp.port"], { flag: "--ws-port <port>", help: "for STOMP over WebSocket" }),
+  listening("ws", "wsPort", ["web_stomp.tcp.port", "web_stomp.port", "web_stomp.tcp.listener"], { flag: "--ws-port <port>", help: "for STOMP over WebSocket" }),
   listening("stomp+ssl", "stompTlsPort", ["stomp.listeners.ssl.*", "stomp.listeners.ssl"]),
-  listening("wss", "wssPort", "web_stomp.ssl.port"),
+  listening("wss", "wssPort", ["web_stomp.ssl.port", "web_stomp.ssl.listener"]),
   addressOf("ws", "web_stomp.tcp.ip"),
   addressOf("wss", "web_stomp.ssl.ip"),
   ...tlsRows("web_stomp.ssl"),
@@ -22,6 +22,8 @@ export const STOMP_ROWS: readonly Row[] = [
 function loginRow(part: "user" | "password", key: string): Row {
   return custom(key, (choices, text) => {
     const current = choices.stompDefaultLogin ?? DEFAULT_SETTINGS.stompDefaultLogin;
-    choices.stompDefaultLogin = current && { ...current, [part]: value.text(text) };
+    // Only a user who is chosen by name is lent to clients from the network.
+    const reach = part === "user" && { isLocalOnly: false };
+    choices.stompDefaultLogin = current && { ...current, ...reach, [part]: value.text(text) };
   });
 }

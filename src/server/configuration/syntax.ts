@@ -21,7 +21,8 @@ export function parseLines({ path, text }: TextFile, environment: Environment): 
     if (line === "" || line.startsWith("#")) return [];
     if (line.includes("\0")) fail("this is not UTF-8 text: save the file as UTF-8");
     const [, key = "", written = ""] =
-      /^([^\s=]+)\s*=\s*(.*)$/s.exec(line) ?? fail("write a setting as 'key = value', and start a comment with #");
+      /^([^\s=:.]+(?:\.[^\s=]*)?)\s*=\s*(.*)$/s.exec(line) ??
+      fail("write a setting as 'key = value', and start a comment with #");
     const value = unquote(written, fail).replaceAll(
       /\$\((\w+)\)/g,
       (_: string, name: string) => environment[name] ?? fail(`the variable ${name} is not set`),

@@ -2,6 +2,7 @@ import { LOG_FORMATS, LOG_LEVELS } from "../log-settings.ts";
 import { availableMemory } from "../resource-monitor.ts";
 import { DEFAULT_SETTINGS as DEFAULTS } from "../settings.ts";
 import { CLUSTER_ROWS } from "./cluster-rows.ts";
+import { FIRST_USER_ROWS } from "./first-user-rows.ts";
 import { addressOf, type Choices, custom, listening, type Row, setting, tlsRows } from "./rows.ts";
 import { STOMP_ROWS } from "./stomp-rows.ts";
 import * as value from "./values.ts";
@@ -19,23 +20,22 @@ const logFormat = value.choice({ ...Object.fromEntries(LOG_FORMATS.map((name) =>
 // oxfmt-ignore
 export const TABLE: readonly Row[] = [
   setting("dataDir", value.path, "data_dir", { flag: "--data-dir <folder>", help: "where messages and definitions are kept" }),
-  setting("bind", value.address, "bind", { flag: "--bind <address>", help: "the address to listen on" }),
+  setting("bind", value.address, "bind", { flag: "--bind <address>", help: "the address for AMQP, the HTTP API, and listeners whose port is given" }),
   listening("amqp", "amqpPort", ["listeners.tcp.*", "listeners.tcp"], { flag: "--amqp-port <port>", help: "for AMQP; 0 for a free one, or none" }),
-  listening("http", "httpPort", "management.tcp.port", { flag: "--http-port <port>", help: "for the HTTP API" }),
-  listening("metrics", "metricsPort", "prometheus.tcp.port", { flag: "--metrics-port <port>", help: "for Prometheus" }),
+  listening("http", "httpPort", ["management.tcp.port", "management.tcp.listener"], { flag: "--http-port <port>", help: "for the HTTP API" }),
+  listening("metrics", "metricsPort", ["prometheus.tcp.port", "prometheus.tcp.listener"], { flag: "--metrics-port <port>", help: "for Prometheus" }),
   setting("httpAllowedHosts", (text) => text.split(",").map((name) => value.address(name.trim())), "management.allowed_hosts", { flag: "--http-allowed-hosts <names>", help: "this broker's public host names, with commas between" }),
   ...STOMP_ROWS,
   setting("nodeName", value.text, "node_name", { flag: "--node-name <name>", help: "this node's name" }),
   ...CLUSTER_ROWS,
   setting("definitionsPath", value.path, ["load_definitions", "management.load_definitions", "definitions.local.path"], { flag: "--definitions <file>", help: "users, queues and so on to load, as RabbitMQ exports them" }),
+  setting("skipUnchangedDefinitions", value.boolean, "definitions.skip_if_unchanged"),
   setting("logLevel", logLevel, ["log.console.level", "log.default.level"], { flag: "--log-level <level>", help: `${LOG_LEVELS.join(", ")} (default: info)` }),
   setting("logFormat", logFormat, "log.console.formatter", { flag: "--log-format <format>", help: "text or json (default: text on a terminal, else json)" }),
   custom("log.console", (_, text) => void value.boolean(text)),
   setting("clusterName", value.text, "cluster_name"),
 
-  setting("defaultUser", value.text, "default_user", { variable: "RABBITMQ_DEFAULT_USER" }),
-  setting("defaultPassword", value.text, "default_pass", { variable: "RABBITMQ_DEFAULT_PASS" }),
-  setting("defaultVhost", value.text, "default_vhost", { variable: "RABBITMQ_DEFAULT_VHOST" }),
+  ...FIRST_USER_ROWS,
   setting("loopbackUsers", value.choice({ none: [] }), "loopback_users"),
   custom("loopback_users.*", confine),
   custom("auth_mechanisms.*", (choices, text) => {

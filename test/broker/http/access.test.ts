@@ -57,7 +57,7 @@ test.for([...Object.keys(USERS), "stranger"])(
         .replace("{user}", "other")
         .replaceAll(/{\w+}/g, "thing");
 
-    const caller = apiAt(broker.httpUrl!, `${name}:secret`);
+    const caller = apiAt(broker.httpUrl!, name === "stranger" ? "" : `${name}:secret`);
     const wanted = {};
     const seen = {};
     for (const [path, operations] of Object.entries<object>((await api("GET openapi.json")).body.paths)) {

@@ -31,7 +31,7 @@ test("a session is held to the same guards as a password", async ({ broker }) =>
 test("a session follows its user's tags, and ends with the password or the user", async ({ broker, api }) => {
   await api("PUT users/ann", { password: "one", tags: ["administrator"] });
   const first = await logIn(broker.httpUrl!, "ann:one");
-  await api("PUT users/ann", { tags: ["management"] });
+  await api("PUT users/ann", { ...(await api("GET users/ann")).body, tags: ["management"] });
   expect([await first.status("GET whoami"), await first.status("GET users")]).toEqual([200, 401]);
   await api("PUT users/ann", { password: "two" });
   expect(await first.status("GET whoami")).toBe(401);
@@ -41,4 +41,15 @@ test("a session follows its user's tags, and ends with the password or the user"
   await api("DELETE users/ann");
   expect((await api("PUT users/ann", same)).status).toBe(201);
   expect(await second.status("GET whoami")).toBe(401);
+});
+
+test("a PUT of tags with neither password nor hash removes the password, and a PUT of nothing is refused", async ({
+  broker,
+  api,
+}) => {
+  const whoami = async () => (await apiAt(broker.httpUrl!, "ann:one")("GET whoami")).status;
+  await api("PUT users/ann", { password: "one", tags: "management" });
+  expect([(await api("PUT users/ann", { pasword: "two" })).status, await whoami()]).toEqual([400, 200]);
+  expect([(await api("PUT users/ann", { tags: "management" })).status, await whoami()]).toEqual([204, 401]);
+  expect((await api("GET users/ann")).body).toMatchObject({ password_hash: "", tags: ["management"] });
 });

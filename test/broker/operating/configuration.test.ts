@@ -1,7 +1,8 @@
 import { mkdir, writeFile } from "node:fs/promises";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import amqplib from "amqplib";
 import { expect, test } from "vitest";
+import { startBroker } from "../../../src/index.ts";
 import { configure } from "../../../src/server/configuration/configure.ts";
 import { createAuthority } from "../../support/authority.ts";
 import { startOperated, temporaryFolder } from "../../support/operated.ts";
@@ -9,6 +10,7 @@ import { startOperated, temporaryFolder } from "../../support/operated.ts";
 async function read(contents: string | Buffer, { flags = {}, environment = {}, files = {}, folder = "" } = {}) {
   folder ||= await temporaryFolder();
   for (const [name, text] of Object.entries({ ...files, "rabbitmq.conf": contents })) {
+    await mkdir(dirname(join(folder, name)), { recursive: true });
     await writeFile(join(folder, name), text);
   }
   return configure(new Map(Object.entries({ "--config": join(folder, "rabbitmq.conf"), ...flags })), environment);
@@ -20,6 +22,14 @@ test.for([
   ["listeners.tcp.local = ::1:5673", { amqpPort: 5673, addresses: { amqp: "::1" } }],
   ["listeners.tcp.1 = [::]:5673", { addresses: { amqp: "::" } }],
   ["listeners.tcp = none", { amqpPort: false }],
+  ["listeners.tcp.1 = 5672\nlisteners.tcp = none", { amqpPort: false }],
+  ["web_stomp.tcp.port = 1\nweb_stomp.tcp.listener = none", { wsPort: false }],
+  ["web_stomp.ssl.port = 1\nweb_stomp.ssl.listener = none", { wsTls: undefined }],
+  ["web_stomp.tcp.listener = 127.0.0.2:71", { wsPort: 71, addresses: { ws: "127.0.0.2" } }],
+  ["prometheus.tcp.listener = none\nmanagement.tcp.listener = none", { metricsPort: false, httpPort: false }],
+  ["definitions.skip_if_unchanged = true", { skipUnchangedDefinitions: true }],
+  ["stomp.default_pass = pw", { stompDefaultLogin: { user: "guest", isLocalOnly: true } }],
+  ["stomp.default_user = guest", { stompDefaultLogin: { user: "guest", isLocalOnly: false } }],
   ["management.tcp.port = 80\nmanagement.tcp.ip = ::1", { httpPort: 80, addresses: { http: "::1" } }],
   ["management.ssl.port = 443\nmanagement.ssl.certfile = rabbitmq.conf", { httpPort: false, httpTls: { port: 443 } }],
   [
@@ -45,7 +55,7 @@ test.for([
   ["default_pass = 'a #b' # why", { defaultPassword: "a #b" }],
   ["default_pass = a=b;c d", { defaultPassword: "a=b;c d" }],
   ["default_pass = $(SECRET)", { defaultPassword: "from $1" }],
-  ["cluster_name = shop", { definitions: { global_parameters: [{ name: "cluster_name", value: "shop" }] } }],
+  ["cluster_name = shop", { clusterName: "shop", definitions: undefined }],
   ["auth_backends.1 = internal\ndefault_permissions.read = .*", { authMechanisms: ["PLAIN", "AMQPLAIN"] }],
 ] as const)("reads %j", async ([text, settings]) => {
   expect(await read(text, { environment: { SECRET: "from $1" } })).toMatchObject({ settings, ignored: [] });
@@ -64,6 +74,7 @@ test.for([
   ["\nhartbeat = 5", /rabbitmq\.conf:2: there is no setting "hartbeat"; the nearest is heartbeat$/],
   ["heartbeat = soon", /:1: heartbeat is wrong: use a whole number from 0 to 65535$/],
   ["default_pass hunter2", /:1: write a setting as 'key = value', and start a comment with #$/],
+  ["default_pass:hunter2==", /:1: write a setting as 'key = value', and start a comment with #$/],
   ["default_pass = hunter#2", /:1: put a value with # in quotes, or a space before a comment$/],
   ["default_pass = 'hunter2", /:1: a quoted value must start and end with the same straight quote$/],
   ["default_pass = $(UNSET)", /:1: the variable UNSET is not set$/],
@@ -107,9 +118,61 @@ test("a flag overrides a variable, which overrides the file unless it is empty",
   expect(settings).toMatchObject({ nodeName: "flag", bind: "env", defaultUser: "env", defaultPassword: "file" });
 });
 
+test.for([
+  ["", "0.0.0.0", { stomp: "127.0.0.1", ws: "127.0.0.1", metrics: "127.0.0.1" }],
+  ["stomp.listeners.tcp.1 = 61613\nprometheus.tcp.ip = ::", "10.0.0.1", { ws: "127.0.0.1", metrics: "::" }],
+  ["web_stomp.tcp.port = 15674\nprometheus.tcp.port = 15692", "::", { stomp: "127.0.0.1" }],
+  ["", "127.0.0.2", {}],
+] as const)("with %j, --bind %s leaves out %j", async ([text, bind, addresses]) => {
+  expect((await read(text, { flags: { "--bind": bind } })).settings.addresses).toEqual(addresses);
+});
+
+test.for(["rabbitmq.conf", ".", "conf.d"])("--config %s reads the main file and then conf.d", async (name) => {
+  const folder = await temporaryFolder();
+  const files = { "conf.d/10-user.conf": "default_user = app\nheartbeat = 2" };
+  const flags = { "--config": join(folder, name) };
+  const { settings } = await read("heartbeat = 1\nchannel_max = 7", { folder, files, flags });
+  expect(settings).toMatchObject({ defaultUser: "app", heartbeat: 2, channelMax: 7 });
+});
+
+test("reads the first user from the files that variables name", async () => {
+  const folder = await temporaryFolder();
+  const files = { user: "app\n", pass: "\uFEFFa sécret\r\n", empty: "\n", wide: Buffer.from("pw", "utf16le") };
+  const readWith = (name: string) => {
+    const environment = {
+      RABBITMQ_DEFAULT_USER_FILE: join(folder, "user"),
+      RABBITMQ_DEFAULT_PASS_FILE: join(folder, name),
+    };
+    return read("", { folder, files, environment });
+  };
+  expect((await readWith("pass")).settings).toMatchObject({ defaultUser: "app", defaultPassword: "a sécret" });
+  for (const name of ["empty", "wide"]) await expect(readWith(name)).rejects.toThrow(/_PASS_FILE is wrong: .*one line/);
+  await expect(readWith("absent")).rejects.toThrow(/absent \(ENOENT\)/);
+});
+
+test.for([{ RABBITMQ_DEFAULT_USER: "admin" }, { RABBITMQ_DEFAULT_PASS: "" }, { RABBITMQ_DEFAULT_PASS_FILE: "" }])(
+  "%j creates no user, and does not stop a broker that has users",
+  async (environment) => {
+    const { defaultUser, defaultPassword } = (await read("", { environment })).settings;
+    const first = { dataDir: await temporaryFolder(), defaultUser, defaultPassword };
+    await expect(startOperated(first)).rejects.toThrow(/password of the first user, "\w+", is missing or empty/);
+    await (await startBroker({ ...first, defaultPassword: "secret" })).close();
+    const { connect } = await startOperated(first);
+    await connect(defaultUser, { password: "secret" });
+    await expect(connect(defaultUser, { password: "guest" })).rejects.toThrow(/403/);
+  },
+);
+
+test.for([
+  [{ "d/a.json": " \n" }, /a\.json is empty/],
+  [{ "d/a.json": '{"queues": []}', "d/b.json": '{"error": "not_authorised"}' }, /b\.json: this is an error/],
+  [{ "d/a.txt": '{"queues": []}' }, /holds no definitions/],
+] as const)("refuses the definitions %j", async ([files, message]) => {
+  await expect(read("load_definitions = d", { files })).rejects.toThrow(message);
+});
+
 test("reads folders of settings and of definitions, in the order of their names", async () => {
   const folder = await temporaryFolder();
-  await mkdir(join(folder, "definitions"));
   const files = {
     "20-late.conf": "heartbeat = 2",
     "10-early.conf": "heartbeat = 1",

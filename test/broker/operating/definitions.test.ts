@@ -3,6 +3,7 @@ import { expect, test } from "vitest";
 import { exportDefinitions } from "../../../src/broker/definitions/export.ts";
 import { startBroker } from "../../../src/index.ts";
 import { startOperated, temporaryFolder } from "../../support/operated.ts";
+import { apiAt } from "../../support/http.ts";
 import { BAKERY } from "../../support/bakery.ts";
 
 const problemsOf = (attempt) => attempt.then(() => []).catch((error) => error.problems);
@@ -89,6 +90,9 @@ test("unlike RabbitMQ: every problem and conflict is named, and nothing is appli
 
 test.for([
   [[], "definitions must be a JSON object"],
+  [{ error: "not_authorised", reason: "Login failed" }, "an error that the HTTP API answered with"],
+  [{ name: "orders", messages: 3 }, "these are not definitions"],
+  [{ users: [{ name: "app", tags: ["fine", 1] }] }, "it must be a list of words"],
   [{ queues: {} }, "'queues' must be a list of objects"],
   [{ queues: [{ vhost: "/", name: "q", arguments: { ["k".repeat(256)]: 1 } }] }, "names of at most 255 bytes"],
   [{ queues: [{ vhost: "/", name: "q", arguments: null }] }, "'arguments' is wrong"],
@@ -167,4 +171,47 @@ test("wrong definitions stop the start, and leave the folder fit for the next", 
   const broker = await startBroker({ dataDir });
   await (await amqplib.connect(broker.amqpUrl)).close();
   await broker.close();
+});
+
+test("checking stops after a hundred problems, and long input is not repeated", async () => {
+  const { define } = await startOperated();
+  const problems = await problemsOf(define({ queues: Array.from({ length: 100_000 }, () => ({})) }));
+  expect(problems.slice(99)).toEqual([expect.stringContaining("is missing"), "checking stopped after 100 problems"]);
+  const long = "x".repeat(1_000_000);
+  expect((await problemsOf(define({ policies: [{ name: long, priority: long }] }))).join().length).toBeLessThan(2000);
+  const keys = Object.fromEntries(Array.from({ length: 1000 }, (_, index) => [`key${index}`, 1]));
+  const { notices } = await define({ queues: [{ vhost: "/", name: "q", ...keys }] });
+  expect(notices.slice(20)).toEqual(["queue 'q' in vhost '/': 980 more keys have no effect"]);
+});
+
+test("the HTTP API refuses an empty file of definitions", async () => {
+  const api = apiAt(`http://127.0.0.1:${(await startOperated({ httpPort: 0 })).ports.get("http")}`);
+  expect(await api("POST definitions", Buffer.from("\n"))).toMatchObject({
+    status: 400,
+    text: expect.stringContaining("empty"),
+  });
+  expect((await api("POST definitions", {})).status).toBe(204);
+});
+
+test("definitions that are unchanged can be skipped, so that a restart keeps later changes", async () => {
+  const dataDir = await temporaryFolder();
+  const admin = { name: "admin", password: "secret", tags: "administrator" };
+  const first = { users: [admin, { ...admin, name: "leaver" }] };
+  const second = { ...first, vhosts: [{ name: "new" }] };
+  const startBringsBackLeaver = async (definitions, options = {}) => {
+    const broker = await startBroker({ dataDir, httpPort: 0, definitions, skipUnchangedDefinitions: true, ...options });
+    const { status } = await apiAt(broker.httpUrl!, "admin:secret")("DELETE users/leaver");
+    await broker.close();
+    return status === 204;
+  };
+  expect(await startBringsBackLeaver(first)).toBe(true);
+  expect(await startBringsBackLeaver(first, { clusterName: "renamed" })).toBe(false);
+  expect(await startBringsBackLeaver(second)).toBe(true);
+  expect(await startBringsBackLeaver(second)).toBe(false);
+  expect(await startBringsBackLeaver(second, { skipUnchangedDefinitions: false })).toBe(true);
+});
+
+test("the cluster's name from the settings replaces the one in definitions", async () => {
+  const definitions = { global_parameters: [{ name: "cluster_name", value: "old" }] };
+  expect((await startOperated({ definitions, clusterName: "shop" })).broker.clusterName).toBe("shop");
 });

@@ -1,7 +1,9 @@
 import { createHash } from "node:crypto";
+import { once } from "node:events";
+import { connect as connectTls } from "node:tls";
 import amqplib from "amqplib";
 import { describe, expect, test } from "vitest";
-import { isLoopbackAddress } from "../../../src/sockets/listener.ts";
+import { isLocalClient } from "../../../src/sockets/locality.ts";
 import { createAuthority } from "../../support/authority.ts";
 import { eventually } from "../../support/client.ts";
 import { startOperated, temporaryFolder } from "../../support/operated.ts";
@@ -23,17 +25,21 @@ describe("passwords", () => {
     await expect(connect("app")).rejects.toThrow(/403/);
   });
 
-  test("an empty hash lets no password in", async () => {
-    const { define, grant, connect } = await startOperated();
-    await grant("app");
-    await define({ users: [{ name: "app", password_hash: "" }] });
-    for (const password of ["", "app-secret"]) await expect(connect("app", { password })).rejects.toThrow(/403/);
-  });
+  test.for([{ password_hash: "" }, { password: "" }, { tags: [] }])(
+    "an import of %j lets no password in",
+    async (entry) => {
+      const { define, grant, connect } = await startOperated();
+      await grant("app");
+      await define({ users: [{ name: "app", ...entry }] });
+      for (const password of ["", "app-secret"]) await expect(connect("app", { password })).rejects.toThrow(/403/);
+    },
+  );
 });
 
-test("guest may log in only from a loopback address", async () => {
-  const { broker, grant } = await startOperated();
+test("guest, and whoever has that password, may log in only from a loopback address", async () => {
+  const { broker, define, grant } = await startOperated();
   await grant("app");
+  await define({ users: [{ name: "admin", password: "guest" }] });
   const addresses = [
     "127.0.0.1",
     "127.8.0.1",
@@ -46,9 +52,10 @@ test("guest may log in only from a loopback address", async () => {
   const admitted = (userName, password) =>
     addresses.filter(
       (address) =>
-        typeof broker.authenticate({ userName, password, isLoopback: isLoopbackAddress(address) }) !== "string",
+        typeof broker.authenticate({ userName, password, address, isLocal: isLocalClient(address) }) !== "string",
     );
   expect(admitted("guest", "guest")).toEqual(addresses.slice(0, 4));
+  expect(admitted("admin", "guest")).toEqual(addresses.slice(0, 4));
   expect(admitted("app", "app-secret")).toEqual(addresses);
 });
 
@@ -132,13 +139,30 @@ describe("TLS", () => {
     expect(userNames()).toEqual([user]);
   });
 
-  test("EXTERNAL is not offered for a certificate that is not trusted", async () => {
-    const { dial, stranger, grant } = await start({
-      requestCert: true,
-      rejectUnauthorized: false,
-      loginFrom: "common_name",
-    });
-    await grant("app");
-    await expect(dial(external(stranger))).rejects.toThrow(/mechanism EXTERNAL is not provided/);
+  test.for([
+    ["amqps", "AMQP\0\0\x09\x01"],
+    ["stomp+ssl", "CONNECT\n\n\0"],
+    ["wss", "GET / HTTP/1.0\r\n\r\n"],
+    ["https", "GET /api/whoami HTTP/1.0\r\n\r\n"],
+  ])("where a certificate is optional, %s refuses one that is not trusted", async ([protocol, greeting]) => {
+    const folder = await temporaryFolder();
+    const { ca, issue } = createAuthority(folder);
+    const tls = { ...issue("server"), ca, port: 0, requestCert: true, rejectUnauthorized: false };
+    const { ports } = await startOperated({ tls, stompTls: tls, wsTls: tls, httpTls: tls });
+    const isAnswered = async (options) => {
+      const socket = connectTls({ host: "127.0.0.1", port: ports.get(protocol), ca, ...options });
+      socket.write(greeting);
+      await Promise.race([once(socket, "data"), once(socket, "close")]).catch(() => {});
+      const hasData = socket.bytesRead > 0;
+      socket.destroy();
+      return hasData;
+    };
+    const stranger = createAuthority(folder, "other").issue("stranger");
+    for (const maxVersion of ["TLSv1.2", "TLSv1.3"]) {
+      const answers = await Promise.all(
+        [{}, issue("app"), stranger].map((each) => isAnswered({ ...each, maxVersion })),
+      );
+      expect(answers).toEqual([true, true, false]);
+    }
   });
 });

@@ -1,4 +1,6 @@
+import { once } from "node:events";
 import { mkdtemp, rm } from "node:fs/promises";
+import { connect as dialSocket } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
@@ -8,6 +10,13 @@ import { RawStomp } from "../../support/raw-stomp.ts";
 import { gist, start } from "./fixture.ts";
 
 const GUEST = "CONNECT|login:guest|passcode:guest";
+const APP = { defaultUser: "app", defaultPassword: "secret" };
+
+async function answerTo(frame: string, url: string, webSocketOptions = {}) {
+  const client = await RawStomp.dial(url, webSocketOptions);
+  client.send(frame);
+  return gist([await client.next()])[0];
+}
 
 test.for([
   ["https://other.example", "ERROR Bad CONNECT"],
@@ -18,18 +27,57 @@ test.for([
   ["https://app.example", "CONNECTED 1.0"],
 ])("a page from %s that tries guest, or no login, gets %s", async ([origin, answer]) => {
   const { urls } = await start({ wsAllowedOrigins: ["https://App.example/"] });
-  for (const frame of [GUEST, "CONNECT"]) {
-    const client = await RawStomp.dial(urls.ws, { origin });
-    client.send(frame);
-    expect(gist([await client.next()])).toEqual([answer]);
-  }
+  for (const frame of [GUEST, "CONNECT"]) expect(await answerTo(frame, urls.ws, { origin })).toBe(answer);
 });
 
 test("a page from another site can log in as an ordinary user, but not by default", async () => {
-  const { urls } = await start({ defaultUser: "app", stompDefaultLogin: { user: "app", password: "guest" } });
-  const client = await RawStomp.dial(urls.ws, { origin: "https://other.example" });
-  client.send("CONNECT", "CONNECT|login:app|passcode:guest");
-  expect(gist([await client.next(), await client.next()])).toEqual(["ERROR Bad CONNECT", "CONNECTED 1.0"]);
+  const { urls } = await start({ ...APP, stompDefaultLogin: { user: "app", password: "secret" } });
+  const page = { origin: "https://other.example" };
+  expect(await answerTo("CONNECT", urls.ws, page)).toBe("ERROR Bad CONNECT");
+  expect(await answerTo("CONNECT|login:app|passcode:secret", urls.ws, page)).toBe("CONNECTED 1.0");
+});
+
+test.for([
+  [{}, GUEST, "ERROR Bad CONNECT"],
+  [{}, "CONNECT", "ERROR Bad CONNECT"],
+  [{ loopbackUsers: [] }, GUEST, "CONNECTED 1.0"],
+  [{ loopbackUsers: [] }, "CONNECT", "ERROR Bad CONNECT"],
+  [{ ...APP, stompDefaultLogin: { user: "app", password: "secret" } }, "CONNECT", "CONNECTED 1.0"],
+] as const)("behind a proxy, with %j, %s gets %s", async ([options, frame, answer]) => {
+  const { urls } = await start(options);
+  expect(await answerTo(frame, urls.ws, { headers: { "x-forwarded-for": "192.0.2.1" } })).toBe(answer);
+  expect(await answerTo(frame, urls.ws)).toBe("CONNECTED 1.0");
+});
+
+test.for(["tcp", "ws"])("a refused login ends its connection over %s", async (transport) => {
+  const client = await RawStomp.dial((await start()).urls[transport]);
+  client.send("CONNECT|login:guest|passcode:wrong", GUEST);
+  expect(gist(await client.lastFrames())).toEqual(["ERROR Bad CONNECT"]);
+});
+
+test("a mistyped login leaves no password in the log", async () => {
+  const entries = [];
+  const record = (fields, message) => entries.push({ ...fields, message });
+  const { broker, urls } = await start({ logger: { debug: record, info: record, warn: record, error: record } });
+  const frames = [
+    "CONNECT|login:guest|passcode=hunter2",
+    "CONNECT|login:guest passcode:hunter2",
+    "CONNECT|login:guest:hunter2",
+    "CONNECT|host:/ passcode:hunter2",
+    "passcode:hunter2|login guest",
+    "passcode:hunter2|content-length:hunter2",
+  ];
+  for (const frame of frames) {
+    const client = await RawStomp.dial(urls.tcp);
+    client.send(frame);
+    await client.lastFrames();
+  }
+  const wrongPort = dialSocket(broker.amqpPort, "127.0.0.1").end("hunter2\n").resume();
+  await once(wrongPort, "close");
+  expect(entries.filter(({ message }) => message === "closing a connection")).toHaveLength(frames.length);
+  expect(entries).toContainEqual(expect.objectContaining({ message: "login refused", user: "guest:…" }));
+  expect(entries).toContainEqual(expect.objectContaining({ protocol: "unknown" }));
+  expect(JSON.stringify(entries)).not.toContain("hunter");
 });
 
 test("frames in the body of an HTTP request are never reached", async () => {

@@ -154,7 +154,7 @@ describe("reading", () => {
     ["1.2", "SEND\na:\\t\n\n\0", 'SEND: header "a" has an escape that STOMP 1.2 does not define'],
     ["1.1", "SEND\na:\\r\n\n\0", "STOMP 1.1 does not define"],
     ["1.2", "SEND\na:b\\\n\n\0", "does not define"],
-    ["1.2", "SEND\nnothing\na:b\n\n\0", 'SEND: the line "nothing" is not "name:value"'],
+    ["1.2", "SEND\nnothing\na:b\n\n\0", 'SEND: line 2 is not "name:value"'],
     ["1.2", "DISCONNECT\n\0", "before the blank line"],
     ["1.2", "SEND\ncontent-length:-1\n\n\0", 'SEND: header "content-length" must be a number of bytes, not "-1"'],
     ["1.2", "SEND\ncontent-length:1\n\né\0", 'SEND: header "content-length" is 1, but the body does not end'],

@@ -1,4 +1,5 @@
 import * as v from "valibot";
+import type { SectionName } from "../../../broker/definitions/document.ts";
 import { exportDefinitions } from "../../../broker/definitions/export.ts";
 import {
   DefinitionsError,
@@ -6,7 +7,6 @@ import {
   type ImportOptions,
   type ImportResult,
 } from "../../../broker/definitions/import.ts";
-import type { SectionName } from "../../../broker/definitions/sections.ts";
 import { LARGE_BODY_BYTES } from "../body.ts";
 import { HttpError } from "../errors.ts";
 import { type Call, done, route } from "../route.ts";
@@ -28,6 +28,7 @@ export const DEFINITION_ROUTES = [
     role: "administrator",
     summary: "Import definitions. If any is wrong, nothing changes",
     body: v.looseObject({}),
+    refusesEmptyBody: true,
     maxBodyBytes: LARGE_BODY_BYTES,
     parameters: {
       dry_run: "With `true`, nothing changes, and the answer is 200 with `changes` and `notices`",

@@ -45,12 +45,14 @@ export const USER_ROUTES = [
     method: "PUT",
     paths: ["users/:name"],
     role: "administrator",
-    summary: "Create or change a user. A new one needs tags, if only an empty list",
+    summary:
+      "Create or change a user. A new one needs tags, if only an empty list. With neither password nor hash, the user has no password",
     body: userSchema,
     async handle({ catalog, part, body }) {
       const isNew = await catalog.change((change) => {
         const current = change.get("user", part("name"));
-        if (!current && !body.tags) throw badRequest("'tags' is missing");
+        const hasCredentials = body.password !== undefined || body.password_hash !== undefined;
+        if (!body.tags && !(current && hasCredentials)) throw badRequest("'tags' is missing");
         change.put(userFromJson(part("name"), body, current));
         return !current;
       });

@@ -1,0 +1,77 @@
+import { createHash } from "node:crypto";
+import { isIPv6 } from "node:net";
+import type { Login } from "./broker.ts";
+
+/** So many failures cost nothing, which is enough for a person's mistakes. One is forgiven at each interval. */
+const FREE_FAILURES = 5;
+const INTERVAL_MILLISECONDS = 1000;
+/** Well within the time that a client has for its handshake. */
+const LONGEST_WAIT_MILLISECONDS = 3000;
+const REMEMBERED = 10_000;
+
+export interface Verdict {
+  /** How long the answer must be held back. */
+  readonly waitMilliseconds: number;
+  /** Too many guesses are waiting already: refuse the login, whatever its password. */
+  readonly isTurnedAway: boolean;
+}
+
+/**
+ * Limits how fast passwords can be guessed. Delaying only refusals would not, since a guesser can hang up when success
+ * does not come at once, or use many connections. So the guesses of one source at one user take turns, right or wrong.
+ *
+ * Clients behind one address must not lock each other out. So a user who has got in from a source never waits there, and
+ * a wrong password that is merely repeated, as by a client that missed a change, takes no turn.
+ */
+export class LoginThrottle {
+  /** When all failures will have been forgiven: for each source, and for each source and user. */
+  readonly #clearAt = new Map<string, number>();
+  readonly #admitted = new Map<string, true>();
+  /** Digests of source, user and password. */
+  readonly #refused = new Map<string, true>();
+
+  judge(login: Login, isRight: boolean, now: number): Verdict {
+    if (login.password === undefined) return { waitMilliseconds: 0, isTurnedAway: false };
+    const source = sourceOf(login);
+    const account = `${source}\n${login.userName.slice(0, 255)}`;
+    if (isRight && this.#admitted.has(account)) return { waitMilliseconds: 0, isTurnedAway: false };
+
+    const guess = createHash("sha256").update(`${account}\n`).update(login.password).digest("base64");
+    const isRepeat = !isRight && this.#refused.has(guess);
+    const turn = isRepeat ? 0 : this.#waitOf(account, now);
+    if (turn > LONGEST_WAIT_MILLISECONDS) return { waitMilliseconds: LONGEST_WAIT_MILLISECONDS, isTurnedAway: true };
+    if (isRight) {
+      keep(this.#admitted, account, true);
+      return { waitMilliseconds: turn, isTurnedAway: false };
+    }
+
+    const pause = this.#waitOf(source, now) > 0 ? INTERVAL_MILLISECONDS : 0;
+    this.#charge(source, now);
+    if (!isRepeat) this.#charge(account, now);
+    keep(this.#refused, guess, true);
+    return { waitMilliseconds: Math.max(turn, pause), isTurnedAway: false };
+  }
+
+  #waitOf(key: string, now: number): number {
+    return Math.max((this.#clearAt.get(key) ?? 0) - now - (FREE_FAILURES - 1) * INTERVAL_MILLISECONDS, 0);
+  }
+
+  #charge(key: string, now: number): void {
+    const latest = now + FREE_FAILURES * INTERVAL_MILLISECONDS + LONGEST_WAIT_MILLISECONDS;
+    keep(this.#clearAt, key, Math.min(Math.max(this.#clearAt.get(key) ?? 0, now) + INTERVAL_MILLISECONDS, latest));
+  }
+}
+
+/** One IPv6 host can have a whole /64 to choose its addresses from. */
+function sourceOf({ address, isLocal }: Login): string {
+  if (isLocal) return "local";
+  if (!isIPv6(address) || address.includes(".")) return address;
+  const [head = [], tail = []] = address.split("::").map((part) => part.split(":").filter(Boolean));
+  return [...head, ...Array<string>(8 - head.length - tail.length).fill("0"), ...tail].slice(0, 4).join(":");
+}
+
+/** A full map loses the entry that was set longest ago. */
+function keep<Value>(map: Map<string, Value>, key: string, value: Value): void {
+  map.delete(key);
+  if (map.set(key, value).size > REMEMBERED) map.delete(map.keys().next().value!);
+}
