@@ -253,7 +253,7 @@ export class StompConnection implements InboxReader, Transport {
     try {
       client = this.#client = this.#broker.connect(user, headers.host ?? defaultVhost, this);
     } catch (error) {
-      throw error instanceof AmqpError ? badConnect(error.detail) : error;
+      throw error instanceof AmqpError ? new Refusal("Bad CONNECT", error.detail) : error;
     }
     this.#peer = { userName: user.name, vhost: client.vhost.name, send: this.#endpoint };
     const accept = (): void => this.#accept(client, headers["heart-beat"]);

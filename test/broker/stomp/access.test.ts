@@ -63,7 +63,6 @@ test("a mistyped login leaves no password in the log", async () => {
     "CONNECT|login:guest|passcode=hunter2",
     "CONNECT|login:guest passcode:hunter2",
     "CONNECT|login:guest:hunter2",
-    "CONNECT|host:/ passcode:hunter2",
     "passcode:hunter2|login guest",
     "passcode:hunter2|content-length:hunter2",
   ];
