@@ -63,9 +63,24 @@ export class Turn {
       const tasks = this.#tasks[phase]!;
       if (tasks.length === 0) continue;
       this.#tasks[phase] = [];
-      for (const task of tasks) task.run();
+      this.#runAll(phase, tasks);
     }
     this.#now = 0;
+  }
+
+  /**
+   * An exception ends the turn at once, so that `leveret serve` stops before it confirms half-done work. A program that
+   * embeds the broker may survive it, and then the tasks that had not run yet do so in the next turn.
+   */
+  #runAll(phase: number, tasks: readonly Task[]): void {
+    let next = 0;
+    try {
+      while (next < tasks.length) tasks[next++]!.run();
+    } catch (error) {
+      this.#tasks[phase] = [...tasks.slice(next), ...this.#tasks[phase]!];
+      this.#now = 0;
+      throw error;
+    }
   }
 
   #request(): void {
@@ -75,8 +90,11 @@ export class Turn {
   }
 
   readonly #finishRequested = (): void => {
-    this.finish();
-    this.#isRequested = false;
-    if (this.#tasks.some((tasks) => tasks.length > 0)) this.#request();
+    try {
+      this.finish();
+    } finally {
+      this.#isRequested = false;
+      if (this.#tasks.some((tasks) => tasks.length > 0)) this.#request();
+    }
   };
 }
