@@ -54,6 +54,8 @@ export interface ListenerOptions {
 
 /** How many sockets may be open past the limit, to be told why they are refused. */
 const REFUSALS_AT_ONCE = 8;
+/** After this much silence the kernel probes the peer, so that one which has vanished is noticed without heartbeats. */
+const KEEPALIVE_MILLISECONDS = 60_000;
 const WARNING_INTERVAL_MILLISECONDS = 10_000;
 
 /** A TCP or TLS port, for any protocol. */
@@ -153,6 +155,7 @@ export class Listener {
   }
 
   #track(socket: Socket): void {
+    socket.setKeepAlive(true, KEEPALIVE_MILLISECONDS);
     this.#sockets.add(socket);
     this.#options.budget.used++;
     socket.once("close", () => {
