@@ -3,7 +3,7 @@ import type { HostedQueue } from "../hosted-queue.ts";
 import { bodyOf, type Filter, ledQueue, Search } from "./search.ts";
 
 const EFFORT_PER_PAGE = 100_000;
-export const PAGE_BYTES = 4 * 2 ** 20;
+const PAGE_BYTES = 4 * 2 ** 20;
 
 export interface PageRequest {
   readonly state: MessageState;

@@ -5,6 +5,7 @@ import { path } from "./api.ts";
 import { type Action, parseInteger, parsePairs, type Row } from "./call.ts";
 import { CommandFailure } from "./failure.ts";
 import { writePrivateFile } from "./private-file.ts";
+import { browse } from "./message-actions.ts";
 import { record, table } from "./tables.ts";
 
 type Overview = Row & { object_totals?: Row; queue_totals?: Row };
@@ -74,11 +75,17 @@ export const BROKER_ACTIONS = {
     return undefined;
   },
   get: async ({ api, vhost, flags }, queue) => {
-    const messages = await api.send<Message[]>("POST", path`queues/${vhost}/${queue}/get`, {
-      count: parseInteger("--count", flags.count ?? "1"),
-      ackmode: flags.ack ? "ack_requeue_false" : "ack_requeue_true",
-      encoding: "auto",
-    });
+    const base = path`queues/${vhost}/${queue}`;
+    const count = parseInteger("--count", flags.count ?? "1");
+    // Fetching and requeuing would count towards a delivery limit, and start a retry's wait.
+    const messages = flags.ack
+      ? await api.send<Message[]>("POST", `${base}/get`, { count, ackmode: "ack_requeue_false", encoding: "auto" })
+      : ((await browse(
+          api,
+          base,
+          new URLSearchParams({ truncate: `${Number.MAX_SAFE_INTEGER}` }),
+          count,
+        )) as Message[]);
     if (messages.length === 0) throw new CommandFailure(`queue '${queue}' has no messages ready`, "missing");
     if (!flags.raw) return table(messages, ["exchange", "routing_key", "redelivered", "payload_encoding", "payload"]);
     const bodies = messages.map((each) =>

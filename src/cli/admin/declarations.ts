@@ -113,7 +113,7 @@ export const COMMANDS = {
   publish: { help: "publish a message, whose body is standard input unless given", arguments: "<routing-key> [body]", flags: { "--exchange <name>": "without it, the routing key is a queue's name", "--header <name=value...>": "numbers, true and false are read as JSON", "--content-type <type>": "such as application/json", "--transient": "do not keep it across a restart", ...inVhost } },
   explain: { help: "say where a message would go, without publishing it", arguments: "<routing-key>", flags: { "--exchange <name>": "without it, the routing key is a queue's name", "--header <name=value...>": "numbers, true and false are read as JSON", ...inVhost } },
   drops: { help: "list the messages that were lately dropped, and why", flags: byVhost },
-  get: { help: "show a queue's next messages, and put them back", arguments: "<queue>", flags: { "--count <number>": "how many (default: 1)", "--ack": "remove them from the queue", "--raw": "write only the bodies, byte for byte", ...inVhost } },
+  get: { help: "show a queue's next messages, and change nothing", arguments: "<queue>", flags: { "--count <number>": "how many (default: 1)", "--ack": "remove them from the queue", "--raw": "write only the bodies, byte for byte", ...inVhost } },
 } as const satisfies Record<string, Declaration>;
 
 export type CommandName = keyof typeof COMMANDS;

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { escapeControls } from "../../server/escaping.ts";
-import { path } from "./api.ts";
+import { type Api, path } from "./api.ts";
 import { type Action, type Call, type Output, parseInteger, parsePairs, type Row } from "./call.ts";
 import { CommandFailure } from "./failure.ts";
 import { table } from "./tables.ts";
@@ -61,12 +61,8 @@ export const MESSAGE_ACTIONS = {
 const queuePath = ({ vhost }: Call, name: string): string => path`queues/${vhost}/${name}`;
 const exchangePath = ({ vhost }: Call, name: string): string => path`exchanges/${vhost}/${name}`;
 
-async function listMessages({ api, flags }: Call, base: string, columns: string[] = []): Promise<Output> {
-  const count = parseInteger("--count", flags.count ?? "50");
-  const { state, routingKey, body, json } = flags;
-  const query = new URLSearchParams((flags.header ?? []).map((header): [string, string] => ["header", header]));
-  const given = { state, routing_key: routingKey, body, truncate: json ? undefined : SHOWN_BODY_BYTES };
-  for (const [name, value] of Object.entries(given)) if (value !== undefined) query.set(name, `${value}`);
+/** Looks at up to `count` messages of the queue or exchange at `base`, page by page. */
+export async function browse(api: Api, base: string, query: URLSearchParams, count: number): Promise<Row[]> {
   const items: Row[] = [];
   while (items.length < count) {
     query.set("limit", `${Math.min(count - items.length, MAX_PAGE_ITEMS)}`);
@@ -76,6 +72,16 @@ async function listMessages({ api, flags }: Call, base: string, columns: string[
     if (page.next === null) break;
     query.set("after", page.next);
   }
+  return items;
+}
+
+async function listMessages({ api, flags }: Call, base: string, columns: string[] = []): Promise<Output> {
+  const count = parseInteger("--count", flags.count ?? "50");
+  const { state, routingKey, body, json } = flags;
+  const query = new URLSearchParams((flags.header ?? []).map((header): [string, string] => ["header", header]));
+  const given = { state, routing_key: routingKey, body, truncate: json ? undefined : SHOWN_BODY_BYTES };
+  for (const [name, value] of Object.entries(given)) if (value !== undefined) query.set(name, `${value}`);
+  const items = await browse(api, base, query, count);
   const rows = items.map((item) => ({
     ...item,
     due_at: typeof item.due_at === "number" && new Date(item.due_at).toISOString(),

@@ -3,7 +3,7 @@ import * as v from "valibot";
 import { display, fromJson } from "../../../amqp/field-value.ts";
 import type { Destination } from "../../../broker/browsing/destination.ts";
 import type { JobReport, JobRequest } from "../../../broker/browsing/job.ts";
-import { PAGE_BYTES, type PageItem } from "../../../broker/browsing/page.ts";
+import type { PageItem } from "../../../broker/browsing/page.ts";
 import { nameSchema, parseBody, shortText, tableSchema } from "../../../broker/definitions/schemas.ts";
 import type { HostedQueue } from "../../../broker/hosted-queue.ts";
 import { Message } from "../../../queue/message.ts";
@@ -27,7 +27,7 @@ const pageSchema = v.object({
   routing_key: v.optional(shortText),
   header: v.pipe(v.array(v.string()), v.maxLength(MAX_HEADERS)),
   body: v.optional(bodyText),
-  truncate: v.optional(wholeNumber(PAGE_BYTES), 50_000),
+  truncate: v.optional(wholeNumber(Number.MAX_SAFE_INTEGER), 50_000),
   encoding: v.optional(v.picklist(["auto", "base64"]), "auto"),
 });
 

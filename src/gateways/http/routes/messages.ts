@@ -59,7 +59,7 @@ export const MESSAGE_ROUTES = [
     method: "POST",
     paths: ["queues/:vhost/:name/get"],
     role: "management",
-    summary: "Fetch messages, and then put them back, acknowledge them or reject them",
+    summary: "Fetch messages, and then acknowledge, reject or requeue them. A requeue counts towards a delivery limit",
     body: getSchema,
     handle: async (call) =>
       Response.json(await get(call, found(call.vhost.findQueue(call.part("name"))).name, call.body)),
