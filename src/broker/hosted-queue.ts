@@ -77,8 +77,9 @@ export class HostedQueue implements Target, QueueOwner {
   }
 
   applyPolicies(policies: AppliedPolicies): void {
-    if (policies.policy === this.policies.policy && policies.operatorPolicy === this.policies.operatorPolicy) return;
+    const previous = this.policies;
     this.policies = policies;
+    if (policies.policy === previous.policy && policies.operatorPolicy === previous.operatorPolicy) return;
     this.settings = this.vhost.settingsFor(this.definition, policies);
     this.handle.configure(this.settings);
   }

@@ -3,6 +3,7 @@ import { fromJson, type Json, tableFromJson } from "../amqp/field-value.ts";
 import type { PolicyDefinition } from "./definitions.ts";
 import { checkMirroring, MIRROR_KEYS } from "./mirror-keys.ts";
 import { checkPattern, type Patterns } from "./pattern.ts";
+import { firstSupported, scopesOf } from "./policy-support.ts";
 import { QUEUE_ARGUMENTS } from "./queue-arguments.ts";
 import { nearestSpelling } from "./spelling.ts";
 
@@ -66,27 +67,39 @@ export interface AppliedPolicies {
   readonly operatorPolicy: PolicyDefinition | undefined;
   /** Both merged. Where both set a limit, the lower one holds. */
   readonly settings: Settings;
+  /** Those that match and come first, but have a key that the queue's type lacks. */
+  readonly passedOver: readonly PolicyDefinition[];
 }
 
-export const NO_POLICIES: AppliedPolicies = { policy: undefined, operatorPolicy: undefined, settings: {} };
+export const NO_POLICIES: AppliedPolicies = {
+  policy: undefined,
+  operatorPolicy: undefined,
+  settings: {},
+  passedOver: [],
+};
 
-/** Of each kind of policy, only the matching one with the highest priority applies. */
+/** Of each kind of policy, only one applies: that of the highest priority which matches and is not passed over. */
 export function choosePolicies(
   policies: Iterable<PolicyDefinition>,
   patterns: Patterns,
   subject: "classic" | "quorum" | "exchange",
   name: string,
 ): AppliedPolicies {
-  const scopes = subject === "exchange" ? ["all", "exchanges"] : ["all", "queues", `${subject}_queues`];
+  const scopes = scopesOf(subject);
   const matching = [...policies]
     .filter(({ applyTo, pattern }) => scopes.includes(applyTo) && patterns.get(pattern)(name))
     .sort((left, right) => right.priority - left.priority || (left.name < right.name ? -1 : 1));
   if (matching.length === 0) return NO_POLICIES;
 
-  // As in RabbitMQ 3.10, where a catch-all policy for mirroring must not displace a quorum queue's own.
-  const isPassedOver = ({ definition }: PolicyDefinition): boolean => subject === "quorum" && "ha-mode" in definition;
-  const policy = matching.find((each) => each.kind === "policy" && !isPassedOver(each));
-  const operatorPolicy = subject === "exchange" ? undefined : matching.find(({ kind }) => kind === "operator-policy");
+  const passedOver: PolicyDefinition[] = [];
+  const choose = (kind: PolicyDefinition["kind"]): PolicyDefinition | undefined => {
+    const candidates = matching.filter((each) => each.kind === kind);
+    const chosen = subject === "exchange" ? candidates[0] : firstSupported(candidates, subject);
+    passedOver.push(...(chosen ? candidates.slice(0, candidates.indexOf(chosen)) : candidates));
+    return chosen;
+  };
+  const policy = choose("policy");
+  const operatorPolicy = subject === "exchange" ? undefined : choose("operator-policy");
   const settings: Record<string, Json> = { ...policy?.definition };
   for (const [key, imposed] of Object.entries(operatorPolicy?.definition ?? {})) {
     const own = settings[key];
@@ -94,5 +107,5 @@ export function choosePolicies(
       typeof own === "number" && typeof imposed === "number" && own >= 0 && (own < imposed || imposed < 0);
     if (!ownIsLower) settings[key] = imposed;
   }
-  return { policy, operatorPolicy, settings };
+  return { policy, operatorPolicy, settings, passedOver };
 }

@@ -2,6 +2,7 @@ import { Broker } from "../broker/broker.ts";
 import { Fence } from "../broker/fence.ts";
 import { Flow } from "../broker/flow.ts";
 import { addressOf } from "../broker/log-labels.ts";
+import { logPassedOverPolicies } from "../broker/passed-over-policies.ts";
 import { SingleNode } from "../broker/single-node.ts";
 import { BlockPool } from "../bytes/block-pool.ts";
 import { Catalog } from "../catalog/catalog.ts";
@@ -86,6 +87,7 @@ export async function openCore(settings: Settings, surroundings: Surroundings): 
     broker = new Broker({ settings, turn, logger, catalog, cluster, bodies: store.bodies, flow, fence });
     await broker.open();
     await seedCatalog(broker, settings);
+    await logPassedOverPolicies(broker);
     return { broker, store, pool, multiNode, close };
   } catch (error) {
     await close();

@@ -18,7 +18,7 @@ async function start(dataDir = "") {
       execFile(
         process.execPath,
         [MAIN_FILE, ...words],
-        { env: environment, encoding: "buffer" },
+        { env: environment, encoding: "buffer", maxBuffer: Infinity },
         (error, stdout, stderr) => resolve({ status: error?.code ?? 0, stdout, stderr: stderr.toString() }),
       )
         .stdin!.on("error", () => {})
@@ -190,4 +190,24 @@ test("a locked-out administrator resets a password in the stopped broker's folde
     await start(dataDir)
   ).leveret("users list --user rescuer", { env: { LEVERET_PASSWORD: "new" } });
   expect(listed).toMatch(/^NAME.*\nrescuer +administrator.*\n$/);
+});
+
+test("get without --ack changes nothing, and shows whole bodies over several pages", async () => {
+  const { leveret, attempt, json } = await start();
+  await leveret("queues add work --type quorum --arg x-delivery-limit=0");
+  const large = "0123456789".repeat(500_000);
+  await leveret("publish work first");
+  await leveret("publish work", { input: large });
+  expect(await json("get work")).toMatchObject([{ payload: "first", redelivered: false }]);
+  expect((await leveret("get work --count 5 --raw")) === `first${large}`).toBe(true);
+  expect(await json("get work --ack")).toMatchObject([{ payload: "first", redelivered: false }]);
+  expect(await attempt("get nowhere")).toMatchObject({ status: 4, stderr: expect.stringContaining("nowhere") });
+});
+
+test("a policy that some queues pass over says so when it is set", async () => {
+  const { attempt } = await start();
+  expect(await attempt("policies set limit .* delivery-limit=3")).toMatchObject({
+    status: 0,
+    stderr: expect.stringMatching(/^note: .*classic queues pass over this policy.*apply-to classic_queues.*\n$/),
+  });
 });

@@ -12,6 +12,7 @@ import {
 import { checkSameExchange, checkSameQueue, EXCHANGE_ARGUMENTS } from "../../catalog/equivalence.ts";
 import { MIRROR_KEYS } from "../../catalog/mirror-keys.ts";
 import { INERT_KEYS } from "../../catalog/policies.ts";
+import { describePassingOver } from "../../catalog/policy-support.ts";
 import { checkNewQueue, QUEUE_ARGUMENTS, requestedType } from "../../catalog/queue-arguments.ts";
 import { nearestSpelling } from "../../catalog/spelling.ts";
 import { EXCHANGE_TYPES, exchangeType } from "../../routing/exchange-types.ts";
@@ -217,6 +218,7 @@ function noteInertKeys(policy: PolicyDefinition, { context, notice }: Importing)
   for (const node of isCluster && Array.isArray(named) ? (named as string[]) : [])
     if (!context.catalog.get("node", node)) notice(`ha-params names '${node}', which is not a node of this cluster`);
   if (inert.length > 0) notice(`stored, with no effect: ${inert.join(", ")}`);
+  for (const sentence of describePassingOver(policy)) notice(sentence);
   return policy;
 }
 

@@ -1,6 +1,7 @@
 import { request as plainRequest, type IncomingMessage } from "node:http";
 import { request as secureRequest } from "node:https";
 import { text } from "node:stream/consumers";
+import { escapeControls } from "../../server/escaping.ts";
 import { CommandFailure } from "./failure.ts";
 
 /** How long the broker may say nothing. A large import is the slowest request. */
@@ -74,6 +75,8 @@ export class Api {
       request.on("error", reject).on("timeout", () => request.destroy(new Error("timed out")));
       request.end(content);
     });
+    const notices = JSON.parse((response.headers["leveret-notices"] as string | undefined) ?? "[]") as string[];
+    for (const notice of notices) process.stderr.write(`note: ${escapeControls(notice)}\n`);
     return { status: response.statusCode!, content: await text(response) };
   }
 

@@ -110,3 +110,103 @@ test.for([
   expect(await client.drain(names[0])).toEqual(["kept"]);
   expect(warnings.filter((warning) => warning.pattern === pattern)).toHaveLength(warningCount);
 });
+
+/** The names of the policy and the operator policy that a new queue of this type gets. */
+async function chosenFor({ client, broker }, type: string) {
+  await client.channel.assertQueue(type, { arguments: { "x-queue-type": type } });
+  const { policies } = broker.findVhost("/").findQueue(type);
+  return [policies.policy?.name, policies.operatorPolicy?.name];
+}
+
+test("a policy for lazy queues neither trims a quorum queue nor hides its dead-letter policy", async () => {
+  const { client, setPolicies } = await start();
+  await client.declareBound("dead", "amq.fanout");
+  await setPolicies(
+    policy("lazy", "^work$", { "queue-mode": "lazy", "max-length": 1 }, { priority: 1 }),
+    policy("letters", "^work$", { "dead-letter-exchange": "amq.fanout" }),
+  );
+  await client.send(await client.declare("work", { "x-queue-type": "quorum" }), ["1", "2", "3"]);
+  client.channel.reject(await client.channel.get("work"), false);
+  expect(await client.drain("dead", 1)).toEqual(["1"]);
+  expect(await client.drain("work")).toEqual(["2", "3"]);
+});
+
+test.for([
+  ["queues", ["job"]],
+  ["classic_queues", []],
+])("a delivery limit for %s leaves %j in a classic queue", async ([scope, left]) => {
+  const { client, setPolicies } = await start();
+  await setPolicies(policy("limit", "", { "delivery-limit": 0 }, { "apply-to": scope }));
+  await client.send(await client.declare("work"), ["job"]);
+  client.channel.reject(await client.channel.get("work"), true);
+  expect(await client.drain("work")).toEqual(left);
+});
+
+test.for([
+  ["queue-mode", "lazy", ["quorum"]],
+  ["queue-master-locator", "client-local", ["quorum"]],
+  ["ha-mode", "all", ["quorum"]],
+  ["delivery-limit", 3, ["classic"]],
+  ["dead-letter-strategy", "at-least-once", ["classic"]],
+  ["max-in-memory-length", 5, ["classic"]],
+  ["max-in-memory-bytes", 5, ["classic"]],
+  ["target-group-size", 3, ["classic"]],
+  ["max-age", "1D", ["classic", "quorum"]],
+  ["stream-max-segment-size-bytes", 5000, ["classic", "quorum"]],
+  ["initial-cluster-size", 3, ["classic", "quorum"]],
+  ["queue-leader-locator", "client-local", []],
+  ["queue-version", 2, []],
+  ["stream-filter-size-bytes", 32, []],
+  ["consumer-timeout", 60_000, []],
+  ["overflow", "reject-publish-dlx", []],
+] as const)("a policy with %s %s is passed over by %j, and says so", async ([key, value, passing]) => {
+  const started = await start();
+  const { notices } = await started.setPolicies(policy("high", "", { [key]: value }, { priority: 1 }));
+  await started.setPolicies(policy("low", "", { "consumer-timeout": 90_000 }));
+  for (const type of ["classic", "quorum"]) {
+    const isPassedOver = (passing as readonly string[]).includes(type);
+    expect(await chosenFor(started, type)).toEqual([isPassedOver ? "low" : "high", undefined]);
+    const notice = new RegExp(`${type} queues (may )?pass over this policy, because it has ${key}`);
+    expect(notice.test(notices.join())).toBe(isPassedOver || (type === "classic" && key === "queue-leader-locator"));
+  }
+});
+
+test("an operator policy is passed over in the same way", async () => {
+  const started = await start();
+  const { notices } = await started.define(operatorPolicy({ "delivery-limit": 3, "max-length": 1 }));
+  expect(notices).toEqual([expect.stringContaining("classic queues pass over this policy")]);
+  expect(await chosenFor(started, "classic")).toEqual([undefined, undefined]);
+  expect(await chosenFor(started, "quorum")).toEqual([undefined, "ceiling"]);
+});
+
+test.for([
+  [{ "max-in-memory-length": 0, "dead-letter-exchange": "dead" }, "disputed"],
+  [{ "max-in-memory-length": 0, "max-length": 1 }, undefined],
+  [{ "queue-leader-locator": "balanced", "dead-letter-exchange": "dead" }, "disputed"],
+  [{ "queue-leader-locator": "balanced", "message-ttl": 1 }, undefined],
+])("where RabbitMQ's versions differ about %j, a classic queue keeps its messages", async ([definition, chosen]) => {
+  const started = await start();
+  const { notices } = await started.setPolicies(policy("disputed", "", definition));
+  expect(await chosenFor(started, "classic")).toEqual([chosen, undefined]);
+  expect(notices).toEqual([expect.stringContaining("classic queues may pass over this policy")]);
+});
+
+test("the log at start names the queues that pass over a policy", async () => {
+  const queue = (name, type) => ({ vhost: "/", name, arguments: { "x-queue-type": type } });
+  const { warnings } = await startOperated({
+    definitions: {
+      vhosts: [{ name: "/" }],
+      policies: [
+        policy("limit", "^work", { "delivery-limit": 3 }),
+        policy("own", "^work-own", { "max-length": 9 }, { priority: 1 }),
+      ],
+      queues: [
+        queue("work-1", "classic"),
+        queue("work-2", "quorum"),
+        queue("work-own", "classic"),
+        queue("other", "classic"),
+      ],
+    },
+  });
+  expect(warnings.filter(({ queues }) => queues)).toMatchObject([{ vhost: "/", policy: "limit", queues: ["work-1"] }]);
+});

@@ -1,0 +1,62 @@
+import type { PolicyDefinition } from "./definitions.ts";
+import { MIRROR_KEYS } from "./mirror-keys.ts";
+
+// In RabbitMQ, a queue passes over a whole policy if its type lacks one of the policy's keys, and takes the next one
+// that matches. Definitions rely on this, so Leveret does the same, even for keys that it could honour.
+
+type QueueType = "classic" | "quorum";
+type Version = "3.10" | "4";
+
+const STREAM_KEYS = ["max-age", "stream-max-segment-size-bytes", "initial-cluster-size"];
+/** RabbitMQ has these for quorum queues only. A policy for `classic_queues` asks for Leveret's own support of them. */
+const EXTRA_CLASSIC_KEYS = ["delivery-limit", "dead-letter-strategy"];
+const UNSUPPORTED_KEYS: Record<QueueType, readonly string[]> = {
+  classic: [...STREAM_KEYS, ...EXTRA_CLASSIC_KEYS],
+  quorum: [...STREAM_KEYS, ...MIRROR_KEYS, "queue-mode", "queue-master-locator"],
+};
+/** What classic queues lack in only one version of RabbitMQ. */
+const UNSUPPORTED_CLASSIC_KEYS: Record<Version, readonly string[]> = {
+  "3.10": ["queue-leader-locator"],
+  "4": ["max-in-memory-length", "max-in-memory-bytes", "target-group-size"],
+};
+
+function unsupportedKeys({ applyTo, definition }: PolicyDefinition, type: QueueType, version: Version): string[] {
+  const lacked = [...UNSUPPORTED_KEYS[type], ...(type === "classic" ? UNSUPPORTED_CLASSIC_KEYS[version] : [])];
+  const allowed = applyTo === "classic_queues" ? EXTRA_CLASSIC_KEYS : [];
+  return Object.keys(definition).filter((key) => lacked.includes(key) && !allowed.includes(key));
+}
+
+/** Higher for a policy under which a queue loses more: 0 if it keeps dead letters, and 2 if it drops messages itself. */
+function riskOfLoss(policy: PolicyDefinition | undefined): number {
+  const settings = policy?.definition ?? {};
+  if ("expires" in settings) return 2;
+  if ("dead-letter-exchange" in settings) return 0;
+  const hasLengthLimit = "max-length" in settings || "max-length-bytes" in settings;
+  const dropsOldest = hasLengthLimit && (settings.overflow ?? "drop-head") === "drop-head";
+  return dropsOldest || "message-ttl" in settings ? 2 : 1;
+}
+
+/** The first policy that the queue does not pass over. That is RabbitMQ 4's choice, unless 3.10's loses less. */
+export function firstSupported(policies: readonly PolicyDefinition[], type: QueueType): PolicyDefinition | undefined {
+  const choiceOf = (version: Version): PolicyDefinition | undefined =>
+    policies.find((policy) => unsupportedKeys(policy, type, version).length === 0);
+  const [older, newer] = [choiceOf("3.10"), choiceOf("4")];
+  return riskOfLoss(older) < riskOfLoss(newer) ? older : newer;
+}
+
+export function scopesOf(subject: QueueType | "exchange"): string[] {
+  return subject === "exchange" ? ["all", "exchanges"] : ["all", "queues", `${subject}_queues`];
+}
+
+/** A sentence for each type of queue that the policy is meant for, and that passes over it. */
+export function describePassingOver(policy: PolicyDefinition): string[] {
+  return (["classic", "quorum"] as const).flatMap((type) => {
+    const [older, newer] = [unsupportedKeys(policy, type, "3.10"), unsupportedKeys(policy, type, "4")];
+    const keys = [...new Set([...older, ...newer])];
+    if (keys.length === 0 || !scopesOf(type).includes(policy.applyTo)) return [];
+    const verb = older.length > 0 && newer.length > 0 ? "pass" : "may pass";
+    const isExtra = keys.every((key) => EXTRA_CLASSIC_KEYS.includes(key));
+    const cure = isExtra ? "; a policy with apply-to classic_queues can give them that" : "";
+    return `${type} queues ${verb} over this policy, because it has ${keys.join(" and ")}${cure}`;
+  });
+}
