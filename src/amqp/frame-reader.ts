@@ -1,4 +1,4 @@
-import type { BlockPool } from "../bytes/block-pool.ts";
+import type { BlockSource } from "../bytes/block-pool.ts";
 import type { Block } from "../bytes/block.ts";
 import { ByteWriter } from "../bytes/byte-writer.ts";
 import { AmqpError } from "./errors.ts";
@@ -40,7 +40,7 @@ export class FrameReader {
   readonly #handler: FrameHandler;
   readonly #partial: ByteWriter;
 
-  constructor(handler: FrameHandler, maxFrameBytes: number, pool?: BlockPool) {
+  constructor(handler: FrameHandler, maxFrameBytes: number, pool?: BlockSource) {
     this.#handler = handler;
     this.maxFrameBytes = maxFrameBytes;
     this.#partial = new ByteWriter(pool);

@@ -3,6 +3,8 @@ import { Block } from "./block.ts";
 const SMALLEST_POWER = 8;
 const LARGEST_POWER = 24;
 
+export type BlockSource = Pick<BlockPool, "take" | "give">;
+
 /** Lends blocks whose sizes are powers of two, so that a busy broker does not allocate and an idle client holds none. */
 export class BlockPool {
   readonly #free: Block[][] = Array.from({ length: LARGEST_POWER + 1 }, () => []);

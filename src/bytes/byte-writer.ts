@@ -1,4 +1,4 @@
-import type { BlockPool } from "./block-pool.ts";
+import type { BlockSource } from "./block-pool.ts";
 import { Block } from "./block.ts";
 
 /** Up to this length, a loop beats the fixed cost of calling into native code. */
@@ -9,9 +9,9 @@ export class ByteWriter {
   /** Replaced when the writer grows, so read it after `reserve`. */
   block = Block.EMPTY;
   length = 0;
-  readonly #pool: BlockPool | undefined;
+  readonly #pool: BlockSource | undefined;
 
-  constructor(pool?: BlockPool) {
+  constructor(pool?: BlockSource) {
     this.#pool = pool;
   }
 

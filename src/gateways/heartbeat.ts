@@ -34,7 +34,8 @@ export function startHeartbeats({ inbox, outbox }: Link, clock: Clock, options: 
   let silentTicks = 0;
   repeat(1, options.receiveInterval, () => {
     // A peer that we are not reading cannot be heard, unless it is the peer that has stopped reading.
-    silentTicks = inbox.hasHeard || (inbox.isHeld && !outbox.isOverflowing) ? 0 : silentTicks + 1;
+    const isUnread = inbox.isHeld || inbox.account.isWaiting;
+    silentTicks = inbox.hasHeard || (isUnread && !outbox.isOverflowing) ? 0 : silentTicks + 1;
     inbox.hasHeard = false;
     if (silentTicks === SILENT_TICKS) options.timedOut();
   });

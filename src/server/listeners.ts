@@ -1,4 +1,5 @@
 import { AmqpError } from "../amqp/errors.ts";
+import type { InputBudget } from "../sockets/input-budget.ts";
 import { type Link, Listener, type ListenerOptions, type SocketBudget } from "../sockets/listener.ts";
 import type { Core } from "./core.ts";
 import type { Settings } from "./settings.ts";
@@ -20,12 +21,12 @@ export class Listeners {
   readonly #addresses: Settings["addresses"];
   readonly #open: Listener[] = [];
 
-  constructor(core: Core, settings: Settings, descriptors: number) {
+  constructor(core: Core, settings: Settings, descriptors: number, inputBudget: InputBudget) {
     const { turn, logger } = core.broker.context;
     const budget = { limit: Math.min(settings.maxConnections, descriptors), used: 0 };
     this.#core = core;
     this.#addresses = settings.addresses;
-    this.#shared = { host: settings.bind, turn, logger, pool: core.pool, budget };
+    this.#shared = { host: settings.bind, turn, logger, pool: core.pool, budget, inputBudget };
   }
 
   get budget(): SocketBudget {

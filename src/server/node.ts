@@ -53,7 +53,7 @@ export async function startNode(settings: Settings, logger: Logger): Promise<Run
     undo.push(() => monitor.stop());
     await monitor.start();
 
-    const listeners = new Listeners(core, settings, await descriptorsForSockets());
+    const listeners = new Listeners(core, settings, await descriptorsForSockets(), monitor.inputBudget);
     undo.push(() => listeners.close());
     if (member) {
       listeners.ports.set("clustering", member.port);
@@ -81,7 +81,7 @@ export async function startNode(settings: Settings, logger: Logger): Promise<Run
   }
 }
 
-async function listenForAmqp(listeners: Listeners, { broker, pool }: Core, settings: Settings): Promise<void> {
+async function listenForAmqp(listeners: Listeners, { broker }: Core, settings: Settings): Promise<void> {
   const { amqpPort, tls, channelMax, frameMax, heartbeat } = settings;
   const amqp: AmqpSettings = {
     tuning: { channelMax, frameMax, heartbeat },
@@ -89,7 +89,7 @@ async function listenForAmqp(listeners: Listeners, { broker, pool }: Core, setti
     mechanisms: settings.authMechanisms,
     version: VERSION,
   };
-  const accept = (link: Link): unknown => new AmqpConnection(link, broker, amqp, pool);
+  const accept = (link: Link): unknown => new AmqpConnection(link, broker, amqp);
   if (amqpPort !== false) await listeners.open("amqp", "--amqp-port", { port: amqpPort, accept, tellsRefusals: true });
   if (tls)
     await listeners.open("amqps", "listeners.ssl.default", {

@@ -2,9 +2,12 @@ import { readFile } from "node:fs/promises";
 import { totalmem } from "node:os";
 import { getHeapStatistics } from "node:v8";
 import type { Timer } from "../runtime/clock.ts";
+import { garbageCollector } from "../runtime/garbage.ts";
+import { InputBudget } from "../sockets/input-budget.ts";
 import type { Disk } from "../storage/disk.ts";
 import { cgroupMemoryLimit } from "./cgroup-memory.ts";
 import type { Core } from "./core.ts";
+import { MemoryGauge } from "./memory-gauge.ts";
 import type { Settings } from "./settings.ts";
 
 /** No publisher fills memory or disk faster than this, so the nearer a limit is, the sooner it is looked at again. */
@@ -14,6 +17,11 @@ const LONGEST_INTERVAL_MILLISECONDS = 1000;
 /** An alarm clears only this far inside its limit, so that it does not flicker. */
 const CLEARANCE = 0.02;
 const HEAP_FRACTION = 0.8;
+/** The share of the memory limit that clients' input may take. */
+const INPUT_FRACTION = 1 / 8;
+/** During an alarm garbage is collected this often, or less often if that would take over a twentieth of the time. */
+const COLLECTION_INTERVAL_MILLISECONDS = 250;
+const COLLECTION_PAUSE_FACTOR = 20;
 /** For files, LMDB, Node itself and listening sockets. */
 const RESERVED_DESCRIPTORS = 96;
 
@@ -38,19 +46,28 @@ export async function descriptorsForSockets(): Promise<number> {
 export class ResourceMonitor {
   readonly memoryLimit: number;
   readonly diskFreeLimit: number;
+  readonly inputBudget: InputBudget;
   diskFree = Infinity;
   readonly #core: Core;
   readonly #disk: Disk;
+  readonly #gauge = new MemoryGauge();
+  #collect: (() => void) | undefined;
+  #nextCollectionAt = 0;
   #timer: Timer | undefined;
   #resident = 0;
   #isStopped = false;
 
-  constructor(core: Core, disk: Disk, { memoryLimit, diskFreeLimit }: Settings) {
+  constructor(core: Core, disk: Disk, { memoryLimit, diskFreeLimit, maxMessageBytes }: Settings) {
     this.#core = core;
     this.#disk = disk;
     this.memoryLimit =
       "bytes" in memoryLimit ? memoryLimit.bytes : Math.floor(memoryLimit.fraction * availableMemory());
     this.diskFreeLimit = diskFreeLimit;
+    this.inputBudget = new InputBudget(
+      core.broker.context.turn.clock,
+      this.memoryLimit * INPUT_FRACTION,
+      maxMessageBytes,
+    );
   }
 
   /** Looks now, and keeps looking until stopped. */
@@ -72,14 +89,26 @@ export class ResourceMonitor {
     const { flow } = this.#core.broker.context;
     const resident = this.#measureResident();
     const heap = getHeapStatistics();
+    const managed = heap.used_heap_size + heap.external_memory;
+    const used = this.#gauge.measure({ resident, managed, input: this.inputBudget.usedBytes });
     const margin = flow.alarms.has("memory") ? 1 - CLEARANCE : 1;
     const headroom = Math.min(
-      this.memoryLimit * margin - resident,
+      this.memoryLimit * margin - used,
       heap.heap_size_limit * HEAP_FRACTION * margin - heap.used_heap_size,
     );
-    if (headroom < 0) this.#core.pool.clear();
+    if (headroom < 0) this.#freeMemory();
     flow.setAlarm("memory", headroom < 0, { resident, limit: this.memoryLimit });
     return headroom;
+  }
+
+  /** V8 collects only when something is allocated, so with all publishers blocked its garbage would stay for ever. */
+  #freeMemory(): void {
+    this.#core.pool.clear();
+    const startedAt = performance.now();
+    if (startedAt < this.#nextCollectionAt) return;
+    (this.#collect ??= garbageCollector())();
+    const pause = performance.now() - startedAt;
+    this.#nextCollectionAt = startedAt + Math.max(COLLECTION_INTERVAL_MILLISECONDS, COLLECTION_PAUSE_FACTOR * pause);
   }
 
   /** Linux tells through a file, so a process that is out of descriptors has to go by its last reading. */

@@ -3,8 +3,14 @@ import type { BlockPool } from "../bytes/block-pool.ts";
 import { Block } from "../bytes/block.ts";
 import { ByteWriter } from "../bytes/byte-writer.ts";
 import type { Turn } from "../runtime/turn.ts";
+import { InputAccount } from "./input-account.ts";
+import { InputBudget } from "./input-budget.ts";
 
 export const READ_BYTES = 512 * 1024;
+/** For a socket that has not been busy, and for all while the input budget is spent: a read may have to be kept whole. */
+const SHORT_READ_BYTES = 64 * 1024;
+/** How far a connection is read past a publish that an alarm blocks, to find the acks that would end the alarm. */
+export const BLOCKED_READ_AHEAD_BYTES = 4 * 2 ** 20;
 /** About five milliseconds, in units of one small frame. */
 const EFFORT_PER_TURN = 65_536;
 
@@ -17,9 +23,19 @@ export interface InboxReader {
  * Makes an accepted, paused socket read into `block` and not into a new buffer each time, which doubles what a socket
  * can carry. Node offers that only as a constructor option, so the socket is made anew around its private handle.
  */
-export function readInto(accepted: Socket, block: Block, receive: (length: number) => boolean): Socket {
+export function readInto(accepted: Socket, block: Block, inbox: Inbox): Socket {
   const original = accepted as Socket & { _handle: unknown };
-  const options = { handle: original._handle, allowHalfOpen: true, onread: { buffer: block.bytes, callback: receive } };
+  const short = block.bytes.subarray(0, SHORT_READ_BYTES);
+  let isBusy = false;
+  const onread = {
+    // Node asks for this after each read, for the next one.
+    buffer: () => (isBusy && !inbox.account.budget.isSpent ? block.bytes : short),
+    callback(length: number): boolean {
+      isBusy = length >= SHORT_READ_BYTES;
+      return inbox.receive(block, length);
+    },
+  };
+  const options = { handle: original._handle, allowHalfOpen: true, onread };
   const socket = new Socket(options);
   original._handle = null;
   socket.once("close", () => original.destroy());
@@ -32,6 +48,7 @@ export class Inbox {
   hasHeard = false;
   reader!: InboxReader;
   socket!: { pause(): void; resume(): void };
+  readonly account: InputAccount;
   readonly #turn: Turn;
   /** What was read and not taken, from `#unreadStart` on. */
   readonly #unread: ByteWriter;
@@ -41,9 +58,11 @@ export class Inbox {
   #isResuming = false;
   #onEmpty: (() => void) | undefined = undefined;
 
-  constructor(turn: Turn, pool: BlockPool) {
+  /** Links between nodes have no budget, because they carry the acks and confirms that free it. */
+  constructor(turn: Turn, pool: BlockPool, budget = new InputBudget(turn.clock, Infinity, 0)) {
     this.#turn = turn;
-    this.#unread = new ByteWriter(pool);
+    this.account = new InputAccount(budget, pool, () => this.#resumeSoon());
+    this.#unread = new ByteWriter(this.account);
   }
 
   get isHeld(): boolean {
@@ -59,11 +78,12 @@ export class Inbox {
   /** Returns whether the socket should go on reading. */
   receive(block: Block, length: number): boolean {
     this.hasHeard = true;
+    this.account.receivedBytes += length;
     const position = this.#holds > 0 || this.#unread.length > 0 ? 0 : this.reader.read(block, 0, length);
     if (position < length) this.#unread.copy(block, position, length - position);
     // More is sure to follow at once. Delivering first finds these messages still in the processor's cache.
     if (length === READ_BYTES) this.#turn.finish();
-    return this.#holds === 0 && this.#unread.length === 0;
+    return this.#holds === 0 && this.#unread.length === 0 && this.account.mayRead();
   }
 
   /** Counts work done for this peer. After its share, the inbox is held until other connections have had their turn. */
@@ -83,7 +103,11 @@ export class Inbox {
   }
 
   release(): void {
-    if (--this.#holds > 0 || this.#isResuming) return;
+    if (--this.#holds === 0) this.#resumeSoon();
+  }
+
+  #resumeSoon(): void {
+    if (this.#isResuming) return;
     this.#isResuming = true;
     this.#turn.clock.soon(() => {
       this.#isResuming = false;
@@ -101,6 +125,6 @@ export class Inbox {
       unread.release();
       this.#onEmpty?.();
     }
-    if (this.#holds === 0) this.socket.resume();
+    if (this.#holds === 0 && this.account.mayRead()) this.socket.resume();
   }
 }

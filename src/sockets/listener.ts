@@ -6,6 +6,7 @@ import { Block } from "../bytes/block.ts";
 import type { Logger } from "../runtime/logger.ts";
 import type { Turn } from "../runtime/turn.ts";
 import { Inbox, READ_BYTES, readInto } from "./inbox.ts";
+import type { InputBudget } from "./input-budget.ts";
 import { isLocalClient } from "./locality.ts";
 import { Outbox } from "./outbox.ts";
 
@@ -43,6 +44,7 @@ export interface ListenerOptions {
   readonly pool: BlockPool;
   readonly logger: Logger;
   readonly budget: SocketBudget;
+  readonly inputBudget?: InputBudget;
   /** Give one of these two. `server` is for a protocol that Node speaks itself, and must see to TLS too. */
   readonly accept?: (link: Link) => void;
   readonly server?: () => Promise<Server>;
@@ -109,10 +111,10 @@ export class Listener {
   #createPlainServer(): Server {
     return createServer({ pauseOnConnect: true, noDelay: true }, (accepted) => {
       if (!this.#hasRoomFor(accepted)) return;
-      const { turn, pool, isStream } = this.#options;
+      const { turn, pool, inputBudget, isStream } = this.#options;
       const block = isStream ? undefined : (this.#readBlock ??= Block.allocate(READ_BYTES));
-      const inbox = new Inbox(turn, pool);
-      const socket = block ? readInto(accepted, block, (length) => inbox.receive(block, length)) : accepted;
+      const inbox = new Inbox(turn, pool, inputBudget);
+      const socket = block ? readInto(accepted, block, inbox) : accepted;
       this.#track(socket);
       this.#hand(socket, inbox, undefined);
     });
@@ -123,7 +125,7 @@ export class Listener {
     const options = { handshakeTimeout: HANDSHAKE_MILLISECONDS, noDelay: true, ...tls };
     const server = createTlsServer(options, (socket) => {
       if (socket.destroyed) return;
-      const inbox = new Inbox(this.#options.turn, this.#options.pool);
+      const inbox = new Inbox(this.#options.turn, this.#options.pool, this.#options.inputBudget);
       socket.allowHalfOpen = true;
       if (!this.#options.isStream) {
         socket.on("data", (bytes: Buffer) => inbox.receive(new Block(bytes), bytes.length) || socket.pause());
@@ -171,6 +173,7 @@ export class Listener {
     const { remoteAddress: address, remotePort: port } = socket;
     if (address === undefined || port === undefined) return void socket.destroy();
     inbox.socket = socket;
+    socket.once("close", () => inbox.account.close());
     const peer = { address, port, isLocal: isLocalClient(address), certificate };
     const refusal = budget.used > budget.limit ? `node connection limit (${budget.limit}) is reached` : undefined;
     accept!({ socket, peer, inbox, outbox: new Outbox(socket, turn, pool), refusal });

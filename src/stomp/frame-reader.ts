@@ -73,6 +73,17 @@ export class FrameReader {
     return this.#end - this.#start;
   }
 
+  /** The size of the buffer that holds the unread bytes. */
+  get capacity(): number {
+    return this.#isBorrowed ? 0 : this.#bytes.length;
+  }
+
+  /** Lets go of a buffer that is mostly empty, as it is after a large frame. */
+  shrink(): void {
+    const length = this.bufferedBytes;
+    if (!this.#isReading && this.capacity > 4 * length) this.#use(this.#peek(length).slice(), length, false);
+  }
+
   /**
    * Calls the listener for each frame that `chunk` completes. The caller may reuse `chunk` afterwards.
    * Throws a `FrameError` at a malformed frame, after the good ones before it, and ignores all input from then on.

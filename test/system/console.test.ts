@@ -283,7 +283,7 @@ test("things are changed and deleted from their lists", async ({ broker, api }) 
   await api("PUT vhosts/old", {});
   await api("PUT users/bob", { password: "kept", tags: [] });
   await api("PUT permissions/old/bob", FULL_RIGHTS);
-  await api("PUT policies/old/cap", { pattern: "q", definition: { "dead-letter-exchange": "7" } });
+  await api("PUT policies/old/cap", { pattern: "q", definition: { "dead-letter-exchange": "7", "delivery-limit": 3 } });
   await api("PUT queues/old/q", {});
   await api("POST bindings/old/e/amq.topic/q/q", { routing_key: "a b.#", arguments: { some: 1 } });
   const page = await open(broker);
@@ -295,6 +295,7 @@ test("things are changed and deleted from their lists", async ({ broker, api }) 
   const read = async (path: string) => (await api(`GET ${path}`)).body;
 
   await act("Policies", "cap", "Change", { Priority: "3" });
+  await shows(page.locator("body"), "classic queues pass over this policy");
   expect(await read("policies")).toMatchObject([{ priority: 3, definition: { "dead-letter-exchange": "7" } }]);
   await act("Bindings", "a b.#", "Delete");
   expect(await read("exchanges/old/amq.topic/bindings/source")).toEqual([]);

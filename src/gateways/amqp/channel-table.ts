@@ -1,8 +1,7 @@
 import { AmqpError } from "../../amqp/errors.ts";
 import type { Client } from "../../broker/client.ts";
-import type { BlockPool } from "../../bytes/block-pool.ts";
 import type { Block } from "../../bytes/block.ts";
-import type { Inbox } from "../../sockets/inbox.ts";
+import { BLOCKED_READ_AHEAD_BYTES, type Inbox } from "../../sockets/inbox.ts";
 import type { Link } from "../../sockets/listener.ts";
 import type { Outbox } from "../../sockets/outbox.ts";
 import { ChannelOutput } from "./channel-output.ts";
@@ -11,12 +10,9 @@ import type { Tuning } from "./handshake.ts";
 
 /** How far the connection reads ahead of channels that are waiting. */
 const READ_AHEAD_BYTES = 256 * 1024;
-/** An alarm can last, and the acks that would end it may be behind many publishes. */
-const BLOCKED_READ_AHEAD_BYTES = 4 * 2 ** 20;
 
 export interface ChannelTableOptions {
   readonly link: Link;
-  readonly pool: BlockPool;
   readonly client: Client;
   readonly tuning: Tuning;
   readonly isToldOfCancel: boolean;
@@ -30,7 +26,6 @@ export interface ChannelTableOptions {
 export class ChannelTable implements ChannelHost {
   readonly inbox: Inbox;
   readonly outbox: Outbox;
-  readonly pool: BlockPool;
   readonly isToldOfCancel: boolean;
   readonly maxMessageBytes: number;
   reservedBytes = 0;
@@ -53,7 +48,6 @@ export class ChannelTable implements ChannelHost {
     this.#options = options;
     this.inbox = options.link.inbox;
     this.outbox = options.link.outbox;
-    this.pool = options.pool;
     this.isToldOfCancel = options.isToldOfCancel;
     this.maxMessageBytes = options.client.vhost.context.settings.maxMessageBytes;
   }
@@ -117,6 +111,7 @@ export class ChannelTable implements ChannelHost {
 
   deferred(bytes: number): void {
     this.#deferredBytes = this.#isClosed ? 0 : this.#deferredBytes + bytes;
+    this.inbox.account.isBackedUp = this.#deferredBytes > 0;
     const isFull = this.#deferredBytes > (this.isBlocked ? BLOCKED_READ_AHEAD_BYTES : READ_AHEAD_BYTES);
     if (isFull === this.#isFull) return;
     this.#isFull = isFull;

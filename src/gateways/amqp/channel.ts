@@ -6,11 +6,9 @@ import { type Arguments, methodCode } from "../../amqp/methods.ts";
 import type { Client } from "../../broker/client.ts";
 import type { Flow } from "../../broker/flow.ts";
 import type { Session } from "../../broker/session.ts";
-import type { BlockPool } from "../../bytes/block-pool.ts";
 import type { Block } from "../../bytes/block.ts";
 import { getUint64 } from "../../bytes/byte-reader.ts";
 import { breathe, type Timer } from "../../runtime/clock.ts";
-import type { Inbox } from "../../sockets/inbox.ts";
 import type { Outbox } from "../../sockets/outbox.ts";
 import { ChannelMethods } from "./channel-methods.ts";
 import type { ChannelOutput } from "./channel-output.ts";
@@ -46,8 +44,6 @@ function isSettlement(code: number): boolean {
 
 /** What a channel needs of its connection. */
 export interface ChannelHost extends BodyBudget {
-  readonly inbox: Inbox;
-  readonly pool: BlockPool;
   readonly isToldOfCancel: boolean;
   /** Closes the whole connection. `code` is the method to blame. */
   failOn(error: unknown, code: number): void;
@@ -92,7 +88,7 @@ export class Channel {
     this.#output = output;
     this.#client = client;
     this.#incoming = new IncomingMessage(host);
-    this.#deferred = new DeferredFrames(host.pool);
+    this.#deferred = new DeferredFrames(host.inbox.account);
   }
 
   get isIdle(): boolean {

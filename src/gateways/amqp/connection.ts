@@ -7,7 +7,6 @@ import { type Arguments, type Method, methodCode, type MethodName } from "../../
 import type { Broker, Login } from "../../broker/broker.ts";
 import type { Client, ConnectionDetails, Transport } from "../../broker/client.ts";
 import type { LoginResult } from "../../broker/logins.ts";
-import type { BlockPool } from "../../bytes/block-pool.ts";
 import type { Block } from "../../bytes/block.ts";
 import type { UserDefinition } from "../../catalog/definitions.ts";
 import type { Timer } from "../../runtime/clock.ts";
@@ -57,7 +56,6 @@ export class AmqpConnection implements InboxReader, FrameHandler, Transport {
   readonly #link: Link;
   readonly #broker: Broker;
   readonly #settings: AmqpSettings;
-  readonly #pool: BlockPool;
   readonly #frames: FrameReader;
   #state: State = "header";
   /** Nothing more will come from the peer, and all that came has been read. */
@@ -72,14 +70,14 @@ export class AmqpConnection implements InboxReader, FrameHandler, Transport {
   #deadline: Timer | undefined = undefined;
   #heartbeats: Timer | undefined = undefined;
 
-  constructor(link: Link, broker: Broker, settings: AmqpSettings, pool: BlockPool) {
+  constructor(link: Link, broker: Broker, settings: AmqpSettings) {
     this.#link = link;
     this.#broker = broker;
     this.#settings = settings;
-    this.#pool = pool;
     this.#tuning = settings.tuning;
-    this.#frames = new FrameReader(this, HANDSHAKE_FRAME_BYTES, pool);
+    this.#frames = new FrameReader(this, HANDSHAKE_FRAME_BYTES, link.inbox.account);
     link.inbox.reader = this;
+    link.inbox.account.onEvicted = (reason) => this.fail(new AmqpError("RESOURCE_ERROR", reason));
     link.outbox.events = {
       drained: () => this.#client?.drained(),
       overflowChanged: () => {
@@ -257,7 +255,6 @@ export class AmqpConnection implements InboxReader, FrameHandler, Transport {
     const isToldOfAlarms = hasCapability(this.#clientProperties, "connection.blocked");
     this.#channels = new ChannelTable({
       link: this.#link,
-      pool: this.#pool,
       client,
       tuning: this.#tuning,
       isToldOfCancel: hasCapability(this.#clientProperties, "consumer_cancel_notify"),

@@ -1,4 +1,4 @@
-import type { BlockPool } from "../../bytes/block-pool.ts";
+import type { BlockSource } from "../../bytes/block-pool.ts";
 import type { Block } from "../../bytes/block.ts";
 import { ByteWriter } from "../../bytes/byte-writer.ts";
 
@@ -15,7 +15,7 @@ export class DeferredFrames {
   readonly #writer: ByteWriter;
   #start = 0;
 
-  constructor(pool: BlockPool) {
+  constructor(pool: BlockSource) {
     this.#writer = new ByteWriter(pool);
   }
 

@@ -1,10 +1,11 @@
 import { crc32 } from "node:zlib";
 import { AmqpError } from "../../amqp/errors.ts";
 import { BASIC_CLASS, CONTENT_HEAD_BYTES } from "../../amqp/frames.ts";
-import type { BlockPool } from "../../bytes/block-pool.ts";
 import { Block } from "../../bytes/block.ts";
 import { getUint64 } from "../../bytes/byte-reader.ts";
+import { ByteWriter } from "../../bytes/byte-writer.ts";
 import { Message } from "../../queue/message.ts";
+import type { Inbox } from "../../sockets/inbox.ts";
 
 /** Method code and a reserved short come before the route of `basic.publish`. */
 const ROUTE_OFFSET = 6;
@@ -14,7 +15,7 @@ const SUMMED_BODY_BYTES = 16 * 2 ** 20;
 /** The bodies that one connection has begun and not finished. */
 export interface BodyBudget {
   readonly maxMessageBytes: number;
-  readonly pool: BlockPool;
+  readonly inbox: Inbox;
   reservedBytes: number;
 }
 
@@ -25,6 +26,10 @@ export class IncomingMessage {
   expects: "method" | "header" | "body" = "method";
   readonly #budget: BodyBudget;
   #receivedBytes = 0;
+  /** What the body in hand adds to the connection's `reservedBytes`. */
+  #declaredBytes = 0;
+  /** The start of a body, until the node's input budget has room for the whole of it. */
+  #firstParts: ByteWriter | undefined = undefined;
   /** Whether route or properties lie in a buffer that will be reused. */
   #borrows = false;
 
@@ -116,35 +121,52 @@ export class IncomingMessage {
       throw new AmqpError("UNEXPECTED_FRAME", `content body is longer than the ${message.bodyLength} bytes declared`);
     }
     if (length === 0) return false;
-    if (this.#receivedBytes === 0) this.#reserveBody();
-    block.copyTo(message.body, this.#receivedBytes, start, length);
-    // Storage may need it, and summing it all at once would hold up other clients.
-    if (message.bodyLength > SUMMED_BODY_BYTES) {
-      message.body.checksum = crc32(block.bytes.subarray(start, start + length), message.body.checksum);
-    }
+    if (this.#receivedBytes === 0) this.#beginBody();
+    const { account } = this.#budget.inbox;
+    const isLast = this.#receivedBytes + length === message.bodyLength;
+    if (!message.ownsBody && (isLast || account.mayReserve)) this.#reserveBody();
+    if (message.ownsBody) this.#fill(this.#receivedBytes, block, start, length);
+    else (this.#firstParts ??= new ByteWriter(account)).copy(block, start, length);
     this.#receivedBytes += length;
-    if (this.#receivedBytes < message.bodyLength) return false;
-    this.expects = "method";
-    return true;
+    if (isLast) this.expects = "method";
+    return isLast;
+  }
+
+  #fill(offset: number, block: Block, start: number, length: number): void {
+    const { body } = this.message;
+    block.copyTo(body, offset, start, length);
+    // Storage may need it, and summing it all at once would hold up other clients.
+    if (body.length > SUMMED_BODY_BYTES)
+      body.checksum = crc32(block.bytes.subarray(start, start + length), body.checksum);
+  }
+
+  #beginBody(): void {
+    const { bodyLength } = this.message;
+    this.#releaseBody();
+    const limit = Math.max(4 * this.#budget.maxMessageBytes, 2 ** 29);
+    if (this.#budget.reservedBytes + bodyLength > limit) {
+      throw new AmqpError("RESOURCE_ERROR", `unfinished messages on one connection exceed the limit of ${limit} bytes`);
+    }
+    this.#declaredBytes = bodyLength;
+    this.#budget.reservedBytes += bodyLength;
   }
 
   #reserveBody(): void {
     const { message } = this;
-    this.#releaseBody();
-    const limit = Math.max(4 * this.#budget.maxMessageBytes, 2 ** 29);
-    if (this.#budget.reservedBytes + message.bodyLength > limit) {
-      throw new AmqpError("RESOURCE_ERROR", `unfinished messages on one connection exceed the limit of ${limit} bytes`);
-    }
-    message.body = this.#budget.pool.lend(message.bodyLength);
+    message.body = this.#budget.inbox.account.reserve(message.bodyLength);
     message.bodyStart = 0;
     message.ownsBody = true;
-    this.#budget.reservedBytes += message.bodyLength;
+    if (this.#receivedBytes === 0) return;
+    this.#fill(0, this.#firstParts!.block, 0, this.#receivedBytes);
+    this.#firstParts!.release();
   }
 
   #releaseBody(): void {
-    if (!this.message.ownsBody) return;
-    this.#budget.reservedBytes -= this.message.body.length;
-    this.#budget.pool.endLoan(this.message.body);
+    if (this.#declaredBytes === 0) return;
+    this.#budget.reservedBytes -= this.#declaredBytes;
+    this.#declaredBytes = 0;
+    this.#firstParts?.release();
+    if (this.message.ownsBody) this.#budget.inbox.account.unreserve(this.message.body);
     this.message.ownsBody = false;
   }
 }

@@ -26,6 +26,8 @@ export interface CommandsHost {
   readonly output: Output;
   readonly replies: Replies;
   readonly fail: (error: unknown) => void;
+  /** `isBlocked` may have changed, while a SEND goes on waiting. */
+  readonly blockChanged: () => void;
 }
 
 /** What the frames of a logged-in connection do. A method that returns a promise must finish before the next frame. */
@@ -57,9 +59,13 @@ export class Commands {
   /** Unlike the other methods, this one sees to the frame's receipt. */
   send(headers: HeadersOf<"SEND">, text: TextHeaders, body: Uint8Array): Promise<void> | undefined {
     const transaction = this.#transactionOf(headers);
-    const obstacle = this.#session.publisher.isHeld ? this.#flowChange() : this.#sends.prepare(headers, text);
+    const obstacle = this.#obstacleTo(headers, text);
     if (obstacle !== undefined) return this.#sendAfter(obstacle, headers, text, body.slice());
+    this.#publish(headers, body, transaction);
+    return undefined;
+  }
 
+  #publish(headers: HeadersOf<"SEND">, body: Uint8Array, transaction: OpenTransaction | undefined): void {
     const { publisher } = this.#session;
     const { receipt } = headers;
     const message = this.#sends.messageWith(body);
@@ -71,7 +77,6 @@ export class Commands {
       if (receipt !== undefined) transaction.receipts.push(receipt);
     }
     this.#host.inbox.spend(publisher.effort - effortBefore);
-    return undefined;
   }
 
   settle(headers: HeadersOf<"ACK">, outcome: Outcome): void {
@@ -116,10 +121,32 @@ export class Commands {
     this.#onFlowChanged?.();
   }
 
-  async #sendAfter(obstacle: Promise<void>, ...frame: Parameters<Commands["send"]>): Promise<void> {
-    await obstacle;
-    this.#onFlowChanged = undefined;
-    if (!this.#session.isClosed) await this.send(...frame);
+  async #sendAfter(
+    obstacle: Promise<void>,
+    headers: HeadersOf<"SEND">,
+    text: TextHeaders,
+    body: Uint8Array,
+  ): Promise<void> {
+    const { account } = this.#host.inbox;
+    const session = this.#session;
+    account.charge(body.length);
+    try {
+      for (let waiting: Promise<void> | undefined = obstacle; waiting;) {
+        // The first time, the connection is still in the middle of this frame.
+        queueMicrotask(this.#host.blockChanged);
+        await waiting;
+        this.#onFlowChanged = undefined;
+        if (session.isClosed) return;
+        waiting = this.#obstacleTo(headers, text);
+      }
+      this.#publish(headers, body, this.#transactionOf(headers));
+    } finally {
+      account.charge(-body.length);
+    }
+  }
+
+  #obstacleTo(headers: HeadersOf<"SEND">, text: TextHeaders): Promise<void> | undefined {
+    return this.#session.publisher.isHeld ? this.#flowChange() : this.#sends.prepare(headers, text);
   }
 
   #flowChange(): Promise<void> {

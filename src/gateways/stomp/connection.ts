@@ -19,6 +19,7 @@ import { HANDSHAKE_MILLISECONDS } from "../../sockets/listener.ts";
 import { Commands } from "./commands.ts";
 import type { Protocol, StompPeer, UntypedHandler } from "./extension.ts";
 import type { HeadersOf } from "./headers.ts";
+import { type HeldFrame, HeldFrames, mayOvertake } from "./held-frames.ts";
 import { agreeHeartBeat, agreeVersion, badConnect, type DefaultLogin, readLogin } from "./login.ts";
 import { Output } from "./output.ts";
 import { asRefusal, Refusal } from "./refusal.ts";
@@ -54,6 +55,7 @@ export class StompConnection implements InboxReader, Transport {
   readonly #settings: StompSettings;
   readonly #clock: Clock;
   readonly #reader: FrameReader;
+  readonly #held: HeldFrames;
   readonly #output: Output;
   readonly #replies: Replies;
   readonly #endpoint: Endpoint<typeof rabbitmq, "server">;
@@ -65,7 +67,13 @@ export class StompConnection implements InboxReader, Transport {
   #heartBeat: HeartBeat = [0, 0];
   #heartbeats: Timer | undefined = undefined;
   #deadline: Timer | undefined = undefined;
-  #isWaiting = false;
+  /** How many frames' work is unfinished. There are two when a settlement that passed a blocked SEND waits as well. */
+  #waits = 0;
+  #isPaused = false;
+  /** The frame in hand is passing a blocked SEND. */
+  #isOvertaking = false;
+  /** How much the input budget has been charged for the reader's buffer. */
+  #readerBytes = 0;
   #hasPeerEnded = false;
   #isSocketClosed = false;
   /** A connection that is leaving takes no more frames, and one that has ended sends none. */
@@ -85,9 +93,11 @@ export class StompConnection implements InboxReader, Transport {
     });
     this.#endpoint = endpoint as Endpoint<typeof rabbitmq, "server">;
     const limits = { maxHeadBytes: HANDSHAKE_BYTES, maxBodyBytes: HANDSHAKE_BYTES };
-    this.#reader = new FrameReader(this.#apply, { specification, ...limits });
+    this.#reader = new FrameReader(this.#take, { specification, ...limits });
+    this.#held = new HeldFrames(inbox.account);
 
     inbox.reader = this;
+    inbox.account.onEvicted = (reason) => this.#giveUp("Timed out", reason);
     outbox.events = {
       drained: () => this.#client?.drained(),
       overflowChanged: () => (outbox.isOverflowing ? inbox.hold() : inbox.release()),
@@ -133,11 +143,34 @@ export class StompConnection implements InboxReader, Transport {
       this.#refuse(error);
     }
     this.#commands?.release();
+    this.#chargeReader();
   }
 
-  readonly #apply = (command: string, text: TextHeaders, body: Uint8Array): void => {
+  #chargeReader(): void {
+    const { account } = this.#wire.link.inbox;
+    if (account.budget.isSpent) this.#reader.shrink();
+    const growth = this.#reader.capacity - this.#readerBytes;
+    this.#readerBytes += growth;
+    account.charge(growth);
+  }
+
+  /** While a frame waits, the reader runs only if that frame is a blocked SEND. */
+  readonly #take = (command: string, text: TextHeaders, body: Uint8Array): void => {
+    if (this.#waits === 0) return this.#apply(command, text, body);
+    if (mayOvertake(command, text)) this.#apply(command, text, body);
+    else this.#held.add(command, text, body);
+    this.#pauseOrRead();
+  };
+
+  readonly #applyHeld = ({ command, text, body }: HeldFrame): void => {
+    if (command === undefined) this.#replies.receipt(text.receipt);
+    else this.#apply(command, text, body);
+  };
+
+  #apply(command: string, text: TextHeaders, body: Uint8Array): void {
     const { inbox } = this.#wire.link;
     this.#text = text;
+    this.#isOvertaking = this.#waits > 0;
     try {
       if (this.#commands === undefined) this.#checkStranger(command);
       this.#endpoint.apply(command === "STOMP" ? "CONNECT" : command, text, body);
@@ -145,10 +178,10 @@ export class StompConnection implements InboxReader, Transport {
       this.#refuse(error, text);
     }
     inbox.spend(FRAME_EFFORT);
-    if (this.#isWaiting) return;
+    if (this.#isPaused) return;
     if (this.#replies.waitingCount >= MAX_WAITING_REPLIES) this.#wait(this.#replies.sent());
     else if (inbox.isHeld) this.#wait(breathe(this.#clock));
-  };
+  }
 
   #checkStranger(command: string): void {
     if (command === "CONNECT" || command === "STOMP") return;
@@ -192,8 +225,14 @@ export class StompConnection implements InboxReader, Transport {
     return (headers, content) => {
       const { receipt } = this.#text;
       const work = action(headers, content);
-      return work ? work.then(() => this.#replies.receipt(receipt)) : this.#replies.receipt(receipt);
+      return work ? work.then(() => this.#sendReceipt(receipt)) : this.#sendReceipt(receipt);
     };
+  }
+
+  /** A receipt vouches for all earlier frames, so that of a settlement stays behind the SEND which it passed. */
+  #sendReceipt(receipt: string | undefined): void {
+    if (!this.#isOvertaking) this.#replies.receipt(receipt);
+    else if (receipt !== undefined) this.#held.add(undefined, { receipt });
   }
 
   /** A user's handler gets content that it may keep. */
@@ -214,22 +253,42 @@ export class StompConnection implements InboxReader, Transport {
     };
   }
 
-  /** Holds back all later frames until `work` is done. */
+  /** Holds back later frames until `work` is done. */
   #wait(work: Promise<void>): void {
-    const { inbox } = this.#wire.link;
     const text = this.#text;
-    this.#isWaiting = true;
-    this.#reader.pause();
-    inbox.hold();
+    this.#waits++;
+    this.#pauseOrRead();
     void work
       .catch((error: unknown) => this.#refuse(error, text))
       .then(() => {
-        this.#isWaiting = false;
-        inbox.release();
-        inbox.spend(REQUEST_EFFORT);
-        this.#readFrames(() => this.#reader.resume());
+        this.#waits--;
+        this.#wire.link.inbox.spend(REQUEST_EFFORT);
+        this.#goOn();
         if (this.#hasPeerEnded) this.#peerEnded();
       });
+  }
+
+  /** Works off the frames that were held back, as far as is possible now. */
+  #goOn(): void {
+    this.#pauseOrRead();
+    this.#readFrames(() => {
+      while (this.#waits === 0 && this.#held.takeFirst(this.#applyHeld));
+      this.#pauseOrRead();
+      if (!this.#isPaused) this.#reader.resume();
+    });
+  }
+
+  /** Reading stops while a frame waits. It goes on past a SEND that an alarm blocks, to find settlements. */
+  #pauseOrRead(): void {
+    const { inbox } = this.#wire.link;
+    const readsAhead = this.#waits === 1 && this.#commands?.isBlocked === true && !this.#held.isFull;
+    const mustPause = this.#waits > 0 && !readsAhead;
+    inbox.account.isBackedUp = this.#waits > 0;
+    if (mustPause === this.#isPaused) return;
+    this.#isPaused = mustPause;
+    if (!mustPause) return inbox.release();
+    this.#reader.pause();
+    inbox.hold();
   }
 
   #connect(headers: HeadersOf<"CONNECT">, content: Content): Promise<void> | void {
@@ -264,7 +323,11 @@ export class StompConnection implements InboxReader, Transport {
   #accept(client: Client, offer: HeartBeat | undefined): void {
     const { link } = this.#wire;
     const host = { inbox: link.inbox, output: this.#output, replies: this.#replies };
-    this.#commands = new Commands(client, { ...host, fail: (error) => this.#refuse(error) });
+    this.#commands = new Commands(client, {
+      ...host,
+      fail: (error) => this.#refuse(error),
+      blockChanged: () => this.#goOn(),
+    });
     this.#reader.limits.maxHeadBytes = MAX_HEAD_BYTES;
     this.#reader.limits.maxBodyBytes = this.#broker.context.settings.maxMessageBytes;
     this.#wire.trust();
@@ -296,7 +359,7 @@ export class StompConnection implements InboxReader, Transport {
 
   #peerEnded(): void {
     this.#hasPeerEnded = true;
-    if (this.#state !== "open" || (this.#isWaiting && !this.#commands?.isBlocked)) return;
+    if (this.#state !== "open" || this.#waits > 0) return;
     this.#setDeadline(CLOSING_MILLISECONDS, () => this.#end());
     void this.#disconnect();
   }
@@ -338,6 +401,8 @@ export class StompConnection implements InboxReader, Transport {
   async #leaveBroker(): Promise<void> {
     if (this.#state === "open") this.#state = "leaving";
     this.#reader.stop();
+    this.#held.clear();
+    this.#chargeReader();
     this.#commands?.close();
     await this.#client?.close();
   }

@@ -6,6 +6,7 @@ import type { Clock, Timer } from "../../runtime/clock.ts";
 import { SUBPROTOCOLS } from "../../stomp/client/web-socket.ts";
 import { HANDSHAKE_MILLISECONDS, type Link } from "../../sockets/listener.ts";
 import { isLocalClient, isLoopback } from "../../sockets/locality.ts";
+import { GatheredBytes } from "./gathered-bytes.ts";
 import type { Wire } from "./wire.ts";
 
 const PATH = "/ws";
@@ -65,7 +66,13 @@ export class WebSocketUpgrader {
     const { inbox, outbox } = link;
     deadline.cancel();
     inbox.socket = webSocket;
-    webSocket.on("message", (bytes: Buffer) => inbox.receive(new Block(bytes), bytes.length) || webSocket.pause());
+    const gathered = new GatheredBytes(inbox.account);
+    socket.prependListener("data", (bytes: Buffer) => gathered.add(bytes.length));
+    webSocket.on("message", (bytes: Buffer) => {
+      if (!inbox.receive(new Block(bytes), bytes.length)) webSocket.pause();
+      gathered.endMessage(bytes.length);
+    });
+    for (const control of ["ping", "pong"]) webSocket.on(control, (bytes: Buffer) => gathered.endControl(bytes.length));
     webSocket.on("ping", (bytes) => outbox.isCongested || socket.writableNeedDrain || webSocket.pong(bytes));
     // The close that follows is what matters.
     webSocket.on("error", () => {});
@@ -73,6 +80,7 @@ export class WebSocketUpgrader {
       // Part of a long message is a sign of life too.
       inbox.hasHeard = true;
       if (!isTrusted && socket.bytesRead > STRANGER_BYTES) socket.destroy();
+      if (!inbox.account.mayRead()) webSocket.pause();
     };
     let isTrusted = false;
     socket.on("data", watchBytes);

@@ -209,7 +209,9 @@ test("syncs mirrors on request", async () => {
 
   const definition = { "ha-mode": "nodes", "ha-params": ["a", "rabbit@old"] };
   const { headers } = await api("PUT policies/%2F/named", { pattern: "x", definition });
-  expect(JSON.parse(headers["leveret-notices"] as string)).toContainEqual(expect.stringContaining("names 'rabbit@old'"));
+  expect(JSON.parse(headers["leveret-notices"] as string)).toContainEqual(
+    expect.stringContaining("names 'rabbit@old'"),
+  );
 });
 
 test("a passing policy moves an unreplicated queue to another node", async () => {

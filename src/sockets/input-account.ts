@@ -1,0 +1,105 @@
+import type { BlockPool, BlockSource } from "../bytes/block-pool.ts";
+import type { Block } from "../bytes/block.ts";
+import type { Borrower, InputBudget } from "./input-budget.ts";
+
+/** A connection that holds no more than this is always read, so acks and small messages never wait for the budget. */
+const FREE_BYTES = 64 * 1024;
+
+/** One connection's share of the node's input budget. The blocks that are taken through it are charged to it. */
+export class InputAccount implements Borrower, BlockSource {
+  heldBytes = 0;
+  receivedBytes = 0;
+  /** The connection is not being read, for lack of room in the budget. */
+  isWaiting = false;
+  /** Must close the connection, with this reason. */
+  onEvicted: ((reason: string) => void) | undefined = undefined;
+  readonly budget: InputBudget;
+  readonly #pool: BlockPool;
+  readonly #resume: () => void;
+  /** The part of `heldBytes` that is whole bodies, which need no more memory to be finished. */
+  #reservedBytes = 0;
+  #isBackedUp = false;
+  #isClosed = false;
+
+  constructor(budget: InputBudget, pool: BlockPool, resume: () => void) {
+    this.budget = budget;
+    this.#pool = pool;
+    this.#resume = resume;
+  }
+
+  get isBackedUp(): boolean {
+    return this.#isBackedUp;
+  }
+
+  set isBackedUp(isBackedUp: boolean) {
+    if (isBackedUp === this.#isBackedUp) return;
+    this.#isBackedUp = isBackedUp;
+    this.#review();
+  }
+
+  get mayReserve(): boolean {
+    return this.budget.allows(this);
+  }
+
+  /** Whether the connection may read more. If not, it is resumed when it may. */
+  mayRead(): boolean {
+    // A reserved body arrives in frames, which need some room of their own.
+    const isModest = this.heldBytes - this.#reservedBytes <= Math.max(FREE_BYTES, this.#reservedBytes);
+    const mayRead = isModest || this.#isClosed || this.budget.allows(this);
+    if (!mayRead) this.budget.enqueue(this);
+    else if (this.isWaiting) this.budget.dequeue(this);
+    this.isWaiting = !mayRead;
+    return mayRead;
+  }
+
+  take(minimumLength: number): Block {
+    const block = this.#pool.take(minimumLength);
+    this.charge(block.length);
+    return block;
+  }
+
+  give(block: Block): void {
+    this.charge(-block.length);
+    this.#pool.give(block);
+  }
+
+  /** Lends a block for a whole body, as `BlockPool.lend` does. */
+  reserve(length: number): Block {
+    const block = this.#pool.lend(length);
+    this.#reservedBytes += block.whole!.length;
+    this.charge(block.whole!.length);
+    return block;
+  }
+
+  unreserve(block: Block): void {
+    this.#reservedBytes -= block.whole!.length;
+    this.charge(-block.whole!.length);
+    this.#pool.endLoan(block);
+  }
+
+  /** For memory from elsewhere. When input moves to another buffer, charge the new one before refunding the old. */
+  charge(bytes: number): void {
+    if (bytes === 0 || this.#isClosed) return;
+    this.heldBytes += bytes;
+    this.budget.charge(this, bytes);
+    if (bytes < 0) this.#review();
+  }
+
+  wake(): void {
+    if (this.mayRead()) this.#resume();
+  }
+
+  evict(): void {
+    this.onEvicted?.("a message was left unfinished while other publishers waited for the memory that it holds");
+  }
+
+  close(): void {
+    this.charge(-this.heldBytes);
+    this.#isClosed = true;
+    this.#review();
+  }
+
+  #review(): void {
+    if (this.isWaiting) this.wake();
+  }
+}
