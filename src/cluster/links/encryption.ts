@@ -1,6 +1,6 @@
 import type { Socket } from "node:net";
 import { connect, createServer, type SecureContextOptions, type TLSSocket } from "node:tls";
-import { isLoopbackAddress } from "../../sockets/listener.ts";
+import { isLoopback } from "../../sockets/locality.ts";
 
 /** OpenSSL uses a key from `pskCallback` in TLS 1.3 only with a suite that hashes with SHA-256. No authority is trusted. */
 const TLS_OPTIONS: SecureContextOptions = { minVersion: "TLSv1.3", ciphers: "TLS_AES_128_GCM_SHA256", ca: [] };
@@ -17,7 +17,7 @@ export function loopbackPortsOf({
   remotePort,
   localPort,
 }: Pick<Socket, "remoteAddress" | "remotePort" | "localPort">): LoopbackPorts | undefined {
-  return isLoopbackAddress(remoteAddress) ? { local: localPort, remote: remotePort } : undefined;
+  return isLoopback(remoteAddress) ? { local: localPort, remote: remotePort } : undefined;
 }
 
 /** A tunnel to another machine also has loopback addresses at both ends, but then the ends see different ports. */
