@@ -44,6 +44,7 @@ export interface BrokerNode {
 }
 
 export interface Replica {
+  readonly sync_bytes_left?: number;
   readonly node: string;
   readonly role: string;
   readonly state: string;

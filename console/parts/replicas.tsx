@@ -1,4 +1,4 @@
-import { count } from "../format.ts";
+import { bytes, count } from "../format.ts";
 import type { Replica } from "../shapes.ts";
 import { Badge } from "./page.tsx";
 
@@ -14,6 +14,7 @@ export function Replicas({ of }: { of: readonly Replica[] | undefined }) {
     <Badge key={replica.node} tone={isBehind(replica) ? "warning" : replica.role === "leader" ? "good" : undefined}>
       {replica.node}: {replica.state === "synced" ? replica.role : replica.state}
       {replica.lag ? `, ${count(replica.lag)} behind` : ""}
+      {replica.sync_bytes_left ? `, ${bytes(replica.sync_bytes_left)} to go` : ""}
     </Badge>
   ));
 }

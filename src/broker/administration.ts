@@ -9,6 +9,9 @@ export interface ReplicaStatus {
   readonly state: "synced" | "syncing" | "unsynced" | "down" | "unknown";
   /** How many of the leader's log entries it has yet to store, if that is known. */
   readonly lag: number | null;
+  /** While it catches up: how much the present transfer has sent it, and about how much is left. */
+  readonly sync_bytes_sent?: number;
+  readonly sync_bytes_left?: number;
 }
 
 export interface Losses {
@@ -34,6 +37,6 @@ export interface Administration {
   moveLeader(queueId: string, node: string): Promise<void>;
   /** Resolves to false if the change is still under way. */
   setMember(queueId: string, node: string, isWanted: boolean): Promise<boolean>;
-  /** Only begins the copying. */
-  syncMirrors(queueId: string): Promise<void>;
+  /** Begins, or calls off, the transfers to the copies that are behind. */
+  sync(queueId: string, request: "sync" | "cancel"): Promise<void>;
 }

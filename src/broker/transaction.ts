@@ -54,7 +54,9 @@ export class Transaction implements DeliveryVisitor {
     const commits = new Set<Commit>();
     let sliceStart = this.#publisher.effort;
     for (const publish of isComplete ? publishes : []) {
-      commits.add(publish());
+      const commit = publish();
+      commits.add(commit);
+      if (commit.obstacle?.isPending) await commit.obstacle.outcome();
       if (this.#publisher.effort - sliceStart < EFFORT_PER_SLICE) continue;
       await breathe(this.#clock);
       sliceStart = this.#publisher.effort;

@@ -8,13 +8,10 @@ import type { QueueHandle } from "../broker/queue-handle.ts";
 import { addressOf, storedQueuesOf } from "../broker/log-labels.ts";
 import { type Definition, newId, type QueueDefinition } from "../catalog/definitions.ts";
 import type { Target } from "../queue/forwarder.ts";
-import { HandOvers } from "../replication/hand-overs.ts";
-import { HistoryBudget } from "../replication/history.ts";
 import { amendMemo, turnedBack } from "../replication/memo.ts";
-import type { GroupMessage } from "../replication/messages.ts";
-import { STAGING_SUFFIX } from "../replication/replica.ts";
 import type { Damage } from "../storage/damage.ts";
-import { describeReplicas } from "./administration/replicas.ts";
+import { STAGING_SUFFIX } from "../storage/merge.ts";
+import { addressOfSite, describeReplicas } from "./administration/replicas.ts";
 import { CurrencyJudge } from "./currency.ts";
 import { FarCallers } from "./forwarding/callers.ts";
 import type { Attached, Downward, Upward } from "./forwarding/protocol.ts";
@@ -25,9 +22,12 @@ import { Deletions } from "./queues/deletions.ts";
 import { Directory } from "./queues/directory.ts";
 import { type Candidate, locate } from "./queues/locator.ts";
 import { QueueSite, type SiteParts } from "./queues/queue-site.ts";
+import { createReplicaHost, type Group } from "./queues/replica-host.ts";
 import { Rosters } from "./queues/rosters.ts";
 import { SiteClosing } from "./queues/site-closing.ts";
+import { SyncLog } from "./queues/sync-log.ts";
 import { endsWithItsNode, Reaper } from "./reaper.ts";
+import { UnclaimedLogs } from "./unclaimed-logs.ts";
 import { Watermarks } from "./watermarks.ts";
 
 /** How long a stopping node waits for its queues to have new leaders, and then for its publishes to have outcomes. */
@@ -35,8 +35,6 @@ const HANDING_OVER_MILLISECONDS = 5000;
 const CONFIRMING_MILLISECONDS = 3000;
 /** Probes for queues that this node has not heard of yet. The leader would repeat a forgotten one. */
 const REMEMBERED_PROBES = 4096;
-
-type Group = GroupMessage & { type: "group"; queue: string };
 
 /** A broker's queues, when it is one node of several. This passes each event to the sites that it concerns. */
 export class MultiNode implements Cluster {
@@ -53,42 +51,35 @@ export class MultiNode implements Cluster {
   #isStarted = false;
 
   constructor(parts: ClusterParts, recoveryDamage: readonly Damage[]) {
-    const { network, turn, store, sizes } = parts;
-    const nodes = new Nodes(parts, () => this.#reviewAll());
+    const { network, turn, store, logger } = parts;
+    const nodes = new Nodes(
+      parts,
+      () => this.#reviewAll(),
+      (node) => this.#forEachSite((site) => site.replica?.peerDown(node)),
+    );
+    const syncLog = new SyncLog(logger, turn.clock, (id) => this.sites.get(id) && addressOfSite(this.sites.get(id)!));
     this.nodeName = network.self;
     this.#currency = new CurrencyJudge(parts, () => nodes.all);
     this.#deletions = new Deletions(parts, (id) => this.#siteOf(id));
     this.parts = {
       ...parts,
-      run: newId(),
+      origin: { run: newId(), pendingBytes: 0 },
       nodes,
       notices: this.#deletions,
       directory: new Directory(network, turn, (id) => this.sites.get(id)?.reroute()),
       rosters: new Rosters(parts.catalog, turn.clock),
-      replicaHost: {
-        self: network.self,
-        turn,
-        store,
-        sizes,
-        budget: new HistoryBudget(sizes.historyBytes, parts.pool),
-        handOvers: new HandOvers(turn.clock),
-        newId: () => newId().slice(0, 12),
-        isUp: (node) => network.peers.has(node),
-        isFresh: (node) => network.isFresh(node),
-        mayLead: (node) => nodes.mayLead(node),
-        send: (node, queue, message, payload) => {
-          network.send<Group>(node, Object.assign({ type: "group" as const, queue }, message), payload);
-          this.#watermarks.raise();
-        },
-      },
+      unclaimed: new UnclaimedLogs(parts),
+      replicaHost: createReplicaHost(parts, nodes, syncLog, () => this.#watermarks.raise()),
     };
     this.#callers = new FarCallers(parts, () => this.#broker);
     this.#reaper = new Reaper(parts, nodes, this.sites);
-    this.#watermarks = new Watermarks(parts, this.parts.run, () => this.#turnBack());
+    this.#watermarks = new Watermarks(parts, this.parts.origin.run, () => this.#turnBack());
     // Damage in the journal can hit any log, and a lost vote or last entry leaves no trace. So all are suspect.
     const isSuspect = recoveryDamage.some(({ lostMessages }) => lostMessages !== 0);
     for (const log of store.storedLogs.values()) {
-      if (log.id.endsWith(STAGING_SUFFIX)) store.dropLog(log);
+      const isOrphan =
+        log.id.endsWith(STAGING_SUFFIX) && !store.storedLogs.get(log.id.slice(0, -STAGING_SUFFIX.length))?.isReplicated;
+      if (isOrphan) store.dropLog(log);
       else if (isSuspect) amendMemo(store, log, (memo) => ({ ...memo, isSuspect }));
     }
     this.#listen();
@@ -98,6 +89,8 @@ export class MultiNode implements Cluster {
     this.#broker = broker;
     this.#watermarks.start();
     this.#isStarted = true;
+    this.parts.unclaimed.review();
+    this.parts.unclaimed.record();
     this.parts.nodes.refresh();
     this.#currency.start();
     for (const site of this.sites.values()) {
@@ -164,6 +157,7 @@ export class MultiNode implements Cluster {
     const { store } = this.parts;
     const log = store.storedLogs.get(queueId);
     if (log) store.dropLog(log);
+    this.parts.unclaimed.claimed(queueId);
     return store.barrier().outcome();
   }
 
@@ -222,6 +216,7 @@ export class MultiNode implements Cluster {
   /** No log may be written after this. */
   close(): void {
     this.#watermarks.stop();
+    this.parts.nodes.stop();
   }
 
   #turnBack(): void {
@@ -236,6 +231,7 @@ export class MultiNode implements Cluster {
       { copies: copies.length },
       "the data folder is older than the cluster remembers: its copies will be renewed",
     );
+    this.parts.unclaimed.restoredFromBackup();
     this.#reviewAll();
   }
 
@@ -292,5 +288,6 @@ export class MultiNode implements Cluster {
     if (!this.#isStarted) return;
     for (const site of this.sites.values()) action(site);
     this.#reaper.review();
+    this.parts.unclaimed.review();
   }
 }

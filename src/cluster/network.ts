@@ -24,6 +24,10 @@ export interface Network {
   isFresh(node: string): boolean;
   /** Copies the payload. Does nothing if there is no link. */
   send<Message extends PeerMessage>(node: string, message: Message, payload?: Uint8Array): void;
+  /** How much has been sent on the present link. */
+  sentBytes(node: string): number;
+  /** False while some of the first `sentBytes` are known to be queued behind others, or still on their way. */
+  hasArrived(node: string, sentBytes: number): boolean;
   /** Each type has one handler. The payload is valid only during the call, and empty if none was sent. */
   handle<Message extends PeerMessage>(
     type: Message["type"],

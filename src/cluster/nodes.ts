@@ -22,12 +22,13 @@ export class Nodes {
   #definitions = new Map<string, NodeDefinition>();
   /** Those that have said that they are stopping. */
   readonly #leaving = new Set<string>();
+  readonly #stopped = new Set<string>();
   /** Those that have been fenced for so long that they give their queues away. */
   readonly #fenced = new Set<string>();
   /** Those whose link fell silent a short while ago, rather than being closed. */
   readonly #silent = new Map<string, Timer>();
 
-  constructor(parts: ClusterParts, onChange: () => void) {
+  constructor(parts: ClusterParts, onChange: () => void, onStopped: (node: string) => void) {
     const { network, flow, fence, turn } = parts;
     this.#parts = parts;
     flow.onAlarm = () => this.#tell(network.peers);
@@ -41,6 +42,10 @@ export class Nodes {
       flow.setPeerAlarms(from, alarms);
       if (update(from, isLeaving, isFenced)) onChange();
     });
+    network.handle("stopped", (from) => {
+      this.#stopped.add(from);
+      onStopped(from);
+    });
     fence.observe(() => {
       if (!update(network.self, this.hasLeft(network.self), fence.isLasting)) return;
       this.#tell(network.peers);
@@ -53,6 +58,7 @@ export class Nodes {
       },
       down: (node, wasSilent) => {
         flow.setPeerAlarms(node, []);
+        this.#stopped.delete(node);
         if (!wasSilent || this.hasLeft(network.self)) return;
         this.#silent.set(
           node,
@@ -106,6 +112,17 @@ export class Nodes {
   /** Whether the node has stopped cleanly, or is about to. */
   hasLeft(node: string): boolean {
     return this.#leaving.has(node);
+  }
+
+  /** Whether the node has closed its queues, though its link may stay up while it writes its last checkpoint. */
+  hasStopped(node: string): boolean {
+    return this.#stopped.has(node);
+  }
+
+  /** Tells the others not to wait for this node's copies any more. */
+  stop(): void {
+    const { network } = this.#parts;
+    for (const node of network.peers) network.send(node, { type: "stopped" });
   }
 
   /** Whether the node may be given the lead of a queue. */

@@ -28,7 +28,7 @@ export interface ClusterParts {
 }
 
 export const DEFAULT_REPLICATION_SIZES: ReplicationSizes = {
-  windowBytes: 8 * 2 ** 20,
+  windowBytes: 24 * 2 ** 20,
+  uncommittedBytes: 4 * 2 ** 20,
   pieceBytes: 2 ** 20,
-  historyBytes: 32 * 2 ** 20,
 };

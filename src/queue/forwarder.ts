@@ -65,6 +65,8 @@ export class Forwarder<Item> {
   /** The transfers that the present retry has yet to offer again. The last is the next. */
   #due: Transfer<Item>[] = [];
   #bytesOnTheirWay = 0;
+  /** A target has asked its publishers to wait for this. */
+  #obstacle: Commit | undefined = undefined;
   #retry: Timer | undefined = undefined;
   #retryMilliseconds = FIRST_RETRY_MILLISECONDS;
   #isClosed = false;
@@ -77,7 +79,7 @@ export class Forwarder<Item> {
 
   /** Whether a new message may be offered. */
   get hasRoom(): boolean {
-    return this.#due.length === 0 && this.#transfers.length < WINDOW_MESSAGES && this.#bytesOnTheirWay < WINDOW_BYTES;
+    return this.#due.length === 0 && this.#transfers.length < WINDOW_MESSAGES && this.#mayPublish;
   }
 
   /** Whether `wake` will be called soon: some message is to be concluded, or is waiting for a first answer. */
@@ -104,7 +106,7 @@ export class Forwarder<Item> {
     const isWorthReading = ({ offers }: Transfer<Item>): boolean =>
       offers.some((offer) => !isStored(offer) && !hasFailed(this.#chains.get(offer.target)));
     while (this.#due.length > 0 && !isWorthReading(this.#due.at(-1)!)) this.#stall(this.#due.pop()!);
-    return this.#bytesOnTheirWay < WINDOW_BYTES ? this.#due.at(-1)?.item : undefined;
+    return this.#mayPublish ? this.#due.at(-1)?.item : undefined;
   }
 
   /** Whether a target has the message that is due, or may have delivered it. */
@@ -125,6 +127,10 @@ export class Forwarder<Item> {
   close(): void {
     this.#isClosed = true;
     this.#retry?.cancel();
+  }
+
+  get #mayPublish(): boolean {
+    return this.#bytesOnTheirWay < WINDOW_BYTES && this.#obstacle?.isPending !== true;
   }
 
   #send(transfer: Transfer<Item>, message: Message, targets: readonly Target[]): void {
@@ -149,6 +155,8 @@ export class Forwarder<Item> {
     message.chain = isOrdered ? chain : undefined;
     const commit = target.publish(message);
     if (commit !== chain.last) commit.whenEachFinishes(this.#schedule);
+    if (commit.obstacle?.isPending && commit.obstacle !== this.#obstacle)
+      (this.#obstacle = commit.obstacle).whenFinished(this.#schedule);
     return (chain.last = commit);
   }
 

@@ -1,169 +1,231 @@
-import { Snapshot } from "../storage/snapshot.ts";
-import type { Entry } from "./history.ts";
-import type { GroupMessage, Position } from "./messages.ts";
-import type { Replica } from "./replica.ts";
+import type { Commit } from "../storage/commit.ts";
+import type { GroupMessage, Position, Statement } from "./messages.ts";
+import type { Unanswered } from "./peer-window.ts";
+import type { Peer, Replica } from "./replica.ts";
+import { Transfer, type TransferOwner } from "./transfer.ts";
 
-const PIECES_IN_FLIGHT = 4;
+/** After this many of the leader's ticks without progress, a follower counts as stalled. */
+export const PATIENCE_TICKS = 5;
 
-interface Transfer {
-  readonly snapshot: Snapshot;
-  readonly number: number;
-  sentPieces: number;
-  storedPieces: number;
-  isLoading: boolean;
-}
+export type FollowerMessage = GroupMessage & { kind: "position" | "manifest" | "piece-stored" };
 
-/** What a leader knows of one other copy, and the sending of all that this copy lacks. */
-export class Follower {
+/** Why a copy that was in sync no longer is. */
+export type SyncLoss = "link" | "stalled" | "refused" | "replaced" | "asked";
+
+/**
+ * What a leader knows of one other copy, and the sending of all that this copy lacks. No entry is kept for it: a copy
+ * that is in sync is sent each as it is written, and one that has missed any catches up by a transfer.
+ */
+export class Follower implements TransferOwner {
   readonly node: string;
   /** Unknown until the node has answered. */
   copy: string | undefined = undefined;
-  /** `waiting` is for a snapshot that the policy does not allow yet. */
-  state: "probing" | "waiting" | "copying" | "streaming" = "probing";
+  /** `waiting` is for a transfer that the policy, or an operator, does not allow yet. */
+  state: "probing" | "waiting" | "syncing" | "streaming" = "probing";
   /** Whether it has answered since its link was last made. While that was down, it may have chosen another leader. */
   isInTouch = false;
   /** The copy has this entry of the present term on disk, and so all before it. */
   syncedIndex = 0;
   /** How many of the leader's ticks have passed with something owed and nothing answered. */
   idleTicks = 0;
-  /** How many have passed since a snapshot was begun. */
-  copyingTicks = 0;
+  /** How many have passed since a transfer was begun. */
+  syncingTicks = 0;
+  /** Set while the state is `syncing`. */
+  transfer: Transfer | undefined = undefined;
   readonly #replica: Replica;
-  readonly #nextSnapshotNumber: () => number;
-  readonly #spentIndex: () => number;
-  #sentIndex = 0;
+  readonly #nextTransferNumber: () => number;
+  #peer: Peer;
+  /** What an operator has asked for since the copy was last in sync. */
+  #request: "sync" | "cancel" | undefined = undefined;
+  /** While probing: where the copy is expected to be. Entries are then sent without waiting for its answer. */
+  #expected: Position | undefined = undefined;
   /** The leader's last index when streaming began. */
   #joinIndex = 0;
-  #inFlight: Entry[] = [];
-  #inFlightBytes = 0;
-  #transfer: Transfer | undefined = undefined;
+  #unanswered: Unanswered[] = [];
+  #answersAtLastTick = 0;
+  #wasCaughtUp = false;
+  #hasLeftSync = false;
 
-  constructor(node: string, replica: Replica, nextSnapshotNumber: () => number, spentIndex: () => number) {
+  constructor(node: string, replica: Replica, nextTransferNumber: () => number) {
     this.node = node;
     this.#replica = replica;
-    this.#nextSnapshotNumber = nextSnapshotNumber;
-    this.#spentIndex = spentIndex;
+    this.#nextTransferNumber = nextTransferNumber;
+    this.#peer = replica.host.peer(node);
   }
 
   get isCaughtUp(): boolean {
     return this.state === "streaming" && this.syncedIndex >= this.#joinIndex;
   }
 
-  /** Whether an answer is due. */
+  /** Whether an answer is due, or a transfer is under way. */
   get isOwing(): boolean {
-    if (!this.#replica.host.isUp(this.node) || this.state === "waiting") return false;
-    return this.state !== "streaming" || this.syncedIndex < this.#sentIndex;
+    return this.#replica.host.isUp(this.node) && (this.#unanswered.length > 0 || this.state === "syncing");
+  }
+
+  get isNeeded(): boolean {
+    return this.#replica.leadership!.needs(this);
+  }
+
+  /** Set if the queue's publishers should wait for this copy. */
+  get obstacle(): Commit | undefined {
+    return this.state === "streaming" ? this.#peer.window.obstacle : this.transfer?.obstacle;
   }
 
   /** Sends nothing until the copy has said where it stands. */
-  pause(): void {
+  pause(loss?: SyncLoss): void {
+    if (loss && this.#wasCaughtUp) {
+      this.#replica.host.observer.leftSync(this.#replica.log.id, this.node, loss);
+      this.#hasLeftSync = true;
+    }
+    this.#wasCaughtUp = false;
     this.state = "probing";
-    this.#transfer = undefined;
-    this.#inFlight = [];
-    this.#inFlightBytes = 0;
+    this.#expected = undefined;
+    this.#endTransfer();
+    this.#release(this.#unanswered.length, false);
   }
 
   loseTouch(): void {
     this.isInTouch = false;
-    this.pause();
+    this.pause("link");
   }
 
-  probe(): void {
-    this.pause();
-    this.#replica.send(this.node, { kind: "probe" });
+  /** `expected` is where the copy is, if it has missed nothing. */
+  probe(loss?: SyncLoss, expected?: Position): void {
+    this.pause(loss);
+    this.#expected = expected;
+    this.#peer = this.#replica.host.peer(this.node);
+    this.send({ kind: "probe" }, {});
   }
 
-  receive(message: GroupMessage & { kind: "position" | "piece-stored" }): void {
+  /** On behalf of an operator. A copy that its queue cannot do without is brought up to date all the same. */
+  request(request: "sync" | "cancel"): void {
+    if (this.isCaughtUp) return;
+    this.#request = request;
+    if (request === "cancel" && this.state === "syncing" && !this.isNeeded) {
+      this.pause();
+      this.state = "waiting";
+      this.#replica.send(this.node, { kind: "sync-cancelled" });
+    }
+    this.review();
+  }
+
+  append(statement: Statement & { kind: "append" }, facts: Buffer): void {
+    if (this.state === "streaming" || this.#expected) this.send(statement, { index: statement.index }, facts);
+    else this.transfer?.appended(facts.length);
+  }
+
+  send(statement: Statement, { index, piece }: Pick<Unanswered, "index" | "piece">, payload?: Buffer): void {
+    const { host } = this.#replica;
+    if (!host.isUp(this.node)) return;
+    this.#replica.send(this.node, statement, payload);
+    const sent = { bytes: payload?.length ?? 0, offset: host.sentBytes(this.node), index, piece };
+    this.#unanswered.push(sent);
+    this.#peer.window.add(sent);
+  }
+
+  receive(message: FollowerMessage, payload: Buffer): void {
     this.isInTouch = true;
     if (message.copy !== this.copy) {
-      if (this.copy !== undefined) this.pause();
+      if (this.copy !== undefined) this.pause("replaced");
       this.copy = message.copy;
       this.syncedIndex = 0;
     }
-    if (message.kind === "position") {
-      const syncedIndex = message.lastTerm === this.#replica.memo.term ? message.lastIndex : 0;
-      if (syncedIndex > this.syncedIndex) this.idleTicks = 0;
-      this.syncedIndex = message.isStuck ? syncedIndex : Math.max(this.syncedIndex, syncedIndex);
-      while (this.#inFlight.length > 0 && this.#inFlight[0]!.index <= message.lastIndex) {
-        this.#inFlightBytes -= this.#inFlight.shift()!.facts.length;
-      }
-      if (this.state === "probing" || (message.isStuck && this.state === "streaming")) this.#resumeFrom(message);
-    } else if (message.snapshot === this.#transfer?.number) {
-      this.idleTicks = 0;
-      this.#transfer.storedPieces = Math.max(this.#transfer.storedPieces, message.piece + 1);
-    }
-    this.feed();
-  }
-
-  /** Sends as much as the window allows. */
-  feed(): void {
-    const replica = this.#replica;
-    while (this.state === "streaming" && this.#inFlightBytes < replica.host.sizes.windowBytes) {
-      const entry = replica.history.get(this.#sentIndex + 1);
-      if (!entry) {
-        if (this.#sentIndex < replica.leadership!.sealedIndex) this.state = "waiting";
-        break;
-      }
-      const { index, term: entryTerm, previousTerm, facts } = entry;
-      replica.send(
-        this.node,
-        { kind: "append", index, entryTerm, previousTerm, spentIndex: this.#spentIndex() },
-        facts,
+    if (message.kind === "position") this.#takePosition(message);
+    else if (message.kind === "manifest") this.#releaseIf(this.transfer?.takeManifest(message, payload), isQuestion);
+    else
+      this.#releaseIf(
+        this.transfer?.takeReceipt(message) ?? this.state === "streaming",
+        ({ piece }) => piece === message.piece,
       );
-      this.#sentIndex = index;
-      this.#inFlight.push(entry);
-      this.#inFlightBytes += facts.length;
+    if (this.state === "probing" && this.#unanswered.length === 0) this.probe();
+    if (this.#wasCaughtUp || !this.isCaughtUp) return;
+    if (this.#hasLeftSync) this.#replica.host.observer.backInSync(this.#replica.log.id, this.node);
+    this.#wasCaughtUp = true;
+    this.#hasLeftSync = false;
+    this.#request = undefined;
+  }
+
+  /** Begins a transfer that was not allowed before, if it is now. */
+  review(): void {
+    if (this.state !== "waiting" || (this.#request === "cancel" && !this.isNeeded)) return;
+    if (!this.#replica.policy.maySync(this.node, this.#request === "sync")) return;
+    this.state = "syncing";
+    this.syncingTicks = 0;
+    this.transfer = new Transfer(this.#replica, this, this.#nextTransferNumber());
+    this.#peer.transfers.add(this.transfer);
+  }
+
+  wake(): void {
+    this.#peer.transfers.wake();
+  }
+
+  finished(): void {
+    this.#endTransfer();
+    this.#stream();
+  }
+
+  /** Time that is spent on a busy link, or behind other queues on the peer's disk, is not held against the copy. */
+  tick(): void {
+    const { window } = this.#peer;
+    const { host } = this.#replica;
+    const offset = this.#unanswered[0]?.offset;
+    const isPeerAtWork = window.answerCount !== this.#answersAtLastTick;
+    this.#answersAtLastTick = window.answerCount;
+    this.syncingTicks++;
+    this.transfer?.tick();
+    if (offset === undefined || !host.isUp(this.node)) this.idleTicks = 0;
+    else if (!host.hasArrived(this.node, offset) || (isPeerAtWork && window.answeredOffset < offset)) return;
+    else if (++this.idleTicks % (2 * PATIENCE_TICKS) === PATIENCE_TICKS) this.probe("stalled");
+  }
+
+  #takePosition(message: FollowerMessage & { kind: "position" }): void {
+    const { memo, leadership } = this.#replica;
+    const syncedIndex = message.lastTerm === memo.term ? message.lastIndex : 0;
+    this.syncedIndex = Math.max(this.syncedIndex, syncedIndex);
+    this.#releaseIf(true, ({ index }) => index !== undefined && index <= syncedIndex);
+
+    if (this.state === "probing") {
+      const { lastTerm, lastIndex } = this.#expected ?? leadership!.sealedPosition;
+      const isLevel = (message.lastTerm === lastTerm && message.lastIndex === lastIndex) || syncedIndex > lastIndex;
+      this.#releaseIf(true, isQuestion);
+      if (isLevel && !message.isTrimmed && !message.isStuck) return this.#stream();
+    } else if (!message.isStuck || (this.state !== "streaming" && this.transfer?.stage !== "sending")) {
+      return;
     }
-    if (this.state === "waiting" && replica.policy.maySendSnapshot(this.node)) this.#beginSnapshot();
-    if (this.#transfer) this.#sendPieces(this.#transfer);
+    this.pause("refused");
+    this.state = "waiting";
+    this.review();
   }
 
-  #resumeFrom({ lastTerm, lastIndex }: Position): void {
-    const { history, leadership, memo } = this.#replica;
-    const isLevel = lastTerm === memo.term && lastIndex === leadership!.sealedIndex;
-    this.pause();
-    if (isLevel || history.get(lastIndex + 1)?.previousTerm === lastTerm) this.#streamFrom(lastIndex);
-    else this.state = "waiting";
-  }
-
-  #streamFrom(index: number): void {
+  #stream(): void {
     this.state = "streaming";
-    this.#sentIndex = index;
-    this.#joinIndex = this.#replica.leadership!.sealedIndex;
+    this.#expected = undefined;
+    this.#joinIndex = Math.max(this.#replica.leadership!.sealedIndex, 1);
   }
 
-  #beginSnapshot(): void {
-    const { log, host } = this.#replica;
-    this.pause();
-    this.state = "copying";
-    this.copyingTicks = 0;
-    const snapshot = new Snapshot(log, host.sizes.pieceBytes);
-    this.#transfer = { snapshot, number: this.#nextSnapshotNumber(), sentPieces: 0, storedPieces: 0, isLoading: false };
+  #endTransfer(): void {
+    if (!this.transfer) return;
+    this.transfer.close();
+    this.#peer.transfers.remove(this.transfer);
+    this.transfer = undefined;
   }
 
-  #sendPieces(transfer: Transfer): void {
-    const replica = this.#replica;
-    while (transfer === this.#transfer && !transfer.isLoading) {
-      // The open entry is sealed at the end of the turn, which calls this again.
-      if (transfer.sentPieces - transfer.storedPieces >= PIECES_IN_FLIGHT || replica.leadership!.hasOpenEntry) return;
-      const next = transfer.snapshot.next();
-      if (next instanceof Promise) {
-        transfer.isLoading = true;
-        void next.then(() => {
-          transfer.isLoading = false;
-          if (transfer === this.#transfer) this.feed();
-        });
-        return;
-      }
-      const end = next.isLast ? replica.position : undefined;
-      replica.send(
-        this.node,
-        { kind: "snapshot", snapshot: transfer.number, piece: transfer.sentPieces++, end },
-        next.facts,
-      );
-      if (!end) continue;
-      this.#transfer = undefined;
-      this.#streamFrom(end.lastIndex);
+  /** An answer covers all that was sent before what it answers. */
+  #releaseIf(isAwaited: boolean | undefined, isAnswered: (sent: Unanswered) => boolean): void {
+    if (isAwaited) this.#release(this.#unanswered.findLastIndex(isAnswered) + 1, true);
+  }
+
+  #release(count: number, isAnswered: boolean): void {
+    if (count === 0) return;
+    if (isAnswered) this.idleTicks = 0;
+    for (const sent of this.#unanswered.splice(0, count)) {
+      this.#peer.window.remove(sent, isAnswered);
+      this.transfer?.stored(sent.bytes);
     }
+    this.#peer.transfers.wake();
   }
+}
+
+function isQuestion({ index, piece }: Unanswered): boolean {
+  return index === undefined && piece === undefined;
 }

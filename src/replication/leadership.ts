@@ -2,14 +2,13 @@ import type { ByteWriter } from "../bytes/byte-writer.ts";
 import type { Timer } from "../runtime/clock.ts";
 import { Commit } from "../storage/commit.ts";
 import type { CommitRule, QueueLog } from "../storage/queue-log.ts";
-import { Follower } from "./follower.ts";
-import type { GroupMessage, Member } from "./messages.ts";
+import { Follower, type FollowerMessage, PATIENCE_TICKS } from "./follower.ts";
+import type { Member, Position } from "./messages.ts";
 import type { Replica } from "./replica.ts";
+import { recordTerm, type TermRecord } from "./term-history.ts";
 
 /** The leader ticks only while something is owed to it, so an idle group costs nothing. */
 const TICK_MILLISECONDS = 500;
-/** After this many ticks without progress a follower counts as stalled, and the leader's own disk as overdue. */
-export const PATIENCE_TICKS = 5;
 
 interface PendingEntry {
   readonly index: number;
@@ -44,7 +43,7 @@ export class Leadership implements CommitRule {
   #begunAt = 0;
   #syncedIndex = 0;
   #unsyncedTicks = 0;
-  #snapshotCount = 0;
+  #transferCount = 0;
   #ticker: Timer | undefined = undefined;
   #isOver = false;
 
@@ -60,11 +59,15 @@ export class Leadership implements CommitRule {
     return this.#replica.policy.hasLease(this.#isLoyal);
   }
 
+  get sealedPosition(): Position {
+    return { lastTerm: this.#sealedTerm, lastIndex: this.sealedIndex };
+  }
+
   /** Earlier terms' entries count as committed only with an entry of this one, so it writes one at once. */
-  begin(): void {
+  begin(earlierTerms: readonly TermRecord[]): void {
     this.#log.lead(this, this.#replica.memo.term);
     this.#log.committedBelow = 0;
-    this.#log.setNote("leader", this.#replica.host.self);
+    recordTerm(this.#log, earlierTerms, this.#replica.host.newId());
   }
 
   /** What is not committed yet is in doubt, since the next leader may still commit it. */
@@ -99,14 +102,15 @@ export class Leadership implements CommitRule {
   }
 
   appendEntry(writer: ByteWriter): void {
-    const { history, host } = this.#replica;
+    const { host } = this.#replica;
     const { index, term, nextSequence } = this.#log;
-    const bytes = writer.length - this.#factsStart;
-    if (this.followers.size > 0 || this.committedIndex === 0) {
-      const facts = writer.written().subarray(this.#factsStart);
-      history.add({ index, term, previousTerm: this.#sealedTerm, facts });
-    } else {
-      history.forgetUpTo(Infinity);
+    const facts = writer.written().subarray(this.#factsStart);
+    const bytes = facts.length;
+    const append = { kind: "append", index, entryTerm: term, previousTerm: this.#sealedTerm } as const;
+    let obstacle: Commit | undefined;
+    for (const follower of this.followers.values()) {
+      follower.append(append, facts);
+      obstacle ??= follower.obstacle;
     }
     host.store.appendEntry(writer);
     this.hasOpenEntry = false;
@@ -115,7 +119,8 @@ export class Leadership implements CommitRule {
     this.#pending.push({ index, commit: this.commit, nextSequence, begunAt: this.#begunAt, bytes });
     this.#pendingBytes += bytes;
     this.commit = new Commit();
-    if (this.#pendingBytes > host.sizes.windowBytes / 2) this.commit.obstacle = this.#pending[0]!.commit;
+    this.commit.obstacle =
+      obstacle ?? (this.#pendingBytes > host.sizes.uncommittedBytes ? this.#pending[0]!.commit : undefined);
 
     const synced = host.store.commit;
     synced.whenFinished(() => {
@@ -123,12 +128,11 @@ export class Leadership implements CommitRule {
       if (synced.succeeded) this.#synced(index);
       else host.turn.clock.soon(() => this.#giveWay());
     });
-    if (this.#replica.leadership !== this) return;
-    for (const follower of this.followers.values()) follower.feed();
+
     this.#keepTicking();
   }
 
-  receive(from: string, message: GroupMessage & { kind: "position" | "piece-stored" }): void {
+  receive(from: string, message: FollowerMessage, payload: Buffer): void {
     const follower = this.followers.get(from);
     if (!follower) return this.dismissStranger(from, message.copy);
     if (this.#dismissed.has(message.copy)) {
@@ -136,7 +140,7 @@ export class Leadership implements CommitRule {
       return follower.probe();
     }
     const { isInTouch } = follower;
-    follower.receive(message);
+    follower.receive(message, payload);
     this.advance();
     if (!isInTouch) this.#log.onCommit?.();
     this.#keepTicking();
@@ -159,7 +163,7 @@ export class Leadership implements CommitRule {
   advance(): void {
     const log = this.#log;
     const index = this.#replica.policy.committedIndex((member) => this.syncedIndexOf(member));
-    this.#replica.history.forgetUpTo(this.#spentIndex());
+
     if (index <= this.committedIndex) return;
     this.committedIndex = index;
     const count = this.#pending.findIndex((entry) => entry.index > index);
@@ -171,7 +175,18 @@ export class Leadership implements CommitRule {
     for (const { commit } of committed) commit.latest.finish("stored");
   }
 
-  /** The members that could take over without a snapshot, in the order of the members. */
+  /** Whether the follower is a member, and too few others are in sync to commit without it. */
+  needs({ node, copy }: Follower): boolean {
+    const { host, policy } = this.#replica;
+    const isStreaming = (member: Member): boolean => {
+      const follower = this.followers.get(member.node);
+      return member.node === host.self || (follower?.state === "streaming" && follower.copy === member.copy);
+    };
+    const isMember = policy.members.some((member) => member.node === node && member.copy === copy);
+    return isMember && !policy.hasLease(isStreaming);
+  }
+
+  /** The members that are in sync, and so could take over, in the order of the members. */
   successors(): string[] {
     const able = this.#replica.policy.members.filter(({ node, copy }) => {
       const follower = this.followers.get(node);
@@ -193,17 +208,13 @@ export class Leadership implements CommitRule {
     nodes.delete(replica.host.self);
     for (const node of nodes) {
       if (this.followers.has(node)) continue;
-      const follower = new Follower(
-        node,
-        replica,
-        () => ++this.#snapshotCount,
-        () => this.#spentIndex(),
-      );
+      const follower = new Follower(node, replica, () => ++this.#transferCount);
       this.followers.set(node, follower);
-      follower.probe();
+      // A new leader's followers have usually missed nothing.
+      follower.probe(undefined, this.committedIndex === 0 ? this.sealedPosition : undefined);
     }
     for (const follower of this.followers.values()) {
-      if (follower.state === "waiting") follower.feed();
+      follower.review();
       if (nodes.has(follower.node) || !isSettled) continue;
       follower.pause();
       this.followers.delete(follower.node);
@@ -229,12 +240,6 @@ export class Leadership implements CommitRule {
     const follower = this.followers.get(node);
     return node === host.self || (follower?.copy === copy && follower.isInTouch && host.isFresh(node));
   };
-
-  #spentIndex(): number {
-    let index = this.committedIndex;
-    for (const follower of this.followers.values()) index = Math.min(index, follower.syncedIndex);
-    return index;
-  }
 
   #synced(index: number): void {
     if (this.#isOver) return;
@@ -263,11 +268,7 @@ export class Leadership implements CommitRule {
 
   #tick(): void {
     const followers = [...this.followers.values()];
-    for (const follower of followers) {
-      follower.copyingTicks++;
-      follower.idleTicks = follower.isOwing ? follower.idleTicks + 1 : 0;
-      if (follower.idleTicks % (2 * PATIENCE_TICKS) === PATIENCE_TICKS) follower.probe();
-    }
+    for (const follower of followers) follower.tick();
     if (this.#syncedIndex < this.sealedIndex) {
       // After a failure, this is how the only copy learns that its disk has recovered.
       const index = this.sealedIndex;

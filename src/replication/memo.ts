@@ -8,8 +8,10 @@ export interface Memo {
   readonly copy: string;
   readonly term: number;
   readonly votedFor?: string | undefined;
-  /** It is damaged, and counts as empty until a snapshot has replaced it. */
+  /** It is damaged, and counts as empty until a transfer has replaced it. */
   readonly isVoid?: boolean | undefined;
+  /** It has dropped records that later entries settle. So it is not the log as of any entry, until a transfer ends. */
+  readonly isTrimmed?: boolean | undefined;
   /** Recovery found damage that may have hit it. */
   readonly isSuspect?: boolean | undefined;
   /** The ids that it had before its disk was turned back. */

@@ -1,3 +1,5 @@
+import type { LanePositions } from "../storage/ranges.ts";
+
 /** One copy of a log. A copy that is lost or damaged comes back as another, so it can never break a promise of the old one. */
 export interface Member {
   readonly node: string;
@@ -19,19 +21,33 @@ export interface Holding extends Member, Position {
   readonly members: readonly Member[];
 }
 
+/** The payload of each is facts. */
+export type SyncPiece =
+  /** Says which of the copy's records, and of those that it has staged, are the leader's. */
+  | { kind: "sync-begin"; keptBelow: LanePositions; stagedBelow: LanePositions }
+  /** Records that the copy lacks, or settlements that are committed. */
+  | { kind: "records" | "trim" };
+
+/** The pieces of a transfer are numbered from 0. The last has the summary of the log at one entry. */
+export type SyncStep = (SyncPiece | ({ kind: "sync-end" } & Position)) & { session: string; piece: number };
+
 /** What the copies of one log say to each other. */
 export type Statement =
   // From the leader.
   | { kind: "probe" }
-  /** Carries the entry's facts. Every copy has the entries up to `spentIndex`. */
-  | { kind: "append"; index: number; entryTerm: number; previousTerm: number; spentIndex: number }
-  /** Carries a piece's facts. The last piece says which position the whole stands for. */
-  | { kind: "snapshot"; snapshot: number; piece: number; end?: Position | undefined }
+  /** Carries the entry's facts. */
+  | { kind: "append"; index: number; entryTerm: number; previousTerm: number }
+  | { kind: "manifest-request"; number: number }
+  | SyncStep
+  | { kind: "sync-cancelled" }
   | { kind: "resigned"; successor?: string | undefined }
   | { kind: "dismissed"; dismissedCopy: string }
-  // To the leader. A position is one that is on disk.
-  | ({ kind: "position"; isStuck: boolean } & Position)
-  | { kind: "piece-stored"; snapshot: number; piece: number }
+  // To the leader.
+  /** A position that is on disk. A copy is stuck if it has been sent something that does not fit. */
+  | ({ kind: "position"; isStuck: boolean; isTrimmed?: boolean | undefined } & Position)
+  /** Carries a `Manifest`, and names the session in which the copy will take the answer to it. */
+  | { kind: "manifest"; number: number; session: string }
+  | { kind: "piece-stored"; session: string; piece: number }
   /** Says nothing but its term. */
   | { kind: "superseded" }
   // Between the members of a Raft group.

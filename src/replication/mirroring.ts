@@ -1,5 +1,6 @@
 import type { Timer } from "../runtime/clock.ts";
-import { type Leadership, PATIENCE_TICKS } from "./leadership.ts";
+import { PATIENCE_TICKS } from "./follower.ts";
+import type { Leadership } from "./leadership.ts";
 import type { Holding, Member } from "./messages.ts";
 import type { Policy, Replica } from "./replica.ts";
 import { heirOfMirrors } from "./salvage.ts";
@@ -49,7 +50,7 @@ export class Mirroring implements Policy {
   readonly #surroundings: MirrorSurroundings;
   /** Waited for from before it is proposed until it is a member, or a later swap shows that it never will be. */
   #joining: Member | undefined = undefined;
-  readonly #askedToSync = new Set<string>();
+
   #isUpdating = false;
   #timer: { timer: Timer; delay: number } | undefined = undefined;
   #retry: Timer | undefined = undefined;
@@ -69,12 +70,6 @@ export class Mirroring implements Policy {
     return this.#joining !== undefined;
   }
 
-  /** On the leader: sends the backlog to the mirrors that lack it, whatever the policy says. */
-  sync(): void {
-    for (const node of this.#replica.leadership?.followers.keys() ?? []) this.#askedToSync.add(node);
-    this.#replica.review();
-  }
-
   committedIndex(syncedIndex: (member: Member) => number): number {
     // A newer roster's members are no measure for this leader's entries.
     if (this.#surroundings.roster().term !== this.#replica.memo.term || this.members.length === 0) return 0;
@@ -85,11 +80,11 @@ export class Mirroring implements Policy {
     return this.members.every(isLoyal);
   }
 
-  maySendSnapshot(node: string): boolean {
+  maySync(node: string, isRequested: boolean): boolean {
     if (this.isHoldingBack) return false;
     const isMember = this.#awaited().some((member) => member.node === node);
     const isFree = this.#replica.log.liveCount === 0;
-    return this.#askedToSync.delete(node) || isMember || isFree || this.#surroundings.syncsAutomatically();
+    return isRequested || isMember || isFree || this.#surroundings.syncsAutomatically();
   }
 
   transfer(successor: string): void {
@@ -142,7 +137,7 @@ export class Mirroring implements Policy {
     const { host } = replica;
     const { self } = host;
     if (!replica.isMember && host.isUp(roster.leader) && this.#greeted !== roster.leader)
-      replica.reportTo(roster.leader, true);
+      replica.reportTo(roster.leader, false);
     this.#greeted = host.isUp(roster.leader) ? roster.leader : undefined;
 
     const heirs = roster.members.filter(({ node }) => node !== roster.leader && (node === self || host.isUp(node)));
@@ -230,7 +225,7 @@ export class Mirroring implements Policy {
     const isFailing = ({ node, copy }: Member): boolean => {
       const follower = leadership.followers.get(node);
       if (!follower) return false;
-      const isHoldingUp = follower.state === "copying" ? follower.copyingTicks : follower.idleTicks;
+      const isHoldingUp = follower.state === "syncing" ? follower.syncingTicks : follower.idleTicks;
       return !host.isUp(node) || isHoldingUp >= PATIENCE_TICKS || (follower.copy ?? copy) !== copy;
     };
     const joining = this.#joining;

@@ -33,6 +33,8 @@ export interface RaftSurroundings {
   candidates(): string[];
   /** All nodes of the cluster. None until the group's founding is on record. */
   everyNode(): readonly string[];
+  /** Whether the copy was found without a definition, so that no other may be left. */
+  wasUnclaimed(): boolean;
   /** The group has been started afresh from this copy. */
   salvaged(): void;
   /** The node that has told the whole cluster that it leads. */
@@ -111,7 +113,7 @@ export class Raft implements Policy {
     return members.filter(isLoyal).length * 2 > members.length;
   }
 
-  maySendSnapshot(): boolean {
+  maySync(): boolean {
     return true;
   }
 
@@ -169,7 +171,7 @@ export class Raft implements Policy {
       const leader = this.#surroundings.announcedLeader();
       this.#inquireLater();
       if (leader === undefined) this.#salvageIfLost();
-      else replica.reportTo(leader, true);
+      else replica.reportTo(leader, false);
     });
   }
 
@@ -179,7 +181,8 @@ export class Raft implements Policy {
     const { host } = replica;
     const others = this.#surroundings.everyNode().filter((node) => node !== host.self);
     if (this.#surroundings.everyNode().length === 0 || !others.every((node) => host.isUp(node))) return;
-    const isHeir = (holdings: Holding[]): boolean => heirOfQuorum(holdings)?.node === host.self;
+    const isHeir = (holdings: Holding[]): boolean =>
+      heirOfQuorum(holdings)?.node === host.self || (holdings.length === 1 && this.#surroundings.wasUnclaimed());
     replica.census.take(others, isHeir, (holdings) => {
       replica.enterTerm(Math.max(...holdings.map(({ term }) => term)) + SKIPPED_TERMS, host.self);
       replica.whenStored(() => {
@@ -219,7 +222,7 @@ export class Raft implements Policy {
       replica.leadership?.dismissStranger(from, request.copy);
       // A leader that asks for votes has resigned, and a follower that does has lost touch.
       if (replica.leader === from) replica.leader = undefined;
-      replica.leadership?.followers.get(from)?.probe();
+      replica.leadership?.followers.get(from)?.probe("asked");
       this.#isAhead ||= !isUpToDate && this.members.some(({ node }) => node === from);
       if (!isUpToDate && replica.leader === undefined && this.#mayStand() && !this.#campaign) this.#beginRound("trial");
       return;

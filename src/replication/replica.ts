@@ -1,23 +1,38 @@
+import type { BlockPool } from "../bytes/block-pool.ts";
 import type { Timer } from "../runtime/clock.ts";
 import type { Turn } from "../runtime/turn.ts";
 import type { Commit } from "../storage/commit.ts";
 import type { MessageStore } from "../storage/message-store.ts";
 import type { QueueLog } from "../storage/queue-log.ts";
+import { CatchUp } from "./catch-up.ts";
 import { Census } from "./census.ts";
+import type { SyncLoss } from "./follower.ts";
 import type { HandOvers } from "./hand-overs.ts";
-import { History, type HistoryBudget } from "./history.ts";
 import { Leadership } from "./leadership.ts";
 import { type Memo, readMemo, turnedBack } from "./memo.ts";
-import { type GroupMessage, type Holding, isBehind, type Member, type Position, type Statement } from "./messages.ts";
-
-/** Ends the id of a log that is being filled from a snapshot. Recovery may find one, and nobody needs it. */
-export const STAGING_SUFFIX = "~staging";
+import { type GroupMessage, type Holding, type Member, type Position, type Statement } from "./messages.ts";
+import type { PeerWindow } from "./peer-window.ts";
+import { termsOf } from "./term-history.ts";
+import type { TransferQueue } from "./transfer-queue.ts";
 
 export interface ReplicationSizes {
-  /** How much may be on its way to one follower, or be uncommitted before publishers are held back. */
+  /** How much of all logs a peer may have yet to store, before the publishers of their queues are held back. */
   readonly windowBytes: number;
+  /** The same for what one log has yet to commit. */
+  readonly uncommittedBytes: number;
+  /** A transfer is sent in pieces of about this size. */
   readonly pieceBytes: number;
-  readonly historyBytes: number;
+}
+
+/** What all logs of this node share on its link to another. */
+export interface Peer {
+  readonly window: PeerWindow;
+  readonly transfers: TransferQueue;
+}
+
+export interface SyncObserver {
+  leftSync(logId: string, node: string, loss: SyncLoss): void;
+  backInSync(logId: string, node: string): void;
 }
 
 /** The world as replication sees it. It has no other way to tell the time or to reach a disk or a peer. */
@@ -25,7 +40,8 @@ export interface ReplicaHost {
   readonly self: string;
   readonly turn: Turn;
   readonly store: MessageStore;
-  readonly budget: HistoryBudget;
+  readonly pool: BlockPool;
+  readonly observer: SyncObserver;
   readonly handOvers: HandOvers;
   readonly sizes: ReplicationSizes;
   newId(): string;
@@ -36,6 +52,11 @@ export interface ReplicaHost {
   /** False for a node that is down, stopping or drained. */
   mayLead(node: string): boolean;
   send(node: string, logId: string, message: GroupMessage, payload?: Buffer): void;
+  /** New for each link. */
+  peer(node: string): Peer;
+  /** How much has been sent on the link, and whether so much has reached the other end. */
+  sentBytes(node: string): number;
+  hasArrived(node: string, sentBytes: number): boolean;
 }
 
 /** Says who leads and what counts as committed. Everything else about replication is the same for all queue types. */
@@ -52,8 +73,8 @@ export interface Policy {
   readonly awaitsProgress: boolean;
   /** Whether a new leader may begin to serve its queue. */
   readonly isReady: boolean;
-  /** Whether a copy that needs a snapshot gets one now. */
-  maySendSnapshot(node: string): boolean;
+  /** Whether a copy that is behind is brought up to date now. `isRequested` if an operator has asked for that. */
+  maySync(node: string, isRequested: boolean): boolean;
   /** Called after anything that might call for an election or a change of members. */
   review(): void;
   receive(from: string, message: GroupMessage): void;
@@ -73,17 +94,17 @@ export interface ReplicaEvents {
 const HAND_OVER_MILLISECONDS = 1000;
 
 /**
- * This node's copy of one replicated log. A follower applies each entry as it arrives and keeps no tail to undo: a copy
- * that has strayed from the leader's log is replaced by a snapshot of it, in one step.
+ * This node's copy of one replicated log. A follower applies each entry as it arrives. One that has missed entries, or
+ * has some that its leader lacks, is made equal to the leader's log by a transfer of the difference.
  */
 export class Replica {
   readonly host: ReplicaHost;
-  readonly history: History;
+
   readonly census = new Census(
     (node, statement) => this.send(node, statement),
     () => this.#holding(),
   );
-  log: QueueLog;
+  readonly log: QueueLog;
   policy!: Policy;
   memo: Memo;
   /** The node that this copy follows now, or this node if it leads. */
@@ -94,7 +115,9 @@ export class Replica {
   isServing = false;
   isClosed = false;
   readonly #events: ReplicaEvents;
-  #staging: { log: QueueLog; snapshot: number; pieces: number } | undefined = undefined;
+  readonly #catchUp = new CatchUp(this);
+  /** The log may hold records that no recorded term accounts for. */
+  #isAdopted = false;
   #report: { commit: Commit; to: string; message: GroupMessage & { kind: "position" } } | undefined = undefined;
   #handOver: { successor: string; timer: Timer; isDone: boolean } | undefined = undefined;
 
@@ -102,7 +125,7 @@ export class Replica {
     this.host = host;
     this.log = log;
     this.#events = events;
-    this.history = new History(host.budget);
+
     this.memo = log.isReplicated ? readMemo(log) : { copy: host.newId(), term: log.term };
   }
 
@@ -117,10 +140,10 @@ export class Replica {
   /** Makes what the log holds, as an unreplicated queue's, the beginning of a group's. */
   adoptLog(copy = this.memo.copy): void {
     this.log.seal();
-    this.remember({ copy, isVoid: undefined });
-    // Some of it is in no entry. Skipping an index keeps every other copy from catching up without a snapshot.
+    this.remember({ copy, isVoid: undefined, isTrimmed: undefined });
+    // Some of it is in no entry. Skipping an index keeps every other copy from catching up without a transfer.
     this.log.index++;
-    this.history.forgetUpTo(Infinity);
+    this.#isAdopted = true;
   }
 
   get isHandingOver(): boolean {
@@ -163,7 +186,7 @@ export class Replica {
   /** From now on, entries from the leader of an earlier term are refused. */
   enterTerm(term: number, votedFor?: string): void {
     this.resign();
-    this.#dropStaging();
+    this.#catchUp.interrupt();
     const former = this.leader;
     this.leader = undefined;
     this.hasLostLeader = false;
@@ -176,8 +199,12 @@ export class Replica {
   lead(): void {
     this.leader = this.host.self;
     if (!this.isServing) for (const lane of this.log.lanes.values()) lane.reset();
+    if (this.memo.isTrimmed) this.adoptLog();
+    this.#catchUp.discard();
+    const earlierTerms = this.#isAdopted ? [] : termsOf(this.log);
+    this.#isAdopted = false;
     this.leadership = new Leadership(this);
-    this.leadership.begin();
+    this.leadership.begin(earlierTerms);
   }
 
   resign(successor?: string): void {
@@ -212,9 +239,16 @@ export class Replica {
     return successor !== undefined && this.host.handOvers.hasRoomFor(this) && this.handOver(successor);
   }
 
+  /** On the leader: begins or calls off the transfers to the copies that are behind, whatever the policy says. */
+  request(request: "sync" | "cancel"): void {
+    for (const follower of this.leadership?.followers.values() ?? []) follower.request(request);
+    this.review();
+  }
+
   /** The copy is damaged. Unless it is the only one, it becomes a new and empty copy, which the leader will rebuild. */
   disown(): void {
     const { members } = this.policy;
+    this.#catchUp.discard();
     if (members.length !== 1 || members[0]!.node !== this.host.self) this.#becomeVoid();
   }
 
@@ -233,7 +267,7 @@ export class Replica {
     if (message.kind === "vote-request" || message.kind === "vote") this.policy.receive(from, message);
     else if (message.term === this.memo.term) this.#receiveInTerm(from, message, payload);
     // The reply shows an old leader that its term is over.
-    else if (message.kind === "probe" || message.kind === "append") this.reportTo(from, true);
+    else if (message.kind === "probe" || message.kind === "append") this.reportTo(from, false);
     else if (message.kind === "position") this.leadership?.dismissStranger(from, message.copy);
     this.review();
   }
@@ -272,7 +306,8 @@ export class Replica {
     const { term, copy } = this.memo;
     const earlier = this.#report?.commit === commit && commit.isPending && this.#report.to === to && this.#report;
     const { lastTerm, lastIndex } = this.position;
-    const message = { kind: "position", isStuck, term, copy, lastTerm, lastIndex } as const;
+    const { isTrimmed } = this.memo;
+    const message = { kind: "position", isStuck, isTrimmed, term, copy, lastTerm, lastIndex } as const;
     if (earlier && earlier.message.term === term && earlier.message.copy === copy) {
       earlier.message = { ...message, isStuck: isStuck || earlier.message.isStuck };
       return;
@@ -291,14 +326,13 @@ export class Replica {
     this.isClosed = true;
     this.policy.close();
     this.host.handOvers.end(this);
-    this.#dropStaging();
-    this.history.forgetUpTo(Infinity);
+    this.#catchUp.interrupt();
   }
 
   /** Whether it only passes on one more entry, which gives no cause for a review. Nearly all messages do. */
   #isRoutine(from: string, message: GroupMessage): boolean {
     if (message.term !== this.memo.term) return false;
-    if (message.kind === "append") return from === this.leader;
+    if (message.kind === "append" || message.kind === "records") return from === this.leader;
     if (message.kind !== "position" || message.isStuck || !this.isSteady) return false;
     const follower = this.leadership?.followers.get(from);
     return follower?.copy === message.copy && follower.isCaughtUp;
@@ -307,8 +341,9 @@ export class Replica {
   #receiveInTerm(from: string, message: GroupMessage, payload: Buffer): void {
     switch (message.kind) {
       case "position":
+      case "manifest":
       case "piece-stored":
-        return this.leadership?.receive(from, message);
+        return this.leadership?.receive(from, message, payload);
       case "superseded":
         return;
       case "resigned":
@@ -319,46 +354,23 @@ export class Replica {
       default:
         this.leader = from;
         if (message.kind === "append") this.#append(from, message, payload);
-        else if (message.kind === "snapshot") this.#storePiece(from, message, payload);
-        else this.reportTo(from, true);
+        else if (message.kind === "manifest-request") this.#catchUp.describe(from, message);
+        else if (message.kind === "sync-cancelled") this.#catchUp.discard();
+        else if ("piece" in message) this.#catchUp.receive(from, message, payload);
+        else this.reportTo(from, false);
     }
   }
 
   #append(from: string, message: GroupMessage & { kind: "append" }, payload: Buffer): void {
     const { index, entryTerm: term, previousTerm } = message;
     const { lastTerm, lastIndex } = this.position;
-    const isNext = index === lastIndex + 1 && previousTerm === lastTerm && !this.memo.isVoid;
+    const isNext = index === lastIndex + 1 && previousTerm === lastTerm && !this.memo.isVoid && !this.memo.isTrimmed;
     if (isNext) {
+      this.#catchUp.discard();
       this.host.store.copyEntry(this.log, term, index, payload);
-      this.history.add({ index, term, previousTerm, facts: payload });
-      this.history.forgetUpTo(message.spentIndex);
     }
     const isRepeat = lastTerm === term && index <= lastIndex;
     this.reportTo(from, !isNext && !isRepeat);
-  }
-
-  #storePiece(from: string, { snapshot, piece, end }: GroupMessage & { kind: "snapshot" }, payload: Buffer): void {
-    const { store } = this.host;
-    if (piece === 0 && snapshot > (this.#staging?.snapshot ?? 0)) {
-      this.#dropStaging();
-      this.#staging = { log: store.openLog(this.log.id + STAGING_SUFFIX, this.log.label, false), snapshot, pieces: 0 };
-    }
-    const staging = this.#staging;
-    if (staging?.snapshot !== snapshot || staging.pieces !== piece) return;
-    staging.pieces++;
-    store.copyEntry(staging.log, end?.lastTerm ?? 0, end?.lastIndex ?? staging.pieces, payload);
-    if (!end) return this.whenStored(() => this.send(from, { kind: "piece-stored", snapshot, piece }));
-
-    // Entries of this term that were reported as stored are never taken back.
-    if (isBehind(this.position, end)) {
-      this.#staging = undefined;
-      this.history.forgetUpTo(Infinity);
-      store.replaceLog(this.log, staging.log);
-      this.log = staging.log;
-      if (this.memo.isVoid) this.remember({ isVoid: undefined });
-    }
-    this.#dropStaging();
-    this.reportTo(from, false);
   }
 
   #holding(): Holding {
@@ -369,13 +381,13 @@ export class Replica {
   }
 
   #becomeVoid(): void {
+    this.#catchUp.discard();
     this.#becomeAnother({ copy: this.host.newId(), isVoid: true, formerCopies: undefined });
   }
 
   #becomeAnother(changes: Partial<Memo>): void {
     this.resign();
-    this.#dropStaging();
-    this.history.forgetUpTo(Infinity);
+    this.#catchUp.interrupt();
     this.remember(changes);
     if (this.leader && this.leader !== this.host.self) this.reportTo(this.leader, true);
   }
@@ -383,12 +395,7 @@ export class Replica {
   #loseLeader(): void {
     this.leader = undefined;
     this.hasLostLeader = true;
-    this.#dropStaging();
-  }
-
-  #dropStaging(): void {
-    if (this.#staging) this.host.store.dropLog(this.#staging.log);
-    this.#staging = undefined;
+    this.#catchUp.interrupt();
   }
 
   #stopServing(): void {

@@ -127,6 +127,26 @@ export class Chunk extends Page {
     else if (startSlot <= this.#firstWaiting) this.#firstWaiting = Math.max(this.#firstWaiting, endSlot);
   }
 
+  /** Appends another chunk's record, with its state, mark and shared body. Both must be resident. */
+  copyRecord(source: Chunk, slot: number): void {
+    const own = this.count;
+    if (source.state(slot) === SETTLED) {
+      this.append(0, 0, 0, Infinity);
+      return this.setStates(own, own + 1, SETTLED);
+    }
+    const length = source.recordLength(slot) - Record.payload;
+    const offset = this.append(length, source.size(slot), source.sequence(slot), source.deadline(slot));
+    source.block.copyTo(this.block, offset, source.payloadStart(slot), length);
+    if (source.mark(slot) > 0) this.setMark(own, source.mark(slot));
+    const body = source.bodies?.get(slot);
+    if (body) (this.bodies ??= new Map()).set(own, body);
+  }
+
+  /** The record must not be settled. */
+  recordLength(slot: number): number {
+    return this.block.view.getUint32(this.offsets[slot]! + Record.length, true);
+  }
+
   /** There must be a waiting record. */
   firstWaitingSlot(): number {
     const states = this.states;
@@ -151,8 +171,7 @@ export class Chunk extends Page {
         writer.block.view.setUint32(start, GAP + gap, true);
         gap = 0;
       }
-      const offset = this.offsets[slot]!;
-      writer.copy(this.block, offset, this.block.view.getUint32(offset, true));
+      writer.copy(this.block, this.offsets[slot]!, this.recordLength(slot));
     }
     return writer.written();
   }

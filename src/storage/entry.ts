@@ -4,7 +4,7 @@ import { ByteReader, MalformedError } from "../bytes/byte-reader.ts";
 import { ByteWriter } from "../bytes/byte-writer.ts";
 import { type Chunk, Record } from "./chunk.ts";
 
-export const Fact = { enqueued: 1, attached: 2, settled: 3, marked: 4, noted: 5, summed: 6 } as const;
+export const Fact = { enqueued: 1, attached: 2, settled: 3, marked: 4, noted: 5, summed: 6, truncated: 7 } as const;
 
 /** Every fact begins with its kind, a lane and a position in that lane. */
 export function beginFact(writer: ByteWriter, kind: number, lane: number, position: number): ByteWriter {
@@ -123,8 +123,10 @@ export interface FactVisitor {
   settled(lane: number, first: number, count: number, size: number): void;
   marked(lane: number, position: number, mark: number): void;
   noted(key: string, value: string): void;
-  /** Ends a snapshot of a lane, with what its records alone do not tell. */
+  /** What a lane's records alone do not tell another copy. */
   summed(lane: number, nextPosition: number, liveSize: number, nextSequence: number): void;
+  /** The records from this position on are dropped, and others will take their positions. */
+  truncated(lane: number, position: number): void;
 }
 
 /** Throws `MalformedError` at the first fact that makes no sense. */
@@ -147,6 +149,7 @@ export function readFacts(reader: ByteReader, visitor: FactVisitor): void {
     else if (kind === Fact.marked) visitor.marked(lane, position, reader.uint32());
     else if (kind === Fact.noted) visitor.noted(reader.longBytes().toString(), reader.longBytes().toString());
     else if (kind === Fact.summed) visitor.summed(lane, position, reader.uint64(), reader.uint64());
+    else if (kind === Fact.truncated) visitor.truncated(lane, position);
     else throw new MalformedError(`unknown kind of fact ${kind}`);
   }
 }

@@ -30,8 +30,10 @@ export const RecordKind = {
   body: 4,
   /** Log id and memo. */
   memo: 5,
-  /** Log id, and the id of the log that takes its place. */
+  /** Log id, and the id of the log that takes its place. Only format 1 writes it. */
   replaced: 6,
+  /** Log id, how its staging log is merged into it, and facts. */
+  merged: 7,
 } as const;
 
 /** Starts a record in an empty writer. */

@@ -192,6 +192,56 @@ export class Lane {
     this.nextPosition = position;
   }
 
+  // The next three are for a copy that catches up. They record nothing, and leave the lane's sizes to its leader.
+
+  /** Drops the records from this position on, so that others can take their positions. */
+  truncate(position: number): void {
+    if (position >= this.nextPosition) return;
+    this.settle(position, this.nextPosition - position, 0);
+    const { tail } = this;
+    if (tail) {
+      tail.count = Math.min(tail.count, position - tail.first);
+      tail.marks?.splice(tail.count);
+    }
+    this.skipTo(position);
+    this.#headFloor = 0;
+  }
+
+  /**
+   * Splits chunks so that none spans the positions from `first` up to `end`, which must all be settled. Returns a
+   * promise if it must wait for the disk: call it again after that.
+   */
+  splitAround(first: number, end: number): Promise<void> | undefined {
+    for (let chunk; (chunk = this.findFrom(first)) && chunk.first < end;) {
+      if (chunk.waitingCount < chunk.liveCount) this.reset();
+      const loading = this.fetch(chunk, 0, false);
+      if (loading) return loading;
+      const parts = [this.#copyOf(chunk, 0, first - chunk.first), this.#copyOf(chunk, end - chunk.first, chunk.count)];
+      // After damage to the journal, the positions may be live after all. Those records give way.
+      const lostCount = parts.flat().reduce((count, part) => count - part.liveCount, chunk.liveCount);
+      this.liveCount -= lostCount;
+      this.waitingCount -= lostCount;
+      this.chunks.splice(this.#indexFrom(first), 1, ...parts.flat());
+      this.#cache.drop(chunk);
+      this.#head = undefined;
+    }
+    return undefined;
+  }
+
+  /** Takes over all chunks of another lane. None may span a position that a chunk of this one does. */
+  absorb(other: Lane): void {
+    if (other.liveCount === 0) return;
+    for (const { tail } of [this, other]) if (tail) this.#cache.seal(tail);
+    for (const chunk of other.chunks.splice(0)) this.chunks.push(chunk);
+    this.chunks.sort((left, right) => left.first - right.first);
+    this.nextPosition = Math.max(this.nextPosition, other.nextPosition);
+    this.waitingCount += other.waitingCount;
+    this.liveCount += other.liveCount;
+    other.waitingCount = other.liveCount = 0;
+    this.#head = undefined;
+    this.#headFloor = 0;
+  }
+
   /** Frees every record without recording it, when the whole log goes. */
   clear(): void {
     this.entry = undefined;
@@ -211,6 +261,23 @@ export class Lane {
     this.#cache.allocate(chunk, Math.max(length, this.#expectedBytes));
     this.chunks.push(chunk);
     return chunk;
+  }
+
+  /** A new chunk with some records of a resident one, unless they are all settled. */
+  #copyOf(source: Chunk, startSlot: number, endSlot: number): Chunk[] {
+    let length = 0;
+    let isLive = false;
+    for (let slot = startSlot; slot < endSlot; slot++) {
+      const isSettled = source.state(slot) === State.settled;
+      length += isSettled ? Record.payload : source.recordLength(slot);
+      isLive ||= !isSettled;
+    }
+    if (!isLive) return [];
+    const chunk = new Chunk(this.#label, source.first + startSlot);
+    this.#cache.allocate(chunk, length);
+    for (let slot = startSlot; slot < endSlot; slot++) chunk.copyRecord(source, slot);
+    this.#cache.seal(chunk);
+    return [chunk];
   }
 
   #findHead(): Chunk {

@@ -11,6 +11,7 @@ import { discardingWrites, type Disk } from "./disk.ts";
 import { JournalFiles } from "./journal-files.ts";
 import { beginRecord, RecordKind } from "./journal-format.ts";
 import { Journal } from "./journal.ts";
+import { type Merge, mergeRecords, STAGING_SUFFIX, writeMerge } from "./merge.ts";
 import { PageCache } from "./page-cache.ts";
 import { type Page, SharedBody } from "./page.ts";
 import { type CommitRule, labelsHolding, type LogResources, QueueLog } from "./queue-log.ts";
@@ -157,10 +158,16 @@ export class MessageStore implements CommitRule {
     return log;
   }
 
+  dropStagingOf(log: QueueLog): void {
+    const staging = this.#logs.get(log.id + STAGING_SUFFIX);
+    if (staging) this.dropLog(staging);
+  }
+
   /** Deletes a log's messages, and records that decision. */
   dropLog(log: QueueLog): void {
     log.clear();
     if (this.#logs.delete(log.id)) this.#journal.append(this.#record(RecordKind.dropped).shortText(log.id));
+    this.dropStagingOf(log);
   }
 
   /** Finishes when all sealed entries and all drops so far are durable. */
@@ -181,17 +188,16 @@ export class MessageStore implements CommitRule {
     log.index = index;
     this.beginEntry(log, writer);
     this.#journal.append(writer.bytes(facts));
-    log.apply(ByteReader.of(facts), () => {
-      throw new MalformedError("a replicated entry names a shared body");
-    });
+    log.apply(ByteReader.of(facts), noSharedBody);
   }
 
-  /** After a crash the disk has one log or the other, whole. */
-  replaceLog(log: QueueLog, successor: QueueLog): void {
-    this.#journal.append(this.#record(RecordKind.replaced).shortText(log.id).shortText(successor.id));
-    this.#logs.delete(successor.id);
-    successor.succeed(log);
-    this.#logs.set(log.id, successor);
+  /** After a crash the disk has the log as it was, or merged and with all of `facts` applied. */
+  mergeLog(log: QueueLog, staging: QueueLog, merge: Merge, facts: Buffer): void {
+    this.#enrol(log);
+    this.#journal.append(writeMerge(this.#record(RecordKind.merged).shortText(log.id), merge).bytes(facts));
+    this.#logs.delete(staging.id);
+    mergeRecords(log, staging, merge);
+    log.apply(ByteReader.of(facts), noSharedBody);
   }
 
   /** Resolves once a checkpoint is durable that was begun after this call. */
@@ -281,4 +287,8 @@ export class MessageStore implements CommitRule {
     if (this.#reliefListeners.length === 0 || this.isCongested) return;
     for (const listener of this.#reliefListeners.splice(0)) listener();
   }
+}
+
+function noSharedBody(): never {
+  throw new MalformedError("a replicated entry names a shared body");
 }

@@ -11,8 +11,8 @@ import type { PageCache } from "./page-cache.ts";
 import type { SharedBody } from "./page.ts";
 import type { SharedBodies } from "./shared-bodies.ts";
 
-/** An entry goes to other nodes in one piece, which must have room for this and for the largest message. */
-const LONG_ENTRY_BYTES = 16 * 2 ** 20;
+/** Other nodes store and confirm whole entries, so a long burst is cut into several. */
+const LONG_ENTRY_BYTES = 2 * 2 ** 20;
 
 const NO_NOTES: ReadonlyMap<string, string> = new Map();
 
@@ -167,6 +167,7 @@ export class QueueLog {
       },
       marked: (lane, position, mark) => this.lane(lane).setMark(position, mark),
       noted: (key, value) => this.applyNote(key, value),
+      truncated: (lane, position) => this.lane(lane).truncate(position),
       summed: (laneId, nextPosition, liveSize, nextSequence) => {
         const lane = this.storedLane(laneId);
         if (nextPosition > lane.nextPosition) lane.skipTo(nextPosition);
@@ -183,7 +184,7 @@ export class QueueLog {
     for (const lane of this.lanes.values()) lane.clear();
   }
 
-  /** Takes the place of another copy of the same log, which is emptied. */
+  /** Takes the place of another copy of the same log, which is emptied. Only journals of format 1 ask for that. */
   succeed(previous: QueueLog): void {
     previous.clear();
     this.id = previous.id;

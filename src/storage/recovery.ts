@@ -7,6 +7,7 @@ import { decodeFileHeader, FILE_HEADER_BYTES, numberedName, numbersOf } from "./
 import type { FoundJournal } from "./journal-files.ts";
 import { Field, RecordKind } from "./journal-format.ts";
 import { type JournalItem, JournalReader } from "./journal-reader.ts";
+import { makeRoomToMerge, mergeRecords, readMerge, STAGING_SUFFIX } from "./merge.ts";
 import type { SharedBody } from "./page.ts";
 import { labelsHolding, type LogResources, QueueLog } from "./queue-log.ts";
 import type { Segments } from "./segments.ts";
@@ -154,7 +155,8 @@ class Recovery {
     await withFile(this.#disk, name, "write", async (file) => {
       const reader = new JournalReader(file, generation);
       for await (const item of reader.items(salt, syncedLength)) {
-        this.#apply(name, item);
+        if (item.type !== "damage" && item.kind === RecordKind.merged) await this.#merge(name, item);
+        else this.#apply(name, item);
         if (this.#resources.cache.isOverfull) await this.#resources.cache.idle();
       }
       this.#lastLength = reader.length;
@@ -188,8 +190,31 @@ class Recovery {
     try {
       this.#applyRecord(item.kind, item.payload);
     } catch (error) {
-      if (!(error instanceof MalformedError)) throw error;
-      this.#report(file, item.offset, item.length, `record ${error.message}`);
+      this.#reportMalformed(file, item, error);
+    }
+  }
+
+  #reportMalformed(file: string, { offset, length }: JournalItem, error: unknown): void {
+    if (!(error instanceof MalformedError)) throw error;
+    this.#report(file, offset, length, `record ${error.message}`);
+  }
+
+  /** Chunks may begin and end elsewhere than they did before the restart, so this can need the disk. */
+  async #merge(file: string, item: Exclude<JournalItem, { type: "damage" }>): Promise<void> {
+    try {
+      const { payload } = item;
+      const log = this.#log(payload.shortText(), "");
+      const staging = this.#log(log.id + STAGING_SUFFIX, "");
+      this.#logs.delete(staging.id);
+      const merge = readMerge(payload);
+      const { liveCount } = log;
+      for (let loading; (loading = makeRoomToMerge(log, staging, merge.keptBelow));) await loading;
+      if (log.liveCount < liveCount)
+        this.#report(file, item.offset, item.length, "record needs damaged messages").labels.push(log.label);
+      mergeRecords(log, staging, merge);
+      log.apply(payload, (bodyId) => this.#body(bodyId));
+    } catch (error) {
+      this.#reportMalformed(file, item, error);
     }
   }
 

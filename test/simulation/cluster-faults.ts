@@ -1,5 +1,4 @@
 import type { Raft } from "../../src/replication/raft.ts";
-import type { Mirroring } from "../../src/replication/mirroring.ts";
 import { QUEUE } from "./cluster-clients.ts";
 import { DiskHarm } from "./cluster-disk-harm.ts";
 import type { ClusterNode } from "./cluster-node.ts";
@@ -136,8 +135,7 @@ export class Faults {
 
   /** As an operator would, where mirrors are not synchronised by themselves. */
   syncMirrors(): void {
-    if (this.#world.type === "mirrored")
-      this.#onLeader(({ replica }) => (replica?.policy as Mirroring | undefined)?.sync());
+    if (this.#world.type === "mirrored") this.#onLeader(({ replica }) => replica?.request("sync"));
   }
 
   #onLeader(action: (site: NonNullable<ClusterNode["site"]>) => unknown): void {

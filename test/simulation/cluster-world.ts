@@ -90,7 +90,7 @@ export class World {
       replication: {
         windowBytes: random.pick([512, 65_536]),
         pieceBytes: random.pick([256, 4096]),
-        historyBytes: random.pick([512, 4096, 262_144]),
+        uncommittedBytes: random.pick([512, 4096, 262_144]),
       },
     };
   }

@@ -12,6 +12,8 @@ export interface EndOwner {
   readonly clock: Clock;
   readonly random: Random;
   delay(): number;
+  /** Of the way towards the other end. */
+  bytesPerMillisecond(): number;
   isInboundBlocked(): boolean;
   up(): void;
   received(header: string, payload: Buffer): void;
@@ -22,9 +24,14 @@ export interface EndOwner {
 /** One node's end of a simulated link. Like TCP, it delivers in order, and holds back what a partition stops. */
 export class LinkEnd {
   other!: LinkEnd;
+  /** The bytes of messages, without pings. */
+  sentBytes = 0;
+  receivedBytes = 0;
   readonly #owner: EndOwner;
   #state: "pending" | "up" | "closed" = "pending";
   #unsent: Frame[] = [];
+  /** On a slow link, the messages that wait their turn. Pings pass them. */
+  #queued: Frame[] = [];
   /** On their way here, one item for each turn of the sender. */
   #inbound: { frames: Frame[]; isDue: boolean }[] = [];
   #isSevered = false;
@@ -50,6 +57,21 @@ export class LinkEnd {
   }
 
   send(frame: Frame): void {
+    if (this.#state !== "up") return;
+    this.sentBytes += sizeOf(frame);
+    const isSlow = this.#queued.length > 0 || this.#owner.bytesPerMillisecond() !== Infinity;
+    if (frame.kind !== "message" || !isSlow) this.#write(frame);
+    else if (this.#queued.push(frame) === 1) this.#transmitFirst();
+  }
+
+  #transmitFirst(): void {
+    this.#owner.clock.after(sizeOf(this.#queued[0]) / this.#owner.bytesPerMillisecond(), () => {
+      this.#write(this.#queued.shift()!);
+      if (this.#queued.length > 0 && this.#state === "up") this.#transmitFirst();
+    });
+  }
+
+  #write(frame: Frame): void {
     if (this.#state === "up" && this.#unsent.push(frame) === 1) this.#owner.clock.soon(() => this.flush());
   }
 
@@ -99,6 +121,7 @@ export class LinkEnd {
     if (this.#state === "closed") return;
     if (frame.kind === "close") return this.close();
     this.#hasHeard = true;
+    this.receivedBytes += sizeOf(frame);
     if (this.#state === "pending") this.open();
     if (frame.kind === "message") return this.#owner.received(frame.header, frame.payload);
     if (frame.kind === "ping") return this.send({ kind: "pong", at: frame.at });
@@ -120,4 +143,8 @@ export class LinkEnd {
     this.send({ kind: "ping", at: this.#owner.clock.now() });
     this.#scheduleBeat();
   }
+}
+
+function sizeOf(frame: Frame): number {
+  return frame.kind === "message" ? frame.header.length + frame.payload.length : 0;
 }

@@ -68,6 +68,14 @@ export class SimulatedNode implements Network {
     if (random.chance(disorder.chance)) sendLate();
   }
 
+  sentBytes(node: string): number {
+    return this.ends.get(node)?.sentBytes ?? 0;
+  }
+
+  hasArrived(node: string, sentBytes: number): boolean {
+    return (this.ends.get(node)?.other.receivedBytes ?? Infinity) >= sentBytes;
+  }
+
   handle<Message extends PeerMessage>(
     type: Message["type"],
     handler: (from: string, message: Message, payload: Buffer) => void,
@@ -87,6 +95,7 @@ export class SimulatedNode implements Network {
       clock: this.clock,
       random: world.random,
       delay: () => world.delay(node, this.self),
+      bytesPerMillisecond: () => world.bytesPerMillisecond(this.self, node),
       isInboundBlocked: () => world.isBlocked(node, this.self),
       up: () => {
         this.peers.add(node);
@@ -114,6 +123,7 @@ export class SimulatedNode implements Network {
 export class SimulatedNetwork {
   readonly random: Random;
   disorder: Disorder | undefined;
+  bytesPerMillisecond = (_from: string, _to: string): number => Infinity;
   /** How long one write takes to arrive. */
   delay = (_from: string, _to: string): number => 0.05 + this.random.fraction() * (this.random.chance(0.02) ? 40 : 0.5);
   readonly #clock: Clock;

@@ -42,6 +42,8 @@ test("finds, sends back, moves and deletes messages", async () => {
   await leveret("bindings add amq.fanout dead");
   for (const body of ["one", "two", "three"]) await leveret(`publish work ${body} --header tag=${body}`);
   const [{ id }] = await json("messages list dead --header tag=two");
+  await expect(leveret(`messages redrive dead --id ${id}`)).rejects.toThrow("it is full");
+  await leveret("messages move work dead");
   expect(await leveret(`messages redrive dead --id ${id}`)).toBe("sent back: 1\n");
   expect(await leveret("messages delete dead --body one")).toBe("deleted: 1\n");
   expect(await leveret("messages move work amq.fanout --to-exchange --header tag")).toBe("moved: 1\n");

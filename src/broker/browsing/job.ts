@@ -114,7 +114,8 @@ export class Job {
       let isAtEnd = false;
       while (!isAtEnd && !this.#isCancelled) {
         this.#check();
-        if (this.#to ? flow.isHeld : fence.isRaised) await sleep(turn.clock, HELD_POLL_MILLISECONDS);
+        if (this.#to ? flow.isHeld || !this.#forwarder.hasRoom : fence.isRaised)
+          await sleep(turn.clock, HELD_POLL_MILLISECONDS);
         else isAtEnd = await this.#runBatch();
         await breathe(turn.clock);
       }

@@ -39,6 +39,8 @@ export const CLUSTER_ACTIONS = {
     api.send("PUT", path`queues/${vhost}/${queue}/leader`, { node }),
   "cluster add-member": (call, queue, node) => changeMember(call, "POST", "add", queue, node),
   "cluster remove-member": (call, queue, node) => changeMember(call, "DELETE", "delete", queue, node),
+  "cluster cancel-sync": ({ api, vhost }, queue) =>
+    api.send("POST", path`queues/${vhost}/${queue}/actions`, { action: "cancel_sync" }),
   "cluster sync": ({ api, vhost }, queue) =>
     api.send("POST", path`queues/${vhost}/${queue}/actions`, { action: "sync" }),
 } satisfies Record<string, Action>;

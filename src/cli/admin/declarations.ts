@@ -108,7 +108,8 @@ export const COMMANDS = {
   "cluster move-leader": { help: "move a replicated queue's leader", arguments: "<queue> <node>", flags: inVhost },
   "cluster add-member": { help: "give a quorum queue a copy on a node", arguments: "<queue> <node>", flags: inVhost },
   "cluster remove-member": { help: "delete a quorum queue's copy on a node", arguments: "<queue> <node>", flags: inVhost },
-  "cluster sync": { help: "begin to copy a mirrored queue's messages to the mirrors that lack them", arguments: "<queue>", flags: inVhost },
+  "cluster sync": { help: "begin to send a queue's copies the messages that they lack", arguments: "<queue>", flags: inVhost },
+  "cluster cancel-sync": { help: "stop sending them, until the next sync", arguments: "<queue>", flags: inVhost },
 
   publish: { help: "publish a message, whose body is standard input unless given", arguments: "<routing-key> [body]", flags: { "--exchange <name>": "without it, the routing key is a queue's name", "--header <name=value...>": "numbers, true and false are read as JSON", "--content-type <type>": "such as application/json", "--transient": "do not keep it across a restart", ...inVhost } },
   explain: { help: "say where a message would go, without publishing it", arguments: "<routing-key>", flags: { "--exchange <name>": "without it, the routing key is a queue's name", "--header <name=value...>": "numbers, true and false are read as JSON", ...inVhost } },

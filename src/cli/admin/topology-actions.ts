@@ -4,7 +4,16 @@ import { type Action, type Call, type Flags, parseInteger, parsePairs, type Row 
 import { CommandFailure } from "./failure.ts";
 import { record, table } from "./tables.ts";
 
-type Queue = Row & { replicas?: { node: string; role: string; state: string; lag: number | null }[] };
+type Queue = Row & {
+  replicas?: {
+    node: string;
+    role: string;
+    state: string;
+    lag: number | null;
+    sync_bytes_sent?: number;
+    sync_bytes_left?: number;
+  }[];
+};
 
 export const TOPOLOGY_ACTIONS = {
   "queues list": async ({ api, flags }) => {
@@ -79,8 +88,9 @@ export const TOPOLOGY_ACTIONS = {
 /** Such as `b` for a copy that is level with the leader, and `c (down, lag 12)`. */
 function describeFollowers({ replicas = [] }: Queue): string[] {
   const followers = replicas.filter(({ role }) => role !== "leader");
-  return followers.map(({ node, state, lag }) => {
+  return followers.map(({ node, state, lag, sync_bytes_sent: sent, sync_bytes_left: left = 0 }) => {
     const notes = [...(state === "synced" ? [] : [state]), ...(lag ? [`lag ${lag}`] : [])];
+    if (sent !== undefined) notes.push(`${(sent / 1e6).toFixed(1)} of ${((sent + left) / 1e6).toFixed(1)} MB`);
     return notes.length > 0 ? `${node} (${notes.join(", ")})` : node;
   });
 }

@@ -94,10 +94,10 @@ export class Administrator implements Administration {
     });
   }
 
-  async syncMirrors(id: string): Promise<void> {
+  async sync(id: string, request: "sync" | "cancel"): Promise<void> {
     const site = this.#site(id);
-    if (site.settings.isQuorum || !site.isReplicated) refuse(`${site.describe()} is not mirrored`);
-    await this.#ask.sync(this.#leaderOf(site), id);
+    if (!site.isReplicated) refuse(`${site.describe()} is not mirrored, nor a quorum queue`);
+    await this.#ask.sync(this.#leaderOf(site), { id, request });
   }
 
   /** Ends all waiting. */

@@ -1,5 +1,4 @@
 import { AmqpError } from "../../amqp/errors.ts";
-import { Mirroring } from "../../replication/mirroring.ts";
 import { Raft } from "../../replication/raft.ts";
 import type { Replica } from "../../replication/replica.ts";
 import type { MultiNode } from "../multi-node.ts";
@@ -75,10 +74,9 @@ export function defineProcedures(cluster: MultiNode) {
       policy.plan(node, isWanted);
     }),
 
-    sync: define("admin-sync", (id: string) => {
-      const { policy } = leading(id);
-      if (policy instanceof Mirroring) policy.sync();
-    }),
+    sync: define("admin-sync", ({ id, request }: { id: string; request: "sync" | "cancel" }) =>
+      leading(id).request(request),
+    ),
   };
 }
 

@@ -19,13 +19,17 @@ export function describeReplicas(site: QueueSite, nodes: Nodes, self: string): R
   const replicas: ReplicaStatus[] = [{ node: self, role: "leader", state: "synced", lag: 0 }];
   const leadership = site.replica?.leadership;
   for (const follower of leadership?.followers.values() ?? []) {
-    const { node, copy, syncedIndex } = follower;
+    const { node, copy, syncedIndex, transfer } = follower;
     const isMember = members.some((member) => member.node === node && member.copy === (copy ?? member.copy));
     replicas.push({
       node,
       role: isMember ? "follower" : "joining",
       state: nodes.isUp(node) ? stateOf(follower, isMember) : "down",
       lag: syncedIndex === 0 ? null : leadership!.sealedIndex - syncedIndex,
+      ...(transfer?.stage === "sending" && {
+        sync_bytes_sent: transfer.sentBytes,
+        sync_bytes_left: transfer.remainingBytes,
+      }),
     });
   }
   return replicas;

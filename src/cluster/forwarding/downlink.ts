@@ -7,6 +7,7 @@ import type { Message } from "../../queue/message.ts";
 import type { Queue } from "../../queue/queue.ts";
 import type { Subscriber, Subscription } from "../../queue/subscribers.ts";
 import { Phase, Task } from "../../runtime/turn.ts";
+import { Commit } from "../../storage/commit.ts";
 import type { QueueLog } from "../../storage/queue-log.ts";
 import type { ClusterParts } from "../parts.ts";
 import { takeBatch, whenConcluded } from "./intake.ts";
@@ -159,11 +160,12 @@ export class Downlink implements Holder {
 
   #publish(name: BatchName, payload: Buffer): void {
     const { store } = this.#parts;
-    whenConcluded(takeBatch(this.#served.queue, this.#served.log, this.#node, name, payload), (outcome) => {
+    const receipt = takeBatch(this.#served.queue, this.#served.log, this.#node, name, payload);
+    const { obstacle = Commit.DONE } = receipt.commit;
+    whenConcluded(receipt, (outcome) => {
       const answer = (): void => this.#send({ kind: "outcome", number: name.number, ...outcome });
-      // Holding the outcome back is what slows the other node's publishers to the pace of this disk.
-      if (store.isCongested) store.whenRelieved(answer);
-      else answer();
+      // Holding the outcome back is what slows the other node's publishers to the pace of this disk, and of the copies.
+      obstacle.whenFinished(() => (store.isCongested ? store.whenRelieved(answer) : answer()));
     });
   }
 

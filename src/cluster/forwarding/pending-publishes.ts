@@ -8,6 +8,15 @@ import { type BatchName, type BatchOutcome, writeMessage } from "./protocol.ts";
 const BATCH_BYTES = 224 * 1024;
 /** With this much waiting for its outcome, the queue's publishers are held back. */
 const WINDOW_BYTES = 8 * 2 ** 20;
+/** With this much waiting for all of a node's queues, each may have only one batch. */
+const NODE_WINDOW_BYTES = 64 * 2 ** 20;
+
+/** What the queues of one process share. */
+export interface Origin {
+  /** New for each process, whose batches are numbered from 1 for each queue. */
+  readonly run: string;
+  pendingBytes: number;
+}
 
 interface Batch {
   name: BatchName;
@@ -30,7 +39,7 @@ export type BatchSender = (name: BatchName, payload: Buffer) => void;
  * A client's batch is given up when its outcome is in doubt. A forwarder's is kept until a leader has resolved that.
  */
 export class PendingPublishes {
-  readonly #run: string;
+  readonly #origin: Origin;
   readonly #pool: BlockPool;
   readonly #task: Task;
   /** The batches that are closed, oldest first. */
@@ -42,9 +51,8 @@ export class PendingPublishes {
   #lastNumber = 0;
   #bytes = 0;
 
-  /** `run` is new for each process, whose batches are numbered from 1. */
-  constructor(run: string, turn: Turn, pool: BlockPool) {
-    this.#run = run;
+  constructor(origin: Origin, turn: Turn, pool: BlockPool) {
+    this.#origin = origin;
     this.#pool = pool;
     this.#task = new Task(turn, Phase.seal, () => this.flush());
   }
@@ -85,6 +93,7 @@ export class PendingPublishes {
     this.#open = undefined;
     this.#batches.set(batch.name.number, batch);
     this.#bytes += batch.writer.length;
+    this.#origin.pendingBytes += batch.writer.length;
     if (!batch.entry) this.#send(batch);
   }
 
@@ -112,6 +121,7 @@ export class PendingPublishes {
     this.#batches.delete(number);
     if (chain && this.#chainEnds.get(chain) === number) this.#chainEnds.delete(chain);
     this.#bytes -= writer.length;
+    this.#origin.pendingBytes -= writer.length;
     writer.release();
     if (chain) commits.forEach((commit, index) => commit.latest.finish(index < taken ? "stored" : result));
     else commits[0]!.finish(taken > 0 ? "in-doubt" : result);
@@ -129,14 +139,15 @@ export class PendingPublishes {
   #begin(chain: object | undefined, entry: Commit | undefined): Batch {
     const number = ++this.#lastNumber;
     const oldest = this.#batches.values().next().value;
+    const isFull = this.#bytes > WINDOW_BYTES || this.#origin.pendingBytes > NODE_WINDOW_BYTES;
     const after = chain && (this.#chainEnds.get(chain) ?? 0);
     if (chain) this.#chainEnds.set(chain, number);
     this.#task.schedule();
     return {
-      name: { run: this.#run, number, lowest: oldest?.name.number ?? number, after },
+      name: { run: this.#origin.run, number, lowest: oldest?.name.number ?? number, after },
       writer: new ByteWriter(this.#pool),
       commits: [],
-      obstacle: this.#bytes > WINDOW_BYTES ? oldest!.commits[0] : entry?.obstacle,
+      obstacle: entry?.obstacle?.isPending || !isFull ? entry?.obstacle : oldest?.commits[0],
       chain,
       entry,
       wasSent: entry !== undefined,

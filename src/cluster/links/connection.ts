@@ -9,9 +9,10 @@ import type { Timer } from "../../runtime/clock.ts";
 import type { Turn } from "../../runtime/turn.ts";
 import type { PeerMessage } from "../network.ts";
 import { encrypt, loopbackPortsOf } from "./encryption.ts";
-import { FrameReader, MAX_FRAME_BYTES, writeFrame } from "./frames.ts";
+import { frameBytesOf, FrameReader, MAX_FRAME_BYTES, writeFrame } from "./frames.ts";
 import { Handshake, type Hello, MAX_HANDSHAKE_FRAME_BYTES, notAPeer, LinkError } from "./handshake.ts";
 import { BEAT_MILLISECONDS, FRESH_MILLISECONDS, SILENCE_MILLISECONDS } from "./liveness.ts";
+import { CREDIT_BYTES, Pacer, PART_HEADER } from "./pacer.ts";
 
 export type Wire = Omit<Link, "peer">;
 
@@ -22,6 +23,12 @@ const IGNORE_CONGESTION: OutboxEvents = { drained() {}, overflowChanged() {} };
 interface Beat {
   readonly type: "link-ping" | "link-pong";
   readonly at: number;
+}
+
+/** How much of what is paced has been received. */
+interface Credit {
+  readonly type: "link-credit";
+  readonly bytes: number;
 }
 
 export interface ConnectionOwner {
@@ -50,10 +57,15 @@ export class Connection {
   readonly address: string;
   /** It was closed because nothing came from the other end, which may be frozen and not dead. */
   wasSilent = false;
+  readonly pacer: Pacer;
   readonly #owner: ConnectionOwner;
   readonly #isDialler: boolean;
   #wire: Wire;
   #reader: FrameReader;
+  /** Puts together the frames that come in parts. */
+  readonly #parts: FrameReader;
+  #receivedBytes = 0;
+  #creditedBytes = 0;
   #state: "proving" | "encrypting" | "proven" | "linked" | "closing" = "proving";
   #handshake: Handshake | undefined;
   #cause: Error | undefined;
@@ -68,6 +80,10 @@ export class Connection {
     this.#isDialler = dialled !== undefined;
     this.#wire = wire;
     this.#reader = this.#attach(wire);
+    this.pacer = new Pacer(owner.pool, () => this.#wire.outbox.open());
+    this.#parts = new FrameReader(owner.pool, MAX_FRAME_BYTES, (header, payload) => {
+      if (this.#state === "linked") owner.received(this.node!, JSON.parse(header) as PeerMessage, payload);
+    });
     const { socket } = wire;
     socket.once("close", () => {
       this.#state = "closing";
@@ -85,12 +101,11 @@ export class Connection {
 
   send<Message extends PeerMessage>(message: Message, payload?: Uint8Array): void {
     if (this.#state !== "linked") return;
-    const { socket, outbox } = this.#wire;
     const { maxUnsentBytes } = this.#owner;
-    if (outbox.isCongested && socket.writableLength + (payload?.length ?? 0) > maxUnsentBytes) {
+    if (this.pacer.waitingBytes > 0 && this.pacer.waitingBytes + (payload?.length ?? 0) > maxUnsentBytes) {
       return this.destroy(new LinkError("closed the link to a node that does not keep up", { maxUnsentBytes }));
     }
-    writeFrame(outbox.open(), JSON.stringify(message), payload);
+    this.pacer.send(JSON.stringify(message), payload);
   }
 
   read(block: Block, start: number, end: number): number {
@@ -107,6 +122,7 @@ export class Connection {
   end(): void {
     if (this.#state !== "linked") return this.destroy();
     this.#state = "closing";
+    this.pacer.flush();
     this.#wire.outbox.flush();
     this.#wire.socket.end();
   }
@@ -153,10 +169,28 @@ export class Connection {
     if (this.#state === "proving") return this.#prove(header, payload);
     if (this.#state === "proven") this.#link();
     if (this.#state !== "linked") return;
+    if (header === PART_HEADER) {
+      this.#countReceived(payload.length);
+      return this.#parts.read(new Block(payload), 0, payload.length);
+    }
     const message = JSON.parse(header) as PeerMessage;
-    if (message.type === "link-ping") this.send<Beat>({ type: "link-pong", at: (message as Beat).at });
-    else if (message.type === "link-pong") this.#acknowledge((message as Beat).at);
-    else this.#owner.received(this.node!, message, payload);
+    if (message.type === "link-ping") return this.#sendAhead({ type: "link-pong", at: (message as Beat).at });
+    if (message.type === "link-pong") return this.#acknowledge((message as Beat).at);
+    if (message.type === "link-credit") return this.pacer.credit((message as Credit).bytes);
+    this.#countReceived(frameBytesOf(header, payload));
+    this.#owner.received(this.node!, message, payload);
+  }
+
+  #countReceived(bytes: number): void {
+    this.#receivedBytes += bytes;
+    if (this.#receivedBytes - this.#creditedBytes < CREDIT_BYTES) return;
+    this.#creditedBytes = this.#receivedBytes;
+    this.#sendAhead({ type: "link-credit", bytes: this.#receivedBytes });
+  }
+
+  /** Passes all that waits in the pacer. */
+  #sendAhead(message: Beat | Credit): void {
+    if (this.#state === "linked") writeFrame(this.#wire.outbox.open(), JSON.stringify(message));
   }
 
   #prove(header: string, payload: Buffer): void {
@@ -195,7 +229,7 @@ export class Connection {
   }
 
   #ping(): void {
-    this.send<Beat>({ type: "link-ping", at: Math.floor(performance.now()) });
+    this.#sendAhead({ type: "link-ping", at: Math.floor(performance.now()) });
   }
 
   #acknowledge(sentAt: number): void {
@@ -222,6 +256,7 @@ export class Connection {
       return this.destroy(new LinkError(isProving ? "a peer's handshake took too long" : "a node has gone silent"));
     }
     this.#ping();
+    if (this.#state === "linked") this.pacer.beat();
     this.#scheduleBeat();
   }
 

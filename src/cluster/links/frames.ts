@@ -10,6 +10,10 @@ export const MAX_FRAME_BYTES = 544 * 2 ** 20;
 
 const NO_PAYLOAD = Buffer.alloc(0);
 
+export function frameBytesOf(header: string, payload: Uint8Array = NO_PAYLOAD): number {
+  return LENGTHS_BYTES + Buffer.byteLength(header) + payload.length;
+}
+
 export function writeFrame(writer: ByteWriter, header: string, payload: Uint8Array = NO_PAYLOAD): void {
   const headerBytes = Buffer.byteLength(header);
   const frameBytes = LENGTHS_BYTES + headerBytes + payload.length;

@@ -141,6 +141,14 @@ export class PeerNetwork implements Network {
     this.#links.get(node)?.send(message, payload);
   }
 
+  sentBytes(node: string): number {
+    return this.#links.get(node)?.pacer.sentBytes ?? 0;
+  }
+
+  hasArrived(node: string, sentBytes: number): boolean {
+    return this.#links.get(node)?.pacer.hasArrived(sentBytes) ?? true;
+  }
+
   handle<Message extends PeerMessage>(
     type: Message["type"],
     handler: (from: string, message: Message, payload: Buffer) => void,

@@ -12,9 +12,11 @@ import { sleep, type Timer } from "../../runtime/clock.ts";
 import { Commit } from "../../storage/commit.ts";
 import type { QueueLog } from "../../storage/queue-log.ts";
 import { Downlink, type Served } from "../forwarding/downlink.ts";
+import type { Origin } from "../forwarding/pending-publishes.ts";
 import type { Attached, Downward, Upward } from "../forwarding/protocol.ts";
 import { ABSENCE_MILLISECONDS, type Nodes } from "../nodes.ts";
 import type { ClusterParts } from "../parts.ts";
+import type { UnclaimedLogs } from "../unclaimed-logs.ts";
 import type { Directory } from "./directory.ts";
 import { acceptsLoss, wantedNodes } from "./mirror-policy.ts";
 import type { Rosters } from "./rosters.ts";
@@ -31,12 +33,12 @@ const HEAD_START_MILLISECONDS = 1500;
 
 /** What all sites of a node share. */
 export interface SiteParts extends ClusterParts {
-  /** New for each process. */
-  readonly run: string;
+  readonly origin: Origin;
   readonly nodes: Nodes;
   readonly directory: Directory;
   readonly notices: ClosingNotices;
   readonly rosters: Rosters;
+  readonly unclaimed: UnclaimedLogs;
   readonly replicaHost: ReplicaHost;
 }
 
@@ -67,7 +69,7 @@ export class QueueSite implements Whereabouts {
     this.settings = hosted.settings;
     this.#parts = parts;
     this.#placement = parts.catalog.get("placement", this.id);
-    this.handle = new RoutedQueue(this, parts, parts.run);
+    this.handle = new RoutedQueue(this, parts, parts.origin);
     this.#vigil = new Vigil(this, parts);
   }
 
@@ -118,6 +120,7 @@ export class QueueSite implements Whereabouts {
   reroute(): void {
     this.handle.reroute();
     this.#vigil.review();
+    if (this.served || this.replica?.leader !== undefined) this.#parts.unclaimed.claimed(this.id);
   }
 
   peerDown(node: string): void {
@@ -188,8 +191,9 @@ export class QueueSite implements Whereabouts {
     const { leader, term, members } = this.roster;
     // A crash can leave this node as the only member, but with another copy than the one on record. It starts afresh.
     const isOrphaned = members.length === 1 && leader === network.self && this.replica?.isMember === false;
-    if (this.replica && (members.length === 0 || isOrphaned) && term >= this.replica.memo.term)
-      this.#endMirroring(this.replica);
+    // A queue that is declared again over a log that had lost its definition counts its terms from 0.
+    const isCurrent = term >= (this.replica?.memo.term ?? 0) || (term === 0 && this.#parts.unclaimed.has(this.id));
+    if (this.replica && (members.length === 0 || isOrphaned) && isCurrent) this.#endMirroring(this.replica);
     if (this.replica || leader !== network.self || members.length > 1) return;
 
     const log = this.served?.log ?? this.#storedLog();
@@ -260,6 +264,7 @@ export class QueueSite implements Whereabouts {
     if (this.roster.leader !== network.self) return this.#discardCopy();
     this.replica = undefined;
     replica.close(true);
+    store.dropStagingOf(replica.log);
     store.saveMemo(replica.log, "");
     replica.log.lead(store);
     replica.log.onCommit?.();
@@ -296,6 +301,7 @@ export class QueueSite implements Whereabouts {
       everyNode: () => (this.#placement ? nodes.all : []),
       salvaged: () =>
         this.#logLoss("too few copies were sound for an election, so the best one leads: what it lacks is lost"),
+      wasUnclaimed: () => this.#parts.unclaimed.has(this.id),
       announcedLeader: () => this.leader,
       candidates: () => (this.#placement ? nodes.availableFor(this.id) : []),
     });

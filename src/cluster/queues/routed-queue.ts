@@ -8,7 +8,7 @@ import type { Timer } from "../../runtime/clock.ts";
 import { Commit } from "../../storage/commit.ts";
 import type { Served } from "../forwarding/downlink.ts";
 import { noteBatch, type Receipt, takeBatch, whenConcluded } from "../forwarding/intake.ts";
-import { PendingPublishes } from "../forwarding/pending-publishes.ts";
+import { type Origin, PendingPublishes } from "../forwarding/pending-publishes.ts";
 import type { Attached, BatchName, Downward } from "../forwarding/protocol.ts";
 import { DetachedError, Uplink } from "../forwarding/uplink.ts";
 import type { ClusterParts } from "../parts.ts";
@@ -45,7 +45,7 @@ type Target = Queue | Uplink;
 export class RoutedQueue implements QueueHandle {
   readonly #site: Whereabouts;
   readonly #parts: ClusterParts;
-  readonly #run: string;
+  readonly #origin: Origin;
   readonly #relays = new Set<Relay>();
   #publishes: PendingPublishes | undefined = undefined;
   /** A queue without copies delivers before it stores, so a client's batch is not resent to one that may have crashed. */
@@ -63,10 +63,10 @@ export class RoutedQueue implements QueueHandle {
   #retryMilliseconds = FIRST_RETRY_MILLISECONDS;
   #isClosed = false;
 
-  constructor(site: Whereabouts, parts: ClusterParts, run: string) {
+  constructor(site: Whereabouts, parts: ClusterParts, origin: Origin) {
     this.#site = site;
     this.#parts = parts;
-    this.#run = run;
+    this.#origin = origin;
   }
 
   get local(): Queue | undefined {
@@ -324,7 +324,7 @@ export class RoutedQueue implements QueueHandle {
   }
 
   #pending(): PendingPublishes {
-    return (this.#publishes ??= new PendingPublishes(this.#run, this.#parts.turn, this.#parts.pool));
+    return (this.#publishes ??= new PendingPublishes(this.#origin, this.#parts.turn, this.#parts.pool));
   }
 
   #unavailable(): AmqpError {

@@ -247,6 +247,16 @@ export async function perObjectFamilies(
       ...LAG,
       eachReplica(({ lag }) => ({ value: lag })),
     ),
+    family(
+      "leveret_queue_replica_sync_sent_bytes",
+      "What a copy that is catching up has been sent",
+      eachReplica(({ sync_bytes_sent: value }) => ({ value })),
+    ),
+    family(
+      "leveret_queue_replica_sync_left_bytes",
+      "About how much a copy that is catching up has yet to be sent",
+      eachReplica(({ sync_bytes_left: value }) => ({ value })),
+    ),
     family(...CHANNEL_CONSUMERS, consumers),
   ];
 }

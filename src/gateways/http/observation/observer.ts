@@ -19,6 +19,8 @@ export interface Query {
   readonly vhost?: string | undefined;
   /** No two are the same. A consumer goes by the name of its queue. */
   readonly names?: readonly string[] | undefined;
+  /** Queues include those in which exchanges keep messages. */
+  readonly includesHidden?: boolean | undefined;
   /** The moments for which past figures are wanted, newest first. */
   readonly history?: { readonly [Of in Chart]?: readonly number[] } | undefined;
 }

@@ -80,7 +80,7 @@ export const READERS: { readonly [Of in Exclude<Subject, "node">]: Reader<Of> } 
 
   *queue(broker, query) {
     for (const vhost of vhostsOf(broker, query)) {
-      for (const queue of named(vhost.queues, query)) {
+      for (const queue of query.includesHidden ? vhost.allQueues() : named(vhost.queues, query)) {
         const own = ledHere(queue)?.counts();
         const figures = { lengths: lengths(own?.ready ?? 0, own?.unacked ?? 0), msg_rates: queueFigures(queue.tally) };
         const details = (): Details["queue"] =>

@@ -83,11 +83,11 @@ export const CLUSTER_ROUTES = [
     method: "POST",
     paths: ["queues/:vhost/:name/actions"],
     role: "administrator",
-    summary: "Begin to copy a mirrored queue's messages to the mirrors that lack them",
-    body: v.object({ action: v.picklist(["sync"]) }),
+    summary: "Begin or cancel bringing a queue's copies up to date",
+    body: v.object({ action: v.picklist(["sync", "cancel_sync"]) }),
     status: 204,
     async handle(call) {
-      await clusterOf(call).syncMirrors(queueIdOf(call));
+      await clusterOf(call).sync(queueIdOf(call), call.body.action === "sync" ? "sync" : "cancel");
       return done();
     },
   }),

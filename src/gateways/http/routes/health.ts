@@ -103,8 +103,8 @@ async function judgeCritical(
 ): Promise<Verdict> {
   if (panel.observers().length === 1) return {};
   const { cluster, turn } = broker.context;
-  const sharesOf = await panel.shares("queue", {});
-  const all = broker.vhosts.flatMap((vhost) => [...vhost.queues.values()]);
+  const sharesOf = await panel.shares("queue", { includesHidden: true });
+  const all = broker.vhosts.flatMap((vhost) => [...vhost.allQueues()]);
   const critical = await mapInSlices(turn.clock, all, (queue) => {
     const replicas = reportedReplicas(queue, sharesOf(queue.vhost.name, queue.name));
     const members = replicas.filter(({ role }) => role !== "joining");
@@ -115,7 +115,12 @@ async function judgeCritical(
   // All vhosts count, but the caller learns the names only in those that they may see.
   const queues = critical
     .filter(({ vhost }) => vhosts.includes(vhost))
-    .map(({ name, vhost, definition }) => ({ name, virtual_host: vhost.name, type: definition.type }));
+    .map(({ name, vhost, definition, resource: [kind, exchange] }) => ({
+      name,
+      virtual_host: vhost.name,
+      type: definition.type,
+      ...(kind === "exchange" && { exchange }),
+    }));
   return critical.length > 0 ? { reason, queues } : {};
 }
 

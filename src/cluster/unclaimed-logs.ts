@@ -1,0 +1,63 @@
+import { STAGING_SUFFIX } from "../storage/merge.ts";
+import type { QueueLog } from "../storage/queue-log.ts";
+import type { ClusterParts } from "./parts.ts";
+
+/** No queue has this id. */
+const LOG_ID = "~unclaimed";
+
+/**
+ * The logs on this node's disk that have no definition. Normally that means the definition was lost, and the log is kept
+ * for whoever declares its queue again. But a disk from a backup also has the logs of queues that were deleted since.
+ */
+export class UnclaimedLogs {
+  readonly #parts: ClusterParts;
+  /** Has a note for each log that was found without a definition on a sound disk. */
+  readonly #record: QueueLog;
+  #isFromBackup = false;
+
+  constructor(parts: ClusterParts) {
+    this.#parts = parts;
+    this.#record = parts.store.openLog(LOG_ID, "", true);
+  }
+
+  has(id: string): boolean {
+    return this.#record.notes.has(id);
+  }
+
+  /** Call this once, when the catalog is open and it is known whether the disk is from a backup. */
+  record(): void {
+    if (!this.#isFromBackup)
+      for (const { id } of this.#undefinedLogs()) if (!this.has(id)) this.#record.setNote(id, "kept");
+  }
+
+  /** The log has a leader again, or is gone. */
+  claimed(id: string): void {
+    if (this.has(id)) this.#record.setNote(id, "");
+  }
+
+  restoredFromBackup(): void {
+    this.#isFromBackup = true;
+  }
+
+  /**
+   * The catalog must be open. etcd has seen all that happened after the backup, so what had a definition then and has
+   * none now was deleted.
+   */
+  review(): void {
+    const { store, membership, logger } = this.#parts;
+    if (!this.#isFromBackup || !membership.hasLease) return;
+    const deleted = this.#undefinedLogs().filter(({ id }) => !this.has(id));
+    for (const log of deleted) store.dropLog(log);
+    this.#isFromBackup = false;
+    if (deleted.length > 0)
+      logger.info({ count: deleted.length }, "dropped the queues that were deleted after the backup");
+  }
+
+  #undefinedLogs(): QueueLog[] {
+    const { store, catalog } = this.#parts;
+    return [...store.storedLogs.values()].filter(
+      ({ id }) =>
+        !id.startsWith("~") && !id.endsWith(STAGING_SUFFIX) && !catalog.byId(id) && !catalog.get("tombstone", id),
+    );
+  }
+}

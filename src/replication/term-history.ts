@@ -1,0 +1,42 @@
+import type { QueueLog } from "../storage/queue-log.ts";
+import type { LanePositions } from "../storage/ranges.ts";
+
+export const TERMS_NOTE = "terms";
+const REMEMBERED_TERMS = 16;
+
+/**
+ * One leader's part of a log, and where each lane ended with it. The id is random, since a group that has started
+ * afresh may use a term's number again.
+ */
+export type TermRecord = readonly [id: string, ends: LanePositions];
+
+/** Oldest first. The last ends where the log does now. */
+export function termsOf(log: QueueLog): TermRecord[] {
+  // A log of format 1 knows only its last term.
+  const terms = JSON.parse(log.notes.get(TERMS_NOTE) ?? "null") ?? (log.term > 0 ? [[`${log.term}`]] : []);
+  const ends = Object.fromEntries(Array.from(log.lanes.values(), ({ id, nextPosition }) => [id, nextPosition]));
+  return (terms as [string, LanePositions?][]).map(([id, own = ends]) => [id, own]);
+}
+
+/** The first thing that a leader writes. `earlier` is what it knows of where the log's records came from. */
+export function recordTerm(log: QueueLog, earlier: readonly TermRecord[], id: string): void {
+  const kept = [...earlier];
+  if (kept.length >= REMEMBERED_TERMS) {
+    // A term that added no record tells no more than the one before it.
+    const idle = kept.findIndex(([, ends], index) => JSON.stringify(ends) === JSON.stringify(kept[index - 1]?.[1]));
+    kept.splice(Math.max(idle, 0), 1);
+  }
+  log.setNote(TERMS_NOTE, JSON.stringify([...kept, [id]]));
+}
+
+/**
+ * The positions below which two logs have had the same records. In a term that both know, each holds a beginning of
+ * what that leader wrote, so they agree as far as the shorter goes.
+ */
+export function sharedPositions(one: readonly TermRecord[], other: readonly TermRecord[]): LanePositions {
+  const theirs = new Map(other);
+  const [id = "", ends = {}] = one.findLast(([each]) => theirs.has(each)) ?? [];
+  return Object.fromEntries(
+    Object.entries(ends).map(([lane, end]) => [lane, Math.min(end, theirs.get(id)![Number(lane)] ?? 0)]),
+  );
+}

@@ -1,0 +1,73 @@
+import { Phase, Task, type Turn } from "../runtime/turn.ts";
+import type { PeerWindow } from "./peer-window.ts";
+
+/** Asking costs little, and most copies that return have missed little, so many are asked at once. */
+const QUESTIONS_AT_ONCE = 64;
+const TRANSFERS_AT_ONCE = 4;
+const PIECES_IN_FLIGHT = 4;
+const STEPS_PER_TURN = 64;
+
+/** A transfer, as far as taking turns goes. */
+export interface Paced {
+  readonly stage: "queued" | "asking" | "sending";
+  /** Its queue's publishers are waiting for it. */
+  readonly isUrgent: boolean;
+  readonly remainingBytes: number;
+  ask(): void;
+  /** Sends one piece, or ends the transfer. Returns false if it is waiting for the disk or for the peer. */
+  step(): boolean;
+}
+
+/**
+ * The transfers from this node to one peer. A few run at a time: the urgent ones first, and then the shortest, so that
+ * copies get back in sync one after another rather than all at the end.
+ */
+export class TransferQueue {
+  readonly #transfers = new Set<Paced>();
+  readonly #window: PeerWindow;
+  readonly #maxBytes: number;
+  readonly #task: Task;
+
+  constructor(turn: Turn, window: PeerWindow, pieceBytes: number) {
+    this.#window = window;
+    this.#maxBytes = PIECES_IN_FLIGHT * pieceBytes;
+    this.#task = new Task(turn, Phase.seal, () => this.#run());
+  }
+
+  add(transfer: Paced): void {
+    this.#transfers.add(transfer);
+    this.wake();
+  }
+
+  remove(transfer: Paced): void {
+    this.#transfers.delete(transfer);
+    this.wake();
+  }
+
+  wake(): void {
+    if (this.#transfers.size > 0) this.#task.schedule();
+  }
+
+  #run(): void {
+    const urgent = new Set([...this.#transfers].filter(({ isUrgent }) => isUrgent));
+    const inOrder = [...urgent, ...[...this.#transfers].filter((transfer) => !urgent.has(transfer))];
+    const at = (stage: Paced["stage"]): Paced[] => inOrder.filter((transfer) => transfer.stage === stage);
+    const room = Math.max(0, QUESTIONS_AT_ONCE - at("asking").length);
+    for (const transfer of at("queued").slice(0, room)) transfer.ask();
+
+    const sending = at("sending").sort(
+      (left, right) =>
+        Number(urgent.has(right)) - Number(urgent.has(left)) || left.remainingBytes - right.remainingBytes,
+    );
+    let steps = STEPS_PER_TURN;
+    let places = TRANSFERS_AT_ONCE;
+    for (const transfer of sending) {
+      while (this.#transfers.has(transfer)) {
+        if (this.#window.pieceBytes >= this.#maxBytes) return;
+        if (steps-- === 0) return this.wake();
+        if (!transfer.step()) break;
+      }
+      if (this.#transfers.has(transfer) && --places === 0) return;
+    }
+  }
+}

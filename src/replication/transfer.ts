@@ -1,0 +1,195 @@
+import { ByteWriter } from "../bytes/byte-writer.ts";
+import { Commit } from "../storage/commit.ts";
+import { Delta, writeSettlements, writeSummary } from "../storage/delta.ts";
+import { writeNote } from "../storage/entry.ts";
+import type { Statement, SyncPiece } from "./messages.ts";
+import type { Unanswered } from "./peer-window.ts";
+import type { Replica } from "./replica.ts";
+import { contentsOf, type Manifest, planSync, type SyncPlan } from "./sync-plan.ts";
+import { TERMS_NOTE } from "./term-history.ts";
+import type { Paced } from "./transfer-queue.ts";
+
+/** How often the copy is told what has been settled, so that it does not keep all that has passed through. */
+const PIECES_PER_TRIM = 8;
+/** After this many of the leader's ticks in which the transfer has run and gained nothing, publishers are slowed. */
+const LOSING_TICKS = 6;
+
+/** The follower that a transfer is for. */
+export interface TransferOwner {
+  /** Whether nothing can be committed until this copy has caught up. */
+  readonly isNeeded: boolean;
+  send(statement: Statement, awaited: Pick<Unanswered, "index" | "piece">, payload?: Buffer): void;
+  /** The transfer can go on. */
+  wake(): void;
+  /** All up to the leader's latest entry has been sent. */
+  finished(): void;
+}
+
+/** The leader's side of bringing one copy up to date: it asks what the copy has, and sends the rest from its own log. */
+export class Transfer implements Paced {
+  stage: Paced["stage"] = "queued";
+  sentBytes = 0;
+  remainingBytes = 0;
+  readonly #replica: Replica;
+  readonly #owner: TransferOwner;
+  readonly #number: number;
+  #session = "";
+  #plan!: SyncPlan;
+  #delta!: Delta;
+  #sentPieces = 0;
+  #storedPieces = 0;
+  /** For a copy that gets back settled records: how many pieces it must have stored before the end is sent. */
+  #revivingPieces: number | undefined = undefined;
+  /** What had been read when the disk had to be waited for. */
+  readonly #piece: ByteWriter;
+  #isLoading = false;
+  /** Settlements that wait for their entry to be committed. */
+  #trim: { readonly index: number; readonly facts: Buffer } | undefined = undefined;
+  #nextTrimAt = 0;
+  #atLastTick = { sentBytes: 0, remainingBytes: 0 };
+  #losingTicks = 0;
+  /** While publishers are slowed: twice what they have added, less what the copy has stored. */
+  #debt = 0;
+  #relief: Commit | undefined = undefined;
+
+  constructor(replica: Replica, owner: TransferOwner, number: number) {
+    this.#replica = replica;
+    this.#owner = owner;
+    this.#number = number;
+    this.#piece = new ByteWriter(replica.host.pool);
+  }
+
+  get isUrgent(): boolean {
+    return this.#losingTicks >= LOSING_TICKS || this.#owner.isNeeded;
+  }
+
+  /** Set if publishers should wait, because the copy could otherwise never catch up with them. */
+  get obstacle(): Commit | undefined {
+    return this.#debt > this.#replica.host.sizes.pieceBytes ? (this.#relief ??= new Commit()) : undefined;
+  }
+
+  ask(): void {
+    this.stage = "asking";
+    this.#owner.send({ kind: "manifest-request", number: this.#number }, {});
+  }
+
+  /** Says whether it is the answer that was awaited. */
+  takeManifest({ number, session }: Statement & { kind: "manifest" }, payload: Buffer): boolean {
+    if (this.stage !== "asking" || number !== this.#number) return false;
+    const { log } = this.#replica;
+    this.stage = "sending";
+    this.#session = session;
+    this.#plan = planSync(contentsOf(log), JSON.parse(payload.toString()) as Manifest);
+    this.#delta = new Delta(log, this.#plan.wanted);
+    this.#atLastTick.remainingBytes = this.remainingBytes = this.#delta.remainingBytes();
+    return true;
+  }
+
+  /** Says whether the answer belongs to this transfer. */
+  takeReceipt({ session, piece }: Statement & { kind: "piece-stored" }): boolean {
+    if (session !== this.#session) return false;
+    this.#storedPieces = Math.max(this.#storedPieces, piece + 1);
+    return true;
+  }
+
+  /** The copy has stored so much. */
+  stored(bytes: number): void {
+    this.#debt = Math.max(0, this.#debt - bytes);
+    if (this.#debt <= this.#replica.host.sizes.pieceBytes) this.#relieve();
+  }
+
+  /** The leader's log has grown by so much. */
+  appended(bytes: number): void {
+    if (this.#losingTicks >= LOSING_TICKS) this.#debt += 2 * bytes;
+  }
+
+  tick(): void {
+    if (this.stage !== "sending") return;
+    this.remainingBytes = this.#delta.remainingBytes();
+    const { sentBytes, remainingBytes } = this;
+    const sent = sentBytes - this.#atLastTick.sentBytes;
+    const gained = this.#atLastTick.remainingBytes - remainingBytes;
+    if (sent === 0) return;
+    if (gained < sent / 10) this.#losingTicks++;
+    this.#atLastTick = { sentBytes, remainingBytes };
+  }
+
+  step(): boolean {
+    const { log, host } = this.#replica;
+    if (this.#isLoading) return false;
+    log.seal();
+    if (this.#sentPieces === 0) this.#begin();
+    this.#sendTrim();
+
+    const writer = this.#piece;
+    const outcome = this.#delta.read(writer, host.sizes.pieceBytes);
+    if (outcome instanceof Promise) {
+      this.#isLoading = true;
+      void outcome.then(() => {
+        this.#isLoading = false;
+        this.#owner.wake();
+      });
+      return false;
+    }
+    if (writer.length > 0) {
+      this.sentBytes += writer.length;
+      this.remainingBytes = Math.max(0, this.remainingBytes - writer.length);
+      this.#sendPiece({ kind: "records" }, writer.written());
+      writer.release();
+    }
+    return !outcome || this.#end();
+  }
+
+  close(): void {
+    this.#piece.release();
+    this.#debt = 0;
+    this.#relieve();
+  }
+
+  #begin(): void {
+    const { keptBelow, stagedBelow } = this.#plan;
+    const writer = new ByteWriter();
+    writeNote(writer, TERMS_NOTE, this.#replica.log.notes.get(TERMS_NOTE)!);
+    this.#sendPiece({ kind: "sync-begin", keptBelow, stagedBelow }, writer.written());
+  }
+
+  /**
+   * A copy cannot take a settlement back, so it is told only of those that are committed. It then lacks a committed
+   * entry, and cannot be elected with what it has left.
+   */
+  #sendTrim(): void {
+    const { log, host, leadership } = this.#replica;
+    if (!this.#trim && this.#sentPieces >= this.#nextTrimAt && this.remainingBytes > host.sizes.pieceBytes) {
+      const writer = new ByteWriter();
+      writeSettlements(writer, log);
+      this.#trim = { index: log.index, facts: writer.written() };
+    }
+    if (!this.#trim || this.#trim.index > leadership!.committedIndex) return;
+    this.#sendPiece({ kind: "trim" }, this.#trim.facts);
+    this.#trim = undefined;
+    this.#nextTrimAt = this.#sentPieces + PIECES_PER_TRIM;
+  }
+
+  /** Entries follow the end at once, so a copy that needs its disk to merge must have done that part before. */
+  #end(): boolean {
+    if (this.#plan.revives && this.#storedPieces < (this.#revivingPieces ??= this.#sentPieces)) return false;
+    const { log, position } = this.#replica;
+    const writer = new ByteWriter();
+    writeSummary(writer, log);
+    const step = { session: this.#session, piece: this.#sentPieces };
+    this.#owner.send({ kind: "sync-end", ...step, ...position }, { index: position.lastIndex }, writer.written());
+    this.#owner.finished();
+    return true;
+  }
+
+  #sendPiece(body: SyncPiece, facts: Buffer): void {
+    const piece = this.#sentPieces++;
+    this.#owner.send({ ...body, session: this.#session, piece }, { piece }, facts);
+  }
+
+  #relieve(): void {
+    const relief = this.#relief;
+    this.#relief = undefined;
+    relief?.finish("stored");
+  }
+}

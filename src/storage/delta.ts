@@ -1,0 +1,145 @@
+import type { ByteWriter } from "../bytes/byte-writer.ts";
+import { type Chunk, Record, State } from "./chunk.ts";
+import { beginFact, Fact, writeNote } from "./entry.ts";
+import type { Lane } from "./lane.ts";
+import type { QueueLog } from "./queue-log.ts";
+import { complement, liveRanges, type Range } from "./ranges.ts";
+
+const READ_AHEAD_CHUNKS = 3;
+/** About what a record holds besides its body. */
+const OVERHEAD_BYTES_PER_RECORD = 64;
+
+/**
+ * Reads the records that another copy of a log lacks, as facts. It follows the ends of the lanes as they grow, and
+ * passes over what is settled meanwhile, so nothing has to be frozen or kept for it.
+ */
+export class Delta {
+  readonly #log: QueueLog;
+  /** By lane, what is still to be read, last range first. The last range of a lane has no end. */
+  readonly #wanted = new Map<number, Range[]>();
+
+  /** All of a lane that `wanted` leaves out is read. */
+  constructor(log: QueueLog, wanted: ReadonlyMap<number, readonly Range[]>) {
+    this.#log = log;
+    for (const [lane, ranges] of wanted) this.#wanted.set(lane, ranges.toReversed());
+  }
+
+  /** An estimate, for which nothing is read from disk. */
+  remainingBytes(): number {
+    let bytes = 0;
+    for (const lane of this.#log.lanes.values()) {
+      for (const [first, end] of this.#rangesOf(lane)) {
+        for (
+          let chunk = lane.findFrom(first);
+          chunk && chunk.first < end;
+          chunk = lane.findFrom(chunk.first + chunk.count)
+        ) {
+          const overlap = Math.min(end, chunk.first + chunk.count) - Math.max(first, chunk.first);
+          bytes += Math.min(overlap, chunk.liveCount) * (chunk.totalSize / chunk.count + OVERHEAD_BYTES_PER_RECORD);
+        }
+      }
+    }
+    return Math.round(bytes);
+  }
+
+  /**
+   * Appends records until the writer has `maxBytes`. Says whether all have been read, or returns a promise if the disk
+   * must be read first. The log must be sealed.
+   */
+  read(writer: ByteWriter, maxBytes: number): boolean | Promise<void> {
+    for (const lane of this.#log.lanes.values()) {
+      const ranges = this.#rangesOf(lane);
+      for (;;) {
+        const [first, end] = ranges.at(-1)!;
+        const chunk = lane.findFrom(first);
+        if (!chunk || Math.max(first, chunk.first) >= end) {
+          if (end === Infinity) break;
+          ranges.pop();
+          continue;
+        }
+        if (writer.length >= maxBytes) return false;
+        const next = writeRun(writer, lane, chunk, [first, end], maxBytes);
+        if (next instanceof Promise) {
+          readAhead(lane, chunk, end);
+          return next;
+        }
+        ranges[ranges.length - 1] = [next, end];
+      }
+    }
+    return true;
+  }
+
+  #rangesOf({ id }: Lane): Range[] {
+    if (!this.#wanted.has(id)) this.#wanted.set(id, [[0, Infinity]]);
+    return this.#wanted.get(id)!;
+  }
+}
+
+/** Writes the chunk's first run of live records within the range. Returns the position after it. */
+function writeRun(
+  writer: ByteWriter,
+  lane: Lane,
+  chunk: Chunk,
+  [first, end]: Range,
+  maxBytes: number,
+): number | Promise<void> {
+  const endSlot = Math.min(chunk.count, end - chunk.first);
+  let slot = Math.max(0, first - chunk.first);
+  while (slot < endSlot && chunk.state(slot) === State.settled) slot++;
+  if (slot === endSlot) return chunk.first + slot;
+  const loading = lane.fetch(chunk, slot, true);
+  if (loading) return loading;
+
+  const { block, offsets, bodies } = chunk;
+  const firstSlot = slot;
+  const start = offsets[slot]!;
+  let length = 0;
+  do length += chunk.recordLength(slot++);
+  while (!bodies && slot < endSlot && chunk.state(slot) !== State.settled && writer.length + length < maxBytes);
+
+  // Other nodes know nothing of this one's shared bodies, so such a body goes at the end of its record.
+  const body = bodies?.get(firstSlot)?.block;
+  const recordStart = beginFact(writer, Fact.enqueued, lane.id, chunk.first + firstSlot).uint32(
+    length + (body?.length ?? 0),
+  ).length;
+  writer.copy(block, start, length);
+  if (body) writer.bytes(body.bytes).block.view.setUint32(recordStart + Record.length, length + body.length, true);
+  return chunk.first + slot;
+}
+
+function readAhead(lane: Lane, from: Chunk, end: number): void {
+  let chunk: Chunk | undefined = from;
+  for (let left = READ_AHEAD_CHUNKS; left > 0; left--) {
+    chunk = lane.findFrom(chunk.first + chunk.count);
+    if (!chunk || chunk.first >= end || chunk.isDamaged) return;
+    void lane.fetch(chunk, 0, false);
+  }
+}
+
+export function writeSettled(writer: ByteWriter, lane: number, [first, end]: Range): void {
+  beginFact(writer, Fact.settled, lane, first)
+    .uint64(end - first)
+    .uint64(0);
+}
+
+/** Settles, in another copy, all that is settled in this log. */
+export function writeSettlements(writer: ByteWriter, log: QueueLog): void {
+  for (const lane of log.lanes.values()) {
+    for (const gap of complement(liveRanges(lane), lane.nextPosition)) writeSettled(writer, lane.id, gap);
+  }
+}
+
+/** All of a log but its records. A copy that has those records, and no marks or notes, becomes equal to it by this. */
+export function writeSummary(writer: ByteWriter, log: QueueLog): void {
+  writeSettlements(writer, log);
+  for (const lane of log.lanes.values()) {
+    for (const chunk of lane.chunks) {
+      chunk.marks?.forEach((mark, slot) => {
+        if (mark > 0 && chunk.state(slot) !== State.settled)
+          beginFact(writer, Fact.marked, lane.id, chunk.first + slot).uint32(mark);
+      });
+    }
+    beginFact(writer, Fact.summed, lane.id, lane.nextPosition).uint64(lane.liveSize).uint64(log.nextSequence);
+  }
+  for (const [key, value] of log.notes) writeNote(writer, key, value);
+}
