@@ -23,8 +23,10 @@ async function open(dataDir: string) {
   return { broker, channel, drain, logs, errors: () => logs.filter(({ level }) => level === "error") };
 }
 
-test("a folder in format 1 opens whole", async () => {
-  const { channel, drain, errors } = await open(await scratchFolder("format-1"));
+test.for([1, 2])("a folder in format %i opens whole", async (version) => {
+  const dataDir = await scratchFolder(`format-${version}`);
+  const { channel, drain, errors } = await open(dataDir);
+  expect(await readFile(join(dataDir, "format"), "utf8")).toBe("2\n");
   const halves = ["checkpoint", "journal"];
   for (const half of halves) {
     const plain = await drain(`${half}.plain`);
