@@ -79,6 +79,12 @@ export class Fence {
     if (this.isRaised) throw new AmqpError("CONNECTION_FORCED", `${FENCED_REASON}: use another node`);
   }
 
+  /** Waits for a fence that is raised for a moment, and rejects as `check` throws if it stays. */
+  async pass(): Promise<void> {
+    if (this.isRaised) await this.settled();
+    this.check();
+  }
+
   /** Call this when the verdict may have changed. */
   review(): void {
     if (this.#isStopped || this.#judge === undefined) return;

@@ -51,15 +51,12 @@ export class Topology {
     const { fence } = this.#vhost.context;
     const queue = this.#vhost.findQueue(name);
     if (queue?.closing) return queue.settled().then(() => this.liveQueue(name));
-    if (!fence.isRaised) return this.useQueue(name);
-    return fence.settled().then(() => {
-      fence.check();
-      return this.liveQueue(name);
-    });
+    return fence.isRaised ? fence.pass().then(() => this.liveQueue(name)) : this.useQueue(name);
   }
 
   /** An empty name asks for a generated one. */
   async declareQueue(requestedName: string, asked: QueueRequest): Promise<HostedQueue> {
+    await this.#vhost.context.fence.pass();
     const vhost = this.#vhost;
     const { exclusive, autoDelete } = asked;
     const request = { durable: asked.durable && !exclusive, exclusive, autoDelete, arguments: asked.arguments };
@@ -93,6 +90,7 @@ export class Topology {
 
   /** Returns the number of messages that went with the queue. */
   async deleteQueue(name: string, conditions: { ifUnused: boolean; ifEmpty: boolean }): Promise<number> {
+    await this.#vhost.context.fence.pass();
     this.#access.check("configure", "queue", name);
     if (!this.#vhost.findQueue(name)) return 0;
     const queue = this.#unlockedQueue(name);
@@ -113,7 +111,8 @@ export class Topology {
   async purgeQueue(name: string): Promise<number> {
     this.#access.check("read", "queue", name);
     const queue = this.liveQueue(name);
-    return (queue instanceof Promise ? await queue : queue).handle.purge();
+    // The user may lose the right while the request waits.
+    return queue instanceof Promise ? queue.then(() => this.purgeQueue(name)) : queue.handle.purge();
   }
 
   useExchange(name: string): Exchange {
@@ -122,6 +121,7 @@ export class Topology {
   }
 
   async declareExchange(name: string, request: ExchangeRequest): Promise<void> {
+    await this.#vhost.context.fence.pass();
     const vhost = this.#vhost;
     const resource = vhost.describe("exchange", name);
     const type = exchangeType(request.type);
@@ -157,6 +157,7 @@ export class Topology {
   }
 
   async deleteExchange(name: string, conditions: { ifUnused: boolean }): Promise<void> {
+    await this.#vhost.context.fence.pass();
     const resource = this.#vhost.describe("exchange", name);
     checkNotDefault(name);
     if (name.startsWith("amq.")) throw new AmqpError("ACCESS_REFUSED", `deletion of system ${resource} not allowed`);
@@ -171,6 +172,7 @@ export class Topology {
   }
 
   async bind(request: BindingRequest): Promise<void> {
+    await this.#vhost.context.fence.pass();
     this.#checkBindingRights(request);
     await this.#vhost.context.catalog.change((change) => {
       const { source, binding } = this.#resolveBinding(request);
@@ -183,6 +185,7 @@ export class Topology {
   }
 
   async unbind(request: BindingRequest): Promise<void> {
+    await this.#vhost.context.fence.pass();
     const vhost = this.#vhost;
     this.#checkBindingRights(request);
     const source = await vhost.context.catalog.change((change) => {

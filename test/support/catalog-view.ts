@@ -26,6 +26,8 @@ export function catalogView(etcd: Pick<Etcd, "urls">, prefix: string, options = 
       return watermark ? readHeight(client, watermark) : 0;
     },
     untilHeldBy: (name: string, nodes: string[]) => atLength(async () => expect(await holders(name)).toEqual(nodes)),
+    untilLeaseless: (node: string) =>
+      atLength(async () => expect((await client.list(`${prefix}/leases/${node}`)).entries).toEqual([])),
     untilCopies: (name: string, count: number) => atLength(async () => expect(await holders(name)).toHaveLength(count)),
   };
 }

@@ -182,3 +182,6 @@ export const deadLettersTo = (queue: string) => ({ "x-dead-letter-exchange": "",
 /** A message's `x-death` in brief, newest first, such as "work rejected 2". */
 export const deaths = (message) =>
   message.properties.headers["x-death"].map(({ queue, reason, count }) => `${queue} ${reason} ${count}`);
+
+/** Bodies that show their order. */
+export const numbers = (count: number, first = 0) => Array.from({ length: count }, (_, index) => `${first + index}`);

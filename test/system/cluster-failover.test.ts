@@ -1,51 +1,24 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { expect, onTestFinished, test } from "vitest";
-import { catalogView } from "../support/catalog-view.ts";
+import { expect, test } from "vitest";
 import { atLength } from "../support/client.ts";
-import { servedCluster } from "../support/cluster.ts";
-import { ownEtcd } from "../support/etcd.ts";
-import { apiAt, connect } from "../support/http.ts";
+import { faultyCluster, NAMES } from "../support/faulty-cluster.ts";
+import { connect } from "../support/http.ts";
 import { Ledger } from "../support/ledger.ts";
-import { FaultyProxy } from "../support/proxy.ts";
 
-const NAMES = ["a", "b", "c"];
 const TYPES = { quorum: { "x-queue-type": "quorum" }, mirrored: {} };
 
 const each = <Item>(items: Item[], action: (item: Item) => unknown) => Promise.all(items.map(action));
 
-/** Three processes, whose links pass through proxies. */
 async function startCluster() {
-  const etcd = await ownEtcd();
-  const cluster = await servedCluster(etcd, 0);
-  const { nodes } = cluster;
-  const view = catalogView(etcd, cluster.env.LEVERET_ETCD_PREFIX);
-  const proxies: Record<string, FaultyProxy> = {};
-  const logs: Record<string, unknown>[][] = [];
-  async function start(name: string) {
-    const node = await cluster.start(name, { flags: ["--advertise", proxies[name].address] });
-    proxies[name].targetPort = node.ready.clustering as number;
-    logs.push(node.logs);
-  }
-  for (const name of NAMES) {
-    const proxy = (proxies[name] = await FaultyProxy.open(0));
-    onTestFinished(() => proxy.close());
-    await start(name);
-  }
-  const policy = { pattern: "^mirrored", definition: { "ha-mode": "all", "ha-promote-on-failure": "always" } };
-  const api = (line: string, body?: unknown) => apiAt(`http://127.0.0.1:${nodes.a.ready.http}`)(line, body);
-  await api("PUT policies/%2F/mirror", policy);
-
-  const linkCount = (name: string, state: string) =>
-    nodes[name].logs.filter(({ msg }) => msg === `the link to a node is ${state}`).length;
-  const untilLinks = (name: string, count: number) =>
-    atLength(() => expect(linkCount(name, "up") - linkCount(name, "down")).toBe(count));
+  const cluster = await faultyCluster({ "ha-promote-on-failure": "always" });
+  const { nodes, view, logs } = cluster;
 
   /**
    * New queues of both types, led by each node, so that any fault hits leaders and followers. Half are consumed all along.
    * The others are read only at the end, when a message that was stored twice cannot pass for a redelivery.
    */
   async function load(round: string, through: string, types = Object.keys(TYPES)) {
-    await each(NAMES, (name) => untilLinks(name, 2));
+    await cluster.untilLinked();
     const ledgers: Ledger[] = [];
     await each(NAMES, async (name) => {
       const client = await connect(nodes[name].amqpUrl);
@@ -77,24 +50,13 @@ async function startCluster() {
     }
     await untilMirrored();
     await each(named("quorum"), ({ queue }) =>
-      atLength(async () => expect((await api(`GET queues/%2F/${queue}`)).body.members).toHaveLength(3)),
+      atLength(async () => expect((await cluster.apiOf("a")(`GET queues/%2F/${queue}`)).body.members).toHaveLength(3)),
     );
     await attach(through);
     return { ledgers, untilMirrored, untilFlowing, attach, audit };
   }
 
-  return {
-    etcd,
-    nodes,
-    start,
-    load,
-    untilLinks,
-    isolate: (name: string) => {
-      for (const other of NAMES) proxies[other].drop(undefined, other === name ? "" : `"from":"${name}"`);
-    },
-    cut: () => Object.values(proxies).forEach((proxy) => proxy.cut()),
-    heal: () => Object.values(proxies).forEach((proxy) => proxy.pass()),
-  };
+  return { ...cluster, load };
 }
 
 test("clients of a surviving node need do nothing when others are killed, frozen or restarted", async () => {
