@@ -33,6 +33,7 @@ export class Deduplicator {
   readonly #log: QueueLog;
   readonly #keys: KeyMemory;
   readonly #turn: Turn;
+  readonly #undertaker: Undertaker;
   readonly #entrance: Entrance;
   /** Covers every message that has come in so far, unless it has failed. */
   #lastCommit = Commit.UNAVAILABLE;
@@ -41,6 +42,7 @@ export class Deduplicator {
     this.unchecked = new Backlog(log, Rank.unchecked);
     this.#log = log;
     this.#turn = turn;
+    this.#undertaker = undertaker;
     this.#entrance = entrance;
     if (typeof deduplication === "object") {
       this.#keys = new KeyWindow(log, deduplication, turn, undertaker, entrance.wake);
@@ -55,7 +57,7 @@ export class Deduplicator {
   /** A message that comes from a queue may be going back to one that it left, so it is never a duplicate. */
   publish(message: Message, isDurable: boolean): Commit {
     const { now } = this.#turn;
-    if ((!this.#keys.isLoaded || this.unchecked.count > 0) && !message.wasQueued) {
+    if ((!this.#canCheck || this.unchecked.count > 0) && !message.wasQueued) {
       this.#entrance.wake();
       const refusal = this.#entrance.turnAway(message, isDurable);
       return refusal ?? this.unchecked.append(message, Rank.unchecked, isDurable, now, Infinity);
@@ -78,11 +80,16 @@ export class Deduplicator {
   /** Does one turn's share. Returns a promise if it must wait for the disk. */
   work(): Promise<void> | undefined {
     const loading = this.#keys.work();
-    return (this.#keys.isLoaded ? this.#checkSome() : undefined) ?? loading;
+    return (this.#canCheck ? this.#checkSome() : undefined) ?? loading;
   }
 
   close(): void {
     this.#keys.close?.();
+  }
+
+  /** A rejected message is settled a little after its rejection, and its key must not count in between. */
+  get #canCheck(): boolean {
+    return this.#keys.isLoaded && !(this.#keys instanceof QueuedKeys && this.#undertaker.hasSentences);
   }
 
   #admit(key: Block | undefined, message: Message, isDurable: boolean, enqueuedAt: number): Commit {

@@ -26,6 +26,24 @@ test("a key is forgotten when its message leaves, and not while that is only una
   expect(await client.drain("q")).toEqual(["b", "a"]);
 });
 
+test("a key is free at once when its message is rejected to a dead-letter exchange", async ({ client }) => {
+  await client.declare("dead");
+  await client.declare("q", { ...unique, ...deadLettersTo("dead") });
+  await sendKeys(client, "a");
+  client.channel.reject(await client.take("q"), false);
+  await sendKeys(client, "aa");
+  expect([await client.drain("dead", 1), await client.drain("q")]).toEqual([["a"], ["a"]]);
+});
+
+test("duplicates are counted among the drops", async ({ broker, client }) => {
+  await client.channel.assertExchange("once", "x-message-deduplication", { arguments: { "x-cache-size": 9 } });
+  await client.declareBound("bound", "once");
+  for (const _ of "aaa") await client.publish("once", "", "", { headers: { "x-deduplication-header": "a" } });
+  await client.declare("q", unique);
+  await sendKeys(client, "aab");
+  await eventually(() => expect(broker.dropped().duplicate).toBe(3));
+});
+
 test("a message that waits for a retry keeps its key", async ({ client }) => {
   await client.declare("q", { ...unique, "x-delayed-retry-type": "all", "x-delayed-retry-min": 200 });
   await sendKeys(client, "a");
