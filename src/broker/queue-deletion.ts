@@ -34,26 +34,27 @@ export class NotLeaderError extends AmqpError {
  */
 export async function closeQueue(queue: HostedQueue, cause: DeletionCause): Promise<number> {
   const { cluster, fence } = queue.vhost.context;
-  const local = queue.handle.local;
-  await local?.flushDeadLetters();
   while (queue.closing) await queue.settled();
   if (queue.isGone) return 0;
-  if (!local || local !== queue.handle.local) throw new NotLeaderError(queue);
+  const { local } = queue.handle;
+  if (!local) throw new NotLeaderError(queue);
   if (cause === "abandoned" && (fence.isRaised || cluster.hasEtcd === false)) {
     throw new AmqpError("INTERNAL_ERROR", "definitions cannot be changed without etcd");
   }
-  let counts = judge(queue, local, cause, undefined);
+  let counts = judge(queue, local, cause, local.hasStuckLetters, undefined);
 
   const steps = cluster.closingOf?.(queue);
   let isSent = false;
   queue.beginClosing(cluster.nodeName);
   try {
     const useElsewhere = await steps?.prepare(cause);
+    // Not sooner, or the messages that came meanwhile could die too late to be passed on.
+    await local.flushDeadLetters();
     await removeQueue(queue, (change) => {
       // A plan is run again only when its last transaction has failed for good.
       isSent = false;
       steps?.guard(change);
-      counts = judge(queue, local, cause, useElsewhere);
+      counts = judge(queue, local, cause, local.hasLetters, useElsewhere);
       return (isSent = true);
     });
   } catch (error) {
@@ -67,7 +68,13 @@ export async function closeQueue(queue: HostedQueue, cause: DeletionCause): Prom
 }
 
 /** Throws `AmqpError` unless the queue is to go. */
-function judge(queue: HostedQueue, local: Queue, cause: DeletionCause, useElsewhere: string | undefined): QueueCounts {
+function judge(
+  queue: HostedQueue,
+  local: Queue,
+  cause: DeletionCause,
+  holdsLetters: boolean,
+  useElsewhere: string | undefined,
+): QueueCounts {
   const refuse = (problem: string): never => {
     throw new AmqpError("PRECONDITION_FAILED", `${queue.describe()} ${problem}`);
   };
@@ -76,7 +83,6 @@ function judge(queue: HostedQueue, local: Queue, cause: DeletionCause, useElsewh
   if (cause === "abandoned" && queue.definition.owner !== undefined)
     return queue.isAbandoned ? counts : refuse("in use");
   const { ifUnused, ifEmpty } = cause === "abandoned" ? { ifUnused: true, ifEmpty: false } : cause;
-  const holdsLetters = counts.heldDeadLetters > 0 || local.hasDyingMessages;
   if (ifEmpty && (counts.ready + counts.delayed > 0 || holdsLetters)) refuse("not empty");
   if (!ifUnused) return counts;
   if (counts.consumers > 0 || (cause === "abandoned" && !queue.isAbandoned)) refuse("in use");

@@ -90,6 +90,11 @@ export class DeadLetters implements Source<Letter> {
     return this.#outgoing.liveSize + this.#stranded.liveSize;
   }
 
+  /** Whether some wait for a target that is missing, full or down. */
+  get areStuck(): boolean {
+    return this.#stranded.count > 0 || (this.count > 0 && this.#forwarder.failingTarget !== undefined);
+  }
+
   add(letter: Message, isDurable: boolean): Commit {
     this.#task.schedule();
     return this.#outgoing.append(letter, Rank.outgoing, isDurable, this.#turn.now, Infinity);

@@ -235,9 +235,15 @@ export class Queue {
     this.#task.schedule();
   }
 
-  /** Whether messages have been rejected or have expired that are not dead letters yet. */
-  get hasDyingMessages(): boolean {
-    return this.#undertaker.needsBody && (this.#undertaker.hasSentences || this.#expiry.isDue);
+  /** Whether it has dead letters to pass on, counting messages that are about to become some. */
+  get hasLetters(): boolean {
+    this.#work();
+    return this.#undertaker.heldCount > 0 || this.#hasDyingMessages;
+  }
+
+  /** Whether some of its dead letters wait for a target that is missing, full or down. */
+  get hasStuckLetters(): boolean {
+    return this.#undertaker.hasStuckLetters;
   }
 
   /** Whether `settle` must be told of each message apart, because each may meet a different end. */
@@ -288,7 +294,7 @@ export class Queue {
   /** Resolves when the messages that have died so far have been passed on, as far as they can be. */
   async flushDeadLetters(): Promise<void> {
     this.#work();
-    while (this.#undertaker.hasSentences && !this.#isClosed && !this.#owner.isFenced)
+    while (this.#hasDyingMessages && !this.#isClosed && !this.#owner.isFenced)
       await (this.#awaitedLoads[0] ?? breathe(this.#turn.clock));
     if (this.#undertaker.heldCount > 0) await this.barrier().outcome();
     await this.#undertaker.flush();
@@ -314,6 +320,11 @@ export class Queue {
     const isCommitted = await this.barrier().outcome();
     const { clock } = this.#turn;
     await (isCommitted && !this.#owner.isFenced ? breathe(clock) : sleep(clock, GET_RETRY_MILLISECONDS));
+  }
+
+  /** Whether messages have been rejected or have expired that are not dead letters yet. */
+  get #hasDyingMessages(): boolean {
+    return this.#undertaker.needsBody && (this.#undertaker.hasSentences || this.#expiry.isDue);
   }
 
   get #readyCount(): number {

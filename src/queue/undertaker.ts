@@ -74,6 +74,10 @@ export class Undertaker implements Reaper {
     return this.#letters?.count ?? 0;
   }
 
+  get hasStuckLetters(): boolean {
+    return this.#letters?.areStuck ?? false;
+  }
+
   get isFull(): boolean {
     const letters = this.#letters;
     return letters !== undefined && letters.size + letters.count * HEADER_BYTES_PER_LETTER > MAX_HELD_BYTES;

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect } from "vitest";
-import { eventually } from "../../support/client.ts";
+import { deadLettersTo, eventually } from "../../support/client.ts";
 import { test } from "../../support/fixture.ts";
 
 const LOCKED = "RESOURCE_LOCKED - cannot obtain exclusive access to locked queue 'q' in vhost '/'";
@@ -177,3 +177,51 @@ test("get renews the lease of x-expires", async ({ client }) => {
     expect(await client.channel.get("q")).toBe(false);
   }
 });
+
+test("unlike RabbitMQ: a queue that holds dead letters lives until they have gone on", async ({ client }) => {
+  await client.declare("delay", { "x-message-ttl": 0, "x-expires": 500, ...deadLettersTo("work") });
+  await client.send("delay", ["a", "b"], { persistent: true });
+  for (const condition of ["ifEmpty", "ifUnused"]) {
+    const refusal = await client.refusal((channel) => channel.deleteQueue("delay", { [condition]: true }));
+    expect(refusal).toMatch(/^channel 406 .*(not empty|holds dead letters)/);
+  }
+  await client.declare("later", { "x-expires": 600 });
+  await untilGone(client, "later");
+  await client.declare("work");
+  expect(await client.drain("work", 2)).toEqual(["a", "b"]);
+  await untilGone(client, "delay");
+});
+
+test("unlike RabbitMQ: what goes with a queue is counted, unless its deleter is told", async ({ broker, client }) => {
+  await client.declare("holder", deadLettersTo("missing"));
+  await client.send("holder", ["held", "told"]);
+  await client.rejectNext("holder");
+  expect(await client.channel.deleteQueue("holder")).toEqual({ messageCount: 1 });
+  await client.declare("auto", {}, { autoDelete: true });
+  await client.send("auto", ["a", "b"]);
+  await client.channel.cancel((await client.consume("auto")).tag);
+  await eventually(() => expect(broker.dropped().queue_deleted).toBe(3));
+});
+
+test("a queue is deleted although its dead letters never stop coming", async ({ client, connect }) => {
+  const publisher = await connect();
+  await client.declare("dead");
+  await client.declare("q", { "x-message-ttl": 0, ...deadLettersTo("dead") });
+  let confirmed = 0;
+  const keepPublishing = async () => {
+    while (publisher.returned.length === 0) {
+      if ((await publisher.publish("", "q", "m", { persistent: true, mandatory: true })) === "ack") confirmed++;
+    }
+  };
+  const publishing = Promise.all(Array.from({ length: 50 }, keepPublishing));
+  await eventually(() => expect(confirmed).toBeGreaterThan(200));
+  const { messageCount } = await client.channel.deleteQueue("q");
+  await publishing;
+  await client.untilCount("dead", confirmed - publisher.returned.length - messageCount);
+});
+
+/** A passive declare would count as a use, and a publish would give the queue a message. Binding does neither. */
+function untilGone(client, queue: string) {
+  const bind = (channel) => channel.bindQueue(queue, "amq.direct", "");
+  return eventually(async () => expect(await client.refusal(bind)).toMatch(/^channel 404/));
+}
