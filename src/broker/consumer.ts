@@ -172,10 +172,10 @@ export class Consumer implements Subscriber, Holder {
   /** Takes effect at once, and resolves when an auto-delete queue has gone with it. Its deliveries can still be settled. */
   async stop(): Promise<void> {
     const session = this.#session;
+    this.queue.consumers?.delete(this);
     const cancelled = this.subscription?.cancel();
     this.subscription = undefined;
     session.consumers.delete(this.tag);
-    this.queue.consumers?.delete(this);
     session.waiting.remove(this);
     session.client.waiting.remove(this);
     await cancelled;

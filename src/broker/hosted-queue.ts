@@ -97,6 +97,11 @@ export class HostedQueue implements Target, QueueOwner {
     return this.#hasLostOwner || this.handle.local?.use.isAbandoned === true;
   }
 
+  /** Whether a client of this node consumes from it, or waits to be told that it has been made. */
+  get isUsedHere(): boolean {
+    return (this.consumers?.size ?? 0) > 0 || this.vhost.queuesBeingCreated.has(this.name);
+  }
+
   /** A queue that is not live takes nothing. `Publisher` waits for it, and a forwarder comes again. */
   publish(message: Message): Commit {
     if (this.closing !== undefined || this.isGone) return Commit.UNAVAILABLE;

@@ -85,7 +85,7 @@ function judge(
   const { ifUnused, ifEmpty } = cause === "abandoned" ? { ifUnused: true, ifEmpty: false } : cause;
   if (ifEmpty && (counts.ready + counts.delayed > 0 || holdsLetters)) refuse("not empty");
   if (!ifUnused) return counts;
-  if (counts.consumers > 0 || (cause === "abandoned" && !queue.isAbandoned)) refuse("in use");
+  if (counts.consumers > 0 || queue.isUsedHere || (cause === "abandoned" && !queue.isAbandoned)) refuse("in use");
   if (holdsLetters) refuse("in use: it holds dead letters that have yet to be passed on");
   if (useElsewhere !== undefined) refuse(`in use: ${useElsewhere}`);
   return counts;

@@ -66,23 +66,10 @@ export class Topology {
     for (;;) {
       await vhost.queues.get(name)?.removal;
       await vhost.queues.get(name)?.settled();
-      const isNew = await vhost.context.catalog.change((change) => {
-        this.#planQueue(change, name, request);
-        return !change.get("queue", vhost.id, name);
-      });
-      if (isNew) vhost.context.churn.queuesCreated++;
-      if (vhost.isClosed) throw new AmqpError("CONNECTION_FORCED", `vhost '${vhost.name}' is down`);
-      const queue = vhost.findQueue(name);
+      if (!vhost.findQueue(name)) vhost.queuesBeingCreated.add(name);
+      const queue = await this.#tryDeclare(name, request).finally(() => vhost.queuesBeingCreated.delete(name));
       // A queue that is deleted meanwhile is made anew, as if this declare had come after that.
-      if (!queue || queue.closing) continue;
-      try {
-        if (!isNew) await queue.handle.touch(true);
-        // The leader answers once a new queue has its mirrors.
-        if (queue.isMirrored) await queue.handle.counts();
-      } catch (error) {
-        if (queue.isGone) continue;
-        throw error;
-      }
+      if (!queue) continue;
       vhost.context.churn.queuesDeclared++;
       return queue;
     }
@@ -200,6 +187,28 @@ export class Topology {
       return current && resolved.source;
     });
     if (source) await removeAbandonedExchanges(vhost, [source]);
+  }
+
+  /** Resolves to nothing if the queue is being deleted. */
+  async #tryDeclare(name: string, request: QueueRequest): Promise<HostedQueue | undefined> {
+    const vhost = this.#vhost;
+    const isNew = await vhost.context.catalog.change((change) => {
+      this.#planQueue(change, name, request);
+      return !change.get("queue", vhost.id, name);
+    });
+    if (isNew) vhost.context.churn.queuesCreated++;
+    if (vhost.isClosed) throw new AmqpError("CONNECTION_FORCED", `vhost '${vhost.name}' is down`);
+    const queue = vhost.findQueue(name);
+    if (!queue || queue.closing) return undefined;
+    try {
+      await queue.handle.touch(!isNew);
+      // The leader answers once a new queue has its mirrors.
+      if (queue.isMirrored) await queue.handle.counts();
+      return queue;
+    } catch (error) {
+      if (queue.isGone) return undefined;
+      throw error;
+    }
   }
 
   #planQueue(change: Change, name: string, request: QueueRequest): void {

@@ -47,6 +47,8 @@ export class VirtualHost {
   /** The sum of the sessions that have closed. */
   readonly pastTally = new Tally();
   readonly drops: RecentDrops;
+  /** By name, the new queues whose declare has yet to be answered. That can take longer than they may be unused. */
+  readonly queuesBeingCreated = new Set<string>();
   connectionCount = 0;
   /** How many of its queues are closing. */
   closingCount = 0;

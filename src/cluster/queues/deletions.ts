@@ -38,7 +38,7 @@ export class Deletions implements ClosingNotices {
       const site = siteOf(id);
       site?.hosted.beginClosing(from);
       site?.handle.flush();
-      return (site?.hosted.consumers?.size ?? 0) > 0;
+      return site?.hosted.isUsedHere ?? false;
     });
     this.#delete = calls.define("delete-queue", async ({ id, cause }) => {
       const site = siteOf(id);

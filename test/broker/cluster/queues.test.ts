@@ -5,7 +5,7 @@ import { methodCode } from "../../../src/amqp/methods.ts";
 import { Connection } from "../../../src/cluster/links/connection.ts";
 import { startBroker } from "../../../src/index.ts";
 import { catalogView } from "../../support/catalog-view.ts";
-import { atLength, deadLettersTo, deaths, eventually, text } from "../../support/client.ts";
+import { atLength, deadLettersTo, deaths, eventually, numbers, text } from "../../support/client.ts";
 import { embeddedCluster } from "../../support/cluster.ts";
 import { ownEtcd, sharedEtcd } from "../../support/etcd.ts";
 import { apiAt, connect } from "../../support/http.ts";
@@ -14,7 +14,6 @@ import { RawStomp } from "../../support/raw-stomp.ts";
 const etcd = sharedEtcd();
 const PERSISTENT = { persistent: true };
 const QUORUM = { "x-queue-type": "quorum" };
-const numbers = (count: number, first = 0) => Array.from({ length: count }, (_, index) => `${first + index}`);
 
 async function startCluster(count: number, common = {}) {
   const cluster = await embeddedCluster(etcd, count, { httpPort: 0, ...common });

@@ -1,11 +1,9 @@
 import { describe, expect } from "vitest";
-import { type Client, deadLettersTo, deaths, eventually } from "../../support/client.ts";
+import { type Client, deadLettersTo, deaths, eventually, numbers } from "../../support/client.ts";
 import { embeddedCluster } from "../../support/cluster.ts";
 import { scratchFolder } from "../../support/data-folder.ts";
 import { sharedEtcd } from "../../support/etcd.ts";
 import { type Api, apiAt, connect, test } from "../../support/http.ts";
-
-const numbers = (count: number) => Array.from({ length: count }, (_, index) => `${index}`);
 
 /** Follows `next` to the end. */
 async function browse(api: Api, queue: string, query = "") {
@@ -88,12 +86,15 @@ const SCENARIOS: Record<string, (stage: Stage) => Promise<void>> = {
   },
 
   async "a full destination fails the job, and the rest keep their order"({ api, client, declare }) {
-    const from = await declare("plenty");
-    const to = await declare("narrow", { "x-max-length": 2, "x-overflow": "reject-publish" });
-    await client.send(from, numbers(6));
-    const job = await run(api, from, { to: { queue: to } });
-    expect(job).toMatchObject({ status: "failed", processed: 2, error: expect.stringContaining("refused a message") });
-    expect([await client.drain(to), await client.drain(from)]).toEqual([numbers(2), numbers(6).slice(2)]);
+    for (const overflow of ["drop-head", "reject-publish", "reject-publish-dlx"]) {
+      const from = await declare(`plenty-${overflow}`);
+      const to = await declare(`narrow-${overflow}`, { "x-max-length": 10, "x-overflow": overflow });
+      await client.send(from, numbers(50));
+      const job = await run(api, from, { to: { queue: to } });
+      const error = expect.stringContaining("refused a message");
+      expect(job).toMatchObject({ status: "failed", processed: 10, error });
+      expect([await client.drain(to), await client.drain(from)]).toEqual([numbers(10), numbers(40, 10)]);
+    }
   },
 
   async "held dead letters can be seen, sent back and deleted"({ api, client, declare }) {
