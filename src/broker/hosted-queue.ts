@@ -174,6 +174,7 @@ export class HostedQueue implements Target, QueueOwner {
 
   /** The fence has been lifted. */
   resume(): void {
+    this.handle.local?.use.reachableAgain();
     this.handle.local?.wake();
     this.abandoned();
   }

@@ -1,11 +1,15 @@
 import type { Clock, Timer } from "../runtime/clock.ts";
 
+/** Long enough for clients to connect again. */
+const GRACE_MILLISECONDS = 60_000;
+
 /** Whether anybody still uses a queue. A queue that is abandoned stops being so if it is used before it is deleted. */
 export class QueueUse {
   readonly #clock: Clock;
   readonly #onAbandoned: () => void;
   #expiresAfter = Infinity;
   #timer: Timer | undefined = undefined;
+  #expiresAt = Infinity;
   #hasConsumers = false;
   #hasExpired = false;
   #isUnwanted = false;
@@ -28,13 +32,13 @@ export class QueueUse {
 
   /** Puts off the queue's expiry. */
   touch(): void {
-    this.#timer?.cancel();
-    this.#hasExpired = false;
-    if (this.#expiresAfter === Infinity || this.#hasConsumers) return;
-    this.#timer = this.#clock.after(this.#expiresAfter, () => {
-      this.#hasExpired = true;
-      this.#onAbandoned();
-    });
+    this.#expireIn(this.#expiresAfter);
+  }
+
+  /** For a while no client could use the queue, so those that tried get time to come back. */
+  reachableAgain(): void {
+    const grace = Math.min(this.#expiresAfter, GRACE_MILLISECONDS);
+    if (this.#expiresAt < this.#clock.now() + grace) this.#expireIn(grace);
   }
 
   /** Whoever declares a queue has been told that it exists, so what was decided before no longer holds. */
@@ -52,5 +56,17 @@ export class QueueUse {
   abandon(): void {
     this.#isUnwanted = true;
     this.#onAbandoned();
+  }
+
+  #expireIn(milliseconds: number): void {
+    this.#timer?.cancel();
+    this.#hasExpired = false;
+    this.#expiresAt = Infinity;
+    if (milliseconds === Infinity || this.#hasConsumers) return;
+    this.#expiresAt = this.#clock.now() + milliseconds;
+    this.#timer = this.#clock.after(milliseconds, () => {
+      this.#hasExpired = true;
+      this.#onAbandoned();
+    });
   }
 }

@@ -52,6 +52,16 @@ test("a node that alone has lost etcd goes by none of its old definitions", asyn
       expect(await client.drain("short")).toEqual(BODIES);
     },
 
+    async *"a queue that nobody could use for longer than its x-expires"() {
+      const client = await clientOf("a");
+      await client.declare("polled", { "x-expires": 6000 });
+      await client.send("polled", ["kept"]);
+      yield;
+      await cluster.untilLogged("a", "an unused queue stays for now");
+      yield;
+      expect(await client.drain("polled")).toEqual(["kept"]);
+    },
+
     async *"a binding that has been removed"() {
       const [stale, client] = [await clientOf("a"), await clientOf("b")];
       await client.declareBound("unbound", "amq.direct");
