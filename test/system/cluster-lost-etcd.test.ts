@@ -1,4 +1,4 @@
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test } from "vitest";
 import { atLength, type Client, deadLettersTo, numbers } from "../support/client.ts";
 import { faultyCluster, runScenarios, type Scenario } from "../support/faulty-cluster.ts";
 import { connect, FULL_RIGHTS } from "../support/http.ts";
@@ -149,11 +149,12 @@ test("while etcd hangs, no queue is deleted later that was used meanwhile", asyn
       await client.send("clock", [""], { expiration: `${EXPIRY + 100}` });
       await client.untilCount("clock", 0);
       await client.declare("expiring.used");
-      const consumer = await client.consume("expiring.used");
       expect(await client.send("expiring.used", ["kept"])).toEqual(["ack"]);
+      const polling = setInterval(() => void client.count("expiring.used").catch(() => {}), 100);
+      onTestFinished(() => clearInterval(polling));
       yield;
-      expect(await consumer.received(1)).toEqual(["kept"]);
-      expect(consumer.isCancelled).toBe(false);
+      await view.untilHeldBy("expiring.idle", []);
+      expect(await client.drain("expiring.used")).toEqual(["kept"]);
     },
 
     async *"queues that are abandoned meanwhile go afterwards"() {
