@@ -8,6 +8,7 @@ import type { Logger } from "../runtime/logger.ts";
 import { type Disk, readFile, replaceFile } from "../storage/disk.ts";
 import { CATALOG_FILE, FORMAT_NAME, recordFormat } from "./data-folder.ts";
 import { StartupError } from "./startup-error.ts";
+import { logChangesSinceFormat1 } from "./upgrade-notices.ts";
 
 /** The catalog's checksum at a clean stop. While it holds, the file can be opened without a trial. */
 const SEAL_NAME = "catalog.checksum";
@@ -45,11 +46,12 @@ export async function openCatalogFile(folder: Disk, logger: Logger): Promise<Per
   if (!names.includes(`${CATALOG_FILE}-lock`)) await requireRoom(folder);
   if (isNew) await createCatalog(folder, new Map());
   else if ((await readSeal(folder)) !== "intact") await rebuild(folder, file, logger);
-  await recordFormat(folder);
+  const formerFormat = await recordFormat(folder);
   await folder.remove(SEAL_NAME);
   await folder.syncFolder();
 
   const persistence = new LmdbPersistence(file);
+  if (formerFormat === 1) logChangesSinceFormat1((await persistence.readAll()).values(), logger);
   return {
     readAll: () => persistence.readAll(),
     write: (operations) => persistence.write(operations),

@@ -72,10 +72,11 @@ export async function holdStoppedFolder(path: string): Promise<FileHandle | unde
   throw new StartupError(`the data folder ${path} is in use: stop its node first`);
 }
 
-/** Leaves the file alone if it is right, so that a node starts on a full disk too. */
-export async function recordFormat(folder: Disk): Promise<void> {
-  if ((await readFormat(folder.location)) === FORMAT_VERSION) return;
-  await replaceFile(folder, FORMAT_NAME, [Buffer.from(`${FORMAT_VERSION}\n`)]);
+/** Resolves to the former version. Leaves the file alone if it is right, so that a node starts on a full disk too. */
+export async function recordFormat(folder: Disk): Promise<number> {
+  const former = await readFormat(folder.location);
+  if (former !== FORMAT_VERSION) await replaceFile(folder, FORMAT_NAME, [Buffer.from(`${FORMAT_VERSION}\n`)]);
+  return former;
 }
 
 /** Turns a failure that the folder is to blame for into one line for its owner. */

@@ -80,6 +80,23 @@ test("definitions in format 1 can be deleted and added to, for good", async () =
   expect((await open(dataDir)).errors()).toEqual([]);
 });
 
+test("the first start after format 1 names the queues whose deduplication changes", async () => {
+  const dataDir = await scratchFolder();
+  const { broker, channel } = await open(dataDir);
+  const tables = { changed: {}, sized: { "x-cache-size": 9 }, timed: { "x-cache-ttl": 9 } };
+  for (const [name, table] of Object.entries(tables))
+    await channel.assertQueue(name, { arguments: { "x-message-deduplication": true, ...table } });
+  await channel.assertQueue("plain");
+  await broker.close();
+  await writeFile(join(dataDir, "format"), "1\n");
+
+  for (const named of [[{ level: "warn", vhost: "/", queue: "changed" }], []]) {
+    const start = await open(dataDir);
+    expect(start.logs.filter(({ message }) => `${message}`.includes("deduplication"))).toMatchObject(named);
+    await start.broker.close();
+  }
+});
+
 test("a folder in a newer format is refused, untouched", async () => {
   const dataDir = await scratchFolder("format-1");
   await writeFile(join(dataDir, "format"), "3\n");
