@@ -138,7 +138,10 @@ function newExchange(): Question {
         </div>
         <Lifetime />
         <Check label="Internal: only other exchanges send to it" name="internal" />
-        <Pairs label="Arguments" suggestions={["alternate-exchange"]} />
+        <Pairs
+          label="Arguments"
+          suggestions={["alternate-exchange", "x-delayed-type", "x-cache-size", "x-cache-ttl"]}
+        />
       </>
     ),
     async run(entries) {

@@ -144,10 +144,7 @@ function dropConcerns({
   if (age > RECENT_MILLISECONDS) return [];
   const place =
     queue !== null ? (
-      <>
-        {" "}
-        from <Link kind="queue" vhost={vhost} name={queue} />
-      </>
+      <> from {reason === "queue_deleted" ? queue : <Link kind="queue" vhost={vhost} name={queue} />}</>
     ) : (
       exchange !== null && (
         <>

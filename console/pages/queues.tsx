@@ -87,7 +87,9 @@ export function Lifetime() {
 }
 
 function newQueue(): Question {
-  const suggestions = [...QUEUE_SETTINGS, "max-priority", "single-active-consumer"].map((key) => `x-${key}`);
+  const suggestions = [...QUEUE_SETTINGS, "max-priority", "single-active-consumer", "message-deduplication"].map(
+    (key) => `x-${key}`,
+  );
   return {
     title: "New queue",
     verb: "Create",

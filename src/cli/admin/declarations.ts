@@ -69,7 +69,7 @@ export const COMMANDS = {
   "jobs cancel": { help: "stop a job; what has moved stays moved", arguments: "<queue> <id>", flags: inVhost },
 
   "exchanges list": { help: "list exchanges", flags: byVhost },
-  "exchanges add": { help: "declare an exchange", arguments: "<name>", flags: { "--type <type>": "direct (the default), fanout, topic, headers, x-consistent-hash or x-delayed-message", "--internal": "only other exchanges may publish to it", ...lifetime, ...withArguments, ...inVhost } },
+  "exchanges add": { help: "declare an exchange", arguments: "<name>", flags: { "--type <type>": "direct (the default), fanout, topic, headers, x-consistent-hash, x-delayed-message or x-message-deduplication", "--internal": "only other exchanges may publish to it", ...lifetime, ...withArguments, ...inVhost } },
   "exchanges delete": { help: "delete an exchange", arguments: "<name>", flags: inVhost },
 
   "bindings list": { help: "list bindings", flags: byVhost },
