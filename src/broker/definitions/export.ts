@@ -3,6 +3,7 @@ import type { Catalog } from "../../catalog/catalog.ts";
 import type { QueueDefinition } from "../../catalog/definitions.ts";
 import { breathe } from "../../runtime/clock.ts";
 import type { Broker } from "../broker.ts";
+import { COMPATIBLE_VERSION } from "../compatible-version.ts";
 import type { VirtualHost } from "../virtual-host.ts";
 import type { SectionName } from "./document.ts";
 import {
@@ -17,8 +18,6 @@ import {
   vhostToJson,
 } from "./to-json.ts";
 
-/** The version whose format this is. RabbitMQ reads it to know how passwords are hashed. */
-const FORMAT_VERSION = "3.13.0";
 const ENTRIES_PER_SLICE = 2000;
 
 export type ExportedDefinitions = { rabbit_version: string; rabbitmq_version: string } & {
@@ -33,8 +32,8 @@ export async function exportDefinitions(broker: Broker, vhostName?: string): Pro
   if (!isWhole && vhosts.length === 0) throw new AmqpError("NOT_FOUND", `no vhost '${vhostName}'`);
 
   const exported: ExportedDefinitions = {
-    rabbit_version: FORMAT_VERSION,
-    rabbitmq_version: FORMAT_VERSION,
+    rabbit_version: COMPATIBLE_VERSION,
+    rabbitmq_version: COMPATIBLE_VERSION,
     ...(isWhole && sharedSections(catalog, vhosts)),
     parameters: [],
     policies: [],

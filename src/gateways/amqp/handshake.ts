@@ -4,11 +4,9 @@ import { asBoolean, asTable, asText, tableFromJson } from "../../amqp/field-valu
 import { MIN_FRAME_MAX } from "../../amqp/frames.ts";
 import type { Arguments } from "../../amqp/methods.ts";
 import type { Login } from "../../broker/broker.ts";
+import { COMPATIBLE_VERSION } from "../../broker/compatible-version.ts";
 import { MalformedError } from "../../bytes/byte-reader.ts";
 import type { Peer } from "../../sockets/listener.ts";
-
-/** The version of RabbitMQ that clients and tools are told they speak to. */
-export const COMPATIBLE_VERSION = "3.13.0";
 
 export type Tuning = Arguments<"connection.tune">;
 

@@ -1,8 +1,8 @@
 import type { ReplicaStatus } from "../../broker/administration.ts";
+import { COMPATIBLE_VERSION } from "../../broker/compatible-version.ts";
 import type { TallyName } from "../../broker/tally.ts";
 import type { DropReason } from "../../queue/settings.ts";
 import type { Clock } from "../../runtime/clock.ts";
-import { COMPATIBLE_VERSION } from "../amqp/handshake.ts";
 import type { Details, NodeDetails, Observation } from "./observation/observer.ts";
 import { sumOf } from "./observation/panel.ts";
 import { mapInSlices } from "./slices.ts";

@@ -2,6 +2,7 @@ import { AmqpError } from "../../amqp/errors.ts";
 import { tableFromJson } from "../../amqp/field-value.ts";
 import type { Broker, Login } from "../../broker/broker.ts";
 import type { Client, ConnectionDetails, Transport } from "../../broker/client.ts";
+import { COMPATIBLE_VERSION } from "../../broker/compatible-version.ts";
 import type { LoginResult } from "../../broker/logins.ts";
 import type { Block } from "../../bytes/block.ts";
 import { breathe, type Clock, type Timer } from "../../runtime/clock.ts";
@@ -340,7 +341,7 @@ export class StompConnection implements InboxReader, Transport {
       timedOut: () => this.#giveUp("Timed out", "the client's heart-beats have stopped"),
     });
     this.#endpoint.CONNECTED({
-      server: `RabbitMQ/3.13.0 Leveret/${this.#settings.version}`,
+      server: `RabbitMQ/${COMPATIBLE_VERSION} Leveret/${this.#settings.version}`,
       session: `session-${client.id}`,
       "heart-beat": this.#heartBeat,
       version: this.#output.version,

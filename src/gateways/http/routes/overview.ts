@@ -1,6 +1,6 @@
 import * as v from "valibot";
+import { COMPATIBLE_VERSION } from "../../../broker/compatible-version.ts";
 import { EXCHANGE_TYPES } from "../../../routing/exchange-types.ts";
-import { COMPATIBLE_VERSION } from "../../amqp/handshake.ts";
 import { found } from "../errors.ts";
 import { historyParameters, showChart, showMeasures, wantedHistory } from "../figures.ts";
 import { FULL_RETENTION } from "../observation/history.ts";
