@@ -1,7 +1,7 @@
 import { field } from "../src/amqp/field-value.ts";
 import type { Broker } from "./brokers.ts";
 import { Crew } from "./crew.ts";
-import type { NamedLoad } from "./loads.ts";
+import type { NamedLoad } from "./named-load.ts";
 import { perf } from "./perf.ts";
 
 const DURABLE = "--persistent --confirm 1000 --prefetch 1000 --ack 1";

@@ -3,7 +3,7 @@ import type { Properties } from "../src/amqp/properties.ts";
 import { methodFrame, publishFrames } from "../test/support/raw-client.ts";
 import type { Broker } from "./brokers.ts";
 import { Flood, longestDelay } from "./flood.ts";
-import type { NamedLoad } from "./loads.ts";
+import type { NamedLoad } from "./named-load.ts";
 
 const MILLION = 1_000_000;
 const HOUR = 3_600_000;

@@ -1,6 +1,6 @@
 import { Broker } from "./brokers.ts";
 import { processorMicroseconds } from "./features/measure.ts";
-import type { NamedLoad } from "./loads.ts";
+import type { NamedLoad } from "./named-load.ts";
 import { perf } from "./perf.ts";
 import type { Figure } from "./table.ts";
 

@@ -3,7 +3,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { type ConfirmChannel, connect } from "amqplib";
 import { routeDigits } from "../src/cli/perf/load.ts";
 import type { Server } from "./leveret.ts";
-import type { NamedLoad } from "./loads.ts";
+import type { NamedLoad } from "./named-load.ts";
 import { perf } from "./perf.ts";
 
 /** The cluster's policy mirrors the queues that have `mirrored` in their name. */

@@ -1,28 +1,16 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Result } from "../src/cli/perf/run.ts";
-import { type Broker, type BrokerName, type Setup } from "./brokers.ts";
+import type { Broker } from "./brokers.ts";
 import { CLUSTER_MIX } from "./cluster-mix.ts";
 import { DEPTH_LOADS } from "./depth-loads.ts";
 import { ENCRYPTION_LOADS } from "./encryption.ts";
 import { FAILOVER_LOADS } from "./failover.ts";
 import { FEATURE_LOADS } from "./features/loads.ts";
+import type { NamedLoad } from "./named-load.ts";
 import { OPERATION_LOADS } from "./operations.ts";
 import { perf } from "./perf.ts";
 import { compareClients } from "./stomp-clients.ts";
-import type { Figure } from "./table.ts";
 import { TOPOLOGY_LOADS } from "./topology-loads.ts";
-
-export interface NamedLoad {
-  name: string;
-  group: "core" | "cluster" | "depth" | "encryption" | "failover" | "features" | "operations" | "stomp" | "wide";
-  figures: Figure[];
-  /** The other broker is left out. */
-  only?: BrokerName;
-  /** If it differs from that of the group. */
-  setup?: Setup;
-  /** Gets a broker that has just started, and returns one value for each figure. */
-  measure(broker: Broker, seconds: number, scale: number): Promise<number[]>;
-}
 
 const DURABLE = "--persistent --confirm 1000 --prefetch 1000";
 const REPLICATED = `--properties ${DURABLE} --ack 1`;

@@ -3,7 +3,8 @@ import { availableParallelism } from "node:os";
 import { Argument, Command, Option } from "commander";
 import { positiveNumber, wholeNumber } from "../src/cli/perf/flag-values.ts";
 import { Broker, BROKER_NAMES, type BrokerName, type Setup } from "./brokers.ts";
-import { LOADS, type NamedLoad } from "./loads.ts";
+import { LOADS } from "./loads.ts";
+import type { NamedLoad } from "./named-load.ts";
 import { soakCommand } from "./soak.ts";
 import { formatTable, formatValue, type Row } from "./table.ts";
 

@@ -6,7 +6,7 @@ import type * as Leveret from "../src/index.ts";
 import { RawClient } from "../test/support/raw-client.ts";
 import type { Broker, BrokerName } from "./brokers.ts";
 import { Crew, type Round } from "./crew.ts";
-import type { NamedLoad } from "./loads.ts";
+import type { NamedLoad } from "./named-load.ts";
 import { type Figure, median } from "./table.ts";
 import { ask, visitAmqps, visitStomp, visitWebStomp } from "./visits.ts";
 

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Broker } from "./brokers.ts";
 import { Crew } from "./crew.ts";
-import type { NamedLoad } from "./loads.ts";
+import type { NamedLoad } from "./named-load.ts";
 import { greetAmqp, visitAmqp } from "./visits.ts";
 
 const QUEUES = 10_000;

@@ -1,6 +1,6 @@
 import { join } from "node:path";
 import type { Broker, Setup } from "../brokers.ts";
-import type { NamedLoad } from "../loads.ts";
+import type { NamedLoad } from "../named-load.ts";
 import { perf } from "../perf.ts";
 import type { Figure } from "../table.ts";
 import { measure, type Traffic, WARMUP_SECONDS } from "./measure.ts";

@@ -1,0 +1,15 @@
+import type { Broker, BrokerName, Setup } from "./brokers.ts";
+import type { Figure } from "./table.ts";
+
+/** One measurement that can be chosen on the command line, by its name or its group. */
+export interface NamedLoad {
+  name: string;
+  group: "core" | "cluster" | "depth" | "encryption" | "failover" | "features" | "operations" | "stomp" | "wide";
+  figures: Figure[];
+  /** The other broker is left out. */
+  only?: BrokerName;
+  /** If it differs from that of the group. */
+  setup?: Setup;
+  /** Gets a broker that has just started, and returns one value for each figure. */
+  measure(broker: Broker, seconds: number, scale: number): Promise<number[]>;
+}
