@@ -1,6 +1,6 @@
 import { field } from "../src/amqp/field-value.ts";
 import type { Broker } from "./brokers.ts";
-import { Crew } from "./crew.ts";
+import { ClientPool } from "./client-pool.ts";
 import type { NamedLoad } from "./named-load.ts";
 import { perf } from "./perf.ts";
 
@@ -45,9 +45,9 @@ export const CLUSTER_MIX: NamedLoad = {
 };
 
 async function define({ url }: Broker): Promise<number[]> {
-  const crew = await Crew.open(url);
+  const pool = await ClientPool.open(url);
   const declare = (type: string, count: number): Promise<number> =>
-    crew.repeat(count, (client, index) =>
+    pool.repeat(count, (client, index) =>
       client.call(1, "queue.declare", {
         queue: `${type}-${index}`,
         durable: true,
@@ -57,7 +57,7 @@ async function define({ url }: Broker): Promise<number[]> {
   return [
     await declare("classic", QUEUES),
     await declare("quorum", QUORUM_QUEUES),
-    await crew.repeat(QUEUES, (client, index) =>
+    await pool.repeat(QUEUES, (client, index) =>
       client.call(1, "queue.bind", { queue: `classic-${index}`, exchange: "amq.direct", routingKey: `key-${index}` }),
     ),
   ];

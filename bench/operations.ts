@@ -5,10 +5,10 @@ import { pathToFileURL } from "node:url";
 import type * as Leveret from "../src/index.ts";
 import { RawClient } from "../test/support/raw-client.ts";
 import type { Broker, BrokerName } from "./brokers.ts";
-import { Crew, type Round } from "./crew.ts";
+import { ClientPool, type Round } from "./client-pool.ts";
 import type { NamedLoad } from "./named-load.ts";
 import { type Figure, median } from "./table.ts";
-import { ask, visitAmqps, visitStomp, visitWebStomp } from "./visits.ts";
+import { callApi, logInAmqps, logInStomp, logInWebStomp } from "./bare-clients.ts";
 
 const RATE_SECONDS = 0.7;
 const TIMING_MILLISECONDS = 400;
@@ -20,21 +20,21 @@ const MESSAGE = { routing_key: "queue-0", properties: {}, payload: "x".repeat(25
 const FETCH = { count: 1, ackmode: "ack_requeue_true", encoding: "auto" };
 
 /** A broker under measurement, and how many queues it is to have. Each has a binding. */
-interface Site {
+interface OperationContext {
   readonly broker: Broker;
-  readonly crew: Crew;
+  readonly pool: ClientPool;
   readonly size: number;
   readonly api: (method: string, path: string, body?: object) => Promise<Buffer>;
 }
 
 interface Operation extends Figure {
-  measure(site: Site): Promise<number>;
+  measure(context: OperationContext): Promise<number>;
 }
 
 const IMPORT = once("importing definitions", ({ api, size }) => api("POST", "definitions/%2F", definitions(size)));
 
-const CONNECT = once("connecting a consumer to each queue, ten to a connection", ({ broker, crew, size }) =>
-  crew.repeat(size / CONSUMERS_PER_CONNECTION, async (_, index) => {
+const CONNECT = once("connecting a consumer to each queue, ten to a connection", ({ broker, pool, size }) =>
+  pool.repeat(size / CONSUMERS_PER_CONNECTION, async (_, index) => {
     const client = await RawClient.open(broker.url);
     for (let next = index * CONSUMERS_PER_CONNECTION; next < (index + 1) * CONSUMERS_PER_CONNECTION; next++) {
       await client.call(1, "basic.consume", { queue: `queue-${next}` });
@@ -47,19 +47,19 @@ const CONNECTS = [
     "connecting over TLS",
     ({ broker }) =>
       () =>
-        visitAmqps(broker.tls!),
+        logInAmqps(broker.tls!),
   ),
   rate(
     "connecting with STOMP",
     ({ broker }) =>
       () =>
-        visitStomp(broker.stompUrl),
+        logInStomp(broker.stompUrl),
   ),
   rate(
     "connecting with STOMP over WebSocket",
     ({ broker }) =>
       () =>
-        visitWebStomp(broker.wsUrl),
+        logInWebStomp(broker.wsUrl),
   ),
 ];
 
@@ -108,11 +108,11 @@ const REQUESTS = [
 const OVERVIEW = report("overview");
 
 const REPORTS: Operation[] = [
-  { ...OVERVIEW, measure: (site) => sleep(SAMPLING_MILLISECONDS).then(() => OVERVIEW.measure(site)) },
+  { ...OVERVIEW, measure: (context) => sleep(SAMPLING_MILLISECONDS).then(() => OVERVIEW.measure(context)) },
   ...["queues/%2F/queue-1", "queues?page=1", "queues?page=1&sort=messages&name=1", "queues"].map(report),
   ...["bindings", "connections", "channels", "consumers", "definitions"].map(report),
   ...["/metrics", "/metrics/per-object"].map((path) =>
-    time(`HTTP: ${path}`, ({ broker }) => ask("GET", broker.metricsUrl + path)),
+    time(`HTTP: ${path}`, ({ broker }) => callApi("GET", broker.metricsUrl + path)),
   ),
   command({ leveret: "status", rabbitmq: "status" }),
   command({ leveret: "queues list", rabbitmq: "list_queues" }),
@@ -158,13 +158,14 @@ function load(name: string, queues: number, operations: Operation[]): NamedLoad 
     group: "operations",
     figures: operations.map((each) => ({ ...each, title: prefix + each.title })),
     async measure(broker, _seconds, scale) {
-      const api: Site["api"] = (method, path, body) => ask(method, `${broker.httpUrl}/api/${path}`, body);
-      const site = { broker, api, crew: await Crew.open(broker.url), size: queues * scale };
+      const api: OperationContext["api"] = (method, path, body) =>
+        callApi(method, `${broker.httpUrl}/api/${path}`, body);
+      const context = { broker, api, pool: await ClientPool.open(broker.url), size: queues * scale };
       // Both brokers, and this client, load or compile their code for HTTP when it is used.
       await api("POST", "definitions/%2F", definitions(1));
-      await site.crew.repeat(WARM_UP_REQUESTS, () => api("GET", "whoami"));
+      await context.pool.repeat(WARM_UP_REQUESTS, () => api("GET", "whoami"));
       const values = [];
-      for (const operation of operations) values.push(await operation.measure(site));
+      for (const operation of operations) values.push(await operation.measure(context));
       return values;
     },
   };
@@ -181,20 +182,29 @@ function definitions(size: number): object {
   };
 }
 
-function rate(title: string, roundAt: (site: Site) => Round): Operation {
-  return { title, unit: "/s", target: { times: 1 }, measure: (site) => site.crew.keepUp(RATE_SECONDS, roundAt(site)) };
+function rate(title: string, roundAt: (context: OperationContext) => Round): Operation {
+  return {
+    title,
+    unit: "/s",
+    target: { times: 1 },
+    measure: (context) => context.pool.repeatFor(RATE_SECONDS, roundAt(context)),
+  };
 }
 
 /** The rate of doing something to a tenth of the queues. */
 function tenth(title: string, round: Round): Operation {
-  return { title, unit: "/s", target: { times: 1 }, measure: ({ crew, size }) => crew.repeat(size / 10, round) };
+  return { title, unit: "/s", target: { times: 1 }, measure: ({ pool, size }) => pool.repeat(size / 10, round) };
 }
 
-function time(title: string, action: (site: Site) => Promise<unknown>, timer = typicalMilliseconds): Operation {
-  return { title, unit: "ms", target: { fraction: 1 }, measure: (site) => timer(() => action(site)) };
+function time(
+  title: string,
+  action: (context: OperationContext) => Promise<unknown>,
+  timer = typicalMilliseconds,
+): Operation {
+  return { title, unit: "ms", target: { fraction: 1 }, measure: (context) => timer(() => action(context)) };
 }
 
-function once(title: string, action: (site: Site) => Promise<unknown>): Operation {
+function once(title: string, action: (context: OperationContext) => Promise<unknown>): Operation {
   return time(title, action, milliseconds);
 }
 

@@ -4,7 +4,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { Command } from "commander";
 import { positiveNumber } from "../src/cli/perf/flag-values.ts";
 import { Broker } from "./brokers.ts";
-import { type Chore, prepareChores } from "./soak-chores.ts";
+import { type Workload, prepareWorkloads } from "./soak-workloads.ts";
 import { median } from "./table.ts";
 
 const SAMPLE_MILLISECONDS = 1000;
@@ -24,21 +24,21 @@ export function soakCommand(): Command {
 }
 
 async function soak(broker: Broker, minutes: number): Promise<void> {
-  const { chores, close } = await prepareChores(broker);
+  const { workloads, close } = await prepareWorkloads(broker);
   const endsAt = performance.now() + minutes * 60_000;
   const [samples, ...rounds] = await Promise.all([
     watch(broker, endsAt),
-    ...chores.map((chore) => repeat(chore, endsAt)),
+    ...workloads.map((workload) => repeat(workload, endsAt)),
   ]);
   await close();
 
-  console.table(Object.fromEntries(chores.map(({ name }, index) => [name, { rounds: rounds[index] }])));
+  console.table(Object.fromEntries(workloads.map(({ name }, index) => [name, { rounds: rounds[index] }])));
   console.table(Object.fromEntries(Object.keys(GAUGES).map((name, index) => [name, compare(samples[index]!)])));
   console.log(`Early is the second fifth of ${minutes} minutes, since the first warms up. Late is the last fifth.`);
 }
 
 /** Returns the number of rounds. One that fails or hangs ends the soak. */
-async function repeat({ name, everyMilliseconds, run }: Chore, endsAt: number): Promise<number> {
+async function repeat({ name, everyMilliseconds, run }: Workload, endsAt: number): Promise<number> {
   let round = 0;
   for (; performance.now() < endsAt; round++) {
     const watchdog = setTimeout(() => {

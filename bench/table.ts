@@ -1,10 +1,10 @@
 /** Leveret's figure is to be this many times RabbitMQ's or more, one such fraction of it or less, or within a limit. */
-export type Target = { times: number } | { fraction: number } | { atMost: number } | { atLeast: number };
+export type FigureTarget = { times: number } | { fraction: number } | { atMost: number } | { atLeast: number };
 
 export interface Figure {
   title: string;
   unit: "/s" | "s" | "ms" | "µs" | "MB" | "kB" | "×" | "%" | "kB/s" | "times";
-  target?: Target;
+  target?: FigureTarget;
 }
 
 /** A figure's value in each run. A broker that was left out has none. */

@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Broker } from "./brokers.ts";
-import { Crew } from "./crew.ts";
+import { ClientPool } from "./client-pool.ts";
 import type { NamedLoad } from "./named-load.ts";
-import { greetAmqp, visitAmqp } from "./visits.ts";
+import { openAmqp, logInAmqp } from "./bare-clients.ts";
 
 const QUEUES = 10_000;
 /** Enough to stand out from how much a broker's memory varies, and within the usual limit on open files. */
@@ -15,16 +15,16 @@ export const TOPOLOGY_LOADS: NamedLoad[] = [
     name: "connections",
     group: "wide",
     figures: [{ title: "opening a connection and a channel, 8 clients", unit: "/s", target: { times: 2 } }],
-    measure: async ({ url }, seconds) => [await (await Crew.open(url)).keepUp(seconds, () => visitAmqp(url))],
+    measure: async ({ url }, seconds) => [await (await ClientPool.open(url)).repeatFor(seconds, () => logInAmqp(url))],
   },
   {
     name: "idle-connections",
     group: "wide",
     figures: [{ title: "memory per idle connection with a channel", unit: "kB", target: { fraction: 4 } }],
     async measure(broker) {
-      const crew = await Crew.open(broker.url);
+      const pool = await ClientPool.open(broker.url);
       const before = await idleKilobytes(broker);
-      await crew.repeat(IDLE_CONNECTIONS, () => greetAmqp(broker.url));
+      await pool.repeat(IDLE_CONNECTIONS, () => openAmqp(broker.url));
       return [((await idleKilobytes(broker)) - before) / IDLE_CONNECTIONS];
     },
   },
@@ -38,13 +38,13 @@ export const TOPOLOGY_LOADS: NamedLoad[] = [
     ],
     async measure(broker, _seconds, scale) {
       const count = QUEUES * scale;
-      const crew = await Crew.open(broker.url);
+      const pool = await ClientPool.open(broker.url);
       const before = await idleKilobytes(broker);
-      const declares = await crew.repeat(count, (client, index) =>
+      const declares = await pool.repeat(count, (client, index) =>
         client.call(1, "queue.declare", { queue: `queue-${index}`, durable: true }),
       );
       const kilobytes = ((await idleKilobytes(broker)) - before) / count;
-      const binds = await crew.repeat(count, (client, index) =>
+      const binds = await pool.repeat(count, (client, index) =>
         client.call(1, "queue.bind", { queue: `queue-${index}`, exchange: "amq.direct", routingKey: `key-${index}` }),
       );
       return [declares, binds, kilobytes];

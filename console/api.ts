@@ -19,7 +19,7 @@ export function may(tag: "policymaker" | "monitoring" | "administrator"): boolea
   return user.value?.tags.some((own) => own === tag || own === "administrator") ?? false;
 }
 
-export class Refusal extends Error {
+export class ApiError extends Error {
   readonly status: number;
 
   constructor(status: number, reason: string) {
@@ -40,26 +40,26 @@ export async function request<Answer = void>(...call: Parameters<typeof send>): 
 /** A body is sent as JSON, unless it is a file. */
 export async function send(
   method: "GET" | "PUT" | "POST" | "DELETE",
-  target: string,
+  resource: string,
   body?: object,
   headers: Record<string, string> = { [KEY_ITEM]: localStorage.getItem(KEY_ITEM) ?? "" },
 ): Promise<Response> {
   // The browser would resolve it, and so aim the request at something else.
-  if (/\/\.\.?(?:[/?]|$)/.test(target)) throw new Refusal(400, "The names “.” and “..” cannot be used over HTTP.");
-  const response = await fetch(`/api/${target}`, {
+  if (/\/\.\.?(?:[/?]|$)/.test(resource)) throw new ApiError(400, "The names “.” and “..” cannot be used over HTTP.");
+  const response = await fetch(`/api/${resource}`, {
     method,
     headers: { "x-requested-with": "console", ...headers },
     ...(body && { body: body instanceof File ? body : JSON.stringify(body) }),
   }).catch(() => undefined);
   isConnected.value = response !== undefined;
-  if (!response) throw new Refusal(0, "The broker did not answer. Check that it is running.");
-  if (!response.ok) throw await refusalOf(response, headers[KEY_ITEM]);
+  if (!response) throw new ApiError(0, "The broker did not answer. Check that it is running.");
+  if (!response.ok) throw await errorOf(response, headers[KEY_ITEM]);
   const noticed = response.headers.get("leveret-notices");
   if (noticed) notices.value = JSON.parse(noticed) as string[];
   return response;
 }
 
-async function refusalOf(response: Response, key: string | undefined): Promise<Refusal> {
+async function errorOf(response: Response, key: string | undefined): Promise<ApiError> {
   const { error, reason, problems } = (await response.json().catch(() => ({}))) as {
     error?: string;
     reason?: string;
@@ -68,7 +68,7 @@ async function refusalOf(response: Response, key: string | undefined): Promise<R
   // With a z it is the login that failed, and with an s only a permission.
   const isLoggedOut = error === "not_authorized" || reason === "Not management user";
   if (isLoggedOut && key === (localStorage.getItem(KEY_ITEM) ?? "")) forgetSession(true);
-  return new Refusal(response.status, problems?.join("\n") ?? reason ?? `The answer was ${response.status}.`);
+  return new ApiError(response.status, problems?.join("\n") ?? reason ?? `The answer was ${response.status}.`);
 }
 
 export async function logIn(name: string, password: string): Promise<void> {

@@ -34,7 +34,7 @@ const boxId = (kind: Box["kind"], name: string): string => `${kind} ${name}`;
 const arrowId = (kind: Arrow["kind"], from: string, to: string): string => JSON.stringify([kind, from, to]);
 
 /** The ids of the boxes and arrows that a traced message passes. */
-export function litBy({ queues, unmatched }: Explanation): Set<string> {
+export function tracedIds({ queues, unmatched }: Explanation): Set<string> {
   const passed = queues
     .flatMap(({ path }) => path)
     .flatMap((hop) => {
@@ -45,7 +45,7 @@ export function litBy({ queues, unmatched }: Explanation): Set<string> {
 }
 
 /** Built-in exchanges that nothing uses are left out, and so are the default exchange's bindings, unless lit. */
-export function buildGraph({ exchanges, queues, bindings, policies }: Topology, lit: ReadonlySet<string>): Graph {
+export function buildGraph({ exchanges, queues, bindings, policies }: Topology, traced: ReadonlySet<string>): Graph {
   const boxes = new Map<string, Box>();
   const arrows = new Map<string, Arrow>();
   const box = (kind: Box["kind"], name: string, thing?: Box["thing"]): string => {
@@ -63,7 +63,7 @@ export function buildGraph({ exchanges, queues, bindings, policies }: Topology, 
 
   for (const binding of bindings) {
     const [from, to] = [box("exchange", binding.source), box(binding.destination_type, binding.destination)];
-    const isShown = binding.source !== "" || lit.has(arrowId("binding", from, to));
+    const isShown = binding.source !== "" || traced.has(arrowId("binding", from, to));
     if (isShown) arrow("binding", from, to, binding.routing_key || pairs(binding.arguments));
   }
   for (const { name, policy, arguments: table } of exchanges) {
@@ -87,7 +87,7 @@ export function buildGraph({ exchanges, queues, bindings, policies }: Topology, 
     );
   }
 
-  const used = new Set([...lit, ...[...arrows.values()].flatMap(({ from, to }) => [from, to])]);
+  const used = new Set([...traced, ...[...arrows.values()].flatMap(({ from, to }) => [from, to])]);
   const isShown = ({ id, kind, name }: Box): boolean => used.has(id) || kind === "queue" || !/^(?:amq\.|$)/.test(name);
   return { boxes: [...boxes.values()].filter(isShown), arrows: [...arrows.values()] };
 }
@@ -96,15 +96,15 @@ export function buildGraph({ exchanges, queues, bindings, policies }: Topology, 
 export function narrow(
   { boxes, arrows }: Graph,
   search: string,
-  lit: ReadonlySet<string>,
+  traced: ReadonlySet<string>,
   limit: number,
 ): Graph & { hidden: number } {
   const matches = ({ name }: Box): boolean => exchangeLabel(name).toLowerCase().includes(search.toLowerCase());
   const found = new Set(boxes.filter(matches).map(({ id }) => id));
   const near = arrows.filter(({ from, to }) => found.has(from) || found.has(to)).flatMap(({ from, to }) => [from, to]);
-  const litIds = boxes.map(({ id }) => id).filter((id) => lit.has(id));
+  const tracedBoxIds = boxes.map(({ id }) => id).filter((id) => traced.has(id));
   // Without a search, what is connected says more than queues that stand alone.
-  const wanted = [...new Set([...litIds, ...(search ? [...found, ...near] : [...near, ...found])])];
+  const wanted = [...new Set([...tracedBoxIds, ...(search ? [...found, ...near] : [...near, ...found])])];
   const kept = new Set(wanted.slice(0, limit));
   return {
     boxes: boxes.filter(({ id }) => kept.has(id)),

@@ -18,9 +18,9 @@ export interface Live<Data> {
   readonly error?: Error;
 }
 
-/** Keeps asking for `target` while the tab can be seen. The last answer stays through an error. */
-export function useLive<Data>(target: string | false): Live<Data> {
-  return useLoaded(target, () => request<Data>("GET", target as string), true);
+/** Keeps asking for `resource` while the tab can be seen. The last answer stays through an error. */
+export function useLive<Data>(resource: string | false): Live<Data> {
+  return useLoaded(resource, () => request<Data>("GET", resource as string), true);
 }
 
 /** Loads again whenever `key` changes, or the user has changed something. */

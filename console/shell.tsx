@@ -19,13 +19,13 @@ import { UsersPage } from "./pages/users.tsx";
 import { VhostsPage } from "./pages/vhosts.tsx";
 import { Dialog, outcome, question } from "./parts/dialog.tsx";
 import { href, useQuery } from "./parts/links.tsx";
-import { Loaded, Page, Problem } from "./parts/page.tsx";
+import { Loaded, PageLayout, Problem } from "./parts/page.tsx";
 import { vhostNames } from "./parts/vhost.tsx";
 import type { Named } from "./shapes.ts";
 
 const OUTCOME_MILLISECONDS = 8000;
 
-interface Place {
+interface NavigationEntry {
   readonly List: FunctionComponent;
   /** The page of one item, whose path is the singular of the list's. */
   readonly Item?: FunctionComponent<Named>;
@@ -33,7 +33,7 @@ interface Place {
   readonly group?: string;
 }
 
-const PLACES: Record<string, Place> = {
+const PLACES: Record<string, NavigationEntry> = {
   overview: { List: OverviewPage },
   queues: { List: QueuesPage, Item: QueuePage },
   topology: { List: TopologyPage },
@@ -115,9 +115,9 @@ export function Shell() {
 
 function Missing() {
   return (
-    <Page title="No such page">
+    <PageLayout title="No such page">
       <p class="empty">The address is wrong, or your tags do not allow this page. Choose one from the menu.</p>
-    </Page>
+    </PageLayout>
   );
 }
 

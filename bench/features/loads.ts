@@ -3,7 +3,7 @@ import type { Broker, Setup } from "../brokers.ts";
 import type { NamedLoad } from "../named-load.ts";
 import { perf } from "../perf.ts";
 import type { Figure } from "../table.ts";
-import { measure, type Traffic, WARMUP_SECONDS } from "./measure.ts";
+import { measure, type StartTraffic, WARMUP_SECONDS } from "./measure.ts";
 import * as programs from "./programs.ts";
 import * as roundTrips from "./round-trips.ts";
 import * as streams from "./streams.ts";
@@ -78,7 +78,7 @@ function rateFigure(title: string): Figure {
   return { title, unit: "/s", target: { times: 1 } };
 }
 
-function rate(title: string, traffic: Traffic): Feature {
+function rate(title: string, traffic: StartTraffic): Feature {
   return {
     figures: [rateFigure(title)],
     measure: async (broker, seconds) => [(await measure(traffic, broker, seconds)).rate],
@@ -86,7 +86,7 @@ function rate(title: string, traffic: Traffic): Feature {
 }
 
 /** The client library limits the rate, so the broker's share of the work is given too. */
-function program(title: string, traffic: Traffic): Feature {
+function program(title: string, traffic: StartTraffic): Feature {
   return {
     figures: [rateFigure(title), { title: "the broker's CPU time per message", unit: "µs", target: { fraction: 1 } }],
     async measure(broker, seconds) {

@@ -7,7 +7,7 @@ export const WARMUP_SECONDS = 0.7;
 const MICROSECONDS_PER_TICK = 10_000;
 
 /** Starts some traffic, calls `count` with each number of messages that it has finished, and returns how to stop it. */
-export type Traffic = (broker: Broker, count: (messages: number) => void) => Promise<() => Promise<unknown>>;
+export type StartTraffic = (broker: Broker, count: (messages: number) => void) => Promise<() => Promise<unknown>>;
 
 export interface Measurement {
   rate: number;
@@ -15,7 +15,7 @@ export interface Measurement {
   microseconds: number;
 }
 
-export async function measure(traffic: Traffic, broker: Broker, seconds: number): Promise<Measurement> {
+export async function measure(traffic: StartTraffic, broker: Broker, seconds: number): Promise<Measurement> {
   let messages = 0;
   const stop = await traffic(broker, (count) => (messages += count));
   const read = async () => ({ used: await processorMicroseconds(broker.pid), messages, at: performance.now() });

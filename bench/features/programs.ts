@@ -6,7 +6,7 @@ import { connect } from "amqplib";
 import type * as Leveret from "../../src/index.ts";
 import { exited } from "../../test/support/rabbitmq.ts";
 import { requirePackages } from "../../test/support/system-packages.ts";
-import { repeat, type Traffic } from "./measure.ts";
+import { repeat, type StartTraffic } from "./measure.ts";
 
 /** A work queue as the tutorials write it: JSON, persistent, confirms awaited in batches, and each job acked. */
 async function workQueue(url: string, count: (messages: number) => void): Promise<() => Promise<void>> {
@@ -35,10 +35,10 @@ async function workQueue(url: string, count: (messages: number) => void): Promis
   };
 }
 
-export const amqplib: Traffic = ({ url }, count) => workQueue(url, count);
+export const amqplib: StartTraffic = ({ url }, count) => workQueue(url, count);
 
 /** RabbitMQ cannot be embedded, so it stays in a process of its own. */
-export const embedded: Traffic = async (broker, count) => {
+export const embedded: StartTraffic = async (broker, count) => {
   if (broker.name === "rabbitmq") return amqplib(broker, count);
   const { startBroker } = (await import(resolve("dist/index.js"))) as typeof Leveret;
   const inner = await startBroker({ dataDir: join(broker.folder, "embedded") });
@@ -46,7 +46,7 @@ export const embedded: Traffic = async (broker, count) => {
   return () => stop().then(() => inner.close());
 };
 
-export const pika: Traffic = async ({ url }, count) => {
+export const pika: StartTraffic = async ({ url }, count) => {
   requirePackages("python3-pika");
   const child = spawn("/usr/bin/python3", ["bench/features/work_queue.py", url], {
     stdio: ["ignore", "pipe", "inherit"],

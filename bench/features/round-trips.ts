@@ -1,16 +1,16 @@
 import { readProperty } from "../../src/amqp/properties.ts";
 import { ByteReader } from "../../src/bytes/byte-reader.ts";
 import { methodFrame, publishFrames } from "../../test/support/raw-client.ts";
-import { repeat, type Traffic } from "./measure.ts";
-import { Scene, skim } from "./scene.ts";
+import { repeat, type StartTraffic } from "./measure.ts";
+import { Fixture, countMethods } from "./fixture.ts";
 
 const BODY = Buffer.alloc(330, "x");
 
 /** A message that a consumer with automatic acks takes at once is one that RabbitMQ commits without storing it. */
-export function transactions(size: number, messages: "kept" | "consumed"): Traffic {
-  return Scene.traffic(async (scene) => {
-    const [queue, publisher, consumer] = [await scene.queue(), await scene.connect(), await scene.connect()];
-    skim(consumer, "basic.deliver", () => {});
+export function transactions(size: number, messages: "kept" | "consumed"): StartTraffic {
+  return Fixture.traffic(async (fixture) => {
+    const [queue, publisher, consumer] = [await fixture.queue(), await fixture.connect(), await fixture.connect()];
+    countMethods(consumer, "basic.deliver", () => {});
     if (messages === "consumed") consumer.send(1, "basic.consume", { queue, noAck: true });
     await publisher.call(1, "tx.select");
     const message = publishFrames(1, { routingKey: queue }, BODY, { deliveryMode: 2 });
@@ -18,29 +18,29 @@ export function transactions(size: number, messages: "kept" | "consumed"): Traff
     return repeat(async () => {
       publisher.socket.write(frames);
       await publisher.expect("tx.commit-ok");
-      scene.count(size);
+      fixture.count(size);
     });
   });
 }
 
 /** Each get is sent with the ack of the last one, and with a message that keeps the queue at its length. */
-export const gets = Scene.traffic(async (scene) => {
-  const [queue, client] = [await scene.queue(), await scene.connect()];
+export const gets = Fixture.traffic(async (fixture) => {
+  const [queue, client] = [await fixture.queue(), await fixture.connect()];
   const message = publishFrames(1, { routingKey: queue }, BODY);
   const get = methodFrame(1, "basic.get", { queue });
   client.write(...Array<Buffer>(900).fill(message), get);
   return repeat(async () => {
     const { deliveryTag } = await client.expect("basic.get-ok");
     client.write(methodFrame(1, "basic.ack", { deliveryTag }), message, get);
-    scene.count(1);
+    fixture.count(1);
   });
 });
 
 /** One call at a time. */
-export function calls(replies: "direct" | "queued"): Traffic {
-  return Scene.traffic(async (scene) => {
-    const [queue, caller, server] = [await scene.queue(), await scene.connect(), await scene.connect()];
-    const replyTo = replies === "direct" ? "amq.rabbitmq.reply-to" : await scene.queue();
+export function calls(replies: "direct" | "queued"): StartTraffic {
+  return Fixture.traffic(async (fixture) => {
+    const [queue, caller, server] = [await fixture.queue(), await fixture.connect(), await fixture.connect()];
+    const replyTo = replies === "direct" ? "amq.rabbitmq.reply-to" : await fixture.queue();
     await caller.call(1, "basic.consume", { queue: replyTo, noAck: true });
     await server.call(1, "basic.consume", { queue, noAck: true });
     const request = publishFrames(1, { routingKey: queue }, BODY, { replyTo, correlationId: "call" });
@@ -51,7 +51,7 @@ export function calls(replies: "direct" | "queued"): Traffic {
       reply ??= publishFrames(1, { routingKey: readProperty(ByteReader.of(properties), "replyTo")! }, BODY);
       server.socket.write(reply);
       await caller.expect("basic.deliver");
-      scene.count(1);
+      fixture.count(1);
     });
   });
 }

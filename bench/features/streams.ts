@@ -3,8 +3,8 @@ import { type Json, tableFromJson } from "../../src/amqp/field-value.ts";
 import type { Arguments } from "../../src/amqp/methods.ts";
 import type { Properties } from "../../src/amqp/properties.ts";
 import { methodFrame, publishFrames, type RawClient } from "../../test/support/raw-client.ts";
-import type { Traffic } from "./measure.ts";
-import { Scene, skim } from "./scene.ts";
+import type { StartTraffic } from "./measure.ts";
+import { Fixture, countMethods } from "./fixture.ts";
 
 const BATCHES = 23;
 const BATCH_MESSAGES = 211;
@@ -27,15 +27,15 @@ const deadLettersTo = (queue: string): Record<string, Json> => ({
 const scatter = (index: number, limit: number): number => (Math.imul(index + 1, 0x9e_37_79_b1) >>> 8) % limit;
 
 /** Each message matches one binding. Every third binding is satisfied by any of its headers. */
-export function headers(bindings: number): Traffic {
-  return Scene.traffic(async (scene) => {
-    const [exchange, queue] = [await scene.exchange("headers"), await scene.queue()];
+export function headers(bindings: number): StartTraffic {
+  return Fixture.traffic(async (fixture) => {
+    const [exchange, queue] = [await fixture.exchange("headers"), await fixture.queue()];
     for (let tenant = 0; tenant < bindings; tenant++) {
       const any = { "x-match": "any", tenant, account: `account-${tenant}` };
       const all = { "x-match": "all", format: "pdf", region: REGIONS[tenant % REGIONS.length]!, tenant };
-      await scene.bind(exchange, queue, "", tenant % 3 === 0 ? any : all);
+      await fixture.bind(exchange, queue, "", tenant % 3 === 0 ? any : all);
     }
-    await flow(scene, queue, (index) => {
+    await flow(fixture, queue, (index) => {
       const tenant = scatter(index, bindings);
       const table = { trace: `trace-${index}`, format: "pdf", region: REGIONS[tenant % REGIONS.length]!, tenant };
       return { exchange, headers: encodeTable(tableFromJson(table)) };
@@ -43,80 +43,84 @@ export function headers(bindings: number): Traffic {
   });
 }
 
-export const exchangeChain = Scene.traffic(async (scene) => {
-  const [exchange, last, queue] = [await scene.exchange("fanout"), await scene.exchange("direct"), await scene.queue()];
+export const exchangeChain = Fixture.traffic(async (fixture) => {
+  const [exchange, last, queue] = [
+    await fixture.exchange("fanout"),
+    await fixture.exchange("direct"),
+    await fixture.queue(),
+  ];
   for (const region of REGIONS) {
-    const regional = await scene.exchange("topic");
-    await scene.bind(exchange, regional, "");
-    await scene.bind(regional, last, `${region}.*`);
-    for (let shop = 0; shop < 9; shop++) await scene.bind(last, queue, `${region}.${shop}`);
+    const regional = await fixture.exchange("topic");
+    await fixture.bind(exchange, regional, "");
+    await fixture.bind(regional, last, `${region}.*`);
+    for (let shop = 0; shop < 9; shop++) await fixture.bind(last, queue, `${region}.${shop}`);
   }
-  await flow(scene, queue, (index) => ({ exchange, routingKey: `${REGIONS[index % 5]}.${scatter(index, 9)}` }));
+  await flow(fixture, queue, (index) => ({ exchange, routingKey: `${REGIONS[index % 5]}.${scatter(index, 9)}` }));
 });
 
-export const mandatoryReturns = Scene.traffic(async (scene) => {
-  const publisher = await scene.connect();
+export const mandatoryReturns = Fixture.traffic(async (fixture) => {
+  const publisher = await fixture.connect();
   const draftOf = (index: number): Draft => ({ exchange: "amq.direct", routingKey: `lost.${index}`, mandatory: true });
-  skim(publisher, "basic.return", pump(scene, publisher, draftOf));
+  countMethods(publisher, "basic.return", pump(fixture, publisher, draftOf));
 });
 
-export const priorities = Scene.traffic(async (scene) => {
-  const queue = await scene.queue({ "x-max-priority": 6 });
+export const priorities = Fixture.traffic(async (fixture) => {
+  const queue = await fixture.queue({ "x-max-priority": 6 });
   const draftOf = (index: number): Draft => ({ routingKey: queue, priority: scatter(index, 7) });
-  await consume(scene, queue, pump(scene, await scene.connect(), draftOf), ack);
+  await consume(fixture, queue, pump(fixture, await fixture.connect(), draftOf), ack);
 });
 
-export const expiring = Scene.traffic(async (scene) => {
-  const dead = await scene.queue();
-  const routingKey = await scene.queue(deadLettersTo(dead));
-  await flow(scene, dead, (index) => ({ routingKey, expiration: String(1 + scatter(index, 9)) }));
+export const expiring = Fixture.traffic(async (fixture) => {
+  const dead = await fixture.queue();
+  const routingKey = await fixture.queue(deadLettersTo(dead));
+  await flow(fixture, dead, (index) => ({ routingKey, expiration: String(1 + scatter(index, 9)) }));
 });
 
-export const rejected = Scene.traffic(async (scene) => {
-  const dead = await scene.queue();
-  const routingKey = await scene.queue(deadLettersTo(dead));
-  await consume(scene, routingKey, () => {}, nack(false));
-  await flow(scene, dead, () => ({ routingKey, deliveryMode: 2 }));
+export const rejected = Fixture.traffic(async (fixture) => {
+  const dead = await fixture.queue();
+  const routingKey = await fixture.queue(deadLettersTo(dead));
+  await consume(fixture, routingKey, () => {}, nack(false));
+  await flow(fixture, dead, () => ({ routingKey, deliveryMode: 2 }));
 });
 
 /** The messages go round for ever, and each delivery is counted. */
-export const retried = Scene.traffic(async (scene) => {
-  const exchange = await scene.exchange("fanout");
-  const waiting = await scene.queue({ "x-message-ttl": 3, "x-dead-letter-exchange": exchange });
-  const routingKey = await scene.queue(deadLettersTo(waiting));
-  await scene.bind(exchange, routingKey, "");
-  pump(scene, await scene.connect(), () => ({ routingKey }));
-  await consume(scene, routingKey, scene.count, nack(false));
+export const retried = Fixture.traffic(async (fixture) => {
+  const exchange = await fixture.exchange("fanout");
+  const waiting = await fixture.queue({ "x-message-ttl": 3, "x-dead-letter-exchange": exchange });
+  const routingKey = await fixture.queue(deadLettersTo(waiting));
+  await fixture.bind(exchange, routingKey, "");
+  pump(fixture, await fixture.connect(), () => ({ routingKey }));
+  await consume(fixture, routingKey, fixture.count, nack(false));
 });
 
-export const overflowing = Scene.traffic(async (scene) => {
-  const dead = await scene.queue();
-  const routingKey = await scene.queue({ "x-max-length": 750, ...deadLettersTo(dead) });
-  await flow(scene, dead, () => ({ routingKey }));
+export const overflowing = Fixture.traffic(async (fixture) => {
+  const dead = await fixture.queue();
+  const routingKey = await fixture.queue({ "x-max-length": 750, ...deadLettersTo(dead) });
+  await flow(fixture, dead, () => ({ routingKey }));
 });
 
 /** Nothing is consumed, so each batch is followed by a request whose answer shows that it was taken. */
-export const droppingHead = Scene.traffic(async (scene) => {
-  const queue = await scene.queue({ "x-max-length": 7500 });
-  const publisher = await scene.connect();
+export const droppingHead = Fixture.traffic(async (fixture) => {
+  const queue = await fixture.queue({ "x-max-length": 7500 });
+  const publisher = await fixture.connect();
   const question = methodFrame(1, "queue.declare", { queue, passive: true });
-  const finished = pump(scene, publisher, () => ({ routingKey: queue }), question);
-  skim(publisher, "queue.declare-ok", (answers) => finished(answers * BATCH_MESSAGES));
+  const finished = pump(fixture, publisher, () => ({ routingKey: queue }), question);
+  countMethods(publisher, "queue.declare-ok", (answers) => finished(answers * BATCH_MESSAGES));
 });
 
-export const requeued = Scene.traffic(async (scene) => {
-  const routingKey = await scene.queue();
-  pump(scene, await scene.connect(), () => ({ routingKey }));
-  await consume(scene, routingKey, scene.count, nack(true));
+export const requeued = Fixture.traffic(async (fixture) => {
+  const routingKey = await fixture.queue();
+  pump(fixture, await fixture.connect(), () => ({ routingKey }));
+  await consume(fixture, routingKey, fixture.count, nack(true));
 });
 
-async function flow(scene: Scene, queue: string, draftOf: (index: number) => Draft): Promise<void> {
-  await consume(scene, queue, pump(scene, await scene.connect(), draftOf));
+async function flow(fixture: Fixture, queue: string, draftOf: (index: number) => Draft): Promise<void> {
+  await consume(fixture, queue, pump(fixture, await fixture.connect(), draftOf));
 }
 
 /** Keeps messages of 100 to 500 B under way. Returns the function to tell how many more have finished. */
 function pump(
-  scene: Scene,
+  fixture: Fixture,
   publisher: RawClient,
   draftOf: (index: number) => Draft,
   trailer: Buffer = Buffer.alloc(0),
@@ -132,7 +136,7 @@ function pump(
   let room = UNDER_WAY;
   let written = 0;
   const finished = (messages: number): void => {
-    scene.count(messages);
+    fixture.count(messages);
     for (room += messages; room >= BATCH_MESSAGES; room -= BATCH_MESSAGES) {
       publisher.socket.write(batches[written++ % BATCHES]!);
     }
@@ -142,11 +146,11 @@ function pump(
 }
 
 /** With `settle`, the prefetch is 300 and the deliveries of each read are settled together. */
-async function consume(scene: Scene, queue: string, onRead: (count: number) => void, settle?: Settlement) {
-  const consumer = await scene.connect();
+async function consume(fixture: Fixture, queue: string, onRead: (count: number) => void, settle?: Settlement) {
+  const consumer = await fixture.connect();
   if (settle) await consumer.call(1, "basic.qos", { prefetchCount: 300 });
   let lastTag = 0;
-  skim(consumer, "basic.deliver", (count) => {
+  countMethods(consumer, "basic.deliver", (count) => {
     if (settle) consumer.socket.write(settle((lastTag += count)));
     onRead(count);
   });

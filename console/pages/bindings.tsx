@@ -4,7 +4,7 @@ import { useLive } from "../live.ts";
 import { Action, destroying, type Question } from "../parts/dialog.tsx";
 import { Choice, Field, Pairs } from "../parts/fields.tsx";
 import { Link } from "../parts/links.tsx";
-import { Loaded, Page, Section } from "../parts/page.tsx";
+import { Loaded, PageLayout, Section } from "../parts/page.tsx";
 import { buttons, type Column, List, Table } from "../parts/table.tsx";
 import { useScope, VHOST_COLUMN, VhostField, VhostPicker } from "../parts/vhost.tsx";
 import type { Binding } from "../shapes.ts";
@@ -39,7 +39,7 @@ const COLUMNS: readonly Column<Binding>[] = [
 export function BindingsPage() {
   const live = useLive<Binding[]>(`bindings${useScope()}`);
   return (
-    <Page
+    <PageLayout
       title="Bindings"
       about="Besides these, the default exchange reaches each queue by its name."
       actions={
@@ -57,22 +57,22 @@ export function BindingsPage() {
         noun="binding"
         empty="There are no bindings. Choose New binding."
       />
-    </Page>
+    </PageLayout>
   );
 }
 
 export function BindingsSection({
   title,
-  target,
+  resource,
   preset,
 }: {
   title: string;
-  target: string;
+  resource: string;
   preset?: Partial<Binding>;
 }) {
   return (
     <Section title={title} actions={preset && <Action asks={() => newBinding(preset)}>New binding</Action>}>
-      <Loaded live={useLive<Binding[]>(target)}>
+      <Loaded live={useLive<Binding[]>(resource)}>
         {(rows) => <Table rows={rows} columns={COLUMNS} empty="There are none." />}
       </Loaded>
     </Section>
@@ -107,8 +107,8 @@ function newBinding(preset: Partial<Binding>): Question {
     ),
     async run(entries) {
       const [source, destination] = [entries.text("source"), entries.text("destination")];
-      const target = path`bindings/${entries.text("vhost")}/e/${source}/${entries.text("kind")[0]!}/${destination}`;
-      await request("POST", target, { routing_key: entries.text("key"), arguments: entries.table() });
+      const resource = path`bindings/${entries.text("vhost")}/e/${source}/${entries.text("kind")[0]!}/${destination}`;
+      await request("POST", resource, { routing_key: entries.text("key"), arguments: entries.table() });
       return `Bound ${destination} to ${source}.`;
     },
   };

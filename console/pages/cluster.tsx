@@ -1,7 +1,7 @@
 import { useEffect, useRef, useState } from "preact/hooks";
 import { useLive } from "../live.ts";
 import { NodeCards } from "../parts/nodes.tsx";
-import { Badge, Loaded, Page, Section } from "../parts/page.tsx";
+import { Badge, Loaded, PageLayout, Section } from "../parts/page.tsx";
 import { Replicas } from "../parts/replicas.tsx";
 import { type Column, figure, List } from "../parts/table.tsx";
 import { useScope, VHOST_COLUMN, VhostPicker } from "../parts/vhost.tsx";
@@ -41,7 +41,7 @@ export function ClusterPage() {
     ),
   ]);
   return (
-    <Page title="Cluster" actions={<VhostPicker />}>
+    <PageLayout title="Cluster" actions={<VhostPicker />}>
       <Loaded live={nodes}>{(all) => <NodeCards nodes={all} />}</Loaded>
       <Section title="Changes since you opened this page">
         {events.length === 0 ? (
@@ -57,7 +57,7 @@ export function ClusterPage() {
         )}
       </Section>
       <List live={queues} columns={COLUMNS} noun="queue" empty="There are no queues." />
-    </Page>
+    </PageLayout>
   );
 }
 

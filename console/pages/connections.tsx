@@ -4,7 +4,7 @@ import { asText, bytes, counted, duration, moment, rate } from "../format.ts";
 import { useLive } from "../live.ts";
 import { Action, destroying } from "../parts/dialog.tsx";
 import { href, Link } from "../parts/links.tsx";
-import { Badge, Facts, Loaded, Page, Section } from "../parts/page.tsx";
+import { Badge, Facts, Loaded, PageLayout, Section } from "../parts/page.tsx";
 import { type Column, figure, List, Table } from "../parts/table.tsx";
 import { useScope, VHOST_COLUMN, VhostPicker } from "../parts/vhost.tsx";
 import type { Channel, Connection, Consumer, Named } from "../shapes.ts";
@@ -55,14 +55,18 @@ const CHANNEL_COLUMNS: readonly Column<Channel>[] = [
 function ClientList<Row>({ noun, title, columns }: { noun: string; title: string; columns: readonly Column<Row>[] }) {
   const scope = useScope();
   return (
-    <Page title={title} about={!may("monitoring") && "Your tags let you see only your own."} actions={<VhostPicker />}>
+    <PageLayout
+      title={title}
+      about={!may("monitoring") && "Your tags let you see only your own."}
+      actions={<VhostPicker />}
+    >
       <List
         live={useLive<Row[]>(scope ? `vhosts${scope}/${noun}s` : `${noun}s`)}
         columns={columns}
         noun={noun}
         empty={`No client has a ${noun} open.`}
       />
-    </Page>
+    </PageLayout>
   );
 }
 
@@ -83,7 +87,7 @@ export function ConnectionPage({ vhost, name }: Named) {
     );
   const mayClose = data && (may("administrator") || data.user === user.value?.name);
   return (
-    <Page
+    <PageLayout
       title={data ? labelOf(data) : name}
       about={name}
       actions={
@@ -129,7 +133,7 @@ export function ConnectionPage({ vhost, name }: Named) {
           </>
         )}
       </Loaded>
-    </Page>
+    </PageLayout>
   );
 }
 

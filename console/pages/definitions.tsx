@@ -3,7 +3,7 @@ import { request, send } from "../api.ts";
 import { counted } from "../format.ts";
 import { useLoaded } from "../live.ts";
 import { Action, type Question, useSubmit } from "../parts/dialog.tsx";
-import { Badge, Loaded, Page, Problem, Section } from "../parts/page.tsx";
+import { Badge, Loaded, PageLayout, Problem, Section } from "../parts/page.tsx";
 import { Table } from "../parts/table.tsx";
 import { useScope, VhostPicker } from "../parts/vhost.tsx";
 
@@ -14,16 +14,16 @@ interface Report {
 
 export function DefinitionsPage() {
   const scope = useScope();
-  const target = `definitions${scope}`;
+  const resource = `definitions${scope}`;
   const [chosen, setChosen] = useState<{ file: File; at: number }>();
   const exporting = useSubmit(async () => {
-    const url = URL.createObjectURL(await (await send("GET", target)).blob());
+    const url = URL.createObjectURL(await (await send("GET", resource)).blob());
     Object.assign(document.createElement("a"), { href: url, download: "definitions.json" }).click();
     URL.revokeObjectURL(url);
   });
   const choose = ({ files }: HTMLInputElement): void => setChosen(files?.[0] && { file: files[0], at: Date.now() });
   return (
-    <Page
+    <PageLayout
       title="Definitions"
       about="Users, vhosts, queues, exchanges, bindings and policies, but no messages."
       actions={<VhostPicker />}
@@ -41,13 +41,13 @@ export function DefinitionsPage() {
           <input type="file" onChange={({ currentTarget }) => choose(currentTarget)} />
         </label>
       </Section>
-      {chosen && <DryRun key={chosen.at} target={target} file={chosen.file} />}
-    </Page>
+      {chosen && <DryRun key={chosen.at} resource={resource} file={chosen.file} />}
+    </PageLayout>
   );
 }
 
-function DryRun({ target, file }: { target: string; file: File }) {
-  const live = useLoaded(target, () => request<Report>("POST", `${target}?dry_run=true`, file));
+function DryRun({ resource, file }: { resource: string; file: File }) {
+  const live = useLoaded(resource, () => request<Report>("POST", `${resource}?dry_run=true`, file));
   const importing = ({ changes }: Report): Question => {
     const updates = changes.filter(({ action }) => action === "update").length;
     return {
@@ -59,7 +59,7 @@ function DryRun({ target, file }: { target: string; file: File }) {
         </p>
       ),
       run: async () =>
-        `Made ${counted((await request<Report>("POST", `${target}?report=true`, file)).changes.length, "change")}.`,
+        `Made ${counted((await request<Report>("POST", `${resource}?report=true`, file)).changes.length, "change")}.`,
     };
   };
   return (

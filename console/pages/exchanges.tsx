@@ -6,7 +6,7 @@ import { Chart, SpanPicker, useHistory } from "../parts/chart.tsx";
 import { Action, destroying, type Question } from "../parts/dialog.tsx";
 import { Check, Choice, Field, Pairs } from "../parts/fields.tsx";
 import { href, Link } from "../parts/links.tsx";
-import { Badge, Loaded, Page } from "../parts/page.tsx";
+import { Badge, Loaded, PageLayout } from "../parts/page.tsx";
 import { type Column, figure, List } from "../parts/table.tsx";
 import { useScope, VHOST_COLUMN, VhostField, VhostPicker } from "../parts/vhost.tsx";
 import type { Exchange, Named } from "../shapes.ts";
@@ -30,7 +30,7 @@ const COLUMNS: readonly Column<Exchange>[] = [
 
 export function ExchangesPage() {
   return (
-    <Page
+    <PageLayout
       title="Exchanges"
       actions={
         <>
@@ -47,7 +47,7 @@ export function ExchangesPage() {
         noun="exchange"
         empty="You see no vhost, and so no exchanges."
       />
-    </Page>
+    </PageLayout>
   );
 }
 
@@ -82,7 +82,7 @@ export function ExchangePage({ vhost, name }: Named) {
     </>
   );
   return (
-    <Page title={exchangeLabel(name)} about={about} actions={data && actions}>
+    <PageLayout title={exchangeLabel(name)} about={about} actions={data && actions}>
       <Loaded live={live}>
         {({ message_stats: stats }) => (
           <>
@@ -93,20 +93,20 @@ export function ExchangePage({ vhost, name }: Named) {
             />
             <BindingsSection
               title="Bindings from it"
-              target={`${base}/bindings/source`}
+              resource={`${base}/bindings/source`}
               preset={name ? { source: name } : undefined}
             />
             {name && (
               <BindingsSection
                 title="Bindings to it"
-                target={`${base}/bindings/destination`}
+                resource={`${base}/bindings/destination`}
                 preset={{ destination: name, destination_type: "exchange" }}
               />
             )}
           </>
         )}
       </Loaded>
-    </Page>
+    </PageLayout>
   );
 }
 

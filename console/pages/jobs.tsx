@@ -8,8 +8,8 @@ import type { Job } from "../shapes.ts";
 
 const PAST = { redrive: "Redrove", move: "Moved", delete: "Deleted" };
 
-export async function startJob(target: string, body: object): Promise<string> {
-  const job = await request<Job>("POST", target, body);
+export async function startJob(resource: string, body: object): Promise<string> {
+  const job = await request<Job>("POST", resource, body);
   if (job.status === "failed") throw new Error(describe(job));
   return describe(job);
 }

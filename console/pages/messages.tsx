@@ -3,7 +3,7 @@ import { path, request } from "../api.ts";
 import { count, counted } from "../format.ts";
 import { refresh, useLoaded } from "../live.ts";
 import { Action, type Question } from "../parts/dialog.tsx";
-import { Choice, Entries, Field } from "../parts/fields.tsx";
+import { Choice, FormValues, Field } from "../parts/fields.tsx";
 import { useQuery } from "../parts/links.tsx";
 import { Loaded } from "../parts/page.tsx";
 import type { Message, Queue } from "../shapes.ts";
@@ -25,11 +25,11 @@ export function MessageBrowser({ queue }: { queue: Queue }) {
   const base = path`queues/${queue.vhost}/${queue.name}`;
   const { state = "ready" } = query;
   const given = [...Object.keys(FILTERS), "after"].flatMap((name) => (query[name] ? [[name, query[name]]] : []));
-  const target = `${base}/messages?${new URLSearchParams([["state", state], ...given]).toString()}`;
-  const live = useLoaded(target, () => request<Listing>("GET", target));
+  const resource = `${base}/messages?${new URLSearchParams([["state", state], ...given]).toString()}`;
+  const live = useLoaded(resource, () => request<Listing>("GET", resource));
   const search = (event: SubmitEvent): void => {
     event.preventDefault();
-    const entries = new Entries(event.currentTarget as HTMLFormElement);
+    const entries = new FormValues(event.currentTarget as HTMLFormElement);
     const names = ["state", ...Object.keys(FILTERS)];
     change({ ...Object.fromEntries(names.map((name) => [name, entries.text(name) || undefined])), after: undefined });
     refresh();
@@ -51,7 +51,7 @@ export function MessageBrowser({ queue }: { queue: Queue }) {
       <Loaded live={live}>
         {(listing) => (
           <>
-            <Selection key={target} base={base} state={state} listing={listing} />
+            <Selection key={resource} base={base} state={state} listing={listing} />
             <div class="actions">
               {query.after && <button onClick={() => change({ after: undefined })}>First page</button>}
               {listing.next !== null && <button onClick={() => change({ after: listing.next! })}>Next page</button>}

@@ -5,7 +5,7 @@ import { useLive } from "../live.ts";
 import { QueueCharts, SpanPicker, useHistory } from "../parts/chart.tsx";
 import { href, Link } from "../parts/links.tsx";
 import { NodeCards } from "../parts/nodes.tsx";
-import { Badge, Figures, Loaded, Page, Section } from "../parts/page.tsx";
+import { Badge, Figures, Loaded, PageLayout, Section } from "../parts/page.tsx";
 import { isBehind, Replicas } from "../parts/replicas.tsx";
 import { figure, Table } from "../parts/table.tsx";
 import type { BrokerNode, Drop, Overview, Queue } from "../shapes.ts";
@@ -22,7 +22,7 @@ export function OverviewPage() {
   const queues = useQueues("");
   const drops = useLive<Drop[]>("drops").data ?? [];
   return (
-    <Page title="Overview" about={live.data && `Leveret ${live.data.product_version}`} actions={<SpanPicker />}>
+    <PageLayout title="Overview" about={live.data && `Leveret ${live.data.product_version}`} actions={<SpanPicker />}>
       <Loaded live={live}>
         {(overview) => (
           <>
@@ -72,7 +72,7 @@ export function OverviewPage() {
           </>
         )}
       </Loaded>
-    </Page>
+    </PageLayout>
   );
 }
 

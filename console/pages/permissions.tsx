@@ -3,7 +3,7 @@ import { useLive, useLoaded } from "../live.ts";
 import { Action, destroying, type Question } from "../parts/dialog.tsx";
 import { Choice, Field } from "../parts/fields.tsx";
 import { useQuery } from "../parts/links.tsx";
-import { Page } from "../parts/page.tsx";
+import { PageLayout } from "../parts/page.tsx";
 import { save } from "../parts/saving.ts";
 import { buttons, type Column, List } from "../parts/table.tsx";
 import { useScope, VHOST_COLUMN, VhostField, VhostPicker } from "../parts/vhost.tsx";
@@ -47,13 +47,13 @@ export function PermissionsPage() {
     </>
   );
   return (
-    <Page
+    <PageLayout
       title="Permissions"
       about="Each is a pattern of names: .* allows all, and an empty one allows none."
       actions={actions}
     >
       <List live={live} columns={COLUMNS} noun="permission" empty="Nobody may enter. Choose Grant." />
-    </Page>
+    </PageLayout>
   );
 }
 
@@ -114,8 +114,8 @@ function editing(isTopic: boolean, permission?: Permission): Question {
       const body = Object.fromEntries(
         [...rights, ...(isTopic ? ["exchange"] : [])].map((name) => [name, entries.text(name)]),
       );
-      const target = path`${isTopic ? "topic-permissions" : "permissions"}/${entries.text("vhost")}/${entries.text("user")}`;
-      await save(target, body, !permission && !isTopic);
+      const resource = path`${isTopic ? "topic-permissions" : "permissions"}/${entries.text("vhost")}/${entries.text("user")}`;
+      await save(resource, body, !permission && !isTopic);
       return `Saved the permissions of ${entries.text("user")}.`;
     },
   };

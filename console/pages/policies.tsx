@@ -5,9 +5,9 @@ import { may, path, request } from "../api.ts";
 import { counted, pairs } from "../format.ts";
 import { useLive, useLoaded } from "../live.ts";
 import { Action, destroying, type Question } from "../parts/dialog.tsx";
-import { Choice, Entries, Field, Pairs } from "../parts/fields.tsx";
+import { Choice, FormValues, Field, Pairs } from "../parts/fields.tsx";
 import { useQuery } from "../parts/links.tsx";
-import { Badge, Page } from "../parts/page.tsx";
+import { Badge, PageLayout } from "../parts/page.tsx";
 import { save } from "../parts/saving.ts";
 import { buttons, type Column, figure, List } from "../parts/table.tsx";
 import { useScope, VHOST_COLUMN, VhostField, vhostNames, VhostPicker } from "../parts/vhost.tsx";
@@ -69,14 +69,14 @@ export function PoliciesPage() {
     </>
   );
   return (
-    <Page title="Policies" actions={actions}>
+    <PageLayout title="Policies" actions={actions}>
       <List
         live={live}
         columns={COLUMNS}
         noun="policy"
         empty="There are no policies. A policy sets limits or dead-lettering on all queues whose names match."
       />
-    </Page>
+    </PageLayout>
   );
 }
 
@@ -98,7 +98,7 @@ function editing(base: Base, policy?: Policy): Question {
   };
 }
 
-function draftOf(entries: Entries): Draft {
+function draftOf(entries: FormValues): Draft {
   return {
     vhost: entries.text("vhost"),
     name: entries.text("name"),
@@ -114,7 +114,7 @@ function PolicyFields({ base, policy }: { base: Base; policy?: Policy }) {
     policy ?? { vhost, name: "", pattern: "", "apply-to": "queues", priority: 0 },
   );
   return (
-    <fieldset class="spaced" onInput={({ currentTarget }) => setDraft(draftOf(new Entries(currentTarget.form!)))}>
+    <fieldset class="spaced" onInput={({ currentTarget }) => setDraft(draftOf(new FormValues(currentTarget.form!)))}>
       <div class="row">
         <Field label="Name" name="name" initial={policy?.name} readOnly={Boolean(policy)} required />
         {policy ? <Field label="Vhost" name="vhost" initial={policy.vhost} readOnly /> : <VhostField />}

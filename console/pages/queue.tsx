@@ -6,7 +6,7 @@ import { useLive } from "../live.ts";
 import { QueueCharts, SpanPicker, useHistory } from "../parts/chart.tsx";
 import { Action, destroying } from "../parts/dialog.tsx";
 import { href, useQuery } from "../parts/links.tsx";
-import { Figures, Loaded, Page, Section } from "../parts/page.tsx";
+import { Figures, Loaded, PageLayout, Section } from "../parts/page.tsx";
 import { figure, Table } from "../parts/table.tsx";
 import type { Named, Policy, Queue, Replica } from "../shapes.ts";
 import { BindingsSection } from "./bindings.tsx";
@@ -42,7 +42,7 @@ export function QueuePage({ vhost, name }: Named) {
     </>
   );
   return (
-    <Page
+    <PageLayout
       title={name}
       about={
         data && (
@@ -80,7 +80,7 @@ export function QueuePage({ vhost, name }: Named) {
           </>
         )}
       </Loaded>
-    </Page>
+    </PageLayout>
   );
 }
 
@@ -124,7 +124,7 @@ function Activity({ queue }: { queue: Queue }) {
       <Consumers of={queue.consumer_details ?? []} />
       <BindingsSection
         title="Bindings"
-        target={path`queues/${vhost}/${name}/bindings`}
+        resource={path`queues/${vhost}/${name}/bindings`}
         preset={{ destination: name }}
       />
     </>

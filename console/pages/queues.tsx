@@ -4,7 +4,7 @@ import { type Live, useLive } from "../live.ts";
 import { Action, type Question } from "../parts/dialog.tsx";
 import { Check, Choice, Field, Pairs } from "../parts/fields.tsx";
 import { Link } from "../parts/links.tsx";
-import { Badge, Page } from "../parts/page.tsx";
+import { Badge, PageLayout } from "../parts/page.tsx";
 import { type Column, figure, List } from "../parts/table.tsx";
 import { useScope, VHOST_COLUMN, VhostField, VhostPicker } from "../parts/vhost.tsx";
 import type { Queue } from "../shapes.ts";
@@ -45,7 +45,7 @@ export function useQueues(scope: string): Live<Queue[]> {
 
 export function QueuesPage() {
   return (
-    <Page
+    <PageLayout
       title="Queues"
       actions={
         <>
@@ -62,7 +62,7 @@ export function QueuesPage() {
         noun="queue"
         empty="There are no queues. Declare one from a client, or choose New queue."
       />
-    </Page>
+    </PageLayout>
   );
 }
 

@@ -1,10 +1,10 @@
 import { useErrorBoundary } from "preact/hooks";
 import { path, request } from "../api.ts";
 import { count, exchangeLabel, exchangePart, parseJson } from "../format.ts";
-import { buildGraph, litBy, narrow, type Topology } from "../graph.ts";
+import { buildGraph, tracedIds, narrow, type Topology } from "../graph.ts";
 import { useLoaded } from "../live.ts";
 import { Link, useQuery } from "../parts/links.tsx";
-import { Badge, Loaded, Page, Problem } from "../parts/page.tsx";
+import { Badge, Loaded, PageLayout, Problem } from "../parts/page.tsx";
 import { Picture } from "../parts/picture.tsx";
 import { vhostNames, VhostPicker } from "../parts/vhost.tsx";
 import type { Explanation } from "../shapes.ts";
@@ -53,7 +53,7 @@ export function TopologyPage() {
     onInput: (event: Event) => change({ [name]: (event.currentTarget as HTMLInputElement).value || undefined }),
   });
   return (
-    <Page
+    <PageLayout
       title="Topology"
       about="Type a routing key to see where it would go. Nothing is published."
       actions={<VhostPicker only={vhost} />}
@@ -103,7 +103,7 @@ export function TopologyPage() {
       <Loaded live={live}>
         {(topology) => <Drawing key={search} topology={topology} vhost={vhost!} search={search} trace={trace.data} />}
       </Loaded>
-    </Page>
+    </PageLayout>
   );
 }
 
@@ -119,8 +119,8 @@ function Drawing({
   trace?: Explanation;
 }) {
   const [failure] = useErrorBoundary();
-  const lit = trace ? litBy(trace) : new Set<string>();
-  const graph = narrow(buildGraph(topology, lit), search, lit, MOST_BOXES);
+  const traced = trace ? tracedIds(trace) : new Set<string>();
+  const graph = narrow(buildGraph(topology, traced), search, traced, MOST_BOXES);
   if (failure) return <Problem>This could not be drawn. Show fewer names.</Problem>;
   if (graph.boxes.length === 0)
     return <p class="empty">{search ? "No name matches." : "Declare a queue or an exchange, and it appears here."}</p>;
@@ -129,7 +129,7 @@ function Drawing({
       {graph.hidden > 0 && (
         <p class="quiet">{count(graph.hidden)} more are left out. Show only some names to find them.</p>
       )}
-      <Picture graph={graph} lit={lit} vhost={vhost} />
+      <Picture graph={graph} traced={traced} vhost={vhost} />
     </>
   );
 }

@@ -3,7 +3,7 @@ import { useLive } from "../live.ts";
 import { Action, destroying, type Question } from "../parts/dialog.tsx";
 import { Check, Field } from "../parts/fields.tsx";
 import { href } from "../parts/links.tsx";
-import { Badge, Page } from "../parts/page.tsx";
+import { Badge, PageLayout } from "../parts/page.tsx";
 import { save } from "../parts/saving.ts";
 import { buttons, type Column, List } from "../parts/table.tsx";
 import type { Permission, User } from "../shapes.ts";
@@ -41,7 +41,7 @@ export function UsersPage() {
     )),
   ];
   return (
-    <Page
+    <PageLayout
       title="Users"
       actions={
         <Action look="primary" asks={() => editing()}>
@@ -50,7 +50,7 @@ export function UsersPage() {
       }
     >
       <List live={useLive<User[]>("users")} columns={columns} noun="user" empty="There are no users." />
-    </Page>
+    </PageLayout>
   );
 }
 

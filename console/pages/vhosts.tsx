@@ -4,7 +4,7 @@ import { useLive } from "../live.ts";
 import { Action, destroying, type Question } from "../parts/dialog.tsx";
 import { Choice, Field } from "../parts/fields.tsx";
 import { href } from "../parts/links.tsx";
-import { Page } from "../parts/page.tsx";
+import { PageLayout } from "../parts/page.tsx";
 import { save } from "../parts/saving.ts";
 import { buttons, type Column, figure, List } from "../parts/table.tsx";
 import type { Vhost } from "../shapes.ts";
@@ -32,7 +32,7 @@ const COLUMNS: readonly Column<Vhost>[] = [
 
 export function VhostsPage() {
   return (
-    <Page
+    <PageLayout
       title="Vhosts"
       actions={
         <Action look="primary" asks={() => editing()}>
@@ -46,7 +46,7 @@ export function VhostsPage() {
         noun="vhost"
         empty="There are no vhosts, so no client can connect. Choose New vhost."
       />
-    </Page>
+    </PageLayout>
   );
 }
 

@@ -2,7 +2,7 @@ import { signal } from "@preact/signals";
 import type { ComponentChildren } from "preact";
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { refresh } from "../live.ts";
-import { Entries } from "./fields.tsx";
+import { FormValues } from "./fields.tsx";
 import { Problem } from "./page.tsx";
 
 export interface Question {
@@ -12,7 +12,7 @@ export interface Question {
   readonly verb: string;
   readonly isDestructive?: boolean;
   /** Resolves to what the user is told. If it fails, the dialogue stays open and says why. */
-  readonly run: (entries: Entries) => Promise<string>;
+  readonly run: (entries: FormValues) => Promise<string>;
 }
 
 export const question = signal<Question | undefined>(undefined);
@@ -52,12 +52,12 @@ export function destroying(verb: string, subject: string, loss: string, run: () 
   };
 }
 
-export function useSubmit(run: (entries: Entries) => Promise<void>) {
+export function useSubmit(run: (entries: FormValues) => Promise<void>) {
   const [state, setState] = useState<{ isBusy?: boolean; error?: string }>({});
   const onSubmit = (event: SubmitEvent): void => {
     event.preventDefault();
     setState({ isBusy: true });
-    run(new Entries(event.currentTarget as HTMLFormElement)).then(
+    run(new FormValues(event.currentTarget as HTMLFormElement)).then(
       () => setState({}),
       (error: Error) => setState({ error: error.message }),
     );

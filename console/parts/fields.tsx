@@ -4,7 +4,7 @@ import { parseJson } from "../format.ts";
 import type { Table } from "../shapes.ts";
 
 /** What a form held when it was sent. */
-export class Entries {
+export class FormValues {
   readonly #data: FormData;
 
   constructor(form: HTMLFormElement) {

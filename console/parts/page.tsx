@@ -1,6 +1,6 @@
 import type { ComponentChildren } from "preact";
 import { useEffect } from "preact/hooks";
-import { Refusal } from "../api.ts";
+import { ApiError } from "../api.ts";
 import type { Live } from "../live.ts";
 
 interface Titled {
@@ -9,7 +9,7 @@ interface Titled {
   children?: ComponentChildren;
 }
 
-export function Page({ title, about, actions, children }: Titled & { about?: ComponentChildren }) {
+export function PageLayout({ title, about, actions, children }: Titled & { about?: ComponentChildren }) {
   useEffect(() => {
     document.title = `${title} · Leveret`;
   }, [title]);
@@ -49,7 +49,7 @@ export function Problem({ children }: { children: ComponentChildren }) {
 
 export function Loaded<Data>({ live, children }: { live: Live<Data>; children: (data: Data) => ComponentChildren }) {
   const { data, error } = live;
-  const status = error instanceof Refusal ? error.status : undefined;
+  const status = error instanceof ApiError ? error.status : undefined;
   if (status === 404) return <Problem>This does not exist, or no longer does. Choose another from its list.</Problem>;
   if (status === 401) return <Problem>{error!.message}. Ask an administrator for the tag or permission.</Problem>;
   if (data === undefined) return error ? <Problem>{error.message}</Problem> : <p class="empty">Loading…</p>;

@@ -13,12 +13,12 @@ const clipped = (text: string, length: number): string =>
   text.length > length ? `${text.slice(0, length - 1)}…` : text;
 const labelOf = ({ labels }: Arrow): string => clipped(labels.join(", "), 24);
 
-export function Picture({ graph, lit, vhost }: { graph: Graph; lit: ReadonlySet<string>; vhost: string }) {
+export function Picture({ graph, traced, vhost }: { graph: Graph; traced: ReadonlySet<string>; vhost: string }) {
   const { boxes, arrows } = graph;
   // Rates change all the time, and must not cost a new layout.
   const placed = useMemo(() => place(graph), [JSON.stringify([boxes.map(({ id }) => id), arrows])]);
   const { width, height } = placed.graph() as { width: number; height: number };
-  const light = (id: string): string => (lit.size === 0 ? "" : lit.has(id) ? "lit" : "dim");
+  const light = (id: string): string => (traced.size === 0 ? "" : traced.has(id) ? "lit" : "dim");
   return (
     <div class="card picture">
       <svg

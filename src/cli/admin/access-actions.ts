@@ -1,5 +1,5 @@
 import { type Api, path } from "./api.ts";
-import { type Action, parseInteger, type Row } from "./call.ts";
+import { type Action, parseInteger, type Row } from "./invocation.ts";
 import { CommandFailure } from "./failure.ts";
 import { newPassword } from "./passwords.ts";
 import { table } from "./tables.ts";

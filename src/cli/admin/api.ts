@@ -39,9 +39,9 @@ export class Api {
   /** Resolves to undefined if the answer has no body. */
   async send<Answer = undefined>(method: string, resource: string, body?: unknown): Promise<Answer> {
     const { status, content } = await this.#exchange(method, resource, body).catch((error: NodeJS.ErrnoException) => {
-      const cure = "start the broker, or say where it is with --url";
+      const advice = "start the broker, or say where it is with --url";
       throw new CommandFailure(
-        `no answer from ${this.#base.origin} (${error.code ?? error.message}): ${cure}`,
+        `no answer from ${this.#base.origin} (${error.code ?? error.message}): ${advice}`,
         "unreachable",
       );
     });
@@ -50,8 +50,8 @@ export class Api {
 
     const { reason = `status ${status}` } = (answer ?? {}) as { reason?: string };
     if (status === 401) {
-      const cure = "check --user, the password and the user's tags";
-      throw new CommandFailure(`the broker refused user '${this.#user}' (${reason}): ${cure}`, "unauthorised");
+      const advice = "check --user, the password and the user's tags";
+      throw new CommandFailure(`the broker refused user '${this.#user}' (${reason}): ${advice}`, "unauthorised");
     }
     if (status !== 404) throw new CommandFailure(reason);
     throw new CommandFailure(

@@ -2,7 +2,7 @@ import { buffer } from "node:stream/consumers";
 import { readDefinitions } from "../../server/configuration/files.ts";
 import { escapeControls } from "../../server/escaping.ts";
 import { path } from "./api.ts";
-import { type Action, parseInteger, parsePairs, type Row } from "./call.ts";
+import { type Action, parseInteger, parsePairs, type Row } from "./invocation.ts";
 import { CommandFailure } from "./failure.ts";
 import { writePrivateFile } from "./private-file.ts";
 import { browse } from "./message-actions.ts";

@@ -1,6 +1,6 @@
 import { escapeControls } from "../../server/escaping.ts";
 import { path } from "./api.ts";
-import type { Action, Call, Output, Row } from "./call.ts";
+import type { Action, Invocation, Output, Row } from "./invocation.ts";
 import { CommandFailure } from "./failure.ts";
 import { table } from "./tables.ts";
 
@@ -37,15 +37,15 @@ export const CLUSTER_ACTIONS = {
   "cluster rebalance": async ({ api }) => showMoves(await api.send("POST", "rebalance/queues?report=true")),
   "cluster move-leader": ({ api, vhost }, queue, node) =>
     api.send("PUT", path`queues/${vhost}/${queue}/leader`, { node }),
-  "cluster add-member": (call, queue, node) => changeMember(call, "POST", "add", queue, node),
-  "cluster remove-member": (call, queue, node) => changeMember(call, "DELETE", "delete", queue, node),
+  "cluster add-member": (invocation, queue, node) => changeMember(invocation, "POST", "add", queue, node),
+  "cluster remove-member": (invocation, queue, node) => changeMember(invocation, "DELETE", "delete", queue, node),
   "cluster cancel-sync": ({ api, vhost }, queue) =>
     api.send("POST", path`queues/${vhost}/${queue}/actions`, { action: "cancel_sync" }),
   "cluster sync": ({ api, vhost }, queue) =>
     api.send("POST", path`queues/${vhost}/${queue}/actions`, { action: "sync" }),
 } satisfies Record<string, Action>;
 
-async function changeMember({ api, vhost }: Call, method: string, verb: string, queue: string, node: string) {
+async function changeMember({ api, vhost }: Invocation, method: string, verb: string, queue: string, node: string) {
   const resource = path`queues/quorum/${vhost}/${queue}/replicas/${verb}`;
   const pending = await api.send<Row | undefined>(method, resource, { node });
   return pending && output(pending, ["the change is still under way: follow it with `leveret queues list`"]);

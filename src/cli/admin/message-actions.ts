@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { escapeControls } from "../../server/escaping.ts";
 import { type Api, path } from "./api.ts";
-import { type Action, type Call, type Output, parseInteger, parsePairs, type Row } from "./call.ts";
+import { type Action, type Invocation, type Output, parseInteger, parsePairs, type Row } from "./invocation.ts";
 import { CommandFailure } from "./failure.ts";
 import { table } from "./tables.ts";
 
@@ -24,19 +24,22 @@ type Hop = { via: string; source: string; destination: string; routing_key: stri
 type Explanation = { queues: { path: Hop[] }[]; unmatched: { reason: string }[]; reason: string | null };
 
 export const MESSAGE_ACTIONS = {
-  "messages list": (call, queue) => listMessages(call, queuePath(call, queue)),
-  "messages redrive": (call, queue) => runJob(call, queuePath(call, queue), "redrive", "sent back"),
-  "messages move": (call, queue, destination) => {
-    const { toExchange, newRoutingKey } = call.flags;
+  "messages list": (invocation, queue) => listMessages(invocation, queuePath(invocation, queue)),
+  "messages redrive": (invocation, queue) => runJob(invocation, queuePath(invocation, queue), "redrive", "sent back"),
+  "messages move": (invocation, queue, destination) => {
+    const { toExchange, newRoutingKey } = invocation.flags;
     if (newRoutingKey !== undefined && !toExchange) throw new CommandFailure("--new-routing-key needs --to-exchange");
     const to = toExchange ? { exchange: destination, routing_key: newRoutingKey } : { queue: destination };
-    return runJob(call, queuePath(call, queue), "redrive", "moved", to);
+    return runJob(invocation, queuePath(invocation, queue), "redrive", "moved", to);
   },
-  "messages delete": (call, queue) => runJob(call, queuePath(call, queue), "messages/delete", "deleted"),
+  "messages delete": (invocation, queue) =>
+    runJob(invocation, queuePath(invocation, queue), "messages/delete", "deleted"),
 
-  "delayed list": (call, exchange) => listMessages(call, exchangePath(call, exchange), ["due_at"]),
-  "delayed cancel": (call, exchange) => runJob(call, exchangePath(call, exchange), "messages/delete", "cancelled"),
-  "delayed release": (call, exchange) => runJob(call, exchangePath(call, exchange), "messages/release", "released"),
+  "delayed list": (invocation, exchange) => listMessages(invocation, exchangePath(invocation, exchange), ["due_at"]),
+  "delayed cancel": (invocation, exchange) =>
+    runJob(invocation, exchangePath(invocation, exchange), "messages/delete", "cancelled"),
+  "delayed release": (invocation, exchange) =>
+    runJob(invocation, exchangePath(invocation, exchange), "messages/release", "released"),
 
   "jobs list": async ({ api, vhost }, queue) => table(await api.get(path`queues/${vhost}/${queue}/jobs`), JOB_COLUMNS),
   "jobs cancel": async ({ api, vhost }, queue, id) => {
@@ -58,8 +61,8 @@ export const MESSAGE_ACTIONS = {
   },
 } satisfies Record<string, Action>;
 
-const queuePath = ({ vhost }: Call, name: string): string => path`queues/${vhost}/${name}`;
-const exchangePath = ({ vhost }: Call, name: string): string => path`exchanges/${vhost}/${name}`;
+const queuePath = ({ vhost }: Invocation, name: string): string => path`queues/${vhost}/${name}`;
+const exchangePath = ({ vhost }: Invocation, name: string): string => path`exchanges/${vhost}/${name}`;
 
 /** Looks at up to `count` messages of the queue or exchange at `base`, page by page. */
 export async function browse(api: Api, base: string, query: URLSearchParams, count: number): Promise<Row[]> {
@@ -75,7 +78,7 @@ export async function browse(api: Api, base: string, query: URLSearchParams, cou
   return items;
 }
 
-async function listMessages({ api, flags }: Call, base: string, columns: string[] = []): Promise<Output> {
+async function listMessages({ api, flags }: Invocation, base: string, columns: string[] = []): Promise<Output> {
   const count = parseInteger("--count", flags.count ?? "50");
   const { state, routingKey, body, json } = flags;
   const query = new URLSearchParams((flags.header ?? []).map((header): [string, string] => ["header", header]));
@@ -93,7 +96,13 @@ async function listMessages({ api, flags }: Call, base: string, columns: string[
 }
 
 /** Follows the job to its end. It goes on in the broker if this command is stopped. */
-async function runJob({ api, flags }: Call, base: string, route: string, verb: string, to?: Row): Promise<Output> {
+async function runJob(
+  { api, flags }: Invocation,
+  base: string,
+  route: string,
+  verb: string,
+  to?: Row,
+): Promise<Output> {
   const headers = (flags.header ?? []).map((header) => {
     const [name, ...value] = header.split("=");
     return [name!, value.length > 0 ? value.join("=") : null] as const;

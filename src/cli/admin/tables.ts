@@ -1,6 +1,6 @@
 import type { Json } from "../../amqp/field-value.ts";
 import { escapeControls } from "../../server/escaping.ts";
-import type { Output, Row } from "./call.ts";
+import type { Output, Row } from "./invocation.ts";
 
 /** `columns` are the API's names for the fields. */
 export function table(rows: readonly Row[], columns: readonly string[]): Output {

@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import { path } from "./api.ts";
-import { type Action, type Call, type Flags, parseInteger, parsePairs, type Row } from "./call.ts";
+import { type Action, type Invocation, type Flags, parseInteger, parsePairs, type Row } from "./invocation.ts";
 import { CommandFailure } from "./failure.ts";
 import { record, table } from "./tables.ts";
 
@@ -52,18 +52,18 @@ export const TOPOLOGY_ACTIONS = {
       "routing_key",
       "arguments",
     ]),
-  "bindings add": (call, source, destination, key = "") =>
-    call.api.send("POST", bindingsPath(call, source, destination), {
+  "bindings add": (invocation, source, destination, key = "") =>
+    invocation.api.send("POST", bindingsPath(invocation, source, destination), {
       routing_key: key,
-      arguments: parsePairs(call.flags.arg),
+      arguments: parsePairs(invocation.flags.arg),
     }),
-  "bindings delete": async (call, source, destination, key = "") => {
-    const between = bindingsPath(call, source, destination);
-    const wanted = parsePairs(call.flags.arg);
-    const bindings = await call.api.get<(Row & { properties_key: string })[]>(between);
+  "bindings delete": async (invocation, source, destination, key = "") => {
+    const between = bindingsPath(invocation, source, destination);
+    const wanted = parsePairs(invocation.flags.arg);
+    const bindings = await invocation.api.get<(Row & { properties_key: string })[]>(between);
     const found = bindings.find((each) => each.routing_key === key && isDeepStrictEqual(each.arguments, wanted));
     if (!found) throw new CommandFailure("there is no binding with that routing key and those arguments", "missing");
-    return call.api.send("DELETE", between + path`/${found.properties_key}`);
+    return invocation.api.send("DELETE", between + path`/${found.properties_key}`);
   },
 
   "policies list": async ({ api, flags }) =>
@@ -99,7 +99,7 @@ function declaration({ transient, autoDelete, arg }: Flags): Row & { arguments: 
   return { durable: !transient, auto_delete: autoDelete ?? false, arguments: parsePairs(arg) };
 }
 
-function bindingsPath({ vhost, flags }: Call, source: string, destination: string): string {
+function bindingsPath({ vhost, flags }: Invocation, source: string, destination: string): string {
   return path`bindings/${vhost}/e/${source}/${flags.toExchange ? "e" : "q"}/${destination}`;
 }
 

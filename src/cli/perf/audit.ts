@@ -19,7 +19,7 @@ export interface Sender {
 }
 
 /** What one consumer has had from one publisher. */
-interface Stream {
+interface SequenceRange {
   readonly publisher: number;
   /** Whether the publisher belongs to this run, and not to one that left a backlog. */
   readonly isOwn: boolean;
@@ -38,28 +38,31 @@ export class Audit {
   receivedOwn = 0;
   outOfOrder = 0;
   damaged = 0;
-  readonly #inboxesByQueue: Inbox[][];
+  readonly #consumersByQueue: ConsumerAudit[][];
 
   constructor(queues: number, bodyBytes: number) {
-    this.#inboxesByQueue = Array.from({ length: queues }, () => []);
+    this.#consumersByQueue = Array.from({ length: queues }, () => []);
     this.bodyBytes = bodyBytes;
   }
 
   listenTo(queue: number, caughtUp: () => void): ConsumerListener {
-    const inbox = new Inbox(this, caughtUp);
-    this.#inboxesByQueue[queue]!.push(inbox);
-    return inbox;
+    const consumer = new ConsumerAudit(this, caughtUp);
+    this.#consumersByQueue[queue]!.push(consumer);
+    return consumer;
   }
 
   faults(): Faults {
     const faults = { missing: 0, duplicated: 0, outOfOrder: this.outOfOrder, damaged: this.damaged };
-    for (const [queue, inboxes] of this.#inboxesByQueue.entries()) {
-      if (inboxes.length === 0) continue;
-      const publishers = new Set([...this.senders.keys(), ...inboxes.flatMap((inbox) => [...inbox.streams.keys()])]);
+    for (const [queue, consumers] of this.#consumersByQueue.entries()) {
+      if (consumers.length === 0) continue;
+      const publishers = new Set([
+        ...this.senders.keys(),
+        ...consumers.flatMap((consumer) => [...consumer.ranges.keys()]),
+      ]);
       for (const publisher of publishers) {
-        const streams = inboxes.flatMap((inbox) => inbox.streams.get(publisher) ?? []);
-        const expected = this.senders.get(publisher)?.sentTo(queue) ?? span(streams);
-        const surplus = streams.reduce((sum, stream) => sum + stream.count, 0) - expected;
+        const ranges = consumers.flatMap((consumer) => consumer.ranges.get(publisher) ?? []);
+        const expected = this.senders.get(publisher)?.sentTo(queue) ?? span(ranges);
+        const surplus = ranges.reduce((sum, range) => sum + range.count, 0) - expected;
         if (surplus > 0) faults.duplicated += surplus;
         else faults.missing -= surplus;
       }
@@ -69,15 +72,15 @@ export class Audit {
 }
 
 /** Of another run's messages, all that is known is that there should be no gaps. */
-function span(streams: Stream[]): number {
-  return Math.max(...streams.map((stream) => stream.highest)) - Math.min(...streams.map((stream) => stream.lowest)) + 1;
+function span(ranges: SequenceRange[]): number {
+  return Math.max(...ranges.map((range) => range.highest)) - Math.min(...ranges.map((range) => range.lowest)) + 1;
 }
 
-class Inbox implements ConsumerListener {
-  readonly streams = new Map<number, Stream>();
+class ConsumerAudit implements ConsumerListener {
+  readonly ranges = new Map<number, SequenceRange>();
   readonly caughtUp: () => void;
   readonly #audit: Audit;
-  #latest: Stream | undefined;
+  #latest: SequenceRange | undefined;
 
   constructor(audit: Audit, caughtUp: () => void) {
     this.#audit = audit;
@@ -94,31 +97,31 @@ class Inbox implements ConsumerListener {
 
     const publisher = view.getInt32(start + Stamp.publisher);
     const sequence = view.getInt32(start + Stamp.sequence);
-    const stream = this.#latest?.publisher === publisher ? this.#latest : this.#switchTo(publisher, sequence);
+    const range = this.#latest?.publisher === publisher ? this.#latest : this.#switchTo(publisher, sequence);
     // A 32-bit difference stays right when the sequence number wraps.
-    const step = (sequence - stream.highest) | 0;
+    const step = (sequence - range.highest) | 0;
     if (step > 0) {
-      stream.highest += step;
+      range.highest += step;
     } else {
       audit.outOfOrder++;
-      stream.lowest = Math.min(stream.lowest, stream.highest + step);
+      range.lowest = Math.min(range.lowest, range.highest + step);
     }
-    stream.count++;
+    range.count++;
 
-    if (!stream.isOwn) return;
+    if (!range.isOwn) return;
     audit.receivedOwn++;
     if (bodyBytes !== audit.bodyBytes) audit.damaged++;
     audit.latency.offer(view.getInt32(start + Stamp.sentAt));
   }
 
-  #switchTo(publisher: number, sequence: number): Stream {
-    let stream = this.streams.get(publisher);
-    if (stream === undefined) {
+  #switchTo(publisher: number, sequence: number): SequenceRange {
+    let range = this.ranges.get(publisher);
+    if (range === undefined) {
       const isOwn = this.#audit.senders.has(publisher);
-      stream = { publisher, isOwn, lowest: sequence, highest: sequence - 1, count: 0 };
-      this.streams.set(publisher, stream);
+      range = { publisher, isOwn, lowest: sequence, highest: sequence - 1, count: 0 };
+      this.ranges.set(publisher, range);
     }
-    this.#latest = stream;
-    return stream;
+    this.#latest = range;
+    return range;
   }
 }

@@ -4,13 +4,13 @@ import { FENCED_REASON } from "../../broker/fence.ts";
 import type { VirtualHost } from "../../broker/virtual-host.ts";
 import { createListener, type HttpParts } from "./app.ts";
 import { readBody } from "./body.ts";
-import { logIn } from "./caller.ts";
+import { logIn } from "./requester.ts";
 import { addConsole } from "./console.ts";
 import { badRequest, found, HttpError, notAuthorised, unavailable } from "./errors.ts";
 import { send } from "./listing.ts";
-import { Logins } from "./logins.ts";
-import { Panel } from "./observation/panel.ts";
-import { byName, type Call, type Route } from "./route.ts";
+import { BrowserSessions } from "./browser-sessions.ts";
+import { ClusterObserver } from "./observation/cluster-observer.ts";
+import { byName, type ApiCall, type Route } from "./route.ts";
 import { allRoutes } from "./routes/all.ts";
 import { SiteGuard } from "./site-guard.ts";
 
@@ -26,9 +26,9 @@ export function createApi({ broker, observers, administration, allowedHosts, ver
     catalog,
     administration,
     clock: turn.clock,
-    panel: new Panel(observers, turn.clock, logger),
+    clusterObserver: new ClusterObserver(observers, turn.clock, logger),
   };
-  const logins = new Logins(catalog, turn.clock);
+  const sessions = new BrowserSessions(catalog, turn.clock);
 
   function refuseIfFenced(): void {
     if (fence.isRaised) throw unavailable(FENCED_REASON);
@@ -37,18 +37,19 @@ export function createApi({ broker, observers, administration, allowedHosts, ver
   async function admit(route: Route, request: IncomingMessage, vhostName: string | undefined) {
     guard.refuseCrossSite(request);
     refuseIfFenced();
-    const caller = await logIn(broker, guard, request, logins.userNameOf(request));
+    const requester = await logIn(broker, guard, request, sessions.userNameOf(request));
     // A slowed login takes seconds.
     refuseIfFenced();
-    caller.require(route.role);
-    const isWatching = route.method === "GET" && route.role !== "policymaker";
-    const isAllowed = (vhost: VirtualHost): boolean => (isWatching ? caller.sees(vhost) : caller.reaches(vhost));
-    if (vhostName === undefined) return { caller, listVhosts: () => byName(broker.vhosts.filter(isAllowed)) };
+    requester.require(route.role);
+    const isMonitoring = route.method === "GET" && route.role !== "policymaker";
+    const isAllowed = (vhost: VirtualHost): boolean =>
+      isMonitoring ? requester.mayMonitor(vhost) : requester.mayUse(vhost);
+    if (vhostName === undefined) return { requester, listVhosts: () => byName(broker.vhosts.filter(isAllowed)) };
     if (route.missingVhost && !broker.findVhost(vhostName)) throw route.missingVhost();
     const vhost = found(broker.findVhost(vhostName));
     if (!isAllowed(vhost)) throw notAuthorised("User not authorised to access virtual host");
     if (vhost.isClosed) throw unavailable("the broker is stopping");
-    return { caller, vhost, listVhosts: () => [vhost] };
+    return { requester, vhost, listVhosts: () => [vhost] };
   }
 
   async function serve(route: Route, bindings: HttpBindings, url: string, parts: Record<string, string>) {
@@ -64,8 +65,8 @@ export function createApi({ broker, observers, administration, allowedHosts, ver
     // A body can take minutes, in which the caller may have lost a right.
     if (route.body) admitted = await admit(route, request, parts.vhost);
     const query = new URL(url).searchParams;
-    const call: Call = {
-      caller: admitted.caller,
+    const call: ApiCall = {
+      requester: admitted.requester,
       vhost: admitted.vhost!,
       // Most requests have no use for them, and there can be thousands.
       get vhosts() {
@@ -86,7 +87,7 @@ export function createApi({ broker, observers, administration, allowedHosts, ver
 
   return createListener(broker, (app) => {
     addConsole(app);
-    const routes = allRoutes(version, logins.routes());
+    const routes = allRoutes(version, sessions.routes());
     for (const route of routes) {
       const paths = route.paths.map((path) => `/api/${path}`);
       app.on(route.method, paths, ({ req, env }) => serve(route, env, req.url, req.param()));

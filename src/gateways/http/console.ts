@@ -6,7 +6,7 @@ import { found } from "./errors.ts";
 /** The same folder, whether this file runs from src/ or from dist/. */
 const FOLDER = new URL("../../../dist/console/", import.meta.url);
 
-const POLICY = [
+const CONTENT_SECURITY_POLICY = [
   "default-src 'none'",
   ...["script", "style", "img", "connect"].map((kind) => `${kind}-src 'self'`),
   ...["base-uri", "form-action", "frame-ancestors", "trusted-types"].map((directive) => `${directive} 'none'`),
@@ -31,7 +31,7 @@ async function send(path: string, caching: string): Promise<Response> {
     headers: {
       "content-type": getMimeType(path)!,
       "cache-control": caching,
-      "content-security-policy": POLICY,
+      "content-security-policy": CONTENT_SECURITY_POLICY,
       "referrer-policy": "same-origin",
     },
   });

@@ -1,7 +1,7 @@
 import type { Patterns } from "../../catalog/pattern.ts";
 import { sendJson } from "./app.ts";
 import { badRequest, HttpError } from "./errors.ts";
-import type { Call } from "./route.ts";
+import type { ApiCall } from "./route.ts";
 import { mapInSlices, SLICE_ITEMS, sortInSlices, streamInSlices } from "./slices.ts";
 
 export const MAX_PAGE_SIZE = 500;
@@ -22,11 +22,11 @@ export const LIST_PARAMETERS = {
 export type Item = object | (() => object);
 
 /** A list of named things whose figures are gathered only for those that will be shown. */
-export class Roll<Thing extends Item = Item> {
+export class LazyList<Thing extends Item = Item> {
   readonly things: readonly Thing[];
   readonly show: (chosen: readonly Thing[]) => Promise<readonly Item[]>;
 
-  constructor(things: readonly Thing[], show: Roll<Thing>["show"]) {
+  constructor(things: readonly Thing[], show: LazyList<Thing>["show"]) {
     this.things = things;
     this.show = show;
   }
@@ -36,25 +36,25 @@ type Path = readonly string[];
 /** The fields to keep, each with those to keep within it, or with nothing to keep it whole. */
 type Columns = Map<string, Columns | undefined>;
 
-export function send(call: Call, answer: object): Promise<Response> | Response {
-  if (answer instanceof Roll) return sendList(call, answer);
-  if (Array.isArray(answer)) return sendList(call, new Roll(answer, asTheyAre));
+export function send(call: ApiCall, answer: object): Promise<Response> | Response {
+  if (answer instanceof LazyList) return sendList(call, answer);
+  if (Array.isArray(answer)) return sendList(call, new LazyList(answer, unchanged));
   const shown = columnCutter(call.query)(answer);
   const isLong = Object.values(shown).some((value) => Array.isArray(value) && value.length > SLICE_ITEMS);
   return isLong ? streamJson(call, serialiseFields(shown)) : sendJson(call.response, shown);
 }
 
-const asTheyAre = (items: readonly Item[]): Promise<readonly Item[]> => Promise.resolve(items);
+const unchanged = (items: readonly Item[]): Promise<readonly Item[]> => Promise.resolve(items);
 
 /** Filters, sorts, pages and sends a list, none of which holds up other clients for long. */
-async function sendList(call: Call, { things, show }: Roll): Promise<Response> {
+async function sendList(call: ApiCall, { things, show }: LazyList): Promise<Response> {
   const { query } = call;
   const cutColumns = columnCutter(query);
-  const cut = (item: Item): object => cutColumns(made(item));
+  const cut = (item: Item): object => cutColumns(materialise(item));
   const matching = await filter(call, things);
   const sortsByFigure = (query.get("sort") ?? "name") !== "name";
   const items = await sort(call, sortsByFigure ? await show(matching) : matching);
-  const complete = sortsByFigure ? asTheyAre : show;
+  const complete = sortsByFigure ? unchanged : show;
   if (!query.has("page")) {
     const all = await complete(items);
     return all.length > SLICE_ITEMS ? streamJson(call, serialise(all, cut)) : sendJson(call.response, all.map(cut));
@@ -94,7 +94,7 @@ function columnsOf(paths: readonly Path[]): Columns | undefined {
   return new Map([...new Set(paths.map(([field]) => field!))].map((field) => [field, columnsOf(within(field))]));
 }
 
-function made(item: Item): object {
+function materialise(item: Item): object {
   return typeof item === "function" ? (item as () => object)() : item;
 }
 
@@ -112,12 +112,12 @@ function lookUp(item: unknown, path: Path): unknown {
   return path.reduce((value, field) => (value as Record<string, unknown> | undefined)?.[field], item);
 }
 
-async function filter({ broker, query, clock }: Call, items: readonly Item[]): Promise<readonly Item[]> {
+async function filter({ broker, query, clock }: ApiCall, items: readonly Item[]): Promise<readonly Item[]> {
   const wanted = query.get("name");
   if (!wanted) return items;
   const matches = nameMatcher(broker.context.patterns, wanted, query.get("use_regex") === "true");
   return mapInSlices(clock, items, (item) => {
-    const name = lookUp(made(item), ["name"]);
+    const name = lookUp(materialise(item), ["name"]);
     return typeof name === "string" && matches(name) ? item : undefined;
   });
 }
@@ -128,9 +128,9 @@ function nameMatcher(patterns: Patterns, wanted: string, isRegex: boolean): (nam
   return patterns.filter(wanted);
 }
 
-async function sort({ query, clock }: Call, items: readonly Item[]): Promise<readonly Item[]> {
+async function sort({ query, clock }: ApiCall, items: readonly Item[]): Promise<readonly Item[]> {
   const path = query.get("sort")?.split(".", MAX_DEPTH);
-  const keyed = path && (await mapInSlices(clock, items, (item) => ({ item, key: lookUp(made(item), path) })));
+  const keyed = path && (await mapInSlices(clock, items, (item) => ({ item, key: lookUp(materialise(item), path) })));
   const ordered = keyed && (await sortInSlices(clock, keyed, (left, right) => compare(left.key, right.key)));
   const sorted = ordered?.map(({ item }) => item) ?? items;
   return query.get("sort_reverse") === "true" ? sorted.toReversed() : sorted;
@@ -146,7 +146,7 @@ function rank(value: unknown): number {
   return typeof value === "string" ? 2 : typeof value === "number" ? 1 : typeof value === "boolean" ? 0 : -1;
 }
 
-function streamJson({ clock }: Call, pieces: Iterator<string>): Response {
+function streamJson({ clock }: ApiCall, pieces: Iterator<string>): Response {
   return new Response(streamInSlices(clock, pieces), { headers: { "content-type": "application/json" } });
 }
 

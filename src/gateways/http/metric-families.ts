@@ -4,7 +4,7 @@ import type { TallyName } from "../../broker/tally.ts";
 import type { DropReason } from "../../queue/settings.ts";
 import type { Clock } from "../../runtime/clock.ts";
 import type { Details, NodeDetails, Observation } from "./observation/observer.ts";
-import { sumOf } from "./observation/panel.ts";
+import { sumOf } from "./observation/cluster-observer.ts";
 import { mapInSlices } from "./slices.ts";
 
 interface Series {
@@ -22,7 +22,7 @@ export interface Family {
   readonly series: Iterable<Series>;
 }
 
-type Table<Source> = readonly (readonly [name: string, help: string, source: Source])[];
+type MetricTable<Source> = readonly (readonly [name: string, help: string, source: Source])[];
 type Node = Observation<"node">;
 type Sized = {
   readonly details: Pick<Details["vhost"], "consumers" | "readyBytes" | "unackedBytes" | "heldDeadLetters" | "delayed">;
@@ -35,7 +35,7 @@ const detail = (read: (details: NodeDetails) => number | boolean | undefined) =>
 };
 
 // oxfmt-ignore
-const PROCESS: Table<(node: Node) => number | undefined> = [
+const PROCESS: MetricTable<(node: Node) => number | undefined> = [
   ["rabbitmq_process_resident_memory_bytes", "Memory in use", stat("mem_used")],
   ["rabbitmq_resident_memory_limit_bytes", "The memory at which publishers are blocked", detail((node) => node.memoryLimit)],
   ["rabbitmq_disk_space_available_bytes", "Free disk space", stat("disk_free")],
@@ -52,7 +52,7 @@ const PROCESS: Table<(node: Node) => number | undefined> = [
   ["leveret_event_loop_delay_max_seconds", "How late work starts, at worst", detail((node) => node.eventLoopDelaySeconds.max)],
 ];
 
-const CHURN: Table<string> = [
+const CHURN: MetricTable<string> = [
   ["connections_opened", "Connections opened", "connection_created"],
   ["connections_closed", "Connections closed", "connection_closed"],
   ["channels_opened", "Channels opened", "channel_created"],
@@ -62,7 +62,7 @@ const CHURN: Table<string> = [
   ["queues_deleted", "Queues deleted", "queue_deleted"],
 ];
 
-const MESSAGES: Table<readonly TallyName[]> = [
+const MESSAGES: MetricTable<readonly TallyName[]> = [
   ["received", "Messages published", ["published"]],
   ["received_confirm", "Messages published in confirm mode", ["publishedWithConfirm"]],
   ["routed", "Copies handed to queues", ["routed"]],
@@ -79,7 +79,7 @@ const MESSAGES: Table<readonly TallyName[]> = [
   ["acknowledged", "Deliveries acknowledged", ["acknowledged"]],
 ];
 
-const OBJECTS: Table<keyof Details["vhost"]> = [
+const OBJECTS: MetricTable<keyof Details["vhost"]> = [
   ["rabbitmq_connections", "Open connections", "connections"],
   ["rabbitmq_channels", "Open channels", "channels"],
   ["rabbitmq_queues", "Queues", "queues"],
@@ -92,7 +92,7 @@ const length = (name: string) => (queue: Sized) => queue.measures.lengths![name]
 
 /** These read a queue, or the sum of a vhost's queues. */
 // oxfmt-ignore
-const QUEUES: Table<(queue: Sized) => number> = [
+const QUEUES: MetricTable<(queue: Sized) => number> = [
   ["rabbitmq_queue_messages", "Messages ready or unacknowledged", length("messages")],
   ["rabbitmq_queue_messages_ready", "Messages ready for delivery", length("messages_ready")],
   ["rabbitmq_queue_messages_unacked", "Messages delivered and not yet acknowledged", length("messages_unacknowledged")],

@@ -3,7 +3,7 @@ import { isLoopback } from "../../sockets/locality.ts";
 import { createListener, type HttpParts } from "./app.ts";
 import { badRequest } from "./errors.ts";
 import { clusterFamilies, type Family, nodeFamilies, perObjectFamilies, totalFamilies } from "./metric-families.ts";
-import { Panel, sumOf } from "./observation/panel.ts";
+import { ClusterObserver, sumOf } from "./observation/cluster-observer.ts";
 import { SiteGuard } from "./site-guard.ts";
 import { SLICE_ITEMS, streamInSlices } from "./slices.ts";
 
@@ -18,16 +18,24 @@ export function createMetrics({ broker, observers, allowedHosts }: HttpParts): R
       // Dashboards scrape every node and add them up, so by default each reports only its own share.
       const scope = req.query("scope") ?? "node";
       if (scope !== "node" && scope !== "cluster") throw badRequest("scope must be 'node' or 'cluster'");
-      const panel = new Panel(scope === "node" ? () => observers().slice(0, 1) : observers, turn.clock, logger);
-      const [nodes, vhosts] = await Promise.all([panel.observe("node"), panel.observe("vhost")]);
-      const members = panel.observers().map(({ nodeName }) => nodeName);
+      const clusterObserver = new ClusterObserver(
+        scope === "node" ? () => observers().slice(0, 1) : observers,
+        turn.clock,
+        logger,
+      );
+      const [nodes, vhosts] = await Promise.all([clusterObserver.observe("node"), clusterObserver.observe("vhost")]);
+      const members = clusterObserver.observers().map(({ nodeName }) => nodeName);
       const queueCount = sumOf(broker.vhosts, ({ queues }) => queues.size);
       const families = [
         ...nodeFamilies(nodes, vhosts, broker.clusterName, req.path, members.length > 1),
         ...(members.length > 1 ? clusterFamilies(members, nodes, vhosts, queueCount) : []),
         ...(req.path === "/metrics"
           ? totalFamilies(vhosts)
-          : await perObjectFamilies(turn.clock, await panel.observe("queue"), await panel.observe("channel"))),
+          : await perObjectFamilies(
+              turn.clock,
+              await clusterObserver.observe("queue"),
+              await clusterObserver.observe("channel"),
+            )),
       ];
       const headers = { "content-type": "text/plain; version=0.0.4; charset=utf-8" };
       return new Response(streamInSlices(turn.clock, expose(families)), { headers });

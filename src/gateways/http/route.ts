@@ -7,19 +7,19 @@ import type { VirtualHost } from "../../broker/virtual-host.ts";
 import type { Catalog, Change } from "../../catalog/catalog.ts";
 import type { Definition } from "../../catalog/definitions.ts";
 import type { Clock } from "../../runtime/clock.ts";
-import type { Caller, Role } from "./caller.ts";
+import type { Requester, Role } from "./requester.ts";
 import { found } from "./errors.ts";
-import type { Panel } from "./observation/panel.ts";
+import type { ClusterObserver } from "./observation/cluster-observer.ts";
 
 /** One request, after its caller has been let in and its body checked. */
-export interface Call<Body = unknown> {
+export interface ApiCall<Body = unknown> {
   readonly broker: Broker;
   readonly catalog: Catalog;
   readonly clock: Clock;
-  readonly panel: Panel;
+  readonly clusterObserver: ClusterObserver;
   /** Set in a cluster. */
   readonly administration: Administration | undefined;
-  readonly caller: Caller;
+  readonly requester: Requester;
   readonly request: IncomingMessage;
   readonly response: ServerResponse;
   readonly query: URLSearchParams;
@@ -36,7 +36,7 @@ export interface Call<Body = unknown> {
   readonly optionalPart: (name: string) => string | undefined;
 }
 
-/** An array or a `Roll` is paged and sorted as the query asks, and it and an object are cut down to `columns`. */
+/** An array or a `LazyList` is paged and sorted as the query asks, and it and an object are cut down to `columns`. */
 export type Answer = Response | object;
 
 export interface Route<Body = unknown> {
@@ -56,7 +56,7 @@ export interface Route<Body = unknown> {
   readonly isList?: boolean;
   /** The status of success, unless that is the method's usual one. */
   readonly status?: number;
-  handle(call: Call<Body>): Answer | Promise<Answer>;
+  handle(call: ApiCall<Body>): Answer | Promise<Answer>;
 }
 
 /** Ties a handler's body to its schema. */
@@ -72,13 +72,16 @@ export function stored(isNew: boolean): Response {
   return done(isNew ? 201 : 204);
 }
 
-export async function remove({ catalog }: Call, find: (change: Change) => Definition | undefined): Promise<Response> {
+export async function remove(
+  { catalog }: ApiCall,
+  find: (change: Change) => Definition | undefined,
+): Promise<Response> {
   await catalog.change((change) => change.remove(found(find(change))));
   return done();
 }
 
-export function topologyOf({ caller, vhost }: Call): Topology {
-  return new Topology(vhost, caller.enter(vhost));
+export function topologyOf({ requester, vhost }: ApiCall): Topology {
+  return new Topology(vhost, requester.enter(vhost));
 }
 
 export function byName<Item extends { readonly name: string }>(items: Iterable<Item>): Item[] {

@@ -5,14 +5,14 @@ import type { VirtualHost } from "../../../broker/virtual-host.ts";
 import type { Clock, Timer } from "../../../runtime/clock.ts";
 import { mapInSlices } from "../slices.ts";
 import { BRIEF_RETENTION, FULL_RETENTION, History, SAMPLE_MILLISECONDS } from "./history.ts";
-import type { Chart, HostDetails, Measure, Observation, Observer, Query, Subject } from "./observer.ts";
+import type { StatsGroup, HostDetails, Measure, Observation, Observer, Query, Subject } from "./observer.ts";
 import { connectionName, type Figures, ledHere, READERS, type Reading } from "./readings.ts";
 
 const SAMPLED: readonly Subject[] = ["node", "vhost", "queue", "exchange", "connection", "channel"];
 /** Of each subject, only this many things have a full history, which bounds its memory. */
 const FULL_HISTORIES = 500;
 /** Most figures of most things are this one, and a long list holds them all at once. */
-const NOTHING: Measure = { value: 0, rate: 0 };
+const ZERO: Measure = { value: 0, rate: 0 };
 
 /** Observes the broker in this process, and samples its figures for rates and charts. */
 export class LocalObserver implements Observer {
@@ -28,7 +28,7 @@ export class LocalObserver implements Observer {
   /** The moment of the last finished round of samples. */
   #sampledAt: number;
   #timer: Timer | undefined;
-  #isDating = false;
+  #isReadingAges = false;
   #isStopped = false;
   readonly #report = (error: unknown): void => this.#broker.context.logger.error({ error }, "could not sample figures");
 
@@ -112,20 +112,20 @@ export class LocalObserver implements Observer {
     const since = this.#sampledAt - SAMPLE_MILLISECONDS;
     const seconds = Math.max(this.#clock.now() - since, SAMPLE_MILLISECONDS) / 1000;
     const before = this.#history.valuesAt(thing, since);
-    const measures: { [Of in Chart]?: Record<string, Measure> } = {};
+    const measures: { [Of in StatsGroup]?: Record<string, Measure> } = {};
     let count = 0;
-    for (const chart of Object.keys(figures) as Chart[]) {
-      const past = history?.[chart]
+    for (const group of Object.keys(figures) as StatsGroup[]) {
+      const past = history?.[group]
         ?.map((moment) => this.#history.valuesAt(thing, moment))
         .filter((values) => values !== undefined);
-      const group: Record<string, Measure> = (measures[chart] = {});
-      const values = figures[chart]!;
+      const byFigure: Record<string, Measure> = (measures[group] = {});
+      const values = figures[group]!;
       for (const name in values) {
         const value = values[name]!;
         const index = count++;
         const rate = (value - (before?.[index] ?? 0)) / seconds;
-        if (past) group[name] = { value, rate, samples: past.map((earlier) => earlier[index] ?? 0) };
-        else group[name] = value === 0 && rate === 0 ? NOTHING : { value, rate };
+        if (past) byFigure[name] = { value, rate, samples: past.map((earlier) => earlier[index] ?? 0) };
+        else byFigure[name] = value === 0 && rate === 0 ? ZERO : { value, rate };
       }
     }
     return measures;
@@ -136,11 +136,11 @@ export class LocalObserver implements Observer {
     await this.#sample(moment).catch(this.#report);
     if (this.#isStopped) return;
     this.#sampledAt = Math.max(moment, this.#startedAt);
-    if (!this.#isDating) {
-      this.#isDating = true;
-      void this.#dateOldestMessages()
+    if (!this.#isReadingAges) {
+      this.#isReadingAges = true;
+      void this.#readOldestAges()
         .catch(this.#report)
-        .finally(() => (this.#isDating = false));
+        .finally(() => (this.#isReadingAges = false));
     }
     const now = this.#clock.now();
     // Rounded, because a timer can fire a little early.
@@ -162,22 +162,22 @@ export class LocalObserver implements Observer {
   }
 
   /** Here, and one queue at a time, so that no request has to wait for the disk. */
-  async #dateOldestMessages(): Promise<void> {
+  async #readOldestAges(): Promise<void> {
     for (const vhost of this.#broker.vhosts) {
-      const undated = await mapInSlices(this.#clock, vhost.queues.values(), (hosted) => {
+      const unknownAges = await mapInSlices(this.#clock, vhost.queues.values(), (hosted) => {
         const oldest = ledHere(hosted)?.oldest;
         return oldest?.enqueuedAt() === undefined ? oldest : undefined;
       });
-      for (const oldest of undated) if (!this.#isStopped) await oldest.learn();
+      for (const oldest of unknownAges) if (!this.#isStopped) await oldest.learn();
     }
   }
 }
 
 function valuesOf(figures: Figures): number[] {
   const values: number[] = [];
-  for (const chart in figures) {
-    const group = figures[chart as Chart]!;
-    for (const name in group) values.push(group[name]!);
+  for (const group in figures) {
+    const byFigure = figures[group as StatsGroup]!;
+    for (const name in byFigure) values.push(byFigure[name]!);
   }
   return values;
 }

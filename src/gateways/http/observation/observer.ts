@@ -22,12 +22,12 @@ export interface Query {
   /** Queues include those in which exchanges keep messages. */
   readonly includesHidden?: boolean | undefined;
   /** The moments for which past figures are wanted, newest first. */
-  readonly history?: { readonly [Of in Chart]?: readonly number[] } | undefined;
+  readonly history?: { readonly [Of in StatsGroup]?: readonly number[] } | undefined;
 }
 
 /** The groups of figures, as the API's `_age` and `_incr` parameters name them. */
-export const CHARTS = ["lengths", "msg_rates", "data_rates", "node_stats"] as const;
-export type Chart = (typeof CHARTS)[number];
+export const STATS_GROUPS = ["lengths", "msg_rates", "data_rates", "node_stats"] as const;
+export type StatsGroup = (typeof STATS_GROUPS)[number];
 
 export interface Measure {
   readonly value: number;
@@ -38,7 +38,7 @@ export interface Measure {
 }
 
 /** Figures by their names in the API. Those of several nodes add up. */
-export type Measures = { readonly [Of in Chart]?: Readonly<Record<string, Measure>> };
+export type Measures = { readonly [Of in StatsGroup]?: Readonly<Record<string, Measure>> };
 
 export interface Observation<Of extends Subject> {
   readonly node: string;

@@ -8,10 +8,10 @@ import type { Session } from "../../../broker/session.ts";
 import { Tally } from "../../../broker/tally.ts";
 import type { VirtualHost } from "../../../broker/virtual-host.ts";
 import type { Queue, QueueCounts } from "../../../queue/queue.ts";
-import type { Chart, Details, Query, Subject } from "./observer.ts";
-import { replicasOf } from "./whereabouts.ts";
+import type { StatsGroup, Details, Query, Subject } from "./observer.ts";
+import { replicasOf } from "./placement.ts";
 
-export type Figures = { readonly [Of in Chart]?: Readonly<Record<string, number>> };
+export type Figures = { readonly [Of in StatsGroup]?: Readonly<Record<string, number>> };
 
 /** One thing as it is now. Its figures always have the same names, in the same order. */
 export interface Reading<Of extends Subject> {

@@ -9,14 +9,18 @@ import type { VirtualHost } from "../../../broker/virtual-host.ts";
 import { hashTable, type StoredTable, storeTable } from "../../../catalog/definitions.ts";
 import { found } from "../errors.ts";
 import type { Item } from "../listing.ts";
-import { type Call, done, type Route, route, topologyOf } from "../route.ts";
+import { type ApiCall, done, type Route, route, topologyOf } from "../route.ts";
 import { exchangeName, findExchange } from "./exchanges.ts";
 
 /** A queue stands for its binding from the default exchange. */
 type Listed = Binding | HostedQueue;
 type Kind = BindingRequest["destinationKind"];
 
-function list(paths: string[], summary: string, select: (call: Call, vhost: VirtualHost) => Iterable<Listed>): Route {
+function list(
+  paths: string[],
+  summary: string,
+  select: (call: ApiCall, vhost: VirtualHost) => Iterable<Listed>,
+): Route {
   return route({
     method: "GET",
     paths,
@@ -53,7 +57,7 @@ export const BINDING_ROUTES = [
 
 function pairRoutes(kind: Kind): Route[] {
   const path = `bindings/:vhost/e/:source/${kind[0]}/:destination`;
-  const find = (call: Call): Listed => found(between(call, kind).find((each) => keyOf(each) === call.part("key")));
+  const find = (call: ApiCall): Listed => found(between(call, kind).find((each) => keyOf(each) === call.part("key")));
   return [
     list([path], `List the bindings from an exchange to one ${kind}`, (call) => between(call, kind)),
     route({
@@ -93,12 +97,12 @@ function pairRoutes(kind: Kind): Route[] {
   ];
 }
 
-function ends(call: Call, destinationKind: Kind): Omit<BindingRequest, "routingKey" | "arguments"> {
+function ends(call: ApiCall, destinationKind: Kind): Omit<BindingRequest, "routingKey" | "arguments"> {
   const destination = destinationKind === "queue" ? call.part("destination") : exchangeName(call, "destination");
   return { source: exchangeName(call, "source"), destinationKind, destination };
 }
 
-function between(call: Call, kind: Kind): Listed[] {
+function between(call: ApiCall, kind: Kind): Listed[] {
   const { source, destination } = ends(call, kind);
   const end = kind === "queue" ? call.vhost.findQueue(destination) : call.vhost.exchanges.get(destination);
   if (end?.kind === "queue" && source === "") return [end];

@@ -10,7 +10,7 @@ import { Message } from "../../../queue/message.ts";
 import { CURSOR_PATTERN, ID_PATTERN, type MessageState, SHELVES } from "../../../queue/walk.ts";
 import { badRequest, found } from "../errors.ts";
 import { wholeNumber } from "../message-properties.ts";
-import { type Call, type Route, route, topologyOf } from "../route.ts";
+import { type ApiCall, type Route, route, topologyOf } from "../route.ts";
 import { mapInSlices } from "../slices.ts";
 import { showMessage } from "./messages.ts";
 
@@ -104,7 +104,7 @@ export const BROWSING_ROUTES = [
   ...jobRoutes("queues/:vhost/:name", readableQueue),
 ];
 
-export function jobRoutes(base: string, find: (call: Call) => HostedQueue): Route[] {
+export function jobRoutes(base: string, find: (call: ApiCall) => HostedQueue): Route[] {
   return [
     route({
       method: "GET",
@@ -132,7 +132,7 @@ export function jobRoutes(base: string, find: (call: Call) => HostedQueue): Rout
   ];
 }
 
-export async function showPage(call: Call, queue: HostedQueue, usualState: MessageState): Promise<object> {
+export async function showPage(call: ApiCall, queue: HostedQueue, usualState: MessageState): Promise<object> {
   // A form sends its blank fields too. An empty routing key is a real one.
   const given = [...call.query].filter(([name, value]) => value !== "" || name === "routing_key");
   const header = call.query.getAll("header").filter(Boolean);
@@ -145,9 +145,9 @@ export async function showPage(call: Call, queue: HostedQueue, usualState: Messa
 }
 
 /** The checks are those of a get. */
-function readableQueue(call: Call): HostedQueue {
+function readableQueue(call: ApiCall): HostedQueue {
   const name = call.part("name");
-  call.caller.enter(call.vhost).check("read", "queue", name);
+  call.requester.enter(call.vhost).check("read", "queue", name);
   return topologyOf(call).useQueue(name);
 }
 
@@ -172,7 +172,7 @@ export function choosesSome({
 }
 
 export async function startJob(
-  { broker, caller }: Call,
+  { broker, requester }: ApiCall,
   queue: HostedQueue,
   { filter: given = {}, ...request }: Choice & Pick<JobRequest, "to" | "isRelease">,
 ): Promise<object> {
@@ -180,10 +180,10 @@ export async function startJob(
     ([name, value]) => [name, value === null ? null : display(fromJson(value))] as const,
   );
   const filter = { routingKey: given.routing_key, headers, body: given.body };
-  return showJob(await broker.browser.startJob(queue, { userName: caller.user.name, ...request, filter }));
+  return showJob(await broker.browser.startJob(queue, { userName: requester.user.name, ...request, filter }));
 }
 
-async function findJob(call: Call, queue: HostedQueue, request: { cancel?: string }): Promise<object> {
+async function findJob(call: ApiCall, queue: HostedQueue, request: { cancel?: string }): Promise<object> {
   const jobs = await call.broker.browser.listJobs(queue, request);
   return showJob(found(jobs.find(({ id }) => id === call.part("id"))));
 }

@@ -1,7 +1,7 @@
 import * as v from "valibot";
 import type { Administration } from "../../../broker/administration.ts";
 import { badRequest, found } from "../errors.ts";
-import { type Call, done, route } from "../route.ts";
+import { type ApiCall, done, route } from "../route.ts";
 
 const nodeSchema = v.object({ node: v.string("it must be a node's name") });
 
@@ -93,11 +93,11 @@ export const CLUSTER_ROUTES = [
   }),
 ];
 
-function clusterOf({ administration }: Call): Administration {
+function clusterOf({ administration }: ApiCall): Administration {
   if (!administration) throw badRequest("this node is not part of a cluster");
   return administration;
 }
 
-function queueIdOf({ vhost, part }: Call): string {
+function queueIdOf({ vhost, part }: ApiCall): string {
   return found(vhost.findQueue(part("name"))).definition.id;
 }

@@ -2,7 +2,7 @@ import { found, notAuthorised } from "../errors.ts";
 import { historyParameters, showMeasures, wantedHistory } from "../figures.ts";
 import type { Item } from "../listing.ts";
 import type { Observation, Query } from "../observation/observer.ts";
-import { byName, type Call, done, route } from "../route.ts";
+import { byName, type ApiCall, done, route } from "../route.ts";
 
 type Owned = "connection" | "channel";
 
@@ -56,7 +56,7 @@ export const CONNECTION_ROUTES = [
     isList: true,
     async handle(call) {
       const { vhost, name } = await findOwn(call, "connection");
-      const channels = await call.panel.observe("channel", { vhost });
+      const channels = await call.clusterObserver.observe("channel", { vhost });
       return showAll(channels.filter(({ details }) => details.connection_details.name === name));
     },
   }),
@@ -69,7 +69,9 @@ export const CONNECTION_ROUTES = [
     async handle(call) {
       const history = wantedHistory(call);
       const channel = await findOwn(call, "channel", history);
-      const consumers = (await call.panel.observe("consumer", { vhost: channel.vhost })).map(({ details }) => details);
+      const consumers = (await call.clusterObserver.observe("consumer", { vhost: channel.vhost })).map(
+        ({ details }) => details,
+      );
       const own = consumers.filter((consumer) => consumer.channel_details.name === channel.name);
       return { ...show(channel, history), consumer_details: own };
     },
@@ -80,36 +82,39 @@ export const CONNECTION_ROUTES = [
     role: "management",
     summary: "List consumers",
     isList: true,
-    async handle({ panel, vhosts, optionalPart }) {
+    async handle({ clusterObserver, vhosts, optionalPart }) {
       const seen = new Set(vhosts.map(({ name }) => name));
-      const consumers = await panel.observe("consumer", { vhost: optionalPart("vhost") });
+      const consumers = await clusterObserver.observe("consumer", { vhost: optionalPart("vhost") });
       return consumers.filter(({ vhost }) => seen.has(vhost)).map(({ details }) => details);
     },
   }),
 ];
 
-async function observeOwn(call: Call, subject: Owned): Promise<Observation<Owned>[]> {
+async function observeOwn(call: ApiCall, subject: Owned): Promise<Observation<Owned>[]> {
   const user = call.optionalPart("user");
   if (user !== undefined) requireOwn(call, user);
-  const owner = call.caller.is("monitoring") ? user : call.caller.user.name;
-  const all = await call.panel.observe(subject, { vhost: call.optionalPart("vhost") });
+  const owner = call.requester.is("monitoring") ? user : call.requester.user.name;
+  const all = await call.clusterObserver.observe(subject, { vhost: call.optionalPart("vhost") });
   return all.filter(({ details }) => (owner ?? details.user) === details.user);
 }
 
-async function findOwn(call: Call, subject: Owned, history?: Query["history"]): Promise<Observation<Owned>> {
-  const thing = found((await call.panel.observe(subject, { names: [call.part("name")], history }))[0]);
+async function findOwn(call: ApiCall, subject: Owned, history?: Query["history"]): Promise<Observation<Owned>> {
+  const thing = found((await call.clusterObserver.observe(subject, { names: [call.part("name")], history }))[0]);
   requireOwn(call, thing.details.user);
   return thing;
 }
 
-function requireOwn({ caller, request }: Call, owner: string): void {
-  const mayTouchAny = caller.is(request.method === "DELETE" ? "administrator" : "monitoring");
-  if (owner !== caller.user.name && !mayTouchAny) throw notAuthorised("User not authorised to access object");
+function requireOwn({ requester, request }: ApiCall, owner: string): void {
+  const mayTouchAny = requester.is(request.method === "DELETE" ? "administrator" : "monitoring");
+  if (owner !== requester.user.name && !mayTouchAny) throw notAuthorised("User not authorised to access object");
 }
 
-async function close({ panel, request }: Call, connections: readonly Observation<Owned>[]): Promise<Response> {
+async function close(
+  { clusterObserver, request }: ApiCall,
+  connections: readonly Observation<Owned>[],
+): Promise<Response> {
   const reason = String(request.headers["x-reason"] ?? "Closed via management plugin");
-  for (const observer of panel.observers()) {
+  for (const observer of clusterObserver.observers()) {
     const names = connections.filter(({ node }) => node === observer.nodeName).map(({ name }) => name);
     if (names.length > 0) await observer.closeConnections(names, reason);
   }

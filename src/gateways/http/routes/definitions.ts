@@ -9,7 +9,7 @@ import {
 } from "../../../broker/definitions/import.ts";
 import { LARGE_BODY_BYTES } from "../body.ts";
 import { HttpError } from "../errors.ts";
-import { type Call, done, route } from "../route.ts";
+import { type ApiCall, done, route } from "../route.ts";
 
 /** A header has to stay short. The log has every notice. */
 const NOTICES_IN_HEADER = 10;
@@ -45,12 +45,12 @@ export const DEFINITION_ROUTES = [
 ];
 
 /** Stores one definition as an import would, with the same checks and notices. */
-export async function putDefinition(call: Call, section: SectionName, entry: object): Promise<Response> {
+export async function putDefinition(call: ApiCall, section: SectionName, entry: object): Promise<Response> {
   const result = await runImport(call, { [section]: [entry] }, { vhost: call.optionalPart("vhost") });
   return done(result.changes[0]?.action === "create" ? 201 : 204, noticeHeader(result));
 }
 
-async function runImport({ broker }: Call, json: unknown, options: ImportOptions): Promise<ImportResult> {
+async function runImport({ broker }: ApiCall, json: unknown, options: ImportOptions): Promise<ImportResult> {
   const result = await importDefinitions(broker, json, options).catch((error: unknown) => {
     throw error instanceof DefinitionsError
       ? new HttpError(400, "bad_request", error.detail, { problems: error.problems })

@@ -1,7 +1,7 @@
 import * as v from "valibot";
 import type { HostedQueue } from "../../../broker/hosted-queue.ts";
 import { badRequest } from "../errors.ts";
-import { type Call, route } from "../route.ts";
+import { type ApiCall, route } from "../route.ts";
 import { choosesSome, deleteSchema, jobRoutes, PAGE_PARAMETERS, showPage, startJob } from "./browsing.ts";
 import { exchangeName, findExchange } from "./exchanges.ts";
 
@@ -34,7 +34,7 @@ export const DELAYED_ROUTES = [
     summary: "Route chosen messages of a delayed exchange now",
     body: v.strictObject({ ids: deleteSchema.entries.ids, filter: deleteSchema.entries.filter }),
     handle(call) {
-      const access = call.caller.enter(call.vhost);
+      const access = call.requester.enter(call.vhost);
       access.check("write", "exchange", exchangeName(call));
       access.checkEveryTopic("write", findExchange(call));
       return startJob(call, delayQueueOf(call), { ...chosen(call.body), state: "delayed", isRelease: true });
@@ -44,8 +44,8 @@ export const DELAYED_ROUTES = [
 ];
 
 /** Whoever may read an exchange may bind to it, and so could see these messages anyway, unless a topic permission says no. */
-function delayQueueOf(call: Call): HostedQueue {
-  const access = call.caller.enter(call.vhost);
+function delayQueueOf(call: ApiCall): HostedQueue {
+  const access = call.requester.enter(call.vhost);
   access.check("read", "exchange", exchangeName(call));
   const exchange = findExchange(call);
   access.checkEveryTopic("read", exchange);

@@ -8,16 +8,16 @@ import { listByVhost } from "../vhost-listing.ts";
 import { found } from "../errors.ts";
 import { historyParameters, showMeasures, wantedHistory } from "../figures.ts";
 import type { Observation, Query } from "../observation/observer.ts";
-import { sumMeasures } from "../observation/panel.ts";
-import { type Call, done, route, stored, topologyOf } from "../route.ts";
+import { sumMeasures } from "../observation/cluster-observer.ts";
+import { type ApiCall, done, route, stored, topologyOf } from "../route.ts";
 import { lifetimeEntries } from "./queues.ts";
 
 /** A path cannot hold the default exchange's empty name. */
-export function exchangeName({ part }: Call, partName = "name"): string {
+export function exchangeName({ part }: ApiCall, partName = "name"): string {
   return part(partName) === "amq.default" ? "" : part(partName);
 }
 
-export function findExchange(call: Call): Exchange {
+export function findExchange(call: ApiCall): Exchange {
   return found(call.vhost.exchanges.get(exchangeName(call)));
 }
 
@@ -39,7 +39,7 @@ export const EXCHANGE_ROUTES = [
     async handle(call) {
       const exchange = findExchange(call);
       const query = { vhost: call.vhost.name, names: [exchange.name], history: wantedHistory(call) };
-      return showExchange(exchange, await call.panel.observe("exchange", query), call.vhost, query.history);
+      return showExchange(exchange, await call.clusterObserver.observe("exchange", query), call.vhost, query.history);
     },
   }),
   route({
@@ -75,7 +75,7 @@ export const EXCHANGE_ROUTES = [
 
 function showExchange(
   exchange: Exchange,
-  shares: readonly Observation<"exchange">[],
+  observations: readonly Observation<"exchange">[],
   vhost: VirtualHost,
   history?: Query["history"],
 ): object {
@@ -83,6 +83,6 @@ function showExchange(
     vhost: vhost.name,
     ...exchangeToJson(exchange.definition),
     policy: exchange.policies.policy?.name,
-    ...showMeasures(sumMeasures(shares), history),
+    ...showMeasures(sumMeasures(observations), history),
   };
 }

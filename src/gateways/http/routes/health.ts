@@ -2,8 +2,8 @@ import type { Alarm } from "../../../broker/flow.ts";
 import type { HostedQueue } from "../../../broker/hosted-queue.ts";
 import { badRequest } from "../errors.ts";
 import type { NodeDetails } from "../observation/observer.ts";
-import { reportedReplicas } from "../observation/whereabouts.ts";
-import { type Call, type Route, route } from "../route.ts";
+import { reportedReplicas } from "../observation/placement.ts";
+import { type ApiCall, type Route, route } from "../route.ts";
 import { mapInSlices } from "../slices.ts";
 
 const DAYS_IN: Record<string, number> = { days: 1, weeks: 7, months: 30, years: 365 };
@@ -15,29 +15,29 @@ const PROTOCOL_ALIASES: Record<string, string> = {
   "web-stomp": "http/web-stomp",
 };
 
-type Verdict = { readonly reason?: string | undefined } & Record<string, unknown>;
+type CheckResult = { readonly reason?: string | undefined } & Record<string, unknown>;
 
 /** A check has failed if its verdict has a reason. */
-function check(paths: string[], summary: string, judge: (call: Call) => Verdict | Promise<Verdict>): Route {
+function check(paths: string[], summary: string, run: (call: ApiCall) => CheckResult | Promise<CheckResult>): Route {
   return route({
     method: "GET",
     paths,
     role: "management",
     summary: `Answers 503 unless ${summary}`,
     async handle(call) {
-      const verdict = await judge(call);
-      if (verdict.reason === undefined) return { status: "ok", ...verdict };
-      return Response.json({ status: "failed", ...verdict }, { status: 503 });
+      const result = await run(call);
+      if (result.reason === undefined) return { status: "ok", ...result };
+      return Response.json({ status: "failed", ...result }, { status: 503 });
     },
   });
 }
 
 export const HEALTH_ROUTES = [
-  check(["health/checks/alarms"], "no node has an alarm", async ({ panel }) =>
-    judgeAlarms((await panel.observe("node")).map(({ node, details }) => [node, details.alarms])),
+  check(["health/checks/alarms"], "no node has an alarm", async ({ clusterObserver }) =>
+    checkAlarms((await clusterObserver.observe("node")).map(({ node, details }) => [node, details.alarms])),
   ),
   check(["health/checks/local-alarms", "healthchecks/node"], "this node has no alarm", ({ broker: { context } }) =>
-    judgeAlarms([[context.cluster.nodeName, [...context.flow.alarms]]]),
+    checkAlarms([[context.cluster.nodeName, [...context.flow.alarms]]]),
   ),
   check(
     ["health/checks/virtual-hosts", "health/checks/is-in-service"],
@@ -77,40 +77,40 @@ export const HEALTH_ROUTES = [
     },
   ),
   check(["health/checks/node-is-quorum-critical"], "every quorum queue keeps its majority without this node", (call) =>
-    judgeCritical(
+    checkCritical(
       call,
       "There are quorum queues that would lose their majority",
-      (queue, members, spares) => queue.definition.type === "quorum" && spares * 2 <= members,
+      (queue, members, syncedElsewhere) => queue.definition.type === "quorum" && syncedElsewhere * 2 <= members,
     ),
   ),
   check(
     ["health/checks/node-is-mirror-sync-critical"],
     "every mirrored queue has a copy in sync on another node",
     (call) =>
-      judgeCritical(
+      checkCritical(
         call,
         "There are mirrored queues with no synchronised mirror on another node",
-        (queue, _members, spares) => queue.isMirrored && spares === 0,
+        (queue, _members, syncedElsewhere) => queue.isMirrored && syncedElsewhere === 0,
       ),
   ),
 ];
 
-/** Looks at the queues that this node is a member of. `spares` counts their other members that are running and in sync. */
-async function judgeCritical(
-  { broker, panel, vhosts }: Call,
+/** Looks at the queues that this node is a member of. `syncedElsewhere` counts their other members that are running and in sync. */
+async function checkCritical(
+  { broker, clusterObserver, vhosts }: ApiCall,
   reason: string,
-  isCritical: (queue: HostedQueue, members: number, spares: number) => boolean,
-): Promise<Verdict> {
-  if (panel.observers().length === 1) return {};
+  isCritical: (queue: HostedQueue, members: number, syncedElsewhere: number) => boolean,
+): Promise<CheckResult> {
+  if (clusterObserver.observers().length === 1) return {};
   const { cluster, turn } = broker.context;
-  const sharesOf = await panel.shares("queue", { includesHidden: true });
+  const observationsOf = await clusterObserver.observeByName("queue", { includesHidden: true });
   const all = broker.vhosts.flatMap((vhost) => [...vhost.allQueues()]);
   const critical = await mapInSlices(turn.clock, all, (queue) => {
-    const replicas = reportedReplicas(queue, sharesOf(queue.vhost.name, queue.name));
+    const replicas = reportedReplicas(queue, observationsOf(queue.vhost.name, queue.name));
     const members = replicas.filter(({ role }) => role !== "joining");
     const others = members.filter(({ node }) => node !== cluster.nodeName);
-    const spares = others.filter(({ state }) => state === "synced").length;
-    return others.length < members.length && isCritical(queue, members.length, spares) ? queue : undefined;
+    const syncedElsewhere = others.filter(({ state }) => state === "synced").length;
+    return others.length < members.length && isCritical(queue, members.length, syncedElsewhere) ? queue : undefined;
   });
   // All vhosts count, but the caller learns the names only in those that they may see.
   const queues = critical
@@ -124,11 +124,11 @@ async function judgeCritical(
   return critical.length > 0 ? { reason, queues } : {};
 }
 
-function judgeAlarms(byNode: readonly (readonly [string, readonly Alarm[]])[]): Verdict {
+function checkAlarms(byNode: readonly (readonly [string, readonly Alarm[]])[]): CheckResult {
   const alarms = byNode.flatMap(([node, resources]) => resources.map((resource) => ({ node, resource })));
   return alarms.length > 0 ? { reason: "There are alarms in effect", alarms } : {};
 }
 
-async function thisNode({ panel }: Call): Promise<NodeDetails> {
-  return (await panel.observers()[0]!.observe("node", {}))[0]!.details;
+async function thisNode({ clusterObserver }: ApiCall): Promise<NodeDetails> {
+  return (await clusterObserver.observers()[0]!.observe("node", {}))[0]!.details;
 }

@@ -5,7 +5,7 @@ import { limitsToJson } from "../../../broker/definitions/to-json.ts";
 import type { Change } from "../../../catalog/catalog.ts";
 import type { Definition, UserDefinition, VhostDefinition } from "../../../catalog/definitions.ts";
 import { found } from "../errors.ts";
-import { byName, type Call, done, type Route, route } from "../route.ts";
+import { byName, type ApiCall, done, type Route, route } from "../route.ts";
 
 const NO_LIMIT = -1;
 
@@ -24,11 +24,11 @@ export const LIMIT_ROUTES = [
     role: "management",
     summary: "List the limits of users. Without the monitoring tag, only one's own",
     isList: true,
-    handle({ catalog, caller, optionalPart }) {
+    handle({ catalog, requester, optionalPart }) {
       const name = optionalPart("user");
-      if (name !== undefined && name !== caller.user.name) caller.require("monitoring");
+      if (name !== undefined && name !== requester.user.name) requester.require("monitoring");
       if (name !== undefined) return showLimits([found(catalog.get("user", name))]);
-      return showLimits(caller.is("monitoring") ? byName(catalog.all("user")) : [caller.user]);
+      return showLimits(requester.is("monitoring") ? byName(catalog.all("user")) : [requester.user]);
     },
   }),
   ...changeRoutes("vhost-limits/:vhost/:limit", "max-connections or max-queues", (change, { vhost }, limits) =>
@@ -42,9 +42,9 @@ export const LIMIT_ROUTES = [
 function changeRoutes(
   path: string,
   names: string,
-  limited: (change: Change, call: Call, limits: object) => Definition,
+  limited: (change: Change, call: ApiCall, limits: object) => Definition,
 ): Route[] {
-  const set = async (call: Call, value: number): Promise<Response> => {
+  const set = async (call: ApiCall, value: number): Promise<Response> => {
     await call.catalog.change((change) => change.put(limited(change, call, { [call.part("limit")]: value })));
     return done();
   };

@@ -11,7 +11,7 @@ import { breathe } from "../../../runtime/clock.ts";
 import { LARGE_BODY_BYTES } from "../body.ts";
 import { badRequest, found, unavailable } from "../errors.ts";
 import { propertiesFromJson, propertiesSchema, propertiesToJson, wholeNumber } from "../message-properties.ts";
-import { type Call, route, topologyOf } from "../route.ts";
+import { type ApiCall, route, topologyOf } from "../route.ts";
 import { SLICE_ITEMS } from "../slices.ts";
 import { exchangeName } from "./exchanges.ts";
 
@@ -87,10 +87,16 @@ function fromBase64(text: string): Buffer {
 }
 
 /** Resolves to whether any queue took the message. */
-async function publish(call: Call, exchange: string, key: string, properties: Buffer, body: Buffer): Promise<boolean> {
-  const { caller, vhost } = call;
+async function publish(
+  call: ApiCall,
+  exchange: string,
+  key: string,
+  properties: Buffer,
+  body: Buffer,
+): Promise<boolean> {
+  const { requester, vhost } = call;
   const { flow, settings } = vhost.context;
-  const publisher = new Publisher(vhost, caller.enter(vhost), () => {});
+  const publisher = new Publisher(vhost, requester.enter(vhost), () => {});
   if (body.length > settings.maxMessageBytes) {
     throw badRequest(`message size ${body.length} is larger than configured max size ${settings.maxMessageBytes}`);
   }
@@ -113,7 +119,7 @@ async function publish(call: Call, exchange: string, key: string, properties: Bu
 }
 
 /** Nothing is settled until all is read, so a client that goes away meanwhile loses nothing. */
-function get(call: Call, queue: string, request: GetRequest): Promise<object[]> {
+function get(call: ApiCall, queue: string, request: GetRequest): Promise<object[]> {
   return withSession(call, async (session) => {
     const messages: object[] = [];
     let bytes = 0;
@@ -134,12 +140,12 @@ function get(call: Call, queue: string, request: GetRequest): Promise<object[]> 
 }
 
 async function withSession<Result>(
-  { broker, caller, vhost, request }: Call,
+  { broker, requester, vhost, request }: ApiCall,
   work: (session: Session) => Promise<Result>,
 ): Promise<Result> {
   const details = { protocol: "HTTP", socket: request.socket, mechanism: "Basic", clientProperties: EMPTY_TABLE };
   const fail = (): void => void client.close();
-  const client = broker.connect(caller.user, vhost.name, {
+  const client = broker.connect(requester.user, vhost.name, {
     describe: () => ({ ...details, heartbeat: 0, isBlocked: false }),
     isCongested: false,
     isOverflowing: false,

@@ -2,11 +2,11 @@ import * as v from "valibot";
 import { COMPATIBLE_VERSION } from "../../../broker/compatible-version.ts";
 import { EXCHANGE_TYPES } from "../../../routing/exchange-types.ts";
 import { found } from "../errors.ts";
-import { historyParameters, showChart, showMeasures, wantedHistory } from "../figures.ts";
+import { historyParameters, showGroup, showMeasures, wantedHistory } from "../figures.ts";
 import { FULL_RETENTION } from "../observation/history.ts";
 import type { Observation, Query } from "../observation/observer.ts";
-import { sumMeasures, sumOf } from "../observation/panel.ts";
-import { byName, type Call, done, route } from "../route.ts";
+import { sumMeasures, sumOf } from "../observation/cluster-observer.ts";
+import { byName, type ApiCall, done, route } from "../route.ts";
 
 const EXCHANGE_TYPE_LIST = [...EXCHANGE_TYPES.keys()].map((name) => ({ name, description: name, enabled: true }));
 
@@ -61,18 +61,18 @@ export const OVERVIEW_ROUTES = [
   }),
 ];
 
-async function overview(call: Call): Promise<object> {
-  const { broker, panel, caller, vhosts } = call;
+async function overview(call: ApiCall): Promise<object> {
+  const { broker, clusterObserver, requester, vhosts } = call;
   const history = wantedHistory(call);
   const seen = new Set(vhosts.map(({ name }) => name));
-  const [nodes, allShares] = await Promise.all([
-    panel.observe("node", { history }),
-    panel.observe("vhost", { history }),
+  const [nodes, allObservations] = await Promise.all([
+    clusterObserver.observe("node", { history }),
+    clusterObserver.observe("vhost", { history }),
   ]);
-  const shares = allShares.filter(({ vhost }) => seen.has(vhost));
-  const measures = sumMeasures(shares);
+  const observations = allObservations.filter(({ vhost }) => seen.has(vhost));
+  const measures = sumMeasures(observations);
   const { version, runtime } = nodes[0]!.details;
-  const churn = Object.entries(showChart(sumMeasures(nodes), "node_stats", history));
+  const churn = Object.entries(showGroup(sumMeasures(nodes), "node_stats", history));
   const listeners = nodes.flatMap(({ node, details }) =>
     details.listeners.map(({ protocol, address, port }) => ({ node, protocol, ip_address: address, port })),
   );
@@ -88,28 +88,34 @@ async function overview(call: Call): Promise<object> {
     disable_stats: false,
     sample_retention_policies: { global: RETAINED_SECONDS, basic: RETAINED_SECONDS, detailed: RETAINED_SECONDS },
     exchange_types: EXCHANGE_TYPE_LIST,
-    message_stats: showChart(measures, "msg_rates", history),
-    queue_totals: showChart(measures, "lengths", history),
+    message_stats: showGroup(measures, "msg_rates", history),
+    queue_totals: showGroup(measures, "lengths", history),
     object_totals: {
-      connections: sumOf(shares, ({ details }) => details.connections),
-      channels: sumOf(shares, ({ details }) => details.channels),
-      consumers: sumOf(shares, ({ details }) => details.consumers),
+      connections: sumOf(observations, ({ details }) => details.connections),
+      channels: sumOf(observations, ({ details }) => details.channels),
+      consumers: sumOf(observations, ({ details }) => details.consumers),
       exchanges: sumOf(vhosts, ({ exchanges }) => exchanges.size),
       queues: sumOf(vhosts, ({ queues }) => queues.size),
     },
-    ...(caller.is("monitoring") && {
+    ...(requester.is("monitoring") && {
       churn_rates: Object.fromEntries(churn.filter(([name]) => /^(?:connection|channel|queue)_/.test(name))),
       listeners,
     }),
   };
 }
 
-async function listNodes({ panel, catalog }: Call, history?: Query["history"]): Promise<{ name: string }[]> {
-  const [running, shares] = await Promise.all([panel.observe("node", { history }), panel.observe("vhost")]);
-  const nodes = panel.observers().map(({ nodeName: name }) => {
+async function listNodes(
+  { clusterObserver, catalog }: ApiCall,
+  history?: Query["history"],
+): Promise<{ name: string }[]> {
+  const [running, observations] = await Promise.all([
+    clusterObserver.observe("node", { history }),
+    clusterObserver.observe("vhost"),
+  ]);
+  const nodes = clusterObserver.observers().map(({ nodeName: name }) => {
     const node = running.find((each) => each.name === name);
     const { address, isDrained = false, minLeaders, maxLeaders } = catalog.get("node", name) ?? {};
-    const own = shares.filter((share) => share.node === name);
+    const own = observations.filter((observation) => observation.node === name);
     return {
       name,
       type: "disc",

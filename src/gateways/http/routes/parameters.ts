@@ -2,7 +2,7 @@ import * as v from "valibot";
 import { jsonSchema } from "../../../broker/definitions/schemas.ts";
 import type { ParameterDefinition } from "../../../catalog/definitions.ts";
 import { badRequest, found } from "../errors.ts";
-import { byName, type Call, remove, route } from "../route.ts";
+import { byName, type ApiCall, remove, route } from "../route.ts";
 import { putDefinition } from "./definitions.ts";
 
 /** An export keeps these among the parameters. Here that would be a way round the rights on their own paths. */
@@ -79,7 +79,7 @@ export const PARAMETER_ROUTES = [
   }),
 ];
 
-function find({ catalog, vhost, part, optionalPart }: Call): ParameterDefinition | undefined {
+function find({ catalog, vhost, part, optionalPart }: ApiCall): ParameterDefinition | undefined {
   const component = optionalPart("component");
   return catalog.get("parameter", component === undefined ? "" : vhost.id, component ?? "", part("name"));
 }

@@ -4,7 +4,7 @@ import { permissionSchema, topicPermissionSchema } from "../../../broker/definit
 import { permissionsToJson } from "../../../broker/definitions/to-json.ts";
 import type { Definitions } from "../../../catalog/definitions.ts";
 import { badRequest, found } from "../errors.ts";
-import { type Call, done, remove, type Route, route, stored } from "../route.ts";
+import { type ApiCall, done, remove, type Route, route, stored } from "../route.ts";
 
 type Kind = "permission" | "topic-permission";
 
@@ -92,7 +92,7 @@ function putRoute<Body>(
   });
 }
 
-function select<Of extends Kind>({ catalog, optionalPart }: Call, kind: Of): Definitions[Of][] {
+function select<Of extends Kind>({ catalog, optionalPart }: ApiCall, kind: Of): Definitions[Of][] {
   const idOf = (ownerKind: "vhost" | "user", name: string | undefined): string | undefined =>
     name === undefined ? undefined : found(catalog.get(ownerKind, name)).id;
   const vhostId = idOf("vhost", optionalPart("vhost"));
@@ -102,6 +102,6 @@ function select<Of extends Kind>({ catalog, optionalPart }: Call, kind: Of): Def
     .filter((each) => (vhostId ?? each.vhostId) === each.vhostId && (userId ?? each.userId) === each.userId);
 }
 
-function listed(call: Call, kind: Kind): object[] {
+function listed(call: ApiCall, kind: Kind): object[] {
   return permissionsToJson(call.catalog, select(call, kind));
 }

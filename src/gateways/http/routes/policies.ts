@@ -1,9 +1,9 @@
 import { policySchema } from "../../../broker/definitions/schemas.ts";
 import { policyToJson } from "../../../broker/definitions/to-json.ts";
 import type { PolicyDefinition } from "../../../catalog/definitions.ts";
-import type { Role } from "../caller.ts";
+import type { Role } from "../requester.ts";
 import { found } from "../errors.ts";
-import { byName, type Call, remove, type Route, route } from "../route.ts";
+import { byName, type ApiCall, remove, type Route, route } from "../route.ts";
 import { putDefinition } from "./definitions.ts";
 
 export const POLICY_ROUTES = [
@@ -20,7 +20,7 @@ function policyRoutes(
   kind: PolicyDefinition["kind"],
   base: string,
   role: Role,
-  put: (call: Call<object>, name: string) => Promise<Response>,
+  put: (call: ApiCall<object>, name: string) => Promise<Response>,
 ): Route[] {
   const paths = [`${base}/:vhost/:name`];
   const noun = kind === "policy" ? "a policy" : "an operator policy";

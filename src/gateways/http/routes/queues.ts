@@ -7,8 +7,8 @@ import { listByVhost } from "../vhost-listing.ts";
 import { found } from "../errors.ts";
 import { historyParameters, showMeasures, wantedHistory } from "../figures.ts";
 import type { Observation, Query } from "../observation/observer.ts";
-import { sumMeasures } from "../observation/panel.ts";
-import { reportedReplicas, showWhereabouts } from "../observation/whereabouts.ts";
+import { sumMeasures } from "../observation/cluster-observer.ts";
+import { reportedReplicas, showPlacement } from "../observation/placement.ts";
 import { done, route, stored, topologyOf } from "../route.ts";
 
 export const lifetimeEntries = {
@@ -29,7 +29,7 @@ export const QUEUE_ROUTES = [
         call,
         "queue",
         ({ queues }) => [...queues.values()].filter(({ removal }) => !removal),
-        (queue, shares) => showQueue(queue, shares),
+        (queue, observations) => showQueue(queue, observations),
       ),
   }),
   route({
@@ -39,17 +39,20 @@ export const QUEUE_ROUTES = [
     summary: "Show a queue and its consumers",
     parameters: historyParameters("lengths", "msg_rates"),
     async handle(call) {
-      const { panel, vhost, part } = call;
+      const { clusterObserver, vhost, part } = call;
       const queue = found(vhost.findQueue(part("name")));
       const query = { vhost: vhost.name, names: [queue.name], history: wantedHistory(call) };
-      const [shares, observed] = await Promise.all([panel.observe("queue", query), panel.observe("consumer", query)]);
+      const [observations, observed] = await Promise.all([
+        clusterObserver.observe("queue", query),
+        clusterObserver.observe("consumer", query),
+      ]);
       const consumers = observed.map(({ details }) => details);
       return {
         consumer_details: consumers,
         exclusive_consumer_tag: consumers.find((each) => each.exclusive)?.consumer_tag ?? null,
         single_active_consumer_tag:
           consumers.find((each) => each.activity_status === "single_active")?.consumer_tag ?? null,
-        ...showQueue(queue, shares, query.history),
+        ...showQueue(queue, observations, query.history),
       };
     },
   }),
@@ -99,11 +102,15 @@ export const QUEUE_ROUTES = [
   }),
 ];
 
-function showQueue(queue: HostedQueue, shares: readonly Observation<"queue">[], history?: Query["history"]): object {
+function showQueue(
+  queue: HostedQueue,
+  observations: readonly Observation<"queue">[],
+  history?: Query["history"],
+): object {
   const { definition, policies } = queue;
-  const leader = shares.find(({ details }) => details !== null);
+  const leader = observations.find(({ details }) => details !== null);
   const counts = leader?.details;
-  const measures = sumMeasures(shares);
+  const measures = sumMeasures(observations);
   return {
     vhost: queue.vhost.name,
     ...queueToJson(definition),
@@ -111,7 +118,7 @@ function showQueue(queue: HostedQueue, shares: readonly Observation<"queue">[], 
     policy: policies.policy?.name ?? null,
     operator_policy: policies.operatorPolicy?.name ?? null,
     effective_policy_definition: policies.settings,
-    ...showWhereabouts(queue, reportedReplicas(queue, shares)),
+    ...showPlacement(queue, reportedReplicas(queue, observations)),
     state: leader ? "running" : "down",
     // Without its leader a queue's length is not known, and 0 would be a lie.
     ...showMeasures(leader ? measures : { msg_rates: measures.msg_rates }, history),

@@ -25,13 +25,13 @@ export const TRACING_ROUTES = [
       properties: propertiesSchema,
     }),
     async handle(call) {
-      const { vhost, caller, body, clock } = call;
+      const { vhost, requester, body, clock } = call;
       const message = new Message();
       const headers = { ...body.properties.headers, ...body.headers };
       message.setProperties(propertiesFromJson({ ...body.properties, headers }));
       takeExtraKeys(message);
       const keys = [body.routing_key, ...message.extraKeys()];
-      const exchange = checkPublish(vhost, caller.enter(vhost), exchangeName(call), keys);
+      const exchange = checkPublish(vhost, requester.enter(vhost), exchangeName(call), keys);
       const { queues, unmatched } = explain(vhost, exchange, keys, message);
       return {
         routed: queues.length > 0,
@@ -53,8 +53,8 @@ export const TRACING_ROUTES = [
     role: "management",
     summary: "List the messages that were lately dropped, and why",
     isList: true,
-    async handle({ broker, caller, vhosts }) {
-      const rights = new Map(vhosts.map((vhost) => [vhost.name, new Access(caller.user, vhost)]));
+    async handle({ broker, requester, vhosts }) {
+      const rights = new Map(vhosts.map((vhost) => [vhost.name, new Access(requester.user, vhost)]));
       return (await broker.browser.recentDrops(vhosts))
         .filter(({ vhost, queue, exchange }) => {
           const access = rights.get(vhost)!;

@@ -11,7 +11,7 @@ export const USER_ROUTES = [
     paths: ["whoami"],
     role: "management",
     summary: "Show the user who is logged in",
-    handle: ({ caller: { user } }) => ({ name: user.name, tags: user.tags }),
+    handle: ({ requester: { user } }) => ({ name: user.name, tags: user.tags }),
   }),
   route({
     method: "GET",

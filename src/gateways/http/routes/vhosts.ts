@@ -4,8 +4,8 @@ import { vhostToJson } from "../../../broker/definitions/to-json.ts";
 import type { VirtualHost } from "../../../broker/virtual-host.ts";
 import { historyParameters, showMeasures, wantedHistory } from "../figures.ts";
 import type { Observation, Query } from "../observation/observer.ts";
-import { sumMeasures } from "../observation/panel.ts";
-import { type Call, remove, route, stored } from "../route.ts";
+import { sumMeasures } from "../observation/cluster-observer.ts";
+import { type ApiCall, remove, route, stored } from "../route.ts";
 
 export const VHOST_ROUTES = [
   route({
@@ -15,9 +15,9 @@ export const VHOST_ROUTES = [
     summary: "List the vhosts that the user sees",
     isList: true,
     async handle(call) {
-      const { panel, vhosts } = call;
-      const sharesOf = await panel.shares("vhost", {});
-      return vhosts.map((vhost) => showVhost(call, vhost, sharesOf(vhost.name, vhost.name)));
+      const { clusterObserver, vhosts } = call;
+      const observationsOf = await clusterObserver.observeByName("vhost", {});
+      return vhosts.map((vhost) => showVhost(call, vhost, observationsOf(vhost.name, vhost.name)));
     },
   }),
   route({
@@ -28,7 +28,7 @@ export const VHOST_ROUTES = [
     parameters: historyParameters("lengths", "msg_rates"),
     async handle(call) {
       const query = { vhost: call.vhost.name, history: wantedHistory(call) };
-      return showVhost(call, call.vhost, await call.panel.observe("vhost", query), query.history);
+      return showVhost(call, call.vhost, await call.clusterObserver.observe("vhost", query), query.history);
     },
   }),
   route({
@@ -37,13 +37,13 @@ export const VHOST_ROUTES = [
     role: "administrator",
     summary: "Create or change a vhost. Its creator gets all permissions in it",
     body: vhostSchema,
-    async handle({ catalog, caller, part, body }) {
+    async handle({ catalog, requester, part, body }) {
       const isNew = await catalog.change((change) => {
         const current = change.get("vhost", part("name"));
         const vhost = vhostFromJson(part("name"), body, current);
         change.put(vhost);
         if (!current)
-          change.put(permissionFromJson(vhost.id, caller.user.id, { configure: ".*", write: ".*", read: ".*" }));
+          change.put(permissionFromJson(vhost.id, requester.user.id, { configure: ".*", write: ".*", read: ".*" }));
         return !current;
       });
       return stored(isNew);
@@ -59,19 +59,19 @@ export const VHOST_ROUTES = [
 ];
 
 function showVhost(
-  { panel }: Call,
+  { clusterObserver }: ApiCall,
   vhost: VirtualHost,
-  shares: readonly Observation<"vhost">[],
+  observations: readonly Observation<"vhost">[],
   history?: Query["history"],
 ): object {
-  const states = panel
+  const states = clusterObserver
     .observers()
-    .map(({ nodeName }) => [nodeName, shares.some(({ node }) => node === nodeName) ? "running" : "nodedown"]);
+    .map(({ nodeName }) => [nodeName, observations.some(({ node }) => node === nodeName) ? "running" : "nodedown"]);
   return {
     default_queue_type: "undefined",
     ...vhostToJson(vhost.definition),
     tracing: false,
     cluster_state: Object.fromEntries(states),
-    ...showMeasures(sumMeasures(shares), history),
+    ...showMeasures(sumMeasures(observations), history),
   };
 }

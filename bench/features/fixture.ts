@@ -5,30 +5,30 @@ import { decodeMethod } from "../../src/amqp/method-codec.ts";
 import { methodCode, type MethodName } from "../../src/amqp/methods.ts";
 import { Block } from "../../src/bytes/block.ts";
 import { RawClient } from "../../test/support/raw-client.ts";
-import type { Traffic } from "./measure.ts";
+import type { StartTraffic } from "./measure.ts";
 
 type Table = Record<string, Json>;
 
 const CLOSE = methodCode("channel.close");
 
 /** The connections and queues of one load. They are removed afterwards, so that the next load finds an idle broker. */
-export class Scene {
+export class Fixture {
   readonly count: (messages: number) => void;
   readonly #url: string;
   readonly #control: RawClient;
   readonly #clients: RawClient[] = [];
   readonly #queues: string[] = [];
 
-  /** `play` may return something to wait for before the connections are cut. */
-  static traffic(play: (scene: Scene) => Promise<(() => Promise<void>) | void>): Traffic {
+  /** `start` may return something to wait for before the connections are cut. */
+  static traffic(start: (fixture: Fixture) => Promise<(() => Promise<void>) | void>): StartTraffic {
     return async ({ url }, count) => {
-      const scene = new Scene(url, await RawClient.open(url), count);
-      const stop = await play(scene);
+      const fixture = new Fixture(url, await RawClient.open(url), count);
+      const stop = await start(fixture);
       return async () => {
         await stop?.();
-        for (const client of scene.#clients) client.destroy();
-        for (const queue of scene.#queues) await scene.#control.call(1, "queue.delete", { queue });
-        scene.#control.destroy();
+        for (const client of fixture.#clients) client.destroy();
+        for (const queue of fixture.#queues) await fixture.#control.call(1, "queue.delete", { queue });
+        fixture.#control.destroy();
       };
     };
   }
@@ -68,7 +68,7 @@ export class Scene {
 }
 
 /** From now on the client costs next to nothing: it only counts one method, and says after each read how many came. */
-export function skim(client: RawClient, name: MethodName, onRead: (count: number) => void): void {
+export function countMethods(client: RawClient, name: MethodName, onRead: (count: number) => void): void {
   const wanted = methodCode(name);
   let count = 0;
   const frame = (type: number, _channel: number, block: Block, start: number, end: number): boolean => {

@@ -6,7 +6,7 @@ import { RawClient } from "../test/support/raw-client.ts";
 import type { Broker } from "./brokers.ts";
 
 /** One kind of use. Names and keys are new in each round, so that whatever the broker remembers by name shows as growth. */
-export interface Chore {
+export interface Workload {
   name: string;
   everyMilliseconds: number;
   run: Round;
@@ -19,7 +19,7 @@ const BODY = BODIES[1]!;
 const EXCHANGE_TYPES = ["direct", "topic", "headers", "fanout"];
 const deadLettersTo = (queue: string): object => ({ "x-dead-letter-exchange": "", "x-dead-letter-routing-key": queue });
 
-export async function prepareChores(broker: Broker): Promise<{ chores: Chore[]; close: () => Promise<void> }> {
+export async function prepareWorkloads(broker: Broker): Promise<{ workloads: Workload[]; close: () => Promise<void> }> {
   const connection = await connect(broker.url, { noDelay: true });
   const raw = await RawClient.open(broker.url);
   const rounds: [name: string, everyMilliseconds: number, run: Round][] = [
@@ -35,8 +35,8 @@ export async function prepareChores(broker: Broker): Promise<{ chores: Chore[]; 
     ["a WebSocket connection", 1000, () => stomp(broker.wsUrl)],
     ["a vhost and a user over HTTP", 4000, () => administer(broker.httpUrl)],
   ];
-  const chores = rounds.map(([name, everyMilliseconds, run]) => ({ name, everyMilliseconds, run }));
-  return { chores, close: () => connection.close() };
+  const workloads = rounds.map(([name, everyMilliseconds, run]) => ({ name, everyMilliseconds, run }));
+  return { workloads, close: () => connection.close() };
 }
 
 async function stream(connection: ChannelModel): Promise<Round> {

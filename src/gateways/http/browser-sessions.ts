@@ -11,7 +11,7 @@ const KEY_HEADER = "leveret-session";
 const LIFETIME_SECONDS = 8 * 3600;
 const MAX_PER_USER = 100;
 
-interface Login {
+interface BrowserSession {
   readonly user: UserDefinition;
   readonly endsAt: number;
 }
@@ -20,11 +20,11 @@ interface Login {
  * The sessions of browsers, on this node. Each takes a cookie, which scripts cannot read, and a key in a header. The
  * cookie alone would not do, because browsers send it to every port of the host, whoever listens there.
  */
-export class Logins {
+export class BrowserSessions {
   readonly #catalog: Catalog;
   readonly #clock: Clock;
   /** By the digest of cookie and key, oldest first. */
-  readonly #logins = new Map<string, Login>();
+  readonly #sessions = new Map<string, BrowserSession>();
 
   constructor(catalog: Catalog, clock: Clock) {
     this.#catalog = catalog;
@@ -34,8 +34,8 @@ export class Logins {
   /** Returns nothing for a request that claims no session, and refuses one whose session has ended. */
   userNameOf(request: IncomingMessage): string | undefined {
     if (!(KEY_HEADER in request.headers)) return undefined;
-    const login = this.#logins.get(digestOf(request));
-    if (login && this.#isLive(login)) return login.user.name;
+    const session = this.#sessions.get(digestOf(request));
+    if (session && this.#isLive(session)) return session.user.name;
     throw new HttpError(401, "not_authorized", "The session has ended");
   }
 
@@ -46,7 +46,7 @@ export class Logins {
         paths: ["login"],
         role: "management",
         summary: "Begin a session. Later requests send its cookie, and its `key` in the header Leveret-Session",
-        handle: ({ request, caller }) => this.#begin(request, caller.user),
+        handle: ({ request, requester }) => this.#begin(request, requester.user),
       }),
       route({
         method: "POST",
@@ -55,7 +55,7 @@ export class Logins {
         summary: "End the session",
         status: 204,
         handle: ({ request }) => {
-          this.#logins.delete(digestOf(request));
+          this.#sessions.delete(digestOf(request));
           return done(204, cookieHeader(request, "", 0));
         },
       }),
@@ -64,18 +64,18 @@ export class Logins {
 
   #begin(request: IncomingMessage, user: UserDefinition): Response {
     if (KEY_HEADER in request.headers) throw badRequest("a session cannot renew itself: log in with the password");
-    for (const [id, login] of this.#logins) if (!this.#isLive(login)) this.#logins.delete(id);
-    const own = [...this.#logins].filter(([, login]) => login.user.id === user.id);
-    if (own.length >= MAX_PER_USER) this.#logins.delete(own[0]![0]);
+    for (const [id, session] of this.#sessions) if (!this.#isLive(session)) this.#sessions.delete(id);
+    const own = [...this.#sessions].filter(([, session]) => session.user.id === user.id);
+    if (own.length >= MAX_PER_USER) this.#sessions.delete(own[0]![0]);
 
     const cookie = randomBytes(32).toString("base64url");
     const key = randomBytes(32).toString("base64url");
-    this.#logins.set(digest(cookie, key), { user, endsAt: this.#clock.now() + LIFETIME_SECONDS * 1000 });
+    this.#sessions.set(digest(cookie, key), { user, endsAt: this.#clock.now() + LIFETIME_SECONDS * 1000 });
     const headers = cookieHeader(request, cookie, LIFETIME_SECONDS);
     return Response.json({ name: user.name, tags: user.tags, key }, { headers });
   }
 
-  #isLive({ user, endsAt }: Login): boolean {
+  #isLive({ user, endsAt }: BrowserSession): boolean {
     const current = this.#catalog.get("user", user.name);
     return current?.id === user.id && current.passwordHash === user.passwordHash && this.#clock.now() < endsAt;
   }

@@ -11,13 +11,13 @@ export function replicasOf({ vhost, definition }: HostedQueue): readonly Replica
 /** As the leader knows them, if one has reported. */
 export function reportedReplicas(
   queue: HostedQueue,
-  shares: readonly Observation<"queue">[],
+  observations: readonly Observation<"queue">[],
 ): readonly ReplicaStatus[] {
-  return shares.find(({ details }) => details !== null)?.details!.replicas ?? replicasOf(queue);
+  return observations.find(({ details }) => details !== null)?.details!.replicas ?? replicasOf(queue);
 }
 
 /** RabbitMQ's fields for where a queue is, and `replicas`. */
-export function showWhereabouts(queue: HostedQueue, replicas: readonly ReplicaStatus[]): object {
+export function showPlacement(queue: HostedQueue, replicas: readonly ReplicaStatus[]): object {
   const nodesOf = (test: (replica: ReplicaStatus) => boolean): string[] =>
     replicas.filter(test).map(({ node }) => node);
   const [leader = null] = nodesOf(({ role }) => role === "leader");

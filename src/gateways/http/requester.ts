@@ -17,7 +17,7 @@ const TAGS_FOR: Record<Role, readonly string[]> = {
 };
 
 /** The user behind a request, and what that user may see. */
-export class Caller {
+export class Requester {
   readonly user: UserDefinition;
 
   constructor(user: UserDefinition) {
@@ -33,12 +33,12 @@ export class Caller {
   }
 
   /** Whether the vhost is within the caller's reach, for anything more than watching it. */
-  reaches(vhost: VirtualHost): boolean {
+  mayUse(vhost: VirtualHost): boolean {
     return this.is("administrator") || new Access(this.user, vhost).mayEnter;
   }
 
-  sees(vhost: VirtualHost): boolean {
-    return this.is("monitoring") || this.reaches(vhost);
+  mayMonitor(vhost: VirtualHost): boolean {
+    return this.is("monitoring") || this.mayUse(vhost);
   }
 
   /** Queues, exchanges and messages take the same permissions as in AMQP, even of an administrator. */
@@ -55,7 +55,7 @@ export async function logIn(
   guard: SiteGuard,
   request: IncomingMessage,
   sessionUser?: string,
-): Promise<Caller> {
+): Promise<Requester> {
   const { headers, socket } = request;
   const { settings, logger } = broker.context;
   const credentials = Buffer.from(/^Basic +(\S+)$/i.exec(headers.authorization ?? "")?.[1] ?? "", "base64");
@@ -70,7 +70,7 @@ export async function logIn(
   const address = socket.remoteAddress ?? "";
   const login = { userName, password, address, isLocal: isLocalClient(address, headers) };
   const result = await broker.logins.attempt(login);
-  if (typeof result !== "string") return new Caller(result);
+  if (typeof result !== "string") return new Requester(result);
   logger.warn({ peer: address, user: broker.logins.nameForLog(login), reason: result }, "HTTP login refused");
   throw new LoginError();
 }

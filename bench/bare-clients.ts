@@ -11,7 +11,7 @@ import { methodFrame } from "../test/support/raw-client.ts";
 /** What to say, and what the reply must hold. The bytes are made once, so that the client is not the limit. */
 type Script = readonly (readonly [request: Buffer, reply: Buffer])[];
 
-const AMQP_GREETING: Script = [
+const AMQP_OPEN: Script = [
   [Buffer.from(PROTOCOL_HEADER), codeOf("connection.start")],
   [
     methodFrame(0, "connection.start-ok", { mechanism: "PLAIN", response: Buffer.from("\0guest\0guest") }),
@@ -26,33 +26,33 @@ const AMQP_GREETING: Script = [
   ],
   [methodFrame(1, "channel.open"), codeOf("channel.open-ok")],
 ];
-const AMQP_VISIT: Script = [...AMQP_GREETING, [methodFrame(0, "connection.close"), codeOf("connection.close-ok")]];
-const STOMP_VISIT: Script = [
+const AMQP_OPEN_AND_CLOSE: Script = [...AMQP_OPEN, [methodFrame(0, "connection.close"), codeOf("connection.close-ok")]];
+const STOMP_CONNECT: Script = [
   [Buffer.from("CONNECT\naccept-version:1.2\nhost:/\nlogin:guest\npasscode:guest\n\n\0"), Buffer.from("CONNECTED")],
 ];
 
 /** Opens a connection and a channel, and leaves them open. */
-export async function greetAmqp(url: string): Promise<Socket> {
+export async function openAmqp(url: string): Promise<Socket> {
   const socket = dial(url);
-  await play(socket, AMQP_GREETING);
+  await runScript(socket, AMQP_OPEN);
   return socket;
 }
 
 /** Each of these connects, logs in and leaves. */
-export const visitAmqp = (url: string): Promise<void> => visit(dial(url), AMQP_VISIT);
-export const visitAmqps = (options: ConnectionOptions): Promise<void> =>
-  visit(connectSecurely(options).setNoDelay(), AMQP_VISIT);
-export const visitStomp = (url: string): Promise<void> => visit(dial(url), STOMP_VISIT);
+export const logInAmqp = (url: string): Promise<void> => runAndDisconnect(dial(url), AMQP_OPEN_AND_CLOSE);
+export const logInAmqps = (options: ConnectionOptions): Promise<void> =>
+  runAndDisconnect(connectSecurely(options).setNoDelay(), AMQP_OPEN_AND_CLOSE);
+export const logInStomp = (url: string): Promise<void> => runAndDisconnect(dial(url), STOMP_CONNECT);
 
-export async function visitWebStomp(url: string): Promise<void> {
+export async function logInWebStomp(url: string): Promise<void> {
   const socket = new WebSocket(url, "v12.stomp", { perMessageDeflate: false });
   await once(socket, "open");
-  await play(socket, STOMP_VISIT);
+  await runScript(socket, STOMP_CONNECT);
   socket.terminate();
 }
 
 /** Resolves to the answer's bytes. `fetch` would cost more than a small request does. */
-export async function ask(method: string, url: string, body?: object): Promise<Buffer> {
+export async function callApi(method: string, url: string, body?: object): Promise<Buffer> {
   const options = { method, auth: "guest:guest", headers: { "content-type": "application/json" } };
   const [response] = (await once(request(url, options).end(JSON.stringify(body)), "response")) as [IncomingMessage];
   const answer = await buffer(response);
@@ -65,12 +65,12 @@ function dial(url: string): Socket {
   return connect({ host: hostname, port: Number(port), noDelay: true });
 }
 
-async function visit(socket: Socket, script: Script): Promise<void> {
-  await play(socket, script);
+async function runAndDisconnect(socket: Socket, script: Script): Promise<void> {
+  await runScript(socket, script);
   socket.destroy();
 }
 
-function play(socket: Socket | WebSocket, script: Script): Promise<void> {
+function runScript(socket: Socket | WebSocket, script: Script): Promise<void> {
   const isWeb = socket instanceof WebSocket;
   const say = (bytes: Buffer): unknown => (isWeb ? socket.send(bytes) : socket.write(bytes));
   return new Promise((resolve, reject) => {

@@ -2,7 +2,7 @@ import type { Clock } from "../../../runtime/clock.ts";
 import type { Logger } from "../../../runtime/logger.ts";
 import { mapInSlices } from "../slices.ts";
 import {
-  CHARTS,
+  STATS_GROUPS,
   type Measure,
   type Measures,
   type Observation,
@@ -12,7 +12,7 @@ import {
 } from "./observer.ts";
 
 /** The observers of all nodes, asked as one. */
-export class Panel {
+export class ClusterObserver {
   /** This node's comes first. */
   readonly observers: () => readonly Observer[];
   readonly #clock: Clock;
@@ -37,14 +37,17 @@ export class Panel {
   }
 
   /** For things that every node has a share in. Returns a way to look up the shares of one. */
-  async shares<Of extends Subject>(
+  async observeByName<Of extends Subject>(
     subject: Of,
     query: Query,
   ): Promise<(vhost: string, name: string) => Observation<Of>[]> {
     const byVhost = new Map<string, Map<string, Observation<Of>[]>>();
-    await mapInSlices(this.#clock, await this.observe(subject, query), (share) => {
-      const byName = byVhost.get(share.vhost) ?? new Map<string, Observation<Of>[]>();
-      byVhost.set(share.vhost, byName.set(share.name, byName.get(share.name)?.concat(share) ?? [share]));
+    await mapInSlices(this.#clock, await this.observe(subject, query), (observation) => {
+      const byName = byVhost.get(observation.vhost) ?? new Map<string, Observation<Of>[]>();
+      byVhost.set(
+        observation.vhost,
+        byName.set(observation.name, byName.get(observation.name)?.concat(observation) ?? [observation]),
+      );
     });
     return (vhost, name) => byVhost.get(vhost)?.get(name) ?? [];
   }
@@ -54,14 +57,14 @@ export function sumMeasures(observations: readonly { readonly measures: Measures
   if (observations.length === 1) return observations[0]!.measures;
   const sums: Record<string, Record<string, Measure>> = {};
   for (const { measures } of observations) {
-    for (const chart of CHARTS) {
-      for (const [name, measure] of Object.entries(measures[chart] ?? {})) {
-        const group = (sums[chart] ??= {});
-        const sum = group[name] ?? { value: 0, rate: 0 };
+    for (const group of STATS_GROUPS) {
+      for (const [name, measure] of Object.entries(measures[group] ?? {})) {
+        const byFigure = (sums[group] ??= {});
+        const sum = byFigure[name] ?? { value: 0, rate: 0 };
         const samples = measure.samples
           ?.slice(0, sum.samples?.length)
           .map((sample, index) => sample + (sum.samples?.[index] ?? 0));
-        group[name] = { value: sum.value + measure.value, rate: sum.rate + measure.rate, samples };
+        byFigure[name] = { value: sum.value + measure.value, rate: sum.rate + measure.rate, samples };
       }
     }
   }

@@ -6,11 +6,11 @@ const CLIENTS = 8;
 export type Round = (client: RawClient, index: number) => Promise<unknown>;
 
 /** Eight clients, each of which waits for one round before it begins the next. */
-export class Crew {
+export class ClientPool {
   readonly #clients: RawClient[];
 
-  static async open(url: string): Promise<Crew> {
-    return new Crew(await Promise.all(Array.from({ length: CLIENTS }, () => RawClient.open(url))));
+  static async open(url: string): Promise<ClientPool> {
+    return new ClientPool(await Promise.all(Array.from({ length: CLIENTS }, () => RawClient.open(url))));
   }
 
   private constructor(clients: RawClient[]) {
@@ -23,7 +23,7 @@ export class Crew {
   }
 
   /** Returns rounds per second, after a warm-up of half as long. */
-  async keepUp(seconds: number, round: Round): Promise<number> {
+  async repeatFor(seconds: number, round: Round): Promise<number> {
     const rateFor = (milliseconds: number): Promise<number> => {
       const endsAt = performance.now() + milliseconds;
       return this.#rate(() => performance.now() < endsAt, round);

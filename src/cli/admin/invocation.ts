@@ -42,7 +42,7 @@ export type Flags = { url: string; user: string; arg?: string[]; header?: string
   Partial<Record<Text, string>>;
 
 /** One use of a command. */
-export interface Call {
+export interface Invocation {
   readonly api: Api;
   readonly flags: Flags;
   /** The one chosen, or else `/`. */
@@ -57,7 +57,7 @@ export interface Output {
   readonly text: string | Buffer;
 }
 
-export type Action = (call: Call, ...words: string[]) => Promise<Output | undefined>;
+export type Action = (invocation: Invocation, ...words: string[]) => Promise<Output | undefined>;
 
 /** A value that is not JSON is text. */
 export function parsePairs(pairs: readonly string[] = []): Record<string, Json> {
