@@ -1,4 +1,3 @@
-import { effectiveSettings } from "./effective.ts";
 import { asText, exchangeLabel, pairs } from "./format.ts";
 import type { Binding, Exchange, Explanation, Policy, Queue } from "./shapes.ts";
 
@@ -73,10 +72,8 @@ export function buildGraph({ exchanges, queues, bindings, policies }: Topology, 
       arrow("alternate", box("exchange", name), box("exchange", asText(alternate)), "unmatched");
   }
   for (const queue of queues) {
-    const settings = effectiveSettings(queue);
-    const [exchange, key] = ["exchange", "routing-key"].map(
-      (part) => settings.find((each) => each.key === `dead-letter-${part}`)?.value,
-    );
+    const exchange = queue.effective_settings["dead-letter-exchange"]?.value;
+    const key = queue.effective_settings["dead-letter-routing-key"]?.value;
     if (typeof exchange !== "string") continue;
     const isStraight = exchange === "" && typeof key === "string";
     arrow(

@@ -59,6 +59,12 @@ interface Declared extends Named, Traffic {
   readonly policy?: string | null;
 }
 
+export interface Setting {
+  readonly value: unknown;
+  readonly source: "argument" | "policy" | "operator_policy";
+  readonly overrides?: Setting["source"];
+}
+
 export interface Queue extends Declared, Lengths {
   readonly state: string;
   readonly node?: string;
@@ -69,7 +75,7 @@ export interface Queue extends Declared, Lengths {
   readonly dead_letters_held?: number;
   readonly messages_delayed?: number;
   readonly operator_policy: string | null;
-  readonly effective_policy_definition: Table;
+  readonly effective_settings: Readonly<Record<string, Setting>>;
   readonly consumer_details?: readonly Consumer[];
   readonly replicas?: readonly Replica[];
 }

@@ -1,6 +1,5 @@
 import { useLocation } from "preact-iso";
 import { path, request } from "../api.ts";
-import { effectiveSettings } from "../effective.ts";
 import { asText, bytes, count, counted, duration } from "../format.ts";
 import { useLive } from "../live.ts";
 import { QueueCharts, SpanPicker, useHistory } from "../parts/chart.tsx";
@@ -8,7 +7,7 @@ import { Action, destroying } from "../parts/dialog.tsx";
 import { href, useQuery } from "../parts/links.tsx";
 import { Figures, Loaded, PageLayout, Section } from "../parts/page.tsx";
 import { figure, Table } from "../parts/table.tsx";
-import type { Named, Policy, Queue, Replica } from "../shapes.ts";
+import type { Named, Queue, Replica, Setting } from "../shapes.ts";
 import { BindingsSection } from "./bindings.tsx";
 import { Consumers } from "./connections.tsx";
 import { MessageBrowser } from "./messages.tsx";
@@ -90,21 +89,30 @@ function lostBesides({ dead_letters_held: held, messages_delayed: delayed }: Que
   return held || delayed ? ` It also loses ${kinds.filter(Boolean).join(" and ")}.` : "";
 }
 
+function describeSource({ source, overrides }: Setting, queue: Queue): string {
+  const names = {
+    argument: "argument",
+    policy: `policy ${queue.policy}`,
+    operator_policy: `operator policy ${queue.operator_policy}`,
+  };
+  if (overrides === undefined) return names[source];
+  return `${names[source]}, over ${overrides === "argument" ? "the argument" : names[overrides]}`;
+}
+
 function Activity({ queue }: { queue: Queue }) {
-  const { vhost, name, operator_policy: operatorPolicy } = queue;
-  const imposed = useLive<Policy>(operatorPolicy !== null && path`operator-policies/${vhost}/${operatorPolicy}`).data;
+  const { vhost, name } = queue;
   return (
     <>
       <QueueCharts lengths={queue} traffic={queue} />
       <div class="columns">
         <Section title="Effective settings">
           <Table
-            rows={effectiveSettings(queue, imposed?.definition)}
+            rows={Object.entries(queue.effective_settings).map(([key, setting]) => ({ key, ...setting }))}
             empty="No argument or policy applies."
             columns={[
               { title: "Setting", value: ({ key }) => key },
               { title: "Value", value: ({ value }) => asText(value) },
-              { title: "Comes from", value: ({ source }) => source },
+              { title: "Comes from", value: (setting) => describeSource(setting, queue) },
             ]}
           />
         </Section>

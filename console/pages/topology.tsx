@@ -12,7 +12,7 @@ import type { Explanation } from "../shapes.ts";
 /** More would be slow to lay out, and could not be read. */
 const MOST_BOXES = 120;
 
-const QUEUE_FIELDS = "name,state,arguments,effective_policy_definition,messages,message_stats.publish_details";
+const QUEUE_FIELDS = "name,state,effective_settings,messages,message_stats.publish_details";
 
 async function loadTopology(vhost: string): Promise<Topology> {
   const list = <Of extends keyof Topology>(of: Of, query = "") =>

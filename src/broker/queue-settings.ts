@@ -1,4 +1,4 @@
-import { tableToJson } from "../amqp/field-value.ts";
+import { type Json, tableToJson } from "../amqp/field-value.ts";
 import { loadTable, type QueueDefinition, survivesRestart } from "../catalog/definitions.ts";
 import type { AppliedPolicies } from "../catalog/policies.ts";
 import type { Overflow, QueueSettings, RetrySettings } from "../queue/settings.ts";
@@ -6,19 +6,48 @@ import type { Overflow, QueueSettings, RetrySettings } from "../queue/settings.t
 const DEFAULT_CACHE_SIZE = 1_000_000;
 const DEFAULT_RETRY_MILLISECONDS = 1000;
 
-/** Merges a queue's arguments with its policies. Of two limits the lower holds, and otherwise the argument does. */
+type SettingSource = "argument" | "policy" | "operator_policy";
+
+export interface EffectiveSetting {
+  readonly value: Json;
+  readonly source: SettingSource;
+  /** Where an argument and a policy both set the key, the one that lost. */
+  readonly overrides?: SettingSource;
+}
+
+/**
+ * Merges a queue's arguments with its policies, by the policies' keys, which lack the `x-`. Of two limits the lower
+ * holds. For any other key an operator policy comes first, then the argument, then the policy.
+ */
+export function effectiveSettings(
+  queueArguments: Readonly<Record<string, Json>>,
+  { settings, operatorPolicy }: AppliedPolicies,
+): Map<string, EffectiveSetting> {
+  const merged = new Map<string, EffectiveSetting>();
+  for (const [name, value] of Object.entries(queueArguments)) {
+    if (name.startsWith("x-")) merged.set(name.slice(2), { value, source: "argument" });
+  }
+  for (const [key, value] of Object.entries(settings)) {
+    const source = operatorPolicy?.definition[key] === value ? "operator_policy" : "policy";
+    const argument = merged.get(key)?.value ?? undefined;
+    const policyWins = typeof value === "number" ? asLimit(value) < asLimit(argument) : source === "operator_policy";
+    if (argument === undefined) merged.set(key, { value, source });
+    else if (policyWins) merged.set(key, { value, source, overrides: "argument" });
+    else merged.set(key, { value: argument, source: "argument", overrides: source });
+  }
+  return merged;
+}
+
+/** The effective settings in the form that a queue runs on, with defaults for those that nothing sets. */
 export function resolveSettings(
   definition: QueueDefinition,
   policies: AppliedPolicies,
   defaultConsumerTimeout: number,
 ): QueueSettings {
-  const stated = tableToJson(loadTable(definition.arguments));
-  const limit = (key: string): number => {
-    const values = [stated[`x-${key}`], policies.settings[key]];
-    return Math.min(...values.map((value) => (typeof value === "number" && value >= 0 ? value : Infinity)));
-  };
-  const text = (key: string): string | undefined =>
-    (policies.operatorPolicy?.definition[key] ?? stated[`x-${key}`] ?? policies.settings[key]) as string | undefined;
+  const effective = effectiveSettings(tableToJson(loadTable(definition.arguments)), policies);
+  const value = (key: string): Json | undefined => effective.get(key)?.value ?? undefined;
+  const limit = (key: string): number => asLimit(value(key));
+  const text = (key: string): string | undefined => value(key) as string | undefined;
 
   const consumerTimeout = limit("consumer-timeout");
   const retryType = text("delayed-retry-type") ?? "disabled";
@@ -31,8 +60,8 @@ export function resolveSettings(
     isDurable: survivesRestart(definition),
     isQuorum: definition.type === "quorum",
     isAutoDelete: definition.autoDelete,
-    maxPriority: Number(stated["x-max-priority"] ?? 0),
-    hasSingleActiveConsumer: stated["x-single-active-consumer"] === true,
+    maxPriority: Number(value("max-priority") ?? 0),
+    hasSingleActiveConsumer: value("single-active-consumer") === true,
     messageTimeToLive: limit("message-ttl"),
     expiresAfter: limit("expires"),
     maxLength: limit("max-length"),
@@ -44,9 +73,14 @@ export function resolveSettings(
     deadLetterRoutingKey: text("dead-letter-routing-key"),
     isAtMostOnce: text("dead-letter-strategy") === "at-most-once",
     retry: retryType === "disabled" ? undefined : { type: retryType as RetrySettings["type"], min, max: max ?? min },
-    deduplication: stated["x-message-deduplication"] === true ? (window ?? "queued") : undefined,
+    deduplication: value("message-deduplication") === true ? (window ?? "queued") : undefined,
     isDelayQueue: definition.exchangeId !== undefined,
   };
+}
+
+/** A negative number, like no value at all, means that there is no limit. */
+function asLimit(value: Json | undefined): number {
+  return typeof value === "number" && value >= 0 ? value : Infinity;
 }
 
 function finite(limit: number): number | undefined {

@@ -83,6 +83,30 @@ test("a queue shows its policies as soon as they are set", async ({ api }) => {
   });
 });
 
+test("a queue says which value of each setting is in force, and where it comes from", async ({ api }) => {
+  const stated = {
+    "x-max-length": 7,
+    "x-message-ttl": 1000,
+    "x-overflow": "drop-head",
+    "x-dead-letter-exchange": "own",
+    "x-max-priority": 3,
+    "max-length-bytes": 1,
+  };
+  const definition = { "message-ttl": 2000, "dead-letter-exchange": "shared", expires: 90_000 };
+  const imposed = { "max-length": 5, overflow: "reject-publish", expires: 100_000 };
+  await api("PUT queues/%2F/orders", { arguments: stated });
+  await api("PUT policies/%2F/own", { pattern: "^orders", definition });
+  await api("PUT operator-policies/%2F/cap", { pattern: "^orders", definition: imposed });
+  expect((await api("GET queues/%2F/orders")).body.effective_settings).toEqual({
+    "max-length": { value: 5, source: "operator_policy", overrides: "argument" },
+    "message-ttl": { value: 1000, source: "argument", overrides: "policy" },
+    overflow: { value: "reject-publish", source: "operator_policy", overrides: "argument" },
+    "dead-letter-exchange": { value: "own", source: "argument", overrides: "policy" },
+    "max-priority": { value: 3, source: "argument" },
+    expires: { value: 90_000, source: "policy" },
+  });
+});
+
 test("limits hold until they are lifted", async ({ api }) => {
   await api("PUT vhost-limits/%2F/max-queues", { value: 0 });
   await api("PUT user-limits/guest/max-channels", { value: 7 });

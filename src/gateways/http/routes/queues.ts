@@ -3,6 +3,7 @@ import { tableFromJson } from "../../../amqp/field-value.ts";
 import { flagSchema, tableSchema } from "../../../broker/definitions/schemas.ts";
 import { queueToJson } from "../../../broker/definitions/to-json.ts";
 import type { HostedQueue } from "../../../broker/hosted-queue.ts";
+import { effectiveSettings } from "../../../broker/queue-settings.ts";
 import { listByVhost } from "../vhost-listing.ts";
 import { found } from "../errors.ts";
 import { historyParameters, showMeasures, wantedHistory } from "../figures.ts";
@@ -110,14 +111,16 @@ function showQueue(
   const { definition, policies } = queue;
   const leader = observations.find(({ details }) => details !== null);
   const counts = leader?.details;
+  const declared = queueToJson(definition);
   const measures = sumMeasures(observations);
   return {
     vhost: queue.vhost.name,
-    ...queueToJson(definition),
+    ...declared,
     exclusive: definition.owner !== undefined,
     policy: policies.policy?.name ?? null,
     operator_policy: policies.operatorPolicy?.name ?? null,
     effective_policy_definition: policies.settings,
+    effective_settings: Object.fromEntries(effectiveSettings(declared.arguments, policies)),
     ...showPlacement(queue, reportedReplicas(queue, observations)),
     state: leader ? "running" : "down",
     // Without its leader a queue's length is not known, and 0 would be a lie.
