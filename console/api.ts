@@ -1,14 +1,10 @@
 import { signal } from "@preact/signals";
+import type { LoginJson, WhoamiJson } from "../src/gateways/http/answers.ts";
 
 const KEY_ITEM = "leveret-session";
 
-interface User {
-  readonly name: string;
-  readonly tags: readonly string[];
-}
-
 /** Unset until the broker has said, and `null` when nobody is logged in. */
-export const user = signal<User | null | undefined>(localStorage.getItem(KEY_ITEM) ? undefined : null);
+export const user = signal<WhoamiJson | null | undefined>(localStorage.getItem(KEY_ITEM) ? undefined : null);
 export const hasSessionEnded = signal(false);
 export const isConnected = signal(true);
 /** What the broker stored, but said that it does not act on. */
@@ -74,7 +70,7 @@ async function errorOf(response: Response, key: string | undefined): Promise<Api
 export async function logIn(name: string, password: string): Promise<void> {
   const bytes = new TextEncoder().encode(`${name}:${password}`);
   const authorization = `Basic ${btoa(String.fromCharCode(...bytes))}`;
-  const { key, ...who } = await request<User & { key: string }>("POST", "login", undefined, { authorization });
+  const { key, ...who } = await request<LoginJson>("POST", "login", undefined, { authorization });
   localStorage.setItem(KEY_ITEM, key);
   user.value = who;
 }
@@ -86,7 +82,7 @@ export async function logOut(): Promise<void> {
 }
 
 export async function resumeSession(): Promise<void> {
-  if (user.value === undefined) user.value = await request<User>("GET", "whoami").catch(() => null);
+  if (user.value === undefined) user.value = await request<WhoamiJson>("GET", "whoami").catch(() => null);
 }
 
 function forgetSession(isUnasked: boolean): void {

@@ -1,12 +1,18 @@
+import type {
+  BindingJson,
+  ExchangeJson,
+  ExplanationJson,
+  PolicyJson,
+  QueueJson,
+} from "../src/gateways/http/answers.ts";
 import { asText, exchangeLabel, pairs } from "./format.ts";
-import type { Binding, Exchange, Explanation, Policy, Queue } from "./shapes.ts";
 
 export interface Box {
   readonly id: string;
   readonly kind: "exchange" | "queue";
   readonly name: string;
   /** Unset for an exchange that something names but nobody has declared. */
-  readonly thing?: Exchange | Queue;
+  readonly thing?: ExchangeJson | QueueJson;
 }
 
 export interface Arrow {
@@ -23,17 +29,17 @@ export interface Graph {
 }
 
 export interface Topology {
-  readonly exchanges: readonly Exchange[];
-  readonly queues: readonly Queue[];
-  readonly bindings: readonly Binding[];
-  readonly policies: readonly Policy[];
+  readonly exchanges: readonly ExchangeJson[];
+  readonly queues: readonly QueueJson[];
+  readonly bindings: readonly BindingJson[];
+  readonly policies: readonly PolicyJson[];
 }
 
 const boxId = (kind: Box["kind"], name: string): string => `${kind} ${name}`;
 const arrowId = (kind: Arrow["kind"], from: string, to: string): string => JSON.stringify([kind, from, to]);
 
 /** The ids of the boxes and arrows that a traced message passes. */
-export function tracedIds({ queues, unmatched }: Explanation): Set<string> {
+export function tracedIds({ queues, unmatched }: ExplanationJson): Set<string> {
   const passed = queues
     .flatMap(({ path }) => path)
     .flatMap((hop) => {

@@ -1,6 +1,7 @@
 import type { FunctionComponent } from "preact";
 import { useEffect, useLayoutEffect } from "preact/hooks";
 import { useLocation } from "preact-iso";
+import type { Named, VhostJson } from "../src/gateways/http/answers.ts";
 import { isConnected, logOut, may, notices, user } from "./api.ts";
 import icon from "./icon.svg";
 import { useLive } from "./live.ts";
@@ -21,7 +22,6 @@ import { Dialog, outcome, question } from "./parts/dialog.tsx";
 import { href, useQuery } from "./parts/links.tsx";
 import { Loaded, PageLayout, Problem } from "./parts/page.tsx";
 import { vhostNames } from "./parts/vhost.tsx";
-import type { Named } from "./shapes.ts";
 
 const OUTCOME_MILLISECONDS = 8000;
 
@@ -52,7 +52,7 @@ const PLACES: Record<string, NavigationEntry> = {
 export function Shell() {
   const page = useLocation().path.split("/")[2] ?? "overview";
   const [{ vhost, name = "" }] = useQuery();
-  const seen = useLive<{ name: string }[]>("vhosts?columns=name");
+  const seen = useLive<Pick<VhostJson, "name">[]>("vhosts?columns=name");
   const vhosts = seen.data?.map((each) => each.name);
   const cluster = useLive<{ name: string }>("cluster-name").data;
   useLayoutEffect(() => {

@@ -1,3 +1,4 @@
+import type { BindingJson } from "../../src/gateways/http/answers.ts";
 import { path, request } from "../api.ts";
 import { exchangeLabel, pairs } from "../format.ts";
 import { useLive } from "../live.ts";
@@ -7,9 +8,8 @@ import { Link } from "../parts/links.tsx";
 import { Loaded, PageLayout, Section } from "../parts/page.tsx";
 import { buttons, type Column, List, Table } from "../parts/table.tsx";
 import { useScope, VHOST_COLUMN, VhostField, VhostPicker } from "../parts/vhost.tsx";
-import type { Binding } from "../shapes.ts";
 
-const COLUMNS: readonly Column<Binding>[] = [
+const COLUMNS: readonly Column<BindingJson>[] = [
   {
     title: "From",
     value: ({ source }) => exchangeLabel(source),
@@ -37,7 +37,7 @@ const COLUMNS: readonly Column<Binding>[] = [
 ];
 
 export function BindingsPage() {
-  const live = useLive<Binding[]>(`bindings${useScope()}`);
+  const live = useLive<BindingJson[]>(`bindings${useScope()}`);
   return (
     <PageLayout
       title="Bindings"
@@ -68,18 +68,18 @@ export function BindingsSection({
 }: {
   title: string;
   resource: string;
-  preset?: Partial<Binding>;
+  preset?: Partial<BindingJson>;
 }) {
   return (
     <Section title={title} actions={preset && <Action asks={() => newBinding(preset)}>New binding</Action>}>
-      <Loaded live={useLive<Binding[]>(resource)}>
+      <Loaded live={useLive<BindingJson[]>(resource)}>
         {(rows) => <Table rows={rows} columns={COLUMNS} empty="There are none." />}
       </Loaded>
     </Section>
   );
 }
 
-function unbinding(binding: Binding): Question {
+function unbinding(binding: BindingJson): Question {
   const { vhost, source, destination, destination_type: kind, routing_key: key } = binding;
   const loss = `Messages that match “${key}” will no longer reach ${kind} ${destination} by it, and may be dropped.`;
   return destroying("Delete", `the binding from ${source} to ${destination}`, loss, () =>
@@ -87,7 +87,7 @@ function unbinding(binding: Binding): Question {
   );
 }
 
-function newBinding(preset: Partial<Binding>): Question {
+function newBinding(preset: Partial<BindingJson>): Question {
   return {
     title: "New binding",
     verb: "Bind",

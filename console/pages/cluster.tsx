@@ -1,16 +1,16 @@
 import { useEffect, useRef, useState } from "preact/hooks";
+import type { NodeJson, QueueJson } from "../../src/gateways/http/answers.ts";
 import { useLive } from "../live.ts";
 import { NodeCards } from "../parts/nodes.tsx";
 import { Badge, Loaded, PageLayout, Section } from "../parts/page.tsx";
 import { Replicas } from "../parts/replicas.tsx";
 import { type Column, figure, List } from "../parts/table.tsx";
 import { useScope, VHOST_COLUMN, VhostPicker } from "../parts/vhost.tsx";
-import type { BrokerNode, Queue } from "../shapes.ts";
 import { QUEUE_COLUMNS, useQueues } from "./queues.tsx";
 
 const EVENTS_KEPT = 100;
 
-const COLUMNS: readonly Column<Queue>[] = [
+const COLUMNS: readonly Column<QueueJson>[] = [
   QUEUE_COLUMNS[0]!,
   VHOST_COLUMN,
   { title: "Leader", value: leaderOf, show: (queue) => leaderOf(queue) ?? <Badge tone="bad">none</Badge> },
@@ -23,12 +23,12 @@ const COLUMNS: readonly Column<Queue>[] = [
   figure("Messages", ({ messages }) => messages),
 ];
 
-function leaderOf({ state, node }: Queue): string | undefined {
-  return state === "down" ? undefined : node;
+function leaderOf({ state, node }: QueueJson): string | null {
+  return state === "down" ? null : node;
 }
 
 export function ClusterPage() {
-  const nodes = useLive<BrokerNode[]>("nodes");
+  const nodes = useLive<NodeJson[]>("nodes");
   const queues = useQueues(useScope());
   const events = useChanges([
     ...(nodes.data ?? []).map(({ name, running }) => [`Node ${name}`, running ? "is running" : "is down"] as const),

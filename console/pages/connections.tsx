@@ -1,4 +1,5 @@
 import { useLocation } from "preact-iso";
+import type { ChannelJson, ConnectionJson, ConsumerJson, Named } from "../../src/gateways/http/answers.ts";
 import { may, path, request, user } from "../api.ts";
 import { asText, bytes, counted, duration, moment, rate } from "../format.ts";
 import { useLive } from "../live.ts";
@@ -7,12 +8,11 @@ import { href, Link } from "../parts/links.tsx";
 import { Badge, Facts, Loaded, PageLayout, Section } from "../parts/page.tsx";
 import { type Column, figure, List, Table } from "../parts/table.tsx";
 import { useScope, VHOST_COLUMN, VhostPicker } from "../parts/vhost.tsx";
-import type { Channel, Connection, Consumer, Named } from "../shapes.ts";
 
 const flow = (value: number | null | undefined): string => (value ? `${bytes(value)}/s` : rate(0));
-const labelOf = (connection: Connection): string => asText(connection.user_provided_name ?? connection.name);
+const labelOf = (connection: ConnectionJson): string => asText(connection.user_provided_name ?? connection.name);
 
-const CONNECTION_COLUMNS: readonly Column<Connection>[] = [
+const CONNECTION_COLUMNS: readonly Column<ConnectionJson>[] = [
   {
     title: "Name",
     kind: "wide",
@@ -33,7 +33,7 @@ const CONNECTION_COLUMNS: readonly Column<Connection>[] = [
   figure("Age", (each) => Math.max(0, Date.now() - each.connected_at) / 1000, duration),
 ];
 
-const CHANNEL_COLUMNS: readonly Column<Channel>[] = [
+const CHANNEL_COLUMNS: readonly Column<ChannelJson>[] = [
   {
     title: "Name",
     kind: "wide",
@@ -75,9 +75,9 @@ export const ChannelsPage = () => <ClientList title="Channels" noun="channel" co
 
 export function ConnectionPage({ vhost, name }: Named) {
   const base = path`connections/${name}`;
-  const live = useLive<Connection>(base);
-  const channels = useLive<Channel[]>(`${base}/channels`).data ?? [];
-  const consumers = useLive<Consumer[]>(path`consumers/${vhost}`).data ?? [];
+  const live = useLive<ConnectionJson>(base);
+  const channels = useLive<ChannelJson[]>(`${base}/channels`).data ?? [];
+  const consumers = useLive<ConsumerJson[]>(path`consumers/${vhost}`).data ?? [];
   const { route } = useLocation();
   const { data } = live;
   const loss = `Its ${counted(data?.channels, "channel")} will close and its exclusive queues will be lost. Messages that it has not acknowledged go back to their queues.`;
@@ -137,7 +137,7 @@ export function ConnectionPage({ vhost, name }: Named) {
   );
 }
 
-export function Consumers({ of }: { of: readonly Consumer[] }) {
+export function Consumers({ of }: { of: readonly ConsumerJson[] }) {
   return (
     <Section title="Consumers">
       <Table
@@ -156,8 +156,8 @@ export function Consumers({ of }: { of: readonly Consumer[] }) {
             title: "State",
             value: (each) => `${each.activity_status.replace("_", " ")}${each.ack_required ? "" : ", no acks"}`,
           },
-          figure<Consumer>("Prefetch", (each) => each.prefetch_count),
-          figure<Consumer>("Unacked", (each) => each.messages_unacknowledged),
+          figure<ConsumerJson>("Prefetch", (each) => each.prefetch_count),
+          figure<ConsumerJson>("Unacked", (each) => each.messages_unacknowledged),
         ]}
       />
     </Section>

@@ -1,4 +1,5 @@
 import { useState } from "preact/hooks";
+import type { ImportReportJson } from "../../src/gateways/http/answers.ts";
 import { request, send } from "../api.ts";
 import { counted } from "../format.ts";
 import { useLoaded } from "../live.ts";
@@ -6,11 +7,6 @@ import { Action, type Question, useSubmit } from "../parts/dialog.tsx";
 import { Badge, Loaded, PageLayout, Problem, Section } from "../parts/page.tsx";
 import { Table } from "../parts/table.tsx";
 import { useScope, VhostPicker } from "../parts/vhost.tsx";
-
-interface Report {
-  readonly changes: readonly { readonly action: "create" | "update"; readonly subject: string }[];
-  readonly notices: readonly string[];
-}
 
 export function DefinitionsPage() {
   const scope = useScope();
@@ -47,8 +43,8 @@ export function DefinitionsPage() {
 }
 
 function DryRun({ resource, file }: { resource: string; file: File }) {
-  const live = useLoaded(resource, () => request<Report>("POST", `${resource}?dry_run=true`, file));
-  const importing = ({ changes }: Report): Question => {
+  const live = useLoaded(resource, () => request<ImportReportJson>("POST", `${resource}?dry_run=true`, file));
+  const importing = ({ changes }: ImportReportJson): Question => {
     const updates = changes.filter(({ action }) => action === "update").length;
     return {
       title: `Import ${file.name}?`,
@@ -59,7 +55,7 @@ function DryRun({ resource, file }: { resource: string; file: File }) {
         </p>
       ),
       run: async () =>
-        `Made ${counted((await request<Report>("POST", `${resource}?report=true`, file)).changes.length, "change")}.`,
+        `Made ${counted((await request<ImportReportJson>("POST", `${resource}?report=true`, file)).changes.length, "change")}.`,
     };
   };
   return (

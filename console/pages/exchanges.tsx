@@ -1,4 +1,5 @@
 import { useLocation } from "preact-iso";
+import type { ExchangeJson, Named, OverviewJson } from "../../src/gateways/http/answers.ts";
 import { path, request } from "../api.ts";
 import { exchangeLabel, exchangePart, pairs, rate } from "../format.ts";
 import { useLive } from "../live.ts";
@@ -9,12 +10,11 @@ import { href, Link } from "../parts/links.tsx";
 import { Badge, Loaded, PageLayout } from "../parts/page.tsx";
 import { type Column, figure, List } from "../parts/table.tsx";
 import { useScope, VHOST_COLUMN, VhostField, VhostPicker } from "../parts/vhost.tsx";
-import type { Exchange, Named } from "../shapes.ts";
 import { BindingsSection } from "./bindings.tsx";
 import { publishing } from "./publish.tsx";
 import { Lifetime } from "./queues.tsx";
 
-const COLUMNS: readonly Column<Exchange>[] = [
+const COLUMNS: readonly Column<ExchangeJson>[] = [
   {
     title: "Name",
     kind: "wide",
@@ -42,7 +42,7 @@ export function ExchangesPage() {
       }
     >
       <List
-        live={useLive<Exchange[]>(`exchanges${useScope()}`)}
+        live={useLive<ExchangeJson[]>(`exchanges${useScope()}`)}
         columns={COLUMNS}
         noun="exchange"
         empty="You see no vhost, and so no exchanges."
@@ -53,7 +53,7 @@ export function ExchangesPage() {
 
 export function ExchangePage({ vhost, name }: Named) {
   const base = path`exchanges/${vhost}/${exchangePart(name)}`;
-  const live = useLive<Exchange>(`${base}?${useHistory()}`);
+  const live = useLive<ExchangeJson>(`${base}?${useHistory()}`);
   const { route } = useLocation();
   const { data } = live;
   const remove = () =>
@@ -110,7 +110,7 @@ export function ExchangePage({ vhost, name }: Named) {
   );
 }
 
-function Traits({ exchange }: { exchange: Exchange }) {
+function Traits({ exchange }: { exchange: ExchangeJson }) {
   const traits = [
     exchange.type,
     !exchange.durable && "transient",
@@ -121,7 +121,7 @@ function Traits({ exchange }: { exchange: Exchange }) {
 }
 
 function TypeField() {
-  const overview = useLive<{ exchange_types: { name: string }[] }>("overview?columns=exchange_types.name").data;
+  const overview = useLive<Pick<OverviewJson, "exchange_types">>("overview?columns=exchange_types.name").data;
   return <Choice label="Type" name="type" options={overview?.exchange_types.map(({ name }) => name) ?? ["direct"]} />;
 }
 

@@ -1,20 +1,20 @@
 import { useEffect, useRef } from "preact/hooks";
+import type { JobJson } from "../../src/gateways/http/answers.ts";
 import { path, request } from "../api.ts";
 import { count, counted, moment } from "../format.ts";
 import { refresh, useLive } from "../live.ts";
 import { Action, type Question } from "../parts/dialog.tsx";
 import { Section } from "../parts/page.tsx";
-import type { Job } from "../shapes.ts";
 
-const PAST = { redrive: "Redrove", move: "Moved", delete: "Deleted" };
+const PAST = { redrive: "Redrove", move: "Moved", release: "Released", delete: "Deleted" };
 
 export async function startJob(resource: string, body: object): Promise<string> {
-  const job = await request<Job>("POST", resource, body);
+  const job = await request<JobJson>("POST", resource, body);
   if (job.status === "failed") throw new Error(describe(job));
   return describe(job);
 }
 
-function describe({ action, status, processed, skip_reasons: skips, error }: Job): string {
+function describe({ action, status, processed, skip_reasons: skips, error }: JobJson): string {
   const endings = {
     running: " so far.",
     done: ".",
@@ -26,7 +26,7 @@ function describe({ action, status, processed, skip_reasons: skips, error }: Job
 }
 
 export function Jobs({ base }: { base: string }) {
-  const { data } = useLive<Job[]>(`${base}/jobs`);
+  const { data } = useLive<JobJson[]>(`${base}/jobs`);
   const jobs = data ?? [];
   const ended = data?.flatMap(({ id, status }) => (status === "running" ? [] : id)).join();
   const endedBefore = useRef(ended);
@@ -35,11 +35,11 @@ export function Jobs({ base }: { base: string }) {
     if (endedBefore.current !== undefined) refresh();
     endedBefore.current = ended;
   }, [ended]);
-  const stopping = ({ id, action }: Job): Question => ({
+  const stopping = ({ id, action }: JobJson): Question => ({
     title: `Stop this ${action}?`,
     verb: "Stop",
     body: <p>What is done stays done. The other messages keep their places.</p>,
-    run: async () => describe(await request<Job>("DELETE", base + path`/jobs/${id}`)),
+    run: async () => describe(await request<JobJson>("DELETE", base + path`/jobs/${id}`)),
   });
   if (jobs.length === 0) return null;
   return (

@@ -1,7 +1,7 @@
 import { useState } from "preact/hooks";
+import type { BrowsedMessageJson, JsonTable } from "../../src/gateways/http/answers.ts";
 import { asText, bytes, duration, exchangeLabel, hexDump, indentJson, moment } from "../format.ts";
 import { Badge, Facts } from "../parts/page.tsx";
-import type { Message, Table } from "../shapes.ts";
 
 const FATES = new Map([
   ["rejected", "A consumer rejected it"],
@@ -10,7 +10,7 @@ const FATES = new Map([
   ["delivery_limit", "It reached the delivery limit"],
 ]);
 
-export function MessageView({ message }: { message: Message }) {
+export function MessageView({ message }: { message: BrowsedMessageJson }) {
   const [isOpen, setOpen] = useState(false);
   const [last] = deathsOf(message);
   return (
@@ -29,7 +29,7 @@ export function MessageView({ message }: { message: Message }) {
   );
 }
 
-function Contents({ message }: { message: Message }) {
+function Contents({ message }: { message: BrowsedMessageJson }) {
   const {
     payload,
     payload_bytes: size,
@@ -39,7 +39,7 @@ function Contents({ message }: { message: Message }) {
   const shownSize = isText ? new Blob([payload]).size : atob(payload).length;
   const deaths = deathsOf(message);
   const times = { Arrived: message.enqueued_at, Expires: message.expires_at, Due: message.due_at };
-  const asFacts = (table: Table) => Object.entries(table).map(([name, value]) => [name, asText(value)] as const);
+  const asFacts = (table: JsonTable) => Object.entries(table).map(([name, value]) => [name, asText(value)] as const);
   const ownHeaders = asFacts(headers).filter(
     ([name]) => deaths.length === 0 || !/^x-(?:death$|(?:first|last)-death-)/.test(name),
   );
@@ -82,13 +82,14 @@ function Contents({ message }: { message: Message }) {
 }
 
 /** Newest first. A publisher can put anything in the header, and what is not a history is shown as it is. */
-function deathsOf({ properties }: Message): Table[] {
+function deathsOf({ properties }: BrowsedMessageJson): JsonTable[] {
   const deaths: unknown = properties.headers?.["x-death"];
-  const isDeath = (each: Table | null): boolean => typeof each?.reason === "string" && typeof each.queue === "string";
-  return Array.isArray(deaths) && deaths.every(isDeath) ? (deaths as Table[]) : [];
+  const isDeath = (each: JsonTable | null): boolean =>
+    typeof each?.reason === "string" && typeof each.queue === "string";
+  return Array.isArray(deaths) && deaths.every(isDeath) ? (deaths as JsonTable[]) : [];
 }
 
-function Death({ of: { reason, queue, count, time, exchange, "routing-keys": keys } }: { of: Table }) {
+function Death({ of: { reason, queue, count, time, exchange, "routing-keys": keys } }: { of: JsonTable }) {
   return (
     <li>
       It came to <b>{asText(queue)}</b> from the exchange <b>{exchangeLabel(asText(exchange))}</b> with the key{" "}

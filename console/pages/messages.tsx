@@ -1,4 +1,5 @@
 import { useState } from "preact/hooks";
+import type { MessageListJson, QueueJson } from "../../src/gateways/http/answers.ts";
 import { path, request } from "../api.ts";
 import { count, counted } from "../format.ts";
 import { refresh, useLoaded } from "../live.ts";
@@ -6,27 +7,20 @@ import { Action, type Question } from "../parts/dialog.tsx";
 import { Choice, FormValues, Field } from "../parts/fields.tsx";
 import { useQuery } from "../parts/links.tsx";
 import { Loaded } from "../parts/page.tsx";
-import type { Message, Queue } from "../shapes.ts";
 import { Jobs, startJob } from "./jobs.tsx";
 import { MessageView } from "./message.tsx";
 
 const STATES = ["ready", "unacked", "delayed", "held"];
 const FILTERS = { body: "Body contains", routing_key: "Routing key", header: "Header, as name=value" };
 
-interface Listing {
-  readonly items: readonly Message[];
-  readonly next: string | null;
-  readonly total: number;
-}
-
 /** The list holds still until it is asked for again, so that nothing moves under the pointer. */
-export function MessageBrowser({ queue }: { queue: Queue }) {
+export function MessageBrowser({ queue }: { queue: QueueJson }) {
   const [query, change] = useQuery();
   const base = path`queues/${queue.vhost}/${queue.name}`;
   const { state = "ready" } = query;
   const given = [...Object.keys(FILTERS), "after"].flatMap((name) => (query[name] ? [[name, query[name]]] : []));
   const resource = `${base}/messages?${new URLSearchParams([["state", state], ...given]).toString()}`;
-  const live = useLoaded(resource, () => request<Listing>("GET", resource));
+  const live = useLoaded(resource, () => request<MessageListJson>("GET", resource));
   const search = (event: SubmitEvent): void => {
     event.preventDefault();
     const entries = new FormValues(event.currentTarget as HTMLFormElement);
@@ -71,7 +65,7 @@ function Selection({
 }: {
   base: string;
   state: string;
-  listing: Listing;
+  listing: MessageListJson;
 }) {
   const [chosen, setChosen] = useState<readonly string[]>([]);
   if (items.length === 0) {

@@ -1,4 +1,5 @@
 import type { ComponentChildren } from "preact";
+import type { DropJson, NodeJson, OverviewJson, QueueJson } from "../../src/gateways/http/answers.ts";
 import { may } from "../api.ts";
 import { count, counted, duration, exchangeLabel, exchangePart } from "../format.ts";
 import { useLive } from "../live.ts";
@@ -8,7 +9,6 @@ import { NodeCards } from "../parts/nodes.tsx";
 import { Badge, Figures, Loaded, PageLayout, Section } from "../parts/page.tsx";
 import { isBehind, Replicas } from "../parts/replicas.tsx";
 import { figure, Table } from "../parts/table.tsx";
-import type { BrokerNode, Drop, Overview, Queue } from "../shapes.ts";
 import { QUEUE_COLUMNS, useQueues } from "./queues.tsx";
 
 const RECENT_MILLISECONDS = 15 * 60_000;
@@ -17,10 +17,10 @@ const CONCERNS_SHOWN = 50;
 type Concern = readonly [tone: "bad" | "warning", label: string, text: ComponentChildren];
 
 export function OverviewPage() {
-  const live = useLive<Overview>(`overview?${useHistory()}`);
-  const nodes = useLive<BrokerNode[]>(may("monitoring") && "nodes").data;
+  const live = useLive<OverviewJson>(`overview?${useHistory()}`);
+  const nodes = useLive<NodeJson[]>(may("monitoring") && "nodes").data;
   const queues = useQueues("");
-  const drops = useLive<Drop[]>("drops").data ?? [];
+  const drops = useLive<DropJson[]>("drops").data ?? [];
   return (
     <PageLayout title="Overview" about={live.data && `Leveret ${live.data.product_version}`} actions={<SpanPicker />}>
       <Loaded live={live}>
@@ -58,8 +58,8 @@ export function OverviewPage() {
                   rows={longest(queues.data ?? [])}
                   columns={[
                     QUEUE_COLUMNS[0]!,
-                    figure<Queue>("Messages", (queue) => queue.messages),
-                    figure<Queue>("Oldest", (queue) => queue.oldest_message_age, duration),
+                    figure<QueueJson>("Messages", (queue) => queue.messages),
+                    figure<QueueJson>("Oldest", (queue) => queue.oldest_message_age, duration),
                   ]}
                 />
               </Section>
@@ -76,7 +76,7 @@ export function OverviewPage() {
   );
 }
 
-function longest(queues: readonly Queue[]): Queue[] {
+function longest(queues: readonly QueueJson[]): QueueJson[] {
   return queues
     .filter(({ messages }) => messages)
     .sort((left, right) => right.messages! - left.messages!)
@@ -98,7 +98,7 @@ function Concerns({ of }: { of: readonly Concern[] }) {
   );
 }
 
-function nodeConcerns({ name, running, mem_alarm: memory, disk_free_alarm: disk }: BrokerNode): Concern[] {
+function nodeConcerns({ name, running, mem_alarm: memory, disk_free_alarm: disk }: NodeJson): Concern[] {
   const concerns: Concern[] = [];
   if (!running) concerns.push(["bad", "node down", `${name} cannot be reached.`]);
   if (memory) concerns.push(["bad", "alarm", `${name} is short of memory. Publishers wait until it has more.`]);
@@ -106,7 +106,7 @@ function nodeConcerns({ name, running, mem_alarm: memory, disk_free_alarm: disk 
   return concerns;
 }
 
-function queueConcerns(queue: Queue): Concern[] {
+function queueConcerns(queue: QueueJson): Concern[] {
   const concerns: Concern[] = [];
   const add = (tone: Concern[0], label: string, text: ComponentChildren): number =>
     concerns.push([
@@ -139,7 +139,7 @@ function dropConcerns({
   queue,
   count: total,
   last_at: lastAt,
-}: Drop): Concern[] {
+}: DropJson): Concern[] {
   const age = Math.max(0, Date.now() - lastAt);
   if (age > RECENT_MILLISECONDS) return [];
   const place =

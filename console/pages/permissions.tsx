@@ -1,3 +1,4 @@
+import type { PermissionJson, UserJson } from "../../src/gateways/http/answers.ts";
 import { path, request } from "../api.ts";
 import { useLive, useLoaded } from "../live.ts";
 import { Action, destroying, type Question } from "../parts/dialog.tsx";
@@ -7,9 +8,8 @@ import { PageLayout } from "../parts/page.tsx";
 import { save } from "../parts/saving.ts";
 import { buttons, type Column, List } from "../parts/table.tsx";
 import { useScope, VHOST_COLUMN, VhostField, VhostPicker } from "../parts/vhost.tsx";
-import type { Permission, User } from "../shapes.ts";
 
-const COLUMNS: readonly Column<Permission>[] = [
+const COLUMNS: readonly Column<PermissionJson>[] = [
   { title: "User", value: ({ user }) => user },
   VHOST_COLUMN,
   {
@@ -31,7 +31,7 @@ const COLUMNS: readonly Column<Permission>[] = [
 
 export function PermissionsPage() {
   const scope = useScope();
-  const list = (base: string) => request<Permission[]>("GET", scope ? `vhosts${scope}/${base}` : base);
+  const list = (base: string) => request<PermissionJson[]>("GET", scope ? `vhosts${scope}/${base}` : base);
   const live = useLoaded(
     scope,
     async () => [...(await list("permissions")), ...(await list("topic-permissions"))],
@@ -57,7 +57,7 @@ export function PermissionsPage() {
   );
 }
 
-function revoking({ vhost, user, exchange }: Permission): Question {
+function revoking({ vhost, user, exchange }: PermissionJson): Question {
   return exchange === undefined
     ? destroying("Revoke", `the permissions of ${user}`, `They will lose all access to vhost ${vhost}.`, () =>
         request("DELETE", path`permissions/${vhost}/${user}`),
@@ -72,11 +72,11 @@ function revoking({ vhost, user, exchange }: Permission): Question {
 
 function UserField() {
   const [{ search }] = useQuery();
-  const names = useLive<User[]>("users?columns=name").data?.map(({ name }) => name);
+  const names = useLive<UserJson[]>("users?columns=name").data?.map(({ name }) => name);
   return <Choice label="User" name="user" options={names ?? []} initial={search} />;
 }
 
-function editing(isTopic: boolean, permission?: Permission): Question {
+function editing(isTopic: boolean, permission?: PermissionJson): Question {
   const rights = isTopic ? (["write", "read"] as const) : (["configure", "write", "read"] as const);
   return {
     title: isTopic ? "Limit routing keys" : "Grant permissions",

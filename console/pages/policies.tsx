@@ -1,6 +1,7 @@
 import { toByteString } from "../../src/catalog/pcre/byte-sets.ts";
 import { translate } from "../../src/catalog/pcre/translate.ts";
 import { useState } from "preact/hooks";
+import type { PolicyJson, QueueJson } from "../../src/gateways/http/answers.ts";
 import { may, path, request } from "../api.ts";
 import { counted, pairs } from "../format.ts";
 import { useLive, useLoaded } from "../live.ts";
@@ -11,15 +12,14 @@ import { Badge, PageLayout } from "../parts/page.tsx";
 import { save } from "../parts/saving.ts";
 import { buttons, type Column, figure, List } from "../parts/table.tsx";
 import { useScope, VHOST_COLUMN, VhostField, vhostNames, VhostPicker } from "../parts/vhost.tsx";
-import type { Policy } from "../shapes.ts";
 import { QUEUE_SETTINGS } from "./queues.tsx";
 
 const SCOPES = ["queues", "exchanges", "all", "classic_queues", "quorum_queues"];
 const MATCHES_SHOWN = 100;
 
 type Base = "policies" | "operator-policies";
-type Row = Policy & { readonly base: Base };
-type Draft = Omit<Policy, "definition">;
+type Row = PolicyJson & { readonly base: Base };
+type Draft = Omit<PolicyJson, "definition">;
 
 const mayChange = (base: Base): boolean => may(base === "policies" ? "policymaker" : "administrator");
 const nounOf = (base: Base): string => (base === "policies" ? "policy" : "operator policy");
@@ -55,7 +55,7 @@ const COLUMNS: readonly Column<Row>[] = [
 export function PoliciesPage() {
   const scope = useScope();
   const list = async (base: Base): Promise<Row[]> =>
-    (await request<Policy[]>("GET", base + scope)).map((policy) => ({ ...policy, base }));
+    (await request<PolicyJson[]>("GET", base + scope)).map((policy) => ({ ...policy, base }));
   const live = useLoaded(scope, async () => [...(await list("policies")), ...(await list("operator-policies"))], true);
   const actions = (
     <>
@@ -85,7 +85,7 @@ function removing({ base, vhost, name, definition }: Row): Question {
   return destroying("Delete", `${nounOf(base)} ${name}`, loss, () => request("DELETE", path`${base}/${vhost}/${name}`));
 }
 
-function editing(base: Base, policy?: Policy): Question {
+function editing(base: Base, policy?: PolicyJson): Question {
   return {
     title: `${policy ? "Change" : "New"} ${nounOf(base)}`,
     verb: "Save",
@@ -108,7 +108,7 @@ function draftOf(entries: FormValues): Draft {
   };
 }
 
-function PolicyFields({ base, policy }: { base: Base; policy?: Policy }) {
+function PolicyFields({ base, policy }: { base: Base; policy?: PolicyJson }) {
   const [{ vhost = vhostNames.value[0] ?? "/" }] = useQuery();
   const [draft, setDraft] = useState<Draft>(
     policy ?? { vhost, name: "", pattern: "", "apply-to": "queues", priority: 0 },
@@ -135,12 +135,12 @@ function PolicyFields({ base, policy }: { base: Base; policy?: Policy }) {
 }
 
 function Matches({ base, draft }: { base: Base; draft: Draft }) {
-  type Subject = { name: string; type: string; policy?: string; operator_policy?: string };
+  type Subject = Pick<QueueJson, "name" | "type"> & Partial<Pick<QueueJson, "policy" | "operator_policy">>;
   const { vhost, "apply-to": scope } = draft;
   const columns = "?columns=name,type,policy,operator_policy";
   const queues = useLive<Subject[]>(path`queues/${vhost}` + columns).data;
   const exchanges = useLive<Subject[]>(path`exchanges/${vhost}` + columns).data;
-  const rivals = useLive<Policy[]>(path`${base}/${vhost}`).data;
+  const rivals = useLive<PolicyJson[]>(path`${base}/${vhost}`).data;
   if (!queues || !exchanges || !rivals) return <p class="preview quiet">Looking for matches…</p>;
   let pattern: RegExp;
   try {

@@ -1,3 +1,4 @@
+import type { PublishedJson } from "../../src/gateways/http/answers.ts";
 import { path, request } from "../api.ts";
 import { exchangeLabel, exchangePart } from "../format.ts";
 import type { Question } from "../parts/dialog.tsx";
@@ -23,7 +24,7 @@ export function publishing(vhost: string, exchange: string, routingKey = ""): Qu
       </>
     ),
     async run(entries) {
-      const { routed } = await request<{ routed: boolean }>(
+      const { routed } = await request<PublishedJson>(
         "POST",
         path`exchanges/${vhost}/${exchangePart(exchange)}/publish`,
         {

@@ -1,4 +1,5 @@
 import { useLocation } from "preact-iso";
+import type { Named, QueueJson, ReplicaJson, SettingJson } from "../../src/gateways/http/answers.ts";
 import { path, request } from "../api.ts";
 import { asText, bytes, count, counted, duration } from "../format.ts";
 import { useLive } from "../live.ts";
@@ -7,7 +8,6 @@ import { Action, destroying } from "../parts/dialog.tsx";
 import { href, useQuery } from "../parts/links.tsx";
 import { Figures, Loaded, PageLayout, Section } from "../parts/page.tsx";
 import { figure, Table } from "../parts/table.tsx";
-import type { Named, Queue, Replica, Setting } from "../shapes.ts";
 import { BindingsSection } from "./bindings.tsx";
 import { Consumers } from "./connections.tsx";
 import { MessageBrowser } from "./messages.tsx";
@@ -16,7 +16,7 @@ import { Traits } from "./queues.tsx";
 
 export function QueuePage({ vhost, name }: Named) {
   const base = path`queues/${vhost}/${name}`;
-  const live = useLive<Queue>(`${base}?${useHistory()}`);
+  const live = useLive<QueueJson>(`${base}?${useHistory()}`);
   const [{ tab }] = useQuery();
   const { route } = useLocation();
   const { data } = live;
@@ -84,12 +84,12 @@ export function QueuePage({ vhost, name }: Named) {
 }
 
 /** What a purge or a delete takes too, though the count of messages leaves it out. */
-function lostBesides({ dead_letters_held: held, messages_delayed: delayed }: Queue): string {
+function lostBesides({ dead_letters_held: held, messages_delayed: delayed }: QueueJson): string {
   const kinds = [held && counted(held, "held dead letter"), delayed && counted(delayed, "delayed message")];
   return held || delayed ? ` It also loses ${kinds.filter(Boolean).join(" and ")}.` : "";
 }
 
-function describeSource({ source, overrides }: Setting, queue: Queue): string {
+function describeSource({ source, overrides }: SettingJson, queue: QueueJson): string {
   const names = {
     argument: "argument",
     policy: `policy ${queue.policy}`,
@@ -99,7 +99,7 @@ function describeSource({ source, overrides }: Setting, queue: Queue): string {
   return `${names[source]}, over ${overrides === "argument" ? "the argument" : names[overrides]}`;
 }
 
-function Activity({ queue }: { queue: Queue }) {
+function Activity({ queue }: { queue: QueueJson }) {
   const { vhost, name } = queue;
   return (
     <>
@@ -124,7 +124,7 @@ function Activity({ queue }: { queue: Queue }) {
               { title: "Node", value: ({ node }) => node },
               { title: "Role", value: ({ role }) => role },
               { title: "State", value: ({ state }) => state },
-              figure<Replica>("Lag", ({ lag }) => lag),
+              figure<ReplicaJson>("Lag", ({ lag }) => lag),
             ]}
           />
         </Section>

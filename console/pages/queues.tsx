@@ -1,3 +1,4 @@
+import type { QueueJson } from "../../src/gateways/http/answers.ts";
 import { path, request } from "../api.ts";
 import { duration, rate } from "../format.ts";
 import { type Live, useLive } from "../live.ts";
@@ -7,7 +8,6 @@ import { Link } from "../parts/links.tsx";
 import { Badge, PageLayout } from "../parts/page.tsx";
 import { type Column, figure, List } from "../parts/table.tsx";
 import { useScope, VHOST_COLUMN, VhostField, VhostPicker } from "../parts/vhost.tsx";
-import type { Queue } from "../shapes.ts";
 
 // oxfmt-ignore
 export const QUEUE_SETTINGS = [
@@ -22,7 +22,7 @@ const FIELDS = [
   "message_stats.publish_details", "message_stats.deliver_get_details",
 ];
 
-export const QUEUE_COLUMNS: readonly Column<Queue>[] = [
+export const QUEUE_COLUMNS: readonly Column<QueueJson>[] = [
   {
     title: "Name",
     kind: "wide",
@@ -39,7 +39,7 @@ export const QUEUE_COLUMNS: readonly Column<Queue>[] = [
   figure("Oldest", (queue) => (queue.messages_ready ? queue.oldest_message_age : undefined), duration),
 ];
 
-export function useQueues(scope: string): Live<Queue[]> {
+export function useQueues(scope: string): Live<QueueJson[]> {
   return useLive(`queues${scope}?columns=${FIELDS.join()}`);
 }
 
@@ -66,7 +66,7 @@ export function QueuesPage() {
   );
 }
 
-export function Traits({ queue }: { queue: Queue }) {
+export function Traits({ queue }: { queue: QueueJson }) {
   return (
     <>
       <Badge>{queue.type}</Badge>

@@ -1,4 +1,5 @@
 import { useErrorBoundary } from "preact/hooks";
+import type { ExplanationJson } from "../../src/gateways/http/answers.ts";
 import { path, request } from "../api.ts";
 import { count, exchangeLabel, exchangePart, parseJson } from "../format.ts";
 import { buildGraph, tracedIds, narrow, type Topology } from "../graph.ts";
@@ -7,7 +8,6 @@ import { Link, useQuery } from "../parts/links.tsx";
 import { Badge, Loaded, PageLayout, Problem } from "../parts/page.tsx";
 import { Picture } from "../parts/picture.tsx";
 import { vhostNames, VhostPicker } from "../parts/vhost.tsx";
-import type { Explanation } from "../shapes.ts";
 
 /** More would be slow to lay out, and could not be read. */
 const MOST_BOXES = 120;
@@ -40,7 +40,7 @@ export function TopologyPage() {
     async () => {
       const table = parseJson(headers ?? "{}");
       if (typeof table !== "object") throw new Error('Write the headers as JSON, such as {"format": "pdf"}.');
-      return request<Explanation>("POST", path`exchanges/${vhost!}/${exchange}/explain`, {
+      return request<ExplanationJson>("POST", path`exchanges/${vhost!}/${exchange}/explain`, {
         routing_key: key ?? "",
         headers: table,
       });
@@ -116,7 +116,7 @@ function Drawing({
   topology: Topology;
   vhost: string;
   search: string;
-  trace?: Explanation;
+  trace?: ExplanationJson;
 }) {
   const [failure] = useErrorBoundary();
   const traced = trace ? tracedIds(trace) : new Set<string>();
@@ -134,7 +134,7 @@ function Drawing({
   );
 }
 
-function Verdict({ vhost, of: { queues, unmatched, reason } }: { vhost: string; of: Explanation }) {
+function Verdict({ vhost, of: { queues, unmatched, reason } }: { vhost: string; of: ExplanationJson }) {
   return (
     <ul class="lines">
       {reason !== null && (

@@ -1,3 +1,4 @@
+import type { PermissionJson, UserJson } from "../../src/gateways/http/answers.ts";
 import { path, request } from "../api.ts";
 import { useLive } from "../live.ts";
 import { Action, destroying, type Question } from "../parts/dialog.tsx";
@@ -6,7 +7,6 @@ import { href } from "../parts/links.tsx";
 import { Badge, PageLayout } from "../parts/page.tsx";
 import { save } from "../parts/saving.ts";
 import { buttons, type Column, List } from "../parts/table.tsx";
-import type { Permission, User } from "../shapes.ts";
 
 const TAGS = new Map([
   ["management", "uses the console in their own vhosts"],
@@ -16,13 +16,13 @@ const TAGS = new Map([
 ]);
 
 export function UsersPage() {
-  const permissions = useLive<Permission[]>("permissions").data;
+  const permissions = useLive<PermissionJson[]>("permissions").data;
   const vhostsOf = (name: string) =>
     permissions
       ?.filter(({ user }) => user === name)
       .map(({ vhost }) => vhost)
       .join(", ");
-  const columns: Column<User>[] = [
+  const columns: Column<UserJson>[] = [
     { title: "Name", kind: "wide", value: ({ name }) => name },
     { title: "Tags", value: ({ tags }) => tags.join(), show: ({ tags }) => tags.map((tag) => <Badge>{tag}</Badge>) },
     {
@@ -49,17 +49,17 @@ export function UsersPage() {
         </Action>
       }
     >
-      <List live={useLive<User[]>("users")} columns={columns} noun="user" empty="There are no users." />
+      <List live={useLive<UserJson[]>("users")} columns={columns} noun="user" empty="There are no users." />
     </PageLayout>
   );
 }
 
-function removing({ name }: User): Question {
+function removing({ name }: UserJson): Question {
   const loss = "Their permissions will be lost, and their connections and sessions will close.";
   return destroying("Delete", `user ${name}`, loss, () => request("DELETE", path`users/${name}`));
 }
 
-function editing(user?: User): Question {
+function editing(user?: UserJson): Question {
   return {
     title: user ? "Change user" : "New user",
     verb: "Save",
@@ -99,6 +99,6 @@ function editing(user?: User): Question {
 
 /** A PUT without credentials removes the password. They are read afresh, since the list may be older than a change. */
 async function storedCredentials(name: string): Promise<object> {
-  const { password_hash, hashing_algorithm } = await request<User>("GET", path`users/${name}`);
+  const { password_hash, hashing_algorithm } = await request<UserJson>("GET", path`users/${name}`);
   return { password_hash, hashing_algorithm };
 }

@@ -1,3 +1,4 @@
+import type { VhostJson } from "../../src/gateways/http/answers.ts";
 import { path, request } from "../api.ts";
 import { counted, rate } from "../format.ts";
 import { useLive } from "../live.ts";
@@ -7,9 +8,8 @@ import { href } from "../parts/links.tsx";
 import { PageLayout } from "../parts/page.tsx";
 import { save } from "../parts/saving.ts";
 import { buttons, type Column, figure, List } from "../parts/table.tsx";
-import type { Vhost } from "../shapes.ts";
 
-const COLUMNS: readonly Column<Vhost>[] = [
+const COLUMNS: readonly Column<VhostJson>[] = [
   {
     title: "Name",
     value: ({ name }) => name,
@@ -41,7 +41,7 @@ export function VhostsPage() {
       }
     >
       <List
-        live={useLive<Vhost[]>("vhosts")}
+        live={useLive<VhostJson[]>("vhosts")}
         columns={COLUMNS}
         noun="vhost"
         empty="There are no vhosts, so no client can connect. Choose New vhost."
@@ -50,12 +50,12 @@ export function VhostsPage() {
   );
 }
 
-function removing({ name, messages }: Vhost): Question {
+function removing({ name, messages }: VhostJson): Question {
   const loss = `All its queues, with ${counted(messages, "message")}, and its exchanges, bindings, policies and permissions will be lost. Its connections will close.`;
   return destroying("Delete", `vhost ${name}`, loss, () => request("DELETE", path`vhosts/${name}`));
 }
 
-function editing(vhost?: Vhost): Question {
+function editing(vhost?: VhostJson): Question {
   return {
     title: vhost ? "Change vhost" : "New vhost",
     verb: "Save",

@@ -1,7 +1,7 @@
 import { useEffect, useRef } from "preact/hooks";
 import uPlot from "uplot";
+import type { FigureDetails, LengthsJson, MessageStatsJson } from "../../src/gateways/http/answers.ts";
 import { compact, count, rate } from "../format.ts";
-import type { Details, Lengths, Traffic } from "../shapes.ts";
 import { useQuery } from "./links.tsx";
 import { Section } from "./page.tsx";
 
@@ -32,7 +32,13 @@ export function SpanPicker() {
   );
 }
 
-export function QueueCharts({ lengths, traffic: { message_stats: stats } }: { lengths: Lengths; traffic: Traffic }) {
+export function QueueCharts({
+  lengths,
+  traffic: { message_stats: stats },
+}: {
+  lengths: LengthsJson;
+  traffic: MessageStatsJson;
+}) {
   return (
     <div class="columns">
       <Chart
@@ -59,7 +65,7 @@ export function Chart({
   isRate = false,
 }: {
   title: string;
-  lines: Record<string, Details | undefined>;
+  lines: Record<string, FigureDetails | undefined>;
   isRate?: boolean;
 }) {
   const element = useRef<HTMLDivElement>(null);
@@ -85,7 +91,7 @@ export function Chart({
   );
 }
 
-function points(lines: readonly (Details | undefined)[], isRate: boolean): uPlot.AlignedData {
+function points(lines: readonly (FigureDetails | undefined)[], isRate: boolean): uPlot.AlignedData {
   const series = lines.map((line) => line?.samples?.toReversed() ?? []);
   const seconds = series[0]!.map(({ timestamp }) => timestamp / 1000);
   const values = series.map((samples) =>

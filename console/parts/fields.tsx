@@ -1,7 +1,7 @@
 import type { InputHTMLAttributes } from "preact";
 import { useId, useState } from "preact/hooks";
+import type { JsonTable } from "../../src/gateways/http/answers.ts";
 import { parseJson } from "../format.ts";
-import type { Table } from "../shapes.ts";
 
 /** What a form held when it was sent. */
 export class FormValues {
@@ -24,7 +24,7 @@ export class FormValues {
   }
 
   /** The rows of the form's `Pairs`. */
-  table(): Table {
+  table(): JsonTable {
     const values = this.all("pair-value").map((text) => parseJson(text) ?? text);
     const rows = this.all("pair-name").map((name, index) => [name.trim(), values[index]] as const);
     return Object.fromEntries(rows.filter(([name]) => name !== ""));
@@ -115,7 +115,7 @@ export function Pairs({
   suggestions = [],
 }: {
   label: string;
-  initial?: Table | undefined;
+  initial?: JsonTable | undefined;
   suggestions?: readonly string[];
 }) {
   const id = useId();

@@ -1,6 +1,6 @@
 import { useLocation } from "preact-iso";
+import type { Named } from "../../src/gateways/http/answers.ts";
 import { exchangeLabel } from "../format.ts";
-import type { Named } from "../shapes.ts";
 
 /** Names travel in the query, where any text is safe. */
 export function href(page: string, query: Record<string, string | undefined> = {}): string {

@@ -1,8 +1,8 @@
+import type { NodeJson } from "../../src/gateways/http/answers.ts";
 import { bytes, count, duration } from "../format.ts";
-import type { BrokerNode } from "../shapes.ts";
 import { Badge, Facts } from "./page.tsx";
 
-export function NodeCards({ nodes }: { nodes: readonly BrokerNode[] }) {
+export function NodeCards({ nodes }: { nodes: readonly NodeJson[] }) {
   return (
     <div class="nodes">
       {nodes.map((node) => (

@@ -1,15 +1,15 @@
+import type { ReplicaJson } from "../../src/gateways/http/answers.ts";
 import { bytes, count } from "../format.ts";
-import type { Replica } from "../shapes.ts";
 import { Badge } from "./page.tsx";
 
 /** Under load a sound copy is always a little behind. */
 const USUAL_LAG = 1000;
 
-export function isBehind({ state, lag }: Replica): boolean {
+export function isBehind({ state, lag }: ReplicaJson): boolean {
   return state !== "synced" || (lag ?? 0) > USUAL_LAG;
 }
 
-export function Replicas({ of }: { of: readonly Replica[] | undefined }) {
+export function Replicas({ of }: { of: readonly ReplicaJson[] | undefined }) {
   return of?.map((replica) => (
     <Badge key={replica.node} tone={isBehind(replica) ? "warning" : replica.role === "leader" ? "good" : undefined}>
       {replica.node}: {replica.state === "synced" ? replica.role : replica.state}

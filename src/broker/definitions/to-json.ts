@@ -13,11 +13,12 @@ import {
 } from "../../catalog/definitions.ts";
 import type { Binding } from "../exchange.ts";
 
-// Definitions in the shapes of RabbitMQ's export and HTTP API. The caller adds `vhost`.
+// Definitions in the shapes of RabbitMQ's export and HTTP API. The caller adds `vhost`. The return types are
+// inferred, so that the API's routes can check each field against the types of their answers.
 
 export type JsonObject = { [name: string]: Json };
 
-export function userToJson(user: UserDefinition): JsonObject {
+export function userToJson(user: UserDefinition) {
   return {
     name: user.name,
     password_hash: user.passwordHash,
@@ -27,7 +28,7 @@ export function userToJson(user: UserDefinition): JsonObject {
   };
 }
 
-export function vhostToJson({ name, description, tags, defaultQueueType }: VhostDefinition): JsonObject {
+export function vhostToJson({ name, description, tags, defaultQueueType }: VhostDefinition) {
   const metadata = { description, tags, ...(defaultQueueType && { default_queue_type: defaultQueueType }) };
   return { name, ...metadata, metadata };
 }
@@ -46,7 +47,7 @@ export function limitsToJson(owner: UserDefinition | VhostDefinition): Record<st
 export function permissionsToJson(
   catalog: Catalog,
   permissions: readonly (PermissionDefinition | TopicPermissionDefinition)[],
-): JsonObject[] {
+) {
   return permissions.flatMap((permission) => {
     const user = catalog.byId(permission.userId);
     const vhost = catalog.byId(permission.vhostId);
@@ -55,35 +56,37 @@ export function permissionsToJson(
   });
 }
 
-function permissionToJson(permission: PermissionDefinition | TopicPermissionDefinition): JsonObject {
+function permissionToJson(
+  permission: PermissionDefinition | TopicPermissionDefinition,
+): Record<"configure" | "write" | "read", string> | Record<"exchange" | "write" | "read", string> {
   const { write, read } = permission;
   return permission.kind === "permission"
     ? { configure: permission.configure, write, read }
     : { exchange: permission.exchange, write, read };
 }
 
-export function policyToJson({ name, pattern, applyTo, definition, priority }: PolicyDefinition): JsonObject {
+export function policyToJson({ name, pattern, applyTo, definition, priority }: PolicyDefinition) {
   return { name, pattern, "apply-to": applyTo, definition, priority };
 }
 
-export function queueToJson(queue: QueueDefinition): JsonObject & { arguments: JsonObject } {
+export function queueToJson(queue: QueueDefinition) {
   const { name, type, durable, autoDelete } = queue;
   return { name, type, durable, auto_delete: autoDelete, arguments: argumentsToJson(queue.arguments) };
 }
 
-export function exchangeToJson(exchange: ExchangeDefinition): JsonObject {
+export function exchangeToJson(exchange: ExchangeDefinition) {
   const { name, type, durable, autoDelete, internal } = exchange;
   return { name, type, durable, auto_delete: autoDelete, internal, arguments: argumentsToJson(exchange.arguments) };
 }
 
-export function bindingToJson(binding: Binding): JsonObject {
+export function bindingToJson(binding: Binding) {
   return {
     source: binding.source.name,
     destination: binding.destination.name,
     destination_type: binding.destination.kind,
     routing_key: binding.routingKey,
     arguments: tableToJson(binding.arguments),
-  };
+  } as const;
 }
 
 function argumentsToJson(stored: StoredTable): JsonObject {

@@ -1,12 +1,13 @@
+import type { ConnectionJson, PermissionJson, UserJson, VhostJson } from "../../gateways/http/answers.ts";
 import { type Api, path } from "./api.ts";
-import { type Action, parseInteger, type Row } from "./invocation.ts";
+import { type Action, parseInteger } from "./invocation.ts";
 import { CommandFailure } from "./failure.ts";
 import { newPassword } from "./passwords.ts";
 import { table } from "./tables.ts";
 
 export const ACCESS_ACTIONS = {
   "connections list": async ({ api, flags: { vhost } }) =>
-    table(await api.get(vhost === undefined ? "connections" : path`vhosts/${vhost}/connections`), [
+    table(await api.get<ConnectionJson[]>(vhost === undefined ? "connections" : path`vhosts/${vhost}/connections`), [
       "name",
       "user",
       "vhost",
@@ -16,9 +17,9 @@ export const ACCESS_ACTIONS = {
     ]),
   "connections close": ({ api }, name) => api.send("DELETE", path`connections/${name}`),
 
-  "users list": async ({ api }) => table(await api.get("users"), ["name", "tags", "limits"]),
+  "users list": async ({ api }) => table(await api.get<UserJson[]>("users"), ["name", "tags", "limits"]),
   "users add": async ({ api, flags }, name) => {
-    if ((await api.get<Row[]>("users")).some((user) => user.name === name)) {
+    if ((await api.get<UserJson[]>("users")).some((user) => user.name === name)) {
       throw new CommandFailure(`user '${name}' exists: change it with 'leveret users set'`);
     }
     const credentials = flags.passwordless ? { password_hash: "" } : { password: await newPassword() };
@@ -28,7 +29,7 @@ export const ACCESS_ACTIONS = {
     const limits = parseLimits({ "max-connections": flags.maxConnections, "max-channels": flags.maxChannels });
     const changesLogin = flags.newPassword || flags.tags !== undefined;
     if (!changesLogin && limits.length === 0) throw nothingToSet("users");
-    const { tags, password_hash, hashing_algorithm } = await api.get<Row>(path`users/${name}`);
+    const { tags, password_hash, hashing_algorithm } = await api.get<UserJson>(path`users/${name}`);
     const credentials = flags.newPassword ? { password: await newPassword() } : { password_hash, hashing_algorithm };
     // The limits come first, since a new password or new tags may end this login.
     await setLimits(api, path`user-limits/${name}`, limits);
@@ -39,7 +40,7 @@ export const ACCESS_ACTIONS = {
   "users delete": ({ api }, name) => api.send("DELETE", path`users/${name}`),
 
   "permissions list": async ({ api, flags: { vhost } }) =>
-    table(await api.get(vhost === undefined ? "permissions" : path`vhosts/${vhost}/permissions`), [
+    table(await api.get<PermissionJson[]>(vhost === undefined ? "permissions" : path`vhosts/${vhost}/permissions`), [
       "vhost",
       "user",
       "configure",
@@ -50,7 +51,7 @@ export const ACCESS_ACTIONS = {
     api.send("PUT", path`permissions/${vhost}/${user}`, { configure, write, read }),
   "permissions delete": ({ api, vhost }, user) => api.send("DELETE", path`permissions/${vhost}/${user}`),
 
-  "vhosts list": async ({ api }) => table(await api.get("vhosts"), ["name", "messages", "description"]),
+  "vhosts list": async ({ api }) => table(await api.get<VhostJson[]>("vhosts"), ["name", "messages", "description"]),
   "vhosts add": ({ api, flags }, name) => api.send("PUT", path`vhosts/${name}`, { description: flags.description }),
   "vhosts set": ({ api, flags }, name) => {
     const limits = parseLimits({ "max-connections": flags.maxConnections, "max-queues": flags.maxQueues });

@@ -1,21 +1,24 @@
 import { buffer } from "node:stream/consumers";
+import type {
+  ImportReportJson,
+  MessageJson,
+  NodeJson,
+  OverviewJson,
+  PublishedJson,
+} from "../../gateways/http/answers.ts";
 import { readDefinitions } from "../../server/configuration/files.ts";
 import { escapeControls } from "../../server/escaping.ts";
 import { path } from "./api.ts";
-import { type Action, parseInteger, parsePairs, type Row } from "./invocation.ts";
+import { type Action, parseInteger, parsePairs } from "./invocation.ts";
 import { CommandFailure } from "./failure.ts";
 import { writePrivateFile } from "./private-file.ts";
 import { browse } from "./message-actions.ts";
 import { record, table } from "./tables.ts";
 
-type Overview = Row & { object_totals?: Row; queue_totals?: Row };
-type ImportReport = { changes: { action: string; subject: string }[]; notices: string[] };
-type Message = Row & { payload: string; payload_encoding: string };
-
 export const BROKER_ACTIONS = {
   status: async ({ api }) => {
-    const overview = await api.get<Overview>("overview");
-    const nodes = await api.get<(Row & { name: string })[]>("nodes");
+    const overview = await api.get<OverviewJson>("overview");
+    const nodes = await api.get<NodeJson[]>("nodes");
     const alarms = nodes.flatMap((node) => [
       ...(node.mem_alarm ? [`memory on ${node.name}`] : []),
       ...(node.disk_free_alarm ? [`disk on ${node.name}`] : []),
@@ -46,11 +49,11 @@ export const BROKER_ACTIONS = {
     const definitions = readDefinitions(file);
     const resource = path`definitions/${flags.vhost}`;
     // RabbitMQ would take the dry run for a real import.
-    if ((await api.get<Overview>("overview")).product_name !== "Leveret") {
+    if ((await api.get<OverviewJson>("overview")).product_name !== "Leveret") {
       throw new CommandFailure("this broker is not Leveret: import with its own tools");
     }
     const query = `?report=true&dry_run=${flags.dryRun ?? false}`;
-    const report = await api.send<ImportReport>("POST", resource + query, definitions);
+    const report = await api.send<ImportReportJson>("POST", resource + query, definitions);
     const lines = [
       ...report.changes.map(({ action, subject }) => `${action} ${subject}`),
       ...report.notices.map((notice) => `note: ${notice}`),
@@ -61,7 +64,7 @@ export const BROKER_ACTIONS = {
 
   publish: async ({ api, vhost, flags }, key, body?: string) => {
     const headers = flags.header && parsePairs(flags.header);
-    const { routed } = await api.send<Row>(
+    const { routed } = await api.send<PublishedJson>(
       "POST",
       path`exchanges/${vhost}/${flags.exchange || "amq.default"}/publish`,
       {
@@ -78,14 +81,9 @@ export const BROKER_ACTIONS = {
     const base = path`queues/${vhost}/${queue}`;
     const count = parseInteger("--count", flags.count ?? "1");
     // Fetching and requeuing would count towards a delivery limit, and start a retry's wait.
-    const messages = flags.ack
-      ? await api.send<Message[]>("POST", `${base}/get`, { count, ackmode: "ack_requeue_false", encoding: "auto" })
-      : ((await browse(
-          api,
-          base,
-          new URLSearchParams({ truncate: `${Number.MAX_SAFE_INTEGER}` }),
-          count,
-        )) as Message[]);
+    const messages: MessageJson[] = flags.ack
+      ? await api.send<MessageJson[]>("POST", `${base}/get`, { count, ackmode: "ack_requeue_false", encoding: "auto" })
+      : await browse(api, base, new URLSearchParams({ truncate: `${Number.MAX_SAFE_INTEGER}` }), count);
     if (messages.length === 0) throw new CommandFailure(`queue '${queue}' has no messages ready`, "missing");
     if (!flags.raw) return table(messages, ["exchange", "routing_key", "redelivered", "payload_encoding", "payload"]);
     const bodies = messages.map((each) =>

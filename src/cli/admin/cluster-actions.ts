@@ -1,16 +1,13 @@
+import type { LossesJson, MovesJson, NodeJson, QueueAddressJson } from "../../gateways/http/answers.ts";
 import { escapeControls } from "../../server/escaping.ts";
 import { path } from "./api.ts";
-import type { Action, Invocation, Output, Row } from "./invocation.ts";
+import type { Action, Invocation, Output } from "./invocation.ts";
 import { CommandFailure } from "./failure.ts";
 import { table } from "./tables.ts";
 
-type Address = { vhost: string; queue: string };
-type Losses = { deleted: Address[]; endangered: Address[] };
-type Moves = { moved: (Address & { from: string; to: string })[]; stayed: (Address & { reason: string })[] };
-
 export const CLUSTER_ACTIONS = {
   "cluster status": async ({ api }) =>
-    table(await api.get("nodes"), [
+    table(await api.get<NodeJson[]>("nodes"), [
       "name",
       "running",
       "being_drained",
@@ -22,7 +19,7 @@ export const CLUSTER_ACTIONS = {
     ]),
   "cluster forget": async ({ api, flags }, node) => {
     const query = flags.yes ? "confirm=true" : "dry_run=true";
-    const losses = await api.send<Losses>("DELETE", `${path`nodes/${node}`}?${query}`);
+    const losses = await api.send<LossesJson>("DELETE", `${path`nodes/${node}`}?${query}`);
     const lines = [
       ...losses.deleted.map((queue) => `${flags.yes ? "deleted" : "this would delete"} ${describe(queue)}`),
       ...losses.endangered.map((queue) => `${describe(queue)} goes on from copies that may lack confirmed messages`),
@@ -47,11 +44,11 @@ export const CLUSTER_ACTIONS = {
 
 async function changeMember({ api, vhost }: Invocation, method: string, verb: string, queue: string, node: string) {
   const resource = path`queues/quorum/${vhost}/${queue}/replicas/${verb}`;
-  const pending = await api.send<Row | undefined>(method, resource, { node });
+  const pending = await api.send<object | undefined>(method, resource, { node });
   return pending && output(pending, ["the change is still under way: follow it with `leveret queues list`"]);
 }
 
-function showMoves(moves: Moves): Output {
+function showMoves(moves: MovesJson): Output {
   return output(moves, [
     ...moves.moved.map((move) => `moved ${describe(move)} from ${move.from} to ${move.to}`),
     ...moves.stayed.map((stay) => `could not move ${describe(stay)}: ${stay.reason}`),
@@ -59,7 +56,7 @@ function showMoves(moves: Moves): Output {
   ]);
 }
 
-function describe({ vhost, queue }: Address): string {
+function describe({ vhost, queue }: QueueAddressJson): string {
   return `queue '${queue}' in vhost '${vhost}'`;
 }
 

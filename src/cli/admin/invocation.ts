@@ -49,8 +49,6 @@ export interface Invocation {
   readonly vhost: string;
 }
 
-export type Row = Readonly<Record<string, Json | undefined>>;
-
 /** A command that only changes something prints nothing. */
 export interface Output {
   readonly json: unknown;

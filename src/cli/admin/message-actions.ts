@@ -1,7 +1,15 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import type {
+  BrowsedMessageJson,
+  DropJson,
+  ExplanationJson,
+  HopJson,
+  JobJson,
+  MessageListJson,
+} from "../../gateways/http/answers.ts";
 import { escapeControls } from "../../server/escaping.ts";
 import { type Api, path } from "./api.ts";
-import { type Action, type Invocation, type Output, parseInteger, parsePairs, type Row } from "./invocation.ts";
+import { type Action, type Invocation, type Output, parseInteger, parsePairs } from "./invocation.ts";
 import { CommandFailure } from "./failure.ts";
 import { table } from "./tables.ts";
 
@@ -9,19 +17,7 @@ const POLL_MILLISECONDS = 500;
 const MAX_PAGE_ITEMS = 1000;
 /** Enough to know a body by, in a table. */
 const SHOWN_BODY_BYTES = 100;
-const JOB_COLUMNS = ["id", "action", "status", "user", "total", "examined", "processed", "skipped", "error"];
-
-type Job = Row & {
-  id: string;
-  status: string;
-  total: number;
-  examined: number;
-  processed: number;
-  skip_reasons: Record<string, number>;
-  error: string | null;
-};
-type Hop = { via: string; source: string; destination: string; routing_key: string | null };
-type Explanation = { queues: { path: Hop[] }[]; unmatched: { reason: string }[]; reason: string | null };
+const JOB_COLUMNS = ["id", "action", "status", "user", "total", "examined", "processed", "skipped", "error"] as const;
 
 export const MESSAGE_ACTIONS = {
   "messages list": (invocation, queue) => listMessages(invocation, queuePath(invocation, queue)),
@@ -41,21 +37,25 @@ export const MESSAGE_ACTIONS = {
   "delayed release": (invocation, exchange) =>
     runJob(invocation, exchangePath(invocation, exchange), "messages/release", "released"),
 
-  "jobs list": async ({ api, vhost }, queue) => table(await api.get(path`queues/${vhost}/${queue}/jobs`), JOB_COLUMNS),
+  "jobs list": async ({ api, vhost }, queue) =>
+    table(await api.get<JobJson[]>(path`queues/${vhost}/${queue}/jobs`), JOB_COLUMNS),
   "jobs cancel": async ({ api, vhost }, queue, id) => {
-    const job = await api.send<Job>("DELETE", path`queues/${vhost}/${queue}/jobs/${id}`);
+    const job = await api.send<JobJson>("DELETE", path`queues/${vhost}/${queue}/jobs/${id}`);
     return { ...table([job], JOB_COLUMNS), json: job };
   },
 
   explain: async ({ api, vhost, flags }, key) => {
     const resource = path`exchanges/${vhost}/${flags.exchange || "amq.default"}/explain`;
-    const json = await api.send<Explanation>("POST", resource, { routing_key: key, headers: parsePairs(flags.header) });
+    const json = await api.send<ExplanationJson>("POST", resource, {
+      routing_key: key,
+      headers: parsePairs(flags.header),
+    });
     const paths = json.queues.map(({ path: hops }) => (hops[0]!.source || "amq.default") + hops.map(showHop).join(""));
     const reasons = new Set([...json.unmatched.map(({ reason }) => reason), ...(json.reason ? [json.reason] : [])]);
     return { json, text: lines([...paths, ...reasons, `queues that would get the message: ${paths.length}`]) };
   },
   drops: async ({ api, flags }) => {
-    const json = await api.get<(Row & { last_at: number })[]>(path`drops/${flags.vhost}`);
+    const json = await api.get<DropJson[]>(path`drops/${flags.vhost}`);
     const rows = json.map((drop) => ({ ...drop, last_at: new Date(drop.last_at).toISOString() }));
     return { ...table(rows, ["last_at", "vhost", "reason", "queue", "exchange", "routing_key", "count"]), json };
   },
@@ -65,12 +65,17 @@ const queuePath = ({ vhost }: Invocation, name: string): string => path`queues/$
 const exchangePath = ({ vhost }: Invocation, name: string): string => path`exchanges/${vhost}/${name}`;
 
 /** Looks at up to `count` messages of the queue or exchange at `base`, page by page. */
-export async function browse(api: Api, base: string, query: URLSearchParams, count: number): Promise<Row[]> {
-  const items: Row[] = [];
+export async function browse(
+  api: Api,
+  base: string,
+  query: URLSearchParams,
+  count: number,
+): Promise<BrowsedMessageJson[]> {
+  const items: BrowsedMessageJson[] = [];
   while (items.length < count) {
     query.set("limit", `${Math.min(count - items.length, MAX_PAGE_ITEMS)}`);
     const resource = `${base}/messages?${query.toString()}`;
-    const page = await api.get<{ items: Row[]; next: string | null }>(resource);
+    const page = await api.get<MessageListJson>(resource);
     items.push(...page.items);
     if (page.next === null) break;
     query.set("after", page.next);
@@ -78,7 +83,7 @@ export async function browse(api: Api, base: string, query: URLSearchParams, cou
   return items;
 }
 
-async function listMessages({ api, flags }: Invocation, base: string, columns: string[] = []): Promise<Output> {
+async function listMessages({ api, flags }: Invocation, base: string, columns: "due_at"[] = []): Promise<Output> {
   const count = parseInteger("--count", flags.count ?? "50");
   const { state, routingKey, body, json } = flags;
   const query = new URLSearchParams((flags.header ?? []).map((header): [string, string] => ["header", header]));
@@ -101,19 +106,19 @@ async function runJob(
   base: string,
   route: string,
   verb: string,
-  to?: Row,
+  to?: object,
 ): Promise<Output> {
   const headers = (flags.header ?? []).map((header) => {
     const [name, ...value] = header.split("=");
     return [name!, value.length > 0 ? value.join("=") : null] as const;
   });
   const filter = { routing_key: flags.routingKey, headers: Object.fromEntries(headers), body: flags.body };
-  let job = await api.send<Job>("POST", `${base}/${route}`, { state: flags.state, ids: flags.id, filter, to });
+  let job = await api.send<JobJson>("POST", `${base}/${route}`, { state: flags.state, ids: flags.id, filter, to });
   while (job.status === "running") {
     process.stderr.write(`job ${job.id}: looked at ${job.examined} of ${job.total}, ${verb} ${job.processed}\n`);
     await sleep(POLL_MILLISECONDS);
     const { id } = job;
-    const current = (await api.get<Job[]>(`${base}/jobs`)).find((each) => each.id === id);
+    const current = (await api.get<JobJson[]>(`${base}/jobs`)).find((each) => each.id === id);
     if (!current) throw new CommandFailure("the job ended when its node stopped leading: run the command again");
     job = current;
   }
@@ -123,7 +128,7 @@ async function runJob(
   return { json: job, text: lines([outcome, ...skips]) };
 }
 
-function showHop({ via, destination, routing_key: key }: Hop): string {
+function showHop({ via, destination, routing_key: key }: HopJson): string {
   return ` -[${key ?? via}]-> ${destination || "amq.default"}`;
 }
 

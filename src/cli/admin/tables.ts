@@ -1,19 +1,18 @@
-import type { Json } from "../../amqp/field-value.ts";
 import { escapeControls } from "../../server/escaping.ts";
-import type { Output, Row } from "./invocation.ts";
+import type { Output } from "./invocation.ts";
 
 /** `columns` are the API's names for the fields. */
-export function table(rows: readonly Row[], columns: readonly string[]): Output {
+export function table<Row>(rows: readonly Row[], columns: readonly (keyof Row & string)[]): Output {
   const heading = columns.map((column) => column.replace(/^messages_/, "").toUpperCase());
   return { json: rows, text: align([heading, ...rows.map((row) => columns.map((column) => cell(row[column])))]) };
 }
 
 /** One field on each line. */
-export function record(fields: Row): Output {
+export function record(fields: object): Output {
   return { json: fields, text: align(Object.entries(fields).map(([name, value]) => [name, cell(value)])) };
 }
 
-function cell(value: Json | undefined): string {
+function cell(value: unknown): string {
   if (value === undefined || value === null) return "-";
   if (Array.isArray(value) && value.every((item) => typeof item === "string")) return cell(value.join() || undefined);
   return escapeControls(typeof value === "string" && value !== "" ? value : JSON.stringify(value));

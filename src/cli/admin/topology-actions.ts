@@ -1,31 +1,29 @@
 import { isDeepStrictEqual } from "node:util";
+import type { BindingJson, ExchangeJson, OverviewJson, PolicyJson, QueueJson } from "../../gateways/http/answers.ts";
 import { path } from "./api.ts";
-import { type Action, type Invocation, type Flags, parseInteger, parsePairs, type Row } from "./invocation.ts";
+import { type Action, type Invocation, type Flags, parseInteger, parsePairs } from "./invocation.ts";
 import { CommandFailure } from "./failure.ts";
 import { record, table } from "./tables.ts";
 
-type Queue = Row & {
-  replicas?: {
-    node: string;
-    role: string;
-    state: string;
-    lag: number | null;
-    sync_bytes_sent?: number;
-    sync_bytes_left?: number;
-  }[];
-};
-
 export const TOPOLOGY_ACTIONS = {
   "queues list": async ({ api, flags }) => {
-    const columns = ["vhost", "name", "type", "messages_ready", "messages_unacknowledged", "consumers", "policy"];
+    const columns = [
+      "vhost",
+      "name",
+      "type",
+      "messages_ready",
+      "messages_unacknowledged",
+      "consumers",
+      "policy",
+    ] as const;
     const query = flags.json ? "" : `?columns=${columns.join()},state,node,replicas`;
-    const queues = await api.get<Queue[]>(path`queues/${flags.vhost}` + query);
-    const { node } = await api.get<Row>("overview?columns=node");
+    const queues = await api.get<QueueJson[]>(path`queues/${flags.vhost}` + query);
+    const { node } = await api.get<Pick<OverviewJson, "node">>("overview?columns=node");
     const isSpread = queues.some((queue) => queue.node !== node || (queue.replicas?.length ?? 0) > 1);
     const rows = queues.map((queue) => ({ followers: describeFollowers(queue), ...queue }));
     return { ...table(rows, isSpread ? [...columns, "state", "node", "followers"] : columns), json: queues };
   },
-  "queues show": async ({ api, vhost }, name) => record(await api.get(path`queues/${vhost}/${name}`)),
+  "queues show": async ({ api, vhost }, name) => record(await api.get<QueueJson>(path`queues/${vhost}/${name}`)),
   "queues add": ({ api, vhost, flags }, name) => {
     const body = declaration(flags);
     if (flags.type) body.arguments["x-queue-type"] = flags.type;
@@ -36,7 +34,14 @@ export const TOPOLOGY_ACTIONS = {
     api.send("DELETE", `${path`queues/${vhost}/${name}`}?if-empty=${ifEmpty}&if-unused=${ifUnused}`),
 
   "exchanges list": async ({ api, flags }) =>
-    table(await api.get(path`exchanges/${flags.vhost}`), ["vhost", "name", "type", "durable", "internal", "policy"]),
+    table(await api.get<ExchangeJson[]>(path`exchanges/${flags.vhost}`), [
+      "vhost",
+      "name",
+      "type",
+      "durable",
+      "internal",
+      "policy",
+    ]),
   "exchanges add": ({ api, vhost, flags }, name) => {
     const { type = "direct", internal = false } = flags;
     return api.send("PUT", path`exchanges/${vhost}/${name}`, { type, internal, ...declaration(flags) });
@@ -44,7 +49,7 @@ export const TOPOLOGY_ACTIONS = {
   "exchanges delete": ({ api, vhost }, name) => api.send("DELETE", path`exchanges/${vhost}/${name}`),
 
   "bindings list": async ({ api, flags }) =>
-    table(await api.get(path`bindings/${flags.vhost}`), [
+    table(await api.get<BindingJson[]>(path`bindings/${flags.vhost}`), [
       "vhost",
       "source",
       "destination",
@@ -60,14 +65,14 @@ export const TOPOLOGY_ACTIONS = {
   "bindings delete": async (invocation, source, destination, key = "") => {
     const between = bindingsPath(invocation, source, destination);
     const wanted = parsePairs(invocation.flags.arg);
-    const bindings = await invocation.api.get<(Row & { properties_key: string })[]>(between);
+    const bindings = await invocation.api.get<BindingJson[]>(between);
     const found = bindings.find((each) => each.routing_key === key && isDeepStrictEqual(each.arguments, wanted));
     if (!found) throw new CommandFailure("there is no binding with that routing key and those arguments", "missing");
     return invocation.api.send("DELETE", between + path`/${found.properties_key}`);
   },
 
   "policies list": async ({ api, flags }) =>
-    table(await api.get(path`${policyKind(flags)}/${flags.vhost}`), [
+    table(await api.get<PolicyJson[]>(path`${policyKind(flags)}/${flags.vhost}`), [
       "vhost",
       "name",
       "pattern",
@@ -85,8 +90,8 @@ export const TOPOLOGY_ACTIONS = {
   "policies delete": ({ api, vhost, flags }, name) => api.send("DELETE", path`${policyKind(flags)}/${vhost}/${name}`),
 } satisfies Record<string, Action>;
 
-/** Such as `b` for a copy that is level with the leader, and `c (down, lag 12)`. */
-function describeFollowers({ replicas = [] }: Queue): string[] {
+/** Such as `b` for a copy that is level with the leader, and `c (down, lag 12)`. RabbitMQ sends no `replicas`. */
+function describeFollowers({ replicas = [] }: Partial<QueueJson>): string[] {
   const followers = replicas.filter(({ role }) => role !== "leader");
   return followers.map(({ node, state, lag, sync_bytes_sent: sent, sync_bytes_left: left = 0 }) => {
     const notes = [...(state === "synced" ? [] : [state]), ...(lag ? [`lag ${lag}`] : [])];
@@ -95,7 +100,11 @@ function describeFollowers({ replicas = [] }: Queue): string[] {
   });
 }
 
-function declaration({ transient, autoDelete, arg }: Flags): Row & { arguments: ReturnType<typeof parsePairs> } {
+function declaration({ transient, autoDelete, arg }: Flags): {
+  durable: boolean;
+  auto_delete: boolean;
+  arguments: ReturnType<typeof parsePairs>;
+} {
   return { durable: !transient, auto_delete: autoDelete ?? false, arguments: parsePairs(arg) };
 }
 

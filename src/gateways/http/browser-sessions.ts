@@ -4,6 +4,7 @@ import { parse, serialize } from "hono/utils/cookie";
 import type { Catalog } from "../../catalog/catalog.ts";
 import type { UserDefinition } from "../../catalog/definitions.ts";
 import type { Clock } from "../../runtime/clock.ts";
+import type { LoginJson } from "./answers.ts";
 import { badRequest, HttpError } from "./errors.ts";
 import { done, type Route, route } from "./route.ts";
 
@@ -72,7 +73,7 @@ export class BrowserSessions {
     const key = randomBytes(32).toString("base64url");
     this.#sessions.set(digest(cookie, key), { user, endsAt: this.#clock.now() + LIFETIME_SECONDS * 1000 });
     const headers = cookieHeader(request, cookie, LIFETIME_SECONDS);
-    return Response.json({ name: user.name, tags: user.tags, key }, { headers });
+    return Response.json({ name: user.name, tags: user.tags, key } satisfies LoginJson, { headers });
   }
 
   #isLive({ user, endsAt }: BrowserSession): boolean {

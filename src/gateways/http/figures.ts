@@ -1,3 +1,4 @@
+import type { FigureDetails, FigureNames, FiguresJson, MessageStatsJson } from "./answers.ts";
 import { badRequest } from "./errors.ts";
 import { FULL_RETENTION, SAMPLE_MILLISECONDS } from "./observation/history.ts";
 import { type StatsGroup, STATS_GROUPS, type Measure, type Measures, type Query } from "./observation/observer.ts";
@@ -32,11 +33,18 @@ export function wantedHistory({ query, clock }: ApiCall): SampleTimes {
   return moments;
 }
 
-export function showGroup(measures: Measures, group: StatsGroup, history?: SampleTimes): Record<string, unknown> {
-  return addGroup({}, measures, group, history);
+export function showGroup<Group extends StatsGroup>(
+  measures: Measures,
+  group: Group,
+  history?: SampleTimes,
+): FiguresJson<FigureNames[Group]> {
+  return addGroup({}, measures, group, history) as FiguresJson<FigureNames[Group]>;
 }
 
-export function showMeasures(measures: Measures, history?: SampleTimes): Record<string, unknown> {
+export function showMeasures(
+  measures: Measures,
+  history?: SampleTimes,
+): FiguresJson<FigureNames[Exclude<StatsGroup, "msg_rates">]> & MessageStatsJson {
   const shown: Record<string, unknown> = {};
   for (const group of STATS_GROUPS) if (group !== "msg_rates") addGroup(shown, measures, group, history);
   shown.message_stats = measures.msg_rates && showGroup(measures, "msg_rates", history);
@@ -58,12 +66,12 @@ function addGroup(
   return shown;
 }
 
-function details({ rate, samples }: Measure, moments: readonly number[] | undefined): object {
+function details({ rate, samples }: Measure, moments: readonly number[] | undefined): FigureDetails {
   if (!samples?.length || !moments) return { rate: rounded(rate) };
   const seconds = (moments[0]! - moments[samples.length - 1]!) / 1000;
   return {
     rate: rounded(rate),
-    samples: samples.map((sample, index) => ({ sample, timestamp: moments[index] })),
+    samples: samples.map((sample, index) => ({ sample, timestamp: moments[index]! })),
     avg: rounded(samples.reduce((sum, sample) => sum + sample) / samples.length),
     avg_rate: seconds > 0 ? rounded((samples[0]! - samples.at(-1)!) / seconds) : 0,
   };

@@ -5,6 +5,7 @@ import { tableFromJson, tableToJson } from "../../amqp/field-value.ts";
 import { MAX_PROPERTIES_BYTES } from "../../amqp/frames.ts";
 import { decodeProperties, encodeProperties } from "../../amqp/properties.ts";
 import { shortText, tableSchema } from "../../broker/definitions/schemas.ts";
+import type { MessageJson } from "./answers.ts";
 import { badRequest } from "./errors.ts";
 
 /** Command lines send numbers as text. */
@@ -46,10 +47,10 @@ export function propertiesFromJson({ headers, ...rest }: v.InferOutput<typeof kn
 }
 
 /** Having none is an empty list, as in RabbitMQ, whose clients allow for that. */
-export function propertiesToJson(content: Content): object {
+export function propertiesToJson(content: Content): MessageJson["properties"] {
   const entries = Object.entries(decodeProperties(content.propertyReader())).map(([name, value]) => [
     name.replace(/[A-Z]/, (capital) => `_${capital.toLowerCase()}`),
     name === "headers" ? tableToJson(content.readHeaders()) : value,
   ]);
-  return entries.length === 0 ? [] : Object.fromEntries(entries);
+  return (entries.length === 0 ? [] : Object.fromEntries(entries)) as MessageJson["properties"];
 }

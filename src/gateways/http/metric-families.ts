@@ -3,6 +3,7 @@ import { COMPATIBLE_VERSION } from "../../broker/compatible-version.ts";
 import type { TallyName } from "../../broker/tally.ts";
 import type { DropReason } from "../../queue/settings.ts";
 import type { Clock } from "../../runtime/clock.ts";
+import type { FigureNames } from "./answers.ts";
 import type { Details, NodeDetails, Observation } from "./observation/observer.ts";
 import { sumOf } from "./observation/cluster-observer.ts";
 import { mapInSlices } from "./slices.ts";
@@ -28,7 +29,7 @@ type Sized = {
   readonly details: Pick<Details["vhost"], "consumers" | "readyBytes" | "unackedBytes" | "heldDeadLetters" | "delayed">;
 } & Pick<Node, "measures">;
 
-const stat = (name: string) => (node: Node) => node.measures.node_stats![name]!.value;
+const stat = (name: FigureNames["node_stats"]) => (node: Node) => node.measures.node_stats![name]!.value;
 const detail = (read: (details: NodeDetails) => number | boolean | undefined) => (node: Node) => {
   const value = read(node.details);
   return typeof value === "boolean" ? Number(value) : value;
@@ -52,7 +53,7 @@ const PROCESS: MetricTable<(node: Node) => number | undefined> = [
   ["leveret_event_loop_delay_max_seconds", "How late work starts, at worst", detail((node) => node.eventLoopDelaySeconds.max)],
 ];
 
-const CHURN: MetricTable<string> = [
+const CHURN: MetricTable<FigureNames["node_stats"]> = [
   ["connections_opened", "Connections opened", "connection_created"],
   ["connections_closed", "Connections closed", "connection_closed"],
   ["channels_opened", "Channels opened", "channel_created"],
@@ -88,7 +89,7 @@ const OBJECTS: MetricTable<keyof Details["vhost"]> = [
   ["rabbitmq_global_publishers", "Open channels that have published", "publishers"],
 ];
 
-const length = (name: string) => (queue: Sized) => queue.measures.lengths![name]!.value;
+const length = (name: FigureNames["lengths"]) => (queue: Sized) => queue.measures.lengths![name]!.value;
 
 /** These read a queue, or the sum of a vhost's queues. */
 // oxfmt-ignore
@@ -226,7 +227,7 @@ export async function perObjectFamilies(
   }
   const consumers = channels.map(({ name, details }) => ({
     labels: labelled({ channel: name }),
-    value: Number(details.consumer_count),
+    value: details.consumer_count,
   }));
   return [
     ...QUEUES.map(([name, help, read]) => family(name, help, eachQueue(read))),

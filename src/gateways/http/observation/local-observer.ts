@@ -77,7 +77,7 @@ export class LocalObserver implements Observer {
       sessionCount += sessions.size;
       for (const session of sessions) tally.add(session.tally);
     }
-    const figures = {
+    const figures: Figures = {
       node_stats: {
         mem_used: host.memoryUsed,
         disk_free: host.diskFree,
@@ -119,7 +119,7 @@ export class LocalObserver implements Observer {
         ?.map((moment) => this.#history.valuesAt(thing, moment))
         .filter((values) => values !== undefined);
       const byFigure: Record<string, Measure> = (measures[group] = {});
-      const values = figures[group]!;
+      const values: Readonly<Record<string, number>> = figures[group]!;
       for (const name in values) {
         const value = values[name]!;
         const index = count++;
@@ -176,7 +176,7 @@ export class LocalObserver implements Observer {
 function valuesOf(figures: Figures): number[] {
   const values: number[] = [];
   for (const group in figures) {
-    const byFigure = figures[group as StatsGroup]!;
+    const byFigure: Readonly<Record<string, number>> = figures[group as StatsGroup]!;
     for (const name in byFigure) values.push(byFigure[name]!);
   }
   return values;

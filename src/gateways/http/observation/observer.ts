@@ -4,6 +4,7 @@ import type { TallyName } from "../../../broker/tally.ts";
 import type { QueueCounts } from "../../../queue/queue.ts";
 import type { DropReason } from "../../../queue/settings.ts";
 import type { Distribution } from "../../../runtime/distribution.ts";
+import type { ChannelJson, ConnectionJson, ConsumerJson } from "../answers.ts";
 
 /**
  * All that only one node knows. Everything that goes in or comes out is plain JSON, so the node may be another one.
@@ -49,8 +50,6 @@ export interface Observation<Of extends Subject> {
 }
 
 export type Subject = keyof Details;
-/** Fields in the API's own shape. */
-export type Row = Readonly<Record<string, unknown>>;
 
 export interface Details {
   node: NodeDetails;
@@ -61,9 +60,9 @@ export interface Details {
     | (QueueCounts & { readonly oldestAgeSeconds: number | null; readonly replicas: readonly ReplicaStatus[] })
     | null;
   exchange: null;
-  connection: Row & { readonly user: string };
-  channel: Row & { readonly user: string; readonly connection_details: Row & { readonly name: string } };
-  consumer: Row & { readonly channel_details: Row & { readonly name: string } };
+  connection: Omit<ConnectionJson, "node" | "vhost" | "name">;
+  channel: Omit<ChannelJson, "node" | "vhost" | "name">;
+  consumer: ConsumerJson;
 }
 
 type Replication = Record<"unsyncedReplicas" | "greatestLag", number>;

@@ -1,5 +1,6 @@
 import type { ReplicaStatus } from "../../../broker/administration.ts";
 import type { HostedQueue } from "../../../broker/hosted-queue.ts";
+import type { PlacementJson } from "../answers.ts";
 import type { Observation } from "./observer.ts";
 
 /** As this node knows them. On a single node there is only the one. */
@@ -17,7 +18,7 @@ export function reportedReplicas(
 }
 
 /** RabbitMQ's fields for where a queue is, and `replicas`. */
-export function showPlacement(queue: HostedQueue, replicas: readonly ReplicaStatus[]): object {
+export function showPlacement(queue: HostedQueue, replicas: readonly ReplicaStatus[]): PlacementJson {
   const nodesOf = (test: (replica: ReplicaStatus) => boolean): string[] =>
     replicas.filter(test).map(({ node }) => node);
   const [leader = null] = nodesOf(({ role }) => role === "leader");

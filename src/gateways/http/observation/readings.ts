@@ -8,10 +8,11 @@ import type { Session } from "../../../broker/session.ts";
 import { Tally } from "../../../broker/tally.ts";
 import type { VirtualHost } from "../../../broker/virtual-host.ts";
 import type { Queue, QueueCounts } from "../../../queue/queue.ts";
+import type { ChannelRate, FigureNames, PeerJson, QueueRate } from "../answers.ts";
 import type { StatsGroup, Details, Query, Subject } from "./observer.ts";
 import { replicasOf } from "./placement.ts";
 
-export type Figures = { readonly [Of in StatsGroup]?: Readonly<Record<string, number>> };
+export type Figures = { readonly [Of in StatsGroup]?: { readonly [Name in FigureNames[Of]]?: number } };
 
 /** One thing as it is now. Its figures always have the same names, in the same order. */
 export interface Reading<Of extends Subject> {
@@ -93,7 +94,9 @@ export const READERS: { readonly [Of in Exclude<Subject, "node">]: Reader<Of> } 
   *exchange(broker, query) {
     for (const vhost of vhostsOf(broker, query)) {
       for (const exchange of named(vhost.exchanges, query)) {
-        const figures = { msg_rates: { publish_in: exchange.publishedIn, publish_out: exchange.publishedOut } };
+        const figures = {
+          msg_rates: { publish_in: exchange.publishedIn, publish_out: exchange.publishedOut },
+        } satisfies Figures;
         yield { thing: exchange, vhost: vhost.name, name: exchange.name, figures, details: () => null };
       }
     }
@@ -103,7 +106,7 @@ export const READERS: { readonly [Of in Exclude<Subject, "node">]: Reader<Of> } 
     for (const client of clientsOf(broker, query)) {
       const name = connectionName(client);
       const { socket } = client.transport.describe();
-      const figures = { data_rates: { recv_oct: socket.bytesRead, send_oct: socket.bytesWritten } };
+      const figures = { data_rates: { recv_oct: socket.bytesRead, send_oct: socket.bytesWritten } } satisfies Figures;
       const details = (): Details["connection"] => connectionDetails(client);
       yield isWanted(name, query) ? { thing: client, vhost: client.vhost.name, name, figures, details } : undefined;
     }
@@ -178,11 +181,11 @@ function oldestAgeOf(hosted: HostedQueue, { ready }: QueueCounts): number | null
   return enqueuedAt === undefined ? null : Math.max(0, hosted.vhost.context.turn.now - enqueuedAt) / 1000;
 }
 
-function lengths(ready: number, unacked: number): Record<string, number> {
+function lengths(ready: number, unacked: number): Record<FigureNames["lengths"], number> {
   return { messages: ready + unacked, messages_ready: ready, messages_unacknowledged: unacked };
 }
 
-function queueFigures(tally: Tally): Record<string, number> {
+function queueFigures(tally: Tally): Record<QueueRate, number> {
   return {
     publish: tally.published,
     deliver: tally.delivered,
@@ -196,7 +199,7 @@ function queueFigures(tally: Tally): Record<string, number> {
   };
 }
 
-function sessionFigures(tally: Tally): Record<string, number> {
+function sessionFigures(tally: Tally): Record<ChannelRate, number> {
   const { confirmed, returned, droppedUnroutable } = tally;
   return {
     confirm: confirmed,
@@ -210,7 +213,7 @@ function channelName(session: Session): string {
   return `${connectionName(session.client)} (${session.number})`;
 }
 
-function peerOf(client: Client): { peer_host: string | undefined; peer_port: number | undefined } {
+function peerOf(client: Client): PeerJson {
   const { socket } = client.transport.describe();
   return { peer_host: socket.remoteAddress, peer_port: socket.remotePort };
 }

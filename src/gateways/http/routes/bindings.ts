@@ -7,6 +7,7 @@ import type { HostedQueue } from "../../../broker/hosted-queue.ts";
 import type { BindingRequest } from "../../../broker/topology.ts";
 import type { VirtualHost } from "../../../broker/virtual-host.ts";
 import { hashTable, type StoredTable, storeTable } from "../../../catalog/definitions.ts";
+import type { BindingJson } from "../answers.ts";
 import { found } from "../errors.ts";
 import type { Item } from "../listing.ts";
 import { type ApiCall, done, type Route, route, topologyOf } from "../route.ts";
@@ -109,12 +110,13 @@ function between(call: ApiCall, kind: Kind): Listed[] {
   return [...(end?.incoming ?? [])].filter((binding) => binding.source.name === source);
 }
 
-function show(vhost: VirtualHost, binding: Listed): object {
-  const json =
-    "source" in binding
-      ? bindingToJson(binding)
-      : { source: "", destination: binding.name, destination_type: "queue", routing_key: binding.name, arguments: {} };
+function show(vhost: VirtualHost, binding: Listed): BindingJson {
+  const json = "source" in binding ? bindingToJson(binding) : defaultBindingToJson(binding);
   return { vhost: vhost.name, ...json, properties_key: keyOf(binding) };
+}
+
+function defaultBindingToJson({ name }: HostedQueue) {
+  return { source: "", destination: name, destination_type: "queue", routing_key: name, arguments: {} } as const;
 }
 
 function keyOf(binding: Listed): string {

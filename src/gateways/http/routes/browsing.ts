@@ -8,6 +8,7 @@ import { nameSchema, parseBody, shortText, tableSchema } from "../../../broker/d
 import type { HostedQueue } from "../../../broker/hosted-queue.ts";
 import { Message } from "../../../queue/message.ts";
 import { CURSOR_PATTERN, ID_PATTERN, type MessageState, SHELVES } from "../../../queue/walk.ts";
+import type { BrowsedMessageJson, JobJson, MessageListJson } from "../answers.ts";
 import { badRequest, found } from "../errors.ts";
 import { wholeNumber } from "../message-properties.ts";
 import { type ApiCall, type Route, route, topologyOf } from "../route.ts";
@@ -132,7 +133,7 @@ export function jobRoutes(base: string, find: (call: ApiCall) => HostedQueue): R
   ];
 }
 
-export async function showPage(call: ApiCall, queue: HostedQueue, usualState: MessageState): Promise<object> {
+export async function showPage(call: ApiCall, queue: HostedQueue, usualState: MessageState): Promise<MessageListJson> {
   // A form sends its blank fields too. An empty routing key is a real one.
   const given = [...call.query].filter(([name, value]) => value !== "" || name === "routing_key");
   const header = call.query.getAll("header").filter(Boolean);
@@ -175,7 +176,7 @@ export async function startJob(
   { broker, requester }: ApiCall,
   queue: HostedQueue,
   { filter: given = {}, ...request }: Choice & Pick<JobRequest, "to" | "isRelease">,
-): Promise<object> {
+): Promise<JobJson> {
   const headers = Object.entries(given.headers ?? {}).map(
     ([name, value]) => [name, value === null ? null : display(fromJson(value))] as const,
   );
@@ -183,12 +184,12 @@ export async function startJob(
   return showJob(await broker.browser.startJob(queue, { userName: requester.user.name, ...request, filter }));
 }
 
-async function findJob(call: ApiCall, queue: HostedQueue, request: { cancel?: string }): Promise<object> {
+async function findJob(call: ApiCall, queue: HostedQueue, request: { cancel?: string }): Promise<JobJson> {
   const jobs = await call.broker.browser.listJobs(queue, request);
   return showJob(found(jobs.find(({ id }) => id === call.part("id"))));
 }
 
-function showJob({ skipped, startedAt, finishedAt, ...rest }: JobReport): object {
+function showJob({ skipped, startedAt, finishedAt, ...rest }: JobReport): JobJson {
   return {
     ...rest,
     skipped: Object.values(skipped).reduce((sum, count) => sum + count, 0),
@@ -198,7 +199,11 @@ function showJob({ skipped, startedAt, finishedAt, ...rest }: JobReport): object
   };
 }
 
-function showItem(item: PageItem, total: number, { state, encoding }: v.InferOutput<typeof pageSchema>): object {
+function showItem(
+  item: PageItem,
+  total: number,
+  { state, encoding }: v.InferOutput<typeof pageSchema>,
+): BrowsedMessageJson {
   const body = Buffer.from(item.body, "base64");
   const message = new Message();
   message.setRoute(item.exchange, item.routingKey);

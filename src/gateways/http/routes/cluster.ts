@@ -1,5 +1,6 @@
 import * as v from "valibot";
 import type { Administration } from "../../../broker/administration.ts";
+import type { LossesJson, MovesJson } from "../answers.ts";
 import { badRequest, found } from "../errors.ts";
 import { type ApiCall, done, route } from "../route.ts";
 
@@ -16,7 +17,7 @@ export const CLUSTER_ROUTES = [
       confirm: "Must be `true`, unless `dry_run` is",
     },
     status: 200,
-    handle(call) {
+    handle(call): Promise<LossesJson> {
       if (call.flag("dry_run")) return clusterOf(call).lossesWithout(call.part("name"));
       if (call.flag("confirm")) return clusterOf(call).forget(call.part("name"));
       throw badRequest("this can delete queues: see which with dry_run=true, and then add confirm=true");
@@ -28,7 +29,7 @@ export const CLUSTER_ROUTES = [
     role: "administrator",
     summary: "Move the leaders off a node, and place no more there. Says which queues `moved` and which `stayed`",
     status: 200,
-    handle: (call) => clusterOf(call).drain(call.part("name")),
+    handle: (call): Promise<MovesJson> => clusterOf(call).drain(call.part("name")),
   }),
   route({
     method: "DELETE",
@@ -49,7 +50,7 @@ export const CLUSTER_ROUTES = [
     status: 204,
     async handle(call) {
       const wantsReport = call.flag("report");
-      const moves = (await call.administration?.rebalance()) ?? { moved: [], stayed: [] };
+      const moves: MovesJson = (await call.administration?.rebalance()) ?? { moved: [], stayed: [] };
       return wantsReport ? moves : done();
     },
   }),

@@ -1,7 +1,8 @@
+import type { Named } from "../answers.ts";
 import { found, notAuthorised } from "../errors.ts";
 import { historyParameters, showMeasures, wantedHistory } from "../figures.ts";
 import type { Item } from "../listing.ts";
-import type { Observation, Query } from "../observation/observer.ts";
+import type { Details, Observation, Query } from "../observation/observer.ts";
 import { byName, type ApiCall, done, route } from "../route.ts";
 
 type Owned = "connection" | "channel";
@@ -121,7 +122,10 @@ async function close(
   return done();
 }
 
-function show({ node, vhost, name, details, measures }: Observation<Owned>, history?: Query["history"]): object {
+function show(
+  { node, vhost, name, details, measures }: Observation<Owned>,
+  history?: Query["history"],
+): Named & { node: string } & Details[Owned] {
   return { name, vhost, node, ...details, ...showMeasures(measures, history) };
 }
 

@@ -7,6 +7,7 @@ import {
   type ImportOptions,
   type ImportResult,
 } from "../../../broker/definitions/import.ts";
+import type { ImportReportJson } from "../answers.ts";
 import { LARGE_BODY_BYTES } from "../body.ts";
 import { HttpError } from "../errors.ts";
 import { type ApiCall, done, route } from "../route.ts";
@@ -39,7 +40,7 @@ export const DEFINITION_ROUTES = [
       const dryRun = call.flag("dry_run");
       const wantsReport = call.flag("report") || dryRun;
       const result = await runImport(call, call.body, { vhost: call.optionalPart("vhost"), dryRun });
-      return wantsReport ? result : done(204, noticeHeader(result));
+      return wantsReport ? (result satisfies ImportReportJson) : done(204, noticeHeader(result));
     },
   }),
 ];

@@ -4,6 +4,7 @@ import { flagSchema } from "../../../broker/definitions/schemas.ts";
 import { exchangeToJson } from "../../../broker/definitions/to-json.ts";
 import type { Exchange } from "../../../broker/exchange.ts";
 import type { VirtualHost } from "../../../broker/virtual-host.ts";
+import type { ExchangeJson } from "../answers.ts";
 import { listByVhost } from "../vhost-listing.ts";
 import { found } from "../errors.ts";
 import { historyParameters, showMeasures, wantedHistory } from "../figures.ts";
@@ -78,7 +79,7 @@ function showExchange(
   observations: readonly Observation<"exchange">[],
   vhost: VirtualHost,
   history?: Query["history"],
-): object {
+): ExchangeJson {
   return {
     vhost: vhost.name,
     ...exchangeToJson(exchange.definition),

@@ -8,6 +8,7 @@ import type { Session } from "../../../broker/session.ts";
 import { Message } from "../../../queue/message.ts";
 import type { Outcome } from "../../../queue/queue.ts";
 import { breathe } from "../../../runtime/clock.ts";
+import type { MessageJson, PublishedJson } from "../answers.ts";
 import { LARGE_BODY_BYTES } from "../body.ts";
 import { badRequest, found, unavailable } from "../errors.ts";
 import { propertiesFromJson, propertiesSchema, propertiesToJson, wholeNumber } from "../message-properties.ts";
@@ -49,7 +50,7 @@ export const MESSAGE_ROUTES = [
     summary: "Publish a message. The answer comes when a confirm would",
     body: publishSchema,
     maxBodyBytes: LARGE_BODY_BYTES,
-    async handle(call) {
+    async handle(call): Promise<PublishedJson> {
       const { routing_key: key, properties, payload, payload_encoding: encoding } = call.body;
       const body = encoding === "string" ? Buffer.from(payload) : fromBase64(payload);
       return { routed: await publish(call, exchangeName(call), key, propertiesFromJson(properties), body) };
@@ -161,7 +162,7 @@ async function withSession<Result>(
 export function showMessage(
   message: Message,
   { encoding, truncate = Infinity }: Pick<GetRequest, "encoding" | "truncate">,
-): object {
+): MessageJson {
   const { exchange, routingKey } = message.readRoute();
   const body = message.body.bytes.subarray(
     message.bodyStart,

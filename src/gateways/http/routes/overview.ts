@@ -1,6 +1,7 @@
 import * as v from "valibot";
 import { COMPATIBLE_VERSION } from "../../../broker/compatible-version.ts";
 import { EXCHANGE_TYPES } from "../../../routing/exchange-types.ts";
+import type { NodeJson, OverviewJson, RunningNodeJson } from "../answers.ts";
 import { found } from "../errors.ts";
 import { historyParameters, showGroup, showMeasures, wantedHistory } from "../figures.ts";
 import { FULL_RETENTION } from "../observation/history.ts";
@@ -61,7 +62,7 @@ export const OVERVIEW_ROUTES = [
   }),
 ];
 
-async function overview(call: ApiCall): Promise<object> {
+async function overview(call: ApiCall): Promise<OverviewJson> {
   const { broker, clusterObserver, requester, vhosts } = call;
   const history = wantedHistory(call);
   const seen = new Set(vhosts.map(({ name }) => name));
@@ -104,15 +105,12 @@ async function overview(call: ApiCall): Promise<object> {
   };
 }
 
-async function listNodes(
-  { clusterObserver, catalog }: ApiCall,
-  history?: Query["history"],
-): Promise<{ name: string }[]> {
+async function listNodes({ clusterObserver, catalog }: ApiCall, history?: Query["history"]): Promise<NodeJson[]> {
   const [running, observations] = await Promise.all([
     clusterObserver.observe("node", { history }),
     clusterObserver.observe("vhost"),
   ]);
-  const nodes = clusterObserver.observers().map(({ nodeName: name }) => {
+  const nodes = clusterObserver.observers().map(({ nodeName: name }): NodeJson => {
     const node = running.find((each) => each.name === name);
     const { address, isDrained = false, minLeaders, maxLeaders } = catalog.get("node", name) ?? {};
     const own = observations.filter((observation) => observation.node === name);
@@ -124,14 +122,24 @@ async function listNodes(
       address,
       min_leaders: minLeaders,
       max_leaders: maxLeaders,
-      ...(node && { leaders: sumOf(own, ({ details }) => details.queues), ...showNode(node, history) }),
+      ...(node &&
+        showNode(
+          node,
+          sumOf(own, ({ details }) => details.queues),
+          history,
+        )),
     };
   });
   return byName(nodes);
 }
 
-function showNode({ details, measures }: Observation<"node">, history: Query["history"]): object {
+function showNode(
+  { details, measures }: Observation<"node">,
+  leaders: number,
+  history: Query["history"],
+): RunningNodeJson {
   return {
+    leaders,
     product_version: details.version,
     os_pid: String(details.pid),
     processors: details.processors,

@@ -3,6 +3,7 @@ import { permissionFromJson, topicPermissionFromJson } from "../../../broker/def
 import { permissionSchema, topicPermissionSchema } from "../../../broker/definitions/schemas.ts";
 import { permissionsToJson } from "../../../broker/definitions/to-json.ts";
 import type { Definitions } from "../../../catalog/definitions.ts";
+import type { PermissionJson } from "../answers.ts";
 import { badRequest, found } from "../errors.ts";
 import { type ApiCall, done, remove, type Route, route, stored } from "../route.ts";
 
@@ -102,6 +103,6 @@ function select<Of extends Kind>({ catalog, optionalPart }: ApiCall, kind: Of): 
     .filter((each) => (vhostId ?? each.vhostId) === each.vhostId && (userId ?? each.userId) === each.userId);
 }
 
-function listed(call: ApiCall, kind: Kind): object[] {
+function listed(call: ApiCall, kind: Kind): PermissionJson[] {
   return permissionsToJson(call.catalog, select(call, kind));
 }

@@ -1,6 +1,7 @@
 import { policySchema } from "../../../broker/definitions/schemas.ts";
 import { policyToJson } from "../../../broker/definitions/to-json.ts";
 import type { PolicyDefinition } from "../../../catalog/definitions.ts";
+import type { PolicyJson } from "../answers.ts";
 import type { Role } from "../requester.ts";
 import { found } from "../errors.ts";
 import { byName, type ApiCall, remove, type Route, route } from "../route.ts";
@@ -32,7 +33,7 @@ function policyRoutes(
       summary: `List ${base.replace("-", " ")}`,
       isList: true,
       handle({ catalog, vhosts }) {
-        const byVhost = new Map(vhosts.map(({ id, name }) => [id, { name, policies: [] as object[] }]));
+        const byVhost = new Map(vhosts.map(({ id, name }) => [id, { name, policies: [] as PolicyJson[] }]));
         for (const policy of byName(catalog.all(kind))) {
           const vhost = byVhost.get(policy.vhostId);
           vhost?.policies.push({ vhost: vhost.name, ...policyToJson(policy) });
@@ -45,7 +46,7 @@ function policyRoutes(
       paths,
       role: "management",
       summary: `Show ${noun}`,
-      handle: ({ catalog, vhost, part }) => ({
+      handle: ({ catalog, vhost, part }): PolicyJson => ({
         vhost: vhost.name,
         ...policyToJson(found(catalog.get(kind, vhost.id, part("name")))),
       }),

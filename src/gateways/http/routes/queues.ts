@@ -4,10 +4,11 @@ import { flagSchema, tableSchema } from "../../../broker/definitions/schemas.ts"
 import { queueToJson } from "../../../broker/definitions/to-json.ts";
 import type { HostedQueue } from "../../../broker/hosted-queue.ts";
 import { effectiveSettings } from "../../../broker/queue-settings.ts";
+import type { QueueCountsJson, QueueJson } from "../answers.ts";
 import { listByVhost } from "../vhost-listing.ts";
 import { found } from "../errors.ts";
 import { historyParameters, showMeasures, wantedHistory } from "../figures.ts";
-import type { Observation, Query } from "../observation/observer.ts";
+import type { Details, Observation, Query } from "../observation/observer.ts";
 import { sumMeasures } from "../observation/cluster-observer.ts";
 import { reportedReplicas, showPlacement } from "../observation/placement.ts";
 import { done, route, stored, topologyOf } from "../route.ts";
@@ -39,7 +40,7 @@ export const QUEUE_ROUTES = [
     role: "management",
     summary: "Show a queue and its consumers",
     parameters: historyParameters("lengths", "msg_rates"),
-    async handle(call) {
+    async handle(call): Promise<QueueJson> {
       const { clusterObserver, vhost, part } = call;
       const queue = found(vhost.findQueue(part("name")));
       const query = { vhost: vhost.name, names: [queue.name], history: wantedHistory(call) };
@@ -107,7 +108,7 @@ function showQueue(
   queue: HostedQueue,
   observations: readonly Observation<"queue">[],
   history?: Query["history"],
-): object {
+): QueueJson {
   const { definition, policies } = queue;
   const leader = observations.find(({ details }) => details !== null);
   const counts = leader?.details;
@@ -125,15 +126,19 @@ function showQueue(
     state: leader ? "running" : "down",
     // Without its leader a queue's length is not known, and 0 would be a lie.
     ...showMeasures(leader ? measures : { msg_rates: measures.msg_rates }, history),
-    ...(counts && {
-      consumers: counts.consumers,
-      message_bytes: counts.readyBytes + counts.unackedBytes,
-      message_bytes_ready: counts.readyBytes,
-      message_bytes_unacknowledged: counts.unackedBytes,
-      messages_delayed: counts.delayed,
-      duplicates_dropped: counts.duplicates,
-      dead_letters_held: counts.heldDeadLetters,
-      oldest_message_age: counts.oldestAgeSeconds,
-    }),
+    ...(counts && showCounts(counts)),
+  };
+}
+
+function showCounts(counts: NonNullable<Details["queue"]>): QueueCountsJson {
+  return {
+    consumers: counts.consumers,
+    message_bytes: counts.readyBytes + counts.unackedBytes,
+    message_bytes_ready: counts.readyBytes,
+    message_bytes_unacknowledged: counts.unackedBytes,
+    messages_delayed: counts.delayed,
+    duplicates_dropped: counts.duplicates,
+    dead_letters_held: counts.heldDeadLetters,
+    oldest_message_age: counts.oldestAgeSeconds,
   };
 }

@@ -6,6 +6,7 @@ import { Access } from "../../../broker/access.ts";
 import type { Binding } from "../../../broker/exchange.ts";
 import { checkPublish, takeExtraKeys } from "../../../broker/publisher.ts";
 import { Message } from "../../../queue/message.ts";
+import type { DropJson, ExplanationJson, HopJson, StepJson } from "../answers.ts";
 import { propertiesFromJson, propertiesSchema } from "../message-properties.ts";
 import { route } from "../route.ts";
 import { mapInSlices } from "../slices.ts";
@@ -24,7 +25,7 @@ export const TRACING_ROUTES = [
       headers: v.optional(tableSchema.wrapped),
       properties: propertiesSchema,
     }),
-    async handle(call) {
+    async handle(call): Promise<ExplanationJson> {
       const { vhost, requester, body, clock } = call;
       const message = new Message();
       const headers = { ...body.properties.headers, ...body.headers };
@@ -53,7 +54,7 @@ export const TRACING_ROUTES = [
     role: "management",
     summary: "List the messages that were lately dropped, and why",
     isList: true,
-    async handle({ broker, requester, vhosts }) {
+    async handle({ broker, requester, vhosts }): Promise<DropJson[]> {
       const rights = new Map(vhosts.map((vhost) => [vhost.name, new Access(requester.user, vhost)]));
       return (await broker.browser.recentDrops(vhosts))
         .filter(({ vhost, queue, exchange }) => {
@@ -78,11 +79,11 @@ function firstOf(bindings: Iterable<Binding>): Binding[] {
   return first;
 }
 
-function showHop({ via, source, destination, binding }: Hop): object {
+function showHop({ via, source, destination, binding }: Hop): HopJson {
   return { via, source: source.name, ...showStep(destination, binding) };
 }
 
-function showStep({ name, kind }: Hop["destination"], binding: Binding | undefined): object {
+function showStep({ name, kind }: Hop["destination"], binding: Binding | undefined): StepJson {
   return {
     destination: name,
     destination_type: kind,

@@ -2,6 +2,7 @@ import * as v from "valibot";
 import { userFromJson } from "../../../broker/definitions/from-json.ts";
 import { userSchema } from "../../../broker/definitions/schemas.ts";
 import { userToJson } from "../../../broker/definitions/to-json.ts";
+import type { UserJson, WhoamiJson } from "../answers.ts";
 import { badRequest, found } from "../errors.ts";
 import { byName, done, remove, route, stored } from "../route.ts";
 
@@ -11,7 +12,7 @@ export const USER_ROUTES = [
     paths: ["whoami"],
     role: "management",
     summary: "Show the user who is logged in",
-    handle: ({ requester: { user } }) => ({ name: user.name, tags: user.tags }),
+    handle: ({ requester: { user } }): WhoamiJson => ({ name: user.name, tags: user.tags }),
   }),
   route({
     method: "GET",
@@ -19,7 +20,7 @@ export const USER_ROUTES = [
     role: "administrator",
     summary: "List users",
     isList: true,
-    handle: ({ catalog }) => byName(catalog.all("user")).map(userToJson),
+    handle: ({ catalog }): UserJson[] => byName(catalog.all("user")).map(userToJson),
   }),
   route({
     method: "GET",
@@ -27,7 +28,7 @@ export const USER_ROUTES = [
     role: "administrator",
     summary: "List the users who may enter no vhost",
     isList: true,
-    handle({ catalog }) {
+    handle({ catalog }): UserJson[] {
       const permitted = new Set(
         catalog.all("permission").flatMap(({ userId, vhostId }) => (catalog.byId(vhostId) ? userId : [])),
       );
@@ -39,7 +40,7 @@ export const USER_ROUTES = [
     paths: ["users/:name"],
     role: "administrator",
     summary: "Show a user",
-    handle: ({ catalog, part }) => userToJson(found(catalog.get("user", part("name")))),
+    handle: ({ catalog, part }): UserJson => userToJson(found(catalog.get("user", part("name")))),
   }),
   route({
     method: "PUT",

@@ -2,6 +2,7 @@ import { permissionFromJson, vhostFromJson } from "../../../broker/definitions/f
 import { vhostSchema } from "../../../broker/definitions/schemas.ts";
 import { vhostToJson } from "../../../broker/definitions/to-json.ts";
 import type { VirtualHost } from "../../../broker/virtual-host.ts";
+import type { VhostJson } from "../answers.ts";
 import { historyParameters, showMeasures, wantedHistory } from "../figures.ts";
 import type { Observation, Query } from "../observation/observer.ts";
 import { sumMeasures } from "../observation/cluster-observer.ts";
@@ -63,10 +64,13 @@ function showVhost(
   vhost: VirtualHost,
   observations: readonly Observation<"vhost">[],
   history?: Query["history"],
-): object {
+): VhostJson {
   const states = clusterObserver
     .observers()
-    .map(({ nodeName }) => [nodeName, observations.some(({ node }) => node === nodeName) ? "running" : "nodedown"]);
+    .map(
+      ({ nodeName }) =>
+        [nodeName, observations.some(({ node }) => node === nodeName) ? "running" : "nodedown"] as const,
+    );
   return {
     default_queue_type: "undefined",
     ...vhostToJson(vhost.definition),
