@@ -8,7 +8,9 @@ import { PROTOCOL_HEADER } from "../src/amqp/frames.ts";
 import { methodCode, type MethodName } from "../src/amqp/methods.ts";
 import { methodFrame } from "../test/support/raw-client.ts";
 
-/** What to say, and what the reply must hold. The bytes are made once, so that the client is not the limit. */
+/**
+ * Requests, each with bytes that its reply must contain. They are encoded once, so the client is not the bottleneck.
+ */
 type Script = readonly (readonly [request: Buffer, reply: Buffer])[];
 
 const AMQP_OPEN: Script = [

@@ -25,7 +25,7 @@ export class Broker {
   readonly name: BrokerName;
   /** From starting the process until it accepted clients. */
   startSeconds = 0;
-  /** How to reach an operated broker's AMQP over TLS. */
+  /** How to reach AMQP over TLS, in the setup that enables it. */
   tls: { host: string; port: number; ca: Buffer } | undefined;
   readonly folder: string;
   readonly setup: Setup;
@@ -97,7 +97,7 @@ export class Broker {
     this.startSeconds = (performance.now() - startedAt) / 1000;
   }
 
-  /** Runs `leveret` or `rabbitmqctl`, with the words that are for it. */
+  /** Runs the broker's own admin tool, `leveret` or `rabbitmqctl`, with the command line given for that broker. */
   command(lines: Record<BrokerName, string>): Promise<unknown> {
     return this.#server!.command(lines[this.name].split(" "));
   }
@@ -114,7 +114,7 @@ export class Broker {
     return (Number(kibibytes) * 1024) / 1e6;
   }
 
-  /** Returns lines that both brokers understand. */
+  /** Prepares TLS, and returns configuration lines for it that both brokers understand. */
   async #prepareTls(): Promise<string> {
     const { ca, issue } = createAuthority(this.folder);
     const { certFile, keyFile } = issue("broker");

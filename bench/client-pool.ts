@@ -5,7 +5,7 @@ const CLIENTS = 8;
 /** One round of work. `index` counts the rounds of all clients. */
 export type Round = (client: RawClient, index: number) => Promise<unknown>;
 
-/** Eight clients, each of which waits for one round before it begins the next. */
+/** Eight connections that repeat a round of work. Each has at most one round under way. */
 export class ClientPool {
   readonly #clients: RawClient[];
 

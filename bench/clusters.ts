@@ -17,7 +17,7 @@ const DEFINITIONS = {
   ].map((policy) => ({ ...policy, "apply-to": "queues", priority: 0 })),
 };
 
-/** Three nodes on this machine. The result stands for the first, and `otherUrl` is the second's. */
+/** Starts three nodes on this machine. The result has the first node's addresses, and the second's in `otherUrl`. */
 export async function startCluster(
   broker: "leveret" | "rabbitmq",
   folder: string,

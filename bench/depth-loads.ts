@@ -135,7 +135,9 @@ function memory(name: string, title: string, work: Work<void>): NamedLoad {
   return load(name, figure, (flood, scale, broker) => work(flood, scale, broker).then(() => broker.megabytes("peak")));
 }
 
-/** `prepare` returns the operation during which the bystander is watched. */
+/**
+ * A load that measures how long an operation stalls another connection. `prepare` sets up, and returns the operation.
+ */
 function delay(name: string, title: string, prepare: Work<() => Promise<unknown>>): NamedLoad {
   const figure = { title: `a bystander's longest wait during ${title}`, unit: "ms", target: { atMost: 50 } } as const;
   return load(name, figure, async (flood, scale, broker) =>

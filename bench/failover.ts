@@ -46,7 +46,7 @@ export const FAILOVER_LOADS: NamedLoad[] = [
       let changes = 0;
       const flags = (type: QueueType): string =>
         `--name ${type} --queue-type ${type === "quorum" ? type : "classic"} --size 1024 --persistent`;
-      // Each watcher fills its prefetch with one message, so that it takes none of the load's.
+      // These consumers count leader changes. One unacked message fills each prefetch, so they take none of the load.
       for (const type of TYPES) {
         const [channel, queue] = [await openChannel(broker.nodes[0]!), `leveret-perf.${type}.${routeDigits(0)}`];
         await channel.assertQueue(queue, { arguments: ARGUMENTS[type] });
@@ -125,7 +125,7 @@ function manyQueues(type: QueueType): NamedLoad {
   };
 }
 
-/** Its connection ends with the node. */
+/** Opens a confirm channel. Its connection is never closed here, since it ends when the node stops. */
 async function openChannel({ amqpUrl }: Server): Promise<ConfirmChannel> {
   const connection = await connect(amqpUrl, { noDelay: true });
   return (await connection.on("error", () => {}).createConfirmChannel()).on("error", () => {});
@@ -146,7 +146,7 @@ async function timed(action: () => Promise<unknown>): Promise<number> {
   return performance.now() - startedAt;
 }
 
-/** Per second, once the node has come to rest. */
+/** An idle node's processor use and writes per second, measured after it has settled. */
 async function idleUsageOf(node: Server): Promise<{ percent: number; kilobytes: number }> {
   await sleep(2 * SETTLE_MILLISECONDS);
   const before = await usageOf(node);

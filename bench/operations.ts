@@ -133,7 +133,7 @@ const CHANGES = [
 
 const LIFE = [IMPORT, CONNECT, ...REPORTS, ...CHURN, ...CHANGES];
 
-/** All that is not moving messages. Nothing is to be slower than in RabbitMQ. */
+/** Everything but moving messages: connecting, declaring, listing and so on. None may be slower than in RabbitMQ. */
 export const OPERATION_LOADS: NamedLoad[] = [
   load("visits", 0, [...CONNECTS, ...REQUESTS]),
   load("few", 100, LIFE),

@@ -50,7 +50,7 @@ async function stream(connection: ChannelModel): Promise<Round> {
   };
 }
 
-/** Its oldest message stays unacked throughout, and must not keep later ones on disk. */
+/** A queue whose oldest message stays unacked for the whole soak, which must not keep later messages on disk. */
 async function backlog(connection: ChannelModel): Promise<Round> {
   const channel = await connection.createConfirmChannel();
   await channel.assertQueue("backlog", { maxLength: 10_000 });
@@ -81,7 +81,7 @@ async function obstacleCourse(connection: ChannelModel): Promise<Round> {
   };
 }
 
-/** amqplib has no transactions. */
+/** Uses the raw client, because amqplib has no transactions. */
 async function transaction(client: RawClient): Promise<Round> {
   await client.call(1, "queue.declare", { queue: "ledger", durable: true });
   await client.call(1, "tx.select");
@@ -137,7 +137,7 @@ async function rpc(url: string): Promise<void> {
   await connection.close();
 }
 
-/** It leaves an unacked message, a consumer and an open transaction. */
+/** Drops a connection that has an unacked message, a consumer and an open transaction. */
 async function cut(url: string): Promise<void> {
   const client = await RawClient.open(url);
   const { queue } = await client.call(1, "queue.declare", { autoDelete: true });

@@ -1,4 +1,6 @@
-/** Leveret's figure is to be this many times RabbitMQ's or more, one such fraction of it or less, or within a limit. */
+/**
+ * What Leveret must reach: at least `times` RabbitMQ's figure, at most RabbitMQ's over `fraction`, or a fixed limit.
+ */
 export type FigureTarget = { times: number } | { fraction: number } | { atMost: number } | { atLeast: number };
 
 export interface Figure {

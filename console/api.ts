@@ -7,10 +7,10 @@ const KEY_ITEM = "leveret-session";
 export const user = signal<WhoamiJson | null | undefined>(localStorage.getItem(KEY_ITEM) ? undefined : null);
 export const hasSessionEnded = signal(false);
 export const isConnected = signal(true);
-/** What the broker stored, but said that it does not act on. */
+/** The broker's warnings about definitions that it stored but does not act on. */
 export const notices = signal<readonly string[]>([]);
 
-/** Only decides what is offered. It is the broker that refuses. */
+/** Whether to offer the controls that need this tag. It is no security check: the broker enforces the tags. */
 export function may(tag: "policymaker" | "monitoring" | "administrator"): boolean {
   return user.value?.tags.some((own) => own === tag || own === "administrator") ?? false;
 }
@@ -40,7 +40,7 @@ export async function send(
   body?: object,
   headers: Record<string, string> = { [KEY_ITEM]: localStorage.getItem(KEY_ITEM) ?? "" },
 ): Promise<Response> {
-  // The browser would resolve it, and so aim the request at something else.
+  // A browser resolves `.` and `..` in a path, so the request would reach another resource.
   if (/\/\.\.?(?:[/?]|$)/.test(resource)) throw new ApiError(400, "The names “.” and “..” cannot be used over HTTP.");
   const response = await fetch(`/api/${resource}`, {
     method,
@@ -61,7 +61,7 @@ async function errorOf(response: Response, key: string | undefined): Promise<Api
     reason?: string;
     problems?: string[];
   };
-  // With a z it is the login that failed, and with an s only a permission.
+  // As in RabbitMQ, `not_authorized` means a failed login, and `not_authorised` only a missing permission.
   const isLoggedOut = error === "not_authorized" || reason === "Not management user";
   if (isLoggedOut && key === (localStorage.getItem(KEY_ITEM) ?? "")) forgetSession(true);
   return new ApiError(response.status, problems?.join("\n") ?? reason ?? `The answer was ${response.status}.`);
@@ -76,7 +76,7 @@ export async function logIn(name: string, password: string): Promise<void> {
 }
 
 export async function logOut(): Promise<void> {
-  // Without its key the session is of no use, even if the broker never hears of this.
+  // Forgetting the key makes the session unusable, so logging out works even if this request fails.
   await request("POST", "logout").catch(() => {});
   forgetSession(false);
 }

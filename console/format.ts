@@ -10,7 +10,7 @@ export const counted = (value: Figure, noun: string): string =>
   `${count(value)} ${value === 1 ? noun : `${noun.replace(/y$/, "ie")}s`}`;
 export const moment = (milliseconds: number): string => new Date(milliseconds).toLocaleString();
 export const exchangeLabel = (name: string): string => name || "(default)";
-/** A path cannot hold the default exchange's empty name. */
+/** The default exchange's name is empty, which a path cannot hold, so paths call it `amq.default`. */
 export const exchangePart = (name: string): string => name || "amq.default";
 export const asText = (value: unknown): string => (typeof value === "string" ? value : JSON.stringify(value));
 
@@ -47,7 +47,7 @@ export function parseJson(text: string): unknown {
   }
 }
 
-/** Only moves white space. To parse and print would round long numbers and drop repeated keys. */
+/** Indents JSON by changing only white space. Parsing and printing would round long numbers and drop repeated keys. */
 export function indentJson(text: string): string {
   if (typeof parseJson(text) !== "object") return text;
   let depth = 0;

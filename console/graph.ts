@@ -49,7 +49,7 @@ export function tracedIds({ queues, unmatched }: ExplanationJson): Set<string> {
   return new Set([...passed, ...unmatched.map(({ exchange }) => boxId("exchange", exchange))]);
 }
 
-/** Built-in exchanges that nothing uses are left out, and so are the default exchange's bindings, unless lit. */
+/** Leaves out unused built-in exchanges and the default exchange's bindings, unless the traced message passes them. */
 export function buildGraph({ exchanges, queues, bindings, policies }: Topology, traced: ReadonlySet<string>): Graph {
   const boxes = new Map<string, Box>();
   const arrows = new Map<string, Arrow>();
@@ -95,7 +95,7 @@ export function buildGraph({ exchanges, queues, bindings, policies }: Topology, 
   return { boxes: [...boxes.values()].filter(isShown), arrows: [...arrows.values()] };
 }
 
-/** Keeps what is lit, what has `search` in its name, and their neighbours, in that order and up to `limit` boxes. */
+/** Keeps up to `limit` boxes: first the traced ones, then those with `search` in their name, then their neighbours. */
 export function narrow(
   { boxes, arrows }: Graph,
   search: string,
@@ -106,7 +106,7 @@ export function narrow(
   const found = new Set(boxes.filter(matches).map(({ id }) => id));
   const near = arrows.filter(({ from, to }) => found.has(from) || found.has(to)).flatMap(({ from, to }) => [from, to]);
   const tracedBoxIds = boxes.map(({ id }) => id).filter((id) => traced.has(id));
-  // Without a search, what is connected says more than queues that stand alone.
+  // Without a search every box matches, so connected ones go first: they say more than queues that stand alone.
   const wanted = [...new Set([...tracedBoxIds, ...(search ? [...found, ...near] : [...near, ...found])])];
   const kept = new Set(wanted.slice(0, limit));
   return {

@@ -19,7 +19,7 @@ export class Fixture {
   readonly #clients: RawClient[] = [];
   readonly #queues: string[] = [];
 
-  /** `start` may return something to wait for before the connections are cut. */
+  /** Makes traffic from `start`, which may return a function that stops it before the connections are closed. */
   static traffic(start: (fixture: Fixture) => Promise<(() => Promise<void>) | void>): StartTraffic {
     return async ({ url }, count) => {
       const fixture = new Fixture(url, await RawClient.open(url), count);
@@ -67,7 +67,10 @@ export class Fixture {
   }
 }
 
-/** From now on the client costs next to nothing: it only counts one method, and says after each read how many came. */
+/**
+ * Replaces the client's decoder by one that only counts one method, so that the client is not the bottleneck. `onRead`
+ * gets the count after each socket read.
+ */
 export function countMethods(client: RawClient, name: MethodName, onRead: (count: number) => void): void {
   const wanted = methodCode(name);
   let count = 0;

@@ -6,7 +6,10 @@ import { Fixture, countMethods } from "./fixture.ts";
 
 const BODY = Buffer.alloc(330, "x");
 
-/** A message that a consumer with automatic acks takes at once is one that RabbitMQ commits without storing it. */
+/**
+ * Transactions of `size` messages. Both cases are measured, since RabbitMQ skips storing a message that an auto-ack
+ * consumer takes at once.
+ */
 export function transactions(size: number, messages: "kept" | "consumed"): StartTraffic {
   return Fixture.traffic(async (fixture) => {
     const [queue, publisher, consumer] = [await fixture.queue(), await fixture.connect(), await fixture.connect()];
@@ -36,7 +39,7 @@ export const gets = Fixture.traffic(async (fixture) => {
   });
 });
 
-/** One call at a time. */
+/** Request and reply, with one call outstanding at a time. */
 export function calls(replies: "direct" | "queued"): StartTraffic {
   return Fixture.traffic(async (fixture) => {
     const [queue, caller, server] = [await fixture.queue(), await fixture.connect(), await fixture.connect()];

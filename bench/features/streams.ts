@@ -83,7 +83,7 @@ export const rejected = Fixture.traffic(async (fixture) => {
   await flow(fixture, dead, () => ({ routingKey, deliveryMode: 2 }));
 });
 
-/** The messages go round for ever, and each delivery is counted. */
+/** Every message is rejected, and comes back through a second queue with a short TTL. Each delivery is counted. */
 export const retried = Fixture.traffic(async (fixture) => {
   const exchange = await fixture.exchange("fanout");
   const waiting = await fixture.queue({ "x-message-ttl": 3, "x-dead-letter-exchange": exchange });

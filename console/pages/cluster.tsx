@@ -61,7 +61,7 @@ export function ClusterPage() {
   );
 }
 
-/** Tells, newest first, of each subject whose state is not what it was. */
+/** Returns a log, newest first, of each change in the state of a node or queue since the page was opened. */
 function useChanges(states: readonly (readonly [subject: string, state: string])[]) {
   const known = useRef(new Map<string, string>());
   const [events, setEvents] = useState<(readonly [time: string, text: string])[]>([]);

@@ -30,7 +30,7 @@ export function Jobs({ base }: { base: string }) {
   const jobs = data ?? [];
   const ended = data?.flatMap(({ id, status }) => (status === "running" ? [] : id)).join();
   const endedBefore = useRef(ended);
-  // A job that has ended has changed the queue's messages.
+  // A job changes the queue's messages, so load them again when one ends.
   useEffect(() => {
     if (endedBefore.current !== undefined) refresh();
     endedBefore.current = ended;

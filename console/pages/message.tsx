@@ -81,7 +81,7 @@ function Contents({ message }: { message: BrowsedMessageJson }) {
   );
 }
 
-/** Newest first. A publisher can put anything in the header, and what is not a history is shown as it is. */
+/** The entries of the `x-death` header, newest first. A publisher can put anything there, so its shape is checked. */
 function deathsOf({ properties }: BrowsedMessageJson): JsonTable[] {
   const deaths: unknown = properties.headers?.["x-death"];
   const isDeath = (each: JsonTable | null): boolean =>

@@ -13,7 +13,7 @@ import { MessageView } from "./message.tsx";
 const STATES = ["ready", "unacked", "delayed", "held"];
 const FILTERS = { body: "Body contains", routing_key: "Routing key", header: "Header, as name=value" };
 
-/** The list holds still until it is asked for again, so that nothing moves under the pointer. */
+/** Unlike other lists, this one reloads only on request, so that rows do not move while the user selects them. */
 export function MessageBrowser({ queue }: { queue: QueueJson }) {
   const [query, change] = useQuery();
   const base = path`queues/${queue.vhost}/${queue.name}`;

@@ -83,7 +83,9 @@ export function QueuePage({ vhost, name }: Named) {
   );
 }
 
-/** What a purge or a delete takes too, though the count of messages leaves it out. */
+/**
+ * A warning about held and delayed messages, which a purge or delete also loses, though `messages` does not count them.
+ */
 function lostBesides({ dead_letters_held: held, messages_delayed: delayed }: QueueJson): string {
   const kinds = [held && counted(held, "held dead letter"), delayed && counted(delayed, "delayed message")];
   return held || delayed ? ` It also loses ${kinds.filter(Boolean).join(" and ")}.` : "";

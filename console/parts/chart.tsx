@@ -6,7 +6,7 @@ import { useQuery } from "./links.tsx";
 import { Section } from "./page.tsx";
 
 const HEIGHT = 170;
-/** Each reads on a light ground and on a dark one. */
+/** Each is legible in both the light and the dark theme. */
 const COLOURS = ["#2a9d84", "#5b8def", "#d9922e", "#d1609a"];
 const SPANS: Record<string, string> = { "60": "Last minute", "600": "Last 10 minutes", "3600": "Last hour" };
 
@@ -98,7 +98,7 @@ function points(lines: readonly (FigureDetails | undefined)[], isRate: boolean):
     seconds.map((second, index) => {
       const [now, before] = [samples[index], samples[index - 1]];
       if (!isRate) return now?.sample ?? null;
-      // A restart sets counters back.
+      // Counters start from zero when a node restarts, which must not show as a negative rate.
       return now && before ? Math.max(0, now.sample - before.sample) / (second - before.timestamp / 1000) : null;
     }),
   );
@@ -134,7 +134,7 @@ function options(labels: readonly string[], isRate: boolean): uPlot.Options {
           value,
           fill: index === 0 ? `${stroke}1c` : undefined,
           width: 1.5,
-          // Acks mostly equal deliveries, and would hide their line.
+          // The third line, acks, is dashed: it mostly equals deliveries, and would hide their line.
           dash: index === 2 ? [4, 6] : undefined,
           points: { show: false },
         };

@@ -23,7 +23,7 @@ function ask(next: Question): void {
   question.value = next;
 }
 
-/** A button that asks before it acts. The question is made at the click, and so holds still while figures change. */
+/** A button that opens a dialogue. Its text is built at the click, so live figures do not change while it is open. */
 export function Action({
   children,
   asks,
@@ -76,7 +76,7 @@ export function Dialog({ asked }: { asked: Question }) {
     outcome.value = await asked
       .run(entries)
       .catch((failure: Error) => {
-        // Hidden while it ran, the dialogue can no longer say so itself.
+        // If the user closed the dialogue while the action ran, it cannot show the error, which is reported outside it.
         if (question.value === asked) throw failure;
         return `${asked.verb} failed: ${failure.message}`;
       })

@@ -2,7 +2,7 @@ import { useLocation } from "preact-iso";
 import type { Named } from "../../src/gateways/http/answers.ts";
 import { exchangeLabel } from "../format.ts";
 
-/** Names travel in the query, where any text is safe. */
+/** Builds a link. Names go in the query string, where any text is safe, unlike `..` or `/` in a path. */
 export function href(page: string, query: Record<string, string | undefined> = {}): string {
   const given = Object.entries(query).filter((entry): entry is [string, string] => entry[1] !== undefined);
   return `/console/${page}${given.length > 0 ? "?" : ""}${new URLSearchParams(given).toString()}`;

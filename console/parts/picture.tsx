@@ -15,7 +15,7 @@ const labelOf = ({ labels }: Arrow): string => clipped(labels.join(", "), 24);
 
 export function Picture({ graph, traced, vhost }: { graph: Graph; traced: ReadonlySet<string>; vhost: string }) {
   const { boxes, arrows } = graph;
-  // Rates change all the time, and must not cost a new layout.
+  // Rates change at every refresh, so lay the graph out again only when its boxes or arrows change.
   const placed = useMemo(() => place(graph), [JSON.stringify([boxes.map(({ id }) => id), arrows])]);
   const { width, height } = placed.graph() as { width: number; height: number };
   const light = (id: string): string => (traced.size === 0 ? "" : traced.has(id) ? "lit" : "dim");

@@ -2,7 +2,7 @@ import type { ReplicaJson } from "../../src/gateways/http/answers.ts";
 import { bytes, count } from "../format.ts";
 import { Badge } from "./page.tsx";
 
-/** Under load a sound copy is always a little behind. */
+/** Under load even a healthy replica lags a little, so only a lag above this is flagged. */
 const USUAL_LAG = 1000;
 
 export function isBehind({ state, lag }: ReplicaJson): boolean {

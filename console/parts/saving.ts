@@ -1,6 +1,6 @@
 import { ApiError, request } from "../api.ts";
 
-/** The API's PUT replaces what is there, which somebody who chose "New" does not expect. */
+/** A PUT overwrites. For a form that was opened with "New", check first that the name is not taken. */
 export async function save(resource: string, body: object, isNew: boolean): Promise<void> {
   if (isNew && (await exists(resource))) throw new Error("That exists already. Change it from the list instead.");
   await request("PUT", resource, body);

@@ -31,7 +31,7 @@ export const ACCESS_ACTIONS = {
     if (!changesLogin && limits.length === 0) throw nothingToSet("users");
     const { tags, password_hash, hashing_algorithm } = await api.get<UserJson>(path`users/${name}`);
     const credentials = flags.newPassword ? { password: await newPassword() } : { password_hash, hashing_algorithm };
-    // The limits come first, since a new password or new tags may end this login.
+    // Users may be changing themselves, and a new password or tags could lock them out, so set the limits first.
     await setLimits(api, path`user-limits/${name}`, limits);
     return changesLogin
       ? api.send("PUT", path`users/${name}`, { ...credentials, tags: flags.tags ?? tags })

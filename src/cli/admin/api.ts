@@ -4,14 +4,14 @@ import { text } from "node:stream/consumers";
 import { escapeControls } from "../../server/escaping.ts";
 import { CommandFailure } from "./failure.ts";
 
-/** How long the broker may say nothing. A large import is the slowest request. */
+/** How long to wait while the broker sends nothing. A large import is the slowest request. */
 const SILENCE_MILLISECONDS = 300_000;
 
 /** A tag for paths, which escapes the names in them. An undefined name is left out, with its slash. */
 export function path(parts: TemplateStringsArray, ...names: (string | undefined)[]): string {
   return names.reduce<string>((built, name, index) => {
     if (name === "") throw new CommandFailure("a name may not be empty");
-    // A server would take a name of dots for a step in the path.
+    // URLs resolve `.` and `..` even when escaped, so the request would go to another path.
     if (name === "." || name === "..") throw new CommandFailure(`the HTTP API cannot address the name '${name}'`);
     return (name === undefined ? built.slice(0, -1) : built + encodeURIComponent(name)) + parts[index + 1];
   }, parts[0]!);

@@ -39,7 +39,7 @@ export const BROKER_ACTIONS = {
     const json = await api.get(path`definitions/${flags.vhost}`);
     const text = `${JSON.stringify(json, undefined, 2)}\n`;
     if (file === undefined) return { json, text };
-    // It holds password hashes.
+    // An export holds password hashes, so only its owner may read the file.
     await writePrivateFile(file, text).catch((error: NodeJS.ErrnoException) => {
       throw new CommandFailure(`cannot write ${file} (${error.code}): check its folder, owner and permissions`);
     });
@@ -48,7 +48,7 @@ export const BROKER_ACTIONS = {
   "definitions import": async ({ api, flags }, file) => {
     const definitions = readDefinitions(file);
     const resource = path`definitions/${flags.vhost}`;
-    // RabbitMQ would take the dry run for a real import.
+    // RabbitMQ ignores `dry_run`, and would really import, so check which broker this is.
     if ((await api.get<OverviewJson>("overview")).product_name !== "Leveret") {
       throw new CommandFailure("this broker is not Leveret: import with its own tools");
     }

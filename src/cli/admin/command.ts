@@ -11,7 +11,7 @@ export function addAdminCommands(program: Command): void {
     const command = (groups.get(noun) ?? program).command(verb ?? noun).description(declaration.help);
     if (declaration.arguments) command.arguments(declaration.arguments);
     for (const [flag, help] of Object.entries(declaration.flags ?? {})) {
-      // Each value has a flag of its own, or it could swallow the command's arguments.
+      // A flag with several values is repeated for each. A variadic flag would swallow the command's arguments.
       if (flag.includes("...")) command.option(flag.replace("...", ""), `${help}; repeatable`, collect);
       else command.option(flag, help);
     }

@@ -41,15 +41,15 @@ export type Flags = { url: string; user: string; arg?: string[]; header?: string
 > &
   Partial<Record<Text, string>>;
 
-/** One use of a command. */
+/** What an action gets for one run of its command. */
 export interface Invocation {
   readonly api: Api;
   readonly flags: Flags;
-  /** The one chosen, or else `/`. */
+  /** The vhost given with `--vhost`, or else `/`. */
   readonly vhost: string;
 }
 
-/** A command that only changes something prints nothing. */
+/** What a command prints, with and without `--json`. A command that only changes something has none. */
 export interface Output {
   readonly json: unknown;
   readonly text: string | Buffer;
@@ -57,7 +57,7 @@ export interface Output {
 
 export type Action = (invocation: Invocation, ...words: string[]) => Promise<Output | undefined>;
 
-/** A value that is not JSON is text. */
+/** Parses `name=value` pairs. A value is read as JSON if it can be, and as text otherwise. */
 export function parsePairs(pairs: readonly string[] = []): Record<string, Json> {
   return Object.fromEntries(
     pairs.map((pair) => {

@@ -15,7 +15,7 @@ import { table } from "./tables.ts";
 
 const POLL_MILLISECONDS = 500;
 const MAX_PAGE_ITEMS = 1000;
-/** Enough to know a body by, in a table. */
+/** A table shows only the start of each body, which is enough to recognise it. */
 const SHOWN_BODY_BYTES = 100;
 const JOB_COLUMNS = ["id", "action", "status", "user", "total", "examined", "processed", "skipped", "error"] as const;
 

@@ -71,11 +71,14 @@ export class Audit {
   }
 }
 
-/** Of another run's messages, all that is known is that there should be no gaps. */
+/**
+ * How many messages to expect from an earlier run's publisher: all from the lowest sequence number seen to the highest.
+ */
 function span(ranges: SequenceRange[]): number {
   return Math.max(...ranges.map((range) => range.highest)) - Math.min(...ranges.map((range) => range.lowest)) + 1;
 }
 
+/** Checks one consumer's deliveries. Each publisher's range covers every sequence number that has come from it. */
 class ConsumerAudit implements ConsumerListener {
   readonly ranges = new Map<number, SequenceRange>();
   readonly caughtUp: () => void;

@@ -1,6 +1,6 @@
 import type { Template } from "./message-batch.ts";
 
-/** All that a run needs from a protocol. A driver reports a failure between calls to the function it was made with. */
+/** All that a run needs from a protocol. A failure outside any call goes to the callback that the driver was given. */
 export interface Driver {
   /** Makes the load's queues and routes where they are missing, and returns the broker's name and version. */
   prepare(): Promise<string>;
@@ -15,7 +15,7 @@ export interface Driver {
 export interface PublisherListener {
   /** The broker has answered for this many more messages. */
   settled(count: number, isAccepted: boolean): void;
-  /** The last write has left, so its bytes may be changed. */
+  /** The socket has finished with the last batch, so its bytes may be reused. */
   written(): void;
 }
 
@@ -29,7 +29,7 @@ export interface PublisherLink {
 export interface ConsumerListener {
   /** `view` holds the start of a body of `bodyBytes` from `start` to `end`, during this call only. */
   message(view: DataView, start: number, end: number, bodyBytes: number): void;
-  /** No more messages are at hand for now. */
+  /** Every message of the current socket read has been reported. */
   caughtUp(): void;
 }
 

@@ -27,7 +27,7 @@ export class Latency {
   }
 
   adaptTo(messagesPerSecond: number): void {
-    // Odd, so as not to keep step with batches, whose sizes tend to be round.
+    // Batches tend to have round sizes. An odd stride keeps the samples from always falling on the same place in one.
     this.#stride = Math.floor(messagesPerSecond / SAMPLES_PER_SECOND) | 1;
   }
 

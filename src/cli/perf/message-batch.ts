@@ -2,9 +2,9 @@ import { Block } from "../../bytes/block.ts";
 import { copiesOf, type Load, routeDigits } from "./load.ts";
 import { Stamp, STAMP_MARK } from "./stamp.ts";
 
-/** Where a template has this, each message has its route's number. */
+/** A placeholder in a template, which is replaced in each message by the number of its route. */
 export const ROUTE_SLOT = "####";
-/** Where a template has this, each message has eight letters of its own. */
+/** A placeholder in a template, which is replaced in each message by eight letters unique to it. */
 export const UNIQUE_SLOT = "????????";
 
 /** One message as its protocol sends it, with slots in the bytes before its body. */

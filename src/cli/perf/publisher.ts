@@ -13,7 +13,7 @@ export interface Sent {
 
 /** Sends batches over one link, one at a time and within its confirm window. */
 export class Publisher {
-  /** Random, so that the messages of different runs can share a queue. */
+  /** Stamped on each message. It is random, so that the messages of different runs in one queue can be told apart. */
   readonly id = randomInt(2 ** 31);
   readonly link: PublisherLink;
   readonly batch: MessageBatch;

@@ -62,7 +62,7 @@ class Run {
   readonly #load: Load;
   readonly #options: RunOptions;
   readonly #traffic: Traffic;
-  /** Looks again at what the run is waiting for. */
+  /** Tests the condition that `#until` is waiting for. Called whenever the traffic has made progress. */
   #check = (): void => {};
   #failure: Error | undefined;
   #timedOut = false;

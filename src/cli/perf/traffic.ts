@@ -69,7 +69,8 @@ export class Traffic {
     if (rate === undefined) {
       this.#due = Infinity;
     } else {
-      // Only the timer releases messages. If deliveries did too, a broker's speed would shape its own load.
+      // With a fixed rate, only this timer makes messages due. If deliveries did too, a faster broker would get another
+      // load.
       this.#pacer = setInterval(() => {
         this.#due = Math.ceil(((performance.now() - startedAt) / 1000) * rate);
         this.#publish();

@@ -14,10 +14,10 @@ import { byName, type ApiCall, type Route } from "./route.ts";
 import { allRoutes } from "./routes/all.ts";
 import { SiteGuard } from "./site-guard.ts";
 
-/** The most that AMQP can carry. A binding's key is longer, being encoded. */
+/** The longest name that AMQP can carry. The `:key` in a binding's path is exempt, because encoding lengthens it. */
 const MAX_NAME_BYTES = 255;
 
-/** RabbitMQ's management API. Every route passes through the one gate here. */
+/** RabbitMQ's management API. Every request passes through `admit`, which logs its user in and checks their rights. */
 export function createApi({ broker, observers, administration, allowedHosts, version }: HttpParts): RequestListener {
   const { catalog, fence, logger, turn } = broker.context;
   const guard = new SiteGuard(allowedHosts);
@@ -38,7 +38,7 @@ export function createApi({ broker, observers, administration, allowedHosts, ver
     guard.refuseCrossSite(request);
     refuseIfFenced();
     const requester = await logIn(broker, guard, request, sessions.userNameOf(request));
-    // A slowed login takes seconds.
+    // A throttled login takes seconds, in which the node may have been fenced.
     refuseIfFenced();
     requester.require(route.role);
     const isMonitoring = route.method === "GET" && route.role !== "policymaker";
@@ -59,16 +59,16 @@ export function createApi({ broker, observers, administration, allowedHosts, ver
     if (Object.entries(parts).some(([name, part]) => name !== "key" && Buffer.byteLength(part) > MAX_NAME_BYTES)) {
       throw badRequest(`a name may have at most ${MAX_NAME_BYTES} bytes`);
     }
-    // AMQP drops them from names, so no client could reach what was made with one.
+    // AMQP removes line breaks from names, so no client could reach a queue or exchange that was declared with one.
     if (route.method === "PUT" && /[\r\n]/.test(parts.name ?? "")) throw badRequest("a name may not hold a line break");
     const body = route.body && (await readBody(request, route.body, route));
-    // A body can take minutes, in which the caller may have lost a right.
+    // Reading a body can take minutes, in which the user may have lost a right, so check again.
     if (route.body) admitted = await admit(route, request, parts.vhost);
     const query = new URL(url).searchParams;
     const call: ApiCall = {
       requester: admitted.requester,
       vhost: admitted.vhost!,
-      // Most requests have no use for them, and there can be thousands.
+      // Listed only on demand: there can be thousands of vhosts, and most routes do not need them.
       get vhosts() {
         return admitted.listVhosts();
       },

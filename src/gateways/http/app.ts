@@ -21,11 +21,12 @@ export interface HttpParts {
 
 export type App = Hono<{ Bindings: HttpBindings }>;
 
-// In a process that serves with Hono itself, this is a stand-in that would be sent after all, until its body is read.
+// If the program that embeds the broker also uses Hono, this marker is Hono's lightweight `Response`, which Hono would
+// send as a second answer. Reading its body turns it into a real `Response`, which is recognised as already sent.
 // oxlint-disable-next-line typescript/no-meaningless-void-operator
 void RESPONSE_ALREADY_SENT.body;
 
-/** Making a `Response` with a body, and reading it back, would be a quarter of the cost of a small request. */
+/** Writes straight to Node's response, since building a `Response` would be a quarter of a small request's cost. */
 export function sendJson(response: ServerResponse, value: object): Response {
   response.setHeader("content-type", "application/json").end(JSON.stringify(value));
   return RESPONSE_ALREADY_SENT;
@@ -43,14 +44,14 @@ export function createListener(broker: Broker, addRoutes: (app: App) => void): R
     if (!refusal && env.incoming.socket.destroyed) refusal = unavailable("the connection has closed");
     if (!refusal) context.logger.error({ method: req.method, path: req.path, error: thrown }, "an HTTP request failed");
     const { status, error, message, extra } = refusal ?? new HttpError(500, "internal_error", "see the broker's log");
-    // A page that logs in by itself says so, and is spared the browser's own dialogue.
+    // The console has its own login form, and sends `x-requested-with` so that the browser shows no password dialogue.
     const asksForLogin = status === 401 && req.header("x-requested-with") === undefined;
     const headers: Record<string, string> = asksForLogin ? { "www-authenticate": 'Basic realm="Leveret"' } : {};
     if (refusal instanceof LoginError) headers.connection = "close";
     return Response.json({ error, reason: message, ...extra }, { status, headers });
   });
 
-  // The broker may be a guest in somebody's process, whose `Request` and `Response` are not ours to replace.
+  // The broker may be embedded in another program, so Hono must not replace the global `Request` and `Response`.
   const listener = getRequestListener(app.fetch, { overrideGlobalObjects: false, hostname: "localhost" });
   return (request, response) => {
     response.setHeader("cache-control", "no-store").setHeader("x-content-type-options", "nosniff");

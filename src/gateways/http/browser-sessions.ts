@@ -20,6 +20,9 @@ interface BrowserSession {
 /**
  * The sessions of browsers, on this node. Each takes a cookie, which scripts cannot read, and a key in a header. The
  * cookie alone would not do, because browsers send it to every port of the host, whoever listens there.
+ *
+ * Only digests of the two are stored, and no user has more than `MAX_PER_USER` sessions. A session is valid until it
+ * expires, or its user is deleted or given a new password.
  */
 export class BrowserSessions {
   readonly #catalog: Catalog;
@@ -82,7 +85,7 @@ export class BrowserSessions {
   }
 }
 
-/** With the port, so that brokers on one host do not replace each other's cookies. */
+/** The name includes the port, so that brokers on one host do not replace each other's cookies. */
 function cookieName({ headers }: IncomingMessage): string {
   return `leveret${/:(\d+)$/.exec(headers.host ?? "")?.[1] ?? ""}`;
 }

@@ -33,7 +33,7 @@ export function found<Thing>(thing: Thing | undefined): Thing {
   return thing;
 }
 
-/** Returns nothing for an error that is the broker's own fault. */
+/** Turns a refusal into its HTTP form. Returns nothing for any other error, which is a bug and is answered with 500. */
 export function asHttpError(error: unknown): HttpError | undefined {
   if (!(error instanceof AmqpError)) return error instanceof HttpError ? error : undefined;
   switch (error.reply) {

@@ -15,7 +15,7 @@ export function historyParameters(...groups: StatsGroup[]): Record<string, strin
   );
 }
 
-/** The moments that a request wants samples for. They are cut to what is kept. */
+/** The times for which a request wants past samples, newest first, and no further back than history is kept. */
 export function wantedHistory({ query, clock }: ApiCall): SampleTimes {
   const moments: { [Of in StatsGroup]?: number[] } = {};
   for (const group of STATS_GROUPS.filter((each) => query.has(`${each}_age`))) {
@@ -25,7 +25,7 @@ export function wantedHistory({ query, clock }: ApiCall): SampleTimes {
       throw badRequest(`${group}_age and ${group}_incr must be positive numbers of seconds`);
     }
     const step = Math.ceil(increment / SAMPLE_MILLISECONDS) * SAMPLE_MILLISECONDS;
-    // The newest round of samples may still be under way.
+    // Sampling takes a moment, so a sample time in the last half second may not be recorded yet, and is skipped.
     const last = Math.floor((clock.now() - 500) / step) * step;
     const length = Math.floor(Math.min(age, FULL_RETENTION.coarse) / step) + 1;
     moments[group] = Array.from({ length }, (_, index) => last - index * step);

@@ -21,7 +21,7 @@ export const LIST_PARAMETERS = {
 /** An item of a long list is a function that makes it, so that only a slice of them is ever in memory. */
 export type Item = object | (() => object);
 
-/** A list of named things whose figures are gathered only for those that will be shown. */
+/** A list whose figures are costly to gather. It is filtered and paged by name first, and `show` gets only the rest. */
 export class LazyList<Thing extends Item = Item> {
   readonly things: readonly Thing[];
   readonly show: (chosen: readonly Thing[]) => Promise<readonly Item[]>;
@@ -33,7 +33,7 @@ export class LazyList<Thing extends Item = Item> {
 }
 
 type Path = readonly string[];
-/** The fields to keep, each with those to keep within it, or with nothing to keep it whole. */
+/** The `columns` parameter as a tree: each field maps to its wanted subfields, or to undefined if all are wanted. */
 type Columns = Map<string, Columns | undefined>;
 
 export function send(call: ApiCall, answer: object): Promise<Response> | Response {
@@ -136,7 +136,7 @@ async function sort({ query, clock }: ApiCall, items: readonly Item[]): Promise<
   return query.get("sort_reverse") === "true" ? sorted.toReversed() : sorted;
 }
 
-/** What is missing, or has no order of its own, comes first. */
+/** Orders values of any type. Missing values and objects come first, then booleans, numbers and strings. */
 function compare(left: unknown, right: unknown): number {
   if (rank(left) !== rank(right) || rank(left) < 0) return rank(left) - rank(right);
   return (left as string) < (right as string) ? -1 : Number(left !== right);
@@ -150,7 +150,7 @@ function streamJson({ clock }: ApiCall, pieces: Iterator<string>): Response {
   return new Response(streamInSlices(clock, pieces), { headers: { "content-type": "application/json" } });
 }
 
-/** The object must have a field. */
+/** Serialises an object in pieces. It needs at least one defined field, since the opening brace goes with the first. */
 function* serialiseFields(fields: object): Generator<string> {
   let separator = "{";
   for (const [name, value] of Object.entries(fields).filter((field) => field[1] !== undefined)) {

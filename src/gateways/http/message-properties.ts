@@ -46,7 +46,7 @@ export function propertiesFromJson({ headers, ...rest }: v.InferOutput<typeof kn
   return encoded;
 }
 
-/** Having none is an empty list, as in RabbitMQ, whose clients allow for that. */
+/** A message without properties gives an empty array, not an object, as in RabbitMQ, whose clients expect that. */
 export function propertiesToJson(content: Content): MessageJson["properties"] {
   const entries = Object.entries(decodeProperties(content.propertyReader())).map(([name, value]) => [
     name.replace(/[A-Z]/, (capital) => `_${capital.toLowerCase()}`),

@@ -173,7 +173,7 @@ export function nodeFamilies(
   ];
 }
 
-/** What only a view of all nodes can tell. */
+/** The metrics that need answers from all nodes, and so appear only with `scope=cluster`. */
 export function clusterFamilies(
   members: readonly string[],
   nodes: readonly Node[],
@@ -209,7 +209,7 @@ export async function perObjectFamilies(
   channels: readonly Observation<"channel">[],
 ): Promise<Family[]> {
   type Led = Observation<"queue"> & { details: object };
-  // By their labels: while a leader changes, two nodes can report one queue, and Prometheus takes no series twice.
+  // While a leader changes, two nodes can report one queue. Prometheus refuses a repeated series, so keep only one.
   const led = new Map<string, Led>();
   await mapInSlices(clock, queues, (queue) => {
     if (queue.details) led.set(labelled({ vhost: queue.vhost, queue: queue.name }), queue as Led);

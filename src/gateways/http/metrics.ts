@@ -13,7 +13,8 @@ export function createMetrics({ broker, observers, allowedHosts }: HttpParts): R
   const guard = new SiteGuard(allowedHosts);
   return createListener(broker, (app) => {
     app.on("GET", ["/metrics", "/metrics/per-object"], async ({ req, env }) => {
-      // On any other address the figures are open to the network anyway, under whatever name it is scraped by.
+      // On loopback, a web page could read the metrics by DNS rebinding, so the Host header is checked. On any other
+      // address they are open to the network anyway.
       if (isLoopback(env.incoming.socket.localAddress ?? "")) guard.refuseForeignName(env.incoming);
       // Dashboards scrape every node and add them up, so by default each reports only its own share.
       const scope = req.query("scope") ?? "node";
@@ -43,7 +44,7 @@ export function createMetrics({ broker, observers, allowedHosts }: HttpParts): R
   });
 }
 
-/** In pieces, because a client library would format 100,000 series in one go and hold up every message meanwhile. */
+/** Writes the text format in pieces. A client library would format 100,000 series at once, and stall all messages. */
 function* expose(families: readonly Family[]): Generator<string> {
   let lines: string[] = [];
   for (const { name, type, help, series } of families) {

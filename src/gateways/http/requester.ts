@@ -16,7 +16,7 @@ const TAGS_FOR: Record<Role, readonly string[]> = {
   administrator: ["administrator"],
 };
 
-/** The user behind a request, and what that user may see. */
+/** The user behind one request, as the catalog had them at its login, and what that user may do. */
 export class Requester {
   readonly user: UserDefinition;
 
@@ -32,7 +32,7 @@ export class Requester {
     if (!this.is(role)) throw notAuthorised(`Not ${role === "monitoring" ? "monitor" : role} user`);
   }
 
-  /** Whether the vhost is within the caller's reach, for anything more than watching it. */
+  /** Whether the user may act in the vhost. The monitoring tag alone only lets them look: see `mayMonitor`. */
   mayUse(vhost: VirtualHost): boolean {
     return this.is("administrator") || new Access(this.user, vhost).mayEnter;
   }
@@ -49,7 +49,10 @@ export class Requester {
   }
 }
 
-/** `sessionUser` has given the password already, but is held to the same places as at that login. */
+/**
+ * Authenticates a request. `sessionUser` is the user of a browser session, who needs no password now, but must still
+ * connect from an address that the user is allowed.
+ */
 export async function logIn(
   broker: Broker,
   guard: SiteGuard,

@@ -11,7 +11,7 @@ import type { Requester, Role } from "./requester.ts";
 import { found } from "./errors.ts";
 import type { ClusterObserver } from "./observation/cluster-observer.ts";
 
-/** One request, after its caller has been let in and its body checked. */
+/** One request, after its user has been authorised and its body checked. */
 export interface ApiCall<Body = unknown> {
   readonly broker: Broker;
   readonly catalog: Catalog;
@@ -24,9 +24,9 @@ export interface ApiCall<Body = unknown> {
   readonly response: ServerResponse;
   readonly query: URLSearchParams;
   readonly body: Body;
-  /** The vhost in the path, which the caller is allowed. Only for a path that has one. */
+  /** The vhost in the path, which the user may access. Set only for a path that has one. */
   readonly vhost: VirtualHost;
-  /** The vhost in the path, or else all that the caller is allowed, by name. */
+  /** The vhost in the path, or else all that the user may access, sorted by name. */
   readonly vhosts: readonly VirtualHost[];
   /** Whether a query parameter is `true`. */
   readonly flag: (name: string) => boolean;
@@ -36,18 +36,18 @@ export interface ApiCall<Body = unknown> {
   readonly optionalPart: (name: string) => string | undefined;
 }
 
-/** An array or a `LazyList` is paged and sorted as the query asks, and it and an object are cut down to `columns`. */
+/** A `Response` is sent as it is. An array or `LazyList` is sorted and paged, and `columns` trims it or an object. */
 export type Answer = Response | object;
 
 export interface Route<Body = unknown> {
   readonly method: "GET" | "PUT" | "POST" | "DELETE";
-  /** Under `/api/`. A part named `:vhost` is looked up, and checked against the caller's rights. */
+  /** Under `/api/`. A part named `:vhost` is looked up, and checked against the user's rights. */
   readonly paths: readonly string[];
   readonly role: Role;
   readonly summary: string;
   readonly body?: v.GenericSchema<unknown, Body>;
   readonly maxBodyBytes?: number;
-  /** Otherwise an empty body counts as an empty object. */
+  /** Whether an empty body is an error. By default it counts as an empty object. */
   readonly refusesEmptyBody?: boolean;
   /** Query parameters of its own, with what they mean. */
   readonly parameters?: Readonly<Record<string, string>>;
@@ -59,7 +59,7 @@ export interface Route<Body = unknown> {
   handle(call: ApiCall<Body>): Answer | Promise<Answer>;
 }
 
-/** Ties a handler's body to its schema. */
+/** Does nothing at run time. It makes the compiler infer the type of the handler's body from the schema. */
 export function route<Body>(definition: Route<Body>): Route {
   return definition;
 }

@@ -14,7 +14,9 @@ export class SiteGuard {
     this.#allowedHosts = new Set([hostname(), ...allowedHosts].map((name) => name.toLowerCase()));
   }
 
-  /** A browser adds remembered credentials to any page's request, but says truthfully whose request it is. */
+  /**
+   * Guards against CSRF: a browser adds saved credentials to any site's request, but names that site in its headers.
+   */
   refuseCrossSite({ headers }: IncomingMessage): void {
     const { "sec-fetch-site": site, origin, host } = headers;
     const isOwn = site ? site === "same-origin" || site === "none" : origin === undefined || isOriginOf(origin, host);
@@ -22,8 +24,8 @@ export class SiteGuard {
   }
 
   /**
-   * The owner of a name can point it at this broker, and so make a page of theirs count as the broker's own. Such a page
-   * has no credentials, so this matters only where none are needed, or where everybody knows them.
+   * Guards against DNS rebinding: the owner of a name points it at this broker, so that the browser takes their page for
+   * the broker's own. Such a page has no credentials, so this matters only where none are needed, or all know them.
    */
   refuseForeignName({ headers, socket }: IncomingMessage): void {
     const name = (headers.host ?? "").toLowerCase().replace(/:\d*$/, "");

@@ -20,7 +20,7 @@ export async function mapInSlices<Item, Result>(
   return results;
 }
 
-/** Stable. V8 sorts two runs that are in order by merging them, which takes little time. */
+/** A stable merge sort that yields between steps. The last `sort` is quick, because V8 merges two sorted runs. */
 export async function sortInSlices<Item>(
   clock: Clock,
   items: readonly Item[],

@@ -4,7 +4,7 @@ import type { Observation } from "./observation/observer.ts";
 import { type ApiCall, compareNames } from "./route.ts";
 import { mapInSlices, sortInSlices } from "./slices.ts";
 
-/** Lists the queues or exchanges of the caller's vhosts by name. The nodes are asked only about those that are shown. */
+/** Lists the queues or exchanges of the user's vhosts by name. The nodes are asked only about those that are shown. */
 export async function listByVhost<Of extends "queue" | "exchange", Thing extends { readonly name: string }>(
   { clusterObserver, clock, vhosts, optionalPart }: ApiCall,
   subject: Of,

@@ -37,7 +37,7 @@ export class AmqpDriver implements Driver {
     for (const queue of this.#queues) await control.request("queue.declare", { queue, durable: true, arguments: type });
 
     const exchange = exchangeName(load);
-    // The exchange goes when its last queue does.
+    // The exchange is auto-delete, so deleting its last queue removes it too.
     if (exchange) await control.request("exchange.declare", { exchange, type: load.exchange, autoDelete: true });
     for (const binding of bindingsOf(load)) await control.request("queue.bind", { exchange, ...binding });
     return control.broker;

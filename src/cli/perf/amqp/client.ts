@@ -37,7 +37,10 @@ interface Expectation {
   reject(error: Error): void;
 }
 
-/** A connection that makes one request at a time. Subclasses take the frames of their hot path before it sees them. */
+/**
+ * An AMQP connection with at most one request outstanding. Subclasses handle publish and delivery frames themselves,
+ * for speed, and pass the rest here.
+ */
 export class Client implements FrameHandler {
   maxFrameBytes = MAX_FRAME_BYTES;
   /** The broker's name and version. */

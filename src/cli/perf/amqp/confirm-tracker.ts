@@ -1,4 +1,7 @@
-/** Counts each publish once, although a broker may confirm out of order and then again as part of a range. */
+/**
+ * Counts each publish once, although a broker may confirm out of order and then again as part of a range. `#ahead`
+ * holds the settled tags above `#floor`, and never `#floor + 1`.
+ */
 export class ConfirmTracker {
   /** Every tag up to this one is settled. */
   #floor = 0;

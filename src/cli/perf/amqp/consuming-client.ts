@@ -12,6 +12,7 @@ const ACK = methodCode("basic.ack");
 const ACK_BYTES = 13;
 const CONSUMER_TAG = "perf";
 
+/** Consumes one queue. `#unacked` counts the deliveries since the last ack, which the next ack covers all at once. */
 export class ConsumingClient extends Client implements ConsumerLink {
   readonly #queue: string;
   readonly #listener: ConsumerListener;

@@ -18,6 +18,7 @@ import { publishRoute } from "./topology.ts";
 const ACK = methodCode("basic.ack");
 const NACK = methodCode("basic.nack");
 
+/** Writes batches of publishes, and reports each publish's confirm or nack to its listener exactly once. */
 export class PublishingClient extends Client {
   readonly #listener: PublisherListener;
   readonly #confirms = new ConfirmTracker();

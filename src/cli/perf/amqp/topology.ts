@@ -12,7 +12,7 @@ export function exchangeName(load: Load): string {
   return load.exchange === "default" ? "" : `${PREFIX}.${load.name}.${load.exchange}`;
 }
 
-/** The routing key has slots for each message to fill. */
+/** The routing key is a template: `MessageBatch` fills its slots for each message. */
 export function publishRoute(load: Load): { exchange: string; routingKey: string } {
   const keys = {
     default: `${PREFIX}.${load.name}.${ROUTE_SLOT}`,

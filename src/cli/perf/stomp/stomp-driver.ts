@@ -34,7 +34,7 @@ export class StompDriver implements Driver {
     return broker;
   }
 
-  /** Only a run without publishers or without consumers looks at the answer, and those are refused. */
+  /** STOMP cannot count a queue. Only runs without publishers or consumers need the count, and those are refused. */
   inspect(): Promise<{ messages: number; consumers: number }> {
     return Promise.resolve({ messages: Number.NaN, consumers: Number.NaN });
   }

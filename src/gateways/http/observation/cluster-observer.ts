@@ -11,7 +11,7 @@ import {
   type Subject,
 } from "./observer.ts";
 
-/** The observers of all nodes, asked as one. */
+/** Asks the observers of all nodes and joins their answers. It keeps nothing from one call to the next. */
 export class ClusterObserver {
   /** This node's comes first. */
   readonly observers: () => readonly Observer[];
@@ -24,7 +24,7 @@ export class ClusterObserver {
     this.#logger = logger;
   }
 
-  /** Another node that does not answer is left out. */
+  /** A remote node that does not answer is left out. A failure of this node rejects. */
   async observe<Of extends Subject>(subject: Of, query: Query = {}): Promise<Observation<Of>[]> {
     const answers = this.observers().map((observer, index) =>
       observer.observe(subject, query).catch((error: unknown) => {
@@ -36,7 +36,7 @@ export class ClusterObserver {
     return ([] as Observation<Of>[]).concat(...(await Promise.all(answers)));
   }
 
-  /** For things that every node has a share in. Returns a way to look up the shares of one. */
+  /** Every node reports its own figures for a queue, exchange or vhost. Returns a lookup of all the reports on one. */
   async observeByName<Of extends Subject>(
     subject: Of,
     query: Query,

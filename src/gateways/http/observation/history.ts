@@ -1,7 +1,7 @@
 export const SAMPLE_MILLISECONDS = 5000;
 const MINUTE = 60_000;
 
-/** For how many milliseconds every sample is kept, and for how many one a minute. */
+/** In milliseconds: for `fine`, every sample is kept, and for `coarse`, one a minute. */
 export interface Retention {
   readonly fine: number;
   readonly coarse: number;
@@ -15,7 +15,10 @@ interface Sample {
   readonly values: readonly number[];
 }
 
-/** The past figures of things, for as long as those exist. Only changes are kept, so what is idle costs next to nothing. */
+/**
+ * Past figures of queues, connections and the like, each kept while its object lives. An object's samples are in order
+ * of time, and one is added only when a value has changed, so an idle object costs almost nothing.
+ */
 export class History {
   readonly #samples = new WeakMap<object, Sample[]>();
 
@@ -24,7 +27,8 @@ export class History {
     const last = samples.at(-1)!.values;
     if (values.every((value, index) => value === (last[index] ?? 0))) return;
     samples.push({ at, values });
-    // A sample holds until the next, so it is needed for as long as some moment before the next is.
+    // A sample gives the values from its time until the next sample. Keep it while that span reaches into the fine
+    // period, or covers a whole minute's mark in the coarse one.
     const isNeeded = (sample: Sample, index: number): boolean => {
       const until = samples[index + 1]?.at ?? Infinity;
       return until > at - fine || (until > at - coarse && Math.ceil(sample.at / MINUTE) * MINUTE < until);

@@ -11,10 +11,13 @@ import { connectionName, type Figures, ledHere, READERS, type Reading } from "./
 const SAMPLED: readonly Subject[] = ["node", "vhost", "queue", "exchange", "connection", "channel"];
 /** Of each subject, only this many things have a full history, which bounds its memory. */
 const FULL_HISTORIES = 500;
-/** Most figures of most things are this one, and a long list holds them all at once. */
+/** Shared by all idle figures, so that a list of many queues does not allocate an object for each. */
 const ZERO: Measure = { value: 0, rate: 0 };
 
-/** Observes the broker in this process, and samples its figures for rates and charts. */
+/**
+ * Observes the broker in this process, and samples its figures for rates and charts. Until `stop`, exactly one round of
+ * sampling is running or scheduled.
+ */
 export class LocalObserver implements Observer {
   readonly nodeName: string;
   readonly #broker: Broker;
@@ -22,7 +25,9 @@ export class LocalObserver implements Observer {
   readonly #describeHost: () => Promise<HostDetails>;
   readonly #history = new History();
   readonly #startedAt: number;
-  /** A deleted vhost's messages stay in the node's tally, which must never fall. */
+  /**
+   * The node's counters must never fall. Vhosts are remembered so that a deleted one's counts move to `#deletedTally`.
+   */
   readonly #seenVhosts = new Set<VirtualHost>();
   readonly #deletedTally = new Tally();
   /** The moment of the last finished round of samples. */
@@ -38,7 +43,7 @@ export class LocalObserver implements Observer {
     this.#clock = broker.context.turn.clock;
     this.#describeHost = describeHost;
     this.#sampledAt = this.#startedAt = this.#clock.now();
-    // Dated before any moment that a rate is taken from, so that recovered messages do not look like new ones.
+    // The first sample is backdated by one interval, or messages recovered from disk would show as a burst of new ones.
     void this.#keepSampling(this.#startedAt - SAMPLE_MILLISECONDS);
   }
 
@@ -161,7 +166,9 @@ export class LocalObserver implements Observer {
     }
   }
 
-  /** Here, and one queue at a time, so that no request has to wait for the disk. */
+  /**
+   * The age of a queue's oldest message may be on disk. Read it in the background, so that no request waits for that.
+   */
   async #readOldestAges(): Promise<void> {
     for (const vhost of this.#broker.vhosts) {
       const unknownAges = await mapInSlices(this.#clock, vhost.queues.values(), (hosted) => {

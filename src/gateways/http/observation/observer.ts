@@ -7,7 +7,7 @@ import type { Distribution } from "../../../runtime/distribution.ts";
 import type { ChannelJson, ConnectionJson, ConsumerJson } from "../answers.ts";
 
 /**
- * All that only one node knows. Everything that goes in or comes out is plain JSON, so the node may be another one.
+ * Reports the live state of one node. Arguments and results are plain JSON, so that the node can be a remote one.
  * A call rejects if the node cannot be reached.
  */
 export interface Observer {
@@ -18,9 +18,9 @@ export interface Observer {
 
 export interface Query {
   readonly vhost?: string | undefined;
-  /** No two are the same. A consumer goes by the name of its queue. */
+  /** Only the things with these names, which must be distinct. Consumers are chosen by the name of their queue. */
   readonly names?: readonly string[] | undefined;
-  /** Queues include those in which exchanges keep messages. */
+  /** Whether to include the hidden queues in which delayed exchanges keep their messages. */
   readonly includesHidden?: boolean | undefined;
   /** The moments for which past figures are wanted, newest first. */
   readonly history?: { readonly [Of in StatsGroup]?: readonly number[] } | undefined;
@@ -32,7 +32,7 @@ export type StatsGroup = (typeof STATS_GROUPS)[number];
 
 export interface Measure {
   readonly value: number;
-  /** Change per second, of late. */
+  /** The change per second, over the last five to ten seconds. */
   readonly rate: number;
   /** One for each moment that was asked for, as far back as the history goes. */
   readonly samples?: readonly number[];
@@ -75,7 +75,7 @@ export interface ListenerDetails {
   readonly certificateExpiresAt?: number | undefined;
 }
 
-/** What the process around a broker knows. */
+/** What the broker cannot tell by itself: facts about its process, machine and listeners. */
 export interface HostDetails {
   readonly version: string;
   readonly runtime: string;

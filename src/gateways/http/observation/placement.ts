@@ -3,13 +3,13 @@ import type { HostedQueue } from "../../../broker/hosted-queue.ts";
 import type { PlacementJson } from "../answers.ts";
 import type { Observation } from "./observer.ts";
 
-/** As this node knows them. On a single node there is only the one. */
+/** A queue's replicas as this node knows them. Outside a cluster, this node is the only one. */
 export function replicasOf({ vhost, definition }: HostedQueue): readonly ReplicaStatus[] {
   const { cluster } = vhost.context;
   return cluster.replicasOf?.(definition.id) ?? [{ node: cluster.nodeName, role: "leader", state: "synced", lag: 0 }];
 }
 
-/** As the leader knows them, if one has reported. */
+/** A queue's replicas as its leader reported them, or as this node knows them if no leader answered. */
 export function reportedReplicas(
   queue: HostedQueue,
   observations: readonly Observation<"queue">[],

@@ -14,7 +14,9 @@ import { replicasOf } from "./placement.ts";
 
 export type Figures = { readonly [Of in StatsGroup]?: { readonly [Name in FigureNames[Of]]?: number } };
 
-/** One thing as it is now. Its figures always have the same names, in the same order. */
+/**
+ * The present state of one object. Its figures always have the same names and order, since `History` keeps only values.
+ */
 export interface Reading<Of extends Subject> {
   readonly thing: object;
   readonly vhost: string;
@@ -23,7 +25,9 @@ export interface Reading<Of extends Subject> {
   details(): Details[Of];
 }
 
-/** Yields nothing for work that gave no reading, so that its caller can pause there too. */
+/**
+ * Also yields `undefined` after work that gave no reading, so that a long scan can pause for other clients there too.
+ */
 type Reader<Of extends Subject> = (broker: Broker, query: Query) => Generator<Reading<Of> | undefined>;
 
 /** The queue itself, if this node leads it. */
@@ -40,7 +44,8 @@ export const READERS: { readonly [Of in Exclude<Subject, "node">]: Reader<Of> } 
   *vhost(broker, query) {
     const clientsByVhost = new Map<VirtualHost, Client[]>(vhostsOf(broker, query).map((vhost) => [vhost, []]));
     for (const client of broker.clients) clientsByVhost.get(client.vhost)?.push(client);
-    // Taken in one go: a session that closed during a pause would count twice, or not at all.
+    // A closing session moves its counts to the vhost. Read both without a pause, or it could count twice or not at
+    // all.
     const traffic = [...clientsByVhost].map(([vhost, clients]) => ({ vhost, ...trafficOf(vhost, clients) }));
     for (const { vhost, tally, counts } of traffic) {
       const sums = { queues: 0, readyBytes: 0, unackedBytes: 0, heldDeadLetters: 0, delayed: 0, oldestAgeSeconds: 0 };

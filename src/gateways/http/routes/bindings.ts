@@ -13,7 +13,7 @@ import type { Item } from "../listing.ts";
 import { type ApiCall, done, type Route, route, topologyOf } from "../route.ts";
 import { exchangeName, findExchange } from "./exchanges.ts";
 
-/** A queue stands for its binding from the default exchange. */
+/** The default exchange's binding to each queue is not stored, so the queue itself represents it in a list. */
 type Listed = Binding | HostedQueue;
 type Kind = BindingRequest["destinationKind"];
 
@@ -125,7 +125,9 @@ function keyOf(binding: Listed): string {
     : propertiesKey(binding.name, "");
 }
 
-/** The routing key as a form would encode it, and after a tilde the hash of any arguments. */
+/**
+ * A binding's name in a path: its URL-encoded routing key, and after a tilde the hash of its arguments, if it has any.
+ */
 function propertiesKey(routingKey: string, table: StoredTable): string {
   const encoded = new URLSearchParams({ "": routingKey }).toString().slice(1).replaceAll("*", "%2A");
   return table === "" ? encoded || "~" : `${encoded}~${hashTable(table)}`;

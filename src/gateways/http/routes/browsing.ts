@@ -32,7 +32,7 @@ const pageSchema = v.object({
   encoding: v.optional(v.picklist(["auto", "base64"]), "auto"),
 });
 
-// All is strict, because a misspelt key that was ignored would choose every message.
+// Unknown keys are refused, because ignoring a misspelt filter would choose every message.
 export const deleteSchema = v.strictObject({
   state: v.optional(v.picklist(["ready", "held", "delayed"]), "ready"),
   ids: v.optional(
@@ -134,7 +134,7 @@ export function jobRoutes(base: string, find: (call: ApiCall) => HostedQueue): R
 }
 
 export async function showPage(call: ApiCall, queue: HostedQueue, usualState: MessageState): Promise<MessageListJson> {
-  // A form sends its blank fields too. An empty routing key is a real one.
+  // An HTML form also sends its blank fields, so they count as absent. Only the routing key can really be empty.
   const given = [...call.query].filter(([name, value]) => value !== "" || name === "routing_key");
   const header = call.query.getAll("header").filter(Boolean);
   const query = parseBody(pageSchema, { state: usualState, ...Object.fromEntries(given), header });
@@ -145,7 +145,7 @@ export async function showPage(call: ApiCall, queue: HostedQueue, usualState: Me
   return { ...page, items };
 }
 
-/** The checks are those of a get. */
+/** Finds the queue in the path, with the same permission checks as `basic.get`. */
 function readableQueue(call: ApiCall): HostedQueue {
   const name = call.part("name");
   call.requester.enter(call.vhost).check("read", "queue", name);
@@ -221,7 +221,9 @@ function showItem(
   };
 }
 
-/** Text that was cut inside a character is still text. */
+/**
+ * Truncating can split a UTF-8 character. Drop the partial one, so that the body is still shown as text, not base64.
+ */
 function withWholeCharacters(start: Buffer): Buffer {
   const cuts = [0, 1, 2, 3].filter((cut) => cut < start.length).map((cut) => start.subarray(0, start.length - cut));
   return cuts.find(isUtf8) ?? start;

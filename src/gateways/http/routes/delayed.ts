@@ -43,7 +43,9 @@ export const DELAYED_ROUTES = [
   ...jobRoutes(BASE, delayQueueOf),
 ];
 
-/** Whoever may read an exchange may bind to it, and so could see these messages anyway, unless a topic permission says no. */
+/**
+ * Takes read permission on the exchange and all its topics, since such a user could bind to it and get the messages.
+ */
 function delayQueueOf(call: ApiCall): HostedQueue {
   const access = call.requester.enter(call.vhost);
   access.check("read", "exchange", exchangeName(call));

@@ -13,7 +13,7 @@ import { sumMeasures } from "../observation/cluster-observer.ts";
 import { type ApiCall, done, route, stored, topologyOf } from "../route.ts";
 import { lifetimeEntries } from "./queues.ts";
 
-/** A path cannot hold the default exchange's empty name. */
+/** The default exchange's name is empty, which a path cannot hold, so paths call it `amq.default`. */
 export function exchangeName({ part }: ApiCall, partName = "name"): string {
   return part(partName) === "amq.default" ? "" : part(partName);
 }

@@ -17,7 +17,7 @@ const PROTOCOL_ALIASES: Record<string, string> = {
 
 type CheckResult = { readonly reason?: string | undefined } & Record<string, unknown>;
 
-/** A check has failed if its verdict has a reason. */
+/** Makes the route of a health check, which fails if its result has a `reason`. */
 function check(paths: string[], summary: string, run: (call: ApiCall) => CheckResult | Promise<CheckResult>): Route {
   return route({
     method: "GET",
@@ -95,7 +95,10 @@ export const HEALTH_ROUTES = [
   ),
 ];
 
-/** Looks at the queues that this node is a member of. `syncedElsewhere` counts their other members that are running and in sync. */
+/**
+ * Finds the queues that stopping this node would harm. `syncedElsewhere` counts a queue's other members that are
+ * running and in sync.
+ */
 async function checkCritical(
   { broker, clusterObserver, vhosts }: ApiCall,
   reason: string,
@@ -112,7 +115,7 @@ async function checkCritical(
     const syncedElsewhere = others.filter(({ state }) => state === "synced").length;
     return others.length < members.length && isCritical(queue, members.length, syncedElsewhere) ? queue : undefined;
   });
-  // All vhosts count, but the caller learns the names only in those that they may see.
+  // A queue in any vhost fails the check, but the answer names only those in vhosts that the user may see.
   const queues = critical
     .filter(({ vhost }) => vhosts.includes(vhost))
     .map(({ name, vhost, definition, resource: [kind, exchange] }) => ({

@@ -81,7 +81,7 @@ export const MESSAGE_ROUTES = [
   }),
 ];
 
-/** Node skips what is not base64, which would publish a wrong body in silence. */
+/** Node's decoder skips invalid characters, which would silently publish a wrong body, so check first. */
 function fromBase64(text: string): Buffer {
   if (/[^\w+/=\s-]|=\s*[^=\s]/.test(text)) throw badRequest("'payload' is not base64");
   return Buffer.from(text, "base64");

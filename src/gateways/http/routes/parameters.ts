@@ -5,7 +5,7 @@ import { badRequest, found } from "../errors.ts";
 import { byName, type ApiCall, remove, route } from "../route.ts";
 import { putDefinition } from "./definitions.ts";
 
-/** An export keeps these among the parameters. Here that would be a way round the rights on their own paths. */
+/** An export lists these among the parameters, but setting them as parameters would bypass their own paths' rights. */
 const OWN_PATHS = new Map([
   ["operator_policy", "operator-policies"],
   ["vhost-limits", "vhost-limits"],

@@ -124,7 +124,7 @@ function showQueue(
     effective_settings: Object.fromEntries(effectiveSettings(declared.arguments, policies)),
     ...showPlacement(queue, reportedReplicas(queue, observations)),
     state: leader ? "running" : "down",
-    // Without its leader a queue's length is not known, and 0 would be a lie.
+    // Only the leader knows a queue's length. Without one the lengths are left out, rather than shown as 0.
     ...showMeasures(leader ? measures : { msg_rates: measures.msg_rates }, history),
     ...(counts && showCounts(counts)),
   };
