@@ -47,6 +47,8 @@ export class Inbox {
   /** Whether anything has arrived since this was last cleared. */
   hasHeard = false;
   reader!: InboxReader;
+  /** Set by a reader that may go on with its input after the socket has closed. */
+  finished: Promise<void> | undefined = undefined;
   socket!: { pause(): void; resume(): void };
   readonly account: InputAccount;
   readonly #turn: Turn;

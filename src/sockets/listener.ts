@@ -173,7 +173,15 @@ export class Listener {
     const { remoteAddress: address, remotePort: port } = socket;
     if (address === undefined || port === undefined) return void socket.destroy();
     inbox.socket = socket;
-    socket.once("close", () => inbox.account.close());
+    socket.once("close", () => {
+      if (!inbox.finished) return inbox.account.close();
+      // Until then the connection counts as open, which limits how many can leave input behind.
+      budget.used++;
+      void inbox.finished.then(() => {
+        budget.used--;
+        inbox.account.close();
+      });
+    });
     const peer = { address, port, isLocal: isLocalClient(address), certificate };
     const refusal = budget.used > budget.limit ? `node connection limit (${budget.limit}) is reached` : undefined;
     accept!({ socket, peer, inbox, outbox: new Outbox(socket, turn, pool), refusal });

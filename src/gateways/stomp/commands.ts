@@ -83,6 +83,10 @@ export class Commands {
     this.subscriptions.settle(headers, outcome, this.#transactionOf(headers)?.work);
   }
 
+  requeueAll(): void {
+    void this.#session.recover();
+  }
+
   begin(name: string): void {
     if (this.#transactions.has(name)) return;
     if (this.#transactions.size >= MAX_OPEN_TRANSACTIONS) {

@@ -77,6 +77,9 @@ export class StompConnection implements InboxReader, Transport {
   #readerBytes = 0;
   #hasPeerEnded = false;
   #isSocketClosed = false;
+  /** The peer has gone, and only its frames are left, behind a blocked SEND. */
+  #isDeserted = false;
+  #onLeft!: () => void;
   /** A connection that is leaving takes no more frames, and one that has ended sends none. */
   #state: "open" | "leaving" | "ended" = "open";
 
@@ -104,13 +107,14 @@ export class StompConnection implements InboxReader, Transport {
       overflowChanged: () => (outbox.isOverflowing ? inbox.hold() : inbox.release()),
     };
     wire.whenEnded(() => inbox.whenEmpty(() => this.#peerEnded()));
-    socket.once("close", () => this.#closed());
+    socket.once("close", (isReset) => this.#closed(isReset));
+    inbox.finished = new Promise((resolve) => (this.#onLeft = resolve));
     this.#setDeadline(HANDSHAKE_MILLISECONDS, () => this.#giveUp("Timed out", "no CONNECT frame came in time"));
   }
 
   get isCongested(): boolean {
     const { outbox, socket } = this.#wire.link;
-    return outbox.isCongested || !socket.writable;
+    return outbox.isCongested || !socket.writable || this.#isDeserted;
   }
 
   get isOverflowing(): boolean {
@@ -327,7 +331,10 @@ export class StompConnection implements InboxReader, Transport {
     this.#commands = new Commands(client, {
       ...host,
       fail: (error) => this.#refuse(error),
-      blockChanged: () => this.#goOn(),
+      blockChanged: () => {
+        this.#goOn();
+        this.#giveBackIfBlocked();
+      },
     });
     this.#reader.limits.maxHeadBytes = MAX_HEAD_BYTES;
     this.#reader.limits.maxBodyBytes = this.#broker.context.settings.maxMessageBytes;
@@ -360,9 +367,18 @@ export class StompConnection implements InboxReader, Transport {
 
   #peerEnded(): void {
     this.#hasPeerEnded = true;
-    if (this.#state !== "open" || this.#waits > 0) return;
+    if (this.#state !== "open") return;
+    this.#heartbeats?.cancel();
+    if (this.#waits > 0) return this.#giveBackIfBlocked();
     this.#setDeadline(CLOSING_MILLISECONDS, () => this.#end());
     void this.#disconnect();
+  }
+
+  /** No more ACKs can come, and another consumer may need these messages to end the alarm. */
+  #giveBackIfBlocked(): void {
+    if (!this.#hasPeerEnded || this.#isPaused || !this.#commands?.isBlocked || this.#isDeserted) return;
+    this.#isDeserted = true;
+    this.#commands.requeueAll();
   }
 
   #giveUp(title: string, detail: string): void {
@@ -405,6 +421,7 @@ export class StompConnection implements InboxReader, Transport {
     this.#held.clear();
     this.#chargeReader();
     this.#commands?.close();
+    this.#onLeft();
     await this.#client?.close();
   }
 
@@ -418,15 +435,18 @@ export class StompConnection implements InboxReader, Transport {
   }
 
   /** Frames that arrived before the close still count: a page may send, and close its WebSocket at once. */
-  #closed(): void {
+  #closed(isReset: boolean): void {
     const abandon = (): void => {
       this.#fallSilent();
       void this.#leaveBroker();
     };
     this.#isSocketClosed = true;
     this.#log("debug", {}, "connection closed");
-    if (this.#state !== "open" || this.#commands?.isBlocked) abandon();
-    else this.#setDeadline(CLOSING_MILLISECONDS, abandon);
+    // An alarm may last for any time.
+    const wait = (): void =>
+      this.#setDeadline(CLOSING_MILLISECONDS, () => (this.#commands?.isBlocked ? wait() : abandon()));
+    if (this.#state !== "open" || (isReset && this.#commands?.isBlocked)) abandon();
+    else wait();
   }
 
   #fallSilent(): void {

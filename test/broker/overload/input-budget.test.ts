@@ -165,3 +165,28 @@ test.for([
   await setAlarm(false);
   expect(await client.drain("work", 2)).toEqual(["a", "b"]);
 });
+
+test.for(TRANSPORTS)(
+  "on %s, blocked SENDs wait for a sender that has gone, but its deliveries do not",
+  async (transport) => {
+    const { client, stomp, setAlarm } = await startConsuming(transport);
+    stomp.send(sendOf("a"), sendOf("b"));
+    stomp.close();
+    await client.untilCount("jobs", 3);
+    await setAlarm(false);
+    expect(await client.drain("work", 2)).toEqual(["a", "b"]);
+  },
+);
+
+test("a closed WebSocket counts as a connection until its blocked SENDs are done", async () => {
+  const { client, connect, openStomp, setAlarm } = await start({ maxConnections: 2 });
+  const stomp = await openStomp("ws");
+  await setAlarm(true);
+  stomp.send(sendOf("a"));
+  stomp.close();
+  await stomp.lastFrames();
+  await expect(connect()).rejects.toThrow();
+  await setAlarm(false);
+  expect(await client.drain("work", 1)).toEqual(["a"]);
+  await vi.waitFor(() => connect(), { timeout: 5000 });
+});
