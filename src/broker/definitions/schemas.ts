@@ -26,6 +26,11 @@ export const jsonSchema = v.custom<Json>(
   `it must be JSON at most ${MAX_DEPTH} levels deep, with names of at most 255 bytes`,
 );
 
+/** Stops at the first wrong item. `v.array` alone would make a report of each, however many there are. */
+export function listOf<Item extends v.GenericSchema>(item: Item): v.ArraySchema<Item, undefined> {
+  return v.config(v.array(item), { abortEarly: true });
+}
+
 const pairsSchema = v.array(v.strictTuple([v.string(), v.unknown()]));
 
 /** `rabbitmqctl` writes some tables as lists of pairs, and an empty one as an empty list. */

@@ -297,3 +297,12 @@ test("permissions hold as for a get and a publish", async ({ api, broker, client
   expect((await api("GET drops")).body).toHaveLength(3);
   expect((await ann("GET drops")).body).toMatchObject([{ queue: "own" }]);
 });
+
+test("a long list of wrong items is refused for its first", async ({ api }) => {
+  const wrong = Array(10_000).fill(1);
+  await api("PUT queues/%2F/work", {});
+  const users = await api("POST users/bulk-delete", { users: wrong });
+  expect(users.body.reason).toMatch(/^'users\.0' is wrong[^;]*$/);
+  const ids = await api("POST queues/%2F/work/messages/delete", { ids: wrong });
+  expect(ids.body.reason).toMatch(/^'ids\.0' is wrong[^;]*$/);
+});

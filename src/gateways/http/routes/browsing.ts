@@ -4,7 +4,7 @@ import { display, fromJson } from "../../../amqp/field-value.ts";
 import type { Destination } from "../../../broker/browsing/destination.ts";
 import type { JobReport, JobRequest } from "../../../broker/browsing/job.ts";
 import type { PageItem } from "../../../broker/browsing/page.ts";
-import { nameSchema, parseBody, shortText, tableSchema } from "../../../broker/definitions/schemas.ts";
+import { listOf, nameSchema, parseBody, shortText, tableSchema } from "../../../broker/definitions/schemas.ts";
 import type { HostedQueue } from "../../../broker/hosted-queue.ts";
 import { Message } from "../../../queue/message.ts";
 import { CURSOR_PATTERN, ID_PATTERN, type MessageState, SHELVES } from "../../../queue/walk.ts";
@@ -36,7 +36,7 @@ const pageSchema = v.object({
 export const deleteSchema = v.strictObject({
   state: v.optional(v.picklist(["ready", "held", "delayed"]), "ready"),
   ids: v.optional(
-    v.pipe(v.array(v.pipe(v.string(), v.regex(ID_PATTERN, "it is not a message's id"))), v.maxLength(MAX_IDS)),
+    v.pipe(listOf(v.pipe(v.string(), v.regex(ID_PATTERN, "it is not a message's id"))), v.maxLength(MAX_IDS)),
   ),
   filter: v.optional(
     v.strictObject({

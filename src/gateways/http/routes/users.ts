@@ -1,6 +1,6 @@
 import * as v from "valibot";
 import { userFromJson } from "../../../broker/definitions/from-json.ts";
-import { userSchema } from "../../../broker/definitions/schemas.ts";
+import { listOf, userSchema } from "../../../broker/definitions/schemas.ts";
 import { userToJson } from "../../../broker/definitions/to-json.ts";
 import type { UserJson, WhoamiJson } from "../answers.ts";
 import { badRequest, found } from "../errors.ts";
@@ -72,7 +72,7 @@ export const USER_ROUTES = [
     paths: ["users/bulk-delete"],
     role: "administrator",
     summary: "Delete those of these users that exist",
-    body: v.object({ users: v.array(v.string()) }),
+    body: v.object({ users: listOf(v.string()) }),
     status: 204,
     async handle({ catalog, body }) {
       for (const name of body.users.filter((each) => catalog.get("user", each))) {
