@@ -6,6 +6,7 @@ import type { Administrator } from "../cluster/administration/administrator.ts";
 import type { HttpParts } from "../gateways/http/app.ts";
 import { LocalObserver } from "../gateways/http/observation/local-observer.ts";
 import type { ListenerDetails } from "../gateways/http/observation/observer.ts";
+import type { InputBudget } from "../sockets/input-budget.ts";
 import { HANDSHAKE_MILLISECONDS } from "../sockets/listener.ts";
 import type { Core } from "./core.ts";
 import { HostProbe } from "./http-host.ts";
@@ -29,6 +30,7 @@ export class HttpService {
   readonly #core: Core;
   readonly #settings: Settings;
   readonly #listeners: Listeners;
+  readonly #inputBudget: InputBudget;
   readonly #probe: HostProbe;
   readonly #observer: LocalObserver;
   #described: ListenerDetails[] = [];
@@ -39,18 +41,21 @@ export class HttpService {
     this.#core = core;
     this.#settings = settings;
     this.#listeners = listeners;
+    this.#inputBudget = monitor.inputBudget;
     this.#probe = new HostProbe(core, monitor, listeners.budget, settings.dataDir);
     this.#observer = new LocalObserver(core.broker, () => this.#probe.describe(this.#describeListeners()));
   }
 
   async listen(): Promise<void> {
-    const { broker, multiNode } = this.#core;
+    const { broker, multiNode, pool } = this.#core;
     if (multiNode) {
       this.#peers = new (await import("./http-peers.ts")).PeerObservers(multiNode, this.#observer);
       this.#administrator = new (await import("../cluster/administration/administrator.ts")).Administrator(multiNode);
     }
     const parts: HttpParts = {
       broker,
+      inputBudget: this.#inputBudget,
+      pool,
       observers: () => this.#peers?.all() ?? [this.#observer],
       administration: this.#administrator,
       allowedHosts: this.#settings.httpAllowedHosts,

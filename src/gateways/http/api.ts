@@ -11,6 +11,10 @@ import { send } from "./listing.ts";
 import { BrowserSessions } from "./browser-sessions.ts";
 import { ClusterObserver } from "./observation/cluster-observer.ts";
 import { byName, type ApiCall, type Route } from "./route.ts";
+import { Logins } from "./logins.ts";
+import { Panel } from "./observation/panel.ts";
+import { RequestInput } from "./request-input.ts";
+import { byName, type Call, type Route } from "./route.ts";
 import { allRoutes } from "./routes/all.ts";
 import { SiteGuard } from "./site-guard.ts";
 
@@ -18,7 +22,8 @@ import { SiteGuard } from "./site-guard.ts";
 const MAX_NAME_BYTES = 255;
 
 /** RabbitMQ's management API. Every request passes through `admit`, which logs its user in and checks their rights. */
-export function createApi({ broker, observers, administration, allowedHosts, version }: HttpParts): RequestListener {
+export function createApi(http: HttpParts): RequestListener {
+  const { broker, observers, administration, allowedHosts, version, inputBudget, pool } = http;
   const { catalog, fence, logger, turn } = broker.context;
   const guard = new SiteGuard(allowedHosts);
   const shared = {
@@ -52,7 +57,13 @@ export function createApi({ broker, observers, administration, allowedHosts, ver
     return { requester, vhost, listVhosts: () => [vhost] };
   }
 
-  async function serve(route: Route, bindings: HttpBindings, url: string, parts: Record<string, string>) {
+  async function serve(
+    route: Route,
+    bindings: HttpBindings,
+    input: RequestInput,
+    url: string,
+    parts: Record<string, string>,
+  ) {
     const { incoming: request, outgoing: response } = bindings;
     if (fence.isRaised) await fence.settled();
     let admitted = await admit(route, request, parts.vhost);
@@ -61,7 +72,7 @@ export function createApi({ broker, observers, administration, allowedHosts, ver
     }
     // AMQP removes line breaks from names, so no client could reach a queue or exchange that was declared with one.
     if (route.method === "PUT" && /[\r\n]/.test(parts.name ?? "")) throw badRequest("a name may not hold a line break");
-    const body = route.body && (await readBody(request, route.body, route));
+    const body = route.body && (await readBody(input, route.body, route));
     // Reading a body can take minutes, in which the user may have lost a right, so check again.
     if (route.body) admitted = await admit(route, request, parts.vhost);
     const query = new URL(url).searchParams;
@@ -90,7 +101,10 @@ export function createApi({ broker, observers, administration, allowedHosts, ver
     const routes = allRoutes(version, sessions.routes());
     for (const route of routes) {
       const paths = route.paths.map((path) => `/api/${path}`);
-      app.on(route.method, paths, ({ req, env }) => serve(route, env, req.url, req.param()));
+      app.on(route.method, paths, ({ req, env }) => {
+        const input = new RequestInput(env.incoming, inputBudget, pool);
+        return serve(route, env, input, req.url, req.param()).finally(() => input.close());
+      });
     }
     for (const path of new Set(routes.flatMap(({ paths }) => paths))) {
       const allow = routes.filter(({ paths }) => paths.includes(path)).map(({ method }) => method);

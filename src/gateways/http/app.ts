@@ -4,12 +4,16 @@ import { RESPONSE_ALREADY_SENT } from "@hono/node-server/utils/response";
 import { Hono } from "hono";
 import type { Administration } from "../../broker/administration.ts";
 import type { Broker } from "../../broker/broker.ts";
+import type { BlockPool } from "../../bytes/block-pool.ts";
+import type { InputBudget } from "../../sockets/input-budget.ts";
 import { asHttpError, found, HttpError, LoginError, unavailable } from "./errors.ts";
 import type { Observer } from "./observation/observer.ts";
 import { addProbes } from "./probes.ts";
 
 export interface HttpParts {
   readonly broker: Broker;
+  readonly inputBudget: InputBudget;
+  readonly pool: BlockPool;
   /** One for each node of the cluster, this node's first. */
   readonly observers: () => readonly Observer[];
   /** Set in a cluster. */

@@ -1,7 +1,7 @@
-import type { IncomingMessage } from "node:http";
 import type * as v from "valibot";
 import { parseBody } from "../../broker/definitions/schemas.ts";
-import { badRequest, HttpError } from "./errors.ts";
+import { badRequest } from "./errors.ts";
+import type { RequestInput } from "./request-input.ts";
 
 const SMALL_BODY_BYTES = 2 ** 20;
 /** For definitions and messages. */
@@ -9,24 +9,11 @@ export const LARGE_BODY_BYTES = 64 * 2 ** 20;
 
 /** Takes any content type, as RabbitMQ does. */
 export async function readBody<Body>(
-  request: IncomingMessage,
+  input: RequestInput,
   schema: v.GenericSchema<unknown, Body>,
   { maxBodyBytes = SMALL_BODY_BYTES, refusesEmptyBody = false },
 ): Promise<Body> {
-  return parseBody(schema, parseJson(await readBytes(request, maxBodyBytes), refusesEmptyBody));
-}
-
-async function readBytes(request: IncomingMessage, limit: number): Promise<Buffer> {
-  const tooLarge = (): Error => new HttpError(413, "payload_too_large", `the body may have at most ${limit} bytes`);
-  if (Number(request.headers["content-length"]) > limit) throw tooLarge();
-  const chunks: Buffer[] = [];
-  let length = 0;
-  for await (const chunk of request.iterator({ destroyOnReturn: false }) as AsyncIterable<Buffer>) {
-    length += chunk.length;
-    if (length > limit) throw tooLarge();
-    chunks.push(chunk);
-  }
-  return Buffer.concat(chunks);
+  return parseBody(schema, parseJson(await input.read(maxBodyBytes), refusesEmptyBody));
 }
 
 function parseJson(bytes: Buffer, refusesEmpty: boolean): unknown {

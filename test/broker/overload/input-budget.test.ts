@@ -1,5 +1,8 @@
+import { request } from "node:http";
 import { expect, onTestFinished, test, vi } from "vitest";
+import { InputBudget } from "../../../src/sockets/input-budget.ts";
 import { eventually } from "../../support/client.ts";
+import { apiAt } from "../../support/http.ts";
 import { startOperated } from "../../support/operated.ts";
 import { publishFrames, RawClient } from "../../support/raw-client.ts";
 import { RawStomp } from "../../support/raw-stomp.ts";
@@ -189,4 +192,28 @@ test("a closed WebSocket counts as a connection until its blocked SENDs are done
   await setAlarm(false);
   expect(await client.drain("work", 1)).toEqual(["a"]);
   await vi.waitFor(() => connect(), { timeout: 5000 });
+});
+
+const PUBLISH = "exchanges/%2F/amq.default/publish";
+
+test("unfinished HTTP bodies share the budget, hold up no small request, and can finish later", async () => {
+  const charge = vi.spyOn(InputBudget.prototype, "charge");
+  const { client, ports } = await start({ httpPort: 0, maxMessageBytes: 4 * MEBIBYTE });
+  const url = `http://127.0.0.1:${ports.get("http")}`;
+  const json = JSON.stringify({ routing_key: "work", properties: {}, payload: "x".repeat(2 * MEBIBYTE) });
+  const uploads = Array.from({ length: 12 }, () => {
+    const upload = request(`${url}/api/${PUBLISH}`, { method: "POST", auth: "guest:guest", agent: false });
+    upload.on("error", () => {}).write(json.slice(0, -1));
+    return upload;
+  });
+  const used = () => charge.mock.contexts.at(-1)?.usedBytes ?? 0;
+  await eventually(() => expect(used()).toBeGreaterThan(2 * MEBIBYTE));
+  const small = await apiAt(url)(`POST ${PUBLISH}`, { routing_key: "work", properties: {}, payload: "small" });
+  expect(small.body).toEqual({ routed: true });
+  expect(used()).toBeLessThan(10 * MEBIBYTE);
+
+  for (const upload of uploads.splice(0, 4)) upload.destroy();
+  for (const upload of uploads) upload.end("}");
+  await client.untilCount("work", 1 + uploads.length);
+  await eventually(() => expect(used()).toBeLessThan(64 * 1024));
 });
