@@ -188,7 +188,7 @@ test("a closed WebSocket counts as a connection until its blocked SENDs are done
   stomp.send(sendOf("a"));
   stomp.close();
   await stomp.lastFrames();
-  await expect(connect()).rejects.toThrow();
+  await expect(connect()).rejects.toThrow(/ConnectionClose/);
   await setAlarm(false);
   expect(await client.drain("work", 1)).toEqual(["a"]);
   await vi.waitFor(() => connect(), { timeout: 5000 });
