@@ -34,7 +34,7 @@ async function start(dataDir = "") {
 }
 
 test("finds, sends back, moves and deletes messages", async () => {
-  const { leveret, json } = await start();
+  const { attempt, leveret, json } = await start();
   await Promise.all([
     leveret("queues add dead"),
     leveret("queues add work --arg x-max-length=1 --arg x-dead-letter-exchange=amq.fanout"),
@@ -42,7 +42,8 @@ test("finds, sends back, moves and deletes messages", async () => {
   await leveret("bindings add amq.fanout dead");
   for (const body of ["one", "two", "three"]) await leveret(`publish work ${body} --header tag=${body}`);
   const [{ id }] = await json("messages list dead --header tag=two");
-  await expect(leveret(`messages redrive dead --id ${id}`)).rejects.toThrow("it is full");
+  const refused = await attempt(`messages redrive dead --id ${id}`);
+  expect(refused).toMatchObject({ status: 1, stderr: expect.stringContaining("it is full") });
   await leveret("messages move work dead");
   expect(await leveret(`messages redrive dead --id ${id}`)).toBe("sent back: 1\n");
   expect(await leveret("messages delete dead --body one")).toBe("deleted: 1\n");
