@@ -19,16 +19,14 @@ export const ReplyCode = {
 
 export type ReplyName = keyof typeof ReplyCode;
 
-/** A client's mistake, or a refusal, in the terms that every protocol of the broker reports it in. */
+/** A client's mistake, or a refusal, as `channel.close` or `connection.close` reports it. */
 export class AmqpError extends Error {
   override readonly name = "AmqpError";
   readonly reply: ReplyName;
-  readonly detail: string;
 
   constructor(reply: ReplyName, detail: string) {
     super(`${reply} - ${detail}`);
     this.reply = reply;
-    this.detail = detail;
   }
 
   get code(): number {

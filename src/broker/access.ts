@@ -1,21 +1,33 @@
-import { AmqpError } from "../amqp/errors.ts";
+import type { Catalog } from "../catalog/catalog.ts";
 import type { PermissionDefinition, TopicPermissionDefinition, UserDefinition } from "../catalog/definitions.ts";
-import { fillPattern } from "../catalog/pattern.ts";
-import type { Exchange } from "./exchange.ts";
-import type { VirtualHost } from "./virtual-host.ts";
+import { fillPattern, type Patterns } from "../catalog/pattern.ts";
+import { BrokerError } from "../runtime/broker-error.ts";
 
 export type Right = "configure" | "write" | "read";
+
+/** What permissions need to know of a vhost. `version` rises with every change of definitions. */
+export interface GuardedVhost {
+  readonly id: string;
+  readonly name: string;
+  readonly context: { readonly catalog: Catalog; readonly patterns: Patterns; readonly version: number };
+  describe(kind: "queue" | "exchange", name: string): string;
+}
+
+interface GuardedExchange {
+  readonly name: string;
+  readonly routingType: string;
+}
 
 /** What one user may do in one vhost, as of now: a change of permissions holds from the next operation. */
 export class Access {
   readonly userName: string;
   readonly #userId: string;
-  readonly #vhost: VirtualHost;
+  readonly #vhost: GuardedVhost;
   #version = -1;
   #permission: PermissionDefinition | undefined = undefined;
   #topicPermissions: Map<string, TopicPermissionDefinition | undefined> | undefined = undefined;
 
-  constructor(user: UserDefinition, vhost: VirtualHost) {
+  constructor(user: UserDefinition, vhost: GuardedVhost) {
     this.userName = user.name;
     this.#userId = user.id;
     this.#vhost = vhost;
@@ -39,7 +51,7 @@ export class Access {
   }
 
   /** A topic exchange with no topic permission of its own allows every key. */
-  checkTopic(right: "write" | "read", exchange: Exchange, key: string): void {
+  checkTopic(right: "write" | "read", exchange: GuardedExchange, key: string): void {
     const permission = this.#topicPermission(exchange);
     if (!permission) return;
     if (!this.#matches(permission[right], key)) {
@@ -48,12 +60,12 @@ export class Access {
   }
 
   /** For an operation that reaches messages of any key. */
-  checkEveryTopic(right: "write" | "read", exchange: Exchange): void {
+  checkEveryTopic(right: "write" | "read", exchange: GuardedExchange): void {
     if ((this.#topicPermission(exchange)?.[right] ?? ".*") === ".*") return;
     throw this.#refusal(`all topics in ${this.#vhost.describe("exchange", exchange.name)}`);
   }
 
-  #topicPermission({ name, routingType }: Exchange): TopicPermissionDefinition | undefined {
+  #topicPermission({ name, routingType }: GuardedExchange): TopicPermissionDefinition | undefined {
     if (routingType !== "topic") return undefined;
     this.#currentPermission();
     const known = (this.#topicPermissions ??= new Map());
@@ -82,7 +94,7 @@ export class Access {
     return source !== "" && this.#vhost.context.patterns.get(source)(name);
   }
 
-  #refusal(resource: string): AmqpError {
-    return new AmqpError("ACCESS_REFUSED", `access to ${resource} refused for user '${this.userName}'`);
+  #refusal(resource: string): BrokerError {
+    return new BrokerError("access-refused", `access to ${resource} refused for user '${this.userName}'`);
   }
 }

@@ -1,53 +1,57 @@
-import { AmqpError } from "../amqp/errors.ts";
 import type { Catalog } from "../catalog/catalog.ts";
 import type { Definition, UserDefinition } from "../catalog/definitions.ts";
-import { isPasswordOf } from "../catalog/passwords.ts";
 import { Patterns } from "../catalog/pattern.ts";
+import { BrokerError } from "../runtime/broker-error.ts";
 import type { Logger } from "../runtime/logger.ts";
 import type { Turn } from "../runtime/turn.ts";
 import type { SharedBodies } from "../storage/shared-bodies.ts";
 import { Access } from "./access.ts";
 import { ArgumentAdvice } from "./argument-advice.ts";
-import { Browser } from "./browsing/browser.ts";
 import { ClientRegistry } from "./client-registry.ts";
-import { Client, type Transport } from "./client.ts";
+import { Client } from "./client.ts";
 import type { Cluster } from "./cluster.ts";
 import { type BrokerSettings, type Context, unclaimedKey } from "./context.ts";
 import type { Fence } from "./fence.ts";
 import type { Flow } from "./flow.ts";
-import { isLoopbackUser, LoginGate } from "./logins.ts";
+import type { HostedQueue, QueueServices } from "./hosted-queue.ts";
+import { LoginGate } from "./logins.ts";
+import { closeQueue } from "./queue-deletion.ts";
+import type { QueueHandle } from "./queue-handle.ts";
 import { Sweeper } from "./sweeper.ts";
+import type { Transport } from "./transport.ts";
 import { VirtualHost } from "./virtual-host.ts";
+
+/** `SingleNode` or `MultiNode`, with the calls that only the broker makes. */
+export interface BrokerCluster extends Cluster {
+  openQueue(queue: HostedQueue): QueueHandle;
+  /** The catalog has been loaded. */
+  start?(broker: Broker): void;
+  /** The broker has followed a change to this definition. */
+  catalogChanged?(definition: Definition): void;
+}
 
 export interface BrokerParts {
   readonly settings: BrokerSettings;
   readonly turn: Turn;
   readonly logger: Logger;
   readonly catalog: Catalog;
-  readonly cluster: Cluster;
+  readonly cluster: BrokerCluster;
   readonly bodies: SharedBodies;
   readonly flow: Flow;
   readonly fence: Fence;
 }
 
-export interface Login {
-  readonly userName: string;
-  /** Unset if the transport has already proved who the user is, with a certificate. */
-  readonly password: string | Buffer | undefined;
-  readonly address: string;
-  /** Whether the client is on the broker's own machine. */
-  readonly isLocal: boolean;
-}
-
 /** One node's broker: it keeps its vhosts in step with the catalog, and lets clients in. */
 export class Broker {
   readonly context: Context;
-  readonly browser: Browser;
-  readonly clients = new ClientRegistry();
-  readonly logins = new LoginGate(this);
+  readonly logins: LoginGate;
+  readonly clients = new ClientRegistry<Client>();
+
   /** By id. A deleted vhost stays until all that was in it is gone. */
   readonly #vhosts = new Map<string, VirtualHost>();
   readonly #sweeper: Sweeper;
+  readonly #cluster: BrokerCluster;
+  readonly #queueServices: QueueServices;
 
   constructor(parts: BrokerParts) {
     this.context = {
@@ -69,12 +73,18 @@ export class Broker {
       version: 0,
     };
     this.#sweeper = new Sweeper(this.context);
-    this.browser = new Browser(this);
+    this.logins = new LoginGate(parts.catalog, parts.turn.clock, parts.settings.loopbackUsers);
+    this.#cluster = parts.cluster;
+    this.#queueServices = {
+      open: (queue) => parts.cluster.openQueue(queue),
+      deleteAbandoned: (queue) => closeQueue(queue, "abandoned"),
+    };
     parts.fence.observe(() => this.#resume());
   }
 
   async open(): Promise<void> {
-    const { catalog, cluster, logger, unclaimedQueues } = this.context;
+    const { catalog, logger, unclaimedQueues } = this.context;
+    const cluster = this.#cluster;
     catalog.holdersOf = cluster.holdersOf?.bind(cluster);
     await catalog.open((next, previous) => {
       this.#follow(next, previous);
@@ -104,39 +114,22 @@ export class Broker {
     return definition && this.#vhosts.get(definition.id);
   }
 
-  /** Returns the user, or else the reason for the log. Gateways use `logins`, which also slows guessing. */
-  authenticate({ userName, password, isLocal }: Login): UserDefinition | string {
-    const user = this.context.catalog.get("user", userName);
-    if (!user) return "no such user";
-    if (password !== undefined && !isPasswordOf(user, password)) return "wrong password";
-    const isConfined = !isLocal && isLoopbackUser(user, this.context.settings.loopbackUsers);
-    return isConfined ? "this user, or this password, may log in only from the broker's own machine" : user;
-  }
-
-  /** Throws `AmqpError` unless the user may enter the vhost. */
+  /** Throws `BrokerError` unless the user may enter the vhost. */
   connect(user: UserDefinition, vhostName: string, transport: Transport): Client {
     this.context.fence.check();
     const vhost = this.findVhost(vhostName);
-    if (!vhost) throw new AmqpError("NOT_ALLOWED", `vhost ${vhostName} not found`);
-    if (vhost.isClosed) throw new AmqpError("CONNECTION_FORCED", "the broker is stopping");
+    if (!vhost) throw new BrokerError("not-allowed", `vhost ${vhostName} not found`);
+    if (vhost.isClosed) throw new BrokerError("disconnect", "the broker is stopping");
     const access = new Access(user, vhost);
     const refusal = `access to vhost '${vhostName}' refused for user '${user.name}'`;
-    if (!access.mayEnter || !this.context.catalog.byId(user.id)) throw new AmqpError("NOT_ALLOWED", refusal);
-    const { maxConnections } = vhost.definition;
-    if (maxConnections !== undefined && vhost.connectionCount >= maxConnections) {
-      throw new AmqpError("NOT_ALLOWED", `${refusal}: connection limit (${maxConnections}) is reached`);
-    }
-    if (user.maxConnections !== undefined && this.clients.of(user.name).size >= user.maxConnections) {
-      const limit = `user connection limit (${user.maxConnections}) is reached`;
-      throw new AmqpError("NOT_ALLOWED", `connection refused for user '${user.name}': ${limit}`);
-    }
-    return new Client(this.clients, vhost, access, transport);
+    if (!access.mayEnter || !this.context.catalog.byId(user.id)) throw new BrokerError("not-allowed", refusal);
+    return this.clients.admit(user, vhost, (registration) => new Client(vhost, access, transport, registration));
   }
 
   /** From now on nothing is deleted for want of a consumer or an owner: it is the broker that is leaving. */
   beginClosing(): void {
     this.context.fence.stop();
-    for (const vhost of this.#vhosts.values()) vhost.isClosed = true;
+    for (const vhost of this.#vhosts.values()) vhost.close();
   }
 
   /** All clients must have been closed. */
@@ -165,8 +158,8 @@ export class Broker {
     switch (definition.kind) {
       case "vhost": {
         const vhost = this.#vhosts.get(definition.id);
-        if (!vhost) this.#vhosts.set(definition.id, new VirtualHost(context, definition));
-        else if (next) vhost.definition = definition;
+        if (!vhost) this.#vhosts.set(definition.id, new VirtualHost(context, this.#queueServices, definition));
+        else if (next) vhost.put(definition);
         else this.#closeVhost(vhost);
         return;
       }
@@ -200,12 +193,12 @@ export class Broker {
   }
 
   #closeVhost(vhost: VirtualHost): void {
-    vhost.isClosed = true;
+    vhost.close();
     const clients = [...this.clients].filter((client) => client.vhost === vhost);
     this.#expel(clients, `broker forced connection closure with reason 'vhost '${vhost.name}' is deleted'`);
   }
 
   #expel(clients: readonly Client[], reason: string): void {
-    for (const client of clients) client.transport.fail(new AmqpError("CONNECTION_FORCED", reason));
+    for (const client of clients) client.transport.fail(new BrokerError("disconnect", reason));
   }
 }

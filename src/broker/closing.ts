@@ -1,4 +1,4 @@
-import { AmqpError } from "../amqp/errors.ts";
+import { BrokerError } from "../runtime/broker-error.ts";
 import type { Clock, Timer } from "../runtime/clock.ts";
 import { Commit } from "../storage/commit.ts";
 
@@ -36,11 +36,11 @@ export class Closing {
     else waiter("unknown");
   }
 
-  /** Rejects with `AmqpError` if the outcome stays unknown. `resource` names the queue in that error. */
+  /** Rejects with `BrokerError` if the outcome stays unknown. `resource` names the queue in that error. */
   async outcome(resource: string): Promise<void> {
     if ((await new Promise<ClosingOutcome>((resolve) => this.wait(0, resolve))) !== "unknown") return;
-    throw new AmqpError(
-      "INTERNAL_ERROR",
+    throw new BrokerError(
+      "unavailable",
       `${resource} may be about to be deleted, and etcd has yet to say whether it is`,
     );
   }

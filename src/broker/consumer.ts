@@ -1,18 +1,29 @@
-import type { FieldTable } from "../amqp/field-table.ts";
-import { asBoolean } from "../amqp/field-value.ts";
+import { EMPTY_TABLE, type FieldTable } from "../amqp/field-table.ts";
 import type { Message } from "../queue/message.ts";
 import type { Subscriber, Subscription } from "../queue/subscribers.ts";
 import type { Fence } from "./fence.ts";
 import type { HostedQueue } from "./hosted-queue.ts";
-import type { Session } from "./session.ts";
+import type { Tally } from "./tally.ts";
+import type { Transport } from "./transport.ts";
 import type { Holder } from "./unacked.ts";
 
-/** A prefetch limit and what counts against it. 0 means no limit. */
+/** How many unacked messages, and bytes of them, are allowed. 0 means no limit. */
+export interface Prefetch {
+  readonly maxCount: number;
+  readonly maxSize: number;
+}
+
+/** A prefetch limit and what counts against it. */
 export class Window {
   maxCount = 0;
   maxSize = 0;
   count = 0;
   size = 0;
+
+  limit({ maxCount, maxSize }: Prefetch): void {
+    this.maxCount = maxCount;
+    this.maxSize = maxSize;
+  }
 
   /** One message always fits an empty window, however large it is. */
   admits(size: number): boolean {
@@ -56,13 +67,28 @@ export class WaitingRoom {
 }
 
 export interface ConsumerOptions {
-  readonly tag: string;
   readonly isAutoAck: boolean;
-  readonly isExclusive: boolean;
-  readonly priority: number;
-  readonly arguments: FieldTable;
-  /** In milliseconds. Unset to use the queue's. */
-  readonly timeout: number | undefined;
+  readonly isExclusive?: boolean;
+  readonly priority?: number | undefined;
+  /** How many milliseconds a delivery may stay unacked. Unset to use the queue's. */
+  readonly timeout?: number | undefined;
+  /** The consumer is cancelled when its queue gets a new leader, not carried over. */
+  readonly cancelsOnFailover?: boolean;
+  /** How many messages it may be sent, acked or not, until `Consumer.setCredit` allows more. Unset for no limit. */
+  readonly credit?: number;
+  /** Shown to operators, and not read by the broker. */
+  readonly arguments?: FieldTable;
+}
+
+/** What a consumer needs of its `Session`, which documents each member. */
+export interface ConsumerSession {
+  readonly isClosed: boolean;
+  readonly tally: Tally;
+  readonly window: Window;
+  readonly waiting: WaitingRoom;
+  readonly consumers: Map<string, Consumer>;
+  readonly client: { readonly transport: Transport; readonly waiting: WaitingRoom; nextDeliveryNumber(): number };
+  track(holder: Holder | undefined, message: Message): number;
 }
 
 /** How a gateway sends one consumer's messages. */
@@ -78,26 +104,37 @@ export class Consumer implements Subscriber, Holder {
   readonly isExclusive: boolean;
   readonly priority: number;
   readonly arguments: FieldTable;
+  readonly cancelsOnFailover: boolean;
   readonly queue: HostedQueue;
+  readonly session: ConsumerSession;
   readonly window = new Window();
   subscription: Subscription | undefined = undefined;
   lastServed = 0;
-  readonly #session: Session;
+
   /** Behind it, the consumer's user may have been deleted. */
   readonly #fence: Fence;
   readonly #output: ConsumerOutput;
   readonly #timeout: number | undefined;
+  #credit: number;
   #isWindowFull = false;
 
-  constructor(session: Session, queue: HostedQueue, options: ConsumerOptions, output: ConsumerOutput) {
-    this.#session = session;
+  constructor(
+    session: ConsumerSession,
+    queue: HostedQueue,
+    tag: string,
+    options: ConsumerOptions,
+    output: ConsumerOutput,
+  ) {
+    this.session = session;
     this.#fence = queue.vhost.context.fence;
     this.queue = queue;
-    this.tag = options.tag;
+    this.tag = tag;
     this.isAutoAck = options.isAutoAck;
-    this.isExclusive = options.isExclusive;
-    this.priority = options.priority;
-    this.arguments = options.arguments;
+    this.isExclusive = options.isExclusive ?? false;
+    this.priority = options.priority ?? 0;
+    this.cancelsOnFailover = options.cancelsOnFailover ?? false;
+    this.arguments = options.arguments ?? EMPTY_TABLE;
+    this.#credit = options.credit ?? Infinity;
     this.#timeout = options.timeout;
     this.#output = output;
   }
@@ -106,28 +143,36 @@ export class Consumer implements Subscriber, Holder {
     return this.window.count;
   }
 
-  get cancelsOnFailover(): boolean {
-    return asBoolean(this.arguments.get("x-cancel-on-ha-failover")) === true;
-  }
-
   get room(): number {
-    if (this.isAutoAck) return Infinity;
+    if (this.isAutoAck) return this.#credit;
     // Other consumers draw on the shared window too, so each is promised only its part.
-    const { window, consumers } = this.#session;
-    return Math.min(this.window.room, Math.ceil(window.room / consumers.size));
+    const { window, consumers } = this.session;
+    return Math.min(this.#credit, this.window.room, Math.ceil(window.room / consumers.size));
   }
 
   get roomBytes(): number {
-    return this.isAutoAck ? Infinity : Math.min(this.window.roomBytes, this.#session.window.roomBytes);
+    return this.isAutoAck ? Infinity : Math.min(this.window.roomBytes, this.session.window.roomBytes);
   }
 
   get timeout(): number {
     return this.#timeout ?? this.queue.settings.consumerTimeout;
   }
 
+  /** The queue has accepted the consumer. Deliveries begin when the subscription is woken. */
+  start(subscription: Subscription): void {
+    this.subscription = subscription;
+    this.session.consumers.set(this.tag, this);
+    this.queue.addConsumer(this);
+  }
+
+  setCredit(credit: number): void {
+    this.#credit = credit;
+    this.subscription?.wake();
+  }
+
   canTake(size: number): boolean {
-    const session = this.#session;
-    if (this.subscription === undefined || session.isClosed) return false;
+    const { session } = this;
+    if (this.subscription === undefined || session.isClosed || this.#credit <= 0) return false;
     if (!this.isAutoAck) {
       this.#isWindowFull = !this.window.admits(size);
       if (this.#isWindowFull) return false;
@@ -143,8 +188,9 @@ export class Consumer implements Subscriber, Holder {
   }
 
   deliver(message: Message): void {
-    const session = this.#session;
-    this.lastServed = ++session.client.deliveryCount;
+    const { session } = this;
+    this.lastServed = session.client.nextDeliveryNumber();
+    this.#credit--;
     session.tally.countDelivery(this.isAutoAck, message.isRedelivered);
     this.queue.tally.countDelivery(this.isAutoAck, message.isRedelivered);
     if (!this.isAutoAck) {
@@ -156,8 +202,8 @@ export class Consumer implements Subscriber, Holder {
 
   settled(count: number, size: number): void {
     this.window.add(-count, -size);
-    this.#session.window.add(-count, -size);
-    this.#session.waiting.wakeAll();
+    this.session.window.add(-count, -size);
+    this.session.waiting.wakeAll();
     if (!this.#isWindowFull) return;
     this.#isWindowFull = false;
     this.subscription?.wake();
@@ -171,8 +217,8 @@ export class Consumer implements Subscriber, Holder {
 
   /** Takes effect at once, and resolves when an auto-delete queue has gone with it. Its deliveries can still be settled. */
   async stop(): Promise<void> {
-    const session = this.#session;
-    this.queue.consumers?.delete(this);
+    const { session } = this;
+    this.queue.removeConsumer(this);
     const cancelled = this.subscription?.cancel();
     this.subscription = undefined;
     session.consumers.delete(this.tag);

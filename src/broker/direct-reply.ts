@@ -3,7 +3,8 @@ import type { Target } from "../queue/forwarder.ts";
 import type { Message } from "../queue/message.ts";
 import { Commit } from "../storage/commit.ts";
 import type { ConsumerOutput } from "./consumer.ts";
-import type { Session } from "./session.ts";
+import type { Transport } from "./transport.ts";
+import type { VirtualHost } from "./virtual-host.ts";
 
 export const DIRECT_REPLY_QUEUE = "amq.rabbitmq.reply-to";
 
@@ -13,27 +14,32 @@ export function nodeOfCaller(name: string): string | undefined {
   return Buffer.from(name.slice(name.lastIndexOf(".") + 1), "base64url").toString();
 }
 
+interface CallerSession {
+  readonly client: { readonly vhost: VirtualHost; readonly transport: Transport };
+  track(holder: undefined, message: Message): number;
+}
+
 /** A session that waits for direct replies. They go straight to its socket, through no queue. */
 export class Caller implements Target {
   readonly name: string;
   readonly tag: string;
-  readonly #session: Session;
+  readonly #session: CallerSession;
   readonly #output: ConsumerOutput;
+  #isStopped = false;
 
-  constructor(session: Session, tag: string, output: ConsumerOutput) {
+  constructor(session: CallerSession, tag: string, output: ConsumerOutput) {
     this.#session = session;
     this.tag = tag;
     this.#output = output;
     const { vhost } = session.client;
     this.name = `${DIRECT_REPLY_QUEUE}.${newId()}.${Buffer.from(vhost.context.cluster.nodeName).toString("base64url")}`;
     vhost.callers.set(this.name, this);
-    session.publisher.replyName = this.name;
   }
 
   publish(message: Message): Commit {
     const session = this.#session;
     // A publisher may still remember the route to a caller who has left.
-    if (session.publisher.replyName !== this.name) {
+    if (this.#isStopped) {
       session.client.vhost.unroutable(message);
       return Commit.DONE;
     }
@@ -44,6 +50,6 @@ export class Caller implements Target {
 
   stop(): void {
     this.#session.client.vhost.callers.delete(this.name);
-    this.#session.publisher.replyName = undefined;
+    this.#isStopped = true;
   }
 }

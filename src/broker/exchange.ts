@@ -1,16 +1,32 @@
 import { asText } from "../amqp/field-value.ts";
-import { type BindingDefinition, type ExchangeDefinition, loadTable } from "../catalog/definitions.ts";
+import {
+  type BindingDefinition,
+  type ExchangeDefinition,
+  loadTable,
+  type QueueDefinition,
+} from "../catalog/definitions.ts";
 import { DELAYED_EXCHANGE_TYPE } from "../catalog/delay-queue.ts";
 import { type AppliedPolicies, NO_POLICIES } from "../catalog/policies.ts";
+import type { Target } from "../queue/forwarder.ts";
 import { exchangeType } from "../routing/exchange-types.ts";
 import type { Matcher, Rule } from "../routing/matcher.ts";
-import type { HostedQueue } from "./hosted-queue.ts";
+
+/** A `HostedQueue`, as routing sees it. */
+export interface BoundQueue extends Target {
+  readonly kind: "queue";
+  readonly definition: QueueDefinition;
+  readonly incoming: Set<Binding>;
+  readonly alone: readonly Target[];
+  readonly isGone: boolean;
+  /** The router's own mark, so that it reaches the queue only once for each message. */
+  visitedBy: number;
+}
 
 export interface Binding extends Rule {
   readonly key: string;
   readonly definition: BindingDefinition;
   readonly source: Exchange;
-  readonly destination: Exchange | HostedQueue;
+  readonly destination: Exchange | BoundQueue;
 }
 
 /** The exchanges that every vhost has. They are not stored. */
@@ -50,7 +66,7 @@ export class Exchange {
   policies: AppliedPolicies = NO_POLICIES;
   alternateName: string | undefined = undefined;
   /** Where the messages of a delayed exchange wait, or those of a deduplicating one are checked. */
-  delayQueue: HostedQueue | undefined = undefined;
+  delayQueue: BoundQueue | undefined = undefined;
   /** Messages published here, and the copies of them that reached queues. */
   publishedIn = 0;
   publishedOut = 0;

@@ -1,4 +1,4 @@
-import { AmqpError } from "../amqp/errors.ts";
+import { BrokerError } from "../runtime/broker-error.ts";
 import type { Timer } from "../runtime/clock.ts";
 import type { Logger } from "../runtime/logger.ts";
 import type { Turn } from "../runtime/turn.ts";
@@ -74,9 +74,9 @@ export class Fence {
     });
   }
 
-  /** Throws `AmqpError` while it is raised. The code is one after which clients connect again. */
+  /** Throws `BrokerError` while it is raised. The code is one after which clients connect again. */
   check(): void {
-    if (this.isRaised) throw new AmqpError("CONNECTION_FORCED", `${FENCED_REASON}: use another node`);
+    if (this.isRaised) throw new BrokerError("disconnect", `${FENCED_REASON}: use another node`);
   }
 
   /** Waits for a fence that is raised for a moment, and rejects as `check` throws if it stays. */

@@ -1,30 +1,38 @@
 import type { QueueDefinition } from "../catalog/definitions.ts";
 import type { AppliedPolicies } from "../catalog/policies.ts";
+import { QUEUE_TYPES } from "../catalog/queue-types.ts";
 import type { Target } from "../queue/forwarder.ts";
 import type { Message } from "../queue/message.ts";
-import type { QueueOwner } from "../queue/queue.ts";
+import { Queue, type QueueOwner } from "../queue/queue.ts";
 import type { DropReason, QueueSettings } from "../queue/settings.ts";
+import type { Subscriber } from "../queue/subscribers.ts";
 import type { Timer } from "../runtime/clock.ts";
 import { Commit } from "../storage/commit.ts";
+import type { QueueLog } from "../storage/queue-log.ts";
 import { Closing, type ClosingOutcome } from "./closing.ts";
-import type { Consumer } from "./consumer.ts";
-import type { Binding } from "./exchange.ts";
+import type { Binding, BoundQueue } from "./exchange.ts";
 import { LetterRoutes } from "./letter-routes.ts";
-import { closeQueue } from "./queue-deletion.ts";
+import { labelOf } from "./log-labels.ts";
 import type { QueueHandle } from "./queue-handle.ts";
-
-import type { Session } from "./session.ts";
 import { Tally } from "./tally.ts";
 import type { VirtualHost } from "./virtual-host.ts";
 
 /** How often an abandoned queue that could not be deleted is looked at again. */
 const RETRY_MILLISECONDS = 1000;
 
+/** What the broker does for its queues. */
+export interface QueueServices {
+  /** The queue has its definition, policies and settings, and is to get its handle. */
+  open(queue: HostedQueue): QueueHandle;
+  /** One attempt, which rejects if the queue stays. */
+  deleteAbandoned(queue: HostedQueue): Promise<unknown>;
+}
+
 /**
  * A queue's place in its vhost: its definition, policies and bindings, and the handle that reaches its messages. It is
  * live, then perhaps closing and live again any number of times, and in the end gone.
  */
-export class HostedQueue implements Target, QueueOwner {
+export class HostedQueue implements BoundQueue, QueueOwner {
   readonly kind = "queue";
   readonly vhost: VirtualHost;
   readonly definition: QueueDefinition;
@@ -33,8 +41,7 @@ export class HostedQueue implements Target, QueueOwner {
   readonly tally = new Tally();
   /** The route of a message that comes here and nowhere else. */
   readonly alone: readonly Target[] = [this];
-  /** Those on this node. Made on first use. */
-  consumers: Map<Consumer, Session> | undefined = undefined;
+
   policies: AppliedPolicies;
   settings: QueueSettings;
   /** Set while it is closing. */
@@ -44,6 +51,8 @@ export class HostedQueue implements Target, QueueOwner {
   removal: Promise<void> | undefined = undefined;
   /** The last routing that came through here. */
   visitedBy = 0;
+  /** Made on first use. */
+  #consumers: Set<Subscriber> | undefined = undefined;
   #incoming: Set<Binding> | undefined = undefined;
   #routes: LetterRoutes | undefined = undefined;
   /** It is exclusive, and its connection has ended. */
@@ -57,7 +66,7 @@ export class HostedQueue implements Target, QueueOwner {
     this.name = definition.name;
     this.policies = policies;
     this.settings = vhost.settingsFor(definition, policies);
-    this.handle = vhost.context.cluster.openQueue(this);
+    this.handle = vhost.queueServices.open(this);
   }
 
   get incoming(): Set<Binding> {
@@ -73,7 +82,33 @@ export class HostedQueue implements Target, QueueOwner {
   /** Whether a policy asks for mirrors of it. */
   get isMirrored(): boolean {
     const { type, owner } = this.definition;
-    return type === "classic" && owner === undefined && this.policies.settings["ha-mode"] !== undefined;
+    return (
+      QUEUE_TYPES[type].replication === "mirroring" &&
+      owner === undefined &&
+      this.policies.settings["ha-mode"] !== undefined
+    );
+  }
+
+  get logLabel(): string {
+    return labelOf(this.vhost.name, this.name);
+  }
+
+  /** Starts the queue itself, on the node that leads it. */
+  createEngine(log: QueueLog): Queue {
+    return new Queue(this.name, log, this.settings, this.vhost.context.turn, this);
+  }
+
+  /** Those of this node's own clients, in order of arrival. */
+  get consumers(): Iterable<Subscriber> {
+    return this.#consumers ?? [];
+  }
+
+  addConsumer(consumer: Subscriber): void {
+    (this.#consumers ??= new Set()).add(consumer);
+  }
+
+  removeConsumer(consumer: Subscriber): void {
+    this.#consumers?.delete(consumer);
   }
 
   applyPolicies(policies: AppliedPolicies): void {
@@ -99,7 +134,7 @@ export class HostedQueue implements Target, QueueOwner {
 
   /** Whether a client of this node consumes from it, or waits to be told that it has been made. */
   get isUsedHere(): boolean {
-    return (this.consumers?.size ?? 0) > 0 || this.vhost.queuesBeingCreated.has(this.name);
+    return (this.#consumers?.size ?? 0) > 0 || this.vhost.queuesBeingCreated.has(this.name);
   }
 
   /** A queue that is not live takes nothing. `Publisher` waits for it, and a forwarder comes again. */
@@ -130,7 +165,7 @@ export class HostedQueue implements Target, QueueOwner {
     return this.vhost.describe(...this.resource);
   }
 
-  /** Resolves when it is live or gone. Rejects with `AmqpError` if that takes too long. */
+  /** Resolves when it is live or gone. Rejects with `BrokerError` if that takes too long. */
   async settled(): Promise<void> {
     while (this.closing) await this.closing.outcome(this.describe());
   }
@@ -138,7 +173,7 @@ export class HostedQueue implements Target, QueueOwner {
   /** `node` leads the queue, and is about to decide whether to delete it. */
   beginClosing(node: string): void {
     if (this.isGone) return;
-    if (!this.closing) this.vhost.closingCount++;
+    if (!this.closing) this.vhost.countClosing(1);
     (this.closing ??= new Closing(this.vhost.context.turn.clock)).deciders.add(node);
   }
 
@@ -163,7 +198,8 @@ export class HostedQueue implements Target, QueueOwner {
       if (isNews) logger.info({ vhost: this.vhost.name, queue: this.name, reason }, "an unused queue stays for now");
       this.#lastProblem = reason;
     };
-    this.removal = closeQueue(this, "abandoned")
+    this.removal = this.vhost.queueServices
+      .deleteAbandoned(this)
       .then(() => {}, report)
       .then(() => {
         this.removal = undefined;
@@ -196,7 +232,7 @@ export class HostedQueue implements Target, QueueOwner {
     const { closing } = this;
     if (!closing) return;
     this.closing = undefined;
-    this.vhost.closingCount--;
+    this.vhost.countClosing(-1);
     closing.end(outcome);
   }
 

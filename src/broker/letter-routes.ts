@@ -1,7 +1,9 @@
 import type { Target } from "../queue/forwarder.ts";
 import type { Message } from "../queue/message.ts";
 import { Commit } from "../storage/commit.ts";
-import type { VirtualHost } from "./virtual-host.ts";
+import type { Context } from "./context.ts";
+import type { Exchange } from "./exchange.ts";
+import type { Destinations, Router } from "./router.ts";
 
 const WARNING_INTERVAL_MILLISECONDS = 60_000;
 /** With more missing destinations than this, any change of definitions may have brought one. */
@@ -10,9 +12,16 @@ const REMEMBERED_NAMES = 100;
 /** Stands in for a queue that this node may not have heard of. The letter stays, and is routed again. */
 const UNKNOWN_QUEUE: readonly Target[] = [{ name: "", publish: () => Commit.UNAVAILABLE }];
 
+interface RoutingVhost extends Destinations {
+  readonly name: string;
+  readonly context: Context;
+  readonly router: Router;
+  exchangeById(id: string): Exchange | undefined;
+}
+
 /** Routes the letters of one queue, and knows what those that have nowhere to go are waiting for. */
 export class LetterRoutes {
-  readonly #vhost: VirtualHost;
+  readonly #vhost: RoutingVhost;
   readonly #queueName: string;
   /** Set for an exchange's own queue. */
   readonly #exchangeId: string | undefined;
@@ -22,7 +31,7 @@ export class LetterRoutes {
   #version = -1;
   #nextWarningAt = 0;
 
-  constructor(vhost: VirtualHost, queueName: string, exchangeId: string | undefined) {
+  constructor(vhost: RoutingVhost, queueName: string, exchangeId: string | undefined) {
     this.#vhost = vhost;
     this.#queueName = queueName;
     this.#exchangeId = exchangeId;
@@ -58,13 +67,13 @@ export class LetterRoutes {
   }
 
   hasNewRoutes(): boolean {
-    const { exchanges, queues, context } = this.#vhost;
+    const { exchanges, context } = this.#vhost;
     if (this.#version === context.version) return false;
     this.#version = context.version;
     const isWorthLooking =
       this.#awaitedCount > REMEMBERED_NAMES ||
       [...this.#awaitedExchanges].some((name) => exchanges.has(name)) ||
-      [...this.#awaitedQueues].some((name) => queues.has(name));
+      [...this.#awaitedQueues].some((name) => this.#vhost.findQueue(name));
     if (!isWorthLooking) return false;
     this.#awaitedExchanges.clear();
     this.#awaitedQueues.clear();

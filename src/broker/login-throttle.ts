@@ -1,6 +1,5 @@
 import { createHash } from "node:crypto";
 import { isIPv6 } from "node:net";
-import type { Login } from "./broker.ts";
 
 /** So many failures cost nothing, which is enough for a person's mistakes. One is forgiven at each interval. */
 const FREE_FAILURES = 5;
@@ -8,6 +7,15 @@ const INTERVAL_MILLISECONDS = 1000;
 /** Well within the time that a client has for its handshake. */
 const LONGEST_WAIT_MILLISECONDS = 3000;
 const REMEMBERED = 10_000;
+
+export interface Login {
+  readonly userName: string;
+  /** Unset if the transport has already proved who the user is, with a certificate. */
+  readonly password: string | Buffer | undefined;
+  readonly address: string;
+  /** Whether the client is on the broker's own machine. */
+  readonly isLocal: boolean;
+}
 
 export interface Verdict {
   /** How long the answer must be held back. */

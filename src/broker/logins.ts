@@ -1,8 +1,8 @@
+import type { Catalog } from "../catalog/catalog.ts";
 import type { UserDefinition } from "../catalog/definitions.ts";
 import { isPasswordOf } from "../catalog/passwords.ts";
-import { sleep } from "../runtime/clock.ts";
-import type { Broker, Login } from "./broker.ts";
-import { LoginThrottle } from "./login-throttle.ts";
+import { type Clock, sleep } from "../runtime/clock.ts";
+import { type Login, LoginThrottle } from "./login-throttle.ts";
 
 /** The user, or else the reason for the log. A client must not learn which reason it was. */
 export type LoginResult = UserDefinition | string;
@@ -14,29 +14,41 @@ export function isLoopbackUser(user: UserDefinition, loopbackUsers: readonly str
 
 /** Every protocol's logins come through here, and so share one limit on guesses. */
 export class LoginGate {
-  readonly #broker: Broker;
+  readonly #catalog: Catalog;
+  readonly #clock: Clock;
+  readonly #loopbackUsers: readonly string[];
   readonly #throttle = new LoginThrottle();
 
-  constructor(broker: Broker) {
-    this.#broker = broker;
+  constructor(catalog: Catalog, clock: Clock, loopbackUsers: readonly string[]) {
+    this.#catalog = catalog;
+    this.#clock = clock;
+    this.#loopbackUsers = loopbackUsers;
   }
 
   /** Returns a promise only if the login is slowed. The caller must end the connection after a refusal. */
   attempt(login: Login): LoginResult | Promise<LoginResult> {
-    const { clock } = this.#broker.context.turn;
-    const result = this.#broker.authenticate(login);
+    const clock = this.#clock;
+    const result = this.#authenticate(login);
     const { waitMilliseconds, isTurnedAway } = this.#throttle.judge(login, typeof result !== "string", clock.now());
     if (waitMilliseconds === 0) return result;
     return sleep(clock, waitMilliseconds).then(() => {
       if (isTurnedAway) return "too many failed logins from this address";
       // The user may have been changed or deleted during the wait.
-      return typeof result === "string" ? result : this.#broker.authenticate(login);
+      return typeof result === "string" ? result : this.#authenticate(login);
     });
   }
 
   /** A mistyped login can hold its password, as in `ann:secret`. So a name that is no user's is cut where one could start. */
   nameForLog({ userName, password }: Login): string {
-    const isName = password === undefined || this.#broker.context.catalog.get("user", userName);
+    const isName = password === undefined || this.#catalog.get("user", userName);
     return isName ? userName : userName.replace(/([ \t\r:=,;]).*/s, "$1…");
+  }
+
+  #authenticate({ userName, password, isLocal }: Login): LoginResult {
+    const user = this.#catalog.get("user", userName);
+    if (!user) return "no such user";
+    if (password !== undefined && !isPasswordOf(user, password)) return "wrong password";
+    const isConfined = !isLocal && isLoopbackUser(user, this.#loopbackUsers);
+    return isConfined ? "this user, or this password, may log in only from the broker's own machine" : user;
   }
 }

@@ -1,4 +1,3 @@
-import { AmqpError } from "../amqp/errors.ts";
 import { typeName } from "../amqp/field-value.ts";
 import { PropertyFlag, PropertySummary } from "../amqp/properties.ts";
 import { Block } from "../bytes/block.ts";
@@ -7,6 +6,8 @@ import { ByteWriter } from "../bytes/byte-writer.ts";
 import { MAX_EXPIRY_MILLISECONDS } from "../catalog/queue-arguments.ts";
 import type { Target } from "../queue/forwarder.ts";
 import type { Message } from "../queue/message.ts";
+import { BrokerError } from "../runtime/broker-error.ts";
+import { Cost } from "../runtime/budget.ts";
 import { Commit } from "../storage/commit.ts";
 import type { Access } from "./access.ts";
 import type { Closing, ClosingOutcome } from "./closing.ts";
@@ -29,10 +30,8 @@ const CHECKED_PROPERTIES = PropertyFlag.userId | PropertyFlag.expiration | Prope
 
 /** Checks messages, routes them and hands them to their queues, with the rights of one user. */
 export class Publisher {
-  /** The work done so far, in units of about a tenth of a microsecond. Callers use it to take turns. */
-  effort = 0;
   /** The name under which direct replies reach this publisher, while it waits for them. */
-  replyName: string | undefined = undefined;
+  #replyName: string | undefined = undefined;
   readonly tally = new Tally();
   readonly #vhost: VirtualHost;
   readonly #context: Context;
@@ -40,6 +39,7 @@ export class Publisher {
   readonly #onReturn: (message: Message) => void;
   readonly #summary = new PropertySummary();
   #obstacle: Commit | undefined = undefined;
+  #cost = 0;
 
   // The last route, which holds for as long as the context's version does.
   readonly #routeBytes = new ByteWriter();
@@ -62,7 +62,18 @@ export class Publisher {
     return this.#context.flow.isHeld || this.#obstacle !== undefined;
   }
 
-  /** Takes a message whose route, properties and body are set. Throws `AmqpError` if it is not acceptable. */
+  setErrorKind(name: string | undefined): void {
+    this.#replyName = name;
+  }
+
+  /** What its work has cost since this was last called, for the budget of whoever asked for it. */
+  takeCost(): number {
+    const cost = this.#cost;
+    this.#cost = 0;
+    return cost;
+  }
+
+  /** Takes a message whose route, properties and body are set. Throws `BrokerError` if it is not acceptable. */
   publish(message: Message, isMandatory: boolean): Commit {
     const targets = this.#prepare(message);
     const commit = this.#enqueue(message, this.#exchange, targets, isMandatory);
@@ -72,6 +83,7 @@ export class Publisher {
 
   /** Makes all the checks, fills in the rest of the message, and returns where it goes. */
   #prepare(message: Message): readonly Target[] {
+    checkMessageSize(message.bodyLength, this.#context.settings.maxMessageBytes);
     try {
       const summary = this.#summary;
       summary.scan(message.properties, message.propertiesStart, message.propertiesStart + message.propertiesLength);
@@ -85,7 +97,7 @@ export class Publisher {
       return targets;
     } catch (error) {
       throw error instanceof MalformedError
-        ? new AmqpError("FRAME_ERROR", `malformed message: ${error.message}`)
+        ? new BrokerError("malformed", `malformed message: ${error.message}`)
         : error;
     }
   }
@@ -131,7 +143,7 @@ export class Publisher {
       : checkPublish(this.#vhost, this.#access, message.readRoute().exchange, keys);
 
     this.#targets = router.route(exchange, keys, message);
-    this.effort += 5 * keys.length + (router.hasReadContent ? exchange.outgoing.size : 0);
+    this.#cost += Cost.routingKey * keys.length + (router.hasReadContent ? exchange.outgoing.size : 0);
     this.#exchange = exchange;
     this.#holdsForKey = !hasExtraKeys && !router.hasReadContent;
     this.#routeVersion = this.#context.version;
@@ -146,21 +158,23 @@ export class Publisher {
       const { userName } = this.#access;
       if (claimed !== userName && !this.#access.hasTag("impersonator")) {
         const problem = `user_id property set to '${claimed}' but authenticated user was '${userName}'`;
-        throw new AmqpError("PRECONDITION_FAILED", problem);
+        throw new BrokerError("precondition-failed", problem);
       }
     }
     if ((flags & PropertyFlag.expiration) !== 0)
       message.timeToLive = parseExpiration(message.readProperty("expiration")!);
     if ((flags & PropertyFlag.replyTo) !== 0 && message.readProperty("replyTo") === DIRECT_REPLY_QUEUE) {
-      if (this.replyName === undefined)
-        throw new AmqpError("PRECONDITION_FAILED", "fast reply consumer does not exist");
-      message.editProperties({ replyTo: this.replyName });
+      if (this.#replyName === undefined)
+        throw new BrokerError("precondition-failed", "fast reply consumer does not exist");
+      message.editProperties({ replyTo: this.#replyName });
     }
   }
 
   #enqueue(message: Message, exchange: Exchange | undefined, targets: readonly Target[], isMandatory: boolean): Commit {
-    const effortPerTarget = targets.length > WIDE_ROUTE_TARGETS ? 8 : 1;
-    this.effort += 2 + targets.length * (effortPerTarget + (Math.min(message.bodyLength, SMALLEST_SHARED_BYTES) >> 9));
+    const copyCost = Math.floor(Math.min(message.bodyLength, SMALLEST_SHARED_BYTES) * Cost.copiedByte);
+    this.#cost +=
+      Cost.publish +
+      targets.length * (copyCost + (targets.length > WIDE_ROUTE_TARGETS ? Cost.coldEnqueue : Cost.enqueue));
     this.tally.published++;
     this.tally.routed += targets.length;
     if (exchange !== undefined) {
@@ -233,12 +247,18 @@ export class Publisher {
   }
 }
 
-/** Returns the exchange, or throws `AmqpError` unless the user may publish to it with these keys. */
+/** A gateway calls this too as soon as it knows a body's size, so that it never has to hold one that is too large. */
+export function checkMessageSize(size: number, maxBytes: number): void {
+  if (size > maxBytes)
+    throw new BrokerError("precondition-failed", `message size ${size} is larger than configured max size ${maxBytes}`);
+}
+
+/** Returns the exchange, or throws `BrokerError` unless the user may publish to it with these keys. */
 export function checkPublish(vhost: VirtualHost, access: Access, name: string, keys: readonly string[]): Exchange {
   access.check("write", "exchange", name);
   const exchange = vhost.requireExchange(name);
   if (exchange.definition.internal) {
-    throw new AmqpError("ACCESS_REFUSED", `cannot publish to internal ${vhost.describe("exchange", name)}`);
+    throw new BrokerError("access-refused", `cannot publish to internal ${vhost.describe("exchange", name)}`);
   }
   return checkKeys(access, exchange, keys);
 }
@@ -255,7 +275,7 @@ export function takeExtraKeys(message: Message): void {
     const value = headers.get(name);
     if (value && value.tag !== "A") {
       const problem = `{unacceptable_type_in_header,"${name}",${typeName(value)}}`;
-      throw new AmqpError("PRECONDITION_FAILED", `invalid message: ${problem}`);
+      throw new BrokerError("precondition-failed", `invalid message: ${problem}`);
     }
   }
   message.blindKeys = headers.get("BCC")?.data;
@@ -284,6 +304,6 @@ function parseExpiration(text: string): number {
   else if (rest !== "") problem = `{leftover_string,"${rest}"}`;
   else if (milliseconds < 0) problem = `{value_negative,${digits}}`;
   else if (milliseconds > MAX_EXPIRY_MILLISECONDS) problem = `{value_too_large,${digits}}`;
-  if (problem) throw new AmqpError("PRECONDITION_FAILED", `invalid expiration '${text}': ${problem}`);
+  if (problem) throw new BrokerError("precondition-failed", `invalid expiration '${text}': ${problem}`);
   return milliseconds;
 }

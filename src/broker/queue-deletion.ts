@@ -1,36 +1,20 @@
-import { AmqpError } from "../amqp/errors.ts";
-import type { Change } from "../catalog/catalog.ts";
 import { NotCommittedError } from "../catalog/store.ts";
 import type { Queue, QueueCounts } from "../queue/queue.ts";
+import { BrokerError } from "../runtime/broker-error.ts";
+import type { DeletionCause } from "./cluster.ts";
 import type { HostedQueue } from "./hosted-queue.ts";
 import { removeQueue } from "./removal.ts";
 
-/** A client's command and its conditions, or else the queue's own rule. */
-export type DeletionCause = { readonly ifUnused: boolean; readonly ifEmpty: boolean } | "abandoned";
-
-/** What a leader in a cluster does around one attempt to delete its queue. */
-export interface ClusterClosing {
-  /**
-   * Stops the other nodes' publishes, and makes sure that no later leader takes any while this attempt may still land.
-   * Resolves to why the queue may be in use elsewhere, if it may. Rejects if this node does not lead any more.
-   */
-  prepare(cause: DeletionCause): Promise<string | undefined>;
-  /** Makes the change conditional on this node's term. Throws if that is over. */
-  guard(change: Change): void;
-  /** Resolves when the queue is live again, or has gone after all. */
-  abort(mayStillLand: boolean): Promise<void>;
-}
-
 /** The node that was asked does not lead the queue, or no longer. */
-export class NotLeaderError extends AmqpError {
+export class NotLeaderError extends BrokerError {
   constructor(queue: HostedQueue) {
-    super("INTERNAL_ERROR", `the leader of ${queue.describe()} is changing: try again`);
+    super("unavailable", `the leader of ${queue.describe()} is changing: try again`);
   }
 }
 
 /**
  * On a queue's leader: stops it taking messages, decides whether it is to go, and deletes it or lets it live on.
- * Resolves to the number of messages that went with it, and rejects with `AmqpError` if it stays.
+ * Resolves to the number of messages that went with it, and rejects with `BrokerError` if it stays.
  */
 export async function closeQueue(queue: HostedQueue, cause: DeletionCause): Promise<number> {
   const { cluster, fence } = queue.vhost.context;
@@ -39,11 +23,11 @@ export async function closeQueue(queue: HostedQueue, cause: DeletionCause): Prom
   const { local } = queue.handle;
   if (!local) throw new NotLeaderError(queue);
   if (cause === "abandoned" && (fence.isRaised || cluster.hasEtcd === false)) {
-    throw new AmqpError("INTERNAL_ERROR", "definitions cannot be changed without etcd");
+    throw new BrokerError("unavailable", "definitions cannot be changed without etcd");
   }
   let counts = judge(queue, local, cause, local.hasStuckLetters, undefined);
 
-  const steps = cluster.closingOf?.(queue);
+  const steps = cluster.closingOf?.(queue.definition.id);
   let isSent = false;
   queue.beginClosing(cluster.nodeName);
   try {
@@ -67,7 +51,7 @@ export async function closeQueue(queue: HostedQueue, cause: DeletionCause): Prom
   return counts.ready + counts.delayed;
 }
 
-/** Throws `AmqpError` unless the queue is to go. */
+/** Throws `BrokerError` unless the queue is to go. */
 function judge(
   queue: HostedQueue,
   local: Queue,
@@ -76,7 +60,7 @@ function judge(
   useElsewhere: string | undefined,
 ): QueueCounts {
   const refuse = (problem: string): never => {
-    throw new AmqpError("PRECONDITION_FAILED", `${queue.describe()} ${problem}`);
+    throw new BrokerError("precondition-failed", `${queue.describe()} ${problem}`);
   };
   const counts = local.counts();
   // An exclusive queue goes with its connection, whatever it holds.

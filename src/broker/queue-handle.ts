@@ -1,16 +1,16 @@
-import { AmqpError } from "../amqp/errors.ts";
 import type { Message } from "../queue/message.ts";
 import type { Outcome, Queue, QueueCounts } from "../queue/queue.ts";
 import type { QueueSettings } from "../queue/settings.ts";
 import type { Subscriber, Subscription } from "../queue/subscribers.ts";
+import { BrokerError } from "../runtime/broker-error.ts";
 import type { Commit } from "../storage/commit.ts";
 
 export type Eventually<Value> = Value | Promise<Value>;
 
 /** A replicated queue has been without a leader for longer than anybody waits. */
-export class LeaderlessError extends AmqpError {
+export class LeaderlessError extends BrokerError {
   constructor(queue: string) {
-    super("NOT_FOUND", `${queue} has no leader: too many of its nodes are down, or have lost their copies`);
+    super("not-found", `${queue} has no leader: too many of its nodes are down, or have lost their copies`);
   }
 }
 
@@ -19,7 +19,7 @@ export interface QueueHandle {
   /** The queue itself, if this node leads it. */
   readonly local: Queue | undefined;
   readonly settlesSingly: boolean;
-  /** Throws `AmqpError` if the queue's node is down. */
+  /** Throws `BrokerError` if the queue's node is down. */
   checkAvailable?(): void;
   publish(message: Message): Commit;
   subscribe(subscriber: Subscriber): Eventually<Subscription | undefined>;

@@ -1,6 +1,7 @@
 import { type Json, tableToJson } from "../amqp/field-value.ts";
 import { loadTable, type QueueDefinition, survivesRestart } from "../catalog/definitions.ts";
 import type { AppliedPolicies } from "../catalog/policies.ts";
+import { QUEUE_TYPES } from "../catalog/queue-types.ts";
 import type { Overflow, QueueSettings, RetrySettings } from "../queue/settings.ts";
 
 const DEFAULT_CACHE_SIZE = 1_000_000;
@@ -56,9 +57,12 @@ export function resolveSettings(
   const [size, timeToLive] = [limit("cache-size"), limit("cache-ttl")];
   const window =
     Math.min(size, timeToLive) === Infinity ? undefined : { size: finite(size) ?? DEFAULT_CACHE_SIZE, timeToLive };
+  const { storesEveryMessage, alwaysCountsDeliveries, activeConsumer } = QUEUE_TYPES[definition.type];
   return {
     isDurable: survivesRestart(definition),
-    isQuorum: definition.type === "quorum",
+    storesEveryMessage,
+    alwaysCountsDeliveries,
+    activeConsumer,
     isAutoDelete: definition.autoDelete,
     maxPriority: Number(value("max-priority") ?? 0),
     hasSingleActiveConsumer: value("single-active-consumer") === true,

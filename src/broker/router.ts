@@ -1,17 +1,22 @@
 import type { Content } from "../amqp/content.ts";
 import type { FieldTable } from "../amqp/field-table.ts";
-
 import { DELAYED_EXCHANGE_TYPE } from "../catalog/delay-queue.ts";
 import { delayOf } from "../queue/delays.ts";
 import type { Target } from "../queue/forwarder.ts";
 import { KEY_HEADER } from "../queue/key-memory.ts";
 import { Message } from "../queue/message.ts";
 import type { Envelope } from "../routing/matcher.ts";
-import type { Binding, Exchange } from "./exchange.ts";
-import type { VirtualHost } from "./virtual-host.ts";
+import type { Binding, BoundQueue, Exchange } from "./exchange.ts";
 
 /** Is told of each exchange that a message passes, apart from the default one. */
 type Watcher = (exchange: Exchange, matches: readonly Binding[], alternate: Exchange | undefined) => void;
+
+/** What the router looks up by name in its vhost. */
+export interface Destinations {
+  readonly exchanges: ReadonlyMap<string, Exchange>;
+  findQueue(name: string): BoundQueue | undefined;
+  findCaller(name: string): Target | undefined;
+}
 
 const NOWHERE: Target[] = [];
 
@@ -20,14 +25,14 @@ export class Router implements Envelope {
   keys: readonly string[] = [];
   /** Whether the last route depended on more than exchange and keys. */
   hasReadContent = false;
-  readonly #vhost: VirtualHost;
+  readonly #vhost: Destinations;
   #content: Content | undefined = undefined;
   #routing = 0;
   /** The exchanges that the message has reached and has yet to pass. */
   #onward: Exchange[] = [];
   #targets = NOWHERE;
 
-  constructor(vhost: VirtualHost) {
+  constructor(vhost: Destinations) {
     this.#vhost = vhost;
   }
 
@@ -101,7 +106,7 @@ export class Router implements Envelope {
     for (const key of new Set(this.keys)) {
       const caller = this.#vhost.findCaller(key);
       if (caller) this.#add(caller);
-      else this.#reach(this.#vhost.queues.get(key));
+      else this.#reach(this.#vhost.findQueue(key));
     }
   }
 

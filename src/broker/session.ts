@@ -1,14 +1,21 @@
-import { AmqpError } from "../amqp/errors.ts";
-import type { FieldTable } from "../amqp/field-table.ts";
-import { asInteger, typeName } from "../amqp/field-value.ts";
 import { newId } from "../catalog/definitions.ts";
 import type { Message } from "../queue/message.ts";
 import type { Outcome } from "../queue/queue.ts";
+import { BrokerError } from "../runtime/broker-error.ts";
 import { breathe } from "../runtime/clock.ts";
+import { Commit } from "../storage/commit.ts";
 import { AckTimeouts } from "./ack-timeouts.ts";
 import type { Client } from "./client.ts";
 import { type ConfirmListener, Confirms } from "./confirms.ts";
-import { Consumer, type ConsumerOutput, WaitingRoom, Window } from "./consumer.ts";
+import {
+  Consumer,
+  type ConsumerOptions,
+  type ConsumerOutput,
+  type ConsumerSession,
+  type Prefetch,
+  WaitingRoom,
+  Window,
+} from "./consumer.ts";
 import { Caller, DIRECT_REPLY_QUEUE } from "./direct-reply.ts";
 import type { HostedQueue } from "./hosted-queue.ts";
 import { Publisher } from "./publisher.ts";
@@ -18,23 +25,19 @@ import type { Tally } from "./tally.ts";
 import { Transaction } from "./transaction.ts";
 import { type Holder, type Reach, Unacked } from "./unacked.ts";
 
-const CONSUMER_ARGUMENTS = ["x-priority", "x-consumer-timeout", "x-cancel-on-ha-failover"];
-
 /** What a session sends to its client, apart from deliveries and confirms. */
 export interface SessionOutput {
   /** A mandatory message that no queue took. */
   returned(message: Message): void;
   /** The session must close, for a reason that no request of the client's is to blame for. */
-  failed(error: AmqpError): void;
+  failed(error: BrokerError): void;
 }
 
-export interface ConsumeRequest {
+export interface ConsumeRequest extends ConsumerOptions {
   readonly queue: string;
   /** Empty to have one generated. */
   readonly tag: string;
-  readonly isAutoAck: boolean;
-  readonly isExclusive: boolean;
-  readonly arguments: FieldTable;
+
   /** Called with the consumer's tag once it is accepted, and before its first delivery. */
   accepted(tag: string): void;
   createOutput(tag: string): ConsumerOutput;
@@ -42,9 +45,9 @@ export interface ConsumeRequest {
 
 /**
  * A stream of publishes and deliveries, in order: an AMQP channel, or its like in another protocol. Methods throw
- * `AmqpError` to refuse. The caller must wait for an asynchronous one before it calls the next.
+ * `BrokerError` to refuse. The caller must wait for an asynchronous one before it calls the next.
  */
-export class Session {
+export class Session implements ConsumerSession {
   readonly client: Client;
   /** The channel's number, or 1 in a protocol without channels. */
   readonly number: number;
@@ -55,7 +58,7 @@ export class Session {
   readonly window = new Window();
   readonly waiting = new WaitingRoom();
   /** The prefetch limit of each consumer that starts from now on. */
-  readonly consumerWindow = new Window();
+  consumerWindow: Prefetch = { maxCount: 0, maxSize: 0 };
   readonly unacked = new Unacked();
   confirms: Confirms | undefined = undefined;
   transaction: Transaction | undefined = undefined;
@@ -77,16 +80,22 @@ export class Session {
     this.#settler = new Settler(this.tally);
   }
 
-  publish(message: Message, isMandatory: boolean): void {
-    if (this.transaction !== undefined) return this.transaction.publish(message, isMandatory);
+  /** Every protocol's messages come in here. Those of a transaction are only checked for now, and their commit is done. */
+  publish(message: Message, isMandatory: boolean, transaction = this.transaction): Commit {
+    if (transaction !== undefined) {
+      transaction.publish(message, isMandatory);
+      return Commit.DONE;
+    }
     const commit = this.publisher.publish(message, isMandatory);
-    if (this.confirms === undefined) return;
-    this.tally.publishedWithConfirm++;
-    this.confirms.add(commit);
+    if (this.confirms !== undefined) {
+      this.tally.publishedWithConfirm++;
+      this.confirms.add(commit);
+    }
+    return commit;
   }
 
   selectConfirms(listener: ConfirmListener): void {
-    if (this.transaction) throw new AmqpError("PRECONDITION_FAILED", "cannot switch from tx to confirm mode");
+    if (this.transaction) throw new BrokerError("precondition-failed", "cannot switch from tx to confirm mode");
     this.confirms ??= new Confirms(this.client.vhost.context.turn, (first, last, isStored) => {
       if (isStored) this.tally.confirmed += last - first + 1;
       listener(first, last, isStored);
@@ -94,7 +103,7 @@ export class Session {
   }
 
   selectTransactions(): void {
-    if (this.confirms) throw new AmqpError("PRECONDITION_FAILED", "cannot switch from confirm to tx mode");
+    if (this.confirms) throw new BrokerError("precondition-failed", "cannot switch from confirm to tx mode");
     this.transaction ??= this.createTransaction();
   }
 
@@ -104,42 +113,32 @@ export class Session {
   }
 
   requireTransaction(): Transaction {
-    if (!this.transaction) throw new AmqpError("PRECONDITION_FAILED", "channel is not transactional");
+    if (!this.transaction) throw new BrokerError("precondition-failed", "channel is not transactional");
     return this.transaction;
   }
 
   /** A limit for each new consumer also lifts the shared one, as in RabbitMQ. */
   setPrefetch(maxCount: number, maxSize: number, isShared: boolean): void {
-    Object.assign(this.window, isShared ? { maxCount, maxSize } : { maxCount: 0, maxSize: 0 });
-    if (!isShared) Object.assign(this.consumerWindow, { maxCount, maxSize });
+    this.window.limit(isShared ? { maxCount, maxSize } : { maxCount: 0, maxSize: 0 });
+    if (!isShared) this.consumerWindow = { maxCount, maxSize };
     this.waiting.wakeAll();
   }
 
   async consume(request: ConsumeRequest): Promise<void> {
-    const { vhost } = this.client;
     const tag = request.tag || `amq.ctag-${newId()}`;
     if (this.consumers.has(tag) || this.#caller?.tag === tag) {
-      throw new AmqpError("NOT_ALLOWED", `attempt to reuse consumer tag '${tag}'`);
+      throw new BrokerError("not-allowed", `attempt to reuse consumer tag '${tag}'`);
     }
     if (request.queue === DIRECT_REPLY_QUEUE) return this.#awaitReplies(tag, request);
 
     const found = this.#readableQueue(request.queue);
     const queue = found instanceof Promise ? await found : found;
-    const resource = vhost.describe("queue", queue.name);
-    vhost.context.advice.review(request.arguments, CONSUMER_ARGUMENTS, resource);
-    const priority = integerArgument(request.arguments, "x-priority", resource) ?? 0;
-    const timeout = integerArgument(request.arguments, "x-consumer-timeout", resource);
-    const options = { ...request, tag, priority, timeout: timeout !== undefined && timeout > 0 ? timeout : undefined };
-    const consumer = new Consumer(this, queue, options, request.createOutput(tag));
-    consumer.window.maxCount = this.consumerWindow.maxCount;
-    consumer.window.maxSize = this.consumerWindow.maxSize;
-
+    const consumer = new Consumer(this, queue, tag, request, request.createOutput(tag));
+    consumer.window.limit(this.consumerWindow);
     const subscription = await queue.handle.subscribe(consumer);
-    if (!subscription) throw new AmqpError("ACCESS_REFUSED", `${resource} in exclusive use`);
+    if (!subscription) throw new BrokerError("access-refused", `${queue.describe()} in exclusive use`);
     if (this.isClosed) return subscription.cancel();
-    consumer.subscription = subscription;
-    this.consumers.set(tag, consumer);
-    (queue.consumers ??= new Map()).set(consumer, this);
+    consumer.start(subscription);
     request.accepted(tag);
     if (queue.isGone) consumer.cancelled();
     else subscription.wake();
@@ -191,7 +190,7 @@ export class Session {
     const visitor = transaction ?? this.#settler.as(outcome);
     if (tag === 0 && reach === true) this.unacked.removeAll(visitor);
     else if (!this.unacked.remove(tag, reach, visitor)) {
-      throw new AmqpError("PRECONDITION_FAILED", `unknown delivery tag ${tag}`);
+      throw new BrokerError("precondition-failed", `unknown delivery tag ${tag}`);
     }
     this.#settler.flush();
   }
@@ -217,6 +216,11 @@ export class Session {
     for (const consumer of this.consumers.values()) {
       if (!this.client.access.allows("read", consumer.queue.name)) consumer.cancelled();
     }
+  }
+
+  /** The first step of `close`, for a client that closes several sessions. */
+  stopDelivering(): void {
+    this.isClosed = true;
   }
 
   /** Takes effect at once, and resolves when the auto-delete queues that it leaves unused are gone. */
@@ -252,31 +256,28 @@ export class Session {
   }
 
   #awaitReplies(tag: string, request: ConsumeRequest): void {
-    if (!request.isAutoAck) throw new AmqpError("PRECONDITION_FAILED", "reply consumer cannot acknowledge");
-    if (this.#caller) throw new AmqpError("PRECONDITION_FAILED", "reply consumer already set");
+    if (!request.isAutoAck) throw new BrokerError("precondition-failed", "reply consumer cannot acknowledge");
+    if (this.#caller) throw new BrokerError("precondition-failed", "reply consumer already set");
     this.#caller = new Caller(this, tag, request.createOutput(tag));
+    this.publisher.setErrorKind(this.#caller.name);
     request.accepted(tag);
   }
 
   #stopAwaitingReplies(): void {
     this.#caller?.stop();
+    this.publisher.setErrorKind(undefined);
     this.#caller = undefined;
   }
 
   #createTimeouts(): AckTimeouts {
     return new AckTimeouts(this.client.vhost.context.turn, this.unacked, (milliseconds) => {
       const problem = `delivery acknowledgement on channel ${this.number} timed out. Timeout value used: ${milliseconds} ms`;
-      this.#output.failed(new AmqpError("PRECONDITION_FAILED", problem));
+      this.#output.failed(new BrokerError("precondition-failed", problem));
     });
   }
 }
 
-function integerArgument(table: FieldTable, name: string, resource: string): number | undefined {
-  const value = table.get(name);
-  const integer = asInteger(value);
-  if (value && integer === undefined) {
-    const problem = `"expected integer, got ${typeName(value)}"`;
-    throw new AmqpError("PRECONDITION_FAILED", `invalid arg '${name}' for ${resource}: ${problem}`);
-  }
-  return integer;
+/** The consumers that this node's clients have on the queue. Only a `Session` makes any. */
+export function* consumersOf(queue: HostedQueue): Generator<[Consumer, Session]> {
+  for (const consumer of queue.consumers as Iterable<Consumer>) yield [consumer, consumer.session as Session];
 }

@@ -1,4 +1,3 @@
-import { AmqpError } from "../amqp/errors.ts";
 import type { FieldTable } from "../amqp/field-table.ts";
 import { asText, typeName } from "../amqp/field-value.ts";
 import type { Change } from "../catalog/catalog.ts";
@@ -7,6 +6,7 @@ import { delayQueueFor } from "../catalog/delay-queue.ts";
 import { checkSameExchange, checkSameQueue, EXCHANGE_ARGUMENTS, type ExchangeRequest } from "../catalog/equivalence.ts";
 import { checkNewQueue, QUEUE_ARGUMENTS, type QueueRequest, requestedType } from "../catalog/queue-arguments.ts";
 import { exchangeType } from "../routing/exchange-types.ts";
+import { BrokerError } from "../runtime/broker-error.ts";
 import type { Access } from "./access.ts";
 import { unclaimedKey } from "./context.ts";
 import type { Exchange } from "./exchange.ts";
@@ -26,7 +26,7 @@ export interface BindingRequest {
   readonly arguments: FieldTable;
 }
 
-/** Declares, binds and deletes in one vhost, with the rights of one user. Every method throws `AmqpError` to refuse. */
+/** Declares, binds and deletes in one vhost, with the rights of one user. Every method throws `BrokerError` to refuse. */
 export class Topology {
   readonly #vhost: VirtualHost;
   readonly #access: Access;
@@ -84,9 +84,10 @@ export class Topology {
     const { cluster } = this.#vhost.context;
     const { ifUnused, ifEmpty } = conditions;
     try {
-      return await (cluster.deleteAtLeader?.(queue, { ifUnused, ifEmpty }) ?? closeQueue(queue, conditions));
+      return await (cluster.deleteAtLeader?.(queue.definition.id, { ifUnused, ifEmpty }) ??
+        closeQueue(queue, conditions));
     } catch (error) {
-      if (queue.isGone && error instanceof AmqpError && error.reply === "NOT_FOUND") return 0;
+      if (queue.isGone && error instanceof BrokerError && error.kind === "not-found") return 0;
       // Otherwise a queue that has lost its copies could never be got rid of.
       if (!(error instanceof LeaderlessError) || ifEmpty || ifUnused) throw error;
       await removeQueue(queue);
@@ -123,7 +124,7 @@ export class Topology {
       const alternate = request.arguments.get("alternate-exchange");
       if (alternate && alternate.tag !== "S") {
         const problem = `invalid type '${typeName(alternate)}' for arg 'alternate-exchange' in ${resource}`;
-        throw new AmqpError("PRECONDITION_FAILED", problem);
+        throw new BrokerError("precondition-failed", problem);
       }
       this.#checkForwarding("exchange", name, asText(alternate));
       vhost.context.advice.review(request.arguments, EXCHANGE_ARGUMENTS, resource);
@@ -147,13 +148,13 @@ export class Topology {
     await this.#vhost.context.fence.pass();
     const resource = this.#vhost.describe("exchange", name);
     checkNotDefault(name);
-    if (name.startsWith("amq.")) throw new AmqpError("ACCESS_REFUSED", `deletion of system ${resource} not allowed`);
+    if (name.startsWith("amq.")) throw new BrokerError("access-refused", `deletion of system ${resource} not allowed`);
     this.#access.check("configure", "exchange", name);
     const exchange = this.#vhost.exchanges.get(name);
     if (!exchange) return;
     await removeExchange(this.#vhost, exchange, () => {
       if (conditions.ifUnused && exchange.outgoing.size > 0)
-        throw new AmqpError("PRECONDITION_FAILED", `${resource} in use`);
+        throw new BrokerError("precondition-failed", `${resource} in use`);
       return true;
     });
   }
@@ -197,7 +198,7 @@ export class Topology {
       return !change.get("queue", vhost.id, name);
     });
     if (isNew) vhost.context.churn.queuesCreated++;
-    if (vhost.isClosed) throw new AmqpError("CONNECTION_FORCED", `vhost '${vhost.name}' is down`);
+    if (vhost.isClosed) throw new BrokerError("disconnect", `vhost '${vhost.name}' is down`);
     const queue = vhost.findQueue(name);
     if (!queue || queue.closing) return undefined;
     try {
@@ -229,7 +230,7 @@ export class Topology {
     if (maxQueues !== undefined) {
       if (vhost.queues.size >= maxQueues) {
         const limit = `queue limit in vhost "${vhost.name}" (${maxQueues}) is reached`;
-        throw new AmqpError("PRECONDITION_FAILED", `cannot declare queue "${name}": ${limit}`);
+        throw new BrokerError("precondition-failed", `cannot declare queue "${name}": ${limit}`);
       }
       // Touching the vhost makes declares that race for the last place take turns.
       if (change.current(vhost.definition)?.id === vhost.id) change.put(vhost.definition);
@@ -284,9 +285,9 @@ export class Topology {
     return queue;
   }
 
-  #locked(name: string): AmqpError {
-    return new AmqpError(
-      "RESOURCE_LOCKED",
+  #locked(name: string): BrokerError {
+    return new BrokerError(
+      "locked",
       `cannot obtain exclusive access to locked ${this.#vhost.describe("queue", name)}. It could be originally ` +
         "declared on another connection or the exclusive property value does not match that of the original declaration.",
     );
@@ -301,11 +302,11 @@ function isKeptByBinding(change: Change, exchange: Exchange): boolean {
 }
 
 function checkNotDefault(exchange: string): void {
-  if (exchange === "") throw new AmqpError("ACCESS_REFUSED", "operation not permitted on the default exchange");
+  if (exchange === "") throw new BrokerError("access-refused", "operation not permitted on the default exchange");
 }
 
 function checkUnreserved(kind: "queue" | "exchange", name: string): void {
   if (name.startsWith("amq.")) {
-    throw new AmqpError("ACCESS_REFUSED", `${kind} name '${name}' contains reserved prefix 'amq.*'`);
+    throw new BrokerError("access-refused", `${kind} name '${name}' contains reserved prefix 'amq.*'`);
   }
 }

@@ -1,6 +1,7 @@
-import { AmqpError } from "../amqp/errors.ts";
 import type { Message } from "../queue/message.ts";
 import type { Outcome } from "../queue/queue.ts";
+import { BrokerError } from "../runtime/broker-error.ts";
+import { Budget } from "../runtime/budget.ts";
 import { breathe, type Clock } from "../runtime/clock.ts";
 import { Commit } from "../storage/commit.ts";
 import type { Publisher } from "./publisher.ts";
@@ -10,7 +11,6 @@ import type { Delivery, DeliveryVisitor, Unacked } from "./unacked.ts";
 /** A transaction waits in memory, so its size is limited. */
 const MAX_TRANSACTION_BYTES = 512 * 2 ** 20;
 const OVERHEAD_BYTES_PER_MESSAGE = 400;
-const EFFORT_PER_SLICE = 50_000;
 
 /** Publishes and settlements that take effect together at `commit`, or not at all. */
 export class Transaction implements DeliveryVisitor {
@@ -32,8 +32,8 @@ export class Transaction implements DeliveryVisitor {
   publish(message: Message, isMandatory: boolean): void {
     this.#bytes += message.propertiesLength + message.bodyLength + OVERHEAD_BYTES_PER_MESSAGE;
     if (this.#bytes > MAX_TRANSACTION_BYTES && this.#publishes.length > 0) {
-      throw new AmqpError(
-        "PRECONDITION_FAILED",
+      throw new BrokerError(
+        "precondition-failed",
         `transaction is larger than the limit of ${MAX_TRANSACTION_BYTES} bytes`,
       );
     }
@@ -52,14 +52,13 @@ export class Transaction implements DeliveryVisitor {
     // Publishing would repeat work whose message is about to be delivered again.
     const isComplete = settlements.every(canTakeEffect);
     const commits = new Set<Commit>();
-    let sliceStart = this.#publisher.effort;
+    const budget = new Budget();
     for (const publish of isComplete ? publishes : []) {
       const commit = publish();
+      const cost = this.#publisher.takeCost();
       commits.add(commit);
       if (commit.obstacle?.isPending) await commit.obstacle.outcome();
-      if (this.#publisher.effort - sliceStart < EFFORT_PER_SLICE) continue;
-      await breathe(this.#clock);
-      sliceStart = this.#publisher.effort;
+      if (budget.mustYieldAfter(cost)) await breathe(this.#clock);
     }
     const arePublished = (await allSucceed(commits)) && settlements.every(canTakeEffect);
 
@@ -72,7 +71,7 @@ export class Transaction implements DeliveryVisitor {
       !arePublished ||
       !(await allSucceed([...queues].map((queue) => (queue.isGone ? Commit.DONE : queue.handle.barrier()))))
     ) {
-      throw new AmqpError("PRECONDITION_FAILED", "partial tx completion");
+      throw new BrokerError("precondition-failed", "partial tx completion");
     }
   }
 

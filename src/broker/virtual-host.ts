@@ -1,5 +1,4 @@
 import type { Content } from "../amqp/content.ts";
-import { AmqpError } from "../amqp/errors.ts";
 import {
   type BindingDefinition,
   type Definition,
@@ -14,23 +13,23 @@ import { type AppliedPolicies, choosePolicies, NO_POLICIES } from "../catalog/po
 import { remember } from "../catalog/remember.ts";
 import type { Target } from "../queue/forwarder.ts";
 import type { QueueSettings } from "../queue/settings.ts";
+import { BrokerError } from "../runtime/broker-error.ts";
+import { Budget, Cost } from "../runtime/budget.ts";
 import { breathe } from "../runtime/clock.ts";
 import { RecentDrops } from "./browsing/recent-drops.ts";
 import { type Context, unclaimedKey } from "./context.ts";
 import { type Binding, builtInExchanges, Exchange } from "./exchange.ts";
-import { HostedQueue } from "./hosted-queue.ts";
+import { HostedQueue, type QueueServices } from "./hosted-queue.ts";
 import { locatorOf, resolveSettings } from "./queue-settings.ts";
 import { Router } from "./router.ts";
 import { Tally } from "./tally.ts";
 
-/** How many pattern matches are made between two breaths, when policies change. */
-const MATCHES_PER_SLICE = 100;
-const BINDINGS_PER_SLICE = 2000;
 const REMEMBERED_SETTINGS = 100;
 
 /** The live exchanges, queues and bindings of one vhost. They follow the catalog, and change in no other way. */
 export class VirtualHost {
   readonly context: Context;
+  readonly queueServices: QueueServices;
   readonly id: string;
   readonly name: string;
   definition: VhostDefinition;
@@ -49,7 +48,7 @@ export class VirtualHost {
   readonly drops: RecentDrops;
   /** By name, the new queues whose declare has yet to be answered. That can take longer than they may be unused. */
   readonly queuesBeingCreated = new Set<string>();
-  connectionCount = 0;
+
   /** How many of its queues are closing. */
   closingCount = 0;
   /** The vhost has been deleted, or the broker is stopping. */
@@ -59,7 +58,8 @@ export class VirtualHost {
   readonly #settings = new Map<string, QueueSettings>();
   #policyVersion = 0;
 
-  constructor(context: Context, definition: VhostDefinition) {
+  constructor(context: Context, queueServices: QueueServices, definition: VhostDefinition) {
+    this.queueServices = queueServices;
     this.context = context;
     this.id = definition.id;
     this.name = definition.name;
@@ -138,6 +138,7 @@ export class VirtualHost {
   }
 
   put(definition: Definition): void {
+    if (definition.kind === "vhost") this.definition = definition;
     if ("id" in definition && this.#byId.has(definition.id)) return;
     if (definition.kind === "exchange") this.#addExchange(definition);
     else if (definition.kind === "queue") this.#addQueue(definition);
@@ -154,6 +155,15 @@ export class VirtualHost {
     else if (this.#policies.delete(keyOf(definition))) this.policiesApplied = this.#applyPolicies();
   }
 
+  countClosing(change: 1 | -1): void {
+    this.closingCount += change;
+  }
+
+  /** From now on it takes no new client, and deletes no queue for want of one. */
+  close(): void {
+    this.isClosed = true;
+  }
+
   /** Counts a message that is dropped because nobody takes it. */
   unroutable(message: Content): void {
     this.context.dropped.unroutable++;
@@ -166,7 +176,7 @@ export class VirtualHost {
   }
 
   #missing(kind: "queue" | "exchange", name: string): never {
-    throw new AmqpError("NOT_FOUND", `no ${this.describe(kind, name)}`);
+    throw new BrokerError("not-found", `no ${this.describe(kind, name)}`);
   }
 
   #addExchange(definition: ExchangeDefinition): void {
@@ -229,10 +239,10 @@ export class VirtualHost {
 
   /** Nothing is routed by these any more, so a great many can go in slices. */
   async #removeDeadBindings(bindings: Set<Binding>): Promise<void> {
-    let count = 0;
+    const budget = new Budget();
     for (const binding of bindings) {
       this.#removeBinding(binding);
-      if (++count % BINDINGS_PER_SLICE === 0) await breathe(this.context.turn.clock);
+      if (budget.mustYieldAfter(Cost.definition)) await breathe(this.context.turn.clock);
     }
   }
 
@@ -245,13 +255,11 @@ export class VirtualHost {
   async #applyPolicies(): Promise<void> {
     const version = ++this.#policyVersion;
     this.#settings.clear();
-    let matches = 0;
+    const budget = new Budget();
     for (const endpoint of this.#byId.values()) {
       endpoint.applyPolicies(this.#policiesFor(endpoint.definition));
       this.context.version++;
-      matches += this.#policies.size + 1;
-      if (matches < MATCHES_PER_SLICE) continue;
-      matches = 0;
+      if (!budget.mustYieldAfter((this.#policies.size + 1) * Cost.policyMatch)) continue;
       await breathe(this.context.turn.clock);
       if (this.isClosed) return;
       if (version !== this.#policyVersion) return this.policiesApplied;

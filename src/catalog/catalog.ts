@@ -1,5 +1,5 @@
 import { crc32 } from "node:zlib";
-import { AmqpError } from "../amqp/errors.ts";
+import { BrokerError } from "../runtime/broker-error.ts";
 import {
   type Definition,
   type Definitions,
@@ -135,8 +135,8 @@ export class Catalog {
         const owner = this.#byId.get(ownerId);
         if (owner) read(owner.key);
         else if (ownerId === ownersOf(definition)[0] && !isBeingPut(ownerId, operations)) {
-          throw new AmqpError(
-            "NOT_FOUND",
+          throw new BrokerError(
+            "not-found",
             `the ${definition.kind === "placement" ? "queue" : "vhost"} has been deleted`,
           );
         }

@@ -1,6 +1,7 @@
 import { createHash, randomBytes } from "node:crypto";
 import { decodeTable, encodeTable, type FieldTable } from "../amqp/field-table.ts";
 import { type Json, tableFingerprint } from "../amqp/field-value.ts";
+import type { QueueType } from "./queue-types.ts";
 
 /** A field table in base64, so that every value keeps its type. */
 export type StoredTable = string;
@@ -64,7 +65,7 @@ export interface QueueDefinition {
   readonly id: string;
   readonly vhostId: string;
   readonly name: string;
-  readonly type: "classic" | "quorum";
+  readonly type: QueueType;
   readonly durable: boolean;
   readonly autoDelete: boolean;
   /** The id of the connection that an exclusive queue belongs to. */

@@ -1,5 +1,5 @@
-import { asInteger, asText, tableFromJson } from "../amqp/field-value.ts";
 import type { FieldTable } from "../amqp/field-table.ts";
+import { asInteger, asText, tableFromJson } from "../amqp/field-value.ts";
 import { type ExchangeDefinition, loadTable, newId, type QueueDefinition, storeTable } from "./definitions.ts";
 import { checkNewQueue } from "./queue-arguments.ts";
 
@@ -26,7 +26,7 @@ export function delayQueueFor(exchange: ExchangeDefinition): QueueDefinition | u
   };
 }
 
-/** A deduplicating exchange's arguments, which may be given as text, as those of its queue. Throws `AmqpError`. */
+/** A deduplicating exchange's arguments, which may be given as text, as those of its queue. Throws `BrokerError`. */
 function windowArguments(exchange: ExchangeDefinition): FieldTable {
   const exchangeArguments = loadTable(exchange.arguments);
   const given = ["x-cache-size", "x-cache-ttl"].flatMap((name) => {

@@ -1,6 +1,6 @@
-import { AmqpError } from "../amqp/errors.ts";
 import type { FieldTable, FieldValue } from "../amqp/field-table.ts";
 import { display, field, fingerprint, typeName } from "../amqp/field-value.ts";
+import { BrokerError } from "../runtime/broker-error.ts";
 import { type ExchangeDefinition, loadTable, type QueueDefinition } from "./definitions.ts";
 import { DELAYED_EXCHANGE_TYPE } from "./delay-queue.ts";
 import { QUEUE_ARGUMENTS, type QueueRequest } from "./queue-arguments.ts";
@@ -23,7 +23,7 @@ export const EXCHANGE_ARGUMENTS = [
   "x-cache-persistence",
 ];
 
-/** Throws `AmqpError` unless the request describes the queue that exists. `resource` names it in that error. */
+/** Throws `BrokerError` unless the request describes the queue that exists. `resource` names it in that error. */
 export function checkSameQueue(current: QueueDefinition, request: QueueRequest, type: string, resource: string): void {
   checkFlag("durable", request.durable, current.durable, resource);
   checkFlag("auto_delete", request.autoDelete, current.autoDelete, resource);
@@ -67,7 +67,7 @@ function checkArgument(
   throw inequivalent(name, describe(received), describe(current), resource);
 }
 
-function inequivalent(name: string, received: string, current: string, resource: string): AmqpError {
+function inequivalent(name: string, received: string, current: string, resource: string): BrokerError {
   const detail = `inequivalent arg '${name}' for ${resource}: received ${received} but current is ${current}`;
-  return new AmqpError("PRECONDITION_FAILED", detail);
+  return new BrokerError("precondition-failed", detail);
 }

@@ -1,6 +1,6 @@
 import { createContext, Script } from "node:vm";
 import { RE2JS } from "re2js";
-import { AmqpError } from "../amqp/errors.ts";
+import { BrokerError } from "../runtime/broker-error.ts";
 import type { Clock } from "../runtime/clock.ts";
 import type { Logger } from "../runtime/logger.ts";
 import { toByteString } from "./pcre/byte-sets.ts";
@@ -20,20 +20,20 @@ const UNUSED_MILLISECONDS = 60_000;
 /** Says whether a regular expression is found anywhere in a name. */
 export type Pattern = (name: string) => boolean;
 
-/** Throws `AmqpError` unless `source` is a regular expression that `Patterns` can run. */
+/** Throws `BrokerError` unless `source` is a regular expression that `Patterns` can run. */
 export function checkPattern(source: string): void {
   read(source);
 }
 
 function read(source: string, options?: { isCaseless: boolean }): Translation {
   if (source.length > MAX_PATTERN_LENGTH) {
-    throw new AmqpError("PRECONDITION_FAILED", `a pattern may have at most ${MAX_PATTERN_LENGTH} characters`);
+    throw new BrokerError("precondition-failed", `a pattern may have at most ${MAX_PATTERN_LENGTH} characters`);
   }
   try {
     return translate(source, options);
   } catch (error) {
     if (!(error instanceof PatternError)) throw error;
-    throw new AmqpError("PRECONDITION_FAILED", `the pattern '${source.slice(0, 80)}' is refused: ${error.message}`);
+    throw new BrokerError("precondition-failed", `the pattern '${source.slice(0, 80)}' is refused: ${error.message}`);
   }
 }
 
@@ -98,7 +98,7 @@ export class Patterns {
     const translation = read(source, { isCaseless: true });
     const linear = compileLinear(translation);
     if (linear) return this.#matcher(source, translation, linear);
-    throw new AmqpError("PRECONDITION_FAILED", "a filter may have no lookaround, backreference or count above 1000");
+    throw new BrokerError("precondition-failed", "a filter may have no lookaround, backreference or count above 1000");
   }
 
   #compile(source: string): Pattern {
@@ -106,8 +106,11 @@ export class Patterns {
       const translation = read(source);
       return this.#matcher(source, translation, compileLinear(translation));
     } catch (error) {
-      if (!(error instanceof AmqpError)) throw error;
-      this.#logger.error({ pattern: source, reason: error.detail }, "a stored pattern is refused, and matches nothing");
+      if (!(error instanceof BrokerError)) throw error;
+      this.#logger.error(
+        { pattern: source, reason: error.message },
+        "a stored pattern is refused, and matches nothing",
+      );
       return () => false;
     }
   }

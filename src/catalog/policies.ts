@@ -1,10 +1,11 @@
-import { AmqpError } from "../amqp/errors.ts";
 import { fromJson, type Json, tableFromJson } from "../amqp/field-value.ts";
+import { BrokerError } from "../runtime/broker-error.ts";
 import type { PolicyDefinition } from "./definitions.ts";
 import { checkMirroring, MIRROR_KEYS } from "./mirror-keys.ts";
 import { checkPattern, type Patterns } from "./pattern.ts";
 import { firstSupported, scopesOf } from "./policy-support.ts";
 import { QUEUE_ARGUMENTS } from "./queue-arguments.ts";
+import type { QueueType } from "./queue-types.ts";
 import { nearestSpelling } from "./spelling.ts";
 
 type Settings = PolicyDefinition["definition"];
@@ -34,14 +35,14 @@ const OPERATOR_KEYS = [
 
 const POLICY_KEYS = [...ARGUMENT_KEYS, "alternate-exchange", ...MIRROR_KEYS, ...INERT_KEYS];
 
-/** Throws `AmqpError` naming what is wrong with a policy. */
+/** Throws `BrokerError` naming what is wrong with a policy. */
 export function checkPolicy({
   kind,
   pattern,
   definition,
 }: Pick<PolicyDefinition, "kind" | "pattern" | "definition">): void {
   const refuse = (problem: string): never => {
-    throw new AmqpError("PRECONDITION_FAILED", problem);
+    throw new BrokerError("precondition-failed", problem);
   };
   checkPattern(pattern);
   const known = kind === "policy" ? POLICY_KEYS : OPERATOR_KEYS;
@@ -82,7 +83,7 @@ export const NO_POLICIES: AppliedPolicies = {
 export function choosePolicies(
   policies: Iterable<PolicyDefinition>,
   patterns: Patterns,
-  subject: "classic" | "quorum" | "exchange",
+  subject: QueueType | "exchange",
   name: string,
 ): AppliedPolicies {
   const scopes = scopesOf(subject);

@@ -1,19 +1,11 @@
 import type { PolicyDefinition } from "./definitions.ts";
-import { MIRROR_KEYS } from "./mirror-keys.ts";
+import { EXTRA_CLASSIC_KEYS, QUEUE_TYPE_NAMES, QUEUE_TYPES, type QueueType } from "./queue-types.ts";
 
 // In RabbitMQ, a queue passes over a whole policy if its type lacks one of the policy's keys, and takes the next one
 // that matches. Definitions rely on this, so Leveret does the same, even for keys that it could honour.
 
-type QueueType = "classic" | "quorum";
 type Version = "3.10" | "4";
 
-const STREAM_KEYS = ["max-age", "stream-max-segment-size-bytes", "initial-cluster-size"];
-/** RabbitMQ has these for quorum queues only. A policy for `classic_queues` asks for Leveret's own support of them. */
-const EXTRA_CLASSIC_KEYS = ["delivery-limit", "dead-letter-strategy"];
-const UNSUPPORTED_KEYS: Record<QueueType, readonly string[]> = {
-  classic: [...STREAM_KEYS, ...EXTRA_CLASSIC_KEYS],
-  quorum: [...STREAM_KEYS, ...MIRROR_KEYS, "queue-mode", "queue-master-locator"],
-};
 /** What classic queues lack in only one version of RabbitMQ. */
 const UNSUPPORTED_CLASSIC_KEYS: Record<Version, readonly string[]> = {
   "3.10": ["queue-leader-locator"],
@@ -21,7 +13,10 @@ const UNSUPPORTED_CLASSIC_KEYS: Record<Version, readonly string[]> = {
 };
 
 function unsupportedKeys({ applyTo, definition }: PolicyDefinition, type: QueueType, version: Version): string[] {
-  const lacked = [...UNSUPPORTED_KEYS[type], ...(type === "classic" ? UNSUPPORTED_CLASSIC_KEYS[version] : [])];
+  const lacked = [
+    ...QUEUE_TYPES[type].unsupportedPolicyKeys,
+    ...(type === "classic" ? UNSUPPORTED_CLASSIC_KEYS[version] : []),
+  ];
   const allowed = applyTo === "classic_queues" ? EXTRA_CLASSIC_KEYS : [];
   return Object.keys(definition).filter((key) => lacked.includes(key) && !allowed.includes(key));
 }
@@ -50,7 +45,7 @@ export function scopesOf(subject: QueueType | "exchange"): string[] {
 
 /** A sentence for each type of queue that the policy is meant for, and that passes over it. */
 export function describePassingOver(policy: PolicyDefinition): string[] {
-  return (["classic", "quorum"] as const).flatMap((type) => {
+  return QUEUE_TYPE_NAMES.flatMap((type) => {
     const [older, newer] = [unsupportedKeys(policy, type, "3.10"), unsupportedKeys(policy, type, "4")];
     const keys = [...new Set([...older, ...newer])];
     if (keys.length === 0 || !scopesOf(type).includes(policy.applyTo)) return [];

@@ -1,7 +1,7 @@
-import { AmqpError } from "../amqp/errors.ts";
 import type { FieldTable, FieldValue } from "../amqp/field-table.ts";
 import { asInteger, asText, typeName } from "../amqp/field-value.ts";
-import type { QueueDefinition } from "./definitions.ts";
+import { BrokerError } from "../runtime/broker-error.ts";
+import { isQueueType, QUEUE_TYPE_NAMES, QUEUE_TYPES, type QueueType } from "./queue-types.ts";
 
 /** Returns what is wrong with a value, in RabbitMQ's words. */
 type Check = (value: FieldValue, all: FieldTable) => string | undefined;
@@ -44,7 +44,7 @@ const locator = oneOf(
 interface ArgumentRule {
   readonly check: Check;
   /** The only queue type that takes it. */
-  readonly only?: QueueDefinition["type"] | "stream";
+  readonly only?: QueueType | "stream";
   /** A redeclare may differ in it. */
   readonly isLenient?: true;
 }
@@ -73,7 +73,7 @@ export const QUEUE_ARGUMENTS: ReadonlyMap<string, ArgumentRule> = new Map<string
   ["x-queue-mode", { check: oneOf("invalid_queue_mode", "default", "lazy"), only: "classic" }],
   ["x-queue-version", { check: integer(1, 2), only: "classic" }],
   ["x-single-active-consumer", { check: flag }],
-  ["x-queue-type", { check: oneOf("invalid_queue_type", "classic", "quorum", "stream"), isLenient: true }],
+  ["x-queue-type", { check: oneOf("invalid_queue_type", ...QUEUE_TYPE_NAMES, "stream"), isLenient: true }],
   ["x-queue-master-locator", { check: name, only: "classic" }],
   ["x-queue-leader-locator", { check: locator, isLenient: true }],
   ["x-quorum-initial-group-size", { check: integer(1), only: "quorum" }],
@@ -105,10 +105,10 @@ export function requestedType(request: QueueRequest, defaultType: string | undef
   return asText(request.arguments.get("x-queue-type")) ?? (canBeAnyType ? defaultType : undefined) ?? "classic";
 }
 
-/** Throws `AmqpError` unless a new queue can be made as requested. `resource` names the queue in that error. */
-export function checkNewQueue(request: QueueRequest, type: string, resource: string): QueueDefinition["type"] {
+/** Throws `BrokerError` unless a new queue can be made as requested. `resource` names the queue in that error. */
+export function checkNewQueue(request: QueueRequest, type: string, resource: string): QueueType {
   const refuse = (problem: string): never => {
-    throw new AmqpError("PRECONDITION_FAILED", problem);
+    throw new BrokerError("precondition-failed", problem);
   };
   const exchange = request.arguments.get("x-dead-letter-exchange");
   if (exchange && exchange.tag !== "S") {
@@ -119,7 +119,7 @@ export function checkNewQueue(request: QueueRequest, type: string, resource: str
     const problem = value && check(value, request.arguments);
     if (problem) refuse(`invalid arg '${argument}' for ${resource}: ${problem}`);
   }
-  if (type !== "classic" && type !== "quorum") {
+  if (!isQueueType(type)) {
     return refuse(`invalid arg 'x-queue-type' for ${resource}: ${type} queues are not supported`);
   }
   for (const argument of request.arguments.keys()) {
@@ -127,7 +127,7 @@ export function checkNewQueue(request: QueueRequest, type: string, resource: str
       refuse(`invalid arg '${argument}' for ${resource} of queue type rabbit_${type}_queue`);
     }
   }
-  if (type === "quorum") {
+  if (!QUEUE_TYPES[type].mayBeTemporary) {
     if (request.autoDelete) refuse(`invalid property 'auto-delete' for ${resource}`);
     if (request.exclusive) refuse(`invalid property 'exclusive-owner' for ${resource}`);
     if (!request.durable) refuse(`invalid property 'non-durable' for ${resource}`);

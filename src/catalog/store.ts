@@ -1,4 +1,4 @@
-import { AmqpError } from "../amqp/errors.ts";
+import { BrokerError } from "../runtime/broker-error.ts";
 
 /** etcd takes 128 operations in one transaction, and its store needs room for one of its own. */
 export const MAX_OPERATIONS = 126;
@@ -28,7 +28,7 @@ export interface Transaction {
 }
 
 /** A change has failed, and will never take effect. After any other error of a store it still may. */
-export class NotCommittedError extends AmqpError {}
+export class NotCommittedError extends BrokerError {}
 
 /** Where definitions are kept: conditional transactions in, an ordered stream of changes out. */
 export interface CatalogStore {

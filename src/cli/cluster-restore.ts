@@ -1,6 +1,6 @@
 import { Command } from "commander";
-import { configure } from "../server/configuration/configure.ts";
 import { ETCD_ROWS } from "../server/configuration/cluster-rows.ts";
+import { configure } from "../server/configuration/configure.ts";
 import { TABLE } from "../server/configuration/table.ts";
 import { addSettingFlags, givenFlags } from "./setting-flags.ts";
 

@@ -1,4 +1,4 @@
-import { AmqpError, type ReplyName } from "../amqp/errors.ts";
+import { BrokerError, type ErrorKind } from "../runtime/broker-error.ts";
 import type { Network } from "./network.ts";
 
 interface Call {
@@ -12,15 +12,34 @@ interface Answer {
   readonly type: "answer";
   readonly id: number;
   readonly result?: unknown;
-  readonly error?: { reply: ReplyName; detail: string };
+  readonly error?: { kind: ErrorKind; message: string };
 }
 
 /** The link to the node is down, so the call may or may not have been carried out. */
-class UnreachableError extends AmqpError {
+export class UnreachableError extends BrokerError {
   constructor(node: string) {
-    super("INTERNAL_ERROR", `node '${node}' is down or inaccessible`);
+    super("unavailable", `node '${node}' is down or inaccessible`);
   }
 }
+
+/** Calls that end together, whether or not their answers have come. */
+export class CallGroup {
+  readonly #rejecters = new Set<(error: Error) => void>();
+
+  /** Settles as `call` does, unless `cancel` comes first. */
+  add<Result>(call: Promise<Result>): Promise<Result> {
+    return new Promise((resolve, reject) => {
+      this.#rejecters.add(reject);
+      void call.then(resolve, reject).then(() => this.#rejecters.delete(reject));
+    });
+  }
+
+  cancel(error: Error): void {
+    for (const reject of this.#rejecters) reject(error);
+  }
+}
+
+export type RemoteProcedure<Request, Result> = (node: string, request: Request) => Promise<Result>;
 
 /** Requests and answers between nodes, as plain JSON. A call keeps its place among the other messages on its link. */
 export class Calls {
@@ -37,7 +56,7 @@ export class Calls {
     network.handle<Answer>("answer", (_from, { id, result, error }) => {
       const pending = this.#pending.get(id);
       this.#pending.delete(id);
-      if (error) pending?.reject(new AmqpError(error.reply, error.detail));
+      if (error) pending?.reject(new BrokerError(error.kind, error.message));
       else pending?.resolve(result);
     });
     network.observe({
@@ -50,11 +69,11 @@ export class Calls {
     });
   }
 
-  /** Returns the function that calls the procedure on any node, this one included. It rejects with `AmqpError`. */
+  /** Returns the function that calls the procedure on any node, this one included. It rejects with `BrokerError`. */
   define<Request, Result>(
     name: string,
     procedure: (request: Request, from: string) => Result | Promise<Result>,
-  ): (node: string, request: Request) => Promise<Result> {
+  ): RemoteProcedure<Request, Result> {
     const network = this.#network;
     this.#procedures.set(name, procedure);
     return async (node, request) => {
@@ -71,11 +90,11 @@ export class Calls {
     let answer: Answer;
     try {
       const procedure = this.#procedures.get(name);
-      if (!procedure) throw new AmqpError("NOT_IMPLEMENTED", `node '${this.#network.self}' cannot do '${name}'`);
+      if (!procedure) throw new BrokerError("unsupported", `node '${this.#network.self}' cannot do '${name}'`);
       answer = { type: "answer", id, result: await procedure(request as never, from) };
     } catch (error) {
-      const { reply, detail } = error instanceof AmqpError ? error : new AmqpError("INTERNAL_ERROR", String(error));
-      answer = { type: "answer", id, error: { reply, detail } };
+      const { kind, message } = error instanceof BrokerError ? error : new BrokerError("unavailable", String(error));
+      answer = { type: "answer", id, error: { kind, message } };
     }
     if (link === this.#links.get(from)) this.#network.send(from, answer);
   }

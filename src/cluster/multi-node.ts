@@ -1,30 +1,30 @@
-import { AmqpError } from "../amqp/errors.ts";
-import type { ReplicaStatus } from "../broker/administration.ts";
-import type { Broker } from "../broker/broker.ts";
-import type { Cluster, QueueAddress, Remote } from "../broker/cluster.ts";
+import type { Broker, BrokerCluster } from "../broker/broker.ts";
+import type { ClusterClosing, DeletionCause, QueueAddress, Remote, ReplicaStatus } from "../broker/cluster.ts";
 import type { HostedQueue } from "../broker/hosted-queue.ts";
-import type { ClusterClosing, DeletionCause } from "../broker/queue-deletion.ts";
-import type { QueueHandle } from "../broker/queue-handle.ts";
 import { addressOf, storedQueuesOf } from "../broker/log-labels.ts";
+import type { QueueHandle } from "../broker/queue-handle.ts";
 import { type Definition, newId, type QueueDefinition } from "../catalog/definitions.ts";
+import { QUEUE_TYPES } from "../catalog/queue-types.ts";
 import type { Target } from "../queue/forwarder.ts";
 import { amendMemo, turnedBack } from "../replication/memo.ts";
+import { BrokerError } from "../runtime/broker-error.ts";
 import type { Damage } from "../storage/damage.ts";
 import { STAGING_SUFFIX } from "../storage/merge.ts";
 import { addressOfSite, describeReplicas } from "./administration/replicas.ts";
 import { CurrencyJudge } from "./currency.ts";
 import { FarCallers } from "./forwarding/callers.ts";
-import type { Attached, Downward, Upward } from "./forwarding/protocol.ts";
+import type { Attached, Downward, LeaderRequest, Upward } from "./forwarding/protocol.ts";
 import { Nodes } from "./nodes.ts";
 import type { ClusterParts } from "./parts.ts";
 import { pollUntil } from "./polling.ts";
 import { Deletions } from "./queues/deletions.ts";
 import { Directory } from "./queues/directory.ts";
 import { type Candidate, locate } from "./queues/locator.ts";
-import { QueueSite, type SiteParts } from "./queues/queue-site.ts";
+import { QueueSite } from "./queues/queue-site.ts";
 import { createReplicaHost, type Group } from "./queues/replica-host.ts";
 import { Rosters } from "./queues/rosters.ts";
 import { SiteClosing } from "./queues/site-closing.ts";
+import type { SiteParts } from "./queues/site-parts.ts";
 import { SyncLog } from "./queues/sync-log.ts";
 import { endsWithItsNode, Reaper } from "./reaper.ts";
 import { UnclaimedLogs } from "./unclaimed-logs.ts";
@@ -37,7 +37,7 @@ const CONFIRMING_MILLISECONDS = 3000;
 const REMEMBERED_PROBES = 4096;
 
 /** A broker's queues, when it is one node of several. This passes each event to the sites that it concerns. */
-export class MultiNode implements Cluster {
+export class MultiNode implements BrokerCluster {
   readonly nodeName: string;
   readonly parts: SiteParts;
   readonly sites = new Map<string, QueueSite>();
@@ -70,6 +70,9 @@ export class MultiNode implements Cluster {
       rosters: new Rosters(parts.catalog, turn.clock),
       unclaimed: new UnclaimedLogs(parts),
       replicaHost: createReplicaHost(parts, nodes, syncLog, () => this.#watermarks.raise()),
+      askLeader: parts.calls.define("ask-leader", (asked: LeaderRequest, from) =>
+        this.#siteOf(asked.queue)?.downlinks?.answer(from, asked),
+      ),
     };
     this.#callers = new FarCallers(parts, () => this.#broker);
     this.#reaper = new Reaper(parts, nodes, this.sites);
@@ -127,8 +130,8 @@ export class MultiNode implements Cluster {
     if (locator === "client-local" && !isBounded && nodes.mayLead(this.nodeName)) return this.nodeName;
     const node = locate(locator, this.nodeName, this.candidates(pending), Math.random());
     if (node !== undefined) return node;
-    throw new AmqpError(
-      "PRECONDITION_FAILED",
+    throw new BrokerError(
+      "precondition-failed",
       "no node can lead another queue: each is down, drained or at its maximum",
     );
   }
@@ -150,7 +153,9 @@ export class MultiNode implements Cluster {
   }
 
   holdersOf({ id, type, node = this.nodeName }: QueueDefinition): string[] {
-    return type === "quorum" || this.parts.catalog.get("placement", id) ? this.parts.nodes.all : [node];
+    return QUEUE_TYPES[type].replication === "raft" || this.parts.catalog.get("placement", id)
+      ? this.parts.nodes.all
+      : [node];
   }
 
   async deleteMessages(queueId: string): Promise<boolean> {
@@ -174,12 +179,12 @@ export class MultiNode implements Cluster {
     return this.parts.membership.hasLease && !this.parts.membership.isCutOff;
   }
 
-  deleteAtLeader(queue: HostedQueue, cause: DeletionCause): Promise<number> {
-    return this.#deletions.deleteAtLeader(queue, cause);
+  deleteAtLeader(queueId: string, cause: DeletionCause): Promise<number> {
+    return this.#deletions.deleteAtLeader(this.sites.get(queueId)!.hosted, cause);
   }
 
-  closingOf(queue: HostedQueue): ClusterClosing {
-    return new SiteClosing(this.sites.get(queue.definition.id)!, this.parts);
+  closingOf(queueId: string): ClusterClosing {
+    return new SiteClosing(this.sites.get(queueId)!, this.parts);
   }
 
   findCaller(vhost: string, name: string): Target | undefined {
@@ -249,8 +254,8 @@ export class MultiNode implements Cluster {
 
     network.handle<Attached<"upward", Upward>>("upward", (from, message, payload) => {
       const { queue, epoch, kind } = message;
-      const site = this.#siteOf(queue);
-      if (site) site.receiveUpward(from, message, payload);
+      const downlinks = this.#siteOf(queue)?.downlinks;
+      if (downlinks) downlinks.receive(from, message, payload);
       else if (kind === "attach")
         network.send<Attached<"downward", Downward>>(from, { type: "downward", queue, epoch, kind: "detached" });
     });
@@ -270,7 +275,7 @@ export class MultiNode implements Cluster {
         this.#forEachSite((site) => site.peerDown(node));
       },
       refreshed: () => {
-        for (const { served } of this.sites.values()) if (served?.log.isReplicated) served.log.onCommit?.();
+        for (const { served } of this.sites.values()) if (served?.log.isReplicated) served.queue.wake();
       },
     });
     membership.observe(() => this.#reviewAll());

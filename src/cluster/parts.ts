@@ -2,7 +2,7 @@ import type { Fence } from "../broker/fence.ts";
 import type { Flow } from "../broker/flow.ts";
 import type { BlockPool } from "../bytes/block-pool.ts";
 import type { Catalog } from "../catalog/catalog.ts";
-import type { ReplicationSizes } from "../replication/replica.ts";
+import type { ReplicationSizes } from "../replication/host.ts";
 import type { Logger } from "../runtime/logger.ts";
 import type { Turn } from "../runtime/turn.ts";
 import type { MessageStore } from "../storage/message-store.ts";

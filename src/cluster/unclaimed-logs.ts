@@ -1,4 +1,5 @@
 import { STAGING_SUFFIX } from "../storage/merge.ts";
+import { MetadataKey } from "../storage/metadata.ts";
 import type { QueueLog } from "../storage/queue-log.ts";
 import type { ClusterParts } from "./parts.ts";
 
@@ -21,18 +22,18 @@ export class UnclaimedLogs {
   }
 
   has(id: string): boolean {
-    return this.#record.notes.has(id);
+    return keptKey(id).isIn(this.#record);
   }
 
   /** Call this once, when the catalog is open and it is known whether the disk is from a backup. */
   record(): void {
     if (!this.#isFromBackup)
-      for (const { id } of this.#undefinedLogs()) if (!this.has(id)) this.#record.setNote(id, "kept");
+      for (const { id } of this.#undefinedLogs()) if (!this.has(id)) keptKey(id).write(this.#record, true);
   }
 
   /** The log has a leader again, or is gone. */
   claimed(id: string): void {
-    if (this.has(id)) this.#record.setNote(id, "");
+    if (this.has(id)) keptKey(id).remove(this.#record);
   }
 
   restoredFromBackup(): void {
@@ -60,4 +61,8 @@ export class UnclaimedLogs {
         !id.startsWith("~") && !id.endsWith(STAGING_SUFFIX) && !catalog.byId(id) && !catalog.get("tombstone", id),
     );
   }
+}
+
+function keptKey(logId: string): MetadataKey<true> {
+  return new MetadataKey(logId);
 }

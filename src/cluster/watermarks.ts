@@ -1,10 +1,12 @@
 import type { Watermark } from "../catalog/definitions.ts";
 import type { Timer } from "../runtime/clock.ts";
+import { MetadataKey } from "../storage/metadata.ts";
 import type { QueueLog } from "../storage/queue-log.ts";
 import type { ClusterParts } from "./parts.ts";
 
 /** No queue has this id. */
 const LOG_ID = "~watermark";
+const LEVEL = new MetadataKey<Level>("level");
 const RAISING_MILLISECONDS = 1000;
 
 type Level = Pick<Watermark, "height" | "run">;
@@ -35,7 +37,7 @@ export class Watermarks {
     this.#run = run;
     this.#onTurnedBack = onTurnedBack;
     this.#log = store.openLog(LOG_ID, "", true);
-    this.#level = JSON.parse(this.#log.notes.get("level") ?? '{"height":0,"run":""}') as Level;
+    this.#level = LEVEL.read(this.#log) ?? { height: 0, run: "" };
     // A node that starts while etcd is down hears it from its peers, before anything that they say about a queue.
     network.handle<Reminder>("watermark", (_from, level) => this.#compareWith(level));
     network.observe({ up: (node) => this.#remind(node) });
@@ -85,7 +87,7 @@ export class Watermarks {
 
   #store(level: Level): void {
     this.#level = level;
-    this.#log.setNote("level", JSON.stringify(level));
+    LEVEL.write(this.#log, level);
   }
 
   async #raiseAndPause(): Promise<void> {

@@ -1,6 +1,6 @@
 import { type Chunk, State } from "../storage/chunk.ts";
 import { Commit } from "../storage/commit.ts";
-import type { Lane } from "../storage/lane.ts";
+import { type Lane, laneIdOf } from "../storage/lane.ts";
 import type { QueueLog } from "../storage/queue-log.ts";
 import type { Message } from "./message.ts";
 
@@ -36,7 +36,7 @@ export class Backlog {
 
   constructor(log: QueueLog, firstRank: number, lastRank = firstRank) {
     this.#log = log;
-    this.lanes = [...log.lanes.values()].filter(({ id }) => id >> 1 >= firstRank && id >> 1 <= lastRank);
+    this.lanes = [...log.lanes.values()].filter(({ rank }) => rank >= firstRank && rank <= lastRank);
     this.lanes.sort(byFallingId);
   }
 
@@ -62,9 +62,9 @@ export class Backlog {
   }
 
   append(message: Pick<Message, "appendTo">, rank: number, isDurable: boolean, now: number, deadline: number): Commit {
-    const id = rank * 2 + (isDurable ? 1 : 0);
+    const id = laneIdOf(rank, isDurable);
     const lane = this.#lastLane?.id === id ? this.#lastLane : this.#useLane(id);
-    message.appendTo(lane, this.#log.nextSequence++, now, deadline);
+    message.appendTo(lane, this.#log.takeSequence(), now, deadline);
     return isDurable ? this.#log.rule!.commit : Commit.DONE;
   }
 
@@ -80,13 +80,13 @@ export class Backlog {
 
   /** The time by which deadlines are judged. It stands still at a message that is not committed, which nobody could take. */
   horizon(now: number): number {
-    return Math.min(now, this.#log.pendingSince - 1);
+    return Math.min(now, (this.#log.rule?.pendingSince ?? Infinity) - 1);
   }
 
   /** Finds the first message, and says whether it can be read now. One that is not committed counts as not there. */
   seek(needsBody: boolean): boolean {
     if (!this.seekFirst(needsBody)) return false;
-    const { committedBelow } = this.#log;
+    const committedBelow = this.#log.rule?.committedBelow ?? Infinity;
     if (committedBelow === Infinity) return true;
     let low = this.slot;
     for (let high = this.endSlot; low < high;) {
@@ -106,7 +106,7 @@ export class Backlog {
       const lane = lanes[index]!;
       if (lane.waitingCount === 0) continue;
       const twin = index + 1 < lanes.length ? lanes[index + 1]! : undefined;
-      if (twin === undefined || twin.waitingCount === 0 || twin.id >> 1 !== lane.id >> 1) {
+      if (twin === undefined || twin.waitingCount === 0 || twin.rank !== lane.rank) {
         return this.#seekIn(lane, needsBody);
       }
       if (!this.#seekIn(lane, false)) return false;

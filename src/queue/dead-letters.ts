@@ -1,3 +1,4 @@
+import { Cost, perShare } from "../runtime/budget.ts";
 import type { Timer } from "../runtime/clock.ts";
 import { Phase, Task, type Turn } from "../runtime/turn.ts";
 import { State } from "../storage/chunk.ts";
@@ -27,7 +28,6 @@ export interface DeadLetterSink {
   dropped(reason: DropReason, count: number, message?: Message): void;
 }
 
-const STEPS_PER_TURN = 250;
 /** How often a queue with stranded letters asks whether they have somewhere to go. */
 const RESCAN_MILLISECONDS = 200;
 const STRANDED = { ranks: [Rank.stranded, Rank.stranded], state: State.waiting } as const;
@@ -131,7 +131,7 @@ export class DeadLetters implements Source<Letter> {
     if (this.#isClosed || this.#sink.isFenced || this.#log.rule?.mayDeliver === false) return this.#becomeIdle();
     this.#watchRoutes();
     let step: Step = true;
-    for (let left = STEPS_PER_TURN; left > 0 && step === true; left--) step = this.#step();
+    for (let left = perShare(Cost.deadLetter); left > 0 && step === true; left--) step = this.#step();
     this.#message.forget();
 
     if (step === true) this.#task.schedule();

@@ -1,4 +1,4 @@
-import { type FieldValue, fieldName, findValue, isNamed, skipEntry, Tag, writeValue } from "../amqp/field-table.ts";
+import { fieldName, type FieldValue, findValue, isNamed, skipEntry, Tag, writeValue } from "../amqp/field-table.ts";
 import { asArray, asInteger, asText } from "../amqp/field-value.ts";
 import type { Block } from "../bytes/block.ts";
 import { ByteReader } from "../bytes/byte-reader.ts";

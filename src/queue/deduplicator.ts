@@ -1,4 +1,5 @@
 import type { Block } from "../bytes/block.ts";
+import { Cost, perShare } from "../runtime/budget.ts";
 import type { Turn } from "../runtime/turn.ts";
 import { Commit } from "../storage/commit.ts";
 import type { QueueLog } from "../storage/queue-log.ts";
@@ -9,9 +10,6 @@ import { Message } from "./message.ts";
 import { QueuedKeys } from "./queued-keys.ts";
 import type { QueueSettings } from "./settings.ts";
 import type { Undertaker } from "./undertaker.ts";
-
-/** More than publishers can add in one turn, so that the unchecked messages run out. */
-const CHECKS_PER_TURN = 16_384;
 
 /** The queue behind a deduplicator. */
 export interface Entrance {
@@ -106,7 +104,8 @@ export class Deduplicator {
 
   #checkSome(): Promise<void> | undefined {
     const { unchecked } = this;
-    for (let left = CHECKS_PER_TURN; left > 0; left--) {
+    // A check is counted as no more than a publish, or the unchecked messages might never run out.
+    for (let left = perShare(Cost.duplicateCheck); left > 0; left--) {
       if (!unchecked.seekFirst(true)) return unchecked.loading;
       const { lane, chunk, slot } = unchecked;
       const message = new Message().readFrom(lane, chunk, slot).readTerms();

@@ -1,5 +1,6 @@
-import { field, toJson } from "../amqp/field-value.ts";
 import type { FieldTable } from "../amqp/field-table.ts";
+import { field, toJson } from "../amqp/field-value.ts";
+import { type Budget, Cost } from "../runtime/budget.ts";
 import type { Turn } from "../runtime/turn.ts";
 import type { Chunk } from "../storage/chunk.ts";
 import type { Commit } from "../storage/commit.ts";
@@ -62,8 +63,8 @@ export class Delays implements Reaper {
     this.#host = host;
   }
 
-  get isTired(): boolean {
-    return this.#undertaker.isTired;
+  get budget(): Budget {
+    return this.#undertaker.budget;
   }
 
   /** Takes a message for a delayed exchange. */
@@ -81,7 +82,7 @@ export class Delays implements Reaper {
       this.#add(message, lane.isDurable, message.enqueuedAt, dueAt);
       this.#host.placed(message, this.backlog);
       if (returns > 0) this.backlog.markLast(returns);
-      this.#undertaker.moved(message.bodyLength);
+      this.#countMove(message);
       lane.settleRecord(chunk, slot);
     });
   }
@@ -89,7 +90,7 @@ export class Delays implements Reaper {
   /** Releases a message, whether it is due or not. The record must have been fetched, with its body. */
   expire(lane: Lane, chunk: Chunk, slot: number): void {
     const message = new Message().readFrom(lane, chunk, slot);
-    this.#undertaker.moved(message.bodyLength);
+    this.#countMove(message);
     if (this.#host.isDelayQueue) {
       markDelayServed(message);
       this.#undertaker.forward(message, lane.isDurable);
@@ -99,8 +100,8 @@ export class Delays implements Reaper {
     lane.settleRecord(chunk, slot);
   }
 
-  looked(records: number): void {
-    this.#undertaker.looked(records);
+  #countMove(message: Message): void {
+    this.budget.spend(Cost.move + message.bodyLength * Cost.copiedByte);
   }
 
   /** The turn's time may be from before the message came, and the clock rounds down: either would make it early. */

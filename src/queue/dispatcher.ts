@@ -1,13 +1,13 @@
 import { field } from "../amqp/field-value.ts";
+import { Cost, perShare } from "../runtime/budget.ts";
 import type { Turn } from "../runtime/turn.ts";
 import { type Chunk, State } from "../storage/chunk.ts";
 import type { Lane } from "../storage/lane.ts";
 import type { Backlog } from "./backlog.ts";
 import type { Reaper } from "./expiry.ts";
 import { Message } from "./message.ts";
+import type { QueueSettings } from "./settings.ts";
 import type { Subscribers } from "./subscribers.ts";
-
-const DELIVERIES_PER_TURN = 8192;
 
 /** Hands a queue's ready messages to its subscribers. */
 export class Dispatcher {
@@ -25,19 +25,23 @@ export class Dispatcher {
     this.#turn = turn;
   }
 
+  configure({ alwaysCountsDeliveries, deliveryLimit, retry }: QueueSettings): void {
+    this.countsDeliveries = alwaysCountsDeliveries || deliveryLimit !== Infinity || retry !== undefined;
+  }
+
   /**
    * Without a reaper it stops at an expired message. Returns a promise if it must wait for the disk, and otherwise
    * whether it stopped only to let others have a turn.
    */
   dispatch(reaper: Reaper | undefined): Promise<void> | boolean {
     const backlog = this.#backlog;
-    let allowance = DELIVERIES_PER_TURN;
+    let allowance = perShare(Cost.delivery);
     while (allowance > 0 && this.#subscribers.hasCandidate()) {
       if (!backlog.seek(true)) return backlog.loading ?? false;
       const { lane, chunk, slot } = backlog;
       if (!this.hasExpired(lane, chunk, slot)) allowance -= this.#deliverRun(lane, chunk, slot, backlog.endSlot);
       else if (reaper === undefined) return false;
-      else if (reaper.isTired) return true;
+      else if (reaper.budget.isSpent) return true;
       else reaper.expire(lane, chunk, slot);
     }
     return allowance <= 0;

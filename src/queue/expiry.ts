@@ -1,3 +1,4 @@
+import { type Budget, Cost } from "../runtime/budget.ts";
 import type { Timer } from "../runtime/clock.ts";
 import type { Turn } from "../runtime/turn.ts";
 import { type Chunk, State } from "../storage/chunk.ts";
@@ -7,11 +8,8 @@ import type { Backlog } from "./backlog.ts";
 /** What the queue does with messages that have expired. */
 export interface Reaper {
   readonly needsBody: boolean;
-  /** Whether it has done enough for this turn. */
-  readonly isTired: boolean;
+  readonly budget: Budget;
   expire(lane: Lane, chunk: Chunk, slot: number): void;
-  /** Counts work that expired nothing. */
-  looked(records: number): void;
 }
 
 /** Finds expired messages wherever they wait. It has one timer, and needs only each chunk's earliest deadline. */
@@ -47,7 +45,7 @@ export class Expiry {
     this.#arm();
   }
 
-  /** Expires what is due, until `reaper` is tired. Returns a promise if it must wait for the disk. */
+  /** Expires what is due, until the budget is spent. Returns a promise if it must wait for the disk. */
   sweep(reaper: Reaper): Promise<void> | undefined {
     const backlog = this.#backlog;
     // Going back to the head could evict that chunk again, and so on for ever.
@@ -55,7 +53,7 @@ export class Expiry {
     const now = backlog.horizon(this.#turn.now);
     // The head goes first, so that messages with the same time to live die in the order of the queue.
     while (backlog.seek(false) && backlog.chunk.deadline(backlog.slot) <= now) {
-      if (reaper.isTired) return undefined;
+      if (reaper.budget.isSpent) return undefined;
       if (reaper.needsBody && !backlog.seek(true)) break;
       reaper.expire(backlog.lane, backlog.chunk, backlog.slot);
     }
@@ -71,7 +69,7 @@ export class Expiry {
 
   #sweepDueChunks(now: number, reaper: Reaper): Promise<void> | undefined {
     this.#pausedAt = undefined;
-    while (this.#dueChunks.length > 0 && !reaper.isTired) {
+    while (this.#dueChunks.length > 0 && !reaper.budget.isSpent) {
       const [lane, chunk] = this.#dueChunks.at(-1)!;
       const loading = chunk.waitingCount > 0 ? this.#sweepChunk(lane, chunk, now, reaper) : undefined;
       if (loading) {
@@ -109,12 +107,11 @@ export class Expiry {
       const deadline = chunk.deadline(slot);
       if (state === State.taken) earliestTaken = Math.min(earliestTaken, deadline);
       else if (deadline > now) nextExpiry = Math.min(nextExpiry, deadline);
-      else if (reaper.isTired || (loading = lane.fetch(chunk, slot, reaper.needsBody))) return loading;
+      else if (reaper.budget.isSpent || (loading = lane.fetch(chunk, slot, reaper.needsBody))) return loading;
       else reaper.expire(lane, chunk, slot);
     }
-    reaper.looked(chunk.count);
-    chunk.nextExpiry = nextExpiry;
-    chunk.earliestDeadline = Math.min(nextExpiry, earliestTaken);
+    reaper.budget.spend(chunk.count * Cost.deadlineCheck);
+    chunk.setDeadlines(nextExpiry, earliestTaken);
     return undefined;
   }
 

@@ -1,7 +1,7 @@
 import { hash } from "node:crypto";
+import type { Content } from "../amqp/content.ts";
 import { fieldName } from "../amqp/field-table.ts";
 import { fingerprint } from "../amqp/field-value.ts";
-import type { Content } from "../amqp/content.ts";
 import { Block } from "../bytes/block.ts";
 import type { Backlog } from "./backlog.ts";
 import type { Message } from "./message.ts";

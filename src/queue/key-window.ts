@@ -1,6 +1,7 @@
 import { fieldName } from "../amqp/field-table.ts";
 import { toJson } from "../amqp/field-value.ts";
 import type { Block } from "../bytes/block.ts";
+import { type Budget, Cost } from "../runtime/budget.ts";
 import type { Turn } from "../runtime/turn.ts";
 import { type Chunk, State } from "../storage/chunk.ts";
 import type { Lane } from "../storage/lane.ts";
@@ -14,8 +15,6 @@ import type { KeyWindowSettings } from "./settings.ts";
 import type { Undertaker } from "./undertaker.ts";
 
 const TIME_TO_LIVE_HEADER = fieldName("x-cache-ttl");
-/** What looking up or forgetting a key is worth, in records looked at. */
-const LOOKS_PER_KEY = 8;
 
 /**
  * The keys of the latest messages of a queue. Each is a record in the queue's log, written in the same entry as its
@@ -45,8 +44,8 @@ export class KeyWindow implements KeyMemory, Reaper {
     return this.#unread.length === 0;
   }
 
-  get isTired(): boolean {
-    return this.#undertaker.isTired;
+  get budget(): Budget {
+    return this.#undertaker.budget;
   }
 
   work(): Promise<void> | undefined {
@@ -62,7 +61,7 @@ export class KeyWindow implements KeyMemory, Reaper {
   }
 
   #load(): Promise<void> | undefined {
-    for (; !this.isLoaded && !this.isTired; this.#unread.pop()) {
+    for (; !this.isLoaded && !this.budget.isSpent; this.#unread.pop()) {
       const [lane, chunk] = this.#unread.at(-1)!;
       if (chunk.isDropped) continue;
       const loading = lane.fetch(chunk, 0, false);
@@ -70,7 +69,7 @@ export class KeyWindow implements KeyMemory, Reaper {
       for (let slot = 0; slot < chunk.count; slot++) {
         if (chunk.state(slot) !== State.settled) this.#keys.add(chunk.block.view, chunk.payloadStart(slot));
       }
-      this.looked(chunk.count * LOOKS_PER_KEY);
+      this.budget.spend(chunk.count * Cost.keyLookup);
     }
 
     return undefined;
@@ -108,10 +107,6 @@ export class KeyWindow implements KeyMemory, Reaper {
   expire(lane: Lane, chunk: Chunk, slot: number): void {
     this.#keys.delete(chunk.block.view, chunk.payloadStart(slot));
     lane.settleRecord(chunk, slot);
-    this.looked(LOOKS_PER_KEY);
-  }
-
-  looked(records: number): void {
-    this.#undertaker.looked(records);
+    this.budget.spend(Cost.keyLookup);
   }
 }

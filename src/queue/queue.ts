@@ -1,4 +1,4 @@
-import { AmqpError } from "../amqp/errors.ts";
+import { BrokerError } from "../runtime/broker-error.ts";
 import { breathe, sleep } from "../runtime/clock.ts";
 import { Phase, Task, type Turn } from "../runtime/turn.ts";
 import type { Chunk } from "../storage/chunk.ts";
@@ -78,12 +78,12 @@ export class Queue {
     this.use = new QueueUse(turn.clock, () => owner.abandoned());
     this.#undertaker = new Undertaker(name, log, turn, owner);
     this.#task = new Task(turn, Phase.dispatch, () => {
-      this.#undertaker.rest();
+      this.#undertaker.beginTurn();
       this.#work();
     });
     this.#expiry = new Expiry(this.#backlog, turn, () => this.#task.schedule());
-    const single = settings.isQuorum ? "highest-priority" : "first";
-    this.#subscribers = new Subscribers(settings.hasSingleActiveConsumer ? single : "all");
+
+    this.#subscribers = new Subscribers(settings.hasSingleActiveConsumer ? settings.activeConsumer : "all");
     this.#dispatcher = new Dispatcher(this.#backlog, this.#subscribers, turn);
     this.configure(settings);
     if (new Backlog(log, Rank.delayed).count > 0) this.#useDelays();
@@ -98,7 +98,6 @@ export class Queue {
         dropped: (message) => owner.dropped("duplicate", 1, message),
         wake: () => this.#task.schedule(),
       });
-    log.onCommit = () => this.wake();
   }
 
   /** For browsing, which reads records where they lie, and for replication. */
@@ -120,8 +119,7 @@ export class Queue {
   configure(settings: QueueSettings): void {
     this.#settings = settings;
     this.#hasLimits = settings.maxLength !== Infinity || settings.maxLengthBytes !== Infinity;
-    this.#dispatcher.countsDeliveries =
-      settings.isQuorum || settings.deliveryLimit !== Infinity || settings.retry !== undefined;
+    this.#dispatcher.configure(settings);
     this.#undertaker.configure(settings);
     this.use.setExpiry(settings.expiresAfter);
     if (this.#hasLimits) this.#task.schedule();
@@ -129,7 +127,8 @@ export class Queue {
 
   publish(message: Message): Commit {
     const settings = this.#settings;
-    const isDurable = ((settings.isQuorum || message.isPersistent) && settings.isDurable) || this.#log.isReplicated;
+    const isDurable =
+      ((settings.storesEveryMessage || message.isPersistent) && settings.isDurable) || this.#log.isReplicated;
     if (this.#isClosed) return Commit.UNAVAILABLE;
     if (this.#undertaker.isFull) return this.#refuse(message);
     if (this.#hasReturns) this.#trim();
@@ -191,7 +190,7 @@ export class Queue {
         await this.#awaitProgress();
       } else {
         const { lane, chunk, slot } = backlog;
-        const message = this.#dispatcher.read(lane, chunk, slot, this.#settings.isQuorum);
+        const message = this.#dispatcher.read(lane, chunk, slot, this.#settings.alwaysCountsDeliveries);
         lane.take(chunk, slot);
         const outcome = receiver(message, backlog.count);
         if (outcome) this.settle(lane.id, message.position, 1, message.bodyLength, outcome);
@@ -222,7 +221,7 @@ export class Queue {
     } else if (retry !== undefined && isRetried(outcome, retry)) {
       this.#useDelays().retry(lane, first, count, retry);
     } else {
-      const expiry = laneId >> 1 === Rank.delayed ? this.#useDelays().expiry : this.#expiry;
+      const expiry = lane.rank === Rank.delayed ? this.#useDelays().expiry : this.#expiry;
       expiry.expect(lane.release(first, count, size));
       this.#hasReturns = this.#hasLimits;
     }
@@ -265,7 +264,7 @@ export class Queue {
     this.#undertaker.purge();
     const count =
       this.#backlog.purge() + (this.#delays?.backlog.purge() ?? 0) + (this.#deduplicator?.unchecked.purge() ?? 0);
-    if (!(await this.barrier().outcome())) throw new AmqpError("INTERNAL_ERROR", "the purge could not be stored");
+    if (!(await this.barrier().outcome())) throw new BrokerError("unavailable", "the purge could not be stored");
     return count;
   }
 
@@ -303,7 +302,7 @@ export class Queue {
   /** Stops all work and cancels the consumers. The log is left as it is. */
   close(): void {
     this.#isClosed = true;
-    this.#log.onCommit = undefined;
+
     this.use.setExpiry(Infinity);
     this.#expiry.close();
     this.#delays?.expiry.close();
@@ -387,7 +386,7 @@ export class Queue {
     if (undertaker.needsBody) this.#trim();
     this.#sweep(this.#expiry, undertaker);
     this.#trim();
-    if (undertaker.isTired) this.#task.schedule();
+    if (undertaker.budget.isSpent) this.#task.schedule();
   }
 
   #sweep(expiry: Expiry, reaper: Reaper): void {
@@ -457,7 +456,7 @@ export class Queue {
     this.#hasReturns = false;
     if (!this.#hasLimits || this.#settings.overflow !== "drop-head" || !this.#mayApplyLimits()) return;
     const backlog = this.#backlog;
-    while (this.#exceedsLimits() && !this.#undertaker.isTired) {
+    while (this.#exceedsLimits() && !this.#undertaker.budget.isSpent) {
       if (!backlog.seek(this.#undertaker.needsBody)) return this.#continueAfter(backlog.loading);
       const { lane, chunk, slot } = backlog;
       const hasExpired = mayExpire && this.#dispatcher.hasExpired(lane, chunk, slot);

@@ -1,4 +1,5 @@
 import type { Block } from "../bytes/block.ts";
+import { Cost } from "../runtime/budget.ts";
 import { State } from "../storage/chunk.ts";
 import type { QueueLog } from "../storage/queue-log.ts";
 import { Backlog, Rank } from "./backlog.ts";
@@ -10,8 +11,6 @@ import { OrderedWalk } from "./walk.ts";
 
 /** A message's place is one number: its position times this, and its lane. */
 const LANES = 1024;
-/** What reading and hashing a key is worth, in records looked at. */
-const LOOKS_PER_KEY = 160;
 
 /**
  * The keys of the messages that are in a queue: ready, unacked or waiting for a retry. Each is kept with the place of
@@ -42,7 +41,8 @@ export class QueuedKeys implements KeyMemory {
   }
 
   work(): Promise<void> | undefined {
-    for (; !this.isLoaded && !this.#undertaker.isTired; this.#undertaker.looked(LOOKS_PER_KEY)) {
+    const { budget } = this.#undertaker;
+    for (; !this.isLoaded && !budget.isSpent; budget.spend(Cost.keyRead)) {
       const walk = this.#unread.at(-1)!;
       const place = walk.seek();
       if (place instanceof Promise) return place;

@@ -18,8 +18,11 @@ export interface KeyWindowSettings {
 export interface QueueSettings {
   /** Persistent messages survive a restart. */
   readonly isDurable: boolean;
-  /** Every message counts as persistent, and deliveries are counted. */
-  readonly isQuorum: boolean;
+  // These three follow from the type of the queue.
+  readonly storesEveryMessage: boolean;
+  readonly alwaysCountsDeliveries: boolean;
+  readonly activeConsumer: "first" | "highest-priority";
+
   readonly isAutoDelete: boolean;
   readonly maxPriority: number;
   readonly hasSingleActiveConsumer: boolean;

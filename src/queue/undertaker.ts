@@ -1,4 +1,5 @@
 import { ByteWriter } from "../bytes/byte-writer.ts";
+import { Budget, Cost } from "../runtime/budget.ts";
 import type { Turn } from "../runtime/turn.ts";
 import { type Chunk, State } from "../storage/chunk.ts";
 import { Commit } from "../storage/commit.ts";
@@ -11,12 +12,6 @@ import type { Reaper } from "./expiry.ts";
 import { Message } from "./message.ts";
 import type { DeathReason, QueueSettings } from "./settings.ts";
 
-/** The work of one turn, in units of about a tenth of a microsecond. */
-const EFFORT_PER_TURN = 60_000;
-const EFFORT_TO_DROP = 1;
-const EFFORT_TO_DEAD_LETTER = 300;
-const EFFORT_TO_MOVE = 30;
-const RECORDS_LOOKED_AT_PER_UNIT = 8;
 /** A range of any length is dropped at a bounded cost, so the rest of it is only counted. */
 const ROUTES_READ_PER_RANGE = 16;
 
@@ -37,6 +32,8 @@ interface Sentence {
 
 /** Ends the messages of one queue that are rejected, expired or pushed out: as dead letters, or by dropping them. */
 export class Undertaker implements Reaper {
+  /** Shared by all of the queue's work on messages that no consumer asked for. */
+  readonly budget = new Budget();
   readonly #queueName: string;
   readonly #log: QueueLog;
   readonly #turn: Turn;
@@ -49,7 +46,6 @@ export class Undertaker implements Reaper {
   #draft: ByteWriter | undefined = undefined;
   #sentences: Sentence[] = [];
   #servedSentences = 0;
-  #effort = 0;
 
   constructor(queueName: string, log: QueueLog, turn: Turn, sink: DeadLetterSink) {
     this.#queueName = queueName;
@@ -60,10 +56,6 @@ export class Undertaker implements Reaper {
 
   get needsBody(): boolean {
     return this.#settings.deadLetterExchange !== undefined;
-  }
-
-  get isTired(): boolean {
-    return this.#effort >= EFFORT_PER_TURN;
   }
 
   get hasSentences(): boolean {
@@ -86,24 +78,14 @@ export class Undertaker implements Reaper {
   configure(settings: QueueSettings): void {
     this.#settings = settings;
     const hasRecoveredLetters = [...this.#log.lanes.values()].some(
-      ({ id }) => id >> 1 === Rank.outgoing || id >> 1 === Rank.stranded,
+      ({ rank }) => rank === Rank.outgoing || rank === Rank.stranded,
     );
     if (hasRecoveredLetters) this.#useLetters();
   }
 
-  /** A new turn begins. */
-  rest(): void {
-    this.#effort = 0;
+  beginTurn(): void {
+    this.budget.reset();
     this.#draft = undefined;
-  }
-
-  looked(records: number): void {
-    this.#effort += records / RECORDS_LOOKED_AT_PER_UNIT;
-  }
-
-  /** Counts the copying of a message from one lane to another. */
-  moved(size: number): void {
-    this.#effort += EFFORT_TO_MOVE + size / 512;
   }
 
   expire(lane: Lane, chunk: Chunk, slot: number): void {
@@ -115,7 +97,7 @@ export class Undertaker implements Reaper {
     if (this.needsBody) {
       this.#addLetter(new Message().readFrom(lane, chunk, slot), reason, lane.isDurable);
     } else {
-      this.#effort += EFFORT_TO_DROP;
+      this.budget.spend(Cost.drop);
       this.#reportDrop(lane, chunk, slot, reason);
     }
     lane.settleRecord(chunk, slot);
@@ -145,17 +127,17 @@ export class Undertaker implements Reaper {
 
   /** Sends a message on as it is, by the way that dead letters take. */
   forward(message: Message, isDurable: boolean): Commit {
-    this.#effort += EFFORT_TO_DEAD_LETTER;
+    this.budget.spend(Cost.deadLetter);
     return this.#useLetters().add(message, isDurable);
   }
 
-  /** Works until tired. Returns a promise if it must wait for the disk. */
+  /** Works until the budget is spent. Returns a promise if it must wait for the disk. */
   serveSentences(): Promise<void> | undefined {
     for (; this.#servedSentences < this.#sentences.length; this.#servedSentences++) {
       const sentence = this.#sentences[this.#servedSentences]!;
       const { lane } = sentence;
       for (; sentence.position < sentence.end; sentence.position++) {
-        if (this.isTired) return undefined;
+        if (this.budget.isSpent) return undefined;
         const chunk = lane.find(sentence.position);
         const slot = sentence.position - (chunk?.first ?? 0);
         if (chunk?.state(slot) !== State.taken) continue;
@@ -204,7 +186,7 @@ export class Undertaker implements Reaper {
 
   #addLetter(message: Message, reason: DeathReason, isDurable: boolean): Commit {
     const { deadLetterExchange, deadLetterRoutingKey } = this.#settings;
-    this.#effort += EFFORT_TO_DEAD_LETTER + message.bodyLength / 512;
+    this.budget.spend(Cost.deadLetter + message.bodyLength * Cost.copiedByte);
     const death = {
       queue: this.#queueName,
       reason,

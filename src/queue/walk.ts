@@ -1,5 +1,5 @@
 import { type Chunk, State } from "../storage/chunk.ts";
-import type { Lane } from "../storage/lane.ts";
+import { type Lane, laneIdOf } from "../storage/lane.ts";
 import type { QueueLog } from "../storage/queue-log.ts";
 import { Rank } from "./backlog.ts";
 import { enqueuedAtOf, type Message } from "./message.ts";
@@ -84,7 +84,7 @@ export class OrderedWalk implements Walk {
     let lowest = this.#sequenceBelow;
     for (let side = 0; side < 2 && this.#rank <= lastRank; side++) {
       const bookmark = this.#bookmarks[side]!;
-      const place = this.#seekIn(this.#log.lanes.get(this.#rank * 2 + side), bookmark);
+      const place = this.#seekIn(this.#log.lanes.get(laneIdOf(this.#rank, side === 1)), bookmark);
       if (place === "end") continue;
       if (place === "again" || place instanceof Promise) return place;
       if (bookmark.sequence! >= lowest) continue;
@@ -94,7 +94,7 @@ export class OrderedWalk implements Walk {
     }
     if (first) return first.lane.fetch(first.chunk, first.slot, false) ?? first;
 
-    const ranks = lanesOn(this.#log, this.#shelf).map(({ id }) => id >> 1);
+    const ranks = lanesOn(this.#log, this.#shelf).map(({ rank }) => rank);
     this.#rank = Math.max(-1, ...ranks.filter((rank) => rank < this.#rank));
     this.#bookmarks = [0, 0].map(bookmarkAt);
     return this.#rank < 0 ? "end" : "again";
@@ -171,8 +171,8 @@ function moveTo(bookmark: Bookmark, position: number): void {
   bookmark.position = position;
 }
 
-function hasRank({ ranks: [first, last] }: Shelf, { id }: Lane): boolean {
-  return id >> 1 >= first && id >> 1 <= last;
+function hasRank({ ranks: [first, last] }: Shelf, { rank }: Lane): boolean {
+  return rank >= first && rank <= last;
 }
 
 function lanesOn(log: QueueLog, shelf: Shelf): Lane[] {

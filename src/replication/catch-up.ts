@@ -4,8 +4,8 @@ import { beginFact, Fact } from "../storage/entry.ts";
 import { makeRoomToMerge, STAGING_SUFFIX } from "../storage/merge.ts";
 import type { QueueLog } from "../storage/queue-log.ts";
 import type { LanePositions } from "../storage/ranges.ts";
+import type { LocalCopy } from "./local-copy.ts";
 import type { Statement, SyncStep } from "./messages.ts";
-import type { Replica } from "./replica.ts";
 import { contentsOf, type Manifest, NO_CONTENTS } from "./sync-plan.ts";
 
 /** A trim that frees this many pieces' worth of disk is not answered until the space is back. */
@@ -26,11 +26,11 @@ interface Session {
  * and a change of leader. The copy itself stays at its old entry until the two are merged, in one step.
  */
 export class CatchUp {
-  readonly #replica: Replica;
+  readonly #replica: LocalCopy;
   #session: Session | undefined = undefined;
   #mayHaveStaging = true;
 
-  constructor(replica: Replica) {
+  constructor(replica: LocalCopy) {
     this.#replica = replica;
   }
 

@@ -1,7 +1,8 @@
 import type { Commit } from "../storage/commit.ts";
+import type { Peer, SyncLoss } from "./host.ts";
+import type { LocalCopy } from "./local-copy.ts";
 import type { GroupMessage, Position, Statement } from "./messages.ts";
 import type { Unanswered } from "./peer-window.ts";
-import type { Peer, Replica } from "./replica.ts";
 import { Transfer, type TransferOwner } from "./transfer.ts";
 
 /** After this many of the leader's ticks without progress, a follower counts as stalled. */
@@ -9,8 +10,13 @@ export const PATIENCE_TICKS = 5;
 
 export type FollowerMessage = GroupMessage & { kind: "position" | "manifest" | "piece-stored" };
 
-/** Why a copy that was in sync no longer is. */
-export type SyncLoss = "link" | "stalled" | "refused" | "replaced" | "asked";
+/** What a `Follower` needs of the `Leadership` that it belongs to. */
+export interface Leader {
+  readonly committedIndex: number;
+  readonly sealedPosition: Position;
+  needs(follower: Follower): boolean;
+  nextTransferNumber(): number;
+}
 
 /**
  * What a leader knows of one other copy, and the sending of all that this copy lacks. No entry is kept for it: a copy
@@ -32,8 +38,8 @@ export class Follower implements TransferOwner {
   syncingTicks = 0;
   /** Set while the state is `syncing`. */
   transfer: Transfer | undefined = undefined;
-  readonly #replica: Replica;
-  readonly #nextTransferNumber: () => number;
+  readonly #replica: LocalCopy;
+  readonly #leader: Leader;
   #peer: Peer;
   /** What an operator has asked for since the copy was last in sync. */
   #request: "sync" | "cancel" | undefined = undefined;
@@ -46,10 +52,10 @@ export class Follower implements TransferOwner {
   #wasCaughtUp = false;
   #hasLeftSync = false;
 
-  constructor(node: string, replica: Replica, nextTransferNumber: () => number) {
+  constructor(node: string, replica: LocalCopy, leader: Leader) {
     this.node = node;
     this.#replica = replica;
-    this.#nextTransferNumber = nextTransferNumber;
+    this.#leader = leader;
     this.#peer = replica.host.peer(node);
   }
 
@@ -63,7 +69,11 @@ export class Follower implements TransferOwner {
   }
 
   get isNeeded(): boolean {
-    return this.#replica.leadership!.needs(this);
+    return this.#leader.needs(this);
+  }
+
+  get committedIndex(): number {
+    return this.#leader.committedIndex;
   }
 
   /** Set if the queue's publishers should wait for this copy. */
@@ -151,7 +161,7 @@ export class Follower implements TransferOwner {
     if (!this.#replica.policy.maySync(this.node, this.#request === "sync")) return;
     this.state = "syncing";
     this.syncingTicks = 0;
-    this.transfer = new Transfer(this.#replica, this, this.#nextTransferNumber());
+    this.transfer = new Transfer(this.#replica, this, this.#leader.nextTransferNumber());
     this.#peer.transfers.add(this.transfer);
   }
 
@@ -179,13 +189,13 @@ export class Follower implements TransferOwner {
   }
 
   #takePosition(message: FollowerMessage & { kind: "position" }): void {
-    const { memo, leadership } = this.#replica;
+    const { memo } = this.#replica;
     const syncedIndex = message.lastTerm === memo.term ? message.lastIndex : 0;
     this.syncedIndex = Math.max(this.syncedIndex, syncedIndex);
     this.#releaseIf(true, ({ index }) => index !== undefined && index <= syncedIndex);
 
     if (this.state === "probing") {
-      const { lastTerm, lastIndex } = this.#expected ?? leadership!.sealedPosition;
+      const { lastTerm, lastIndex } = this.#expected ?? this.#leader.sealedPosition;
       const isLevel = (message.lastTerm === lastTerm && message.lastIndex === lastIndex) || syncedIndex > lastIndex;
       this.#releaseIf(true, isQuestion);
       if (isLevel && !message.isTrimmed && !message.isStuck) return this.#stream();
@@ -200,7 +210,7 @@ export class Follower implements TransferOwner {
   #stream(): void {
     this.state = "streaming";
     this.#expected = undefined;
-    this.#joinIndex = Math.max(this.#replica.leadership!.sealedIndex, 1);
+    this.#joinIndex = Math.max(this.#leader.sealedPosition.lastIndex, 1);
   }
 
   #endTransfer(): void {

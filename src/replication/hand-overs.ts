@@ -5,15 +5,15 @@ export const HAND_OVERS_AT_ONCE = 50;
 /** A hand-over gives up its place after this long, even if its queue has no new leader yet. */
 const TURN_MILLISECONDS = 1500;
 
-interface Leader {
+interface Reviewable {
   review(): void;
 }
 
 /** Paces the hand-overs of one node, which may have to give away thousands of queues at once. */
 export class HandOvers {
   readonly #clock: Clock;
-  readonly #underWay = new Map<Leader, Timer>();
-  readonly #waiting = new Set<Leader>();
+  readonly #underWay = new Map<Reviewable, Timer>();
+  readonly #waiting = new Set<Reviewable>();
 
   constructor(clock: Clock) {
     this.#clock = clock;
@@ -24,13 +24,13 @@ export class HandOvers {
   }
 
   /** A leader that is turned away is reviewed when there is room. */
-  hasRoomFor(leader: Leader): boolean {
+  hasRoomFor(leader: Reviewable): boolean {
     if (this.#underWay.size < HAND_OVERS_AT_ONCE) return true;
     this.#waiting.add(leader);
     return false;
   }
 
-  begin(leader: Leader): void {
+  begin(leader: Reviewable): void {
     this.#underWay.get(leader)?.cancel();
     this.#underWay.set(
       leader,
@@ -38,7 +38,7 @@ export class HandOvers {
     );
   }
 
-  end(leader: Leader): void {
+  end(leader: Reviewable): void {
     this.#underWay.get(leader)?.cancel();
     if (this.#underWay.delete(leader) && this.#waiting.size > 0) this.#clock.soon(() => this.#admit());
   }

@@ -1,8 +1,9 @@
 import type { ByteWriter } from "../bytes/byte-writer.ts";
 import type { Timer } from "../runtime/clock.ts";
+import type { CommitRule } from "../storage/commit-rule.ts";
 import { Commit } from "../storage/commit.ts";
-import type { CommitRule, QueueLog } from "../storage/queue-log.ts";
-import { Follower, type FollowerMessage, PATIENCE_TICKS } from "./follower.ts";
+import type { QueueLog } from "../storage/queue-log.ts";
+import { Follower, type FollowerMessage, type Leader, PATIENCE_TICKS } from "./follower.ts";
 import type { Member, Position } from "./messages.ts";
 import type { Replica } from "./replica.ts";
 import { recordTerm, type TermRecord } from "./term-history.ts";
@@ -25,9 +26,11 @@ export interface MemberChange {
 }
 
 /** One term as leader: it sends each entry to the followers while the local disk syncs it, and commits by the policy. */
-export class Leadership implements CommitRule {
+export class Leadership implements CommitRule, Leader {
   commit = new Commit();
   committedIndex = 0;
+  committedBelow = 0;
+  pendingSince = Infinity;
   /** The index of the last entry that is complete. */
   sealedIndex: number;
   hasOpenEntry = false;
@@ -66,15 +69,13 @@ export class Leadership implements CommitRule {
   /** Earlier terms' entries count as committed only with an entry of this one, so it writes one at once. */
   begin(earlierTerms: readonly TermRecord[]): void {
     this.#log.lead(this, this.#replica.memo.term);
-    this.#log.committedBelow = 0;
+
     recordTerm(this.#log, earlierTerms, this.#replica.host.newId());
   }
 
   /** What is not committed yet is in doubt, since the next leader may still commit it. */
   end(): void {
-    const log = this.#log;
-    log.lead(undefined);
-    log.committedBelow = log.pendingSince = Infinity;
+    this.#log.lead(undefined);
     this.#isOver = true;
     this.#ticker?.cancel();
     for (const follower of this.followers.values()) follower.pause();
@@ -98,7 +99,7 @@ export class Leadership implements CommitRule {
     this.hasOpenEntry = true;
     this.#factsStart = writer.length;
     this.#begunAt = turn.now;
-    log.pendingSince = Math.min(log.pendingSince, this.#begunAt);
+    this.pendingSince = Math.min(this.pendingSince, this.#begunAt);
   }
 
   appendEntry(writer: ByteWriter): void {
@@ -142,7 +143,7 @@ export class Leadership implements CommitRule {
     const { isInTouch } = follower;
     follower.receive(message, payload);
     this.advance();
-    if (!isInTouch) this.#log.onCommit?.();
+    if (!isInTouch) this.#replica.events.mayDeliverMore();
     this.#keepTicking();
   }
 
@@ -161,7 +162,6 @@ export class Leadership implements CommitRule {
 
   /** Commits what the policy now allows. */
   advance(): void {
-    const log = this.#log;
     const index = this.#replica.policy.committedIndex((member) => this.syncedIndexOf(member));
 
     if (index <= this.committedIndex) return;
@@ -169,9 +169,10 @@ export class Leadership implements CommitRule {
     const count = this.#pending.findIndex((entry) => entry.index > index);
     const committed = this.#pending.splice(0, count < 0 ? Infinity : count);
     for (const { bytes } of committed) this.#pendingBytes -= bytes;
-    log.committedBelow = committed.at(-1)!.nextSequence;
-    log.onCommit?.();
-    log.pendingSince = this.#pending[0]?.begunAt ?? (this.hasOpenEntry ? this.#begunAt : Infinity);
+    this.committedBelow = committed.at(-1)!.nextSequence;
+    // The queue goes first, so that a message with no time to live reaches a waiting consumer before it expires.
+    this.#replica.events.mayDeliverMore();
+    this.pendingSince = this.#pending[0]?.begunAt ?? (this.hasOpenEntry ? this.#begunAt : Infinity);
     for (const { commit } of committed) commit.latest.finish("stored");
   }
 
@@ -184,6 +185,10 @@ export class Leadership implements CommitRule {
     };
     const isMember = policy.members.some((member) => member.node === node && member.copy === copy);
     return isMember && !policy.hasLease(isStreaming);
+  }
+
+  nextTransferNumber(): number {
+    return ++this.#transferCount;
   }
 
   /** The members that are in sync, and so could take over, in the order of the members. */
@@ -208,7 +213,7 @@ export class Leadership implements CommitRule {
     nodes.delete(replica.host.self);
     for (const node of nodes) {
       if (this.followers.has(node)) continue;
-      const follower = new Follower(node, replica, () => ++this.#transferCount);
+      const follower = new Follower(node, replica, this);
       this.followers.set(node, follower);
       // A new leader's followers have usually missed nothing.
       follower.probe(undefined, this.committedIndex === 0 ? this.sealedPosition : undefined);

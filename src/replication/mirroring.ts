@@ -2,7 +2,8 @@ import type { Timer } from "../runtime/clock.ts";
 import { PATIENCE_TICKS } from "./follower.ts";
 import type { Leadership } from "./leadership.ts";
 import type { Holding, Member } from "./messages.ts";
-import type { Policy, Replica } from "./replica.ts";
+import type { ReplicationPolicy } from "./policy.ts";
+import type { Replica } from "./replica.ts";
 import { heirOfMirrors } from "./salvage.ts";
 
 /** Each mirror leaves the older ones this long to take over. */
@@ -41,11 +42,11 @@ export interface MirrorSurroundings {
  * Mirroring: an entry is committed on every member, and the oldest member takes over by swapping the roster. An old leader
  * cannot commit, because its successor is a member and refuses it; nor drop that member, because its roster is stale.
  */
-export class Mirroring implements Policy {
+export class Mirroring implements ReplicationPolicy {
   readonly isReady = true;
   readonly keepsMembersInLog = false;
   /** Set while the log has messages that only the next checkpoint will store. */
-  isHoldingBack = false;
+  #isHoldingBack = false;
   readonly #replica: Replica;
   readonly #surroundings: MirrorSurroundings;
   /** Waited for from before it is proposed until it is a member, or a later swap shows that it never will be. */
@@ -70,6 +71,19 @@ export class Mirroring implements Policy {
     return this.#joining !== undefined;
   }
 
+  /** Makes a running queue's log the beginning of a mirrored one. No mirror is made until all of it is on this disk. */
+  async adoptLog(copy: string, isServing: boolean): Promise<void> {
+    const replica = this.#replica;
+    const { store } = replica.host;
+    const hasTransients = [...replica.log.lanes.values()].some((lane) => !lane.isDurable && lane.liveCount > 0);
+    replica.adoptLog(copy, isServing);
+    this.#isHoldingBack = true;
+    replica.review();
+    if (hasTransients || !(await store.barrier().outcome())) await store.checkpoint();
+    this.#isHoldingBack = false;
+    replica.review();
+  }
+
   committedIndex(syncedIndex: (member: Member) => number): number {
     // A newer roster's members are no measure for this leader's entries.
     if (this.#surroundings.roster().term !== this.#replica.memo.term || this.members.length === 0) return 0;
@@ -81,7 +95,7 @@ export class Mirroring implements Policy {
   }
 
   maySync(node: string, isRequested: boolean): boolean {
-    if (this.isHoldingBack) return false;
+    if (this.#isHoldingBack) return false;
     const isMember = this.#awaited().some((member) => member.node === node);
     const isFree = this.#replica.log.liveCount === 0;
     return isRequested || isMember || isFree || this.#surroundings.syncsAutomatically();
@@ -122,11 +136,11 @@ export class Mirroring implements Policy {
     if (!isMine) return;
     // A queue that is gaining its first mirror has no other copy to disagree with, and must not stop.
     if (replica.isServing) return replica.lead();
-    replica.leader = leader;
+    replica.claimLead();
     const commit = replica.host.store.barrier();
     commit.whenFinished(() => {
       if (replica.isClosed || replica.memo.term !== term) return;
-      replica.leader = undefined;
+      replica.stopFollowing(leader);
       if (commit.succeeded && replica.isMember) replica.lead();
       replica.review();
     });

@@ -1,6 +1,8 @@
 import type { Timer } from "../runtime/clock.ts";
+import { MetadataKey } from "../storage/metadata.ts";
 import { type GroupMessage, type Holding, isBehind, type Member } from "./messages.ts";
-import type { Policy, Replica } from "./replica.ts";
+import type { ReplicationPolicy } from "./policy.ts";
+import type { Replica } from "./replica.ts";
 import { heirOfQuorum } from "./salvage.ts";
 
 /** Members campaign in their order, this far apart, so that votes are rarely split. */
@@ -25,6 +27,9 @@ interface Plan {
   readonly excluded: readonly string[];
 }
 
+const PLAN = new MetadataKey<Plan>("plan");
+const MEMBERS = new MetadataKey<readonly Member[]>("members");
+
 export interface RaftSurroundings {
   readonly initialSize: number;
   /** False for a node that an operator has declared lost for good. */
@@ -45,11 +50,11 @@ export interface RaftSurroundings {
  * Raft: an entry is committed on a majority, and the members elect their leader, with a trial round first. There are no
  * heartbeats. A follower trusts its leader for as long as the link between their nodes is up.
  */
-export class Raft implements Policy {
+export class Raft implements ReplicationPolicy {
   readonly keepsMembersInLog = true;
   readonly #replica: Replica;
   readonly #surroundings: RaftSurroundings;
-  #parsed: { text: string | undefined; members: Member[] } = { text: undefined, members: [] };
+  readonly #recordedMembers: () => readonly Member[] | undefined;
   #campaign: { round: "trial" | "real"; term: number; voters: Set<string> } | undefined = undefined;
   #timer: Timer | undefined = undefined;
   #attempts = 0;
@@ -66,10 +71,11 @@ export class Raft implements Policy {
   constructor(replica: Replica, surroundings: RaftSurroundings) {
     this.#replica = replica;
     this.#surroundings = surroundings;
+    this.#recordedMembers = MEMBERS.readerOf(replica.log);
   }
 
   get members(): readonly Member[] {
-    const recorded = this.#recordedMembers();
+    const recorded = this.#recordedMembers() ?? [];
     const exists = ({ node }: Member): boolean => this.#surroundings.exists(node);
     return recorded.every(exists) ? recorded : recorded.filter(exists);
   }
@@ -99,7 +105,7 @@ export class Raft implements Policy {
     const plan: Plan = isWanted
       ? { size: Math.max(size, this.members.length + Number(!isMember)), included: [...rest!, node], excluded: barred! }
       : { size: isMember ? this.members.length - 1 : size, included: rest!, excluded: [...barred!, node] };
-    this.#replica.log.setNote("plan", JSON.stringify(plan));
+    PLAN.write(this.#replica.log, plan);
     this.#replica.review();
   }
 
@@ -146,7 +152,7 @@ export class Raft implements Policy {
     if (message.kind === "resigned") {
       if (message.successor === replica.host.self && replica.isMember) this.#beginRound("real");
       // Otherwise the successor would race with the first in line.
-      else if (message.successor !== undefined) replica.hasLostLeader = false;
+      else if (message.successor !== undefined) replica.expectSuccessor();
     } else if (message.kind === "vote-request") {
       this.#answer(from, message);
     } else if (message.kind === "vote" && message.isGranted) {
@@ -221,7 +227,7 @@ export class Raft implements Policy {
       replica.send(from, { kind: "vote", round, wantedTerm, isGranted });
       replica.leadership?.dismissStranger(from, request.copy);
       // A leader that asks for votes has resigned, and a follower that does has lost touch.
-      if (replica.leader === from) replica.leader = undefined;
+      replica.stopFollowing(from);
       replica.leadership?.followers.get(from)?.probe("asked");
       this.#isAhead ||= !isUpToDate && this.members.some(({ node }) => node === from);
       if (!isUpToDate && replica.leader === undefined && this.#mayStand() && !this.#campaign) this.#beginRound("trial");
@@ -320,7 +326,7 @@ export class Raft implements Policy {
     // A link is not enough: the node may have come back without its copy.
     const sound = remove ? [replica.host.self, ...leadership.successors()] : [];
     const wouldReachMajority = remaining.filter(({ node }) => sound.includes(node)).length * 2 > remaining.length;
-    if (members.length < this.#recordedMembers().length) this.#setMembers(members);
+    if (members.length < (this.#recordedMembers()?.length ?? 0)) this.#setMembers(members);
     else if (add) this.#setMembers([...members, add]);
     else if (remove && wouldReachMajority) this.#setMembers(remaining);
     else if (!wanted.includes(replica.host.self) || !replica.isMember)
@@ -342,20 +348,13 @@ export class Raft implements Policy {
   }
 
   #plan(): Plan {
-    const text = this.#replica.log.notes.get("plan");
-    return text ? (JSON.parse(text) as Plan) : { size: this.#surroundings.initialSize, included: [], excluded: [] };
+    return PLAN.read(this.#replica.log) ?? { size: this.#surroundings.initialSize, included: [], excluded: [] };
   }
 
   /** A change of members holds as soon as it is in the log. */
   #setMembers(members: readonly Member[]): void {
-    this.#replica.log.setNote("members", JSON.stringify(members));
+    MEMBERS.write(this.#replica.log, members);
     this.#changeIndex = this.#replica.log.index;
-  }
-
-  #recordedMembers(): Member[] {
-    const text = this.#replica.log.notes.get("members");
-    if (text !== this.#parsed.text) this.#parsed = { text, members: JSON.parse(text ?? "[]") as Member[] };
-    return this.#parsed.members;
   }
 
   /** This node always counts as passing the test. */

@@ -1,92 +1,22 @@
-import type { BlockPool } from "../bytes/block-pool.ts";
 import type { Timer } from "../runtime/clock.ts";
-import type { Turn } from "../runtime/turn.ts";
 import type { Commit } from "../storage/commit.ts";
-import type { MessageStore } from "../storage/message-store.ts";
 import type { QueueLog } from "../storage/queue-log.ts";
 import { CatchUp } from "./catch-up.ts";
 import { Census } from "./census.ts";
-import type { SyncLoss } from "./follower.ts";
-import type { HandOvers } from "./hand-overs.ts";
+import type { ReplicaHost } from "./host.ts";
 import { Leadership } from "./leadership.ts";
+import type { LocalCopy } from "./local-copy.ts";
 import { type Memo, readMemo, turnedBack } from "./memo.ts";
-import { type GroupMessage, type Holding, type Member, type Position, type Statement } from "./messages.ts";
-import type { PeerWindow } from "./peer-window.ts";
+import type { GroupMessage, Holding, Position, Statement } from "./messages.ts";
+import type { ReplicationPolicy } from "./policy.ts";
 import { termsOf } from "./term-history.ts";
-import type { TransferQueue } from "./transfer-queue.ts";
-
-export interface ReplicationSizes {
-  /** How much of all logs a peer may have yet to store, before the publishers of their queues are held back. */
-  readonly windowBytes: number;
-  /** The same for what one log has yet to commit. */
-  readonly uncommittedBytes: number;
-  /** A transfer is sent in pieces of about this size. */
-  readonly pieceBytes: number;
-}
-
-/** What all logs of this node share on its link to another. */
-export interface Peer {
-  readonly window: PeerWindow;
-  readonly transfers: TransferQueue;
-}
-
-export interface SyncObserver {
-  leftSync(logId: string, node: string, loss: SyncLoss): void;
-  backInSync(logId: string, node: string): void;
-}
-
-/** The world as replication sees it. It has no other way to tell the time or to reach a disk or a peer. */
-export interface ReplicaHost {
-  readonly self: string;
-  readonly turn: Turn;
-  readonly store: MessageStore;
-  readonly pool: BlockPool;
-  readonly observer: SyncObserver;
-  readonly handOvers: HandOvers;
-  readonly sizes: ReplicationSizes;
-  newId(): string;
-  /** Whether there is a link to the node. */
-  isUp(node: string): boolean;
-  /** Whether the node has answered so recently that it cannot be following another leader yet. */
-  isFresh(node: string): boolean;
-  /** False for a node that is down, stopping or drained. */
-  mayLead(node: string): boolean;
-  send(node: string, logId: string, message: GroupMessage, payload?: Buffer): void;
-  /** New for each link. */
-  peer(node: string): Peer;
-  /** How much has been sent on the link, and whether so much has reached the other end. */
-  sentBytes(node: string): number;
-  hasArrived(node: string, sentBytes: number): boolean;
-}
-
-/** Says who leads and what counts as committed. Everything else about replication is the same for all queue types. */
-export interface Policy {
-  /** The copies that count. */
-  readonly members: readonly Member[];
-  /** The highest index that is committed, given how far each member has synced. */
-  committedIndex(syncedIndex: (member: Member) => number): number;
-  /** Whether no other node can have become the leader, given which members still follow this one. */
-  hasLease(isLoyal: (member: Member) => boolean): boolean;
-  /** Whether the list of members is in the log itself, where damage can hit it. */
-  readonly keepsMembersInLog: boolean;
-  /** Whether a change of members waits for an entry to be stored. */
-  readonly awaitsProgress: boolean;
-  /** Whether a new leader may begin to serve its queue. */
-  readonly isReady: boolean;
-  /** Whether a copy that is behind is brought up to date now. `isRequested` if an operator has asked for that. */
-  maySync(node: string, isRequested: boolean): boolean;
-  /** Called after anything that might call for an election or a change of members. */
-  review(): void;
-  receive(from: string, message: GroupMessage): void;
-  /** The leader has stopped serving, and the successor has every entry. */
-  transfer(successor: string): void;
-  close(): void;
-}
 
 export interface ReplicaEvents {
   /** The queue is to run here, on `Replica.log`. */
   serve(): void;
   stopServing(): void;
+  /** More of the log is committed, or the leader is sure again that it leads. */
+  mayDeliverMore(): void;
   /** The leader has no use for this copy. */
   dismissed(): void;
 }
@@ -97,7 +27,7 @@ const HAND_OVER_MILLISECONDS = 1000;
  * This node's copy of one replicated log. A follower applies each entry as it arrives. One that has missed entries, or
  * has some that its leader lacks, is made equal to the leader's log by a transfer of the difference.
  */
-export class Replica {
+export class Replica implements LocalCopy {
   readonly host: ReplicaHost;
 
   readonly census = new Census(
@@ -105,7 +35,8 @@ export class Replica {
     () => this.#holding(),
   );
   readonly log: QueueLog;
-  policy!: Policy;
+  readonly events: ReplicaEvents;
+  policy!: ReplicationPolicy;
   memo: Memo;
   /** The node that this copy follows now, or this node if it leads. */
   leader: string | undefined = undefined;
@@ -114,7 +45,7 @@ export class Replica {
   leadership: Leadership | undefined = undefined;
   isServing = false;
   isClosed = false;
-  readonly #events: ReplicaEvents;
+
   readonly #catchUp = new CatchUp(this);
   /** The log may hold records that no recorded term accounts for. */
   #isAdopted = false;
@@ -124,12 +55,12 @@ export class Replica {
   constructor(host: ReplicaHost, log: QueueLog, events: ReplicaEvents) {
     this.host = host;
     this.log = log;
-    this.#events = events;
+    this.events = events;
 
     this.memo = log.isReplicated ? readMemo(log) : { copy: host.newId(), term: log.term };
   }
 
-  start(policy: Policy): void {
+  start(policy: ReplicationPolicy): void {
     this.policy = policy;
     if (!this.memo.isSuspect) return;
     if (policy.keepsMembersInLog) this.#becomeVoid();
@@ -138,11 +69,12 @@ export class Replica {
   }
 
   /** Makes what the log holds, as an unreplicated queue's, the beginning of a group's. */
-  adoptLog(copy = this.memo.copy): void {
+  adoptLog(copy = this.memo.copy, isServing = this.isServing): void {
+    this.isServing = isServing;
     this.log.seal();
     this.remember({ copy, isVoid: undefined, isTrimmed: undefined });
     // Some of it is in no entry. Skipping an index keeps every other copy from catching up without a transfer.
-    this.log.index++;
+    this.log.moveTo(this.log.term, this.log.index + 1);
     this.#isAdopted = true;
   }
 
@@ -193,6 +125,21 @@ export class Replica {
     this.remember({ term, votedFor });
     // An idle leader that cannot reach its successor would not find out, and would go on delivering.
     if (former !== undefined && former !== this.host.self) this.send(former, { kind: "superseded" });
+  }
+
+  /** This node is going to lead, once its claim is on disk. Meanwhile it waits for no other leader. */
+  claimLead(): void {
+    this.leader = this.host.self;
+  }
+
+  /** The node does not lead, if this copy took it for the leader. */
+  stopFollowing(node: string): void {
+    if (this.leader === node) this.leader = undefined;
+  }
+
+  /** The leader has resigned in favour of another node, so there is no hurry to replace it. */
+  expectSuccessor(): void {
+    this.hasLostLeader = false;
   }
 
   /** The present term, and this node's claim to it, must be on disk. */
@@ -297,7 +244,7 @@ export class Replica {
     if (!host.mayLead(host.self) && this.giveLeadTo((node) => host.mayLead(node))) return;
     if (this.isServing || !this.policy.isReady) return;
     this.isServing = true;
-    this.#events.serve();
+    this.events.serve();
   }
 
   /** Tells a node where this copy stands, once that is on disk. Reports that wait for the same sync become one. */
@@ -350,7 +297,7 @@ export class Replica {
         this.#loseLeader();
         return this.policy.receive(from, message);
       case "dismissed":
-        return message.dismissedCopy === this.memo.copy ? this.#events.dismissed() : undefined;
+        return message.dismissedCopy === this.memo.copy ? this.events.dismissed() : undefined;
       default:
         this.leader = from;
         if (message.kind === "append") this.#append(from, message, payload);
@@ -401,6 +348,6 @@ export class Replica {
   #stopServing(): void {
     if (!this.isServing) return;
     this.isServing = false;
-    this.#events.stopServing();
+    this.events.stopServing();
   }
 }

@@ -1,7 +1,9 @@
+import { MetadataKey } from "../storage/metadata.ts";
 import type { QueueLog } from "../storage/queue-log.ts";
 import type { LanePositions } from "../storage/ranges.ts";
 
-export const TERMS_NOTE = "terms";
+/** The last term has no ends, since it is still being written. */
+export const TERMS = new MetadataKey<(readonly [id: string, ends?: LanePositions])[]>("terms");
 const REMEMBERED_TERMS = 16;
 
 /**
@@ -13,9 +15,9 @@ export type TermRecord = readonly [id: string, ends: LanePositions];
 /** Oldest first. The last ends where the log does now. */
 export function termsOf(log: QueueLog): TermRecord[] {
   // A log of format 1 knows only its last term.
-  const terms = JSON.parse(log.notes.get(TERMS_NOTE) ?? "null") ?? (log.term > 0 ? [[`${log.term}`]] : []);
+  const terms = TERMS.read(log) ?? (log.term > 0 ? [[`${log.term}`] as const] : []);
   const ends = Object.fromEntries(Array.from(log.lanes.values(), ({ id, nextPosition }) => [id, nextPosition]));
-  return (terms as [string, LanePositions?][]).map(([id, own = ends]) => [id, own]);
+  return terms.map(([id, own = ends]) => [id, own]);
 }
 
 /** The first thing that a leader writes. `earlier` is what it knows of where the log's records came from. */
@@ -26,7 +28,7 @@ export function recordTerm(log: QueueLog, earlier: readonly TermRecord[], id: st
     const idle = kept.findIndex(([, ends], index) => JSON.stringify(ends) === JSON.stringify(kept[index - 1]?.[1]));
     kept.splice(Math.max(idle, 0), 1);
   }
-  log.setNote(TERMS_NOTE, JSON.stringify([...kept, [id]]));
+  TERMS.write(log, [...kept, [id]]);
 }
 
 /**

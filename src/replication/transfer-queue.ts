@@ -1,3 +1,4 @@
+import { Cost, perShare } from "../runtime/budget.ts";
 import { Phase, Task, type Turn } from "../runtime/turn.ts";
 import type { PeerWindow } from "./peer-window.ts";
 
@@ -5,7 +6,6 @@ import type { PeerWindow } from "./peer-window.ts";
 const QUESTIONS_AT_ONCE = 64;
 const TRANSFERS_AT_ONCE = 4;
 const PIECES_IN_FLIGHT = 4;
-const STEPS_PER_TURN = 64;
 
 /** A transfer, as far as taking turns goes. */
 export interface Paced {
@@ -59,7 +59,7 @@ export class TransferQueue {
       (left, right) =>
         Number(urgent.has(right)) - Number(urgent.has(left)) || left.remainingBytes - right.remainingBytes,
     );
-    let steps = STEPS_PER_TURN;
+    let steps = perShare(Cost.transferPiece);
     let places = TRANSFERS_AT_ONCE;
     for (const transfer of sending) {
       while (this.#transfers.has(transfer)) {

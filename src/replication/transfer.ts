@@ -2,11 +2,11 @@ import { ByteWriter } from "../bytes/byte-writer.ts";
 import { Commit } from "../storage/commit.ts";
 import { Delta, writeSettlements, writeSummary } from "../storage/delta.ts";
 import { writeNote } from "../storage/entry.ts";
+import type { LocalCopy } from "./local-copy.ts";
 import type { Statement, SyncPiece } from "./messages.ts";
 import type { Unanswered } from "./peer-window.ts";
-import type { Replica } from "./replica.ts";
 import { contentsOf, type Manifest, planSync, type SyncPlan } from "./sync-plan.ts";
-import { TERMS_NOTE } from "./term-history.ts";
+import { TERMS } from "./term-history.ts";
 import type { Paced } from "./transfer-queue.ts";
 
 /** How often the copy is told what has been settled, so that it does not keep all that has passed through. */
@@ -18,6 +18,8 @@ const LOSING_TICKS = 6;
 export interface TransferOwner {
   /** Whether nothing can be committed until this copy has caught up. */
   readonly isNeeded: boolean;
+  /** The leader's. */
+  readonly committedIndex: number;
   send(statement: Statement, awaited: Pick<Unanswered, "index" | "piece">, payload?: Buffer): void;
   /** The transfer can go on. */
   wake(): void;
@@ -30,7 +32,7 @@ export class Transfer implements Paced {
   stage: Paced["stage"] = "queued";
   sentBytes = 0;
   remainingBytes = 0;
-  readonly #replica: Replica;
+  readonly #replica: LocalCopy;
   readonly #owner: TransferOwner;
   readonly #number: number;
   #session = "";
@@ -52,7 +54,7 @@ export class Transfer implements Paced {
   #debt = 0;
   #relief: Commit | undefined = undefined;
 
-  constructor(replica: Replica, owner: TransferOwner, number: number) {
+  constructor(replica: LocalCopy, owner: TransferOwner, number: number) {
     this.#replica = replica;
     this.#owner = owner;
     this.#number = number;
@@ -149,7 +151,7 @@ export class Transfer implements Paced {
   #begin(): void {
     const { keptBelow, stagedBelow } = this.#plan;
     const writer = new ByteWriter();
-    writeNote(writer, TERMS_NOTE, this.#replica.log.notes.get(TERMS_NOTE)!);
+    writeNote(writer, TERMS.name, JSON.stringify(TERMS.read(this.#replica.log)));
     this.#sendPiece({ kind: "sync-begin", keptBelow, stagedBelow }, writer.written());
   }
 
@@ -158,13 +160,13 @@ export class Transfer implements Paced {
    * entry, and cannot be elected with what it has left.
    */
   #sendTrim(): void {
-    const { log, host, leadership } = this.#replica;
+    const { log, host } = this.#replica;
     if (!this.#trim && this.#sentPieces >= this.#nextTrimAt && this.remainingBytes > host.sizes.pieceBytes) {
       const writer = new ByteWriter();
       writeSettlements(writer, log);
       this.#trim = { index: log.index, facts: writer.written() };
     }
-    if (!this.#trim || this.#trim.index > leadership!.committedIndex) return;
+    if (!this.#trim || this.#trim.index > this.#owner.committedIndex) return;
     this.#sendPiece({ kind: "trim" }, this.#trim.facts);
     this.#trim = undefined;
     this.#nextTrimAt = this.#sentPieces + PIECES_PER_TRIM;

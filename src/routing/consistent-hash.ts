@@ -1,7 +1,7 @@
 import { crc32 } from "node:zlib";
-import { AmqpError } from "../amqp/errors.ts";
 import type { FieldTable } from "../amqp/field-table.ts";
 import { asText, display, fingerprint } from "../amqp/field-value.ts";
+import { BrokerError } from "../runtime/broker-error.ts";
 import type { Envelope, Matcher, Rule } from "./matcher.ts";
 
 const PROPERTIES = new Map([
@@ -17,18 +17,18 @@ function hashedProperty(table: FieldTable): Parameters<Envelope["property"]>[0] 
 export function checkHashExchange(table: FieldTable): void {
   const property = table.get("hash-property");
   if (property && table.has("hash-header")) {
-    throw new AmqpError("PRECONDITION_FAILED", "hash-header and hash-property are mutually exclusive");
+    throw new BrokerError("precondition-failed", "hash-header and hash-property are mutually exclusive");
   }
   if (property && !hashedProperty(table)) {
-    throw new AmqpError("PRECONDITION_FAILED", `Unsupported property: ${display(property)}`);
+    throw new BrokerError("precondition-failed", `Unsupported property: ${display(property)}`);
   }
 }
 
 export function checkHashBinding({ routingKey }: Omit<Rule, "destinationName">): void {
   if (!/^[+-]?\d{1,15}$/.test(routingKey)) {
-    throw new AmqpError("PRECONDITION_FAILED", `The binding key must be an integer: <<"${routingKey}">>`);
+    throw new BrokerError("precondition-failed", `The binding key must be an integer: <<"${routingKey}">>`);
   }
-  if (Number(routingKey) < 1) throw new AmqpError("PRECONDITION_FAILED", "The binding key must be greater than 0");
+  if (Number(routingKey) < 1) throw new BrokerError("precondition-failed", "The binding key must be greater than 0");
 }
 
 /**

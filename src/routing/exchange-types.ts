@@ -1,6 +1,6 @@
-import { AmqpError } from "../amqp/errors.ts";
 import type { FieldTable } from "../amqp/field-table.ts";
 import { asText } from "../amqp/field-value.ts";
+import { BrokerError } from "../runtime/broker-error.ts";
 import { checkHashBinding, checkHashExchange, ConsistentHashMatcher } from "./consistent-hash.ts";
 import { DirectMatcher } from "./direct.ts";
 import { FanoutMatcher } from "./fanout.ts";
@@ -8,7 +8,7 @@ import { checkHeadersBinding, HeadersMatcher } from "./headers.ts";
 import type { Matcher, Rule } from "./matcher.ts";
 import { TopicMatcher } from "./topic.ts";
 
-/** The checks throw `AmqpError`. */
+/** The checks throw `BrokerError`. */
 export interface ExchangeType {
   createMatcher<Binding extends Rule>(exchangeArguments: FieldTable): Matcher<Binding>;
   checkArguments?(exchangeArguments: FieldTable): void;
@@ -45,19 +45,19 @@ function delayedType(exchangeArguments: FieldTable): ExchangeType {
   const type =
     name === "x-delayed-message" || name === "x-message-deduplication" ? undefined : EXCHANGE_TYPES.get(name);
   if (type) return type;
-  throw new AmqpError("PRECONDITION_FAILED", "Invalid argument, 'x-delayed-type' must be an existing exchange type");
+  throw new BrokerError("precondition-failed", "Invalid argument, 'x-delayed-type' must be an existing exchange type");
 }
 
 function checkCacheSize(exchangeArguments: FieldTable): void {
   if (exchangeArguments.has("x-cache-size")) return;
-  throw new AmqpError(
-    "PRECONDITION_FAILED",
+  throw new BrokerError(
+    "precondition-failed",
     "Missing or invalid argument, 'x-cache-size' must be an integer greater than 0",
   );
 }
 
 export function exchangeType(name: string): ExchangeType {
   const type = EXCHANGE_TYPES.get(name);
-  if (!type) throw new AmqpError("COMMAND_INVALID", `unknown exchange type '${name}'`);
+  if (!type) throw new BrokerError("unknown-type", `unknown exchange type '${name}'`);
   return type;
 }

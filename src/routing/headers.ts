@@ -1,6 +1,6 @@
-import { AmqpError } from "../amqp/errors.ts";
 import type { FieldTable } from "../amqp/field-table.ts";
 import { asText, display, fingerprint, typeName } from "../amqp/field-value.ts";
+import { BrokerError } from "../runtime/broker-error.ts";
 import type { Envelope, Matcher, Rule } from "./matcher.ts";
 
 const MODES = ["all", "any", "all-with-x", "any-with-x"];
@@ -21,7 +21,7 @@ export function checkHeadersBinding(rule: Omit<Rule, "destinationName">): void {
     mode.tag === "S"
       ? `value <<"${display(mode)}">>; expected all, any, all-with-x, or any-with-x`
       : `type ${typeName(mode)} (value ${display(mode)}); expected longstr`;
-  throw new AmqpError("PRECONDITION_FAILED", `Invalid x-match field ${problem}`);
+  throw new BrokerError("precondition-failed", `Invalid x-match field ${problem}`);
 }
 
 /** The bindings that ask for one header, by the fingerprint that they ask for. */

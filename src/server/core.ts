@@ -1,4 +1,5 @@
 import { Broker } from "../broker/broker.ts";
+import { Browser } from "../broker/browsing/browser.ts";
 import { Fence } from "../broker/fence.ts";
 import { Flow } from "../broker/flow.ts";
 import { addressOf } from "../broker/log-labels.ts";
@@ -11,8 +12,8 @@ import type { CatalogStore } from "../catalog/store.ts";
 import type { Calls } from "../cluster/calls.ts";
 import type { Membership } from "../cluster/membership.ts";
 import type { MultiNode } from "../cluster/multi-node.ts";
-import { DEFAULT_REPLICATION_SIZES } from "../cluster/parts.ts";
 import type { Network } from "../cluster/network.ts";
+import { DEFAULT_REPLICATION_SIZES } from "../cluster/parts.ts";
 import type { Clock } from "../runtime/clock.ts";
 import type { Logger } from "../runtime/logger.ts";
 import { Turn } from "../runtime/turn.ts";
@@ -37,6 +38,7 @@ export interface Surroundings {
 /** A node without its listeners. */
 export interface Core {
   readonly broker: Broker;
+  readonly browser: Browser;
   readonly store: MessageStore;
   readonly pool: BlockPool;
   /** Set in a cluster. */
@@ -83,12 +85,13 @@ export async function openCore(settings: Settings, surroundings: Surroundings): 
       const parts = { ...surroundings.cluster, turn, pool, logger, store, catalog, flow, fence, sizes };
       multiNode = new MultiNode({ ...parts, defaultLocator: settings.queueLeaderLocator }, recovered.damage);
     }
-    const cluster = multiNode ?? new SingleNode(settings.nodeName, store, turn);
+    const cluster = multiNode ?? new SingleNode(settings.nodeName, store);
     broker = new Broker({ settings, turn, logger, catalog, cluster, bodies: store.bodies, flow, fence });
+    const browser = new Browser(broker);
     await broker.open();
     await seedCatalog(broker, settings);
     await logPassedOverPolicies(broker);
-    return { broker, store, pool, multiNode, close };
+    return { broker, browser, store, pool, multiNode, close };
   } catch (error) {
     await close();
     throw error;

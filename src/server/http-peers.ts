@@ -1,6 +1,6 @@
-import { AmqpError } from "../amqp/errors.ts";
 import type { MultiNode } from "../cluster/multi-node.ts";
 import type { Observation, Observer, Query, Subject } from "../gateways/http/observation/observer.ts";
+import { BrokerError } from "../runtime/broker-error.ts";
 import type { Timer } from "../runtime/clock.ts";
 
 /** A long answer goes in pages, so that neither node stalls on it and messages can pass it on the link. */
@@ -32,7 +32,7 @@ export class PeerObservers {
     );
     this.#continue = calls.define("observe-more", (cursor) => {
       const remainder = this.#remainders.get(cursor);
-      if (!remainder) throw new AmqpError("INTERNAL_ERROR", "the rest of the answer has expired");
+      if (!remainder) throw new BrokerError("unavailable", "the rest of the answer has expired");
       this.#remainders.delete(cursor);
       remainder.expiry.cancel();
       return this.#page(remainder.items, remainder.start);
@@ -75,7 +75,7 @@ export class PeerObservers {
   #inTime<Result>(node: string, answer: Promise<Result>): Promise<Result> {
     return new Promise((resolve, reject) => {
       const timer = this.#cluster.parts.turn.clock.after(ANSWER_MILLISECONDS, () =>
-        reject(new AmqpError("INTERNAL_ERROR", `node '${node}' did not answer in time`)),
+        reject(new BrokerError("unavailable", `node '${node}' did not answer in time`)),
       );
       void answer.then(resolve, reject).finally(() => timer.cancel());
     });

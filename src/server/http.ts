@@ -11,8 +11,8 @@ import { HANDSHAKE_MILLISECONDS } from "../sockets/listener.ts";
 import type { Core } from "./core.ts";
 import { HostProbe } from "./http-host.ts";
 import type { PeerObservers } from "./http-peers.ts";
-import type { ResourceMonitor } from "./resource-monitor.ts";
 import type { Listeners } from "./listeners.ts";
+import type { ResourceMonitor } from "./resource-monitor.ts";
 import type { Settings } from "./settings.ts";
 import { VERSION } from "./version.ts";
 
@@ -47,13 +47,14 @@ export class HttpService {
   }
 
   async listen(): Promise<void> {
-    const { broker, multiNode, pool } = this.#core;
+    const { broker, browser, multiNode, pool } = this.#core;
     if (multiNode) {
       this.#peers = new (await import("./http-peers.ts")).PeerObservers(multiNode, this.#observer);
       this.#administrator = new (await import("../cluster/administration/administrator.ts")).Administrator(multiNode);
     }
     const parts: HttpParts = {
       broker,
+      browser,
       inputBudget: this.#inputBudget,
       pool,
       observers: () => this.#peers?.all() ?? [this.#observer],

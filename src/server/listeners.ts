@@ -1,4 +1,4 @@
-import { AmqpError } from "../amqp/errors.ts";
+import { BrokerError } from "../runtime/broker-error.ts";
 import type { InputBudget } from "../sockets/input-budget.ts";
 import { type Link, Listener, type ListenerOptions, type SocketBudget } from "../sockets/listener.ts";
 import type { Core } from "./core.ts";
@@ -66,7 +66,7 @@ export class Listeners {
     broker.context.turn.finish();
     await store.barrier().outcome();
     broker.beginClosing();
-    const reason = new AmqpError("CONNECTION_FORCED", "broker forced connection closure with reason 'shutdown'");
+    const reason = new BrokerError("disconnect", "broker forced connection closure with reason 'shutdown'");
     for (const client of broker.clients) client.transport.fail(reason);
     await Promise.all(this.#open.map((listener) => listener.close(GRACE_MILLISECONDS)));
   }

@@ -1,14 +1,14 @@
 import { AmqpConnection } from "../gateways/amqp/connection.ts";
 import type { AmqpSettings } from "../gateways/amqp/handshake.ts";
-import type { Link } from "../sockets/listener.ts";
 import { systemClock } from "../runtime/clock.ts";
 import type { Logger } from "../runtime/logger.ts";
+import type { Link } from "../sockets/listener.ts";
 import { openCatalogFile } from "./catalog-file.ts";
 import { refuseClusterFolder } from "./cluster/record.ts";
 import { type Core, openCore, type Surroundings } from "./core.ts";
+import { explainFolderError, lockDataFolder } from "./data-folder.ts";
 import { HttpService } from "./http.ts";
 import { Listeners } from "./listeners.ts";
-import { explainFolderError, lockDataFolder } from "./data-folder.ts";
 import { descriptorsForSockets, ResourceMonitor } from "./resource-monitor.ts";
 import type { Settings } from "./settings.ts";
 import { listenForStomp } from "./stomp.ts";

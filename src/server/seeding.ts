@@ -71,7 +71,7 @@ async function importAtStart(broker: Broker, definitions: unknown): Promise<numb
   const { DefinitionsError, importDefinitions } = await import("../broker/definitions/import.ts");
   const { changes, notices } = await importDefinitions(broker, definitions).catch((error: unknown) => {
     if (!(error instanceof DefinitionsError)) throw error;
-    throw new StartupError(`the definitions cannot be loaded: ${error.detail.replaceAll("\n", "; ")}`, {
+    throw new StartupError(`the definitions cannot be loaded: ${error.message.replaceAll("\n", "; ")}`, {
       cause: error,
     });
   });

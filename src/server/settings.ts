@@ -1,7 +1,8 @@
 import type { TlsOptions } from "node:tls";
+import type { QueueType } from "../catalog/queue-types.ts";
 import type { UntypedExtension } from "../gateways/stomp/extension.ts";
 import type { DefaultLogin } from "../gateways/stomp/login.ts";
-import type { ReplicationSizes } from "../replication/replica.ts";
+import type { ReplicationSizes } from "../replication/host.ts";
 import type { StorageSizes } from "../storage/message-store.ts";
 import { type ClusterSettings, DEFAULT_CLUSTER_SETTINGS } from "./cluster/settings.ts";
 
@@ -75,7 +76,7 @@ export interface Settings extends ClusterSettings {
   /** In a cluster, where a new queue goes if neither its arguments nor a policy say. */
   queueLeaderLocator: string;
   /** The type of a durable queue, if neither its arguments nor its vhost say. */
-  defaultQueueType: "classic" | "quorum";
+  defaultQueueType: QueueType;
 }
 
 export const DEFAULT_SETTINGS: Settings = {

@@ -2,6 +2,7 @@ import { Socket } from "node:net";
 import type { BlockPool } from "../bytes/block-pool.ts";
 import { Block } from "../bytes/block.ts";
 import { ByteWriter } from "../bytes/byte-writer.ts";
+import { Budget } from "../runtime/budget.ts";
 import type { Turn } from "../runtime/turn.ts";
 import { InputAccount } from "./input-account.ts";
 import { InputBudget } from "./input-budget.ts";
@@ -11,8 +12,6 @@ export const READ_BYTES = 512 * 1024;
 const SHORT_READ_BYTES = 64 * 1024;
 /** How far a connection is read past a publish that an alarm blocks, to find the acks that would end the alarm. */
 export const BLOCKED_READ_AHEAD_BYTES = 4 * 2 ** 20;
-/** About five milliseconds, in units of one small frame. */
-const EFFORT_PER_TURN = 65_536;
 
 export interface InboxReader {
   /** Returns how far it read, which may be short of `end` only if the inbox is held. The bytes are then reused. */
@@ -51,19 +50,19 @@ export class Inbox {
   finished: Promise<void> | undefined = undefined;
   socket!: { pause(): void; resume(): void };
   readonly account: InputAccount;
+  readonly budget = new Budget();
   readonly #turn: Turn;
   /** What was read and not taken, from `#unreadStart` on. */
   readonly #unread: ByteWriter;
   #unreadStart = 0;
   #holds = 0;
-  #effort = 0;
   #isResuming = false;
   #onEmpty: (() => void) | undefined = undefined;
 
-  /** Links between nodes have no budget, because they carry the acks and confirms that free it. */
-  constructor(turn: Turn, pool: BlockPool, budget = new InputBudget(turn.clock, Infinity, 0)) {
+  /** Links between nodes have no limit on memory, because they carry the acks and confirms that free it. */
+  constructor(turn: Turn, pool: BlockPool, memory = new InputBudget(turn.clock, Infinity, 0)) {
     this.#turn = turn;
-    this.account = new InputAccount(budget, pool, () => this.#resumeSoon());
+    this.account = new InputAccount(memory, pool, () => this.#resumeSoon());
     this.#unread = new ByteWriter(this.account);
   }
 
@@ -89,10 +88,8 @@ export class Inbox {
   }
 
   /** Counts work done for this peer. After its share, the inbox is held until other connections have had their turn. */
-  spend(effort: number): void {
-    this.#effort += effort;
-    if (this.#effort < EFFORT_PER_TURN) return;
-    this.#effort = 0;
+  spend(cost: number): void {
+    if (!this.budget.mustYieldAfter(cost)) return;
     this.hold();
     this.#turn.clock.soon(() => {
       this.#holds--;

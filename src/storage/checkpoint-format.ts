@@ -1,7 +1,7 @@
 import { crc32 } from "node:zlib";
 import { ByteReader } from "../bytes/byte-reader.ts";
 import { ByteWriter } from "../bytes/byte-writer.ts";
-import { Chunk, State } from "./chunk.ts";
+import { Chunk } from "./chunk.ts";
 import { decodeFileHeader, encodeFileHeader, FILE_HEADER_BYTES } from "./files.ts";
 import type { Lane } from "./lane.ts";
 import type { Page, SharedBody } from "./page.ts";
@@ -76,18 +76,14 @@ export interface RestoreTarget {
 export function restoreLogs(reader: ByteReader, target: RestoreTarget): void {
   while (reader.remaining > 0) {
     const log = target.log(reader.shortText(), reader.longBytes().toString());
-    log.memo = reader.longBytes().toString();
+    log.setMemo(reader.longBytes().toString());
     for (let notes = reader.uint32(); notes > 0; notes--) {
       log.applyNote(reader.longBytes().toString(), reader.longBytes().toString());
     }
-    log.term = reader.uint64();
-    log.index = reader.uint64();
-    log.nextSequence = reader.uint64();
+    log.moveTo(reader.uint64(), reader.uint64(), reader.uint64());
     for (let lanes = reader.uint16(); lanes > 0; lanes--) {
       const lane = log.storedLane(reader.uint16());
-      lane.nextPosition = reader.uint64();
-      lane.takenBelow = reader.uint64();
-      lane.waitingSize = lane.liveSize = reader.uint64();
+      lane.restore(reader.uint64(), reader.uint64(), reader.uint64());
       for (let chunks = reader.uint32(); chunks > 0; chunks--) readChunk(reader, log.label, lane, target);
     }
   }
@@ -95,17 +91,9 @@ export function restoreLogs(reader: ByteReader, target: RestoreTarget): void {
 
 function readChunk(reader: ByteReader, label: string, lane: Lane, target: RestoreTarget): void {
   const chunk = new Chunk(label, reader.uint64());
-  chunk.count = reader.uint32();
-  chunk.waitingCount = chunk.liveCount = reader.uint32();
-  chunk.totalSize = reader.uint64();
-  chunk.nextExpiry = chunk.earliestDeadline = reader.uint64() || Infinity;
-  chunk.seal();
+  chunk.restore(reader.uint32(), reader.uint32(), reader.uint64(), reader.uint64() || Infinity);
   readExtent(reader, chunk, target.segments);
-  if (chunk.liveCount < chunk.count) {
-    const states = new Uint8Array(reader.longBytes());
-    for (let slot = 0; slot < states.length; slot++) if (states[slot] === State.taken) states[slot] = State.waiting;
-    chunk.states = states;
-  }
+  if (chunk.liveCount < chunk.count) chunk.restoreStates(new Uint8Array(reader.longBytes()));
   for (let slot = 0, marks = reader.uint32(); slot < marks; slot++) chunk.setMark(slot, reader.uint32());
   for (let bodies = reader.uint32(); bodies > 0; bodies--) {
     const slot = reader.uint32();
@@ -113,8 +101,7 @@ function readChunk(reader: ByteReader, label: string, lane: Lane, target: Restor
     readExtent(reader, body, target.segments);
     lane.attach(chunk, slot, body);
   }
-  lane.chunks.push(chunk);
-  lane.waitingCount = lane.liveCount += chunk.liveCount;
+  lane.restoreChunk(chunk);
 }
 
 function readExtent(reader: ByteReader, page: Page, segments: Segments): void {

@@ -40,7 +40,7 @@ export class Chunk extends Page {
   offsets: number[] = [];
   /** Slots past the end are waiting, so an untouched backlog has no states. */
   states: Uint8Array = NO_STATES;
-  /** A number per slot that the queue wants remembered. Slots past the end have 0. */
+  /** For each slot, how many of the record's deliveries came back. Slots past the end have 0. */
   marks: number[] | undefined = undefined;
   bodies: Map<number, SharedBody> | undefined = undefined;
   /** No earlier slot is waiting. */
@@ -100,6 +100,10 @@ export class Chunk extends Page {
     marks[slot] = mark;
   }
 
+  clearMarks(): void {
+    this.marks = undefined;
+  }
+
   state(slot: number): number {
     return slot < this.states.length ? this.states[slot]! : WAITING;
   }
@@ -127,6 +131,42 @@ export class Chunk extends Page {
     else if (startSlot <= this.#firstWaiting) this.#firstWaiting = Math.max(this.#firstWaiting, endSlot);
   }
 
+  /** Quicker than `setStates`, for a chunk that is dropped next. */
+  settleAll(): void {
+    this.waitingCount = this.liveCount = 0;
+  }
+
+  /** Forgets the records from this slot on, which must all be settled. */
+  truncate(slot: number): void {
+    this.count = Math.min(this.count, slot);
+    this.marks?.splice(this.count);
+  }
+
+  /** Sets the earliest deadlines of the waiting records, and of the taken ones. */
+  setDeadlines(waiting: number, taken: number): void {
+    this.nextExpiry = waiting;
+    this.earliestDeadline = Math.min(waiting, taken);
+  }
+
+  attach(slot: number, body: SharedBody): void {
+    (this.bodies ??= new Map()).set(slot, body);
+  }
+
+  /** For a chunk that a checkpoint describes, and whose records stay on disk. */
+  restore(count: number, liveCount: number, totalSize: number, earliestDeadline: number): void {
+    this.count = count;
+    this.waitingCount = this.liveCount = liveCount;
+    this.totalSize = totalSize;
+    this.setDeadlines(earliestDeadline, Infinity);
+    this.seal();
+  }
+
+  /** What was taken when the checkpoint was written is waiting again. */
+  restoreStates(states: Uint8Array): void {
+    for (let slot = 0; slot < states.length; slot++) if (states[slot] === State.taken) states[slot] = WAITING;
+    this.states = states;
+  }
+
   /** Appends another chunk's record, with its state, mark and shared body. Both must be resident. */
   copyRecord(source: Chunk, slot: number): void {
     const own = this.count;
@@ -139,7 +179,7 @@ export class Chunk extends Page {
     source.block.copyTo(this.block, offset, source.payloadStart(slot), length);
     if (source.mark(slot) > 0) this.setMark(own, source.mark(slot));
     const body = source.bodies?.get(slot);
-    if (body) (this.bodies ??= new Map()).set(own, body);
+    if (body) this.attach(own, body);
   }
 
   /** The record must not be settled. */

@@ -5,6 +5,7 @@ import { ByteWriter } from "../bytes/byte-writer.ts";
 import type { Distribution } from "../runtime/distribution.ts";
 import type { Turn } from "../runtime/turn.ts";
 import { Checkpointer } from "./checkpointer.ts";
+import type { CommitRule } from "./commit-rule.ts";
 import type { Commit } from "./commit.ts";
 import { addLabels, type Damage } from "./damage.ts";
 import { discardingWrites, type Disk } from "./disk.ts";
@@ -14,7 +15,7 @@ import { Journal } from "./journal.ts";
 import { type Merge, mergeRecords, STAGING_SUFFIX, writeMerge } from "./merge.ts";
 import { PageCache } from "./page-cache.ts";
 import { type Page, SharedBody } from "./page.ts";
-import { type CommitRule, labelsHolding, type LogResources, QueueLog } from "./queue-log.ts";
+import { labelsHolding, type LogResources, QueueLog } from "./queue-log.ts";
 import { recover, type Recovered } from "./recovery.ts";
 import { Segments } from "./segments.ts";
 import { SharedBodies } from "./shared-bodies.ts";
@@ -60,6 +61,8 @@ export type VerifyOptions = Omit<StoreOptions, "events"> & { readonly events: Pi
 export class MessageStore implements CommitRule {
   readonly bodies: SharedBodies;
   readonly mayDeliver = true;
+  readonly committedBelow = Infinity;
+  readonly pendingSince = Infinity;
   readonly #options: StoreOptions;
   readonly #segments: Segments;
   readonly #resources: LogResources;
@@ -153,7 +156,7 @@ export class MessageStore implements CommitRule {
   /** The log with this id, recovered or new. Only a durable one may use its durable lanes. */
   openLog(id: string, label: string, isDurable: boolean): QueueLog {
     const log = this.#logs.get(id) ?? new QueueLog(id, label, this.#resources);
-    log.label = label;
+    log.relabel(label);
     if (isDurable) log.lead(this);
     return log;
   }
@@ -177,15 +180,14 @@ export class MessageStore implements CommitRule {
 
   saveMemo(log: QueueLog, memo: string): void {
     this.#enrol(log);
-    log.memo = memo;
+    log.setMemo(memo);
     this.#journal.append(this.#record(RecordKind.memo).shortText(log.id).longBytes(Buffer.from(memo)));
   }
 
   /** Stores and applies an entry that another copy of the log wrote. */
   copyEntry(log: QueueLog, term: number, index: number, facts: Buffer): void {
     const writer = new ByteWriter(this.#options.pool);
-    log.term = term;
-    log.index = index;
+    log.moveTo(term, index);
     this.beginEntry(log, writer);
     this.#journal.append(writer.bytes(facts));
     log.apply(ByteReader.of(facts), noSharedBody);

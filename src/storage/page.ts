@@ -28,6 +28,11 @@ export abstract class Page {
   /** The bytes to store. They must not change while a write is pending. */
   abstract image(): Buffer;
 
+  /** Keeps it in the cache for longer. */
+  touch(): void {
+    this.wasUsed = true;
+  }
+
   /** Takes `length` bytes that were read back and passed their checksum. */
   loaded(block: Block, _length: number): void {
     this.block = block;

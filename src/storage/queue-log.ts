@@ -1,9 +1,9 @@
 import type { BlockPool } from "../bytes/block-pool.ts";
 import type { Block } from "../bytes/block.ts";
 import type { ByteReader } from "../bytes/byte-reader.ts";
-import type { ByteWriter } from "../bytes/byte-writer.ts";
 import { Phase, Task, type Turn } from "../runtime/turn.ts";
 import { Record } from "./chunk.ts";
+import type { CommitRule } from "./commit-rule.ts";
 import { Commit } from "./commit.ts";
 import { EntryWriter, readFacts } from "./entry.ts";
 import { Lane } from "./lane.ts";
@@ -15,20 +15,6 @@ import type { SharedBodies } from "./shared-bodies.ts";
 const LONG_ENTRY_BYTES = 2 * 2 ** 20;
 
 const NO_NOTES: ReadonlyMap<string, string> = new Map();
-
-/** Carries a log's entries to where they are safe, and so decides what "committed" means for its queue. */
-export interface CommitRule {
-  /** The commit of the facts that are recorded during this turn. */
-  readonly commit: Commit;
-  /** Finishes when all entries appended so far are committed. */
-  barrier(): Commit;
-  /** False while another node may have taken over. */
-  readonly mayDeliver: boolean;
-  /** Writes what precedes an entry's facts. */
-  beginEntry(log: QueueLog, writer: ByteWriter): void;
-  /** Takes a finished entry, and leaves the writer empty. */
-  appendEntry(writer: ByteWriter): void;
-}
 
 /** What all logs of a node share. */
 export interface LogResources {
@@ -55,13 +41,6 @@ export class QueueLog {
   /** What replication must remember about this one copy, such as its vote. Empty unless the log is replicated. */
   memo = "";
 
-  // A replicated queue delivers only what is committed. Its commit rule keeps these up to date.
-  /** Records from this sequence number on are not committed yet. */
-  committedBelow = Infinity;
-  /** When the oldest entry that is not committed was begun. */
-  pendingSince = Infinity;
-  onCommit: (() => void) | undefined = undefined;
-
   readonly #resources: LogResources;
   /** Made on first use, since only a cluster has any. */
   #notes: Map<string, string> | undefined = undefined;
@@ -87,7 +66,28 @@ export class QueueLog {
         rule.beginEntry(this, writer);
         seal.schedule();
       });
-    for (const lane of this.lanes.values()) this.#equip(lane);
+    for (const lane of this.lanes.values()) lane.recordIn(this.#entry, this.isReplicated);
+  }
+
+  /** For a log whose entries were written elsewhere, or in an earlier run: says which of them it has reached. */
+  moveTo(term: number, index: number, nextSequence = this.nextSequence): void {
+    this.term = term;
+    this.index = index;
+    this.nextSequence = nextSequence;
+  }
+
+  /** The sequence number for a new record. */
+  takeSequence(): number {
+    return this.nextSequence++;
+  }
+
+  relabel(label: string): void {
+    this.label = label;
+  }
+
+  /** Records nothing: `MessageStore.saveMemo` does. */
+  setMemo(memo: string): void {
+    this.memo = memo;
   }
 
   get isReplicated(): boolean {
@@ -98,7 +98,7 @@ export class QueueLog {
     return this.#notes ?? NO_NOTES;
   }
 
-  /** Records a value under a key, for all copies of the log. An empty value removes it. */
+  /** Records a value for all copies of the log, or removes it if it is empty. Outside storage, use `MetadataKey`. */
   setNote(key: string, value: string): void {
     this.applyNote(key, value);
     this.#entry?.noted(key, value);
@@ -109,12 +109,12 @@ export class QueueLog {
     return this.#rule;
   }
 
-  /** Lanes with odd ids are durable. The others reach the journal only if the log is replicated. */
+  /** The id is from `laneIdOf`. */
   lane(id: number): Lane {
     let lane = this.lanes.get(id);
     if (!lane) {
-      lane = new Lane(id, id % 2 === 1, this.label, this.#resources.cache, this.#resources.bodies);
-      this.#equip(lane);
+      lane = new Lane(id, this.label, this.#resources.cache, this.#resources.bodies);
+      lane.recordIn(this.#entry, this.isReplicated);
       this.lanes.set(id, lane);
     }
     return lane;
@@ -163,7 +163,7 @@ export class QueueLog {
       settled: (laneId, first, count, size) => {
         const lane = this.lane(laneId);
         lane.settle(first, count, size);
-        lane.waitingSize = lane.liveSize;
+        lane.restoreSize();
       },
       marked: (lane, position, mark) => this.lane(lane).setMark(position, mark),
       noted: (key, value) => this.applyNote(key, value),
@@ -171,7 +171,7 @@ export class QueueLog {
       summed: (laneId, nextPosition, liveSize, nextSequence) => {
         const lane = this.storedLane(laneId);
         if (nextPosition > lane.nextPosition) lane.skipTo(nextPosition);
-        lane.waitingSize = lane.liveSize = liveSize;
+        lane.restoreSize(liveSize);
         this.nextSequence = nextSequence;
       },
     });
@@ -189,13 +189,6 @@ export class QueueLog {
     previous.clear();
     this.id = previous.id;
     this.memo = previous.memo;
-  }
-
-  #equip(lane: Lane): void {
-    lane.isReplicated = this.isReplicated;
-    if (this.isReplicated) lane.makeDurable();
-    else if (lane.id % 2 === 0 && lane.liveCount === 0) lane.isDurable = false;
-    lane.entry = lane.isDurable ? this.#entry : undefined;
   }
 
   /** Changes this copy alone, and records nothing. */

@@ -85,7 +85,7 @@ class Recovery {
 
     const wasClean = replayed.length === 0 && markers.length === 0 && (checkpoint?.isFinal ?? true);
     if (!wasClean) {
-      for (const log of this.#logs.values()) for (const lane of log.lanes.values()) lane.takenBelow = lane.nextPosition;
+      for (const log of this.#logs.values()) for (const lane of log.lanes.values()) lane.reset();
     }
     return {
       logs: this.#logs,
@@ -236,7 +236,7 @@ class Recovery {
       this.#logs.get(id)?.clear();
       this.#logs.delete(id);
     } else if (kind === RecordKind.memo) {
-      this.#log(id, "").memo = payload.longBytes().toString();
+      this.#log(id, "").setMemo(payload.longBytes().toString());
     } else if (kind === RecordKind.replaced) {
       const successor = this.#log(payload.shortText(), "");
       this.#logs.delete(successor.id);
@@ -244,11 +244,11 @@ class Recovery {
       this.#logs.set(id, successor);
     } else if (kind === RecordKind.entry) {
       const log = this.#log(id, "");
-      log.term = payload.uint64();
+      const term = payload.uint64();
       const index = payload.uint64();
       const lastDamage = this.#damage.at(-1);
       if (index > log.index + 1 && lastDamage) addLabels(lastDamage, [log.label]);
-      log.index = index;
+      log.moveTo(term, index);
       log.apply(payload, (bodyId) => this.#body(bodyId));
     } else {
       throw new MalformedError(`is of unknown kind ${kind}`);

@@ -72,7 +72,7 @@ function isAccepted(source: string) {
     checkPattern(source);
     return true;
   } catch (error) {
-    if (error.reply !== "PRECONDITION_FAILED") throw error;
+    if (error.kind !== "precondition-failed") throw error;
     return false;
   }
 }

@@ -96,7 +96,9 @@ export class DiskHarm {
       const replica = leader?.site!.replica;
       const size = replica?.policy.members.length ?? 0;
       return (
-        size >= 2 && replica!.leadership!.successors().length >= size - 1 && replica!.log.pendingSince === Infinity
+        size >= 2 &&
+        replica!.leadership!.successors().length >= size - 1 &&
+        (replica!.log.rule?.pendingSince ?? Infinity) === Infinity
       );
     }
     const isWriting = clock.now() - victim.lastRosterWriteAt < (hasUpsetEtcd ? LATE_WRITE_MILLISECONDS : 5);

@@ -166,7 +166,9 @@ export class ClusterScenario {
       if (theirs?.memo.copy !== copy || !isDeepStrictEqual(theirs.position, replica!.position))
         return `${node} is not level`;
     }
-    return replica && replica.log.pendingSince !== Infinity ? "an entry is not committed" : undefined;
+    return replica && (replica!.log.rule?.pendingSince ?? Infinity) !== Infinity
+      ? "an entry is not committed"
+      : undefined;
   }
 
   async #audit(): Promise<void> {

@@ -14,7 +14,7 @@ async function run(type: QueueType, random: Random): Promise<void> {
   const parcels = new Map();
   const workloads = ({ core, clients } = random.pick(world.running)) => [
     new WaitingWorkload(clients!.client, clock, random, ledger),
-    new RedriveWorkload(core!.broker, clients!.client, random, parcels),
+    new RedriveWorkload(core!, clients!.client, random, parcels),
   ];
   const mend = async () => {
     network.heal();

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { AmqpError } from "../../src/amqp/errors.ts";
+import { BrokerError } from "../../src/runtime/broker-error.ts";
 import type { Definition, Placement } from "../../src/catalog/definitions.ts";
 import type { PeerMessage } from "../../src/cluster/network.ts";
 import type { Roster } from "../../src/replication/mirroring.ts";
@@ -181,7 +181,7 @@ export class World {
 
   /** A request may be refused, but only with a proper error. */
   attempt(request: Promise<unknown>, onRefusal?: () => void): void {
-    request.catch((error) => (error instanceof AmqpError ? onRefusal?.() : this.fail(error)));
+    request.catch((error) => (error instanceof BrokerError ? onRefusal?.() : this.fail(error)));
   }
 
   check(rule: () => void): void {

@@ -1,4 +1,4 @@
-import { AmqpError } from "../../src/amqp/errors.ts";
+import { BrokerError } from "../../src/runtime/broker-error.ts";
 import { type CatalogStore, MAX_OPERATIONS, type StoreEntry, type Transaction } from "../../src/catalog/store.ts";
 import type { Membership } from "../../src/cluster/membership.ts";
 import type { Clock } from "../../src/runtime/clock.ts";
@@ -267,6 +267,6 @@ class EtcdClient implements CatalogStore, Membership {
   }
 }
 
-function unavailable(): AmqpError {
-  return new AmqpError("INTERNAL_ERROR", "etcd did not answer, so the change may or may not have been made");
+function unavailable(): BrokerError {
+  return new BrokerError("unavailable", "etcd did not answer, so the change may or may not have been made");
 }

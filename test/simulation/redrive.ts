@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
-import type { Broker } from "../../src/broker/broker.ts";
+import type { Core } from "../../src/server/core.ts";
+import type { Browser } from "../../src/broker/browsing/browser.ts";
 import type { JobRequest } from "../../src/broker/browsing/job.ts";
 import type { Client } from "../../src/broker/client.ts";
 import type { Session } from "../../src/broker/session.ts";
@@ -18,15 +19,15 @@ const bodyFor = (id: number, size: number) => Buffer.alloc(size, `${id}/`);
 
 /** Messages that die, are sent back, moved and deleted, while the power may go at any moment. */
 export class RedriveWorkload {
-  readonly #broker: Broker;
+  readonly #browser: Browser;
   readonly #client: Client;
   readonly #random: Random;
   readonly #parcels: Map<number, Parcel>;
   readonly #session: Session;
   readonly #published: number[] = [];
 
-  constructor(broker: Broker, client: Client, random: Random, parcels: Map<number, Parcel>) {
-    this.#broker = broker;
+  constructor({ browser }: Core, client: Client, random: Random, parcels: Map<number, Parcel>) {
+    this.#browser = browser;
     this.#client = client;
     this.#random = random;
     this.#parcels = parcels;
@@ -94,11 +95,11 @@ export class RedriveWorkload {
 
   #browse(name: string, limit: number) {
     const request = { state: "ready", after: undefined, limit, filter: {}, bodyBytes: 10_000 } as const;
-    return this.#broker.browser.readPage(this.#client.topology.useQueue(name), request);
+    return this.#browser.readPage(this.#client.topology.useQueue(name), request);
   }
 
   async #run(name: string, request: Partial<JobRequest>): Promise<void> {
-    const { browser } = this.#broker;
+    const browser = this.#browser;
     const queue = this.#client.topology.useQueue(name);
     let job = await browser.startJob(queue, { userName: "guest", state: "ready", filter: {}, ...request });
     // A job is forgotten when its queue gets a new leader.

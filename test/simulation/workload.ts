@@ -71,7 +71,7 @@ export class Workload {
     this.#models = history.models;
     this.client = connect(core.broker);
     this.#session = openSession(this.client);
-    this.#redrive = new RedriveWorkload(core.broker, this.client, random, history.parcels);
+    this.#redrive = new RedriveWorkload(core, this.client, random, history.parcels);
     this.#waiting = new WaitingWorkload(this.client, clock, random, history.ledger);
     this.#session.selectConfirms((first, last, isStored) => {
       if (isStored) for (const copy of this.#unconfirmed.slice(first - 1, last).flat()) promise(copy);

@@ -1,4 +1,4 @@
-import { AmqpError } from "../../amqp/errors.ts";
+import { BrokerError } from "../../runtime/broker-error.ts";
 import { Access } from "../access.ts";
 import type { Broker } from "../broker.ts";
 import type { HostedQueue } from "../hosted-queue.ts";
@@ -14,7 +14,7 @@ const PATIENCE_MILLISECONDS = 1000;
 
 type AtLeader<Request, Result> = (queue: HostedQueue, request: Request) => Promise<Result>;
 
-/** The way to the messages and jobs of any queue, from any node. Each operation rejects with `AmqpError`. */
+/** The way to the messages and jobs of any queue, from any node. Each operation rejects with `BrokerError`. */
 export class Browser {
   readonly readPage: AtLeader<PageRequest, Page>;
   readonly startJob: AtLeader<JobRequest & { userName: string }, JobReport>;
@@ -60,11 +60,11 @@ export class Browser {
 
   async #start(queue: HostedQueue, request: JobRequest & { userName: string }): Promise<JobReport> {
     const user = this.#broker.context.catalog.get("user", request.userName);
-    if (!user) throw new AmqpError("ACCESS_REFUSED", `no user '${request.userName}'`);
+    if (!user) throw new BrokerError("access-refused", `no user '${request.userName}'`);
     const jobs = this.#jobs.get(queue) ?? [];
     if (jobs.filter(isRunning).length >= MAX_RUNNING_JOBS) {
       const name = queue.vhost.describe(...queue.resource);
-      throw new AmqpError("PRECONDITION_FAILED", `${name} is running ${MAX_RUNNING_JOBS} jobs: wait, or cancel one`);
+      throw new BrokerError("precondition-failed", `${name} is running ${MAX_RUNNING_JOBS} jobs: wait, or cancel one`);
     }
     const job = new Job(queue, new Access(user, queue.vhost), request);
     this.#jobs.set(
@@ -93,7 +93,7 @@ export class Browser {
     const { nodeName, remote } = this.#broker.context.cluster;
     const call = this.#define(name, (sent: { vhost: string; queue: string; id: string; request: Request }) => {
       const queue = this.#broker.findVhost(sent.vhost)?.queueById(sent.id);
-      if (!queue) throw new AmqpError("NOT_FOUND", `no queue '${sent.queue}'`);
+      if (!queue) throw new BrokerError("not-found", `no queue '${sent.queue}'`);
       return procedure(queue, sent.request);
     });
     return async (queue, request) => {

@@ -11,7 +11,7 @@ export type Destination =
   | { readonly queue: string }
   | { readonly exchange: string; readonly routingKey?: string | undefined };
 
-/** Throws `AmqpError` unless the destination exists, and the user may publish to it. */
+/** Throws `BrokerError` unless the destination exists, and the user may publish to it. */
 export function checkDestination(vhost: VirtualHost, access: Access, to: Destination): void {
   if (to !== "origin" && "exchange" in to) {
     checkPublish(vhost, access, to.exchange, to.routingKey === undefined ? [] : [to.routingKey]);

@@ -1,9 +1,10 @@
 import { randomBytes } from "node:crypto";
-import { AmqpError } from "../../amqp/errors.ts";
 import { Forwarder } from "../../queue/forwarder.ts";
 import type { Message } from "../../queue/message.ts";
 import type { Queue } from "../../queue/queue.ts";
 import { countOn, ListedWalk, type MessageState, OrderedWalk, type Place, SHELVES } from "../../queue/walk.ts";
+import { BrokerError } from "../../runtime/broker-error.ts";
+import { Cost } from "../../runtime/budget.ts";
 import { breathe, sleep } from "../../runtime/clock.ts";
 import { State } from "../../storage/chunk.ts";
 import type { Access } from "../access.ts";
@@ -11,8 +12,7 @@ import type { HostedQueue } from "../hosted-queue.ts";
 import { address, checkDestination, type Destination } from "./destination.ts";
 import { type Filter, ledQueue, Search } from "./search.ts";
 
-const EFFORT_PER_BATCH = 10_000;
-const EFFORT_PER_COPY = 2;
+const SHARES_PER_BATCH = 10;
 const HELD_POLL_MILLISECONDS = 20;
 const MAX_SKIP_REASONS = 20;
 
@@ -65,7 +65,7 @@ export class Job {
 
   #isCancelled = false;
 
-  /** Throws `AmqpError` if the job cannot begin. */
+  /** Throws `BrokerError` if the job cannot begin. */
   constructor(hosted: HostedQueue, access: Access, { state, ids, filter, to, isRelease = false }: JobRequest) {
     this.#hosted = hosted;
     this.#queue = ledQueue(hosted);
@@ -122,7 +122,7 @@ export class Job {
       report.status = isAtEnd ? "done" : "cancelled";
     } catch (error) {
       report.status = "failed";
-      report.error = error instanceof AmqpError ? error.detail : String(error);
+      report.error = error instanceof BrokerError ? error.message : String(error);
     }
     report.finishedAt = turn.now;
     logger.info({ vhost: vhost.name, queue: name, job: report }, "a job on a queue's messages has ended");
@@ -137,7 +137,7 @@ export class Job {
 
   async #runBatch(): Promise<boolean> {
     try {
-      return await this.#search.run(EFFORT_PER_BATCH, (message, place) => this.#visit(message, place));
+      return await this.#search.run(SHARES_PER_BATCH, (message, place) => this.#visit(message, place));
     } finally {
       const missing = this.#walk instanceof ListedWalk ? this.#walk.missingCount : 0;
       if (missing > 0) this.report.skipped["it is gone, or no longer in that state"] = missing;
@@ -167,12 +167,10 @@ export class Job {
     const message = targets.includes(this.#hosted) ? stored.clone() : stored;
     message.prepareToPassOn(lane);
     message.wasQueued = message.mustFit = true;
-    // No consumer sees it, so the messages before it must not come to count as redelivered.
-    const { takenBelow } = lane;
-    lane.take(chunk, slot);
-    lane.takenBelow = takenBelow;
+
+    lane.reserve(chunk, slot);
     this.#forwarder.offer({ lane: lane.id, position: message.position, size: message.bodyLength }, message, targets);
-    this.#search.effort += targets.length * EFFORT_PER_COPY;
+    this.#search.budget.spend(targets.length * 2 * Cost.browse);
   }
 
   /** This may come long after the job has ended, if the destination was not sure at first. */
@@ -192,12 +190,12 @@ export class Job {
     const refuser = this.#forwarder.failingTarget;
     if (refuser === undefined) return;
     const destination = this.#hosted.vhost.describe("queue", refuser);
-    throw new AmqpError("PRECONDITION_FAILED", `${destination} refused a message: it is full or down`);
+    throw new BrokerError("precondition-failed", `${destination} refused a message: it is full or down`);
   }
 
   async #commit(): Promise<void> {
     if (await ledQueue(this.#hosted, this.#queue).barrier().outcome()) return;
-    throw new AmqpError("INTERNAL_ERROR", "the queue could not store its changes");
+    throw new BrokerError("unavailable", "the queue could not store its changes");
   }
 
   #skip(reason: string): void {

@@ -2,7 +2,7 @@ import { countOn, idOf, type MessageState, OrderedWalk, SHELVES } from "../../qu
 import type { HostedQueue } from "../hosted-queue.ts";
 import { bodyOf, type Filter, ledQueue, Search } from "./search.ts";
 
-const EFFORT_PER_PAGE = 100_000;
+const SHARES_PER_PAGE = 100;
 const PAGE_BYTES = 4 * 2 ** 20;
 
 export interface PageRequest {
@@ -37,10 +37,10 @@ export interface Page {
 export async function readPage(hosted: HostedQueue, request: PageRequest): Promise<Page> {
   const { log } = ledQueue(hosted);
   const shelf = SHELVES[request.state];
-  const walk = new OrderedWalk(log, shelf, log.committedBelow, request.after);
+  const walk = new OrderedWalk(log, shelf, log.rule?.committedBelow ?? Infinity, request.after);
   const items: PageItem[] = [];
   let bytes = 0;
-  const isAtEnd = await new Search(hosted, walk, request.filter, true).run(EFFORT_PER_PAGE, (message, place) => {
+  const isAtEnd = await new Search(hosted, walk, request.filter, true).run(SHARES_PER_PAGE, (message, place) => {
     const { properties, propertiesStart, propertiesLength } = message;
     const body = bodyOf(message).subarray(0, request.bodyBytes);
     bytes += propertiesLength + body.length;

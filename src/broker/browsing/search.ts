@@ -1,16 +1,11 @@
-import { AmqpError } from "../../amqp/errors.ts";
 import { display } from "../../amqp/field-value.ts";
 import { Message } from "../../queue/message.ts";
 import type { Queue } from "../../queue/queue.ts";
 import type { Place, Walk } from "../../queue/walk.ts";
+import { BrokerError } from "../../runtime/broker-error.ts";
+import { Budget, Cost } from "../../runtime/budget.ts";
 import { breathe } from "../../runtime/clock.ts";
 import type { HostedQueue } from "../hosted-queue.ts";
-
-/** A unit of effort is one small message looked at. A slice takes a few milliseconds. */
-const EFFORT_PER_SLICE = 1000;
-const EFFORT_PER_LOAD = 100;
-const PROPERTY_BYTES_PER_EFFORT = 256;
-const BODY_BYTES_PER_EFFORT = 2048;
 
 /** A message must match all that is given. */
 export interface Filter {
@@ -26,15 +21,15 @@ export type Visitor = (message: Message, place: Place) => boolean;
 /** Throws unless this node leads the queue, and has done so ever since `since` was got from here. */
 export function ledQueue(hosted: HostedQueue, since = hosted.handle.local): Queue {
   const name = (): string => hosted.vhost.describe(...hosted.resource);
-  if (hosted.isGone) throw new AmqpError("NOT_FOUND", `${name()} was deleted`);
+  if (hosted.isGone) throw new BrokerError("not-found", `${name()} was deleted`);
   if (since && since === hosted.handle.local && !hosted.vhost.isClosed) return since;
-  throw new AmqpError("INTERNAL_ERROR", `this node no longer serves ${name()}: try again`);
+  throw new BrokerError("unavailable", `this node no longer serves ${name()}: try again`);
 }
 
 /** Reads the messages along a walk that match a filter, from disk if need be, and lets other clients in between. */
 export class Search {
   /** A visitor adds what it does beyond reading. */
-  effort = 0;
+  readonly budget = new Budget();
   examined = 0;
   readonly #hosted: HostedQueue;
   readonly #queue: Queue;
@@ -53,27 +48,30 @@ export class Search {
     this.#needsBody = needsBody || this.#text !== undefined;
   }
 
-  /** Goes on until the visitor stops it, or it has spent `budget`. Resolves to whether the walk is at its end. */
-  async run(budget: number, visit: Visitor): Promise<boolean> {
-    for (const limit = this.effort + budget; this.effort < limit;) {
+  /** Goes on until the visitor stops it, or it has used so many shares. Resolves to whether the walk is at its end. */
+  async run(shares: number, visit: Visitor): Promise<boolean> {
+    this.budget.reset();
+    for (let used = 0; used < shares;) {
       ledQueue(this.#hosted, this.#queue);
       const outcome = this.#runSlice(visit);
       this.#message.forget();
       if (typeof outcome === "boolean") return outcome;
       await outcome;
+      if (this.budget.mustYieldAfter(0)) used++;
     }
     return false;
   }
 
   #runSlice(visit: Visitor): boolean | Promise<void> {
-    for (const limit = this.effort + EFFORT_PER_SLICE; this.effort++ < limit;) {
+    while (!this.budget.isSpent) {
+      this.budget.spend(Cost.browse);
       const place = this.#walk.seek();
       if (place === "end") return true;
       if (place === "again") continue;
       const outcome = place instanceof Promise ? place : this.#examine(place, visit);
       if (outcome === false) return false;
       if (outcome !== true) {
-        this.effort += EFFORT_PER_LOAD;
+        this.budget.spend(Cost.diskRead);
         return outcome;
       }
       this.examined++;
@@ -85,14 +83,14 @@ export class Search {
   #examine(place: Place, visit: Visitor): boolean | Promise<void> {
     const { lane, chunk, slot } = place;
     const message = this.#message.readFrom(lane, chunk, slot);
-    this.effort += message.propertiesLength / PROPERTY_BYTES_PER_EFFORT;
+    this.budget.spend(message.propertiesLength * Cost.browsedPropertyByte);
     if (!this.#matchesHead(message)) return true;
     if (this.#needsBody) {
       // Fetching a damaged body would settle its record.
       if (message.sharedBody?.isDamaged) return true;
       const loading = lane.fetch(chunk, slot, true);
       if (loading) return loading;
-      this.effort += message.bodyLength / BODY_BYTES_PER_EFFORT;
+      this.budget.spend(message.bodyLength * Cost.browsedBodyByte);
     }
     return (this.#text !== undefined && !bodyOf(message).includes(this.#text)) || visit(message, place);
   }

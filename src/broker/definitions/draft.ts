@@ -1,5 +1,4 @@
 import { isDeepStrictEqual } from "node:util";
-import { AmqpError } from "../../amqp/errors.ts";
 import type { Change } from "../../catalog/catalog.ts";
 import {
   type Definition,
@@ -11,6 +10,7 @@ import {
   type Kind,
   type VhostDefinition,
 } from "../../catalog/definitions.ts";
+import { BrokerError } from "../../runtime/broker-error.ts";
 import { builtInExchanges } from "../exchange.ts";
 
 /** The catalog as it will be once the earlier entries of an import are in it. */
@@ -28,7 +28,7 @@ export class Draft {
     return pending ?? this.#change.get(kind, ...identity);
   }
 
-  /** Throws `AmqpError` if it is neither in the import nor in the broker. */
+  /** Throws `BrokerError` if it is neither in the import nor in the broker. */
   require<Of extends "vhost" | "user">(kind: Of, name: string): Definitions[Of] {
     return (this.get<"vhost" | "user">(kind, name) as Definitions[Of] | undefined) ?? missing(kind, name);
   }
@@ -51,7 +51,7 @@ export class Draft {
 }
 
 export function missing(kind: string, name: string): never {
-  throw new AmqpError("NOT_FOUND", `there is no ${kind} '${name}'`);
+  throw new BrokerError("not-found", `there is no ${kind} '${name}'`);
 }
 
 /** Without the fields that are undefined. */

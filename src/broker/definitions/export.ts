@@ -1,6 +1,7 @@
-import { AmqpError } from "../../amqp/errors.ts";
 import type { Catalog } from "../../catalog/catalog.ts";
 import type { QueueDefinition } from "../../catalog/definitions.ts";
+import { BrokerError } from "../../runtime/broker-error.ts";
+import { Budget, Cost } from "../../runtime/budget.ts";
 import { breathe } from "../../runtime/clock.ts";
 import type { Broker } from "../broker.ts";
 import { COMPATIBLE_VERSION } from "../compatible-version.ts";
@@ -18,18 +19,16 @@ import {
   vhostToJson,
 } from "./to-json.ts";
 
-const ENTRIES_PER_SLICE = 2000;
-
 export type ExportedDefinitions = { rabbit_version: string; rabbitmq_version: string } & {
   [Name in SectionName]?: JsonObject[];
 };
 
-/** Everything, or else the contents of one vhost without its name. Throws `AmqpError` if there is no such vhost. */
+/** Everything, or else the contents of one vhost without its name. Throws `BrokerError` if there is no such vhost. */
 export async function exportDefinitions(broker: Broker, vhostName?: string): Promise<ExportedDefinitions> {
   const { catalog, turn } = broker.context;
   const isWhole = vhostName === undefined;
   const vhosts = broker.vhosts.filter(({ name }) => isWhole || name === vhostName);
-  if (!isWhole && vhosts.length === 0) throw new AmqpError("NOT_FOUND", `no vhost '${vhostName}'`);
+  if (!isWhole && vhosts.length === 0) throw new BrokerError("not-found", `no vhost '${vhostName}'`);
 
   const exported: ExportedDefinitions = {
     rabbit_version: COMPATIBLE_VERSION,
@@ -43,11 +42,11 @@ export async function exportDefinitions(broker: Broker, vhostName?: string): Pro
   };
   // All is listed in one turn, so that no binding is exported without its ends.
   const contents = vhosts.map((vhost) => ({ vhost, entries: contentsOf(vhost) }));
-  let count = 0;
+  const budget = new Budget();
   for (const { vhost, entries } of contents) {
     for (const [section, entry] of entries) {
       exported[section]!.push(isWhole ? { vhost: vhost.name, ...entry } : entry);
-      if (++count % ENTRIES_PER_SLICE === 0) await breathe(turn.clock);
+      if (budget.mustYieldAfter(Cost.definition)) await breathe(turn.clock);
     }
   }
   return exported;
@@ -98,7 +97,7 @@ function contentsOf(vhost: VirtualHost): Iterable<[SectionName, JsonObject]> {
 /** RabbitMQ takes a queue's type from its arguments alone, so a type that came from the vhost must be spelt out. */
 function exportedQueue(queue: QueueDefinition, vhost: VirtualHost): JsonObject {
   const json = queueToJson(queue);
-  if (queue.type === "quorum" || vhost.defaultQueueType === "quorum") {
+  if (queue.type !== "classic" || (vhost.defaultQueueType ?? "classic") !== "classic") {
     json.arguments["x-queue-type"] = queue.type;
   }
   return json;

@@ -1,4 +1,3 @@
-import { AmqpError } from "../../amqp/errors.ts";
 import {
   newId,
   type PermissionDefinition,
@@ -10,6 +9,7 @@ import {
 import { hashPassword, isPasswordOf } from "../../catalog/passwords.ts";
 import { checkPattern } from "../../catalog/pattern.ts";
 import { checkPolicy } from "../../catalog/policies.ts";
+import { BrokerError } from "../../runtime/broker-error.ts";
 import type {
   PermissionBody,
   PolicyBody,
@@ -20,7 +20,7 @@ import type {
   VhostLimits,
 } from "./schemas.ts";
 
-// Each function turns a parsed body into a definition, or throws `AmqpError`. What a body leaves out stays as it is,
+// Each function turns a parsed body into a definition, or throws `BrokerError`. What a body leaves out stays as it is,
 // apart from a password.
 
 /** Base64 of a 4-byte salt and a digest. */
@@ -104,7 +104,7 @@ function credentialsFrom(
   current: UserDefinition | undefined,
 ): Pick<UserDefinition, "passwordHash" | "hashingAlgorithm"> {
   if (password !== undefined && passwordHash) {
-    throw new AmqpError("PRECONDITION_FAILED", "give either 'password' or 'password_hash', not both");
+    throw new BrokerError("precondition-failed", "give either 'password' or 'password_hash', not both");
   }
   // A new salt for the same password would end the user's sessions, and count as a change.
   if (password && !(current && isPasswordOf(current, password))) return hashPassword(password);
@@ -116,7 +116,7 @@ function credentialsFrom(
 
   const hashingAlgorithm = (algorithm?.split("_").at(-1) ?? "sha256") as UserDefinition["hashingAlgorithm"];
   if (passwordHash && Buffer.byteLength(passwordHash, "base64") !== HASH_BYTES[hashingAlgorithm]) {
-    throw new AmqpError("PRECONDITION_FAILED", `'password_hash' is not a salted ${hashingAlgorithm} hash`);
+    throw new BrokerError("precondition-failed", `'password_hash' is not a salted ${hashingAlgorithm} hash`);
   }
   return { passwordHash: passwordHash ?? "", hashingAlgorithm };
 }

@@ -1,7 +1,7 @@
-import { AmqpError } from "../../amqp/errors.ts";
 import { type Definition, keyOf, type QueueDefinition } from "../../catalog/definitions.ts";
 import { delayQueueFor } from "../../catalog/delay-queue.ts";
 import { MAX_OPERATIONS } from "../../catalog/store.ts";
+import { BrokerError } from "../../runtime/broker-error.ts";
 import { breathe } from "../../runtime/clock.ts";
 import type { Broker } from "../broker.ts";
 import { isObject, whyNotDefinitions } from "./document.ts";
@@ -30,11 +30,11 @@ export interface ImportResult {
 const MAX_PROBLEMS = 100;
 
 /** Definitions that are wrong, or that conflict with what the broker has. */
-export class DefinitionsError extends AmqpError {
+export class DefinitionsError extends BrokerError {
   readonly problems: readonly string[];
 
   constructor(problems: readonly string[]) {
-    super("PRECONDITION_FAILED", problems.join("\n"));
+    super("precondition-failed", problems.join("\n"));
     this.problems = problems;
   }
 }
@@ -63,7 +63,7 @@ export async function importDefinitions(
   json: unknown,
   { vhost, dryRun }: ImportOptions = {},
 ): Promise<ImportResult> {
-  if (vhost !== undefined && !broker.findVhost(vhost)) throw new AmqpError("NOT_FOUND", `no vhost '${vhost}'`);
+  if (vhost !== undefined && !broker.findVhost(vhost)) throw new BrokerError("not-found", `no vhost '${vhost}'`);
   const mistake = whyNotDefinitions(json);
   if (mistake) throw new DefinitionsError([mistake]);
   const result: ImportResult = { changes: [], notices: [] };
@@ -112,7 +112,7 @@ async function rehearse(
     const { maxQueues = Infinity } = draft.require("vhost", vhostName);
     const count = (queueCounts.get(vhostName) ?? broker.findVhost(vhostName)?.queues.size ?? 0) + 1;
     queueCounts.set(vhostName, count);
-    if (count > maxQueues) throw new AmqpError("PRECONDITION_FAILED", `the vhost's limit is ${maxQueues} queues`);
+    if (count > maxQueues) throw new BrokerError("precondition-failed", `the vhost's limit is ${maxQueues} queues`);
   };
 
   const needed: Step[] = [];
@@ -139,13 +139,13 @@ async function rehearse(
   return needed;
 }
 
-/** Throws `AmqpError` if the definition is too large even for a change of its own. */
+/** Throws `BrokerError` if the definition is too large even for a change of its own. */
 function measure(definition: Definition, maxBytes: number): number {
   // The key is sent twice: in a condition, and with the value.
   const bytes = 2 * Buffer.byteLength(keyOf(definition)) + Buffer.byteLength(JSON.stringify(definition));
   if (bytes <= maxBytes) return bytes;
-  throw new AmqpError(
-    "PRECONDITION_FAILED",
+  throw new BrokerError(
+    "precondition-failed",
     `it takes ${bytes} bytes, and etcd has room for ${maxBytes} in one change`,
   );
 }
@@ -201,8 +201,8 @@ async function* inBatches(broker: Broker, steps: Iterable<Step>): AsyncGenerator
 }
 
 function problemOf(step: Step, error: unknown): string {
-  if (!(error instanceof AmqpError)) throw error;
-  return `${describe(step)}: ${error.detail}`;
+  if (!(error instanceof BrokerError)) throw error;
+  return `${describe(step)}: ${error.message}`;
 }
 
 /** The entry may not have been validated yet. */

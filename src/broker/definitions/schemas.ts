@@ -1,7 +1,8 @@
 import * as v from "valibot";
-import { AmqpError } from "../../amqp/errors.ts";
 import { MAX_TABLE_DEPTH } from "../../amqp/field-table.ts";
 import type { Json } from "../../amqp/field-value.ts";
+import { QUEUE_TYPE_NAMES } from "../../catalog/queue-types.ts";
+import { BrokerError } from "../../runtime/broker-error.ts";
 
 // The bodies of RabbitMQ's HTTP API. An entry of a definitions file is one of these, with its name added.
 
@@ -74,7 +75,7 @@ export const userLimitsSchema = v.pipe(
 const vhostMetadata = {
   description: v.nullish(v.string()),
   tags: v.nullish(tagsSchema),
-  default_queue_type: v.nullish(v.picklist(["classic", "quorum", "undefined"])),
+  default_queue_type: v.nullish(v.picklist([...QUEUE_TYPE_NAMES, "undefined"])),
 };
 
 export const vhostSchema = v.object({
@@ -115,11 +116,11 @@ export type PolicyBody = v.InferOutput<typeof policySchema>;
 export type VhostLimits = v.InferOutput<typeof vhostLimitsSchema>;
 export type UserLimits = v.InferOutput<typeof userLimitsSchema>;
 
-/** Throws `AmqpError`, naming each field that is wrong. */
+/** Throws `BrokerError`, naming each field that is wrong. */
 export function parseBody<Schema extends v.GenericSchema>(schema: Schema, json: unknown): v.InferOutput<Schema> {
   const result = v.safeParse(schema, json);
   if (result.success) return result.output;
-  throw new AmqpError("PRECONDITION_FAILED", result.issues.map((issue) => shorten(describeIssue(issue))).join("; "));
+  throw new BrokerError("precondition-failed", result.issues.map((issue) => shorten(describeIssue(issue))).join("; "));
 }
 
 /** For text that is quoted from the input, which can be of any length. A name of the greatest length is kept whole. */

@@ -1,5 +1,4 @@
 import * as v from "valibot";
-import { AmqpError } from "../../amqp/errors.ts";
 import { field, tableFromJson } from "../../amqp/field-value.ts";
 import {
   type Definition,
@@ -16,6 +15,7 @@ import { describePassingOver } from "../../catalog/policy-support.ts";
 import { checkNewQueue, QUEUE_ARGUMENTS, requestedType } from "../../catalog/queue-arguments.ts";
 import { nearestSpelling } from "../../catalog/spelling.ts";
 import { EXCHANGE_TYPES, exchangeType } from "../../routing/exchange-types.ts";
+import { BrokerError } from "../../runtime/broker-error.ts";
 import { type Context, unclaimedKey } from "../context.ts";
 import type { SectionName } from "./document.ts";
 import { type Draft, missing } from "./draft.ts";
@@ -34,7 +34,7 @@ export interface Section {
   readonly noun: string;
   /** Whether it can be imported into a single vhost. */
   readonly isInVhost: boolean;
-  /** The definition that the entry asks for, or none if there is nothing to store. Throws `AmqpError` to refuse it. */
+  /** The definition that the entry asks for, or none if there is nothing to store. Throws `BrokerError` to refuse it. */
   readonly plan: (entry: Readonly<Record<string, unknown>>, importing: Importing) => Definition | undefined;
 }
 
@@ -223,5 +223,5 @@ function noteInertKeys(policy: PolicyDefinition, { context, notice }: Importing)
 }
 
 function refuse(problem: string): never {
-  throw new AmqpError("PRECONDITION_FAILED", problem);
+  throw new BrokerError("precondition-failed", problem);
 }

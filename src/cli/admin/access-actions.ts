@@ -1,7 +1,7 @@
 import type { ConnectionJson, PermissionJson, UserJson, VhostJson } from "../../gateways/http/answers.ts";
 import { type Api, path } from "./api.ts";
-import { type Action, parseInteger } from "./invocation.ts";
 import { CommandFailure } from "./failure.ts";
+import { type Action, parseInteger } from "./invocation.ts";
 import { newPassword } from "./passwords.ts";
 import { table } from "./tables.ts";
 

@@ -1,4 +1,4 @@
-import { request as plainRequest, type IncomingMessage } from "node:http";
+import { type IncomingMessage, request as plainRequest } from "node:http";
 import { request as secureRequest } from "node:https";
 import { text } from "node:stream/consumers";
 import { escapeControls } from "../../server/escaping.ts";

@@ -9,10 +9,10 @@ import type {
 import { readDefinitions } from "../../server/configuration/files.ts";
 import { escapeControls } from "../../server/escaping.ts";
 import { path } from "./api.ts";
-import { type Action, parseInteger, parsePairs } from "./invocation.ts";
 import { CommandFailure } from "./failure.ts";
-import { writePrivateFile } from "./private-file.ts";
+import { type Action, parseInteger, parsePairs } from "./invocation.ts";
 import { browse } from "./message-actions.ts";
+import { writePrivateFile } from "./private-file.ts";
 import { record, table } from "./tables.ts";
 
 export const BROKER_ACTIONS = {

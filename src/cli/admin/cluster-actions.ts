@@ -1,8 +1,8 @@
 import type { LossesJson, MovesJson, NodeJson, QueueAddressJson } from "../../gateways/http/answers.ts";
 import { escapeControls } from "../../server/escaping.ts";
 import { path } from "./api.ts";
-import type { Action, Invocation, Output } from "./invocation.ts";
 import { CommandFailure } from "./failure.ts";
+import type { Action, Invocation, Output } from "./invocation.ts";
 import { table } from "./tables.ts";
 
 export const CLUSTER_ACTIONS = {

@@ -1,7 +1,7 @@
 import { type Command, Option } from "commander";
 import { DEFAULT_SETTINGS } from "../../server/settings.ts";
-import type { Flags } from "./invocation.ts";
 import { type CommandName, COMMANDS, type Declaration, GROUPS } from "./declarations.ts";
+import type { Flags } from "./invocation.ts";
 
 /** Only declares: what a command does is loaded when it runs, so that `serve` does not pay for it. */
 export function addAdminCommands(program: Command): void {

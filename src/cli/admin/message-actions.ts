@@ -9,8 +9,8 @@ import type {
 } from "../../gateways/http/answers.ts";
 import { escapeControls } from "../../server/escaping.ts";
 import { type Api, path } from "./api.ts";
-import { type Action, type Invocation, type Output, parseInteger, parsePairs } from "./invocation.ts";
 import { CommandFailure } from "./failure.ts";
+import { type Action, type Invocation, type Output, parseInteger, parsePairs } from "./invocation.ts";
 import { table } from "./tables.ts";
 
 const POLL_MILLISECONDS = 500;

@@ -3,8 +3,8 @@ import { createInterface } from "node:readline";
 import { Writable } from "node:stream";
 import { text } from "node:stream/consumers";
 import { readTextFiles } from "../../server/configuration/files.ts";
-import type { Flags } from "./invocation.ts";
 import { CommandFailure } from "./failure.ts";
+import type { Flags } from "./invocation.ts";
 
 // No password is ever an argument, which other users of the machine could see.
 

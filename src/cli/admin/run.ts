@@ -1,9 +1,9 @@
 import { ACCESS_ACTIONS } from "./access-actions.ts";
 import { Api } from "./api.ts";
 import { BROKER_ACTIONS } from "./broker-actions.ts";
-import type { Action, Flags } from "./invocation.ts";
 import { CLUSTER_ACTIONS } from "./cluster-actions.ts";
 import type { CommandName } from "./declarations.ts";
+import type { Action, Flags } from "./invocation.ts";
 import { MESSAGE_ACTIONS } from "./message-actions.ts";
 import { loginPassword } from "./passwords.ts";
 import { TOPOLOGY_ACTIONS } from "./topology-actions.ts";

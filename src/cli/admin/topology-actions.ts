@@ -1,8 +1,8 @@
 import { isDeepStrictEqual } from "node:util";
 import type { BindingJson, ExchangeJson, OverviewJson, PolicyJson, QueueJson } from "../../gateways/http/answers.ts";
 import { path } from "./api.ts";
-import { type Action, type Invocation, type Flags, parseInteger, parsePairs } from "./invocation.ts";
 import { CommandFailure } from "./failure.ts";
+import { type Action, type Flags, type Invocation, parseInteger, parsePairs } from "./invocation.ts";
 import { record, table } from "./tables.ts";
 
 export const TOPOLOGY_ACTIONS = {

@@ -1,6 +1,7 @@
-import { AmqpError } from "../../amqp/errors.ts";
-import type { Administration, Losses, Moves, ReplicaStatus } from "../../broker/administration.ts";
+import type { Administration, Losses, Moves } from "../../broker/administration.ts";
+import type { ReplicaStatus } from "../../broker/cluster.ts";
 import { HAND_OVERS_AT_ONCE } from "../../replication/hand-overs.ts";
+import { BrokerError } from "../../runtime/broker-error.ts";
 import type { MultiNode } from "../multi-node.ts";
 import { pollUntil } from "../polling.ts";
 import type { Candidate } from "../queues/locator.ts";
@@ -79,13 +80,13 @@ export class Administrator implements Administration {
     if (leaderCount >= maxLeaders) refuse(`node '${node}' leads its maximum of ${maxLeaders} queues`);
     await this.#ask.handOver(this.#leaderOf(site), { id, node });
     if (!(await this.#untilReplicas(site, ([leader]) => leader!.node === node)))
-      throw new AmqpError("INTERNAL_ERROR", `node '${node}' has not taken over ${site.describe()} in time`);
+      throw new BrokerError("unavailable", `node '${node}' has not taken over ${site.describe()} in time`);
   }
 
   async setMember(id: string, node: string, isWanted: boolean): Promise<boolean> {
     this.#requireNode(node);
     const site = this.#site(id);
-    if (!site.settings.isQuorum) refuse(`${site.describe()} is not a quorum queue: a policy chooses its mirrors`);
+    if (!site.group.electsLeader) refuse(`${site.describe()} is not a quorum queue: a policy chooses its mirrors`);
     if (isWanted && !this.#cluster.parts.nodes.isUp(node)) refuse(`node '${node}' is down`);
     await this.#ask.setMember(this.#leaderOf(site), { id, node, isWanted });
     return this.#untilReplicas(site, (replicas) => {
@@ -115,7 +116,7 @@ export class Administrator implements Administration {
   }
 
   #leaderOf(site: QueueSite): string {
-    if (site.leader === undefined) throw new AmqpError("INTERNAL_ERROR", `${site.describe()} has no leader`);
+    if (site.leader === undefined) throw new BrokerError("unavailable", `${site.describe()} has no leader`);
     return site.leader;
   }
 

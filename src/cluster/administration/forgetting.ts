@@ -27,8 +27,8 @@ export async function findCasualties(cluster: MultiNode, ask: Procedures, node: 
   // A node that is down cannot say what it holds, so it gets the benefit of the doubt.
   const hasAskedAll = nodes.all.every((each) => each === node || running.includes(each));
   const isGone = ({ id }: QueueSite): boolean => hasAskedAll && !held.has(id);
-  const mayDependOnIt = ({ settings, roster }: QueueSite): boolean =>
-    settings.isQuorum || roster.members.every((member) => member.node === node || !nodes.exists(member.node));
+  const mayDependOnIt = ({ group, roster }: QueueSite): boolean =>
+    group.electsLeader || roster.members.every((member) => member.node === node || !nodes.exists(member.node));
   return {
     deleted: [...sites.filter((site) => !site.isReplicated && site.leader === node), ...leaderless.filter(isGone)],
     endangered: leaderless.filter((site) => !isGone(site) && mayDependOnIt(site)),

@@ -1,6 +1,6 @@
-import { AmqpError } from "../../amqp/errors.ts";
 import { Raft } from "../../replication/raft.ts";
 import type { Replica } from "../../replication/replica.ts";
+import { BrokerError } from "../../runtime/broker-error.ts";
 import type { MultiNode } from "../multi-node.ts";
 import type { Movable } from "./balance.ts";
 
@@ -21,7 +21,7 @@ export function defineProcedures(cluster: MultiNode) {
     const call = calls.define(name, procedure);
     return (node: string, request: Request): Promise<Result> =>
       new Promise((resolve, reject) => {
-        const giveUp = (): void => reject(new AmqpError("INTERNAL_ERROR", `node '${node}' has not answered in time`));
+        const giveUp = (): void => reject(new BrokerError("unavailable", `node '${node}' has not answered in time`));
         const timer = turn.clock.after(ANSWER_MILLISECONDS, giveUp);
         void call(node, request)
           .then(resolve, reject)
@@ -31,7 +31,7 @@ export function defineProcedures(cluster: MultiNode) {
   const leading = (id: string): Replica => {
     const replica = cluster.sites.get(id)?.replica;
     if (replica?.leadership) return replica;
-    throw new AmqpError("INTERNAL_ERROR", "the queue's leader is changing: try again");
+    throw new BrokerError("unavailable", "the queue's leader is changing: try again");
   };
   const successorsOf = ({ leadership }: Replica): string[] =>
     leadership!.successors().filter((node) => nodes.mayLead(node));
@@ -81,5 +81,5 @@ export function defineProcedures(cluster: MultiNode) {
 }
 
 export function refuse(problem: string): never {
-  throw new AmqpError("PRECONDITION_FAILED", problem);
+  throw new BrokerError("precondition-failed", problem);
 }

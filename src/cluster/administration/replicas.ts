@@ -1,5 +1,4 @@
-import type { ReplicaStatus } from "../../broker/administration.ts";
-import type { QueueAddress } from "../../broker/cluster.ts";
+import type { QueueAddress, ReplicaStatus } from "../../broker/cluster.ts";
 import type { Follower } from "../../replication/follower.ts";
 import type { Nodes } from "../nodes.ts";
 import type { QueueSite } from "../queues/queue-site.ts";
@@ -8,7 +7,7 @@ import type { QueueSite } from "../queues/queue-site.ts";
 export function describeReplicas(site: QueueSite, nodes: Nodes, self: string): ReplicaStatus[] {
   const members = site.replica?.policy.members ?? site.roster.members;
   if (!site.served) {
-    const leader = site.settings.isQuorum ? undefined : site.roster.leader;
+    const leader = site.group.electsLeader ? undefined : site.roster.leader;
     return [...new Set([leader ?? [], members.map(({ node }) => node)].flat())].map((node) => ({
       node,
       role: node === leader ? "leader" : "follower",

@@ -1,6 +1,6 @@
-import { AmqpError } from "../../amqp/errors.ts";
 import { newId } from "../../catalog/definitions.ts";
 import { NotCommittedError, type Transaction } from "../../catalog/store.ts";
+import { BrokerError } from "../../runtime/broker-error.ts";
 import { compare, type EtcdTransaction, MAX_REQUEST_BYTES, MAX_STEPS, step } from "./client.ts";
 import { ANSWER_MILLISECONDS, EtcdError } from "./gateway.ts";
 import { headText, type Position, positionOf, requireSuccessor } from "./layout.ts";
@@ -109,7 +109,7 @@ export class Committer {
     const texts = [...conditions.keys(), ...operations.map(({ key, value = "" }) => key + value)];
     const bytes = texts.reduce((sum, text) => sum + Buffer.byteLength(folder + text), 0);
     if (bytes > MAX_REQUEST_BYTES) {
-      throw new AmqpError("PRECONDITION_FAILED", `a change of ${bytes} bytes is over etcd's limit of 1.5 MiB`);
+      throw new BrokerError("precondition-failed", `a change of ${bytes} bytes is over etcd's limit of 1.5 MiB`);
     }
 
     const guards = [
@@ -133,12 +133,12 @@ export class Committer {
   }
 }
 
-function unavailable(cause: Error | undefined, isInDoubt: boolean): AmqpError {
+function unavailable(cause: Error | undefined, isInDoubt: boolean): BrokerError {
   const outcome = isInDoubt
     ? "etcd did not confirm the change, which may yet take effect"
     : "definitions cannot be changed without etcd";
-  return new (isInDoubt ? AmqpError : NotCommittedError)(
-    "INTERNAL_ERROR",
+  return new (isInDoubt ? BrokerError : NotCommittedError)(
+    "unavailable",
     `${outcome} (${cause?.message ?? "no answer in time"})`,
   );
 }

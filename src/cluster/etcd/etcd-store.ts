@@ -1,5 +1,5 @@
-import { AmqpError } from "../../amqp/errors.ts";
 import type { CatalogStore, StoreEntry, Transaction } from "../../catalog/store.ts";
+import { BrokerError } from "../../runtime/broker-error.ts";
 import type { Calls } from "../calls.ts";
 import type { Network } from "../network.ts";
 import { MAX_REQUEST_BYTES } from "./client.ts";
@@ -69,7 +69,7 @@ export class EtcdStore implements CatalogStore {
 
   async commit(transaction: Transaction): Promise<boolean> {
     // A closed catalog no longer follows the view, so it would plan the same failing change for ever, without a pause.
-    if (this.#isClosed) throw new AmqpError("INTERNAL_ERROR", "the node is stopping");
+    if (this.#isClosed) throw new BrokerError("unavailable", "the node is stopping");
     return this.#parts.watermarks.commit(transaction, () => this.#grouping.commit(transaction));
   }
 

@@ -1,4 +1,3 @@
-import { AmqpError } from "../../amqp/errors.ts";
 import type { HostedQueue } from "../../broker/hosted-queue.ts";
 import { Settler } from "../../broker/settler.ts";
 import { type Holder, Unacked } from "../../broker/unacked.ts";
@@ -32,7 +31,7 @@ export interface Served {
   readonly queue: Queue;
   readonly log: QueueLog;
   /** Set while the queue may be about to be deleted. What other nodes send to it then waits. */
-  isSealed: boolean;
+  readonly isSealed: boolean;
 }
 
 /** A consumer on another node. It takes what its credit allows. */
@@ -53,19 +52,19 @@ class FarSubscriber implements Subscriber {
     this.#id = id;
     this.priority = priority;
     this.isExclusive = isExclusive;
-    this.#credit = [id, 0, 0, 0, 0, false];
+    this.#credit = { subscriber: id, maxCount: 0, maxSize: 0, handedCount: 0, unackedCount: 0, fitsAnySize: false };
   }
 
   get room(): number {
-    return this.#credit[1] - this.#sentCount;
+    return this.#credit.maxCount - this.#sentCount;
   }
 
   get roomBytes(): number {
-    return this.#credit[2] - this.#sentSize;
+    return this.#credit.maxSize - this.#sentSize;
   }
 
   get unackedCount(): number {
-    return this.#credit[4] + this.#sentCount - this.#credit[3];
+    return this.#credit.unackedCount + this.#sentCount - this.#credit.handedCount;
   }
 
   grant(credit: Credit): void {
@@ -75,8 +74,8 @@ class FarSubscriber implements Subscriber {
 
   canTake(size: number): boolean {
     const credit = this.#credit;
-    if (this.#sentCount >= credit[1]) return false;
-    return this.#sentSize + size <= credit[2] || (credit[5] && this.#sentCount === credit[3]);
+    if (this.#sentCount >= credit.maxCount) return false;
+    return this.#sentSize + size <= credit.maxSize || (credit.fitsAnySize && this.#sentCount === credit.handedCount);
   }
 
   deliver(message: Message): void {
@@ -103,7 +102,7 @@ export class Downlink implements Holder {
   readonly #deliveries: ByteWriter;
   readonly #task: Task;
   /** What has come while the queue was sealed, in order. */
-  readonly #waiting: [Upward, Buffer][] = [];
+  readonly #waiting: (() => void)[] = [];
   #lastTag = 0;
   #sentTag = 0;
   #isClosed = false;
@@ -124,14 +123,25 @@ export class Downlink implements Holder {
 
   /** The queue is no longer sealed. */
   resume(): void {
-    for (const [message, payload] of this.#waiting.splice(0)) if (!this.#isClosed) this.receive(message, payload);
+    for (const action of this.#waiting.splice(0)) action();
   }
 
   receive(message: Upward, payload: Buffer): void {
-    if (this.#served.isSealed && this.#mustWait(message)) this.#waiting.push([message, Buffer.from(payload)]);
-    else if (message.kind === "publish") this.#publish(message, payload);
-    else if (message.kind === "progress") this.#progress(message.ranges, message.credits);
-    else if (message.kind === "request") void this.#answer(message.id, message.request);
+    if (message.kind === "progress") return this.#progress(message.ranges, message.credits);
+    if (message.kind !== "publish" || this.#isClosed) return;
+    if (!this.#served.isSealed) return this.#publish(message, payload);
+    const kept = Buffer.from(payload);
+    this.#waiting.push(() => this.receive(message, kept));
+  }
+
+  async answer(request: Request): Promise<unknown> {
+    if (this.#isClosed) return undefined;
+    if (this.#served.isSealed && (this.#waiting.length > 0 || USES.includes(request.operation)))
+      return new Promise((resolve) => this.#waiting.push(() => resolve(this.answer(request))));
+    const result = await this.#carryOut(request);
+    // What the request has delivered must arrive before its answer.
+    this.#flush();
+    return result;
   }
 
   deliver(message: Message, recipient: number): void {
@@ -147,15 +157,11 @@ export class Downlink implements Holder {
   close(): void {
     this.#send({ kind: "detached" });
     this.#isClosed = true;
+    this.resume();
     this.#deliveries.release();
     for (const { subscription } of this.#subscribers.values()) void subscription?.cancel();
     this.#unacked.removeAll(this.#settler.as("release"));
     this.#settler.flush();
-  }
-
-  #mustWait(message: Upward): boolean {
-    if (message.kind !== "request") return message.kind === "publish";
-    return this.#waiting.length > 0 || USES.includes(message.request.operation);
   }
 
   #publish(name: BatchName, payload: Buffer): void {
@@ -176,20 +182,11 @@ export class Downlink implements Holder {
         this.#unacked.remove(tag, false, settler);
     }
     this.#settler.flush();
-    for (const credit of credits) this.#subscribers.get(credit[0])?.grant(credit);
-  }
-
-  async #answer(id: number, request: Request): Promise<void> {
-    try {
-      this.#send({ kind: "reply", id, result: await this.#carryOut(id, request) });
-    } catch (error) {
-      const { reply, detail } = error instanceof AmqpError ? error : new AmqpError("INTERNAL_ERROR", String(error));
-      this.#send({ kind: "reply", id, error: { reply, detail } });
-    }
+    for (const credit of credits) this.#subscribers.get(credit.subscriber)?.grant(credit);
   }
 
   /** It goes through the queue's handle, which stamps each delivery with this spell of leadership. */
-  async #carryOut(id: number, request: Request): Promise<unknown> {
+  async #carryOut(request: Request): Promise<unknown> {
     const { handle } = this.queue;
     switch (request.operation) {
       case "subscribe": {
@@ -211,7 +208,7 @@ export class Downlink implements Holder {
         let left: number | null = null;
         await handle.get((message, remaining) => {
           if (this.#isClosed) return "release";
-          this.deliver(message, -id);
+          this.deliver(message, request.recipient);
           left = remaining;
           return undefined;
         });

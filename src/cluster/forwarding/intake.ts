@@ -2,6 +2,7 @@ import { Block } from "../../bytes/block.ts";
 import { Message } from "../../queue/message.ts";
 import type { Queue } from "../../queue/queue.ts";
 import { Commit } from "../../storage/commit.ts";
+import { MetadataKey } from "../../storage/metadata.ts";
 import type { QueueLog } from "../../storage/queue-log.ts";
 import { type BatchName, type BatchOutcome, readMessage } from "./protocol.ts";
 
@@ -48,16 +49,16 @@ export function takeBatch(queue: Queue, log: QueueLog, from: string, name: Batch
   }
 
   const taken = isRefused ? count : undefined;
-  const note = noteOf(sender, name, taken);
+  const next = afterBatch(sender, name, taken);
   // An unreplicated queue may gain a mirror, and then the batch may be resent. The note must last as long as its messages.
-  if (!log.isReplicated && commit === Commit.DONE) log.applyNote(keyOf(from), note);
-  else log.setNote(keyOf(from), note);
+  if (!log.isReplicated && commit === Commit.DONE) keyOf(from).writeInMemory(log, next);
+  else keyOf(from).write(log, next);
   return { commit: log.isReplicated ? log.rule!.commit : commit, taken };
 }
 
 /** Records a batch whose messages are published one by one, all in the entry that is open now. */
 export function noteBatch(log: QueueLog, from: string, name: BatchName): void {
-  log.setNote(keyOf(from), noteOf(readSender(log, from, name), name, undefined));
+  keyOf(from).write(log, afterBatch(readSender(log, from, name), name, undefined));
 }
 
 /** Reports the batch's outcome, and after one that is in doubt also how that ends. */
@@ -67,12 +68,12 @@ export function whenConcluded({ commit, taken }: Receipt, report: (outcome: Batc
   );
 }
 
-function keyOf(node: string): string {
-  return `sender ${node}`;
+function keyOf(node: string): MetadataKey<Sender> {
+  return new MetadataKey(`sender ${node}`);
 }
 
 function readSender(log: QueueLog, from: string, { run }: BatchName): Sender {
-  const known = JSON.parse(log.notes.get(keyOf(from)) ?? "null") as Sender | null;
+  const known = keyOf(from).read(log);
   return known?.run === run ? known : { run, last: 0, refused: [] };
 }
 
@@ -82,10 +83,10 @@ function takenOf({ refused }: Sender, number: number): number | undefined {
   return range && (number === range[0] ? range[2] : 0);
 }
 
-function noteOf(sender: Sender, { run, number, lowest }: BatchName, taken: number | undefined): string {
+function afterBatch(sender: Sender, { run, number, lowest }: BatchName, taken: number | undefined): Sender {
   const refused = sender.refused.filter(([, last]) => last >= lowest);
   const latest = refused.at(-1);
   if (taken === 0 && latest?.[1] === number - 1) refused.splice(-1, 1, [latest[0], number, latest[2]]);
   else if (taken !== undefined) refused.push([number, number, taken]);
-  return JSON.stringify({ run, last: number, refused } satisfies Sender);
+  return { run, last: number, refused };
 }

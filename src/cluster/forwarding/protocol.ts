@@ -1,9 +1,9 @@
-import type { ReplyName } from "../../amqp/errors.ts";
 import type { Block } from "../../bytes/block.ts";
 import type { ByteWriter } from "../../bytes/byte-writer.ts";
 import type { Message } from "../../queue/message.ts";
 import type { Outcome } from "../../queue/queue.ts";
 import type { CommitResult } from "../../storage/commit.ts";
+import type { RemoteProcedure } from "../calls.ts";
 
 export const OUTCOMES: readonly Outcome[] = ["ack", "requeue", "reject", "release", "return"];
 
@@ -25,37 +25,46 @@ export interface BatchOutcome {
   readonly taken?: number | undefined;
 }
 
-/** The totals that a subscriber may have been sent, and how it stood when it had been handed `handedCount` messages. */
-export type Credit = [
-  subscriber: number,
-  maxCount: number,
-  maxSize: number,
-  handedCount: number,
-  unackedCount: number,
-  fitsAnySize: boolean,
-];
+/** How much the leader may send to one subscriber. The numbers are totals since it subscribed, so none can be lost in flight. */
+export interface Credit {
+  readonly subscriber: number;
+  readonly maxCount: number;
+  readonly maxSize: number;
+  /** How many messages the subscriber has been handed. The last two fields are as of that moment. */
+  readonly handedCount: number;
+  readonly unackedCount: number;
+  /** Its window is empty, so one message fits however large it is. */
+  readonly fitsAnySize: boolean;
+}
 
 export type Request =
   | { operation: "subscribe"; subscriber: number; priority: number; isExclusive: boolean }
   | { operation: "cancel" | "catch-up"; subscriber: number }
   | { operation: "touch"; isDeclared: boolean }
-  | { operation: "get" | "purge" | "counts" | "barrier" };
+  | { operation: "get"; recipient: number }
+  | { operation: "purge" | "counts" | "barrier" };
+
+export interface LeaderRequest {
+  readonly queue: string;
+  readonly epoch: number;
+  readonly request: Request;
+}
+
+export type AskLeader = RemoteProcedure<LeaderRequest, unknown>;
 
 /** From a node with clients to the node that leads their queue. */
 export type Upward =
   | { kind: "attach" | "detach" }
   | ({ kind: "publish" } & BatchName)
   /** `ranges` is a flat list of first tag, count and index of the outcome. */
-  | { kind: "progress"; ranges: number[]; credits: Credit[] }
-  | { kind: "request"; id: number; request: Request };
+  | { kind: "progress"; ranges: number[]; credits: Credit[] };
 
 export type Downward =
   /** The queue is not led here, or no longer. Nothing more of this attachment will be heeded. */
   | { kind: "detached" }
   | ({ kind: "outcome"; number: number } & BatchOutcome)
   /** The messages have consecutive tags. */
-  | { kind: "deliver"; firstTag: number }
-  | { kind: "reply"; id: number; result?: unknown; error?: { reply: ReplyName; detail: string } };
+  | { kind: "deliver"; firstTag: number };
 
 /** An attachment is one spell of using a queue through one leader. Its `epoch` is chosen by the clients' node. */
 export type Attached<Type extends string, Body> = Body & { type: Type; queue: string; epoch: number };
@@ -63,7 +72,7 @@ export type Attached<Type extends string, Body> = Body & { type: Type; queue: st
 const Flag = { persistent: 1, redelivered: 2, deadLetter: 4, queued: 8, mayRepeat: 16, mustFit: 32 } as const;
 const HEAD_BYTES = 28;
 
-/** `recipient` is the subscriber that a delivery is for, or minus the id of a request to get. */
+/** `recipient` is the subscriber that a delivery is for, or a negative number that a request to get has named. */
 export function writeMessage(writer: ByteWriter, message: Message, recipient = 0): void {
   const { routeLength, propertiesLength, bodyLength, blindKeys } = message;
   const blindLength = blindKeys === undefined ? 0 : blindKeys.length;

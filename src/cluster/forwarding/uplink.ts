@@ -1,14 +1,15 @@
-import { AmqpError } from "../../amqp/errors.ts";
 import type { QueueHandle } from "../../broker/queue-handle.ts";
 import { Block } from "../../bytes/block.ts";
 import { Message } from "../../queue/message.ts";
 import type { Outcome, QueueCounts } from "../../queue/queue.ts";
 import type { Subscriber, Subscription } from "../../queue/subscribers.ts";
-import { Phase, Task, type Turn } from "../../runtime/turn.ts";
+import { Phase, Task } from "../../runtime/turn.ts";
 import { Commit } from "../../storage/commit.ts";
-import type { Network } from "../network.ts";
+import { CallGroup, UnreachableError } from "../calls.ts";
+import type { ClusterParts } from "../parts.ts";
 import type { PendingPublishes } from "./pending-publishes.ts";
 import {
+  type AskLeader,
   type Attached,
   type BatchName,
   type Credit,
@@ -29,6 +30,7 @@ export class DetachedError extends Error {
   override readonly name = "DetachedError";
 }
 
+type UplinkParts = ClusterParts & { readonly askLeader: AskLeader };
 type Receiver = Parameters<QueueHandle["get"]>[0];
 
 interface Remote {
@@ -37,7 +39,7 @@ interface Remote {
   held: Message[];
   handedCount: number;
   handedSize: number;
-  lastCredit: string;
+  lastCredit: Credit | undefined;
   isActive: boolean;
 }
 
@@ -50,25 +52,34 @@ export class Uplink implements Omit<QueueHandle, "publish" | "configure" | "loca
   readonly epoch: number;
   readonly settlesSingly = false;
   readonly #queueId: string;
-  readonly #network: Network;
+  readonly #parts: UplinkParts;
+  readonly #onAnswer: () => void;
   readonly #publishes: PendingPublishes;
   readonly #task: Task;
   readonly #message = new Message();
   readonly #remotes = new Map<number, Remote>();
-  readonly #requests = new Map<number, { resolve(result: unknown): void; reject(error: Error): void }>();
+  readonly #calls = new CallGroup();
   readonly #gets = new Map<number, Message>();
   #ranges: number[] = [];
   #lastId = 0;
   #isAttached = false;
   #isClosed = false;
 
-  constructor(queueId: string, node: string, epoch: number, network: Network, turn: Turn, publishes: PendingPublishes) {
+  constructor(
+    queueId: string,
+    node: string,
+    epoch: number,
+    parts: UplinkParts,
+    publishes: PendingPublishes,
+    onAnswer: () => void,
+  ) {
     this.#queueId = queueId;
     this.node = node;
     this.epoch = epoch;
-    this.#network = network;
+    this.#parts = parts;
+    this.#onAnswer = onAnswer;
     this.#publishes = publishes;
-    this.#task = new Task(turn, Phase.confirm, () => this.#reportProgress());
+    this.#task = new Task(parts.turn, Phase.confirm, () => this.#reportProgress());
   }
 
   sendBatch(name: BatchName, payload: Buffer): void {
@@ -87,7 +98,7 @@ export class Uplink implements Omit<QueueHandle, "publish" | "configure" | "loca
       isExclusive,
     });
     if (!answer) return undefined;
-    const remote: Remote = { subscriber, held: [], handedCount: 0, handedSize: 0, lastCredit: "", ...answer };
+    const remote: Remote = { subscriber, held: [], handedCount: 0, handedSize: 0, lastCredit: undefined, ...answer };
     this.#remotes.set(id, remote);
     return {
       get isActive() {
@@ -105,9 +116,8 @@ export class Uplink implements Omit<QueueHandle, "publish" | "configure" | "loca
   }
 
   async get(receiver: Receiver): Promise<boolean> {
-    const answer = this.#ask<number | null>({ operation: "get" });
-    const id = this.#lastId;
-    const remaining = await answer;
+    const id = ++this.#lastId;
+    const remaining = await this.#ask<number | null>({ operation: "get", recipient: -id });
     const message = this.#gets.get(id);
     this.#gets.delete(id);
     if (this.#isClosed) throw new DetachedError();
@@ -157,16 +167,12 @@ export class Uplink implements Omit<QueueHandle, "publish" | "configure" | "loca
     if (this.#isAttached) this.#send({ kind: "detach" });
     this.#isClosed = true;
     this.#remotes.clear();
-    for (const request of this.#requests.values()) request.reject(new DetachedError());
+    this.#calls.cancel(new DetachedError());
   }
 
   receive(message: Exclude<Downward, { kind: "detached" }>, payload: Buffer): void {
-    if (message.kind === "outcome") return this.#publishes.conclude(message.number, message);
-    if (message.kind === "deliver") return this.#takeDeliveries(message.firstTag, new Block(payload));
-    const request = this.#requests.get(message.id);
-    this.#requests.delete(message.id);
-    if (message.error) request?.reject(new AmqpError(message.error.reply, message.error.detail));
-    else request?.resolve(message.result);
+    if (message.kind === "outcome") this.#publishes.conclude(message.number, message);
+    else this.#takeDeliveries(message.firstTag, new Block(payload));
   }
 
   #takeDeliveries(firstTag: number, block: Block): void {
@@ -207,11 +213,11 @@ export class Uplink implements Omit<QueueHandle, "publish" | "configure" | "loca
       const room = subscriber.canTake(0) ? Math.min(subscriber.room, CREDIT_COUNT) : 0;
       const fitsAnySize = subscriber.canTake(Infinity);
       const maxSize = remote.handedSize + Math.min(subscriber.roomBytes, CREDIT_BYTES);
-      const { handedCount } = remote;
-      const credit: Credit = [id, handedCount + room, maxSize, handedCount, subscriber.unackedCount, fitsAnySize];
-      const text = credit.join();
-      if (text !== remote.lastCredit) credits.push(credit);
-      remote.lastCredit = text;
+      const { handedCount, lastCredit } = remote;
+      const { unackedCount } = subscriber;
+      const credit = { subscriber: id, maxCount: handedCount + room, maxSize, handedCount, unackedCount, fitsAnySize };
+      if (lastCredit === undefined || !isSameCredit(credit, lastCredit)) credits.push(credit);
+      remote.lastCredit = credit;
     }
     if (credits.length === 0 && this.#ranges.length === 0) return;
     this.#send({ kind: "progress", ranges: this.#ranges, credits });
@@ -219,20 +225,41 @@ export class Uplink implements Omit<QueueHandle, "publish" | "configure" | "loca
   }
 
   /** A request comes after all that clients did before it. */
-  #ask<Result>(request: Request): Promise<Result> {
-    if (this.#isClosed) return Promise.reject(new DetachedError());
+  async #ask<Result>(request: Request): Promise<Result> {
+    if (this.#isClosed) throw new DetachedError();
     this.flush();
-    const id = ++this.#lastId;
-    this.#send({ kind: "request", id, request });
-    return new Promise((resolve, reject) => this.#requests.set(id, { resolve, reject }));
+    this.#attach();
+    try {
+      const call = this.#parts.askLeader(this.node, { queue: this.#queueId, epoch: this.epoch, request });
+      const result = await this.#calls.add(call);
+      if (!this.#isClosed) this.#onAnswer();
+      return result as Result;
+    } catch (error) {
+      throw error instanceof UnreachableError ? new DetachedError() : error;
+    }
   }
 
   /** Attaching waits for the first use, since most nodes never touch most queues. */
+  #attach(): void {
+    if (this.#isAttached) return;
+    this.#isAttached = true;
+    this.#send({ kind: "attach" });
+  }
+
   #send(body: Upward, payload?: Buffer): void {
     if (this.#isClosed) return;
-    const envelope = { type: "upward", queue: this.#queueId, epoch: this.epoch } as const;
-    if (!this.#isAttached) this.#network.send<Attached<"upward", Upward>>(this.node, { ...envelope, kind: "attach" });
-    this.#isAttached = true;
-    this.#network.send<Attached<"upward", Upward>>(this.node, { ...envelope, ...body }, payload);
+    this.#attach();
+    const message = { type: "upward", queue: this.#queueId, epoch: this.epoch, ...body } as const;
+    this.#parts.network.send<Attached<"upward", Upward>>(this.node, message, payload);
   }
+}
+
+function isSameCredit(left: Credit, right: Credit): boolean {
+  return (
+    left.maxCount === right.maxCount &&
+    left.maxSize === right.maxSize &&
+    left.handedCount === right.handedCount &&
+    left.unackedCount === right.unackedCount &&
+    left.fitsAnySize === right.fitsAnySize
+  );
 }

@@ -3,14 +3,14 @@ import type { TLSSocket } from "node:tls";
 import type { BlockPool } from "../../bytes/block-pool.ts";
 import { Block } from "../../bytes/block.ts";
 import { MalformedError } from "../../bytes/byte-reader.ts";
-import type { Link } from "../../sockets/listener.ts";
-import { Outbox, type OutboxEvents } from "../../sockets/outbox.ts";
 import type { Timer } from "../../runtime/clock.ts";
 import type { Turn } from "../../runtime/turn.ts";
+import type { Link } from "../../sockets/listener.ts";
+import { Outbox, type OutboxEvents } from "../../sockets/outbox.ts";
 import type { PeerMessage } from "../network.ts";
 import { encrypt, loopbackPortsOf } from "./encryption.ts";
 import { frameBytesOf, FrameReader, MAX_FRAME_BYTES, writeFrame } from "./frames.ts";
-import { Handshake, type Hello, MAX_HANDSHAKE_FRAME_BYTES, notAPeer, LinkError } from "./handshake.ts";
+import { Handshake, type Hello, LinkError, MAX_HANDSHAKE_FRAME_BYTES, notAPeer } from "./handshake.ts";
 import { BEAT_MILLISECONDS, FRESH_MILLISECONDS, SILENCE_MILLISECONDS } from "./liveness.ts";
 import { CREDIT_BYTES, Pacer, PART_HEADER } from "./pacer.ts";
 

@@ -2,9 +2,9 @@ import { connect, isIP, type Socket, type TcpNetConnectOpts } from "node:net";
 import type { TlsOptions } from "node:tls";
 import type { BlockPool } from "../../bytes/block-pool.ts";
 import { Block } from "../../bytes/block.ts";
+import type { Turn } from "../../runtime/turn.ts";
 import { Inbox, READ_BYTES } from "../../sockets/inbox.ts";
 import { Outbox } from "../../sockets/outbox.ts";
-import type { Turn } from "../../runtime/turn.ts";
 import type { Wire } from "./connection.ts";
 import { LinkError } from "./handshake.ts";
 

@@ -1,9 +1,9 @@
 import type { TlsOptions } from "node:tls";
 import type { BlockPool } from "../../bytes/block-pool.ts";
-import { Listener } from "../../sockets/listener.ts";
 import type { Timer } from "../../runtime/clock.ts";
 import type { Logger } from "../../runtime/logger.ts";
 import type { Turn } from "../../runtime/turn.ts";
+import { Listener } from "../../sockets/listener.ts";
 import type { Network, PeerMessage, PeerObserver } from "../network.ts";
 import { Connection, type ConnectionOwner } from "./connection.ts";
 import { createDialler, type Dial } from "./dialler.ts";

@@ -1,5 +1,6 @@
-import { closeQueue, type DeletionCause, NotLeaderError } from "../../broker/queue-deletion.ts";
+import type { DeletionCause } from "../../broker/cluster.ts";
 import type { HostedQueue } from "../../broker/hosted-queue.ts";
+import { closeQueue, NotLeaderError } from "../../broker/queue-deletion.ts";
 import { sleep } from "../../runtime/clock.ts";
 import type { ClusterParts } from "../parts.ts";
 import type { RoutedQueue } from "./routed-queue.ts";

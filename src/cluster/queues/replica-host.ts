@@ -1,8 +1,8 @@
 import { newId } from "../../catalog/definitions.ts";
 import { HandOvers } from "../../replication/hand-overs.ts";
+import type { Peer, ReplicaHost, SyncObserver } from "../../replication/host.ts";
 import type { GroupMessage } from "../../replication/messages.ts";
 import { PeerWindow } from "../../replication/peer-window.ts";
-import type { Peer, ReplicaHost, SyncObserver } from "../../replication/replica.ts";
 import { TransferQueue } from "../../replication/transfer-queue.ts";
 import type { Nodes } from "../nodes.ts";
 import type { ClusterParts } from "../parts.ts";

@@ -1,19 +1,19 @@
-import { AmqpError } from "../../amqp/errors.ts";
 import { type Eventually, LeaderlessError, type QueueHandle } from "../../broker/queue-handle.ts";
 import type { Message } from "../../queue/message.ts";
 import type { Outcome, Queue, QueueCounts } from "../../queue/queue.ts";
 import type { QueueSettings } from "../../queue/settings.ts";
 import type { Subscriber, Subscription } from "../../queue/subscribers.ts";
+import { BrokerError } from "../../runtime/broker-error.ts";
 import type { Timer } from "../../runtime/clock.ts";
 import { Commit } from "../../storage/commit.ts";
 import type { Served } from "../forwarding/downlink.ts";
 import { noteBatch, type Receipt, takeBatch, whenConcluded } from "../forwarding/intake.ts";
-import { type Origin, PendingPublishes } from "../forwarding/pending-publishes.ts";
+import { PendingPublishes } from "../forwarding/pending-publishes.ts";
 import type { Attached, BatchName, Downward } from "../forwarding/protocol.ts";
 import { DetachedError, Uplink } from "../forwarding/uplink.ts";
-import type { ClusterParts } from "../parts.ts";
 import { DeliveryEpochs } from "./delivery-epochs.ts";
 import { Relay } from "./relay.ts";
+import type { SiteParts } from "./site-parts.ts";
 
 /** How long a replicated queue may be without a leader before what waits for it is refused. */
 const LEADERLESS_MILLISECONDS = 30_000;
@@ -29,7 +29,7 @@ export interface Whereabouts {
   readonly served: Served | undefined;
   readonly settings: QueueSettings;
   /** Pending while a new queue waits for its first mirrors. */
-  readonly mirrored: Commit;
+  readonly ready: Commit;
   /** How errors name the queue. */
   describe(): string;
   configure(settings: QueueSettings): void;
@@ -44,8 +44,8 @@ type Target = Queue | Uplink;
  */
 export class RoutedQueue implements QueueHandle {
   readonly #site: Whereabouts;
-  readonly #parts: ClusterParts;
-  readonly #origin: Origin;
+  readonly #parts: SiteParts;
+
   readonly #relays = new Set<Relay>();
   #publishes: PendingPublishes | undefined = undefined;
   /** A queue without copies delivers before it stores, so a client's batch is not resent to one that may have crashed. */
@@ -63,10 +63,9 @@ export class RoutedQueue implements QueueHandle {
   #retryMilliseconds = FIRST_RETRY_MILLISECONDS;
   #isClosed = false;
 
-  constructor(site: Whereabouts, parts: ClusterParts, origin: Origin) {
+  constructor(site: Whereabouts, parts: SiteParts) {
     this.#site = site;
     this.#parts = parts;
-    this.#origin = origin;
   }
 
   get local(): Queue | undefined {
@@ -141,7 +140,7 @@ export class RoutedQueue implements QueueHandle {
 
   /** These are the answer to a declare, after which a client may rely on the queue's having its copies. */
   counts(): Eventually<QueueCounts> {
-    if (this.#site.mirrored.isPending) return this.#site.mirrored.outcome().then(() => this.counts());
+    if (this.#site.ready.isPending) return this.#site.ready.outcome().then(() => this.counts());
     return this.#withTarget((target) => target.counts());
   }
 
@@ -181,8 +180,7 @@ export class RoutedQueue implements QueueHandle {
     const uplink = this.#target;
     if (!(uplink instanceof Uplink) || uplink.node !== from || uplink.epoch !== message.epoch) return;
     if (message.kind !== "detached") {
-      this.#retryMilliseconds = FIRST_RETRY_MILLISECONDS;
-      this.#stopDeadline();
+      this.#leaderAnswered();
       return uplink.receive(message, payload);
     }
     // That node has not yet begun to lead, or this one has not yet heard who does.
@@ -196,7 +194,7 @@ export class RoutedQueue implements QueueHandle {
 
   /** Follows the leader. Call it after anything that may have moved it, or changed a link. */
   reroute(): void {
-    const { network, turn } = this.#parts;
+    const { network } = this.#parts;
     const { id, leader, served } = this.#site;
     const target = this.#target;
     if (this.#isClosed) {
@@ -207,8 +205,15 @@ export class RoutedQueue implements QueueHandle {
     } else if (leader === undefined || !network.peers.has(leader)) {
       if (target !== undefined || !this.#mayReturn()) this.#switchTo(undefined);
     } else if (target instanceof Uplink ? target.node !== leader : target !== undefined || !this.#retry) {
-      this.#switchTo(new Uplink(id, leader, ++this.#attachments, network, turn, this.#pending()));
+      this.#switchTo(
+        new Uplink(id, leader, ++this.#attachments, this.#parts, this.#pending(), () => this.#leaderAnswered()),
+      );
     }
+  }
+
+  #leaderAnswered(): void {
+    this.#retryMilliseconds = FIRST_RETRY_MILLISECONDS;
+    this.#stopDeadline();
   }
 
   #forward(message: Message): Commit {
@@ -324,15 +329,15 @@ export class RoutedQueue implements QueueHandle {
   }
 
   #pending(): PendingPublishes {
-    return (this.#publishes ??= new PendingPublishes(this.#origin, this.#parts.turn, this.#parts.pool));
+    return (this.#publishes ??= new PendingPublishes(this.#parts.origin, this.#parts.turn, this.#parts.pool));
   }
 
-  #unavailable(): AmqpError {
+  #unavailable(): BrokerError {
     const site = this.#site;
-    if (this.#isClosed) return new AmqpError("NOT_FOUND", `no ${site.describe()}`);
+    if (this.#isClosed) return new BrokerError("not-found", `no ${site.describe()}`);
     if (site.isReplicated) return new LeaderlessError(site.describe());
-    return new AmqpError(
-      "NOT_FOUND",
+    return new BrokerError(
+      "not-found",
       `home node '${site.leader}' of durable ${site.describe()} is down or inaccessible`,
     );
   }

@@ -1,14 +1,16 @@
-import { AmqpError } from "../../amqp/errors.ts";
+import type { ClusterClosing, DeletionCause } from "../../broker/cluster.ts";
 import type { HostedQueue } from "../../broker/hosted-queue.ts";
-import { type ClusterClosing, type DeletionCause, NotLeaderError } from "../../broker/queue-deletion.ts";
+import { NotLeaderError } from "../../broker/queue-deletion.ts";
 import type { Change } from "../../catalog/catalog.ts";
+import { BrokerError } from "../../runtime/broker-error.ts";
 import { sleep } from "../../runtime/clock.ts";
+import { MetadataKey } from "../../storage/metadata.ts";
 import type { Served } from "../forwarding/downlink.ts";
 import type { Nodes } from "../nodes.ts";
 import type { ClusterParts } from "../parts.ts";
 
 /** Its value is the `deletionEpoch` that a deletion was conditional on, which may be on its way to etcd. */
-const CLOSING_NOTE = "closing";
+const CLOSING = new MetadataKey<number>("closing");
 const RETRY_MILLISECONDS = 250;
 /** Longer than a leader waits for a copy that has stalled. */
 const COMMIT_MILLISECONDS = 10_000;
@@ -19,8 +21,8 @@ export interface LedSite {
   readonly isReplicated: boolean;
   /** The nodes whose consumers were cut off a short while ago. */
   readonly lostConsumerNodes: Iterable<string>;
-  /** `Served.isSealed` has become false. */
-  unsealed(): void;
+  /** Sets `Served.isSealed`. */
+  setSealed(isSealed: boolean): void;
 }
 
 /** What the other nodes are told. */
@@ -55,11 +57,11 @@ export class SiteClosing implements ClusterClosing {
   /** For a node that has just begun to lead: calls off what an earlier leader, or an earlier run, left open. */
   static resume(site: LedSite, parts: ClosingParts): void {
     const served = site.served!;
-    const note = served.log.notes.get(CLOSING_NOTE);
-    if (note === undefined) return;
+    const epoch = CLOSING.read(served.log);
+    if (epoch === undefined) return;
     const closing = new SiteClosing(site, parts);
-    closing.#epoch = Number(note);
-    served.isSealed = true;
+    closing.#epoch = epoch;
+    site.setSealed(true);
     served.hosted.beginClosing(parts.network.self);
     void closing.abort(true);
   }
@@ -69,8 +71,8 @@ export class SiteClosing implements ClusterClosing {
     const { notices, turn } = this.#parts;
     const consumerNodes = await notices.closing(this.#queue.definition.id);
     this.#checkLeading();
-    this.#served.isSealed = true;
-    log.setNote(CLOSING_NOTE, String(this.#epoch));
+    this.#site.setSealed(true);
+    CLOSING.write(log, this.#epoch);
     const commit = log.barrier();
     await new Promise<void>((resolve) => {
       const timer = turn.clock.after(COMMIT_MILLISECONDS, resolve);
@@ -83,7 +85,7 @@ export class SiteClosing implements ClusterClosing {
     // Deleting a queue is how an operator frees a full disk, so that needs no write.
     const isCommand = cause !== "abandoned" && !cause.ifEmpty && !cause.ifUnused;
     if (!commit.succeeded && !isCommand) {
-      throw new AmqpError("INTERNAL_ERROR", `${this.#queue.describe()} cannot store changes for now`);
+      throw new BrokerError("unavailable", `${this.#queue.describe()} cannot store changes for now`);
     }
     return this.#useElsewhere(consumerNodes, cause);
   }
@@ -105,9 +107,8 @@ export class SiteClosing implements ClusterClosing {
       await sleep(turn.clock, RETRY_MILLISECONDS);
     }
     if (!this.#isLeading) return;
-    if (this.#served.isSealed) this.#served.log.setNote(CLOSING_NOTE, "");
-    this.#served.isSealed = false;
-    this.#site.unsealed();
+    if (this.#served.isSealed) CLOSING.remove(this.#served.log);
+    this.#site.setSealed(false);
     notices.live(queue.definition.id);
     queue.reopen(network.self);
   }

@@ -1,6 +1,5 @@
 import type { QueueAddress } from "../../broker/cluster.ts";
-import type { SyncLoss } from "../../replication/follower.ts";
-import type { SyncObserver } from "../../replication/replica.ts";
+import type { SyncLoss, SyncObserver } from "../../replication/host.ts";
 import type { Clock } from "../../runtime/clock.ts";
 import type { Logger } from "../../runtime/logger.ts";
 

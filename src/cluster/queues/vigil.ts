@@ -1,5 +1,6 @@
 import type { Timer } from "../../runtime/clock.ts";
-import type { QueueSite, SiteParts } from "./queue-site.ts";
+import type { QueueSite } from "./queue-site.ts";
+import type { SiteParts } from "./site-parts.ts";
 
 /** Longer than any failover takes. */
 const PATIENCE_MILLISECONDS = 10_000;
@@ -41,11 +42,11 @@ export class Vigil {
 
   #tell(): void {
     const { nodes, network, logger } = this.#parts;
-    const { settings, roster, hosted } = this.#site;
+    const { group, roster, hosted } = this.#site;
     // Only its members know who a quorum queue's members are, and to recover from lost disks it needs every node.
-    const needed = settings.isQuorum ? nodes.all : roster.members.map(({ node }) => node);
+    const needed = group.electsLeader ? nodes.all : roster.members.map(({ node }) => node);
     const down = needed.filter((node) => !nodes.isUp(node) && nodes.exists(node));
-    const lacksEtcd = !settings.isQuorum && !nodes.hasLease(network.self);
+    const lacksEtcd = !group.electsLeader && !nodes.hasLease(network.self);
     const advice = ADVICE[lacksEtcd ? "etcd" : down.length > 0 ? "nodes" : "disks"];
     if (advice !== this.#told) logger.warn({ vhost: hosted.vhost.name, queue: hosted.name, down }, advice);
     this.#told = advice;

@@ -4,6 +4,7 @@ import { DIRECT_REPLY_QUEUE } from "../../broker/direct-reply.ts";
 import type { Session } from "../../broker/session.ts";
 import type { BindingRequest } from "../../broker/topology.ts";
 import type { ChannelOutput } from "./channel-output.ts";
+import { readConsumerArguments } from "./consumer-arguments.ts";
 
 /** Turns the requests of one channel into calls on its session, and answers them. Publishes and settlements do not come here. */
 export class ChannelMethods {
@@ -57,11 +58,11 @@ export class ChannelMethods {
         return this.#reply(method, "basic.qos-ok");
       case "basic.consume":
         return session.consume({
+          ...readConsumerArguments(session.client, this.#queueName(method.queue), method.arguments),
           queue: this.#queueName(method.queue),
           tag: method.consumerTag,
           isAutoAck: method.noAck,
           isExclusive: method.exclusive,
-          arguments: method.arguments,
           accepted: (consumerTag) => this.#reply(method, "basic.consume-ok", { consumerTag }),
           createOutput: (consumerTag) => this.#output.forConsumer(consumerTag, this.#isToldOfCancel),
         });

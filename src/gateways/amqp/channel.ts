@@ -8,8 +8,10 @@ import type { Flow } from "../../broker/flow.ts";
 import type { Session } from "../../broker/session.ts";
 import type { Block } from "../../bytes/block.ts";
 import { getUint64 } from "../../bytes/byte-reader.ts";
+import { Budget, Cost } from "../../runtime/budget.ts";
 import { breathe, type Timer } from "../../runtime/clock.ts";
 import type { Outbox } from "../../sockets/outbox.ts";
+import { asAmqpError } from "../reply-codes.ts";
 import { ChannelMethods } from "./channel-methods.ts";
 import type { ChannelOutput } from "./channel-output.ts";
 import { DeferredFrames } from "./deferred-frames.ts";
@@ -29,10 +31,6 @@ const SETTLEMENT_BYTES = 13;
  * RabbitMQ, which is never quicker, expect the error from that request, and get another one if it comes before.
  */
 const LATE_CLOSE_MILLISECONDS = 20;
-/** What a request costs, in units of one small frame. */
-const REQUEST_EFFORT = 200;
-/** How much a channel does in one go. */
-const EFFORT_PER_SLICE = 32_768;
 
 export function codeOf(type: number, block: Block, start: number, end: number): number {
   return type === FrameType.method && end - start >= 4 ? block.view.getUint32(start) : 0;
@@ -102,9 +100,9 @@ export class Channel {
 
   frame(type: number, block: Block, start: number, end: number): void {
     if (this.#waitsFor === "nothing" || this.#mayOvertake(type, block, start, end)) {
-      const effort = this.#process(type, block, start, end);
-      this.#host.inbox.spend(effort);
-      if (effort > 0) return;
+      const cost = this.#process(type, block, start, end);
+      this.#host.inbox.spend(cost);
+      if (cost > 0) return;
     }
     const bytesBefore = this.#deferred.bytes;
     this.#deferred.add(type, block, start, end);
@@ -119,10 +117,11 @@ export class Channel {
     const { number } = this;
     const session = this.#session;
     const { view } = block;
-    const effortBefore = session.publisher.effort;
+    const allowance = this.#host.inbox.budget.left;
+    let cost = 0;
     let position = start;
     try {
-      while (session.publisher.effort - effortBefore < EFFORT_PER_SLICE) {
+      while (cost < allowance) {
         const method = position;
         const header = endOfFrame(view, method, end, FrameType.method, number);
         const body = endOfFrame(view, header, end, FrameType.header, number);
@@ -133,11 +132,12 @@ export class Channel {
         if (incoming.addHeader(block, header + FRAME_HEAD_BYTES, body - 1)) position = body;
         else if (!incoming.addBody(block, body + FRAME_HEAD_BYTES, next - 1)) break;
         session.publish(incoming.message, incoming.isMandatory);
+        cost += session.publisher.takeCost();
       }
     } catch (error) {
       this.#fail(error, PUBLISH);
     }
-    this.#host.inbox.spend(session.publisher.effort - effortBefore);
+    this.#host.inbox.spend(cost);
     return position;
   }
 
@@ -150,20 +150,20 @@ export class Channel {
   #resume(): void {
     const deferred = this.#deferred;
     const bytesBefore = deferred.bytes;
-    let spent = 0;
+    const budget = new Budget();
     this.#waitsFor = "nothing";
     deferred.takeWhile((type, block, start, end) => {
-      if (spent > EFFORT_PER_SLICE && this.isIdle) this.#await(this.#breathe(), 0);
-      const effort = this.isIdle ? this.#process(type, block, start, end) : 0;
-      spent += effort;
-      return effort > 0;
+      if (budget.isSpent && this.isIdle) this.#await(this.#breathe(), 0);
+      const cost = this.isIdle ? this.#process(type, block, start, end) : 0;
+      budget.spend(cost);
+      return cost > 0;
     });
     // Settlements that were set aside before the alarm held this channel must not be passed by later ones.
     if (this.#isHeldByAlarm) deferred.takeAny((...frame) => this.#mayOvertake(...frame) && this.#process(...frame) > 0);
     this.#incoming.detach();
     this.#host.deferred(deferred.bytes - bytesBefore);
     deferred.compact();
-    if (deferred.bytes > 0) this.#host.inbox.spend(spent);
+    if (deferred.bytes > 0) this.#host.inbox.spend(budget.spent);
     if (this.isIdle) this.#host.channelIdle(this);
   }
 
@@ -189,14 +189,14 @@ export class Channel {
     return this.#waitsFor === "flow" && this.#flow.reason !== undefined && this.#session.transaction === undefined;
   }
 
-  /** Returns the effort that the frame took, or 0 if it must be offered again. */
+  /** Returns what the frame cost, or 0 if it must be offered again. */
   #process(type: number, block: Block, start: number, end: number): number {
     const code = codeOf(type, block, start, end);
     const incoming = this.#incoming;
     try {
       if (this.#state !== "open") return this.#processUnopened(code, block, start, end);
-      if (type === FrameType.header) return incoming.addHeader(block, start, end) ? this.#publish() : 1;
-      if (type === FrameType.body) return incoming.addBody(block, start, end) ? this.#publish() : 1;
+      if (type === FrameType.header) return incoming.addHeader(block, start, end) ? this.#publish() : Cost.frame;
+      if (type === FrameType.body) return incoming.addBody(block, start, end) ? this.#publish() : Cost.frame;
       if (incoming.expects !== "method") throw incoming.unexpected(`non content ${incoming.expects} frame`);
       if (code === PUBLISH) return this.#beginPublish(block, start, end);
       if (end - start === SETTLEMENT_BYTES && isSettlement(code)) return this.#settle(code, block.view, start);
@@ -208,13 +208,13 @@ export class Channel {
     } catch (error) {
       this.#fail(error, type === FrameType.method ? code : PUBLISH);
     }
-    return REQUEST_EFFORT;
+    return Cost.request;
   }
 
   #beginPublish(block: Block, start: number, end: number): number {
     if (this.#session.publisher.isHeld) return this.#awaitFlow(true);
     this.#incoming.begin(block, start, end);
-    return 1;
+    return Cost.frame;
   }
 
   #awaitFlow(isPublishing: boolean): 0 {
@@ -224,10 +224,8 @@ export class Channel {
   }
 
   #publish(): number {
-    const { publisher } = this.#session;
-    const effortBefore = publisher.effort;
     this.#session.publish(this.#incoming.message, this.#incoming.isMandatory);
-    return 1 + publisher.effort - effortBefore;
+    return Cost.frame + this.#session.publisher.takeCost();
   }
 
   #settle(code: number, view: DataView, start: number): number {
@@ -243,22 +241,22 @@ export class Channel {
     } else {
       this.#session.settle(tag, isMultiple, outcome);
     }
-    return 2;
+    return 2 * Cost.frame;
   }
 
   #processUnopened(code: number, block: Block, start: number, end: number): number {
     const state = this.#state;
-    if (state === "discarded") return 1;
+    if (state === "discarded") return Cost.frame;
     if (code !== 0 && code !== PUBLISH && !isSettlement(code)) this.#sendLateClose();
     if (code === CLOSE && state !== "unused") this.#output.send("channel.close-ok");
     if (code === CLOSE_OK && state === "closing") this.#leave();
-    if (state === "closing") return 1;
+    if (state === "closing") return Cost.frame;
     // These may race with the close of their channel.
-    if (state === "closed" && (code === CLOSE || code === CLOSE_OK || isSettlement(code))) return 1;
+    if (state === "closed" && (code === CLOSE || code === CLOSE_OK || isSettlement(code))) return Cost.frame;
     if (code !== 0) decodeMethod(block, start, end);
     if (code !== OPEN) throw new AmqpError("CHANNEL_ERROR", "expected 'channel.open'");
     this.#open();
-    return REQUEST_EFFORT;
+    return Cost.request;
   }
 
   #open(): void {
@@ -298,7 +296,7 @@ export class Channel {
 
   /** Answers can come without any I/O, so a long pipeline of requests would otherwise never leave the microtask queue. */
   #resumeFairly(): void {
-    if (this.#deferred.bytes > 0) this.#host.inbox.spend(REQUEST_EFFORT);
+    if (this.#deferred.bytes > 0) this.#host.inbox.spend(Cost.request);
     if (this.#deferred.bytes > 0 && this.#host.inbox.isHeld) void this.#breathe().then(() => this.#resume());
     else this.#resume();
   }
@@ -307,8 +305,9 @@ export class Channel {
     return breathe(this.#client.vhost.context.turn.clock);
   }
 
-  #fail(error: unknown, code: number): void {
-    if (!(error instanceof AmqpError) || error.closesConnection) return this.#host.failOn(error, code);
+  #fail(cause: unknown, code: number): void {
+    const error = asAmqpError(cause);
+    if (!error || error.closesConnection) return this.#host.failOn(cause, code);
     if (this.#state !== "open") return;
     this.#state = "closing";
     this.#incoming.abandon();

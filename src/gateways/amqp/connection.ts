@@ -4,15 +4,20 @@ import { type FrameHandler, FrameReader } from "../../amqp/frame-reader.ts";
 import { FrameType, MIN_FRAME_MAX, PROTOCOL_HEADER, writeHeartbeat } from "../../amqp/frames.ts";
 import { decodeMethod, writeMethod } from "../../amqp/method-codec.ts";
 import { type Arguments, type Method, methodCode, type MethodName } from "../../amqp/methods.ts";
-import type { Broker, Login } from "../../broker/broker.ts";
-import type { Client, ConnectionDetails, Transport } from "../../broker/client.ts";
+import type { Broker } from "../../broker/broker.ts";
+import type { Client } from "../../broker/client.ts";
+import type { Login } from "../../broker/login-throttle.ts";
 import type { LoginResult } from "../../broker/logins.ts";
+import type { ConnectionDetails, Transport } from "../../broker/transport.ts";
 import type { Block } from "../../bytes/block.ts";
 import type { UserDefinition } from "../../catalog/definitions.ts";
+import type { BrokerError } from "../../runtime/broker-error.ts";
+import { Cost } from "../../runtime/budget.ts";
 import type { Timer } from "../../runtime/clock.ts";
-import { startHeartbeats } from "../heartbeat.ts";
 import type { InboxReader } from "../../sockets/inbox.ts";
 import { HANDSHAKE_MILLISECONDS, type Link } from "../../sockets/listener.ts";
+import { startHeartbeats } from "../heartbeat.ts";
+import { asAmqpError } from "../reply-codes.ts";
 import { ChannelTable } from "./channel-table.ts";
 import { codeOf } from "./channel.ts";
 import {
@@ -147,7 +152,7 @@ export class AmqpConnection implements InboxReader, FrameHandler, Transport {
     this.#channels?.release();
   }
 
-  fail(error: AmqpError): void {
+  fail(error: BrokerError | AmqpError): void {
     this.#failOn(error, 0);
   }
 
@@ -173,7 +178,7 @@ export class AmqpConnection implements InboxReader, FrameHandler, Transport {
   }
 
   #controlFrame(type: number, channel: number, block: Block, start: number, end: number): void {
-    this.#link.inbox.spend(1);
+    this.#link.inbox.spend(Cost.frame);
     const state = this.#state;
     if (state === "closed" || state === "finishing") return;
     if (state === "closing" || state === "finished") {
@@ -294,10 +299,11 @@ export class AmqpConnection implements InboxReader, FrameHandler, Transport {
     else if (this.#state !== "finishing") this.#end();
   }
 
-  #failOn(error: unknown, code: number): void {
+  #failOn(cause: unknown, code: number): void {
     if (this.#state === "closing" || this.#state === "closed") return;
     if (this.#state === "header" || this.#state === "finished") return this.#end();
-    if (error instanceof AmqpError) {
+    const error = asAmqpError(cause);
+    if (error) {
       this.#log(
         error.reply === "CONNECTION_FORCED" ? "debug" : "warn",
         { reason: error.message },
@@ -305,7 +311,7 @@ export class AmqpConnection implements InboxReader, FrameHandler, Transport {
       );
       this.#sendClose(error, code);
     } else {
-      this.#log("error", { error }, "closing a connection after an internal error");
+      this.#log("error", { error: cause }, "closing a connection after an internal error");
       this.#sendClose(new AmqpError("INTERNAL_ERROR", "see the broker's log"), code);
     }
   }

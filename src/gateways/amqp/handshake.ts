@@ -3,8 +3,8 @@ import { decodeTable, type FieldTable } from "../../amqp/field-table.ts";
 import { asBoolean, asTable, asText, tableFromJson } from "../../amqp/field-value.ts";
 import { MIN_FRAME_MAX } from "../../amqp/frames.ts";
 import type { Arguments } from "../../amqp/methods.ts";
-import type { Login } from "../../broker/broker.ts";
 import { COMPATIBLE_VERSION } from "../../broker/compatible-version.ts";
+import type { Login } from "../../broker/login-throttle.ts";
 import { MalformedError } from "../../bytes/byte-reader.ts";
 import type { Peer } from "../../sockets/listener.ts";
 

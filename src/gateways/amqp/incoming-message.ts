@@ -1,6 +1,7 @@
 import { crc32 } from "node:zlib";
 import { AmqpError } from "../../amqp/errors.ts";
 import { BASIC_CLASS, CONTENT_HEAD_BYTES } from "../../amqp/frames.ts";
+import { checkMessageSize } from "../../broker/publisher.ts";
 import { Block } from "../../bytes/block.ts";
 import { getUint64 } from "../../bytes/byte-reader.ts";
 import { ByteWriter } from "../../bytes/byte-writer.ts";
@@ -62,11 +63,7 @@ export class IncomingMessage {
     if (classId !== BASIC_CLASS) throw this.unexpected(`one for class ${classId}`);
     const { message } = this;
     const size = getUint64(block.view, start + 4);
-    const { maxMessageBytes } = this.#budget;
-    if (size > maxMessageBytes) {
-      const problem = `message size ${size} is larger than configured max size ${maxMessageBytes}`;
-      throw new AmqpError("PRECONDITION_FAILED", problem);
-    }
+    checkMessageSize(size, this.#budget.maxMessageBytes);
     message.properties = block;
     message.propertiesStart = start + CONTENT_HEAD_BYTES;
     message.propertiesLength = end - message.propertiesStart;

@@ -4,17 +4,14 @@ import { FENCED_REASON } from "../../broker/fence.ts";
 import type { VirtualHost } from "../../broker/virtual-host.ts";
 import { createListener, type HttpParts } from "./app.ts";
 import { readBody } from "./body.ts";
-import { logIn } from "./requester.ts";
+import { BrowserSessions } from "./browser-sessions.ts";
 import { addConsole } from "./console.ts";
 import { badRequest, found, HttpError, notAuthorised, unavailable } from "./errors.ts";
 import { send } from "./listing.ts";
-import { BrowserSessions } from "./browser-sessions.ts";
 import { ClusterObserver } from "./observation/cluster-observer.ts";
-import { byName, type ApiCall, type Route } from "./route.ts";
-import { Logins } from "./logins.ts";
-import { Panel } from "./observation/panel.ts";
 import { RequestInput } from "./request-input.ts";
-import { byName, type Call, type Route } from "./route.ts";
+import { logIn } from "./requester.ts";
+import { type ApiCall, byName, type Route } from "./route.ts";
 import { allRoutes } from "./routes/all.ts";
 import { SiteGuard } from "./site-guard.ts";
 
@@ -23,11 +20,12 @@ const MAX_NAME_BYTES = 255;
 
 /** RabbitMQ's management API. Every request passes through `admit`, which logs its user in and checks their rights. */
 export function createApi(http: HttpParts): RequestListener {
-  const { broker, observers, administration, allowedHosts, version, inputBudget, pool } = http;
+  const { broker, browser, observers, administration, allowedHosts, version, inputBudget, pool } = http;
   const { catalog, fence, logger, turn } = broker.context;
   const guard = new SiteGuard(allowedHosts);
   const shared = {
     broker,
+    browser,
     catalog,
     administration,
     clock: turn.clock,

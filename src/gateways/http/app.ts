@@ -4,6 +4,7 @@ import { RESPONSE_ALREADY_SENT } from "@hono/node-server/utils/response";
 import { Hono } from "hono";
 import type { Administration } from "../../broker/administration.ts";
 import type { Broker } from "../../broker/broker.ts";
+import type { Browser } from "../../broker/browsing/browser.ts";
 import type { BlockPool } from "../../bytes/block-pool.ts";
 import type { InputBudget } from "../../sockets/input-budget.ts";
 import { asHttpError, found, HttpError, LoginError, unavailable } from "./errors.ts";
@@ -12,6 +13,7 @@ import { addProbes } from "./probes.ts";
 
 export interface HttpParts {
   readonly broker: Broker;
+  readonly browser: Browser;
   readonly inputBudget: InputBudget;
   readonly pool: BlockPool;
   /** One for each node of the cluster, this node's first. */

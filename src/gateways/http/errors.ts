@@ -1,4 +1,4 @@
-import { AmqpError } from "../../amqp/errors.ts";
+import { BrokerError } from "../../runtime/broker-error.ts";
 
 /** A refusal, in the shape that RabbitMQ's API gives it. */
 export class HttpError extends Error {
@@ -35,17 +35,17 @@ export function found<Thing>(thing: Thing | undefined): Thing {
 
 /** Turns a refusal into its HTTP form. Returns nothing for any other error, which is a bug and is answered with 500. */
 export function asHttpError(error: unknown): HttpError | undefined {
-  if (!(error instanceof AmqpError)) return error instanceof HttpError ? error : undefined;
-  switch (error.reply) {
-    case "ACCESS_REFUSED":
-    case "NOT_ALLOWED":
-      return notAuthorised(error.detail);
-    case "NOT_FOUND":
-      return new HttpError(404, "not_found", error.detail);
-    case "CONNECTION_FORCED":
-    case "INTERNAL_ERROR":
-      return unavailable(error.detail);
+  if (!(error instanceof BrokerError)) return error instanceof HttpError ? error : undefined;
+  switch (error.kind) {
+    case "access-refused":
+    case "not-allowed":
+      return notAuthorised(error.message);
+    case "not-found":
+      return new HttpError(404, "not_found", error.message);
+    case "disconnect":
+    case "unavailable":
+      return unavailable(error.message);
     default:
-      return badRequest(error.detail);
+      return badRequest(error.message);
   }
 }

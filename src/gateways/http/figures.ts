@@ -1,7 +1,7 @@
 import type { FigureDetails, FigureNames, FiguresJson, MessageStatsJson } from "./answers.ts";
 import { badRequest } from "./errors.ts";
 import { FULL_RETENTION, SAMPLE_MILLISECONDS } from "./observation/history.ts";
-import { type StatsGroup, STATS_GROUPS, type Measure, type Measures, type Query } from "./observation/observer.ts";
+import { type Measure, type Measures, type Query, STATS_GROUPS, type StatsGroup } from "./observation/observer.ts";
 import type { ApiCall } from "./route.ts";
 
 type SampleTimes = NonNullable<Query["history"]>;

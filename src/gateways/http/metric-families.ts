@@ -1,11 +1,11 @@
-import type { ReplicaStatus } from "../../broker/administration.ts";
+import type { ReplicaStatus } from "../../broker/cluster.ts";
 import { COMPATIBLE_VERSION } from "../../broker/compatible-version.ts";
 import type { TallyName } from "../../broker/tally.ts";
 import type { DropReason } from "../../queue/settings.ts";
 import type { Clock } from "../../runtime/clock.ts";
 import type { FigureNames } from "./answers.ts";
-import type { Details, NodeDetails, Observation } from "./observation/observer.ts";
 import { sumOf } from "./observation/cluster-observer.ts";
+import type { Details, NodeDetails, Observation } from "./observation/observer.ts";
 import { mapInSlices } from "./slices.ts";
 
 interface Series {

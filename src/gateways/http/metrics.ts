@@ -1,11 +1,12 @@
 import type { RequestListener } from "node:http";
+import { Cost, perShare } from "../../runtime/budget.ts";
 import { isLoopback } from "../../sockets/locality.ts";
 import { createListener, type HttpParts } from "./app.ts";
 import { badRequest } from "./errors.ts";
 import { clusterFamilies, type Family, nodeFamilies, perObjectFamilies, totalFamilies } from "./metric-families.ts";
 import { ClusterObserver, sumOf } from "./observation/cluster-observer.ts";
 import { SiteGuard } from "./site-guard.ts";
-import { SLICE_ITEMS, streamInSlices } from "./slices.ts";
+import { streamInSlices } from "./slices.ts";
 
 /** Prometheus's text format. As in RabbitMQ, it takes no login. */
 export function createMetrics({ broker, observers, allowedHosts }: HttpParts): RequestListener {
@@ -52,7 +53,7 @@ function* expose(families: readonly Family[]): Generator<string> {
     for (const { labels = "", value, suffix = "" } of series) {
       if (typeof value !== "number") continue;
       lines.push(labels === "" ? `${name}${suffix} ${value}\n` : `${name}${suffix}{${labels}} ${value}\n`);
-      if (lines.length < 5 * SLICE_ITEMS) continue;
+      if (lines.length < perShare(Cost.metricLine)) continue;
       yield lines.join("");
       lines = [];
     }

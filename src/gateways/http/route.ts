@@ -2,18 +2,20 @@ import type { IncomingMessage, ServerResponse } from "node:http";
 import type * as v from "valibot";
 import type { Administration } from "../../broker/administration.ts";
 import type { Broker } from "../../broker/broker.ts";
+import type { Browser } from "../../broker/browsing/browser.ts";
 import { Topology } from "../../broker/topology.ts";
 import type { VirtualHost } from "../../broker/virtual-host.ts";
 import type { Catalog, Change } from "../../catalog/catalog.ts";
 import type { Definition } from "../../catalog/definitions.ts";
 import type { Clock } from "../../runtime/clock.ts";
-import type { Requester, Role } from "./requester.ts";
 import { found } from "./errors.ts";
 import type { ClusterObserver } from "./observation/cluster-observer.ts";
+import type { Requester, Role } from "./requester.ts";
 
 /** One request, after its user has been authorised and its body checked. */
 export interface ApiCall<Body = unknown> {
   readonly broker: Broker;
+  readonly browser: Browser;
   readonly catalog: Catalog;
   readonly clock: Clock;
   readonly clusterObserver: ClusterObserver;

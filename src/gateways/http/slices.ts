@@ -1,8 +1,8 @@
+import { Cost, perShare } from "../../runtime/budget.ts";
 import { breathe, type Clock } from "../../runtime/clock.ts";
 
-/** At a few microseconds an item, a slice takes a millisecond or two. */
-export const SLICE_ITEMS = 200;
-const SORTED_AT_ONCE = 2000;
+export const SLICE_ITEMS = perShare(Cost.listedItem);
+const SORTED_AT_ONCE = perShare(Cost.sortedItem);
 
 /** Lets other clients be served between slices. Items that map to nothing are left out. */
 export async function mapInSlices<Item, Result>(

@@ -1,5 +1,5 @@
 import type { VirtualHost } from "../../broker/virtual-host.ts";
-import { MAX_PAGE_SIZE, LazyList } from "./listing.ts";
+import { LazyList, MAX_PAGE_SIZE } from "./listing.ts";
 import type { Observation } from "./observation/observer.ts";
 import { type ApiCall, compareNames } from "./route.ts";
 import { mapInSlices, sortInSlices } from "./slices.ts";

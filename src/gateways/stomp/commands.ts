@@ -3,9 +3,9 @@ import type { Flow } from "../../broker/flow.ts";
 import type { Session } from "../../broker/session.ts";
 import type { Transaction } from "../../broker/transaction.ts";
 import type { Outcome } from "../../queue/queue.ts";
+import type { Inbox } from "../../sockets/inbox.ts";
 import { quote } from "../../stomp/errors.ts";
 import type { TextHeaders } from "../../stomp/frame.ts";
-import type { Inbox } from "../../sockets/inbox.ts";
 import type { HeadersOf } from "./headers.ts";
 import type { Output } from "./output.ts";
 import { Refusal } from "./refusal.ts";
@@ -66,17 +66,11 @@ export class Commands {
   }
 
   #publish(headers: HeadersOf<"SEND">, body: Uint8Array, transaction: OpenTransaction | undefined): void {
-    const { publisher } = this.#session;
     const { receipt } = headers;
-    const message = this.#sends.messageWith(body);
-    const effortBefore = publisher.effort;
-    if (transaction === undefined) {
-      this.#host.replies.published(publisher.publish(message, false), receipt);
-    } else {
-      transaction.work.publish(message, false);
-      if (receipt !== undefined) transaction.receipts.push(receipt);
-    }
-    this.#host.inbox.spend(publisher.effort - effortBefore);
+    const commit = this.#session.publish(this.#sends.messageWith(body), false, transaction?.work);
+    if (transaction === undefined) this.#host.replies.published(commit, receipt);
+    else if (receipt !== undefined) transaction.receipts.push(receipt);
+    this.#host.inbox.spend(this.#session.publisher.takeCost());
   }
 
   settle(headers: HeadersOf<"ACK">, outcome: Outcome): void {

@@ -1,22 +1,25 @@
-import { AmqpError } from "../../amqp/errors.ts";
 import { tableFromJson } from "../../amqp/field-value.ts";
-import type { Broker, Login } from "../../broker/broker.ts";
-import type { Client, ConnectionDetails, Transport } from "../../broker/client.ts";
+import type { Broker } from "../../broker/broker.ts";
+import type { Client } from "../../broker/client.ts";
 import { COMPATIBLE_VERSION } from "../../broker/compatible-version.ts";
+import type { Login } from "../../broker/login-throttle.ts";
 import type { LoginResult } from "../../broker/logins.ts";
+import type { ConnectionDetails, Transport } from "../../broker/transport.ts";
 import type { Block } from "../../bytes/block.ts";
+import { BrokerError } from "../../runtime/broker-error.ts";
+import { Cost } from "../../runtime/budget.ts";
 import { breathe, type Clock, type Timer } from "../../runtime/clock.ts";
+import type { InboxReader } from "../../sockets/inbox.ts";
+import { HANDSHAKE_MILLISECONDS } from "../../sockets/listener.ts";
 import type { Content } from "../../stomp/content.ts";
 import { createEndpoint, type Endpoint, type UntypedHandlers } from "../../stomp/endpoint.ts";
 import { FrameError, quote, toError } from "../../stomp/errors.ts";
-import type { TextHeaders } from "../../stomp/frame.ts";
 import { FrameReader } from "../../stomp/frame-reader.ts";
+import type { TextHeaders } from "../../stomp/frame.ts";
 import type { HeartBeat } from "../../stomp/heart-beat.ts";
 import type { rabbitmq } from "../../stomp/rabbitmq.ts";
 import type { Values } from "../../stomp/rules.ts";
 import { startHeartbeats } from "../heartbeat.ts";
-import type { InboxReader } from "../../sockets/inbox.ts";
-import { HANDSHAKE_MILLISECONDS } from "../../sockets/listener.ts";
 import { Commands } from "./commands.ts";
 import type { Protocol, StompPeer, UntypedHandler } from "./extension.ts";
 import type { HeadersOf } from "./headers.ts";
@@ -35,9 +38,6 @@ const LAST_RECEIPTS_MILLISECONDS = 500;
 /** How long a peer gets to read what is left for it. */
 const CLOSING_MILLISECONDS = 30_000;
 const MAX_WAITING_REPLIES = 65_536;
-/** In the inbox's units. */
-const FRAME_EFFORT = 5;
-const REQUEST_EFFORT = 200;
 
 export interface StompSettings extends Protocol {
   /** For a CONNECT without `login`. */
@@ -137,7 +137,7 @@ export class StompConnection implements InboxReader, Transport {
     return end;
   }
 
-  fail(error: AmqpError): void {
+  fail(error: BrokerError): void {
     this.#refuse(error);
   }
 
@@ -182,7 +182,7 @@ export class StompConnection implements InboxReader, Transport {
     } catch (error) {
       this.#refuse(error, text);
     }
-    inbox.spend(FRAME_EFFORT);
+    inbox.spend(Cost.textFrame);
     if (this.#isPaused) return;
     if (this.#replies.waitingCount >= MAX_WAITING_REPLIES) this.#wait(this.#replies.sent());
     else if (inbox.isHeld) this.#wait(breathe(this.#clock));
@@ -267,7 +267,7 @@ export class StompConnection implements InboxReader, Transport {
       .catch((error: unknown) => this.#refuse(error, text))
       .then(() => {
         this.#waits--;
-        this.#wire.link.inbox.spend(REQUEST_EFFORT);
+        this.#wire.link.inbox.spend(Cost.request);
         this.#goOn();
         if (this.#hasPeerEnded) this.#peerEnded();
       });
@@ -317,7 +317,7 @@ export class StompConnection implements InboxReader, Transport {
     try {
       client = this.#client = this.#broker.connect(user, headers.host ?? defaultVhost, this);
     } catch (error) {
-      throw error instanceof AmqpError ? new Refusal("Bad CONNECT", error.detail) : error;
+      throw error instanceof BrokerError ? new Refusal("Bad CONNECT", error.message) : error;
     }
     this.#peer = { userName: user.name, vhost: client.vhost.name, send: this.#endpoint };
     const accept = (): void => this.#accept(client, headers["heart-beat"]);
@@ -398,7 +398,7 @@ export class StompConnection implements InboxReader, Transport {
     if (!refusal.closesConnection && !isLoginHalfDone) {
       // A COMMIT may already be on its way, and must not commit the rest without this frame.
       if (text.transaction !== undefined) this.#commands?.discard(text.transaction);
-      this.#wire.link.inbox.spend(REQUEST_EFFORT);
+      this.#wire.link.inbox.spend(Cost.request);
       return this.#replies.error(refusal, headers);
     }
     const level = refusal.title === "connection_forced" ? "debug" : "warn";

@@ -1,8 +1,8 @@
+import type { Content } from "../../stomp/content.ts";
 import type { Endpoint } from "../../stomp/endpoint.ts";
 import { SpecificationError } from "../../stomp/errors.ts";
 import type { ReceivedContent, ReceivedHeaders, SentBy } from "../../stomp/inference.ts";
 import { rabbitmq } from "../../stomp/rabbitmq.ts";
-import type { Content } from "../../stomp/content.ts";
 import type { Values } from "../../stomp/rules.ts";
 import type { Specification } from "../../stomp/specification.ts";
 

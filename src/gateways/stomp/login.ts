@@ -1,4 +1,4 @@
-import type { Login } from "../../broker/broker.ts";
+import type { Login } from "../../broker/login-throttle.ts";
 import type { Version } from "../../stomp/frame.ts";
 import type { HeartBeat } from "../../stomp/heart-beat.ts";
 import type { HeadersOf } from "./headers.ts";

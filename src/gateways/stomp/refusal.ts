@@ -1,5 +1,5 @@
-import { AmqpError } from "../../amqp/errors.ts";
 import { FrameError } from "../../stomp/errors.ts";
+import { asAmqpError } from "../reply-codes.ts";
 
 /** What an ERROR frame says. Titles are RabbitMQ's where it has one, since clients match on them. */
 export class Refusal extends Error {
@@ -18,9 +18,8 @@ export class Refusal extends Error {
 /** Returns nothing for an error that is the broker's own fault. */
 export function asRefusal(error: unknown): Refusal | undefined {
   if (error instanceof Refusal) return error;
-  if (error instanceof AmqpError) {
-    return new Refusal(error.reply.toLowerCase(), error.message, { closesConnection: true });
-  }
+  const refused = asAmqpError(error);
+  if (refused) return new Refusal(refused.reply.toLowerCase(), refused.message, { closesConnection: true });
   if (!(error instanceof FrameError)) return undefined;
   const closesConnection = error.problem === "syntax" || error.problem === "limit";
   return new Refusal(titleOf(error), error.message, { closesConnection });

@@ -1,7 +1,7 @@
 import { Confirms } from "../../broker/confirms.ts";
 import type { Turn } from "../../runtime/turn.ts";
-import { Commit } from "../../storage/commit.ts";
 import { canWriteHeader } from "../../stomp/escaping.ts";
+import { Commit } from "../../storage/commit.ts";
 import { VERSIONS } from "./login.ts";
 import type { Output } from "./output.ts";
 import { Refusal } from "./refusal.ts";

@@ -1,6 +1,6 @@
 import { MAX_PROPERTIES_BYTES } from "../../amqp/frames.ts";
-import { DIRECT_REPLY_QUEUE } from "../../broker/direct-reply.ts";
 import type { Client } from "../../broker/client.ts";
+import { DIRECT_REPLY_QUEUE } from "../../broker/direct-reply.ts";
 import { Block } from "../../bytes/block.ts";
 import { ByteWriter } from "../../bytes/byte-writer.ts";
 import { Message } from "../../queue/message.ts";

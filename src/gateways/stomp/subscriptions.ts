@@ -131,7 +131,7 @@ export class Subscriptions {
       queue: subscription.queue,
       tag: tagOf(headers),
       isAutoAck: ack === "auto",
-      isExclusive: false,
+      priority,
       arguments: priority === undefined ? EMPTY_TABLE : new Map([["x-priority", field.integer(priority)]]),
       accepted: (tag) => this.#active.set(tag, subscription),
       createOutput: (tag) => ({

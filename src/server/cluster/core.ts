@@ -10,12 +10,12 @@ import { Waiting } from "../../cluster/etcd/waiting.ts";
 import { PeerNetwork } from "../../cluster/links/peer-network.ts";
 import { Turn } from "../../runtime/turn.ts";
 import type { Disk } from "../../storage/disk.ts";
-import { findCluster } from "./founding.ts";
-import { readClusterRecord, writeClusterRecord } from "./record.ts";
 import { type Core, openCore, type Surroundings } from "../core.ts";
-import { createEtcdClient, explainEtcdError, usableTls } from "./etcd-access.ts";
 import type { Settings } from "../settings.ts";
 import { StartupError } from "../startup-error.ts";
+import { createEtcdClient, explainEtcdError, usableTls } from "./etcd-access.ts";
+import { findCluster } from "./founding.ts";
+import { readClusterRecord, writeClusterRecord } from "./record.ts";
 
 /** Anybody who can reach the port can try guesses at the secret, at leisure. */
 const LEAST_SECRET_LENGTH = 16;

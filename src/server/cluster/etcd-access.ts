@@ -1,11 +1,11 @@
 import { createSecureContext, type SecureContextOptions } from "node:tls";
-import { AmqpError } from "../../amqp/errors.ts";
 import { EtcdClient } from "../../cluster/etcd/client.ts";
 import { EtcdError } from "../../cluster/etcd/gateway.ts";
 import { EstrangedError } from "../../cluster/etcd/layout.ts";
 import { NameTakenError } from "../../cluster/etcd/lease.ts";
-import type { ClusterSettings } from "./settings.ts";
+import { BrokerError } from "../../runtime/broker-error.ts";
 import { StartupError } from "../startup-error.ts";
+import type { ClusterSettings } from "./settings.ts";
 
 /** Throws `StartupError` for settings that cannot work. It connects on first use. */
 export function createEtcdClient({ etcd, etcdTls, etcdUser, etcdPassword }: ClusterSettings): EtcdClient {
@@ -43,7 +43,7 @@ export function explainEtcdError(error: unknown): unknown {
   if (error instanceof EstrangedError || error instanceof NameTakenError) {
     return new StartupError(error.message, { cause: error });
   }
-  if (error instanceof AmqpError) return new StartupError(error.detail, { cause: error });
+  if (error instanceof BrokerError) return new StartupError(error.message, { cause: error });
   if (!(error instanceof EtcdError)) return error;
   if (error.isFull) return new StartupError(`etcd is full (${error.message})`, { cause: error });
   const message =

@@ -7,8 +7,8 @@ import type { StoredCopy } from "../../cluster/etcd/local-copy.ts";
 import { seed } from "../../cluster/etcd/seeding.ts";
 import type { Logger } from "../../runtime/logger.ts";
 import type { Disk } from "../../storage/disk.ts";
-import { readClusterRecord, removeClusterRecord, writeClusterRecord } from "./record.ts";
 import { StartupError } from "../startup-error.ts";
+import { readClusterRecord, removeClusterRecord, writeClusterRecord } from "./record.ts";
 
 /** etcd and its first nodes are often started together. */
 const FIRST_CONTACT_MILLISECONDS = 10_000;

@@ -1,4 +1,4 @@
-import { Layout, EstrangedError, positionOf } from "../../cluster/etcd/layout.ts";
+import { EstrangedError, Layout, positionOf } from "../../cluster/etcd/layout.ts";
 import { readCopy } from "../../cluster/etcd/local-copy.ts";
 import { seed } from "../../cluster/etcd/seeding.ts";
 import { View } from "../../cluster/etcd/view.ts";
@@ -6,9 +6,9 @@ import { Waiting } from "../../cluster/etcd/waiting.ts";
 import type { Logger } from "../../runtime/logger.ts";
 import { openCatalogFile } from "../catalog-file.ts";
 import { holdStoppedFolder, lockDataFolder } from "../data-folder.ts";
-import { createEtcdClient, explainEtcdError } from "./etcd-access.ts";
 import type { Settings } from "../settings.ts";
 import { StartupError } from "../startup-error.ts";
+import { createEtcdClient, explainEtcdError } from "./etcd-access.ts";
 
 export interface RestoreOptions {
   /** Replaces even another cluster, or a history that continues this node's. */

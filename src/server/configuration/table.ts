@@ -1,3 +1,4 @@
+import { QUEUE_TYPE_NAMES } from "../../catalog/queue-types.ts";
 import { LOG_FORMATS, LOG_LEVELS } from "../log-settings.ts";
 import { availableMemory } from "../resource-monitor.ts";
 import { DEFAULT_SETTINGS as DEFAULTS } from "../settings.ts";
@@ -51,7 +52,7 @@ export const TABLE: readonly Row[] = [
   addressOf("https", "management.ssl.ip"),
   addressOf("metrics", "prometheus.tcp.ip"),
 
-  setting("defaultQueueType", value.oneOf("classic", "quorum"), "default_queue_type"),
+  setting("defaultQueueType", value.oneOf(...QUEUE_TYPE_NAMES), "default_queue_type"),
   setting("heartbeat", value.integer(0, 65_535), "heartbeat"),
   setting("channelMax", value.integer(0, 65_535), "channel_max"),
   setting("frameMax", value.integer(4096, 2 ** 27), "frame_max"),

@@ -1,9 +1,9 @@
 import type { Content } from "../content.ts";
 import { createReceiver, findRules, sendFrame } from "../endpoint.ts";
 import { FrameError, toError } from "../errors.ts";
-import type { FrameSink, TextHeaders, Version } from "../frame.ts";
 import { FrameReader } from "../frame-reader.ts";
 import { FrameWriter } from "../frame-writer.ts";
+import type { FrameSink, TextHeaders, Version } from "../frame.ts";
 import { type HeartBeat, negotiateHeartBeat } from "../heart-beat.ts";
 import type { Values } from "../rules.ts";
 import { ConnectionLostError, ServerError } from "./errors.ts";

@@ -1,6 +1,6 @@
+import type { Content } from "../content.ts";
 import type { DeclaredHeaders, ReceivedContent, ReceivedHeaders } from "../inference.ts";
 import type { rabbitmq } from "../rabbitmq.ts";
-import type { Content } from "../content.ts";
 import type { Values } from "../rules.ts";
 import type { Specification } from "../specification.ts";
 import type { Connection } from "./connection.ts";

@@ -1,4 +1,5 @@
 import type { UntypedHandlers } from "../endpoint.ts";
+import { SpecificationError } from "../errors.ts";
 import type { Limits } from "../frame-reader.ts";
 import type { HeartBeat } from "../heart-beat.ts";
 import type { DeclaredHeaders, Handlers } from "../inference.ts";
@@ -6,7 +7,6 @@ import { rabbitmq } from "../rabbitmq.ts";
 import type { Values } from "../rules.ts";
 import type { Specification } from "../specification.ts";
 import { stomp12 } from "../stomp12.ts";
-import { SpecificationError } from "../errors.ts";
 import type { OpenTransport } from "./transport.ts";
 
 export type ClientState = "connected" | "reconnecting" | "closed";

@@ -2,12 +2,12 @@ import type { Clock } from "../../../runtime/clock.ts";
 import type { Logger } from "../../../runtime/logger.ts";
 import { mapInSlices } from "../slices.ts";
 import {
-  STATS_GROUPS,
   type Measure,
   type Measures,
   type Observation,
   type Observer,
   type Query,
+  STATS_GROUPS,
   type Subject,
 } from "./observer.ts";
 

@@ -1,11 +1,11 @@
-import { AmqpError } from "../../../amqp/errors.ts";
 import type { Broker } from "../../../broker/broker.ts";
 import { Tally } from "../../../broker/tally.ts";
 import type { VirtualHost } from "../../../broker/virtual-host.ts";
+import { BrokerError } from "../../../runtime/broker-error.ts";
 import type { Clock, Timer } from "../../../runtime/clock.ts";
 import { mapInSlices } from "../slices.ts";
 import { BRIEF_RETENTION, FULL_RETENTION, History, SAMPLE_MILLISECONDS } from "./history.ts";
-import type { StatsGroup, HostDetails, Measure, Observation, Observer, Query, Subject } from "./observer.ts";
+import type { HostDetails, Measure, Observation, Observer, Query, StatsGroup, Subject } from "./observer.ts";
 import { connectionName, type Figures, ledHere, READERS, type Reading } from "./readings.ts";
 
 const SAMPLED: readonly Subject[] = ["node", "vhost", "queue", "exchange", "connection", "channel"];
@@ -58,7 +58,7 @@ export class LocalObserver implements Observer {
   async closeConnections(names: readonly string[], reason: string): Promise<void> {
     const wanted = new Set(names);
     await mapInSlices(this.#clock, this.#broker.clients, (client) => {
-      if (wanted.has(connectionName(client))) client.transport.fail(new AmqpError("CONNECTION_FORCED", reason));
+      if (wanted.has(connectionName(client))) client.transport.fail(new BrokerError("disconnect", reason));
     });
   }
 
@@ -106,7 +106,7 @@ export class LocalObserver implements Observer {
     const tally = new Tally();
     for (const vhost of this.#broker.vhosts) this.#seenVhosts.add(vhost);
     for (const vhost of this.#seenVhosts) {
-      const isGone = vhost.isClosed && vhost.connectionCount === 0 && this.#seenVhosts.delete(vhost);
+      const isGone = vhost.isClosed && this.#broker.clients.countIn(vhost) === 0 && this.#seenVhosts.delete(vhost);
       (isGone ? this.#deletedTally : tally).add(vhost.pastTally);
     }
     return tally.add(this.#deletedTally);

@@ -1,4 +1,4 @@
-import type { ReplicaStatus } from "../../../broker/administration.ts";
+import type { ReplicaStatus } from "../../../broker/cluster.ts";
 import type { Alarm } from "../../../broker/flow.ts";
 import type { TallyName } from "../../../broker/tally.ts";
 import type { QueueCounts } from "../../../queue/queue.ts";

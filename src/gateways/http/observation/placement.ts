@@ -1,4 +1,4 @@
-import type { ReplicaStatus } from "../../../broker/administration.ts";
+import type { ReplicaStatus } from "../../../broker/cluster.ts";
 import type { HostedQueue } from "../../../broker/hosted-queue.ts";
 import type { PlacementJson } from "../answers.ts";
 import type { Observation } from "./observer.ts";

@@ -4,12 +4,12 @@ import type { Broker } from "../../../broker/broker.ts";
 import type { Client } from "../../../broker/client.ts";
 import type { Consumer } from "../../../broker/consumer.ts";
 import type { HostedQueue } from "../../../broker/hosted-queue.ts";
-import type { Session } from "../../../broker/session.ts";
+import { consumersOf, type Session } from "../../../broker/session.ts";
 import { Tally } from "../../../broker/tally.ts";
 import type { VirtualHost } from "../../../broker/virtual-host.ts";
 import type { Queue, QueueCounts } from "../../../queue/queue.ts";
 import type { ChannelRate, FigureNames, PeerJson, QueueRate } from "../answers.ts";
-import type { StatsGroup, Details, Query, Subject } from "./observer.ts";
+import type { Details, Query, StatsGroup, Subject } from "./observer.ts";
 import { replicasOf } from "./placement.ts";
 
 export type Figures = { readonly [Of in StatsGroup]?: { readonly [Name in FigureNames[Of]]?: number } };
@@ -129,9 +129,10 @@ export const READERS: { readonly [Of in Exclude<Subject, "node">]: Reader<Of> } 
 
   *consumer(broker, query) {
     for (const vhost of vhostsOf(broker, query)) {
-      for (const { name, consumers } of named(vhost.queues, query)) {
+      for (const queue of named(vhost.queues, query)) {
+        const { name } = queue;
         yield undefined;
-        for (const [consumer, session] of consumers ?? []) {
+        for (const [consumer, session] of consumersOf(queue)) {
           yield {
             thing: consumer,
             vhost: vhost.name,

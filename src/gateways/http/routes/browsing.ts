@@ -113,7 +113,7 @@ export function jobRoutes(base: string, find: (call: ApiCall) => HostedQueue): R
       role: "management",
       summary: "List the running and recent jobs on its messages",
       isList: true,
-      handle: async (call) => (await call.broker.browser.listJobs(find(call), {})).map(showJob),
+      handle: async (call) => (await call.browser.listJobs(find(call), {})).map(showJob),
     }),
     route({
       method: "GET",
@@ -140,7 +140,7 @@ export async function showPage(call: ApiCall, queue: HostedQueue, usualState: Me
   const query = parseBody(pageSchema, { state: usualState, ...Object.fromEntries(given), header });
   const { state, after, limit, truncate } = query;
   const filter = { routingKey: query.routing_key, headers: header.map(parseHeader), body: query.body };
-  const page = await call.broker.browser.readPage(queue, { state, after, limit, filter, bodyBytes: truncate });
+  const page = await call.browser.readPage(queue, { state, after, limit, filter, bodyBytes: truncate });
   const items = await mapInSlices(call.clock, page.items, (item) => showItem(item, page.total, query));
   return { ...page, items };
 }
@@ -173,7 +173,7 @@ export function choosesSome({
 }
 
 export async function startJob(
-  { broker, requester }: ApiCall,
+  { browser, requester }: ApiCall,
   queue: HostedQueue,
   { filter: given = {}, ...request }: Choice & Pick<JobRequest, "to" | "isRelease">,
 ): Promise<JobJson> {
@@ -181,11 +181,11 @@ export async function startJob(
     ([name, value]) => [name, value === null ? null : display(fromJson(value))] as const,
   );
   const filter = { routingKey: given.routing_key, headers, body: given.body };
-  return showJob(await broker.browser.startJob(queue, { userName: requester.user.name, ...request, filter }));
+  return showJob(await browser.startJob(queue, { userName: requester.user.name, ...request, filter }));
 }
 
 async function findJob(call: ApiCall, queue: HostedQueue, request: { cancel?: string }): Promise<JobJson> {
-  const jobs = await call.broker.browser.listJobs(queue, request);
+  const jobs = await call.browser.listJobs(queue, request);
   return showJob(found(jobs.find(({ id }) => id === call.part("id"))));
 }
 

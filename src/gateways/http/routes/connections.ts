@@ -3,7 +3,7 @@ import { found, notAuthorised } from "../errors.ts";
 import { historyParameters, showMeasures, wantedHistory } from "../figures.ts";
 import type { Item } from "../listing.ts";
 import type { Details, Observation, Query } from "../observation/observer.ts";
-import { byName, type ApiCall, done, route } from "../route.ts";
+import { type ApiCall, byName, done, route } from "../route.ts";
 
 type Owned = "connection" | "channel";
 

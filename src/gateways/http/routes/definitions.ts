@@ -54,7 +54,7 @@ export async function putDefinition(call: ApiCall, section: SectionName, entry: 
 async function runImport({ broker }: ApiCall, json: unknown, options: ImportOptions): Promise<ImportResult> {
   const result = await importDefinitions(broker, json, options).catch((error: unknown) => {
     throw error instanceof DefinitionsError
-      ? new HttpError(400, "bad_request", error.detail, { problems: error.problems })
+      ? new HttpError(400, "bad_request", error.message, { problems: error.problems })
       : error;
   });
   const { logger } = broker.context;

@@ -1,6 +1,6 @@
 import * as v from "valibot";
 import type { HostedQueue } from "../../../broker/hosted-queue.ts";
-import { badRequest } from "../errors.ts";
+import { badRequest, found } from "../errors.ts";
 import { type ApiCall, route } from "../route.ts";
 import { choosesSome, deleteSchema, jobRoutes, PAGE_PARAMETERS, showPage, startJob } from "./browsing.ts";
 import { exchangeName, findExchange } from "./exchanges.ts";
@@ -52,7 +52,7 @@ function delayQueueOf(call: ApiCall): HostedQueue {
   const exchange = findExchange(call);
   access.checkEveryTopic("read", exchange);
   if (!exchange.delayQueue) throw badRequest(`exchange '${exchange.name}' is not of type 'x-delayed-message'`);
-  return exchange.delayQueue;
+  return found(call.vhost.queueById(exchange.delayQueue.definition.id));
 }
 
 function chosen<Body extends Parameters<typeof choosesSome>[0]>(body: Body): Body {

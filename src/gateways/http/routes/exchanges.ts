@@ -5,12 +5,12 @@ import { exchangeToJson } from "../../../broker/definitions/to-json.ts";
 import type { Exchange } from "../../../broker/exchange.ts";
 import type { VirtualHost } from "../../../broker/virtual-host.ts";
 import type { ExchangeJson } from "../answers.ts";
-import { listByVhost } from "../vhost-listing.ts";
 import { found } from "../errors.ts";
 import { historyParameters, showMeasures, wantedHistory } from "../figures.ts";
-import type { Observation, Query } from "../observation/observer.ts";
 import { sumMeasures } from "../observation/cluster-observer.ts";
+import type { Observation, Query } from "../observation/observer.ts";
 import { type ApiCall, done, route, stored, topologyOf } from "../route.ts";
+import { listByVhost } from "../vhost-listing.ts";
 import { lifetimeEntries } from "./queues.ts";
 
 /** The default exchange's name is empty, which a path cannot hold, so paths call it `amq.default`. */

@@ -5,7 +5,7 @@ import { limitsToJson } from "../../../broker/definitions/to-json.ts";
 import type { Change } from "../../../catalog/catalog.ts";
 import type { Definition, UserDefinition, VhostDefinition } from "../../../catalog/definitions.ts";
 import { found } from "../errors.ts";
-import { byName, type ApiCall, done, type Route, route } from "../route.ts";
+import { type ApiCall, byName, done, type Route, route } from "../route.ts";
 
 const NO_LIMIT = -1;
 

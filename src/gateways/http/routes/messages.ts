@@ -1,12 +1,12 @@
 import { isUtf8 } from "node:buffer";
 import * as v from "valibot";
-import { AmqpError } from "../../../amqp/errors.ts";
 import { EMPTY_TABLE } from "../../../amqp/field-table.ts";
 import { shortText } from "../../../broker/definitions/schemas.ts";
 import { Publisher } from "../../../broker/publisher.ts";
 import type { Session } from "../../../broker/session.ts";
 import { Message } from "../../../queue/message.ts";
 import type { Outcome } from "../../../queue/queue.ts";
+import { BrokerError } from "../../../runtime/broker-error.ts";
 import { breathe } from "../../../runtime/clock.ts";
 import type { MessageJson, PublishedJson } from "../answers.ts";
 import { LARGE_BODY_BYTES } from "../body.ts";
@@ -134,7 +134,7 @@ function get(call: ApiCall, queue: string, request: GetRequest): Promise<object[
       if (session.isClosed) break;
     }
     if (session.isClosed || call.request.socket.destroyed)
-      throw new AmqpError("CONNECTION_FORCED", "the fetch was cut short");
+      throw new BrokerError("disconnect", "the fetch was cut short");
     session.settle(0, true, OUTCOMES[request.ackmode]);
     return messages;
   });

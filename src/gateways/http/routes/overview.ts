@@ -4,10 +4,10 @@ import { EXCHANGE_TYPES } from "../../../routing/exchange-types.ts";
 import type { NodeJson, OverviewJson, RunningNodeJson } from "../answers.ts";
 import { found } from "../errors.ts";
 import { historyParameters, showGroup, showMeasures, wantedHistory } from "../figures.ts";
+import { sumMeasures, sumOf } from "../observation/cluster-observer.ts";
 import { FULL_RETENTION } from "../observation/history.ts";
 import type { Observation, Query } from "../observation/observer.ts";
-import { sumMeasures, sumOf } from "../observation/cluster-observer.ts";
-import { byName, type ApiCall, done, route } from "../route.ts";
+import { type ApiCall, byName, done, route } from "../route.ts";
 
 const EXCHANGE_TYPE_LIST = [...EXCHANGE_TYPES.keys()].map((name) => ({ name, description: name, enabled: true }));
 

@@ -2,7 +2,7 @@ import * as v from "valibot";
 import { jsonSchema } from "../../../broker/definitions/schemas.ts";
 import type { ParameterDefinition } from "../../../catalog/definitions.ts";
 import { badRequest, found } from "../errors.ts";
-import { byName, type ApiCall, remove, route } from "../route.ts";
+import { type ApiCall, byName, remove, route } from "../route.ts";
 import { putDefinition } from "./definitions.ts";
 
 /** An export lists these among the parameters, but setting them as parameters would bypass their own paths' rights. */

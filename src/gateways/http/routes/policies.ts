@@ -2,9 +2,9 @@ import { policySchema } from "../../../broker/definitions/schemas.ts";
 import { policyToJson } from "../../../broker/definitions/to-json.ts";
 import type { PolicyDefinition } from "../../../catalog/definitions.ts";
 import type { PolicyJson } from "../answers.ts";
-import type { Role } from "../requester.ts";
 import { found } from "../errors.ts";
-import { byName, type ApiCall, remove, type Route, route } from "../route.ts";
+import type { Role } from "../requester.ts";
+import { type ApiCall, byName, remove, type Route, route } from "../route.ts";
 import { putDefinition } from "./definitions.ts";
 
 export const POLICY_ROUTES = [

@@ -5,13 +5,13 @@ import { queueToJson } from "../../../broker/definitions/to-json.ts";
 import type { HostedQueue } from "../../../broker/hosted-queue.ts";
 import { effectiveSettings } from "../../../broker/queue-settings.ts";
 import type { QueueCountsJson, QueueJson } from "../answers.ts";
-import { listByVhost } from "../vhost-listing.ts";
 import { found } from "../errors.ts";
 import { historyParameters, showMeasures, wantedHistory } from "../figures.ts";
-import type { Details, Observation, Query } from "../observation/observer.ts";
 import { sumMeasures } from "../observation/cluster-observer.ts";
+import type { Details, Observation, Query } from "../observation/observer.ts";
 import { reportedReplicas, showPlacement } from "../observation/placement.ts";
 import { done, route, stored, topologyOf } from "../route.ts";
+import { listByVhost } from "../vhost-listing.ts";
 
 export const lifetimeEntries = {
   durable: v.optional(flagSchema, false),

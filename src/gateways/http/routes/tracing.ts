@@ -1,8 +1,8 @@
 import * as v from "valibot";
 import { tableToJson } from "../../../amqp/field-value.ts";
+import { Access } from "../../../broker/access.ts";
 import { explain, type Hop } from "../../../broker/browsing/explanation.ts";
 import { shortText, tableSchema } from "../../../broker/definitions/schemas.ts";
-import { Access } from "../../../broker/access.ts";
 import type { Binding } from "../../../broker/exchange.ts";
 import { checkPublish, takeExtraKeys } from "../../../broker/publisher.ts";
 import { Message } from "../../../queue/message.ts";
@@ -54,9 +54,9 @@ export const TRACING_ROUTES = [
     role: "management",
     summary: "List the messages that were lately dropped, and why",
     isList: true,
-    async handle({ broker, requester, vhosts }): Promise<DropJson[]> {
+    async handle({ browser, requester, vhosts }): Promise<DropJson[]> {
       const rights = new Map(vhosts.map((vhost) => [vhost.name, new Access(requester.user, vhost)]));
-      return (await broker.browser.recentDrops(vhosts))
+      return (await browser.recentDrops(vhosts))
         .filter(({ vhost, queue, exchange }) => {
           const access = rights.get(vhost)!;
           if (queue !== null) return access.allows("read", queue);

@@ -4,8 +4,8 @@ import { vhostToJson } from "../../../broker/definitions/to-json.ts";
 import type { VirtualHost } from "../../../broker/virtual-host.ts";
 import type { VhostJson } from "../answers.ts";
 import { historyParameters, showMeasures, wantedHistory } from "../figures.ts";
-import type { Observation, Query } from "../observation/observer.ts";
 import { sumMeasures } from "../observation/cluster-observer.ts";
+import type { Observation, Query } from "../observation/observer.ts";
 import { type ApiCall, remove, route, stored } from "../route.ts";
 
 export const VHOST_ROUTES = [

@@ -1,0 +1,48 @@
+import { MIRROR_KEYS } from "./mirror-keys.ts";
+
+/** All that differs between the types of queue. `QUEUE_ARGUMENTS` says which arguments belong to only one of them. */
+export interface QueueTypeTraits {
+  /** Whether it may be exclusive, auto-delete or not durable. */
+  readonly mayBeTemporary: boolean;
+  /** Whether a message is stored even if it is not persistent. */
+  readonly storesEveryMessage: boolean;
+  /** Whether deliveries are counted even where no limit or retry needs that. */
+  readonly alwaysCountsDeliveries: boolean;
+  /** Which consumer becomes the single active one. */
+  readonly activeConsumer: "first" | "highest-priority";
+  /** With `mirroring`, a queue has copies only if a policy asks for them. */
+  readonly replication: "mirroring" | "raft";
+  /** The queue passes over a policy that has one of these keys, as it does in RabbitMQ. */
+  readonly unsupportedPolicyKeys: readonly string[];
+}
+
+const STREAM_KEYS = ["max-age", "stream-max-segment-size-bytes", "initial-cluster-size"];
+/** RabbitMQ has these for quorum queues only. A policy for `classic_queues` asks for Leveret's own support of them. */
+export const EXTRA_CLASSIC_KEYS = ["delivery-limit", "dead-letter-strategy"];
+
+export const QUEUE_TYPES = {
+  classic: {
+    mayBeTemporary: true,
+    storesEveryMessage: false,
+    alwaysCountsDeliveries: false,
+    activeConsumer: "first",
+    replication: "mirroring",
+    unsupportedPolicyKeys: [...STREAM_KEYS, ...EXTRA_CLASSIC_KEYS],
+  },
+  quorum: {
+    mayBeTemporary: false,
+    storesEveryMessage: true,
+    alwaysCountsDeliveries: true,
+    activeConsumer: "highest-priority",
+    replication: "raft",
+    unsupportedPolicyKeys: [...STREAM_KEYS, ...MIRROR_KEYS, "queue-mode", "queue-master-locator"],
+  },
+} as const satisfies Record<string, QueueTypeTraits>;
+
+export type QueueType = keyof typeof QUEUE_TYPES;
+
+export const QUEUE_TYPE_NAMES = Object.keys(QUEUE_TYPES) as QueueType[];
+
+export function isQueueType(name: string): name is QueueType {
+  return Object.hasOwn(QUEUE_TYPES, name);
+}

@@ -1,0 +1,85 @@
+// One thread serves every client, so a long job must stop now and then to let the others run. All such jobs count
+// their work in the same unit, about a tenth of a microsecond, and stop after the same share.
+
+/** How much one connection, queue or job may do before it yields: about six milliseconds. */
+export const SHARE = 65_536;
+
+/** What each kind of work is counted as. */
+export const Cost = {
+  /** Reading one small binary frame. */
+  frame: 1,
+  textFrame: 5,
+  /** Answering a request, such as a declare. */
+  request: 200,
+  publish: 2,
+  routingKey: 5,
+  /** Appending to one queue. With very many, each has left the processor's cache before its next message comes. */
+  enqueue: 1,
+  coldEnqueue: 8,
+  copiedByte: 1 / 512,
+  delivery: 8,
+  deadlineCheck: 1 / 8,
+  drop: 1,
+  duplicateCheck: 4,
+  keyLookup: 1,
+  /** Reading a waiting message's deduplication key, after a restart. */
+  keyRead: 20,
+  /** Moving a message within its queue, as a retry does. */
+  move: 30,
+  /** Making a dead letter, or passing one on. */
+  deadLetter: 300,
+  /** Looking at a message for a search, and at each byte of its properties and body. */
+  browse: 64,
+  browsedPropertyByte: 1 / 4,
+  browsedBodyByte: 1 / 32,
+  diskRead: 6400,
+  /** Exporting one definition, or removing one binding. */
+  definition: 32,
+  policyMatch: 640,
+  /** Beginning to delete a queue. */
+  queueDeletion: 320,
+  /** Making one item of an HTTP listing, one comparison's worth of sorting it, and one line of metrics. */
+  listedItem: 320,
+  sortedItem: 32,
+  metricLine: 64,
+  /** Reading and sending one piece of a log to a copy that catches up. */
+  transferPiece: 1024,
+} as const;
+
+/** How many pieces of work of this cost make a share. */
+export function perShare(cost: number): number {
+  return Math.floor(SHARE / cost);
+}
+
+/** The work that one party has done since it last yielded. */
+export class Budget {
+  #spent = 0;
+
+  get spent(): number {
+    return this.#spent;
+  }
+
+  get left(): number {
+    return SHARE - this.#spent;
+  }
+
+  get isSpent(): boolean {
+    return this.#spent >= SHARE;
+  }
+
+  spend(cost: number): void {
+    this.#spent += cost;
+  }
+
+  reset(): void {
+    this.#spent = 0;
+  }
+
+  /** For loops: spends, and says whether it is time to yield. The next share then begins. */
+  mustYieldAfter(cost: number): boolean {
+    this.#spent += cost;
+    if (!this.isSpent) return false;
+    this.#spent = 0;
+    return true;
+  }
+}
