@@ -5,6 +5,7 @@ import { makeRoomToMerge, STAGING_SUFFIX } from "../storage/merge.ts";
 import type { QueueLog } from "../storage/queue-log.ts";
 import type { LanePositions } from "../storage/ranges.ts";
 import type { LocalCopy } from "./local-copy.ts";
+import { isWhole } from "./memo.ts";
 import type { Statement, SyncStep } from "./messages.ts";
 import { contentsOf, type Manifest, NO_CONTENTS } from "./sync-plan.ts";
 
@@ -38,7 +39,7 @@ export class CatchUp {
     const replica = this.#replica;
     const id = replica.host.newId();
     const manifest: Manifest = {
-      own: replica.memo.isVoid ? NO_CONTENTS : contentsOf(replica.log),
+      own: replica.memo.isVoid || replica.memo.isAdopted ? NO_CONTENTS : contentsOf(replica.log),
       staged: contentsOf(this.#staging()),
     };
     this.#session = { id, leader, pieces: 0, keptBelow: {}, answered: Promise.resolve() };
@@ -140,7 +141,7 @@ export class CatchUp {
     this.#session = undefined;
     if (makeRoomToMerge(log, staging, keptBelow)) return replica.reportTo(leader, true);
     host.store.mergeLog(log, staging, { term: lastTerm, index: lastIndex, keptBelow }, summary);
-    if (memo.isVoid || memo.isTrimmed) replica.remember({ isVoid: undefined, isTrimmed: undefined });
+    if (!isWhole(memo)) replica.remember({ isVoid: undefined, isTrimmed: undefined, isAdopted: undefined });
     replica.reportTo(leader, false);
   }
 }

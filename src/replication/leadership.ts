@@ -6,10 +6,13 @@ import type { QueueLog } from "../storage/queue-log.ts";
 import { Follower, type FollowerMessage, type Leader, PATIENCE_TICKS } from "./follower.ts";
 import type { Member, Position } from "./messages.ts";
 import type { Replica } from "./replica.ts";
-import { recordTerm, type TermRecord } from "./term-history.ts";
+import { recordTerm, termsOf } from "./term-history.ts";
 
 /** The leader ticks only while something is owed to it, so an idle group costs nothing. */
 const TICK_MILLISECONDS = 500;
+
+/** Stands for the term before an adopted log's first entry. No copy has it, so none catches up without a transfer. */
+const NO_TERM = -1;
 
 interface PendingEntry {
   readonly index: number;
@@ -55,7 +58,7 @@ export class Leadership implements CommitRule, Leader {
     this.#log = replica.log;
     replica.log.seal();
     this.sealedIndex = replica.log.index;
-    this.#sealedTerm = replica.log.term;
+    this.#sealedTerm = replica.memo.isAdopted ? NO_TERM : replica.log.term;
   }
 
   get mayDeliver(): boolean {
@@ -67,7 +70,8 @@ export class Leadership implements CommitRule, Leader {
   }
 
   /** Earlier terms' entries count as committed only with an entry of this one, so it writes one at once. */
-  begin(earlierTerms: readonly TermRecord[]): void {
+  begin(): void {
+    const earlierTerms = this.#sealedTerm === NO_TERM ? [] : termsOf(this.#log);
     this.#log.lead(this, this.#replica.memo.term);
 
     recordTerm(this.#log, earlierTerms, this.#replica.host.newId());
@@ -114,6 +118,7 @@ export class Leadership implements CommitRule, Leader {
       obstacle ??= follower.obstacle;
     }
     host.store.appendEntry(writer);
+    if (this.#sealedTerm === NO_TERM) this.#replica.remember({ isAdopted: undefined });
     this.hasOpenEntry = false;
     this.sealedIndex = index;
     this.#sealedTerm = term;

@@ -12,6 +12,8 @@ export interface Memo {
   readonly isVoid?: boolean | undefined;
   /** It has dropped records that later entries settle. So it is not the log as of any entry, until a transfer ends. */
   readonly isTrimmed?: boolean | undefined;
+  /** It is to begin a new history, and has yet to write the entry that says so. No term accounts for its records. */
+  readonly isAdopted?: boolean | undefined;
   /** Recovery found damage that may have hit it. */
   readonly isSuspect?: boolean | undefined;
   /** The ids that it had before its disk was turned back. */
@@ -20,6 +22,11 @@ export interface Memo {
 
 export function readMemo(log: QueueLog): Memo {
   return JSON.parse(log.memo) as Memo;
+}
+
+/** Whether the copy is what its log was at its last entry. Only such a copy can be sent the next. */
+export function isWhole({ isVoid, isTrimmed, isAdopted }: Memo): boolean {
+  return !isVoid && !isTrimmed && !isAdopted;
 }
 
 /** For copies that no `Replica` has opened. */

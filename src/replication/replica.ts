@@ -6,10 +6,9 @@ import { Census } from "./census.ts";
 import type { ReplicaHost } from "./host.ts";
 import { Leadership } from "./leadership.ts";
 import type { LocalCopy } from "./local-copy.ts";
-import { type Memo, readMemo, turnedBack } from "./memo.ts";
+import { isWhole, type Memo, readMemo, turnedBack } from "./memo.ts";
 import type { GroupMessage, Holding, Position, Statement } from "./messages.ts";
 import type { ReplicationPolicy } from "./policy.ts";
-import { termsOf } from "./term-history.ts";
 
 export interface ReplicaEvents {
   /** The queue is to run here, on `Replica.log`. */
@@ -47,8 +46,6 @@ export class Replica implements LocalCopy {
   isClosed = false;
 
   readonly #catchUp = new CatchUp(this);
-  /** The log may hold records that no recorded term accounts for. */
-  #isAdopted = false;
   #report: { commit: Commit; to: string; message: GroupMessage & { kind: "position" } } | undefined = undefined;
   #handOver: { successor: string; timer: Timer; isDone: boolean } | undefined = undefined;
 
@@ -72,10 +69,7 @@ export class Replica implements LocalCopy {
   adoptLog(copy = this.memo.copy, isServing = this.isServing): void {
     this.isServing = isServing;
     this.log.seal();
-    this.remember({ copy, isVoid: undefined, isTrimmed: undefined });
-    // Some of it is in no entry. Skipping an index keeps every other copy from catching up without a transfer.
-    this.log.moveTo(this.log.term, this.log.index + 1);
-    this.#isAdopted = true;
+    this.remember({ copy, isVoid: undefined, isTrimmed: undefined, isAdopted: true });
   }
 
   get isHandingOver(): boolean {
@@ -148,10 +142,8 @@ export class Replica implements LocalCopy {
     if (!this.isServing) for (const lane of this.log.lanes.values()) lane.reset();
     if (this.memo.isTrimmed) this.adoptLog();
     this.#catchUp.discard();
-    const earlierTerms = this.#isAdopted ? [] : termsOf(this.log);
-    this.#isAdopted = false;
     this.leadership = new Leadership(this);
-    this.leadership.begin(earlierTerms);
+    this.leadership.begin();
   }
 
   resign(successor?: string): void {
@@ -253,7 +245,7 @@ export class Replica implements LocalCopy {
     const { term, copy } = this.memo;
     const earlier = this.#report?.commit === commit && commit.isPending && this.#report.to === to && this.#report;
     const { lastTerm, lastIndex } = this.position;
-    const { isTrimmed } = this.memo;
+    const isTrimmed = this.memo.isTrimmed ?? this.memo.isAdopted;
     const message = { kind: "position", isStuck, isTrimmed, term, copy, lastTerm, lastIndex } as const;
     if (earlier && earlier.message.term === term && earlier.message.copy === copy) {
       earlier.message = { ...message, isStuck: isStuck || earlier.message.isStuck };
@@ -311,7 +303,7 @@ export class Replica implements LocalCopy {
   #append(from: string, message: GroupMessage & { kind: "append" }, payload: Buffer): void {
     const { index, entryTerm: term, previousTerm } = message;
     const { lastTerm, lastIndex } = this.position;
-    const isNext = index === lastIndex + 1 && previousTerm === lastTerm && !this.memo.isVoid && !this.memo.isTrimmed;
+    const isNext = index === lastIndex + 1 && previousTerm === lastTerm && isWhole(this.memo);
     if (isNext) {
       this.#catchUp.discard();
       this.host.store.copyEntry(this.log, term, index, payload);
