@@ -1,5 +1,5 @@
 import { ByteWriter } from "../bytes/byte-writer.ts";
-import { writeSettled } from "../storage/delta.ts";
+import { writeEstimatedSizes, writeSettled } from "../storage/delta.ts";
 import { beginFact, Fact } from "../storage/entry.ts";
 import { makeRoomToMerge, STAGING_SUFFIX } from "../storage/merge.ts";
 import type { QueueLog } from "../storage/queue-log.ts";
@@ -111,6 +111,10 @@ export class CatchUp {
     }
     if (!replica.memo.isTrimmed) replica.remember({ isTrimmed: true });
     this.#apply(log, writer.written());
+    // Should the copy be promoted as it is, its queue's limit in bytes must not count what has gone.
+    const sizes = new ByteWriter();
+    writeEstimatedSizes(sizes, log);
+    this.#apply(log, sizes.written());
     return before - storedBytes(log);
   }
 

@@ -139,7 +139,19 @@ export function writeSummary(writer: ByteWriter, log: QueueLog): void {
           beginFact(writer, Fact.marked, lane.id, chunk.first + slot).uint32(mark);
       });
     }
-    beginFact(writer, Fact.summed, lane.id, lane.nextPosition).uint64(lane.liveSize).uint64(log.nextSequence);
+    writeSum(writer, log, lane, lane.liveSize);
   }
   for (const [key, value] of log.notes) writeNote(writer, key, value);
+}
+
+/** `writeSettled` does not say how large the records were. This puts the lanes' sizes about right, without reading any. */
+export function writeEstimatedSizes(writer: ByteWriter, log: QueueLog): void {
+  for (const lane of log.lanes.values()) {
+    const size = lane.chunks.reduce((sum, { totalSize, liveCount, count }) => sum + (totalSize * liveCount) / count, 0);
+    writeSum(writer, log, lane, Math.min(lane.liveSize, Math.round(size)));
+  }
+}
+
+function writeSum(writer: ByteWriter, { nextSequence }: QueueLog, { id, nextPosition }: Lane, liveSize: number): void {
+  beginFact(writer, Fact.summed, id, nextPosition).uint64(liveSize).uint64(nextSequence);
 }
