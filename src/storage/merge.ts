@@ -51,5 +51,5 @@ export function mergeRecords(log: QueueLog, staging: QueueLog, { term, index, ke
   }
   for (const lane of staging.lanes.values()) log.storedLane(lane.id).absorb(lane);
   for (const key of log.notes.keys()) log.applyNote(key, "");
-  log.moveTo(term, index);
+  log.moveTo(term, index, 0);
 }
