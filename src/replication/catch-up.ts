@@ -39,7 +39,7 @@ export class CatchUp {
     const replica = this.#replica;
     const id = replica.host.newId();
     const manifest: Manifest = {
-      own: replica.memo.isVoid || replica.memo.isAdopted ? NO_CONTENTS : contentsOf(replica.log),
+      own: replica.memo.isVoid ? NO_CONTENTS : contentsOf(replica.log),
       staged: contentsOf(this.#staging()),
     };
     this.#session = { id, leader, pieces: 0, keptBelow: {}, answered: Promise.resolve() };

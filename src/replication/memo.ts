@@ -12,7 +12,7 @@ export interface Memo {
   readonly isVoid?: boolean | undefined;
   /** It has dropped records that later entries settle. So it is not the log as of any entry, until a transfer ends. */
   readonly isTrimmed?: boolean | undefined;
-  /** It is to begin a new history, and has yet to write the entry that says so. No term accounts for its records. */
+  /** It is to begin a new history, and has yet to write the entry that says so. It may be trimmed, or hold more. */
   readonly isAdopted?: boolean | undefined;
   /** Recovery found damage that may have hit it. */
   readonly isSuspect?: boolean | undefined;
