@@ -5,6 +5,10 @@ import type { ClusterParts } from "./parts.ts";
 
 /** No queue has this id. */
 const LOG_ID = "~unclaimed";
+/** Names the milestone that each restore of etcd leaves, with a digest of its own. Only a restore can lose definitions. */
+export const RESTORED = "restored";
+/** The digest of the last restore whose losses this disk has recorded. */
+const LAST_RESTORE = new MetadataKey<string>("~restored");
 
 /**
  * The logs on this node's disk that have no definition. Normally that means the definition was lost, and the log is kept
@@ -27,8 +31,9 @@ export class UnclaimedLogs {
 
   /** Call this once, when the catalog is open and it is known whether the disk is from a backup. */
   record(): void {
-    if (!this.#isFromBackup)
-      for (const { id } of this.#undefinedLogs()) if (!this.has(id)) keptKey(id).write(this.#record, true);
+    if (this.#isFromBackup) return;
+    for (const { id } of this.#undefinedLogs()) if (!this.has(id)) keptKey(id).write(this.#record, true);
+    if (this.#lastRestore !== undefined) LAST_RESTORE.write(this.#record, this.#lastRestore);
   }
 
   /** The log has a leader again, or is gone. */
@@ -41,17 +46,22 @@ export class UnclaimedLogs {
   }
 
   /**
-   * The catalog must be open. etcd has seen all that happened after the backup, so what had a definition then and has
-   * none now was deleted.
+   * The catalog must be open. What had a definition at the time of the backup and has none now was deleted, unless etcd
+   * has been restored since: then the definition may have been lost, and the log is kept.
    */
   review(): void {
     const { store, membership, logger } = this.#parts;
     if (!this.#isFromBackup || !membership.hasLease) return;
+    this.#isFromBackup = false;
+    if (this.#lastRestore !== LAST_RESTORE.read(this.#record)) return this.record();
     const deleted = this.#undefinedLogs().filter(({ id }) => !this.has(id));
     for (const log of deleted) store.dropLog(log);
-    this.#isFromBackup = false;
     if (deleted.length > 0)
       logger.info({ count: deleted.length }, "dropped the queues that were deleted after the backup");
+  }
+
+  get #lastRestore(): string | undefined {
+    return this.#parts.catalog.get("milestone", RESTORED)?.digest;
   }
 
   #undefinedLogs(): QueueLog[] {

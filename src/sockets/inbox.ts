@@ -10,8 +10,6 @@ import { InputBudget } from "./input-budget.ts";
 export const READ_BYTES = 512 * 1024;
 /** For a socket that has not been busy, and for all while the input budget is spent: a read may have to be kept whole. */
 const SHORT_READ_BYTES = 64 * 1024;
-/** How far a connection is read past a publish that an alarm blocks, to find the acks that would end the alarm. */
-export const BLOCKED_READ_AHEAD_BYTES = 4 * 2 ** 20;
 
 export interface InboxReader {
   /** Returns how far it read, which may be short of `end` only if the inbox is held. The bytes are then reused. */

@@ -1,10 +1,11 @@
 import assert from "node:assert/strict";
-import { Block } from "../../src/bytes/block.ts";
 import { BlockPool } from "../../src/bytes/block-pool.ts";
+import { Block } from "../../src/bytes/block.ts";
 import { HandOvers } from "../../src/replication/hand-overs.ts";
+import type { Peer } from "../../src/replication/host.ts";
 import type { GroupMessage } from "../../src/replication/messages.ts";
 import { PeerWindow } from "../../src/replication/peer-window.ts";
-import { type Peer, Replica } from "../../src/replication/replica.ts";
+import { Replica } from "../../src/replication/replica.ts";
 import { TransferQueue } from "../../src/replication/transfer-queue.ts";
 import { Turn } from "../../src/runtime/turn.ts";
 import { Record, State } from "../../src/storage/chunk.ts";

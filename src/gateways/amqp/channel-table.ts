@@ -1,8 +1,8 @@
 import { AmqpError } from "../../amqp/errors.ts";
 import type { Client } from "../../broker/client.ts";
+import { BLOCKED_READ_AHEAD_BYTES, type Connection } from "../../broker/connection.ts";
 import type { Block } from "../../bytes/block.ts";
-import { BLOCKED_READ_AHEAD_BYTES, type Inbox } from "../../sockets/inbox.ts";
-import type { Link } from "../../sockets/listener.ts";
+import type { Inbox } from "../../sockets/inbox.ts";
 import type { Outbox } from "../../sockets/outbox.ts";
 import { ChannelOutput } from "./channel-output.ts";
 import { Channel, type ChannelHost } from "./channel.ts";
@@ -12,14 +12,11 @@ import type { Tuning } from "./handshake.ts";
 const READ_AHEAD_BYTES = 256 * 1024;
 
 export interface ChannelTableOptions {
-  readonly link: Link;
+  readonly connection: Connection;
   readonly client: Client;
   readonly tuning: Tuning;
   readonly isToldOfCancel: boolean;
   readonly failOn: (error: unknown, code: number) => void;
-  readonly channelFailed: (channel: number, error: AmqpError) => void;
-  /** An alarm has begun to hold this connection's publishes, or (with no reason) has stopped. */
-  readonly blocked: (reason: string | undefined) => void;
 }
 
 /** The open channels of one connection, and what they share. */
@@ -29,7 +26,6 @@ export class ChannelTable implements ChannelHost {
   readonly isToldOfCancel: boolean;
   readonly maxMessageBytes: number;
   reservedBytes = 0;
-  isBlocked = false;
   readonly #options: ChannelTableOptions;
   /** The numbers in use. */
   readonly #channels = new Map<number, Channel>();
@@ -46,8 +42,8 @@ export class ChannelTable implements ChannelHost {
 
   constructor(options: ChannelTableOptions) {
     this.#options = options;
-    this.inbox = options.link.inbox;
-    this.outbox = options.link.outbox;
+    this.inbox = options.connection.link.inbox;
+    this.outbox = options.connection.link.outbox;
     this.isToldOfCancel = options.isToldOfCancel;
     this.maxMessageBytes = options.client.vhost.context.settings.maxMessageBytes;
   }
@@ -76,21 +72,15 @@ export class ChannelTable implements ChannelHost {
   }
 
   /** Lets the channels that wait for flow try again. */
-  readonly retry = (): void => {
+  retry(): void {
     if (this.#isClosed) return;
-    const { flow } = this.#options.client.vhost.context;
-    if (this.isBlocked && flow.reason === undefined) {
-      this.isBlocked = false;
-      this.#options.blocked(undefined);
-    }
-    if (this.isBlocked) flow.whenChanged(this.retry);
     for (const channel of this.#awaitingFlow.splice(0)) channel.retry();
-  };
+  }
 
   close(): void {
     this.#isClosed = true;
     this.#onIdle = undefined;
-    this.#options.client.vhost.context.flow.forget(this.retry);
+
     for (const channel of this.#channels.values()) channel.discard();
     this.deferred(-this.#deferredBytes);
   }
@@ -101,18 +91,14 @@ export class ChannelTable implements ChannelHost {
 
   awaitFlow(channel: Channel, isPublishing: boolean): void {
     this.#awaitingFlow.push(channel);
-    if (!isPublishing) return;
-    const { flow } = this.#options.client.vhost.context;
-    flow.whenChanged(this.retry);
-    if (this.isBlocked || flow.reason === undefined) return;
-    this.isBlocked = true;
-    this.#options.blocked(flow.reason);
+    if (isPublishing) this.#options.connection.awaitFlow();
   }
 
   deferred(bytes: number): void {
     this.#deferredBytes = this.#isClosed ? 0 : this.#deferredBytes + bytes;
     this.inbox.account.isBackedUp = this.#deferredBytes > 0;
-    const isFull = this.#deferredBytes > (this.isBlocked ? BLOCKED_READ_AHEAD_BYTES : READ_AHEAD_BYTES);
+    const isFull =
+      this.#deferredBytes > (this.#options.connection.isBlocked ? BLOCKED_READ_AHEAD_BYTES : READ_AHEAD_BYTES);
     if (isFull === this.#isFull) return;
     this.#isFull = isFull;
     if (isFull) this.inbox.hold();
@@ -120,7 +106,7 @@ export class ChannelTable implements ChannelHost {
   }
 
   channelFailed(channel: Channel, error: AmqpError): void {
-    this.#options.channelFailed(channel.number, error);
+    this.#options.connection.log("info", { channel: channel.number, reason: error.message }, "channel closed on error");
   }
 
   channelOpening(): void {

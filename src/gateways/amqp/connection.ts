@@ -5,18 +5,11 @@ import { FrameType, MIN_FRAME_MAX, PROTOCOL_HEADER, writeHeartbeat } from "../..
 import { decodeMethod, writeMethod } from "../../amqp/method-codec.ts";
 import { type Arguments, type Method, methodCode, type MethodName } from "../../amqp/methods.ts";
 import type { Broker } from "../../broker/broker.ts";
-import type { Client } from "../../broker/client.ts";
-import type { Login } from "../../broker/login-throttle.ts";
-import type { LoginResult } from "../../broker/logins.ts";
-import type { ConnectionDetails, Transport } from "../../broker/transport.ts";
+import { Connection, PARTING_MILLISECONDS, type ProtocolDetails, type Timeout } from "../../broker/connection.ts";
 import type { Block } from "../../bytes/block.ts";
-import type { UserDefinition } from "../../catalog/definitions.ts";
-import type { BrokerError } from "../../runtime/broker-error.ts";
+import { BrokerError } from "../../runtime/broker-error.ts";
 import { Cost } from "../../runtime/budget.ts";
-import type { Timer } from "../../runtime/clock.ts";
-import type { InboxReader } from "../../sockets/inbox.ts";
-import { HANDSHAKE_MILLISECONDS, type Link } from "../../sockets/listener.ts";
-import { startHeartbeats } from "../heartbeat.ts";
+import type { Link } from "../../sockets/listener.ts";
 import { asAmqpError } from "../reply-codes.ts";
 import { ChannelTable } from "./channel-table.ts";
 import { codeOf } from "./channel.ts";
@@ -33,10 +26,7 @@ import {
 
 /** Before login a frame may be this large, and nothing else is buffered. */
 const HANDSHAKE_FRAME_BYTES = MIN_FRAME_MAX;
-/** How long a peer gets to answer our close, or to read what is left for it. */
-const CLOSING_MILLISECONDS = 30_000;
-/** The same for a peer that never got in, and how long one that has asked to close gets to hang up first. */
-const PARTING_MILLISECONDS = 1000;
+
 /** Old clients name the protocol this way. */
 const OLD_PROTOCOL_HEADER = Buffer.from("AMQP\x01\x01\x00\x09", "latin1");
 const CLOSE = methodCode("connection.close");
@@ -53,87 +43,43 @@ type State =
   /** We have answered its close. */
   | "finished"
   /** We have sent `connection.close`. */
-  | "closing"
-  | "closed";
+  | "closing";
 
-/** One AMQP connection: its handshake, its channel 0, and its end. */
-export class AmqpConnection implements InboxReader, FrameHandler, Transport {
-  readonly #link: Link;
-  readonly #broker: Broker;
+/** One AMQP connection: its handshake, its channel 0, and the exchange of methods that closes it. */
+export class AmqpConnection extends Connection implements FrameHandler {
   readonly #settings: AmqpSettings;
   readonly #frames: FrameReader;
   #state: State = "header";
-  /** Nothing more will come from the peer, and all that came has been read. */
-  #hasPeerEnded = false;
   #header = Buffer.alloc(0);
   #clientProperties: FieldTable = EMPTY_TABLE;
   #mechanism = "";
-  #user: UserDefinition | undefined = undefined;
   #tuning: Tuning;
-  #client: Client | undefined = undefined;
   #channels: ChannelTable | undefined = undefined;
-  #deadline: Timer | undefined = undefined;
-  #heartbeats: Timer | undefined = undefined;
 
   constructor(link: Link, broker: Broker, settings: AmqpSettings) {
-    this.#link = link;
-    this.#broker = broker;
+    super(link, broker);
     this.#settings = settings;
     this.#tuning = settings.tuning;
     this.#frames = new FrameReader(this, HANDSHAKE_FRAME_BYTES, link.inbox.account);
-    link.inbox.reader = this;
-    link.inbox.account.onEvicted = (reason) => this.fail(new AmqpError("RESOURCE_ERROR", reason));
-    link.outbox.events = {
-      drained: () => this.#client?.drained(),
-      overflowChanged: () => {
-        if (link.outbox.isOverflowing) return link.inbox.hold();
-        link.inbox.release();
-        this.#channels?.retry();
-      },
-    };
-    link.socket.once("end", () => link.inbox.whenEmpty(() => this.#peerEnded()));
-    link.socket.once("close", () => this.#closed());
-    this.#setDeadline(HANDSHAKE_MILLISECONDS, () => {
-      const problem = `the handshake took longer than the limit of ${HANDSHAKE_MILLISECONDS} ms`;
-      this.fail(new AmqpError("NOT_ALLOWED", problem));
-    });
-  }
-
-  get isCongested(): boolean {
-    return this.#link.outbox.isCongested;
-  }
-
-  get isOverflowing(): boolean {
-    return this.#link.outbox.isOverflowing;
-  }
-
-  describe(): ConnectionDetails {
-    return {
-      protocol: "AMQP 0-9-1",
-      socket: this.#link.socket,
-      mechanism: this.#mechanism,
-      clientProperties: this.#clientProperties,
-      ...this.#tuning,
-      isBlocked: this.#channels?.isBlocked ?? false,
-    };
+    link.socket.once("end", () => this.inputEnded());
   }
 
   read(block: Block, start: number, end: number): number {
     const position = this.#state === "header" ? this.#readHeader(block, start, end) : start;
-    if (this.#state === "closed") return end;
+    if (this.phase === "ended") return end;
     try {
       return this.#frames.read(block, position, end);
     } catch (error) {
       // With the framing lost, no reply to our close could be recognised.
       this.#failOn(error, 0);
-      this.#end();
+      this.end();
       return end;
     }
   }
 
   frame(type: number, channel: number, block: Block, start: number, end: number): boolean {
     try {
-      if (this.#state === "running" && channel !== 0 && type !== FrameType.heartbeat) {
+      if (this.#isRunning && channel !== 0 && type !== FrameType.heartbeat) {
         this.#channels!.frame(type, channel, block, start, end);
       } else {
         this.#controlFrame(type, channel, block, start, end);
@@ -141,19 +87,56 @@ export class AmqpConnection implements InboxReader, FrameHandler, Transport {
     } catch (error) {
       this.#failOn(error, codeOf(type, block, start, end));
     }
-    return !this.#link.inbox.isHeld;
+    return !this.link.inbox.isHeld;
   }
 
   takePublishes(channel: number, block: Block, start: number, end: number): number {
-    return this.#state === "running" ? this.#channels!.takePublishes(channel, block, start, end) : start;
+    return this.#isRunning ? this.#channels!.takePublishes(channel, block, start, end) : start;
   }
 
   release(): void {
     this.#channels?.release();
   }
 
-  fail(error: BrokerError | AmqpError): void {
+  fail(error: BrokerError): void {
     this.#failOn(error, 0);
+  }
+
+  protected describeProtocol(): ProtocolDetails {
+    return {
+      protocol: "AMQP 0-9-1",
+      mechanism: this.#mechanism,
+      clientProperties: this.#clientProperties,
+      ...this.#tuning,
+    };
+  }
+
+  protected timedOut(timeout: Timeout, reason: string): void {
+    if (timeout === "heartbeats") this.drop(reason);
+    else this.fail(new BrokerError(timeout === "input" ? "overloaded" : "not-allowed", reason));
+  }
+
+  protected peerEnded(): void {
+    if (this.isBlocked) this.end();
+    else if (this.#isRunning) this.#channels!.whenIdle(() => this.end());
+    else if (this.#state !== "finishing") this.end();
+  }
+
+  protected override blockChanged(reason: string | undefined): void {
+    if (hasCapability(this.#clientProperties, "connection.blocked"))
+      this.#send(reason === undefined ? "connection.unblocked" : "connection.blocked", { reason });
+  }
+
+  protected mayGoOn(): void {
+    this.#channels?.retry();
+  }
+
+  protected stopWork(): void {
+    this.#channels?.close();
+  }
+
+  get #isRunning(): boolean {
+    return this.#state === "running" && this.phase === "open";
   }
 
   #readHeader(block: Block, start: number, end: number): number {
@@ -165,26 +148,26 @@ export class AmqpConnection implements InboxReader, FrameHandler, Transport {
       this.#send("connection.start", {
         versionMajor: 0,
         versionMinor: 9,
-        serverProperties: serverProperties(this.#settings, this.#broker.clusterName),
-        mechanisms: Buffer.from(offeredMechanisms(this.#settings, this.#link.peer).join(" ")),
+        serverProperties: serverProperties(this.#settings, this.broker.clusterName),
+        mechanisms: Buffer.from(offeredMechanisms(this.#settings, this.link.peer).join(" ")),
         locales: Buffer.from("en_US"),
       });
     } else {
-      this.#log("warn", { protocol: guessProtocol(this.#header) }, "refused a connection that is not AMQP 0-9-1");
-      this.#link.outbox.open().bytes(PROTOCOL_HEADER);
-      this.#end();
+      this.log("warn", { protocol: guessProtocol(this.#header) }, "refused a connection that is not AMQP 0-9-1");
+      this.link.outbox.open().bytes(PROTOCOL_HEADER);
+      this.end();
     }
     return position;
   }
 
   #controlFrame(type: number, channel: number, block: Block, start: number, end: number): void {
-    this.#link.inbox.spend(Cost.frame);
+    this.link.inbox.spend(Cost.frame);
     const state = this.#state;
-    if (state === "closed" || state === "finishing") return;
+    if (this.phase === "ended" || state === "finishing") return;
     if (state === "closing" || state === "finished") {
       const code = channel === 0 ? codeOf(type, block, start, end) : 0;
       if (code === CLOSE) this.#send("connection.close-ok");
-      if (state === "closing" && (code === CLOSE || code === CLOSE_OK)) this.#end();
+      if (state === "closing" && (code === CLOSE || code === CLOSE_OK)) this.end();
       return;
     }
     if (type === FrameType.heartbeat && channel === 0) return;
@@ -206,37 +189,30 @@ export class AmqpConnection implements InboxReader, FrameHandler, Transport {
   }
 
   #logIn({ clientProperties, mechanism, response }: Method<"connection.start-ok">): void {
-    const { peer, inbox } = this.#link;
+    const { peer, inbox } = this.link;
     this.#clientProperties = clientProperties;
     this.#mechanism = mechanism;
     if (!offeredMechanisms(this.#settings, peer).includes(mechanism)) {
       throw new AmqpError("COMMAND_INVALID", `unknown authentication mechanism '${mechanism}'`);
     }
     const login = readLogin(mechanism, response, peer, this.#settings);
-    const result = login ? this.#broker.logins.attempt(login) : "malformed credentials";
-    if (!(result instanceof Promise)) return this.#answerLogin(login, result);
+    const isLoggedIn = this.logIn(login, { mechanism });
+    if (!(isLoggedIn instanceof Promise)) return this.#answerLogin(isLoggedIn);
     inbox.hold();
-    void result.then((slowed) => {
-      if (this.#state === "connection.start-ok") this.#answerLogin(login, slowed);
+    void isLoggedIn.then((slowed) => {
+      if (this.phase === "handshake") this.#answerLogin(slowed);
       inbox.release();
     });
   }
 
-  #answerLogin(login: Login | undefined, result: LoginResult): void {
-    if (typeof result !== "string") {
-      this.#user = result;
+  #answerLogin(isLoggedIn: boolean): void {
+    if (isLoggedIn) {
       this.#state = "connection.tune-ok";
       return this.#send("connection.tune", this.#tuning);
     }
-    const mechanism = this.#mechanism;
-    this.#log(
-      "warn",
-      { user: login && this.#broker.logins.nameForLog(login), mechanism, reason: result },
-      "login refused",
-    );
     // Clients that do not announce this capability take a bare close for a refused login.
-    if (!hasCapability(this.#clientProperties, "authentication_failure_close")) return this.#end();
-    const problem = `Login was refused using authentication mechanism ${mechanism}. For details see the broker logfile.`;
+    if (!hasCapability(this.#clientProperties, "authentication_failure_close")) return this.end();
+    const problem = `Login was refused using authentication mechanism ${this.#mechanism}. For details see the broker logfile.`;
     this.#sendClose(new AmqpError("ACCESS_REFUSED", problem), 0);
   }
 
@@ -245,130 +221,67 @@ export class AmqpConnection implements InboxReader, FrameHandler, Transport {
     this.#frames.maxFrameBytes = this.#tuning.frameMax;
     this.#state = "connection.open";
     const interval = this.#tuning.heartbeat * 1000;
-    this.#heartbeats = startHeartbeats(this.#link, this.#broker.context.turn.clock, {
+    this.startHeartbeats({
       sendInterval: interval,
       receiveInterval: interval,
-      send: () => writeHeartbeat(this.#link.outbox.open()),
-      timedOut: () => this.#drop("missed heartbeats"),
+      send: () => writeHeartbeat(this.link.outbox.open()),
     });
   }
 
   #open({ virtualHost }: Method<"connection.open">): void {
-    const { refusal } = this.#link;
-    if (refusal !== undefined) throw new AmqpError("NOT_ALLOWED", `connection refused: ${refusal}`);
-    const client = (this.#client = this.#broker.connect(this.#user!, virtualHost, this));
-    const isToldOfAlarms = hasCapability(this.#clientProperties, "connection.blocked");
     this.#channels = new ChannelTable({
-      link: this.#link,
-      client,
+      connection: this,
+      client: this.enter(virtualHost),
       tuning: this.#tuning,
       isToldOfCancel: hasCapability(this.#clientProperties, "consumer_cancel_notify"),
       failOn: (error, code) => this.#failOn(error, code),
-      channelFailed: (channel, error) =>
-        this.#log("info", { channel, reason: error.message }, "channel closed on error"),
-      blocked: (reason) => {
-        if (isToldOfAlarms)
-          this.#send(reason === undefined ? "connection.unblocked" : "connection.blocked", { reason });
-      },
     });
     this.#state = "running";
-    this.#deadline?.cancel();
     this.#send("connection.open-ok");
-    this.#log("debug", {}, "connection opened");
+    this.open();
   }
 
   /** The peer's close is answered once its last publishes are in their queues and its exclusive queues are gone. */
   #finish(): void {
     const answer = async (): Promise<void> => {
-      await this.#leaveBroker();
-      if (this.#state !== "finishing") return;
+      await this.leave();
+      if (this.#state !== "finishing" || this.phase === "ended") return;
       this.#state = "finished";
       this.#send("connection.close-ok");
       // Some clients take it for a failure if the stream ends before they have dealt with the answer.
-      this.#setDeadline(this.#hasPeerEnded ? 0 : PARTING_MILLISECONDS, () => this.#end());
+      this.setDeadline(this.hasPeerEnded ? 0 : PARTING_MILLISECONDS, () => this.end());
     };
     this.#state = "finishing";
     if (this.#channels) this.#channels.whenIdle(() => void answer());
     else void answer();
   }
 
-  #peerEnded(): void {
-    this.#hasPeerEnded = true;
-    if (this.#channels?.isBlocked) this.#end();
-    else if (this.#state === "running") this.#channels!.whenIdle(() => this.#end());
-    else if (this.#state !== "finishing") this.#end();
-  }
-
   #failOn(cause: unknown, code: number): void {
-    if (this.#state === "closing" || this.#state === "closed") return;
-    if (this.#state === "header" || this.#state === "finished") return this.#end();
+    if (this.#state === "closing" || this.phase === "ended") return;
+    if (this.#state === "header" || this.#state === "finished") return this.end();
     const error = asAmqpError(cause);
     if (error) {
-      this.#log(
+      this.log(
         error.reply === "CONNECTION_FORCED" ? "debug" : "warn",
         { reason: error.message },
         "closing a connection",
       );
       this.#sendClose(error, code);
     } else {
-      this.#log("error", { error: cause }, "closing a connection after an internal error");
+      this.log("error", { error: cause }, "closing a connection after an internal error");
       this.#sendClose(new AmqpError("INTERNAL_ERROR", "see the broker's log"), code);
     }
   }
 
   #sendClose({ code: replyCode, replyText }: AmqpError, code: number): void {
     this.#state = "closing";
-    void this.#leaveBroker();
+    void this.leave();
     this.#send("connection.close", { replyCode, replyText, classId: code >>> 16, methodId: code & 0xffff });
-    if (this.#hasPeerEnded) this.#end();
-    else this.#awaitPeer("the peer did not answer the close");
-  }
-
-  async #leaveBroker(): Promise<void> {
-    this.#channels?.close();
-    await this.#client?.close();
-  }
-
-  /** Sends what is left and then our end of the stream. Reading goes on, or the kernel would reset the connection. */
-  #end(): void {
-    if (this.#state === "closed") return;
-    this.#state = "closed";
-    void this.#leaveBroker();
-    this.#heartbeats?.cancel();
-    this.#link.outbox.flush();
-    this.#link.socket.end();
-    this.#awaitPeer("the peer did not close its socket");
-  }
-
-  #drop(reason: string): void {
-    this.#log("warn", { reason }, "dropping a connection");
-    this.#link.socket.destroy();
-  }
-
-  #closed(): void {
-    this.#state = "closed";
-    this.#deadline?.cancel();
-    this.#heartbeats?.cancel();
-    void this.#leaveBroker();
-    this.#log("debug", {}, "connection closed");
-  }
-
-  #awaitPeer(complaint: string): void {
-    this.#setDeadline(this.#client ? CLOSING_MILLISECONDS : PARTING_MILLISECONDS, () => this.#drop(complaint));
-  }
-
-  #setDeadline(milliseconds: number, action: () => void): void {
-    this.#deadline?.cancel();
-    this.#deadline = this.#broker.context.turn.clock.after(milliseconds, action);
+    if (this.hasPeerEnded) this.end();
+    else this.awaitPeer("the peer did not answer the close");
   }
 
   #send<Name extends MethodName>(name: Name, values?: Partial<Arguments<Name>>): void {
-    writeMethod(this.#link.outbox.open(), 0, name, values);
-  }
-
-  #log(level: "debug" | "info" | "warn" | "error", fields: object, message: string): void {
-    const { address, port } = this.#link.peer;
-    const entry = { peer: `${address}:${port}`, user: this.#user?.name, vhost: this.#client?.vhost.name, ...fields };
-    this.#broker.context.logger[level](entry, message);
+    writeMethod(this.link.outbox.open(), 0, name, values);
   }
 }

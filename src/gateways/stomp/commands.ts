@@ -1,9 +1,8 @@
 import type { Client } from "../../broker/client.ts";
-import type { Flow } from "../../broker/flow.ts";
+import type { Connection } from "../../broker/connection.ts";
 import type { Session } from "../../broker/session.ts";
 import type { Transaction } from "../../broker/transaction.ts";
 import type { Outcome } from "../../queue/queue.ts";
-import type { Inbox } from "../../sockets/inbox.ts";
 import { quote } from "../../stomp/errors.ts";
 import type { TextHeaders } from "../../stomp/frame.ts";
 import type { HeadersOf } from "./headers.ts";
@@ -22,7 +21,7 @@ interface OpenTransaction {
 }
 
 export interface CommandsHost {
-  readonly inbox: Inbox;
+  readonly connection: Connection;
   readonly output: Output;
   readonly replies: Replies;
   readonly fail: (error: unknown) => void;
@@ -35,14 +34,14 @@ export class Commands {
   readonly subscriptions: Subscriptions;
   readonly #host: CommandsHost;
   readonly #session: Session;
-  readonly #flow: Flow;
+
   readonly #sends: Sends;
   readonly #transactions = new Map<string, OpenTransaction>();
   #onFlowChanged: (() => void) | undefined = undefined;
 
   constructor(client: Client, host: CommandsHost) {
     this.#host = host;
-    this.#flow = client.vhost.context.flow;
+
     // Nothing is published as mandatory, so nothing is returned.
     this.#session = client.openSession(1, { returned: () => {}, failed: host.fail });
     this.subscriptions = new Subscriptions(this.#session, host.output, (subscription) => {
@@ -52,8 +51,14 @@ export class Commands {
     this.#sends = new Sends(client, this.subscriptions);
   }
 
+  /** Whether a SEND is waiting for an alarm to end. */
   get isBlocked(): boolean {
-    return this.#onFlowChanged !== undefined && this.#flow.reason !== undefined;
+    return this.#onFlowChanged !== undefined && this.#host.connection.isBlocked;
+  }
+
+  /** Lets a SEND that waits for flow try again. */
+  retry(): void {
+    this.#onFlowChanged?.();
   }
 
   /** Unlike the other methods, this one sees to the frame's receipt. */
@@ -70,7 +75,7 @@ export class Commands {
     const commit = this.#session.publish(this.#sends.messageWith(body), false, transaction?.work);
     if (transaction === undefined) this.#host.replies.published(commit, receipt);
     else if (receipt !== undefined) transaction.receipts.push(receipt);
-    this.#host.inbox.spend(this.#session.publisher.takeCost());
+    this.#host.connection.link.inbox.spend(this.#session.publisher.takeCost());
   }
 
   settle(headers: HeadersOf<"ACK">, outcome: Outcome): void {
@@ -115,8 +120,7 @@ export class Commands {
   /** Call this before the client closes, so that what open transactions have acked goes back to its queues too. */
   close(): void {
     for (const name of this.#transactions.keys()) this.discard(name);
-    if (this.#onFlowChanged) this.#flow.forget(this.#onFlowChanged);
-    this.#onFlowChanged?.();
+    this.retry();
   }
 
   async #sendAfter(
@@ -125,7 +129,7 @@ export class Commands {
     text: TextHeaders,
     body: Uint8Array,
   ): Promise<void> {
-    const { account } = this.#host.inbox;
+    const { account } = this.#host.connection.link.inbox;
     const session = this.#session;
     account.charge(body.length);
     try {
@@ -148,7 +152,8 @@ export class Commands {
   }
 
   #flowChange(): Promise<void> {
-    return new Promise((resolve) => this.#flow.whenChanged((this.#onFlowChanged = resolve)));
+    this.#host.connection.awaitFlow();
+    return new Promise((resolve) => (this.#onFlowChanged = resolve));
   }
 
   #transactionOf({ transaction: name }: { readonly transaction?: string | undefined }): OpenTransaction | undefined {

@@ -2,15 +2,11 @@ import { tableFromJson } from "../../amqp/field-value.ts";
 import type { Broker } from "../../broker/broker.ts";
 import type { Client } from "../../broker/client.ts";
 import { COMPATIBLE_VERSION } from "../../broker/compatible-version.ts";
-import type { Login } from "../../broker/login-throttle.ts";
-import type { LoginResult } from "../../broker/logins.ts";
-import type { ConnectionDetails, Transport } from "../../broker/transport.ts";
+import { CLOSING_MILLISECONDS, Connection, type ProtocolDetails, type Timeout } from "../../broker/connection.ts";
 import type { Block } from "../../bytes/block.ts";
 import { BrokerError } from "../../runtime/broker-error.ts";
 import { Cost } from "../../runtime/budget.ts";
-import { breathe, type Clock, type Timer } from "../../runtime/clock.ts";
-import type { InboxReader } from "../../sockets/inbox.ts";
-import { HANDSHAKE_MILLISECONDS } from "../../sockets/listener.ts";
+import { breathe } from "../../runtime/clock.ts";
 import type { Content } from "../../stomp/content.ts";
 import { createEndpoint, type Endpoint, type UntypedHandlers } from "../../stomp/endpoint.ts";
 import { FrameError, quote, toError } from "../../stomp/errors.ts";
@@ -19,7 +15,6 @@ import type { TextHeaders } from "../../stomp/frame.ts";
 import type { HeartBeat } from "../../stomp/heart-beat.ts";
 import type { rabbitmq } from "../../stomp/rabbitmq.ts";
 import type { Values } from "../../stomp/rules.ts";
-import { startHeartbeats } from "../heartbeat.ts";
 import { Commands } from "./commands.ts";
 import type { Protocol, StompPeer, UntypedHandler } from "./extension.ts";
 import type { HeadersOf } from "./headers.ts";
@@ -35,8 +30,7 @@ const MAX_HEAD_BYTES = 256 * 1024;
 const HANDSHAKE_BYTES = 16_384;
 /** How long an ERROR that ends the connection waits for earlier frames' receipts. */
 const LAST_RECEIPTS_MILLISECONDS = 500;
-/** How long a peer gets to read what is left for it. */
-const CLOSING_MILLISECONDS = 30_000;
+
 const MAX_WAITING_REPLIES = 65_536;
 
 export interface StompSettings extends Protocol {
@@ -49,12 +43,12 @@ export interface StompSettings extends Protocol {
 
 type Action<Headers = Values> = (headers: Headers, content: Content) => Promise<void> | void;
 
-/** One STOMP connection: its login, the order of its frames, and its end. */
-export class StompConnection implements InboxReader, Transport {
+/** One STOMP connection: its CONNECT, the order of its frames, and the receipts that it owes at its end. */
+export class StompConnection extends Connection {
   readonly #wire: Wire;
-  readonly #broker: Broker;
+
   readonly #settings: StompSettings;
-  readonly #clock: Clock;
+
   readonly #reader: FrameReader;
   readonly #held: HeldFrames;
   readonly #output: Output;
@@ -62,12 +56,11 @@ export class StompConnection implements InboxReader, Transport {
   readonly #endpoint: Endpoint<typeof rabbitmq, "server">;
   /** The headers of the frame in hand, as they travelled. */
   #text: TextHeaders = {};
-  #client: Client | undefined = undefined;
+
   #commands: Commands | undefined = undefined;
   #peer: StompPeer | undefined = undefined;
   #heartBeat: HeartBeat = [0, 0];
-  #heartbeats: Timer | undefined = undefined;
-  #deadline: Timer | undefined = undefined;
+
   /** How many frames' work is unfinished. There are two when a settlement that passed a blocked SEND waits as well. */
   #waits = 0;
   #isPaused = false;
@@ -75,61 +68,35 @@ export class StompConnection implements InboxReader, Transport {
   #isOvertaking = false;
   /** How much the input budget has been charged for the reader's buffer. */
   #readerBytes = 0;
-  #hasPeerEnded = false;
-  #isSocketClosed = false;
+
   /** The peer has gone, and only its frames are left, behind a blocked SEND. */
   #isDeserted = false;
   #onLeft!: () => void;
-  /** A connection that is leaving takes no more frames, and one that has ended sends none. */
-  #state: "open" | "leaving" | "ended" = "open";
 
   constructor(wire: Wire, broker: Broker, settings: StompSettings) {
-    const { inbox, outbox, socket } = wire.link;
+    super(wire.link, broker, { protocol: "STOMP" });
+    const { inbox, outbox } = wire.link;
     const { specification } = settings;
     this.#wire = wire;
-    this.#broker = broker;
+
     this.#settings = settings;
-    this.#clock = broker.context.turn.clock;
+
     this.#output = new Output(outbox, wire.isWebSocket);
     this.#replies = new Replies(this.#output, broker.context.turn);
     const endpoint = createEndpoint(specification, "server", this.#handlers() as never, (...frame) => {
-      if (this.#state !== "ended") this.#output.write(...frame);
+      if (this.phase !== "ended") this.#output.write(...frame);
     });
     this.#endpoint = endpoint as Endpoint<typeof rabbitmq, "server">;
     const limits = { maxHeadBytes: HANDSHAKE_BYTES, maxBodyBytes: HANDSHAKE_BYTES };
     this.#reader = new FrameReader(this.#take, { specification, ...limits });
     this.#held = new HeldFrames(inbox.account);
 
-    inbox.reader = this;
-    inbox.account.onEvicted = (reason) => this.#giveUp("Timed out", reason);
-    outbox.events = {
-      drained: () => this.#client?.drained(),
-      overflowChanged: () => (outbox.isOverflowing ? inbox.hold() : inbox.release()),
-    };
-    wire.whenEnded(() => inbox.whenEmpty(() => this.#peerEnded()));
-    socket.once("close", (isReset) => this.#closed(isReset));
+    wire.whenEnded(() => this.inputEnded());
     inbox.finished = new Promise((resolve) => (this.#onLeft = resolve));
-    this.#setDeadline(HANDSHAKE_MILLISECONDS, () => this.#giveUp("Timed out", "no CONNECT frame came in time"));
   }
 
-  get isCongested(): boolean {
-    const { outbox, socket } = this.#wire.link;
-    return outbox.isCongested || !socket.writable || this.#isDeserted;
-  }
-
-  get isOverflowing(): boolean {
-    return this.#wire.link.outbox.isOverflowing;
-  }
-
-  describe(): ConnectionDetails {
-    return {
-      protocol: `${this.#wire.isWebSocket ? "Web STOMP" : "STOMP"} ${this.#output.version}`,
-      socket: this.#wire.link.socket,
-      mechanism: "PLAIN",
-      clientProperties: tableFromJson({ product: "STOMP client" }),
-      heartbeat: Math.ceil(this.#heartBeat[1] / 1000),
-      isBlocked: this.#commands?.isBlocked ?? false,
-    };
+  override get isCongested(): boolean {
+    return super.isCongested || !this.link.socket.writable || this.#isDeserted;
   }
 
   read(block: Block, start: number, end: number): number {
@@ -139,6 +106,62 @@ export class StompConnection implements InboxReader, Transport {
 
   fail(error: BrokerError): void {
     this.#refuse(error);
+  }
+
+  protected describeProtocol(): ProtocolDetails {
+    return {
+      protocol: `${this.#wire.isWebSocket ? "Web STOMP" : "STOMP"} ${this.#output.version}`,
+      mechanism: "PLAIN",
+      clientProperties: tableFromJson({ product: "STOMP client" }),
+      heartbeat: Math.ceil(this.#heartBeat[1] / 1000),
+    };
+  }
+
+  protected timedOut(timeout: Timeout, reason: string): void {
+    const details = {
+      handshake: "no CONNECT frame came in time",
+      heartbeats: "the client's heart-beats have stopped",
+      input: reason,
+    };
+    this.#refuse(new Refusal("Timed out", details[timeout], { closesConnection: true }));
+  }
+
+  protected peerEnded(): void {
+    if (!this.#takesFrames) return;
+    this.stopHeartbeats();
+    if (this.#waits > 0) return this.#giveBackIfBlocked();
+    this.setDeadline(CLOSING_MILLISECONDS, () => this.end());
+    void this.#disconnect();
+  }
+
+  /** Frames that arrived before the close still count: a page may send, and close its WebSocket at once. */
+  protected override socketClosed(wasReset: boolean): void {
+    // An alarm may last for any time.
+    const wait = (): void =>
+      this.setDeadline(CLOSING_MILLISECONDS, () => (this.#commands?.isBlocked ? wait() : this.abandon()));
+    if (!this.#takesFrames || (wasReset && this.#commands?.isBlocked)) this.abandon();
+    else wait();
+  }
+
+  protected mayGoOn(): void {
+    this.#commands?.retry();
+  }
+
+  protected stopWork(): void {
+    if (this.phase === "ended") this.#replies.close();
+    this.#reader.stop();
+    this.#held.clear();
+    this.#chargeReader();
+    this.#commands?.close();
+    this.#onLeft();
+  }
+
+  protected override endStream(): void {
+    this.#wire.end();
+  }
+
+  get #takesFrames(): boolean {
+    return this.phase === "handshake" || this.phase === "open";
   }
 
   #readFrames(read: () => void): void {
@@ -152,7 +175,7 @@ export class StompConnection implements InboxReader, Transport {
   }
 
   #chargeReader(): void {
-    const { account } = this.#wire.link.inbox;
+    const { account } = this.link.inbox;
     if (account.budget.isSpent) this.#reader.shrink();
     const growth = this.#reader.capacity - this.#readerBytes;
     this.#readerBytes += growth;
@@ -173,7 +196,7 @@ export class StompConnection implements InboxReader, Transport {
   };
 
   #apply(command: string, text: TextHeaders, body: Uint8Array): void {
-    const { inbox } = this.#wire.link;
+    const { inbox } = this.link;
     this.#text = text;
     this.#isOvertaking = this.#waits > 0;
     try {
@@ -185,7 +208,7 @@ export class StompConnection implements InboxReader, Transport {
     inbox.spend(Cost.textFrame);
     if (this.#isPaused) return;
     if (this.#replies.waitingCount >= MAX_WAITING_REPLIES) this.#wait(this.#replies.sent());
-    else if (inbox.isHeld) this.#wait(breathe(this.#clock));
+    else if (inbox.isHeld) this.#wait(breathe(this.clock));
   }
 
   #checkStranger(command: string): void {
@@ -254,7 +277,7 @@ export class StompConnection implements InboxReader, Transport {
         refuse(error);
       }
       if (!(result instanceof Promise)) return action(headers, content);
-      return result.then(() => (this.#state === "open" ? action(headers, content) : undefined), refuse);
+      return result.then(() => (this.#takesFrames ? action(headers, content) : undefined), refuse);
     };
   }
 
@@ -267,9 +290,9 @@ export class StompConnection implements InboxReader, Transport {
       .catch((error: unknown) => this.#refuse(error, text))
       .then(() => {
         this.#waits--;
-        this.#wire.link.inbox.spend(Cost.request);
+        this.link.inbox.spend(Cost.request);
         this.#goOn();
-        if (this.#hasPeerEnded) this.#peerEnded();
+        if (this.hasPeerEnded) this.peerEnded();
       });
   }
 
@@ -285,7 +308,7 @@ export class StompConnection implements InboxReader, Transport {
 
   /** Reading stops while a frame waits. It goes on past a SEND that an alarm blocks, to find settlements. */
   #pauseOrRead(): void {
-    const { inbox } = this.#wire.link;
+    const { inbox } = this.link;
     const readsAhead = this.#waits === 1 && this.#commands?.isBlocked === true && !this.#held.isFull;
     const mustPause = this.#waits > 0 && !readsAhead;
     inbox.account.isBackedUp = this.#waits > 0;
@@ -297,39 +320,38 @@ export class StompConnection implements InboxReader, Transport {
   }
 
   #connect(headers: HeadersOf<"CONNECT">, content: Content): Promise<void> | void {
-    if (this.#client) throw new Refusal("Illegal command", "this connection has already logged in");
+    if (this.client) throw new Refusal("Illegal command", "this connection has already logged in");
     this.#reader.version = this.#output.version = agreeVersion(headers["accept-version"]);
     const login = readLogin(headers, this.#wire, this.#settings.defaultLogin);
-    const result = this.#broker.logins.attempt(login);
-    if (!(result instanceof Promise)) return this.#enter(login, result, headers, content);
+    const isLoggedIn = this.logIn(login, { origin: this.#wire.otherSite });
+    const answer = (isAccepted: boolean, kept: Content): Promise<void> | void => {
+      if (!isAccepted) throw badConnect(`Access refused for user ${quote(login.userName)}`);
+      return this.#enter(headers, kept);
+    };
+    if (!(isLoggedIn instanceof Promise)) return answer(isLoggedIn, content);
     const kept = content.copy();
-    return result.then((slowed) => (this.#state === "open" ? this.#enter(login, slowed, headers, kept) : undefined));
+    return isLoggedIn.then((slowed) => (this.#takesFrames ? answer(slowed, kept) : undefined));
   }
 
-  #enter(login: Login, user: LoginResult, headers: HeadersOf<"CONNECT">, content: Content): Promise<void> | void {
+  #enter(headers: HeadersOf<"CONNECT">, content: Content): Promise<void> | void {
     const { defaultVhost, handlers } = this.#settings;
-    if (typeof user === "string") {
-      const name = this.#broker.logins.nameForLog(login);
-      this.#log("warn", { user: name, origin: this.#wire.otherSite, reason: user }, "login refused");
-      throw badConnect(`Access refused for user ${quote(login.userName)}`);
-    }
     let client: Client;
     try {
-      client = this.#client = this.#broker.connect(user, headers.host ?? defaultVhost, this);
+      client = this.enter(headers.host ?? defaultVhost);
     } catch (error) {
       throw error instanceof BrokerError ? new Refusal("Bad CONNECT", error.message) : error;
     }
-    this.#peer = { userName: user.name, vhost: client.vhost.name, send: this.#endpoint };
+    this.#peer = { userName: client.access.userName, vhost: client.vhost.name, send: this.#endpoint };
     const accept = (): void => this.#accept(client, headers["heart-beat"]);
     const added = handlers.get("CONNECT");
     return added ? this.#precededBy(added, accept)(headers, content) : accept();
   }
 
   #accept(client: Client, offer: HeartBeat | undefined): void {
-    const { link } = this.#wire;
-    const host = { inbox: link.inbox, output: this.#output, replies: this.#replies };
     this.#commands = new Commands(client, {
-      ...host,
+      connection: this,
+      output: this.#output,
+      replies: this.#replies,
       fail: (error) => this.#refuse(error),
       blockChanged: () => {
         this.#goOn();
@@ -337,15 +359,13 @@ export class StompConnection implements InboxReader, Transport {
       },
     });
     this.#reader.limits.maxHeadBytes = MAX_HEAD_BYTES;
-    this.#reader.limits.maxBodyBytes = this.#broker.context.settings.maxMessageBytes;
+    this.#reader.limits.maxBodyBytes = this.broker.context.settings.maxMessageBytes;
     this.#wire.trust();
-    this.#deadline?.cancel();
     this.#heartBeat = agreeHeartBeat(offer);
-    this.#heartbeats = startHeartbeats(link, this.#clock, {
+    this.startHeartbeats({
       sendInterval: this.#heartBeat[0],
       receiveInterval: this.#heartBeat[1],
       send: () => this.#output.heartBeat(),
-      timedOut: () => this.#giveUp("Timed out", "the client's heart-beats have stopped"),
     });
     this.#endpoint.CONNECTED({
       server: `RabbitMQ/${COMPATIBLE_VERSION} Leveret/${this.#settings.version}`,
@@ -353,117 +373,52 @@ export class StompConnection implements InboxReader, Transport {
       "heart-beat": this.#heartBeat,
       version: this.#output.version,
     });
-    this.#log("debug", {}, "connection opened");
+    this.open();
   }
 
   /** The receipt follows the commit of every publish, and the end of the connection's own queues. */
   async #disconnect(receipt?: string): Promise<void> {
-    await this.#leaveBroker();
+    await this.leave();
     await this.#replies.sent();
-    if (this.#state === "ended") return;
+    if (this.phase === "ended") return;
     this.#replies.receipt(receipt);
-    this.#end();
-  }
-
-  #peerEnded(): void {
-    this.#hasPeerEnded = true;
-    if (this.#state !== "open") return;
-    this.#heartbeats?.cancel();
-    if (this.#waits > 0) return this.#giveBackIfBlocked();
-    this.#setDeadline(CLOSING_MILLISECONDS, () => this.#end());
-    void this.#disconnect();
+    this.end();
   }
 
   /** No more ACKs can come, and another consumer may need these messages to end the alarm. */
   #giveBackIfBlocked(): void {
-    if (!this.#hasPeerEnded || this.#isPaused || !this.#commands?.isBlocked || this.#isDeserted) return;
+    if (!this.hasPeerEnded || this.#isPaused || !this.#commands?.isBlocked || this.#isDeserted) return;
     this.#isDeserted = true;
     this.#commands.requeueAll();
   }
 
-  #giveUp(title: string, detail: string): void {
-    this.#refuse(new Refusal(title, detail, { closesConnection: true }));
-  }
-
   /** `text` is the headers of the frame to blame. */
   #refuse(error: unknown, text: TextHeaders = {}): void {
-    if (this.#state !== "open") return;
+    if (!this.#takesFrames) return;
     let refusal = asRefusal(error);
     if (!refusal) {
-      this.#log("error", { error }, "closing a connection after an internal error");
+      this.log("error", { error }, "closing a connection after an internal error");
       refusal = new Refusal("internal_error", "see the broker's log", { closesConnection: true });
     }
     const headers = { "receipt-id": text.receipt };
-    const isLoginHalfDone = this.#client !== undefined && this.#commands === undefined;
+    const isLoginHalfDone = this.client !== undefined && this.#commands === undefined;
     if (!refusal.closesConnection && !isLoginHalfDone) {
       // A COMMIT may already be on its way, and must not commit the rest without this frame.
       if (text.transaction !== undefined) this.#commands?.discard(text.transaction);
-      this.#wire.link.inbox.spend(Cost.request);
+      this.link.inbox.spend(Cost.request);
       return this.#replies.error(refusal, headers);
     }
     const level = refusal.title === "connection_forced" ? "debug" : "warn";
     // The detail may quote a mistyped line, or any header of a CONNECT, and so a password.
     const mayQuoteSecret = error instanceof FrameError || this.#commands === undefined;
-    this.#log(level, { reason: mayQuoteSecret ? refusal.title : refusal.message }, "closing a connection");
+    this.log(level, { reason: mayQuoteSecret ? refusal.title : refusal.message }, "closing a connection");
     const sayLastWords = (): void => {
-      if (this.#state === "ended") return;
+      if (this.phase === "ended") return;
       this.#replies.errorNow(refusal, headers);
-      this.#end();
+      this.end();
     };
-    void this.#leaveBroker();
-    this.#setDeadline(LAST_RECEIPTS_MILLISECONDS, sayLastWords);
+    void this.leave();
+    this.setDeadline(LAST_RECEIPTS_MILLISECONDS, sayLastWords);
     void this.#replies.sent().then(sayLastWords);
-  }
-
-  async #leaveBroker(): Promise<void> {
-    if (this.#state === "open") this.#state = "leaving";
-    this.#reader.stop();
-    this.#held.clear();
-    this.#chargeReader();
-    this.#commands?.close();
-    this.#onLeft();
-    await this.#client?.close();
-  }
-
-  /** Reading goes on, or the kernel would reset the connection and the peer could lose the last frames. */
-  #end(): void {
-    this.#fallSilent();
-    this.#wire.link.outbox.flush();
-    if (this.#isSocketClosed) return;
-    this.#wire.end();
-    this.#setDeadline(CLOSING_MILLISECONDS, () => this.#wire.link.socket.destroy());
-  }
-
-  /** Frames that arrived before the close still count: a page may send, and close its WebSocket at once. */
-  #closed(isReset: boolean): void {
-    const abandon = (): void => {
-      this.#fallSilent();
-      void this.#leaveBroker();
-    };
-    this.#isSocketClosed = true;
-    this.#log("debug", {}, "connection closed");
-    // An alarm may last for any time.
-    const wait = (): void =>
-      this.#setDeadline(CLOSING_MILLISECONDS, () => (this.#commands?.isBlocked ? wait() : abandon()));
-    if (this.#state !== "open" || (isReset && this.#commands?.isBlocked)) abandon();
-    else wait();
-  }
-
-  #fallSilent(): void {
-    this.#state = "ended";
-    this.#replies.close();
-    this.#heartbeats?.cancel();
-    this.#deadline?.cancel();
-  }
-
-  #setDeadline(milliseconds: number, action: () => void): void {
-    this.#deadline?.cancel();
-    this.#deadline = this.#clock.after(milliseconds, action);
-  }
-
-  #log(level: "debug" | "warn" | "error", fields: object, message: string): void {
-    const { address, port } = this.#wire.link.peer;
-    const who = { protocol: "STOMP", peer: `${address}:${port}`, user: this.#peer?.userName, vhost: this.#peer?.vhost };
-    this.#broker.context.logger[level]({ ...who, ...fields }, message);
   }
 }

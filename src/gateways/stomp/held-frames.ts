@@ -1,4 +1,4 @@
-import { BLOCKED_READ_AHEAD_BYTES } from "../../sockets/inbox.ts";
+import { BLOCKED_READ_AHEAD_BYTES } from "../../broker/connection.ts";
 import type { InputAccount } from "../../sockets/input-account.ts";
 import { NO_BYTES, type TextHeaders } from "../../stomp/frame.ts";
 

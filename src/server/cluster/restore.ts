@@ -1,8 +1,10 @@
+import { keyOf, type Milestone, newId } from "../../catalog/definitions.ts";
 import { EstrangedError, Layout, positionOf } from "../../cluster/etcd/layout.ts";
 import { readCopy } from "../../cluster/etcd/local-copy.ts";
 import { seed } from "../../cluster/etcd/seeding.ts";
 import { View } from "../../cluster/etcd/view.ts";
 import { Waiting } from "../../cluster/etcd/waiting.ts";
+import { RESTORED } from "../../cluster/unclaimed-logs.ts";
 import type { Logger } from "../../runtime/logger.ts";
 import { openCatalogFile } from "../catalog-file.ts";
 import { holdStoppedFolder, lockDataFolder } from "../data-folder.ts";
@@ -41,6 +43,8 @@ export async function restoreCluster(settings: Settings, logger: Logger, { force
       const context = { etcd, layout, clusterId, nodeName: settings.nodeName, logger, waiting: new Waiting() };
       await requireLoss(new View(context, storedCopy));
     }
+    const restored: Milestone = { kind: "milestone", name: RESTORED, digest: newId() };
+    entries.set(keyOf(restored), JSON.stringify(restored));
     if (await seed(etcd, layout, { clusterId, entries, replaces, after: generation })) return report;
     throw new StartupError("definitions were changed in etcd during the restore: stop the nodes that use it first");
   } catch (error) {

@@ -1,9 +1,11 @@
 import { isUtf8 } from "node:buffer";
 import * as v from "valibot";
 import { EMPTY_TABLE } from "../../../amqp/field-table.ts";
+import { Client } from "../../../broker/client.ts";
 import { shortText } from "../../../broker/definitions/schemas.ts";
-import { Publisher } from "../../../broker/publisher.ts";
+import { checkMessageSize } from "../../../broker/publisher.ts";
 import type { Session } from "../../../broker/session.ts";
+import type { Transport } from "../../../broker/transport.ts";
 import { Message } from "../../../queue/message.ts";
 import type { Outcome } from "../../../queue/queue.ts";
 import { BrokerError } from "../../../runtime/broker-error.ts";
@@ -97,10 +99,8 @@ async function publish(
 ): Promise<boolean> {
   const { requester, vhost } = call;
   const { flow, settings } = vhost.context;
-  const publisher = new Publisher(vhost, requester.enter(vhost), () => {});
-  if (body.length > settings.maxMessageBytes) {
-    throw badRequest(`message size ${body.length} is larger than configured max size ${settings.maxMessageBytes}`);
-  }
+  const access = requester.enter(vhost);
+  checkMessageSize(body.length, settings.maxMessageBytes);
   while (flow.isHeld) {
     if (flow.reason !== undefined) throw unavailable(`publishers are blocked: ${flow.reason}`);
     await new Promise<void>((resolve) => flow.whenChanged(resolve));
@@ -111,17 +111,25 @@ async function publish(
   message.setProperties(properties);
   message.setBody(body);
   if (!vhost.exchanges.has(exchange)) throw badRequest(`no ${vhost.describe("exchange", exchange)}`);
-  const isStored = await publisher.publish(message, true).outcome();
-  publisher.tally.publishedWithConfirm++;
-  if (isStored) publisher.tally.confirmed++;
-  vhost.pastTally.add(publisher.tally);
-  if (!isStored) throw badRequest("Unable to publish message. Check queue limits.");
-  return publisher.tally.routed > 0;
+  return withSession(
+    call,
+    (transport) => new Client(vhost, access, transport),
+    async (session) => {
+      const isStored = await new Promise((resolve) => {
+        session.selectConfirms((_first, _last, result) => resolve(result));
+        session.publish(message, true);
+      });
+      if (!isStored) throw badRequest("Unable to publish message. Check queue limits.");
+      return session.tally.routed > 0;
+    },
+  );
 }
 
 /** Nothing is settled until all is read, so a client that goes away meanwhile loses nothing. */
 function get(call: ApiCall, queue: string, request: GetRequest): Promise<object[]> {
-  return withSession(call, async (session) => {
+  const connect = (transport: Transport): Client =>
+    call.broker.connect(call.requester.user, call.vhost.name, transport);
+  return withSession(call, connect, async (session) => {
     const messages: object[] = [];
     let bytes = 0;
     while (messages.length < request.count && bytes < LARGE_BODY_BYTES) {
@@ -141,12 +149,13 @@ function get(call: ApiCall, queue: string, request: GetRequest): Promise<object[
 }
 
 async function withSession<Result>(
-  { broker, requester, vhost, request }: ApiCall,
+  { request }: ApiCall,
+  connect: (transport: Transport) => Client,
   work: (session: Session) => Promise<Result>,
 ): Promise<Result> {
   const details = { protocol: "HTTP", socket: request.socket, mechanism: "Basic", clientProperties: EMPTY_TABLE };
   const fail = (): void => void client.close();
-  const client = broker.connect(requester.user, vhost.name, {
+  const client = connect({
     describe: () => ({ ...details, heartbeat: 0, isBlocked: false }),
     isCongested: false,
     isOverflowing: false,
