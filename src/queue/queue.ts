@@ -18,8 +18,8 @@ import type { QueueSettings } from "./settings.ts";
 import { type Subscriber, Subscribers, type Subscription } from "./subscribers.ts";
 import { Undertaker } from "./undertaker.ts";
 
-/** How often a get looks again at a queue that may not hand out its head for now. */
-const GET_RETRY_MILLISECONDS = 50;
+/** How often a request looks again at a queue that may not go on for now. */
+const RETRY_MILLISECONDS = 50;
 
 /**
  * `return` is a requeue by a nack, which a queue's retry settings can tell from the others. `release` is one that does
@@ -157,7 +157,8 @@ export class Queue {
       },
       catchUp: () =>
         this.#log.isReplicated
-          ? this.barrier()
+          ? this.#log
+              .barrier()
               .outcome()
               .then(() => this.#work())
           : this.#work(),
@@ -182,7 +183,7 @@ export class Queue {
     while (!this.#isClosed) {
       this.#work();
       if (this.#log.rule?.mayDeliver === false) {
-        await sleep(this.#turn.clock, GET_RETRY_MILLISECONDS);
+        await sleep(this.#turn.clock, RETRY_MILLISECONDS);
       } else if (!backlog.seek(true)) {
         if (this.#readyCount === 0) return false;
         await (backlog.loading ?? this.#awaitProgress());
@@ -252,7 +253,11 @@ export class Queue {
 
   /** Finishes when all that has happened to the queue so far is committed. */
   barrier(): Commit {
-    return this.#log.barrier();
+    if (this.#isClosed || !this.#undertaker.hasSentences) return this.#log.barrier();
+    // A rejection reaches the log only when its message has been read back.
+    const commit = new Commit();
+    void this.#awaitWork().then(() => commit.follow(this.#isClosed ? Commit.UNAVAILABLE : this.barrier()));
+    return commit;
   }
 
   /**
@@ -264,7 +269,7 @@ export class Queue {
     this.#undertaker.purge();
     const count =
       this.#backlog.purge() + (this.#delays?.backlog.purge() ?? 0) + (this.#deduplicator?.unchecked.purge() ?? 0);
-    if (!(await this.barrier().outcome())) throw new BrokerError("unavailable", "the purge could not be stored");
+    if (!(await this.#log.barrier().outcome())) throw new BrokerError("unavailable", "the purge could not be stored");
     return count;
   }
 
@@ -293,9 +298,8 @@ export class Queue {
   /** Resolves when the messages that have died so far have been passed on, as far as they can be. */
   async flushDeadLetters(): Promise<void> {
     this.#work();
-    while (this.#hasDyingMessages && !this.#isClosed && !this.#owner.isFenced)
-      await (this.#awaitedLoads[0] ?? breathe(this.#turn.clock));
-    if (this.#undertaker.heldCount > 0) await this.barrier().outcome();
+    while (this.#hasDyingMessages && !this.#isClosed && !this.#owner.isFenced) await this.#awaitWork();
+    if (this.#undertaker.heldCount > 0) await this.#log.barrier().outcome();
     await this.#undertaker.flush();
   }
 
@@ -314,11 +318,17 @@ export class Queue {
     }
   }
 
+  /** Resolves when the queue may have got further with its messages. */
+  #awaitWork(): Promise<void> {
+    const { clock } = this.#turn;
+    return this.#awaitedLoads[0] ?? (this.#owner.isFenced ? sleep(clock, RETRY_MILLISECONDS) : breathe(clock));
+  }
+
   /** The head of the queue waits for a commit, for a share of the next turn, or for the fence to be lifted. */
   async #awaitProgress(): Promise<void> {
-    const isCommitted = await this.barrier().outcome();
+    const isCommitted = await this.#log.barrier().outcome();
     const { clock } = this.#turn;
-    await (isCommitted && !this.#owner.isFenced ? breathe(clock) : sleep(clock, GET_RETRY_MILLISECONDS));
+    await (isCommitted && !this.#owner.isFenced ? breathe(clock) : sleep(clock, RETRY_MILLISECONDS));
   }
 
   /** Whether messages have been rejected or have expired that are not dead letters yet. */
