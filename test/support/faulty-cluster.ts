@@ -89,7 +89,7 @@ export type Scenario = (cluster: FaultyCluster) => AsyncGenerator;
  * Runs the scenarios at the same time, so that they share the wait for leases and elections. Each `yield` waits for the
  * other scenarios, and then for the next of `events`. A scenario that fails is named, and the others go on.
  */
-export async function runScenarios(
+export async function expectScenarios(
   cluster: FaultyCluster,
   scenarios: Record<string, Scenario>,
   events: (() => unknown)[],

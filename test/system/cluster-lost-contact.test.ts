@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { SILENCE_MILLISECONDS } from "../../src/cluster/links/liveness.ts";
 import { atLength, numbers, text } from "../support/client.ts";
-import { type FaultyCluster, faultyCluster, runScenarios, type Scenario } from "../support/faulty-cluster.ts";
+import { type FaultyCluster, faultyCluster, expectScenarios, type Scenario } from "../support/faulty-cluster.ts";
 import { RawClient } from "../support/raw-client.ts";
 
 const PERSISTENT = { persistent: true };
@@ -93,7 +93,7 @@ test("a leader that is frozen deletes and drops nothing when it wakes", async ()
       await atLength(() => expect(replies).toEqual(["after"]));
     },
   };
-  await runScenarios(cluster, scenarios, [
+  await expectScenarios(cluster, scenarios, [
     () => startExpiry(cluster).then(() => nodes.a.child.kill("SIGSTOP")),
     async () => {
       await cluster.view.untilLeaseless("a");
@@ -106,7 +106,7 @@ test("a leader that is frozen deletes and drops nothing when it wakes", async ()
 
 test("a leader that is cut off from the network does not take its consumers for gone", async () => {
   const cluster = await faultyCluster();
-  await runScenarios(cluster, MIRRORED_QUEUES, [
+  await expectScenarios(cluster, MIRRORED_QUEUES, [
     async () => {
       await startExpiry(cluster);
       await (await cluster.clientOf("c")).declare("later", { "x-expires": SILENCE_MILLISECONDS + EXPIRY + 500 });
@@ -154,5 +154,5 @@ test("a link that is reset is neither a consumer that left nor a requeue", async
       expect(messages.at(-1).properties.headers?.["x-delivery-count"] ?? 0).toBe(0);
     },
   };
-  await runScenarios(cluster, scenarios, [() => startExpiry(cluster).then(reset), () => cluster.untilDeleting("a")]);
+  await expectScenarios(cluster, scenarios, [() => startExpiry(cluster).then(reset), () => cluster.untilDeleting("a")]);
 });

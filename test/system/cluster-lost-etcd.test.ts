@@ -1,6 +1,6 @@
 import { expect, onTestFinished, test } from "vitest";
 import { atLength, type Client, deadLettersTo, numbers } from "../support/client.ts";
-import { faultyCluster, runScenarios, type Scenario } from "../support/faulty-cluster.ts";
+import { faultyCluster, expectScenarios, type Scenario } from "../support/faulty-cluster.ts";
 import { connect, FULL_RIGHTS } from "../support/http.ts";
 
 const PERSISTENT = { persistent: true };
@@ -103,7 +103,7 @@ test("a node that alone has lost etcd goes by none of its old definitions", asyn
       ]);
     },
   };
-  await runScenarios(cluster, scenarios, [
+  await expectScenarios(cluster, scenarios, [
     () => etcdProxies.a.cut(),
     async () => {
       etcdProxies.a.pass();
@@ -180,7 +180,7 @@ test("while etcd hangs, no queue is deleted later that was used meanwhile", asyn
       yield;
     },
   };
-  await runScenarios(cluster, scenarios, [
+  await expectScenarios(cluster, scenarios, [
     async () => {
       await apiOf("b")("PUT operator-policies/%2F/expiry", { pattern: "^expiring", definition: { expires: EXPIRY } });
       etcd.freeze();

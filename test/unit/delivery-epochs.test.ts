@@ -11,7 +11,7 @@ test("a delivery that is held through any number of changes of leader never sett
     Object.assign(site, { served: { queue: { get, settle } } });
     handle.reroute();
   };
-  const takeLane = () => new Promise<number>((resolve) => void handle.get(({ lane }) => void resolve(lane)));
+  const takeLane = () => new Promise<number>((resolve) => void handle.get(({ lane }) => (resolve(lane), undefined)));
 
   changeLeader();
   const oldLane = await takeLane();

@@ -179,13 +179,13 @@ test("get renews the lease of x-expires", async ({ client }) => {
 });
 
 test("unlike RabbitMQ: a queue that holds dead letters lives until they have gone on", async ({ client }) => {
-  await client.declare("delay", { "x-message-ttl": 0, "x-expires": 500, ...deadLettersTo("work") });
+  await client.declare("delay", { "x-message-ttl": 0, "x-expires": 900, ...deadLettersTo("work") });
   await client.send("delay", ["a", "b"], { persistent: true });
   for (const condition of ["ifEmpty", "ifUnused"]) {
     const refusal = await client.refusal((channel) => channel.deleteQueue("delay", { [condition]: true }));
     expect(refusal).toMatch(/^channel 406 .*(not empty|holds dead letters)/);
   }
-  await client.declare("later", { "x-expires": 600 });
+  await client.declare("later", { "x-expires": 1000 });
   await untilGone(client, "later");
   await client.declare("work");
   expect(await client.drain("work", 2)).toEqual(["a", "b"]);

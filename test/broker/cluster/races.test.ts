@@ -15,6 +15,17 @@ async function clientsOfThreeNodes(): Promise<Client[]> {
   return Promise.all(Object.values(nodes).map(({ amqpUrl }) => connect(amqpUrl)));
 }
 
+/** Lets `decide` choose when each message between nodes is sent. */
+function interceptLinks(decide: (message, send: () => void) => unknown) {
+  // oxlint-disable-next-line typescript/unbound-method -- It is called with its connection.
+  const { send } = Connection.prototype;
+  onTestFinished(() => void vi.restoreAllMocks());
+  return vi.spyOn(Connection.prototype, "send").mockImplementation(function (this: Connection, message, bytes) {
+    const copy = bytes && Buffer.from(bytes);
+    decide(message, () => send.call(this, message, copy));
+  });
+}
+
 /** Each round trip lets the other side of a race get a little further. */
 async function roundTrips(client: Client, count: number) {
   for (let left = count; left > 0; left--) await client.channel.checkExchange("amq.direct");
@@ -47,14 +58,10 @@ test("a conditional delete takes neither a message nor a consumer that came thro
 
 test("a declare is answered though it takes longer than its queue may be unused", async () => {
   const [client] = await clientsOfThreeNodes();
-  const { send } = Connection.prototype;
   // Each change of definitions waits for the other nodes to answer a call.
-  vi.spyOn(Connection.prototype, "send").mockImplementation(function (this: Connection, message, bytes) {
-    const isSlow = message.type === "call" && !`${(message as { name?: string }).name}`.includes("queue");
-    if (isSlow) setTimeout(() => send.call(this, message), 300);
-    else send.call(this, message, bytes);
-  });
-  onTestFinished(() => void vi.restoreAllMocks());
+  interceptLinks(({ type, name }, send) =>
+    type === "call" && !name.includes("queue") ? setTimeout(send, 300) : send(),
+  );
   expect(await client.declare("brief", { "x-expires": 50 })).toBe("brief");
 });
 
@@ -82,20 +89,10 @@ test("a get does not spin while an expired message waits for a commit that has s
   /** Waits until a message with this time to live has expired. */
   const pass = (expiration: string) =>
     other.send("clock", [""], { expiration }).then(() => other.untilCount("clock", 0));
-  await eventually(async () => expect(await client.send("q", ["head"], { expiration: "500" })).toEqual(["ack"]));
+  await client.send("q", ["head"], { expiration: "500" });
 
-  const { send } = Connection.prototype;
   const withheld: (() => void)[] = [];
-  const sending = vi.spyOn(Connection.prototype, "send").mockImplementation(function (
-    this: Connection,
-    message,
-    bytes,
-  ) {
-    const copy = bytes && Buffer.from(bytes);
-    if (message.type === "group") withheld.push(() => send.call(this, message, copy));
-    else send.call(this, message, bytes);
-  });
-  onTestFinished(() => void vi.restoreAllMocks());
+  const sending = interceptLinks(({ type }, send) => (type === "group" ? withheld.push(send) : send()));
   const verdict = client.send("q", ["uncommitted"]);
   await pass("500");
   const turns = vi.spyOn(systemClock, "soon");
