@@ -4,8 +4,8 @@ import { connect, type Socket } from "node:net";
 import { buffer } from "node:stream/consumers";
 import { type ConnectionOptions, connect as connectSecurely } from "node:tls";
 import { WebSocket } from "ws";
-import { PROTOCOL_HEADER } from "../src/amqp/frames.ts";
-import { methodCode, type MethodName } from "../src/amqp/methods.ts";
+import { PROTOCOL_HEADER } from "../src/protocols/amqp091/frames.ts";
+import { methodCode, type MethodName } from "../src/protocols/amqp091/methods.ts";
 import { methodFrame } from "../test/support/raw-client.ts";
 
 /**

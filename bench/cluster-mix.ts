@@ -1,4 +1,4 @@
-import { field } from "../src/amqp/field-value.ts";
+import { field } from "../src/protocols/amqp091/field-value.ts";
 import type { Broker } from "./brokers.ts";
 import { ClientPool } from "./client-pool.ts";
 import type { NamedLoad } from "./named-load.ts";

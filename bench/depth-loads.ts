@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Properties } from "../src/amqp/properties.ts";
+import type { Properties } from "../src/protocols/amqp091/properties.ts";
 import { methodFrame, publishFrames } from "../test/support/raw-client.ts";
 import type { Broker } from "./brokers.ts";
 import { Flood, longestDelay } from "./flood.ts";

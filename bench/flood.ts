@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
-import { type Json, tableFromJson } from "../src/amqp/field-value.ts";
-import type { Properties } from "../src/amqp/properties.ts";
+import { type Json, tableFromJson } from "../src/protocols/amqp091/field-value.ts";
+import type { Properties } from "../src/protocols/amqp091/properties.ts";
 import { publishFrames, RawClient } from "../test/support/raw-client.ts";
 
 const BATCH_BYTES = 2 ** 20;

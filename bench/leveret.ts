@@ -4,7 +4,7 @@ import { connect } from "node:net";
 import { resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
-import { PROTOCOL_HEADER } from "../src/amqp/frames.ts";
+import { PROTOCOL_HEADER } from "../src/protocols/amqp091/frames.ts";
 import { exited, freePorts } from "../test/support/rabbitmq.ts";
 
 /** npm runs scripts from the project's root. */

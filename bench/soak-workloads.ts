@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { type Channel, type ChannelModel, connect, type ConsumeMessage, type Options } from "amqplib";
-import { connect as connectStomp } from "../src/stomp-node/index.ts";
+import { connect as connectStomp } from "../src/protocols/stomp-node/index.ts";
 import { RawClient } from "../test/support/raw-client.ts";
 import type { Broker } from "./brokers.ts";
 

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { Client as StompJs } from "@stomp/stompjs";
 import { WebSocket } from "ws";
-import { connect } from "../src/stomp-node/index.ts";
+import { connect } from "../src/protocols/stomp-node/index.ts";
 
 const BODY = "x".repeat(256);
 const UNDER_WAY = 2000;

@@ -1,8 +1,8 @@
-import { type Json, tableFromJson } from "../../src/amqp/field-value.ts";
-import { FrameReader } from "../../src/amqp/frame-reader.ts";
-import { FrameType } from "../../src/amqp/frames.ts";
-import { decodeMethod } from "../../src/amqp/method-codec.ts";
-import { methodCode, type MethodName } from "../../src/amqp/methods.ts";
+import { type Json, tableFromJson } from "../../src/protocols/amqp091/field-value.ts";
+import { FrameReader } from "../../src/protocols/amqp091/frame-reader.ts";
+import { FrameType } from "../../src/protocols/amqp091/frames.ts";
+import { decodeMethod } from "../../src/protocols/amqp091/method-codec.ts";
+import { methodCode, type MethodName } from "../../src/protocols/amqp091/methods.ts";
 import { Block } from "../../src/bytes/block.ts";
 import { RawClient } from "../../test/support/raw-client.ts";
 import type { StartTraffic } from "./measure.ts";

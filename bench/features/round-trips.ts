@@ -1,4 +1,4 @@
-import { readProperty } from "../../src/amqp/properties.ts";
+import { readProperty } from "../../src/protocols/amqp091/properties.ts";
 import { ByteReader } from "../../src/bytes/byte-reader.ts";
 import { methodFrame, publishFrames } from "../../test/support/raw-client.ts";
 import { repeat, type StartTraffic } from "./measure.ts";

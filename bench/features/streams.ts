@@ -1,7 +1,7 @@
-import { encodeTable } from "../../src/amqp/field-table.ts";
-import { type Json, tableFromJson } from "../../src/amqp/field-value.ts";
-import type { Arguments } from "../../src/amqp/methods.ts";
-import type { Properties } from "../../src/amqp/properties.ts";
+import { encodeTable } from "../../src/protocols/amqp091/field-table.ts";
+import { type Json, tableFromJson } from "../../src/protocols/amqp091/field-value.ts";
+import type { Arguments } from "../../src/protocols/amqp091/methods.ts";
+import type { Properties } from "../../src/protocols/amqp091/properties.ts";
 import { methodFrame, publishFrames, type RawClient } from "../../test/support/raw-client.ts";
 import type { StartTraffic } from "./measure.ts";
 import { Fixture, countMethods } from "./fixture.ts";

@@ -1,6 +1,6 @@
 import { createHash, randomBytes } from "node:crypto";
-import { decodeTable, encodeTable, type FieldTable } from "../amqp/field-table.ts";
-import { type Json, tableFingerprint } from "../amqp/field-value.ts";
+import { decodeTable, encodeTable, type FieldTable } from "../protocols/amqp091/field-table.ts";
+import { type Json, tableFingerprint } from "../protocols/amqp091/field-value.ts";
 import type { QueueType } from "./queue-types.ts";
 
 /** A field table in base64, so that every value keeps its type. */

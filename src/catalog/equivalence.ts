@@ -1,8 +1,8 @@
-import type { FieldTable, FieldValue } from "../amqp/field-table.ts";
-import { display, field, fingerprint, typeName } from "../amqp/field-value.ts";
+import type { FieldTable, FieldValue } from "../protocols/amqp091/field-table.ts";
+import { display, field, fingerprint, typeName } from "../protocols/amqp091/field-value.ts";
 import { BrokerError } from "../runtime/broker-error.ts";
 import { type ExchangeDefinition, loadTable, type QueueDefinition } from "./definitions.ts";
-import { DELAYED_EXCHANGE_TYPE } from "./delay-queue.ts";
+import { DELAYED_EXCHANGE_TYPE } from "./hidden-queue.ts";
 import { QUEUE_ARGUMENTS, type QueueRequest } from "./queue-arguments.ts";
 
 export interface ExchangeRequest {

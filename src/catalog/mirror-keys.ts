@@ -1,4 +1,4 @@
-import type { Json } from "../amqp/field-value.ts";
+import type { Json } from "../protocols/amqp091/field-value.ts";
 
 const CHOICES: Readonly<Record<string, readonly Json[]>> = {
   "ha-mode": ["all", "exactly", "nodes"],

@@ -3,10 +3,10 @@ import { RE2JS } from "re2js";
 import { BrokerError } from "../runtime/broker-error.ts";
 import type { Clock } from "../runtime/clock.ts";
 import type { Logger } from "../runtime/logger.ts";
+import { memoize } from "./memoize.ts";
 import { toByteString } from "./pcre/byte-sets.ts";
 import { PatternError } from "./pcre/scanner.ts";
 import { translate, type Translation } from "./pcre/translate.ts";
-import { remember } from "./remember.ts";
 
 const MAX_PATTERN_LENGTH = 16_384;
 const TIME_LIMIT_MILLISECONDS = 20;
@@ -131,7 +131,7 @@ export class Patterns {
       }
       return result;
     };
-    return (name) => remember(results, REMEMBERED_RESULTS, name, test) ?? false;
+    return (name) => memoize(results, REMEMBERED_RESULTS, name, test) ?? false;
   }
 
   #testWithinLimit(expression: RegExp, name: string): boolean | undefined {

@@ -1,4 +1,4 @@
-import { fromJson, type Json, tableFromJson } from "../amqp/field-value.ts";
+import { fromJson, type Json, tableFromJson } from "../protocols/amqp091/field-value.ts";
 import { BrokerError } from "../runtime/broker-error.ts";
 import type { PolicyDefinition } from "./definitions.ts";
 import { checkMirroring, MIRROR_KEYS } from "./mirror-keys.ts";

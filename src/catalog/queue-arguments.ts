@@ -1,5 +1,5 @@
-import type { FieldTable, FieldValue } from "../amqp/field-table.ts";
-import { asInteger, asText, typeName } from "../amqp/field-value.ts";
+import type { FieldTable, FieldValue } from "../protocols/amqp091/field-table.ts";
+import { asInteger, asText, typeName } from "../protocols/amqp091/field-value.ts";
 import { BrokerError } from "../runtime/broker-error.ts";
 import { isQueueType, QUEUE_TYPE_NAMES, QUEUE_TYPES, type QueueType } from "./queue-types.ts";
 

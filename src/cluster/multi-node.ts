@@ -1,32 +1,32 @@
-import type { Broker, BrokerCluster } from "../broker/broker.ts";
-import type { ClusterClosing, DeletionCause, QueueAddress, Remote, ReplicaStatus } from "../broker/cluster.ts";
-import type { HostedQueue } from "../broker/hosted-queue.ts";
-import { addressOf, storedQueuesOf } from "../broker/log-labels.ts";
-import type { QueueHandle } from "../broker/queue-handle.ts";
 import { type Definition, newId, type QueueDefinition } from "../catalog/definitions.ts";
 import { QUEUE_TYPES } from "../catalog/queue-types.ts";
 import type { Target } from "../queue/forwarder.ts";
-import { amendMemo, turnedBack } from "../replication/memo.ts";
+import { amendHardState, restoredFromBackup } from "../replication/hard-state.ts";
 import { BrokerError } from "../runtime/broker-error.ts";
+import type { Broker, BrokerCluster } from "../session/broker.ts";
 import type { Damage } from "../storage/damage.ts";
 import { STAGING_SUFFIX } from "../storage/merge.ts";
+import type { ClusterClosing, DeletionCause, QueueAddress, Remote, ReplicaStatus } from "../vhost/cluster.ts";
+import type { HostedQueue } from "../vhost/hosted-queue.ts";
+import { addressOf, storedQueuesOf } from "../vhost/log-labels.ts";
+import type { QueueHandle } from "../vhost/queue-handle.ts";
 import { addressOfSite, describeReplicas } from "./administration/replicas.ts";
-import { CurrencyJudge } from "./currency.ts";
-import { FarCallers } from "./forwarding/callers.ts";
+import { RemoteReplyConsumers } from "./forwarding/direct-replies.ts";
 import type { Attached, Downward, LeaderRequest, Upward } from "./forwarding/protocol.ts";
+import { FreshnessCheck } from "./freshness.ts";
 import { Nodes } from "./nodes.ts";
+import { endsWithItsNode, OrphanCleaner } from "./orphan-cleaner.ts";
 import type { ClusterParts } from "./parts.ts";
 import { pollUntil } from "./polling.ts";
 import { Deletions } from "./queues/deletions.ts";
 import { Directory } from "./queues/directory.ts";
 import { type Candidate, locate } from "./queues/locator.ts";
 import { QueueSite } from "./queues/queue-site.ts";
-import { createReplicaHost, type Group } from "./queues/replica-host.ts";
+import { createReplicaHost, type GroupEnvelope } from "./queues/replica-host.ts";
 import { Rosters } from "./queues/rosters.ts";
 import { SiteClosing } from "./queues/site-closing.ts";
 import type { SiteParts } from "./queues/site-parts.ts";
 import { SyncLog } from "./queues/sync-log.ts";
-import { endsWithItsNode, Reaper } from "./reaper.ts";
 import { UnclaimedLogs } from "./unclaimed-logs.ts";
 import { Watermarks } from "./watermarks.ts";
 
@@ -42,12 +42,12 @@ export class MultiNode implements BrokerCluster {
   readonly parts: SiteParts;
   readonly sites = new Map<string, QueueSite>();
   #broker!: Broker;
-  readonly #callers: FarCallers;
-  readonly #currency: CurrencyJudge;
+  readonly #replyConsumers: RemoteReplyConsumers;
+  readonly #freshness: FreshnessCheck;
   readonly #deletions: Deletions;
-  readonly #reaper: Reaper;
+  readonly #orphanCleaner: OrphanCleaner;
   readonly #watermarks: Watermarks;
-  readonly #earlyProbes = new Map<string, [from: string, message: Group]>();
+  readonly #earlyProbes = new Map<string, [from: string, message: GroupEnvelope]>();
   #isStarted = false;
 
   constructor(parts: ClusterParts, recoveryDamage: readonly Damage[]) {
@@ -59,7 +59,7 @@ export class MultiNode implements BrokerCluster {
     );
     const syncLog = new SyncLog(logger, turn.clock, (id) => this.sites.get(id) && addressOfSite(this.sites.get(id)!));
     this.nodeName = network.self;
-    this.#currency = new CurrencyJudge(parts, () => nodes.all);
+    this.#freshness = new FreshnessCheck(parts, () => nodes.all);
     this.#deletions = new Deletions(parts, (id) => this.#siteOf(id));
     this.parts = {
       ...parts,
@@ -74,16 +74,16 @@ export class MultiNode implements BrokerCluster {
         this.#siteOf(asked.queue)?.downlinks?.answer(from, asked),
       ),
     };
-    this.#callers = new FarCallers(parts, () => this.#broker);
-    this.#reaper = new Reaper(parts, nodes, this.sites);
-    this.#watermarks = new Watermarks(parts, this.parts.origin.run, () => this.#turnBack());
+    this.#replyConsumers = new RemoteReplyConsumers(parts, () => this.#broker);
+    this.#orphanCleaner = new OrphanCleaner(parts, nodes, this.sites);
+    this.#watermarks = new Watermarks(parts, this.parts.origin.run, () => this.#markRestored());
     // Damage in the journal can hit any log, and a lost vote or last entry leaves no trace. So all are suspect.
     const isSuspect = recoveryDamage.some(({ lostMessages }) => lostMessages !== 0);
     for (const log of store.storedLogs.values()) {
       const isOrphan =
         log.id.endsWith(STAGING_SUFFIX) && !store.storedLogs.get(log.id.slice(0, -STAGING_SUFFIX.length))?.isReplicated;
       if (isOrphan) store.dropLog(log);
-      else if (isSuspect) amendMemo(store, log, (memo) => ({ ...memo, isSuspect }));
+      else if (isSuspect) amendHardState(store, log, (hardState) => ({ ...hardState, isSuspect }));
     }
     this.#listen();
   }
@@ -95,17 +95,17 @@ export class MultiNode implements BrokerCluster {
     this.parts.unclaimed.review();
     this.parts.unclaimed.record();
     this.parts.nodes.refresh();
-    this.#currency.start();
+    this.#freshness.start();
     for (const site of this.sites.values()) {
       this.#open(site);
       if (endsWithItsNode(site)) site.served?.queue.use.abandon();
     }
-    this.#reaper.review();
+    this.#orphanCleaner.review();
   }
 
   catalogChanged(definition: Definition): void {
     if (!this.#isStarted) return;
-    this.#currency.review();
+    this.#freshness.review();
     if (definition.kind === "watermark") this.#watermarks.review();
     if (definition.kind === "placement") this.sites.get(definition.queueId)?.review();
     if (definition.kind === "queue" && this.sites.get(definition.id)?.isClosed) this.sites.delete(definition.id);
@@ -187,12 +187,12 @@ export class MultiNode implements BrokerCluster {
     return new SiteClosing(this.sites.get(queueId)!, this.parts);
   }
 
-  findCaller(vhost: string, name: string): Target | undefined {
-    return this.#callers.find(vhost, name);
+  findReplyConsumer(vhost: string, name: string): Target | undefined {
+    return this.#replyConsumers.find(vhost, name);
   }
 
-  isCallerWaiting(vhost: string, name: string): Promise<boolean> {
-    return this.#callers.isWaiting(vhost, name);
+  hasReplyConsumer(vhost: string, name: string): Promise<boolean> {
+    return this.#replyConsumers.isWaiting(vhost, name);
   }
 
   /** A damaged copy must not lead, or the others would follow it in dropping what it has lost. */
@@ -202,7 +202,7 @@ export class MultiNode implements BrokerCluster {
       const vhost = address && this.#broker.findVhost(address.vhost);
       const queue = vhost && this.parts.catalog.get("queue", vhost.id, address.queue);
       const site = queue && this.sites.get(queue.id);
-      site?.replica?.disown();
+      site?.replica?.markDamaged();
       site?.review();
     }
   }
@@ -210,7 +210,7 @@ export class MultiNode implements BrokerCluster {
   /** Hands over what can be handed over, and waits until this node's pending publishes have their outcomes. */
   async leave(): Promise<void> {
     const { nodes, turn, replicaHost } = this.parts;
-    this.#reaper.stop();
+    this.#orphanCleaner.stop();
     nodes.leave();
     this.#reviewAll();
     await pollUntil(turn.clock, HANDING_OVER_MILLISECONDS, () => replicaHost.handOvers.isIdle);
@@ -224,13 +224,13 @@ export class MultiNode implements BrokerCluster {
     this.parts.nodes.stop();
   }
 
-  #turnBack(): void {
+  #markRestored(): void {
     const { store, logger, replicaHost } = this.parts;
     const copies = [...store.storedLogs.values()].filter(({ isReplicated }) => isReplicated);
     for (const log of copies) {
       const replica = this.sites.get(log.id)?.replica;
-      if (replica) replica.turnBack();
-      else amendMemo(store, log, (memo) => turnedBack(memo, replicaHost.newId()));
+      if (replica) replica.markRestored();
+      else amendHardState(store, log, (hardState) => restoredFromBackup(hardState, replicaHost.newId()));
     }
     logger.warn(
       { copies: copies.length },
@@ -262,7 +262,7 @@ export class MultiNode implements BrokerCluster {
     network.handle<Attached<"downward", Downward>>("downward", (from, message, payload) => {
       this.#siteOf(message.queue)?.handle.receive(from, message, payload);
     });
-    network.handle<Group>("group", (from, message, payload) => {
+    network.handle<GroupEnvelope>("group", (from, message, payload) => {
       const site = this.#siteOf(message.queue);
       if (site) return site.receiveGroup(from, message, payload);
       if (this.#earlyProbes.size >= REMEMBERED_PROBES) this.#earlyProbes.clear();
@@ -292,7 +292,7 @@ export class MultiNode implements BrokerCluster {
   #forEachSite(action: (site: QueueSite) => void): void {
     if (!this.#isStarted) return;
     for (const site of this.sites.values()) action(site);
-    this.#reaper.review();
+    this.#orphanCleaner.review();
     this.parts.unclaimed.review();
   }
 }

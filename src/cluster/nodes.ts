@@ -1,7 +1,7 @@
 import { crc32 } from "node:zlib";
-import type { Alarm } from "../broker/flow.ts";
 import type { NodeDefinition } from "../catalog/definitions.ts";
 import type { Timer } from "../runtime/clock.ts";
+import type { Alarm } from "../vhost/flow.ts";
 import type { ClusterParts } from "./parts.ts";
 
 /** How long the clients of a node that may only be frozen or cut off are expected back. */

@@ -1,11 +1,11 @@
-import type { Fence } from "../broker/fence.ts";
-import type { Flow } from "../broker/flow.ts";
 import type { BlockPool } from "../bytes/block-pool.ts";
 import type { Catalog } from "../catalog/catalog.ts";
 import type { ReplicationSizes } from "../replication/host.ts";
 import type { Logger } from "../runtime/logger.ts";
 import type { Turn } from "../runtime/turn.ts";
 import type { MessageStore } from "../storage/message-store.ts";
+import type { Fence } from "../vhost/fence.ts";
+import type { Flow } from "../vhost/flow.ts";
 import type { Calls } from "./calls.ts";
 import type { Membership } from "./membership.ts";
 import type { Network } from "./network.ts";

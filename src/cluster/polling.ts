@@ -1,5 +1,5 @@
-import type { Eventually } from "../broker/queue-handle.ts";
 import { type Clock, sleep } from "../runtime/clock.ts";
+import type { Eventually } from "../vhost/queue-handle.ts";
 
 const POLL_MILLISECONDS = 20;
 

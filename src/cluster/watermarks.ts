@@ -23,7 +23,7 @@ interface Reminder extends Level {
 export class Watermarks {
   readonly #parts: ClusterParts;
   readonly #run: string;
-  readonly #onTurnedBack: () => void;
+  readonly #onRestoredFromBackup: () => void;
   readonly #log: QueueLog;
   #level: Level;
   #isDue = false;
@@ -31,11 +31,11 @@ export class Watermarks {
   #isStopped = false;
   #pause: Timer | undefined = undefined;
 
-  constructor(parts: ClusterParts, run: string, onTurnedBack: () => void) {
+  constructor(parts: ClusterParts, run: string, onRestoredFromBackup: () => void) {
     const { network, store } = parts;
     this.#parts = parts;
     this.#run = run;
-    this.#onTurnedBack = onTurnedBack;
+    this.#onRestoredFromBackup = onRestoredFromBackup;
     this.#log = store.openLog(LOG_ID, "", true);
     this.#level = LEVEL.read(this.#log) ?? { height: 0, run: "" };
     // A node that starts while etcd is down hears it from its peers, before anything that they say about a queue.
@@ -81,7 +81,7 @@ export class Watermarks {
   #compareWith({ height, run }: Level): void {
     const own = this.#level;
     if (this.#isStopped || height < own.height || (height === own.height && run === own.run)) return;
-    this.#onTurnedBack();
+    this.#onRestoredFromBackup();
     this.#store({ height, run });
   }
 

@@ -1,4 +1,4 @@
-import { AmqpError, type ReplyName } from "../amqp/errors.ts";
+import { AmqpError, type ReplyName } from "../protocols/amqp091/errors.ts";
 import { BrokerError, type ErrorKind } from "../runtime/broker-error.ts";
 
 const REPLIES: Record<ErrorKind, ReplyName> = {

@@ -74,8 +74,8 @@ export class Backlog {
   }
 
   /** Marks the record that was appended last. */
-  markLast(mark: number): void {
-    this.#lastLane!.setMark(this.#lastLane!.nextPosition - 1, mark);
+  setLastDeliveryCount(deliveryCount: number): void {
+    this.#lastLane!.setDeliveryCount(this.#lastLane!.nextPosition - 1, deliveryCount);
   }
 
   /** The time by which deadlines are judged. It stands still at a message that is not committed, which nobody could take. */

@@ -1,8 +1,16 @@
-import { fieldName, type FieldValue, findValue, isNamed, skipEntry, Tag, writeValue } from "../amqp/field-table.ts";
-import { asArray, asInteger, asText } from "../amqp/field-value.ts";
 import type { Block } from "../bytes/block.ts";
 import { ByteReader } from "../bytes/byte-reader.ts";
 import type { ByteWriter } from "../bytes/byte-writer.ts";
+import {
+  fieldName,
+  type FieldValue,
+  findValue,
+  isNamed,
+  skipEntry,
+  Tag,
+  writeValue,
+} from "../protocols/amqp091/field-table.ts";
+import { asArray, asInteger, asText } from "../protocols/amqp091/field-value.ts";
 import { CC, type Message } from "./message.ts";
 import type { DeathReason } from "./settings.ts";
 

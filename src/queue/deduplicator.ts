@@ -4,17 +4,17 @@ import type { Turn } from "../runtime/turn.ts";
 import { Commit } from "../storage/commit.ts";
 import type { QueueLog } from "../storage/queue-log.ts";
 import { Backlog, Rank } from "./backlog.ts";
+import type { Discarder } from "./discarder.ts";
 import { type KeyMemory, keyOf } from "./key-memory.ts";
 import { KeyWindow } from "./key-window.ts";
 import { Message } from "./message.ts";
 import { QueuedKeys } from "./queued-keys.ts";
 import type { QueueSettings } from "./settings.ts";
-import type { Undertaker } from "./undertaker.ts";
 
 /** The queue behind a deduplicator. */
-export interface Entrance {
+export interface Admission {
   /** Returns the outcome of a message that there is no room for, and otherwise nothing. */
-  turnAway(message: Message, isDurable: boolean): Commit | undefined;
+  refuseIfFull(message: Message, isDurable: boolean): Commit | undefined;
   enqueue(message: Message, isDurable: boolean, enqueuedAt: number): Commit;
   dropped(duplicate: Message): void;
   readonly wake: () => void;
@@ -31,33 +31,33 @@ export class Deduplicator {
   readonly #log: QueueLog;
   readonly #keys: KeyMemory;
   readonly #turn: Turn;
-  readonly #undertaker: Undertaker;
-  readonly #entrance: Entrance;
+  readonly #discarder: Discarder;
+  readonly #admission: Admission;
   /** Covers every message that has come in so far, unless it has failed. */
   #lastCommit = Commit.UNAVAILABLE;
 
-  constructor(log: QueueLog, { deduplication }: QueueSettings, turn: Turn, undertaker: Undertaker, entrance: Entrance) {
+  constructor(log: QueueLog, { deduplication }: QueueSettings, turn: Turn, discarder: Discarder, admission: Admission) {
     this.unchecked = new Backlog(log, Rank.unchecked);
     this.#log = log;
     this.#turn = turn;
-    this.#undertaker = undertaker;
-    this.#entrance = entrance;
+    this.#discarder = discarder;
+    this.#admission = admission;
     if (typeof deduplication === "object") {
-      this.#keys = new KeyWindow(log, deduplication, turn, undertaker, entrance.wake);
+      this.#keys = new KeyWindow(log, deduplication, turn, discarder, admission.wake);
     } else {
       // Format 1 kept a window for every such queue.
       new Backlog(log, Rank.keys).purge();
-      this.#keys = new QueuedKeys(log, undertaker);
+      this.#keys = new QueuedKeys(log, discarder);
     }
-    entrance.wake();
+    admission.wake();
   }
 
   /** A message that comes from a queue may be going back to one that it left, so it is never a duplicate. */
   publish(message: Message, isDurable: boolean): Commit {
     const { now } = this.#turn;
     if ((!this.#canCheck || this.unchecked.count > 0) && !message.wasQueued) {
-      this.#entrance.wake();
-      const refusal = this.#entrance.turnAway(message, isDurable);
+      this.#admission.wake();
+      const refusal = this.#admission.refuseIfFull(message, isDurable);
       return refusal ?? this.unchecked.append(message, Rank.unchecked, isDurable, now, Infinity);
     }
 
@@ -68,7 +68,7 @@ export class Deduplicator {
       if (!this.#lastCommit.isPending && !this.#lastCommit.succeeded) this.#lastCommit = this.#log.barrier();
       return this.#lastCommit;
     }
-    return this.#entrance.turnAway(message, isDurable) ?? this.#admit(key, message, isDurable, now);
+    return this.#admission.refuseIfFull(message, isDurable) ?? this.#admit(key, message, isDurable, now);
   }
 
   placed(message: Message, backlog: Backlog): void {
@@ -87,19 +87,19 @@ export class Deduplicator {
 
   /** A rejected message is settled a little after its rejection, and its key must not count in between. */
   get #canCheck(): boolean {
-    return this.#keys.isLoaded && !(this.#keys instanceof QueuedKeys && this.#undertaker.hasSentences);
+    return this.#keys.isLoaded && !(this.#keys instanceof QueuedKeys && this.#discarder.hasPending);
   }
 
   #admit(key: Block | undefined, message: Message, isDurable: boolean, enqueuedAt: number): Commit {
     if (key) this.#keys.admitted?.(key, message, isDurable, enqueuedAt);
-    const commit = this.#entrance.enqueue(message, isDurable, enqueuedAt);
+    const commit = this.#admission.enqueue(message, isDurable, enqueuedAt);
     if (isDurable) this.#lastCommit = commit;
     return commit;
   }
 
   #drop(duplicate: Message): void {
     this.duplicateCount++;
-    this.#entrance.dropped(duplicate);
+    this.#admission.dropped(duplicate);
   }
 
   #checkSome(): Promise<void> | undefined {
@@ -114,7 +114,7 @@ export class Deduplicator {
       else this.#admit(key, message, lane.isDurable, message.enqueuedAt);
       lane.settleRecord(chunk, slot);
     }
-    this.#entrance.wake();
+    this.#admission.wake();
     return undefined;
   }
 }

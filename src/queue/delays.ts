@@ -1,5 +1,5 @@
-import type { FieldTable } from "../amqp/field-table.ts";
-import { field, toJson } from "../amqp/field-value.ts";
+import type { FieldTable } from "../protocols/amqp091/field-table.ts";
+import { field, toJson } from "../protocols/amqp091/field-value.ts";
 import { type Budget, Cost } from "../runtime/budget.ts";
 import type { Turn } from "../runtime/turn.ts";
 import type { Chunk } from "../storage/chunk.ts";
@@ -7,11 +7,11 @@ import type { Commit } from "../storage/commit.ts";
 import type { Lane } from "../storage/lane.ts";
 import type { QueueLog } from "../storage/queue-log.ts";
 import { Backlog, Rank } from "./backlog.ts";
-import { Expiry, type Reaper } from "./expiry.ts";
+import type { Discarder } from "./discarder.ts";
+import { Expiry, type ExpiryHandler } from "./expiry.ts";
 import { Message } from "./message.ts";
 import type { Outcome } from "./queue.ts";
 import type { RetrySettings } from "./settings.ts";
-import type { Undertaker } from "./undertaker.ts";
 
 const DELAY_HEADER = "x-delay";
 /** Some 35,000 years, which keeps a due time an exact integer. */
@@ -37,7 +37,7 @@ export function isRetried(outcome: Outcome, { type }: RetrySettings): boolean {
 
 export interface DelaysHost {
   /** Its messages go on to their exchange when due. Those of any other queue are retries. */
-  readonly isDelayQueue: boolean;
+  readonly belongsToExchange: boolean;
   /** Makes a retry ready again. Returns false if it has expired. */
   readmit(message: Message, isDurable: boolean, returns: number): boolean;
   /** A message has been appended to the backlog. */
@@ -47,24 +47,24 @@ export interface DelaysHost {
 }
 
 /** Messages that wait for a time: a queue's retries, or all that a delayed exchange keeps. A record's deadline is its due time. */
-export class Delays implements Reaper {
+export class Delays implements ExpiryHandler {
   readonly needsBody = true;
   readonly backlog: Backlog;
   readonly expiry: Expiry;
   readonly #turn: Turn;
-  readonly #undertaker: Undertaker;
+  readonly #discarder: Discarder;
   readonly #host: DelaysHost;
 
-  constructor(log: QueueLog, turn: Turn, undertaker: Undertaker, host: DelaysHost) {
+  constructor(log: QueueLog, turn: Turn, discarder: Discarder, host: DelaysHost) {
     this.backlog = new Backlog(log, Rank.delayed);
     this.expiry = new Expiry(this.backlog, turn, () => host.wake());
     this.#turn = turn;
-    this.#undertaker = undertaker;
+    this.#discarder = discarder;
     this.#host = host;
   }
 
   get budget(): Budget {
-    return this.#undertaker.budget;
+    return this.#discarder.budget;
   }
 
   /** Takes a message for a delayed exchange. */
@@ -74,14 +74,14 @@ export class Delays implements Reaper {
 
   /** Takes over a range of returned deliveries. */
   retry(fromLane: Lane, first: number, count: number, { min, max }: RetrySettings): void {
-    this.#undertaker.readBack(fromLane, first, count, (lane, chunk, slot) => {
+    this.#discarder.readBack(fromLane, first, count, (lane, chunk, slot) => {
       const message = new Message().readFrom(lane, chunk, slot);
-      const returns = chunk.mark(slot);
+      const returns = chunk.deliveryCount(slot);
       // A message that expires while it waits is due at that moment, so that it dies on time.
       const dueAt = Math.min(this.#dueAfter(Math.min(min * returns, max)), chunk.deadline(slot));
       this.#add(message, lane.isDurable, message.enqueuedAt, dueAt);
       this.#host.placed(message, this.backlog);
-      if (returns > 0) this.backlog.markLast(returns);
+      if (returns > 0) this.backlog.setLastDeliveryCount(returns);
       this.#countMove(message);
       lane.settleRecord(chunk, slot);
     });
@@ -91,11 +91,11 @@ export class Delays implements Reaper {
   expire(lane: Lane, chunk: Chunk, slot: number): void {
     const message = new Message().readFrom(lane, chunk, slot);
     this.#countMove(message);
-    if (this.#host.isDelayQueue) {
+    if (this.#host.belongsToExchange) {
       markDelayServed(message);
-      this.#undertaker.forward(message, lane.isDurable);
-    } else if (!this.#host.readmit(message, lane.isDurable, chunk.mark(slot))) {
-      return this.#undertaker.expire(lane, chunk, slot);
+      this.#discarder.forward(message, lane.isDurable);
+    } else if (!this.#host.readmit(message, lane.isDurable, chunk.deliveryCount(slot))) {
+      return this.#discarder.expire(lane, chunk, slot);
     }
     lane.settleRecord(chunk, slot);
   }

@@ -1,10 +1,10 @@
-import { field } from "../amqp/field-value.ts";
+import { field } from "../protocols/amqp091/field-value.ts";
 import { Cost, perShare } from "../runtime/budget.ts";
 import type { Turn } from "../runtime/turn.ts";
 import { type Chunk, State } from "../storage/chunk.ts";
 import type { Lane } from "../storage/lane.ts";
 import type { Backlog } from "./backlog.ts";
-import type { Reaper } from "./expiry.ts";
+import type { ExpiryHandler } from "./expiry.ts";
 import { Message } from "./message.ts";
 import type { QueueSettings } from "./settings.ts";
 import type { Subscribers } from "./subscribers.ts";
@@ -33,16 +33,16 @@ export class Dispatcher {
    * Without a reaper it stops at an expired message. Returns a promise if it must wait for the disk, and otherwise
    * whether it stopped only to let others have a turn.
    */
-  dispatch(reaper: Reaper | undefined): Promise<void> | boolean {
+  dispatch(handler: ExpiryHandler | undefined): Promise<void> | boolean {
     const backlog = this.#backlog;
     let allowance = perShare(Cost.delivery);
     while (allowance > 0 && this.#subscribers.hasCandidate()) {
       if (!backlog.seek(true)) return backlog.loading ?? false;
       const { lane, chunk, slot } = backlog;
       if (!this.hasExpired(lane, chunk, slot)) allowance -= this.#deliverRun(lane, chunk, slot, backlog.endSlot);
-      else if (reaper === undefined) return false;
-      else if (reaper.budget.isSpent) return true;
-      else reaper.expire(lane, chunk, slot);
+      else if (handler === undefined) return false;
+      else if (handler.budget.isSpent) return true;
+      else handler.expire(lane, chunk, slot);
     }
     return allowance <= 0;
   }
@@ -77,8 +77,8 @@ export class Dispatcher {
 
   read(lane: Lane, chunk: Chunk, slot: number, alwaysShowsCount: boolean): Message {
     const message = (this.#outgoing ??= new Message()).readFrom(lane, chunk, slot);
-    if (this.countsDeliveries && (alwaysShowsCount || chunk.mark(slot) > 0)) {
-      message.editHeaders(new Map([["x-delivery-count", field.integer(chunk.mark(slot))]]));
+    if (this.countsDeliveries && (alwaysShowsCount || chunk.deliveryCount(slot) > 0)) {
+      message.editHeaders(new Map([["x-delivery-count", field.integer(chunk.deliveryCount(slot))]]));
     }
     return message;
   }

@@ -6,7 +6,7 @@ import type { Lane } from "../storage/lane.ts";
 import type { Backlog } from "./backlog.ts";
 
 /** What the queue does with messages that have expired. */
-export interface Reaper {
+export interface ExpiryHandler {
   readonly needsBody: boolean;
   readonly budget: Budget;
   expire(lane: Lane, chunk: Chunk, slot: number): void;
@@ -46,32 +46,32 @@ export class Expiry {
   }
 
   /** Expires what is due, until the budget is spent. Returns a promise if it must wait for the disk. */
-  sweep(reaper: Reaper): Promise<void> | undefined {
+  sweep(handler: ExpiryHandler): Promise<void> | undefined {
     const backlog = this.#backlog;
     // Going back to the head could evict that chunk again, and so on for ever.
-    if (this.#pausedAt !== undefined) return this.#sweepDueChunks(this.#pausedAt, reaper);
+    if (this.#pausedAt !== undefined) return this.#sweepDueChunks(this.#pausedAt, handler);
     const now = backlog.horizon(this.#turn.now);
     // The head goes first, so that messages with the same time to live die in the order of the queue.
     while (backlog.seek(false) && backlog.chunk.deadline(backlog.slot) <= now) {
-      if (reaper.budget.isSpent) return undefined;
-      if (reaper.needsBody && !backlog.seek(true)) break;
-      reaper.expire(backlog.lane, backlog.chunk, backlog.slot);
+      if (handler.budget.isSpent) return undefined;
+      if (handler.needsBody && !backlog.seek(true)) break;
+      handler.expire(backlog.lane, backlog.chunk, backlog.slot);
     }
     if (backlog.loading) return backlog.loading;
 
     if (this.#dueChunks.length === 0) this.#survey(now);
-    return this.#sweepDueChunks(now, reaper);
+    return this.#sweepDueChunks(now, handler);
   }
 
   close(): void {
     this.#timer?.cancel();
   }
 
-  #sweepDueChunks(now: number, reaper: Reaper): Promise<void> | undefined {
+  #sweepDueChunks(now: number, handler: ExpiryHandler): Promise<void> | undefined {
     this.#pausedAt = undefined;
-    while (this.#dueChunks.length > 0 && !reaper.budget.isSpent) {
+    while (this.#dueChunks.length > 0 && !handler.budget.isSpent) {
       const [lane, chunk] = this.#dueChunks.at(-1)!;
-      const loading = chunk.waitingCount > 0 ? this.#sweepChunk(lane, chunk, now, reaper) : undefined;
+      const loading = chunk.waitingCount > 0 ? this.#sweepChunk(lane, chunk, now, handler) : undefined;
       if (loading) {
         this.#pausedAt = now;
         return loading;
@@ -96,7 +96,7 @@ export class Expiry {
     this.#arm();
   }
 
-  #sweepChunk(lane: Lane, chunk: Chunk, now: number, reaper: Reaper): Promise<void> | undefined {
+  #sweepChunk(lane: Lane, chunk: Chunk, now: number, handler: ExpiryHandler): Promise<void> | undefined {
     let loading = lane.fetch(chunk, 0, false);
     if (loading) return loading;
     let nextExpiry = Infinity;
@@ -107,10 +107,10 @@ export class Expiry {
       const deadline = chunk.deadline(slot);
       if (state === State.taken) earliestTaken = Math.min(earliestTaken, deadline);
       else if (deadline > now) nextExpiry = Math.min(nextExpiry, deadline);
-      else if (reaper.budget.isSpent || (loading = lane.fetch(chunk, slot, reaper.needsBody))) return loading;
-      else reaper.expire(lane, chunk, slot);
+      else if (handler.budget.isSpent || (loading = lane.fetch(chunk, slot, handler.needsBody))) return loading;
+      else handler.expire(lane, chunk, slot);
     }
-    reaper.budget.spend(chunk.count * Cost.deadlineCheck);
+    handler.budget.spend(chunk.count * Cost.deadlineCheck);
     chunk.setDeadlines(nextExpiry, earliestTaken);
     return undefined;
   }

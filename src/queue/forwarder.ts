@@ -35,7 +35,7 @@ interface Offer {
 }
 
 /** A message that has been offered to its targets, and that the source must keep meanwhile. */
-interface Transfer<Item> {
+interface Forwarding<Item> {
   readonly item: Item;
   readonly size: number;
   offers: Offer[];
@@ -59,14 +59,14 @@ export class Forwarder<Item> {
   readonly #task: Task;
   readonly #schedule = (): void => this.#task.schedule();
   /** In the source's order. */
-  #transfers: Transfer<Item>[] = [];
+  #transfers: Forwarding<Item>[] = [];
   /** By the target's name. */
   readonly #chains = new Map<string, Chain>();
   /** The transfers that the present retry has yet to offer again. The last is the next. */
-  #due: Transfer<Item>[] = [];
+  #due: Forwarding<Item>[] = [];
   #bytesOnTheirWay = 0;
   /** A target has asked its publishers to wait for this. */
-  #obstacle: Commit | undefined = undefined;
+  #backPressure: Commit | undefined = undefined;
   #retry: Timer | undefined = undefined;
   #retryMilliseconds = FIRST_RETRY_MILLISECONDS;
   #isClosed = false;
@@ -96,14 +96,14 @@ export class Forwarder<Item> {
   }
 
   offer(item: Item, message: Message, targets: readonly Target[]): void {
-    const transfer: Transfer<Item> = { item, size: message.bodyLength, offers: [] };
+    const transfer: Forwarding<Item> = { item, size: message.bodyLength, offers: [] };
     this.#transfers.push(transfer);
     this.#send(transfer, message, targets);
   }
 
   /** The message that is due to be offered again. The source answers with `offerAgain` or `withdraw`. */
   nextRetry(): Item | undefined {
-    const isWorthReading = ({ offers }: Transfer<Item>): boolean =>
+    const isWorthReading = ({ offers }: Forwarding<Item>): boolean =>
       offers.some((offer) => !isStored(offer) && !hasFailed(this.#chains.get(offer.target)));
     while (this.#due.length > 0 && !isWorthReading(this.#due.at(-1)!)) this.#stall(this.#due.pop()!);
     return this.#mayPublish ? this.#due.at(-1)?.item : undefined;
@@ -130,10 +130,10 @@ export class Forwarder<Item> {
   }
 
   get #mayPublish(): boolean {
-    return this.#bytesOnTheirWay < WINDOW_BYTES && this.#obstacle?.isPending !== true;
+    return this.#bytesOnTheirWay < WINDOW_BYTES && this.#backPressure?.isPending !== true;
   }
 
-  #send(transfer: Transfer<Item>, message: Message, targets: readonly Target[]): void {
+  #send(transfer: Forwarding<Item>, message: Message, targets: readonly Target[]): void {
     const earlier = transfer.offers;
     message.mayRepeat ||= earlier.some((offer) => !isStored(offer) && !offer.commit.storedNothing);
     transfer.offers = earlier.filter(isStored);
@@ -155,18 +155,18 @@ export class Forwarder<Item> {
     message.chain = isOrdered ? chain : undefined;
     const commit = target.publish(message);
     if (commit !== chain.last) commit.whenEachFinishes(this.#schedule);
-    if (commit.obstacle?.isPending && commit.obstacle !== this.#obstacle)
-      (this.#obstacle = commit.obstacle).whenFinished(this.#schedule);
+    if (commit.backPressure?.isPending && commit.backPressure !== this.#backPressure)
+      (this.#backPressure = commit.backPressure).whenFinished(this.#schedule);
     return (chain.last = commit);
   }
 
-  #isConcluded({ offers }: Transfer<Item>): boolean {
+  #isConcluded({ offers }: Forwarding<Item>): boolean {
     return this.#source.onFailure === "retry" ? offers.every(isStored) : !offers.some(isUndecided);
   }
 
   #conclude(): void {
     if (this.#isClosed) return;
-    const concluded: Transfer<Item>[] = [];
+    const concluded: Forwarding<Item>[] = [];
     let hasFailures = false;
     this.#bytesOnTheirWay = 0;
     this.#transfers = this.#transfers.filter((transfer) => {
@@ -212,7 +212,7 @@ export class Forwarder<Item> {
   }
 
   /** Keeps later messages from the targets that lack this one, until the next retry. */
-  #stall({ offers }: Transfer<Item>, isMeant = (_target: string): boolean => true): void {
+  #stall({ offers }: Forwarding<Item>, isMeant = (_target: string): boolean => true): void {
     for (const offer of offers) {
       if (!isStored(offer) && isMeant(offer.target)) this.#chains.set(offer.target, { last: Commit.UNAVAILABLE });
     }

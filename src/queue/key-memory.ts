@@ -1,8 +1,8 @@
 import { hash } from "node:crypto";
-import type { Content } from "../amqp/content.ts";
-import { fieldName } from "../amqp/field-table.ts";
-import { fingerprint } from "../amqp/field-value.ts";
 import { Block } from "../bytes/block.ts";
+import type { Content } from "../protocols/amqp091/content.ts";
+import { fieldName } from "../protocols/amqp091/field-table.ts";
+import { fingerprint } from "../protocols/amqp091/field-value.ts";
 import type { Backlog } from "./backlog.ts";
 import type { Message } from "./message.ts";
 

@@ -1,18 +1,18 @@
-import { fieldName } from "../amqp/field-table.ts";
-import { toJson } from "../amqp/field-value.ts";
 import type { Block } from "../bytes/block.ts";
+import { fieldName } from "../protocols/amqp091/field-table.ts";
+import { toJson } from "../protocols/amqp091/field-value.ts";
 import { type Budget, Cost } from "../runtime/budget.ts";
 import type { Turn } from "../runtime/turn.ts";
 import { type Chunk, State } from "../storage/chunk.ts";
 import type { Lane } from "../storage/lane.ts";
 import type { QueueLog } from "../storage/queue-log.ts";
 import { Backlog, Rank } from "./backlog.ts";
-import { Expiry, type Reaper } from "./expiry.ts";
+import type { Discarder } from "./discarder.ts";
+import { Expiry, type ExpiryHandler } from "./expiry.ts";
 import type { KeyMemory } from "./key-memory.ts";
 import { KEY_BYTES, KeySet } from "./key-set.ts";
 import type { Message } from "./message.ts";
 import type { KeyWindowSettings } from "./settings.ts";
-import type { Undertaker } from "./undertaker.ts";
 
 const TIME_TO_LIVE_HEADER = fieldName("x-cache-ttl");
 
@@ -20,21 +20,21 @@ const TIME_TO_LIVE_HEADER = fieldName("x-cache-ttl");
  * The keys of the latest messages of a queue. Each is a record in the queue's log, written in the same entry as its
  * message, so the two survive or are lost together. The set in memory is only an index of those records.
  */
-export class KeyWindow implements KeyMemory, Reaper {
+export class KeyWindow implements KeyMemory, ExpiryHandler {
   readonly needsBody = false;
   readonly #expiry: Expiry;
   readonly #wake: () => void;
   readonly #settings: KeyWindowSettings;
-  readonly #undertaker: Undertaker;
+  readonly #discarder: Discarder;
   readonly #records: Backlog;
   readonly #keys = new KeySet();
   /** What was in the log when the queue started, and is not in the index yet. */
   readonly #unread: [Lane, Chunk][];
 
-  constructor(log: QueueLog, settings: KeyWindowSettings, turn: Turn, undertaker: Undertaker, wake: () => void) {
+  constructor(log: QueueLog, settings: KeyWindowSettings, turn: Turn, discarder: Discarder, wake: () => void) {
     this.#wake = wake;
     this.#settings = settings;
-    this.#undertaker = undertaker;
+    this.#discarder = discarder;
     this.#records = new Backlog(log, Rank.keys);
     this.#expiry = new Expiry(this.#records, turn, wake);
     this.#unread = this.#records.lanes.flatMap((lane) => lane.chunks.map((chunk): [Lane, Chunk] => [lane, chunk]));
@@ -45,7 +45,7 @@ export class KeyWindow implements KeyMemory, Reaper {
   }
 
   get budget(): Budget {
-    return this.#undertaker.budget;
+    return this.#discarder.budget;
   }
 
   work(): Promise<void> | undefined {

@@ -1,8 +1,8 @@
-import { Content } from "../amqp/content.ts";
-import { decodeArray, fieldName } from "../amqp/field-table.ts";
-import { asArray, asText } from "../amqp/field-value.ts";
-import { PERSISTENT_MODE } from "../amqp/properties.ts";
 import { Block } from "../bytes/block.ts";
+import { Content } from "../protocols/amqp091/content.ts";
+import { decodeArray, fieldName } from "../protocols/amqp091/field-table.ts";
+import { asArray, asText } from "../protocols/amqp091/field-value.ts";
+import { PERSISTENT_MODE } from "../protocols/amqp091/properties.ts";
 import type { Chunk } from "../storage/chunk.ts";
 import type { Lane } from "../storage/lane.ts";
 import type { SharedBody } from "../storage/page.ts";
@@ -142,7 +142,7 @@ export class Message extends Content {
     this.isStored = true;
     this.lane = lane.id;
     this.position = chunk.first + slot;
-    this.isRedelivered = this.position < lane.takenBelow || chunk.mark(slot) > 0 || this.mayRepeat;
+    this.isRedelivered = this.position < lane.takenBelow || chunk.deliveryCount(slot) > 0 || this.mayRepeat;
     return this;
   }
 

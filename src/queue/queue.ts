@@ -1,5 +1,5 @@
 import { BrokerError } from "../runtime/broker-error.ts";
-import { breathe, sleep } from "../runtime/clock.ts";
+import { sleep, yieldTurn } from "../runtime/clock.ts";
 import { Phase, Task, type Turn } from "../runtime/turn.ts";
 import type { Chunk } from "../storage/chunk.ts";
 import { Commit } from "../storage/commit.ts";
@@ -9,14 +9,14 @@ import { Backlog, Rank } from "./backlog.ts";
 import type { DeadLetterSink } from "./dead-letters.ts";
 import { Deduplicator } from "./deduplicator.ts";
 import { Delays, isRetried } from "./delays.ts";
+import { Discarder } from "./discarder.ts";
 import { Dispatcher } from "./dispatcher.ts";
-import { Expiry, type Reaper } from "./expiry.ts";
+import { Expiry, type ExpiryHandler } from "./expiry.ts";
 import type { Message } from "./message.ts";
 import { Oldest } from "./oldest.ts";
 import { QueueUse } from "./queue-use.ts";
 import type { QueueSettings } from "./settings.ts";
 import { type Subscriber, Subscribers, type Subscription } from "./subscribers.ts";
-import { Undertaker } from "./undertaker.ts";
 
 /** How often a request looks again at a queue that may not go on for now. */
 const RETRY_MILLISECONDS = 50;
@@ -54,7 +54,7 @@ export class Queue {
   readonly #owner: QueueOwner;
   readonly #backlog: Backlog;
   readonly #subscribers: Subscribers;
-  readonly #undertaker: Undertaker;
+  readonly #discarder: Discarder;
   readonly #expiry: Expiry;
   readonly #task: Task;
   readonly #dispatcher: Dispatcher;
@@ -76,9 +76,9 @@ export class Queue {
     this.#backlog = new Backlog(log, 0, Rank.lastPriority);
     this.oldest = new Oldest(this.#backlog);
     this.use = new QueueUse(turn.clock, () => owner.abandoned());
-    this.#undertaker = new Undertaker(name, log, turn, owner);
+    this.#discarder = new Discarder(name, log, turn, owner);
     this.#task = new Task(turn, Phase.dispatch, () => {
-      this.#undertaker.beginTurn();
+      this.#discarder.beginTurn();
       this.#work();
     });
     this.#expiry = new Expiry(this.#backlog, turn, () => this.#task.schedule());
@@ -89,11 +89,11 @@ export class Queue {
     if (new Backlog(log, Rank.delayed).count > 0) this.#useDelays();
     this.#deduplicator =
       settings.deduplication &&
-      new Deduplicator(log, settings, turn, this.#undertaker, {
-        turnAway: (message, isDurable) => this.#turnAway(message, isDurable),
+      new Deduplicator(log, settings, turn, this.#discarder, {
+        refuseIfFull: (message, isDurable) => this.#refuseIfFull(message, isDurable),
         enqueue: (message, isDurable, enqueuedAt) =>
-          settings.isDelayQueue
-            ? this.#undertaker.forward(message, isDurable)
+          settings.belongsToExchange
+            ? this.#discarder.forward(message, isDurable)
             : this.#enqueue(message, isDurable, enqueuedAt),
         dropped: (message) => owner.dropped("duplicate", 1, message),
         wake: () => this.#task.schedule(),
@@ -112,7 +112,7 @@ export class Queue {
   /** Call this when more of the log is committed, or the queue may do again what it could not. */
   wake(): void {
     this.#work();
-    this.#undertaker.wake();
+    this.#discarder.wake();
     if (this.#backlog.count > 0 || this.#delays || this.#deduplicator) this.#task.schedule();
   }
 
@@ -120,7 +120,7 @@ export class Queue {
     this.#settings = settings;
     this.#hasLimits = settings.maxLength !== Infinity || settings.maxLengthBytes !== Infinity;
     this.#dispatcher.configure(settings);
-    this.#undertaker.configure(settings);
+    this.#discarder.configure(settings);
     this.use.setExpiry(settings.expiresAfter);
     if (this.#hasLimits) this.#task.schedule();
   }
@@ -130,11 +130,11 @@ export class Queue {
     const isDurable =
       ((settings.storesEveryMessage || message.isPersistent) && settings.isDurable) || this.#log.isReplicated;
     if (this.#isClosed) return Commit.UNAVAILABLE;
-    if (this.#undertaker.isFull) return this.#refuse(message);
+    if (this.#discarder.isFull) return this.#refuse(message);
     if (this.#hasReturns) this.#trim();
     if (this.#deduplicator !== undefined) return this.#deduplicator.publish(message, isDurable);
-    if (settings.isDelayQueue) return this.#useDelays().keep(message, isDurable);
-    return this.#turnAway(message, isDurable) ?? this.#enqueue(message, isDurable, this.#turn.now);
+    if (settings.belongsToExchange) return this.#useDelays().keep(message, isDurable);
+    return this.#refuseIfFull(message, isDurable) ?? this.#enqueue(message, isDurable, this.#turn.now);
   }
 
   /** Returns nothing if an exclusive consumer is in the way, or if the subscriber is exclusive and others are. */
@@ -211,14 +211,14 @@ export class Queue {
       lane.settle(first, count, size);
       if (!this.#subscribers.isHandingOver) return;
     } else if (outcome === "reject") {
-      this.#undertaker.sentence(lane, first, count, size, "rejected");
+      this.#discarder.discardRange(lane, first, count, size, "rejected");
     } else if (
       outcome !== "release" &&
       this.#dispatcher.countsDeliveries &&
       this.#countReturns(lane, first, count) > this.#settings.deliveryLimit &&
       this.#mayApplyLimits()
     ) {
-      this.#undertaker.sentence(lane, first, count, size, "delivery_limit");
+      this.#discarder.discardRange(lane, first, count, size, "delivery_limit");
     } else if (retry !== undefined && isRetried(outcome, retry)) {
       this.#useDelays().retry(lane, first, count, retry);
     } else {
@@ -238,12 +238,12 @@ export class Queue {
   /** Whether it has dead letters to pass on, counting messages that are about to become some. */
   get hasLetters(): boolean {
     this.#work();
-    return this.#undertaker.heldCount > 0 || this.#hasDyingMessages;
+    return this.#discarder.heldCount > 0 || this.#hasPendingLetters;
   }
 
   /** Whether some of its dead letters wait for a target that is missing, full or down. */
   get hasStuckLetters(): boolean {
-    return this.#undertaker.hasStuckLetters;
+    return this.#discarder.hasStuckLetters;
   }
 
   /** Whether `settle` must be told of each message apart, because each may meet a different end. */
@@ -253,7 +253,7 @@ export class Queue {
 
   /** Finishes when all that has happened to the queue so far is committed. */
   barrier(): Commit {
-    if (this.#isClosed || !this.#undertaker.hasSentences) return this.#log.barrier();
+    if (this.#isClosed || !this.#discarder.hasPending) return this.#log.barrier();
     // A rejection reaches the log only when its message has been read back.
     const commit = new Commit();
     void this.#awaitWork().then(() => commit.follow(this.#isClosed ? Commit.UNAVAILABLE : this.barrier()));
@@ -266,7 +266,7 @@ export class Queue {
    */
   async purge(): Promise<number> {
     this.#work();
-    this.#undertaker.purge();
+    this.#discarder.purge();
     const count =
       this.#backlog.purge() + (this.#delays?.backlog.purge() ?? 0) + (this.#deduplicator?.unchecked.purge() ?? 0);
     if (!(await this.#log.barrier().outcome())) throw new BrokerError("unavailable", "the purge could not be stored");
@@ -281,7 +281,7 @@ export class Queue {
       readyBytes: this.#readySize,
       unacked: liveCount - count,
       unackedBytes: liveSize - size,
-      heldDeadLetters: this.#undertaker.heldCount,
+      heldDeadLetters: this.#discarder.heldCount,
       delayed: this.#delays?.backlog.count ?? 0,
       duplicates: this.#deduplicator?.duplicateCount ?? 0,
       consumers: this.#subscribers.seats.size,
@@ -298,9 +298,9 @@ export class Queue {
   /** Resolves when the messages that have died so far have been passed on, as far as they can be. */
   async flushDeadLetters(): Promise<void> {
     this.#work();
-    while (this.#hasDyingMessages && !this.#isClosed && !this.#owner.isFenced) await this.#awaitWork();
-    if (this.#undertaker.heldCount > 0) await this.#log.barrier().outcome();
-    await this.#undertaker.flush();
+    while (this.#hasPendingLetters && !this.#isClosed && !this.#owner.isFenced) await this.#awaitWork();
+    if (this.#discarder.heldCount > 0) await this.#log.barrier().outcome();
+    await this.#discarder.flush();
   }
 
   /** Stops all work and cancels the consumers. The log is left as it is. */
@@ -311,7 +311,7 @@ export class Queue {
     this.#expiry.close();
     this.#delays?.expiry.close();
     this.#deduplicator?.close();
-    this.#undertaker.close();
+    this.#discarder.close();
     for (const seat of this.#subscribers.seats) {
       this.#subscribers.remove(seat);
       seat.subscriber.cancelled();
@@ -321,19 +321,19 @@ export class Queue {
   /** Resolves when the queue may have got further with its messages. */
   #awaitWork(): Promise<void> {
     const { clock } = this.#turn;
-    return this.#awaitedLoads[0] ?? (this.#owner.isFenced ? sleep(clock, RETRY_MILLISECONDS) : breathe(clock));
+    return this.#awaitedLoads[0] ?? (this.#owner.isFenced ? sleep(clock, RETRY_MILLISECONDS) : yieldTurn(clock));
   }
 
   /** The head of the queue waits for a commit, for a share of the next turn, or for the fence to be lifted. */
   async #awaitProgress(): Promise<void> {
     const isCommitted = await this.#log.barrier().outcome();
     const { clock } = this.#turn;
-    await (isCommitted && !this.#owner.isFenced ? breathe(clock) : sleep(clock, RETRY_MILLISECONDS));
+    await (isCommitted && !this.#owner.isFenced ? yieldTurn(clock) : sleep(clock, RETRY_MILLISECONDS));
   }
 
   /** Whether messages have been rejected or have expired that are not dead letters yet. */
-  get #hasDyingMessages(): boolean {
-    return this.#undertaker.needsBody && (this.#undertaker.hasSentences || this.#expiry.isDue);
+  get #hasPendingLetters(): boolean {
+    return this.#discarder.needsBody && (this.#discarder.hasPending || this.#expiry.isDue);
   }
 
   get #readyCount(): number {
@@ -366,8 +366,8 @@ export class Queue {
   }
 
   #useDelays(): Delays {
-    return (this.#delays ??= new Delays(this.#log, this.#turn, this.#undertaker, {
-      isDelayQueue: this.#settings.isDelayQueue,
+    return (this.#delays ??= new Delays(this.#log, this.#turn, this.#discarder, {
+      belongsToExchange: this.#settings.belongsToExchange,
       readmit: (...retry) => this.#readmit(...retry),
       placed: (message, backlog) => this.#deduplicator?.placed(message, backlog),
       wake: () => this.#task.schedule(),
@@ -378,54 +378,54 @@ export class Queue {
     if (this.#deadlineOf(message.readTerms(), message.enqueuedAt) <= this.#turn.now) return false;
     // A retry has waited its turn once. Where priorities do not claim the ranks, the next one up puts it first.
     this.#enqueue(message, isDurable, message.enqueuedAt, this.#settings.maxPriority === 0 ? 1 : undefined);
-    this.#backlog.markLast(returns);
+    this.#backlog.setLastDeliveryCount(returns);
     return true;
   }
 
   /** Runs at the end of a turn, and before any answer that must reflect all that came before it. */
   #work(): void {
     if (this.#isClosed) return;
-    const undertaker = this.#undertaker;
+    const discarder = this.#discarder;
     if (this.#owner.isFenced) return this.#dispatch(undefined);
     if (this.#hasReturns) this.#trim();
-    if (undertaker.hasSentences) this.#continueAfter(undertaker.serveSentences());
+    if (discarder.hasPending) this.#continueAfter(discarder.drain());
     if (this.#deduplicator !== undefined) this.#continueAfter(this.#deduplicator.work());
     if (this.#delays !== undefined) this.#sweep(this.#delays.expiry, this.#delays);
-    this.#dispatch(undertaker);
+    this.#dispatch(discarder);
     // As in RabbitMQ, a newcomer with no time to live pushes out the head only if it is to be a dead letter.
-    if (undertaker.needsBody) this.#trim();
-    this.#sweep(this.#expiry, undertaker);
+    if (discarder.needsBody) this.#trim();
+    this.#sweep(this.#expiry, discarder);
     this.#trim();
-    if (undertaker.budget.isSpent) this.#task.schedule();
+    if (discarder.budget.isSpent) this.#task.schedule();
   }
 
-  #sweep(expiry: Expiry, reaper: Reaper): void {
+  #sweep(expiry: Expiry, handler: ExpiryHandler): void {
     if (!expiry.isDue) return;
-    const loading = expiry.sweep(reaper);
+    const loading = expiry.sweep(handler);
     this.#continueAfter(loading);
     if (!loading && expiry.isDue) this.#task.schedule();
   }
 
-  #dispatch(reaper: Reaper | undefined): void {
+  #dispatch(handler: ExpiryHandler | undefined): void {
     if (this.#log.rule?.mayDeliver === false) return;
-    const rest = this.#dispatcher.dispatch(reaper);
+    const rest = this.#dispatcher.dispatch(handler);
     if (rest === true) this.#task.schedule();
     else if (rest !== false) this.#continueAfter(rest);
   }
 
   /** A record's mark is the number of its deliveries that were returned. Returns the last record's. */
   #countReturns(lane: Lane, first: number, count: number): number {
-    let mark = 0;
+    let deliveryCount = 0;
     for (let position = first; position < first + count; position++) {
       const chunk = lane.find(position);
-      mark = (chunk?.mark(position - chunk.first) ?? 0) + 1;
-      lane.setMark(position, mark);
+      deliveryCount = (chunk?.deliveryCount(position - chunk.first) ?? 0) + 1;
+      lane.setDeliveryCount(position, deliveryCount);
     }
-    return mark;
+    return deliveryCount;
   }
 
   #mayApplyLimits(): boolean {
-    return this.#undertaker.needsBody ? !this.#owner.isFenced : this.#owner.mayDrop;
+    return this.#discarder.needsBody ? !this.#owner.isFenced : this.#owner.mayDrop;
   }
 
   #exceedsLimits(): boolean {
@@ -439,7 +439,7 @@ export class Queue {
   }
 
   /** Returns nothing if the message may come in. */
-  #turnAway(message: Message, isDurable: boolean): Commit | undefined {
+  #refuseIfFull(message: Message, isDurable: boolean): Commit | undefined {
     const { overflow } = this.#settings;
     if (!this.#hasLimits || (overflow === "drop-head" && !message.mustFit) || this.#hasRoomFor(message))
       return undefined;
@@ -449,7 +449,7 @@ export class Queue {
     if (this.#owner.isFenced) return undefined;
     if (overflow === "reject-publish") return this.#refuse(message);
 
-    const commit = this.#undertaker.turnAway(message, isDurable);
+    const commit = this.#discarder.refuseIfFull(message, isDurable);
     // A refused dead letter would be offered again, and so be turned away again and again.
     return message.isDeadLetter ? commit : Commit.REFUSED;
   }
@@ -466,11 +466,11 @@ export class Queue {
     this.#hasReturns = false;
     if (!this.#hasLimits || this.#settings.overflow !== "drop-head" || !this.#mayApplyLimits()) return;
     const backlog = this.#backlog;
-    while (this.#exceedsLimits() && !this.#undertaker.budget.isSpent) {
-      if (!backlog.seek(this.#undertaker.needsBody)) return this.#continueAfter(backlog.loading);
+    while (this.#exceedsLimits() && !this.#discarder.budget.isSpent) {
+      if (!backlog.seek(this.#discarder.needsBody)) return this.#continueAfter(backlog.loading);
       const { lane, chunk, slot } = backlog;
       const hasExpired = mayExpire && this.#dispatcher.hasExpired(lane, chunk, slot);
-      this.#undertaker.kill(lane, chunk, slot, hasExpired ? "expired" : "maxlen");
+      this.#discarder.discard(lane, chunk, slot, hasExpired ? "expired" : "maxlen");
     }
   }
 

@@ -3,10 +3,10 @@ import { Cost } from "../runtime/budget.ts";
 import { State } from "../storage/chunk.ts";
 import type { QueueLog } from "../storage/queue-log.ts";
 import { Backlog, Rank } from "./backlog.ts";
+import type { Discarder } from "./discarder.ts";
 import { type KeyMemory, keyOf } from "./key-memory.ts";
 import { KeySet } from "./key-set.ts";
 import { Message } from "./message.ts";
-import type { Undertaker } from "./undertaker.ts";
 import { OrderedWalk } from "./walk.ts";
 
 /** A message's place is one number: its position times this, and its lane. */
@@ -19,14 +19,14 @@ const LANES = 1024;
  */
 export class QueuedKeys implements KeyMemory {
   readonly #log: QueueLog;
-  readonly #undertaker: Undertaker;
+  readonly #discarder: Discarder;
   readonly #keys = new KeySet((place) => this.#isLive(place));
   /** What was in the log when the queue started, and is not in the set yet. */
   readonly #unread: OrderedWalk[];
 
-  constructor(log: QueueLog, undertaker: Undertaker) {
+  constructor(log: QueueLog, discarder: Discarder) {
     this.#log = log;
-    this.#undertaker = undertaker;
+    this.#discarder = discarder;
     const shelves = [
       [0, Rank.lastPriority],
       [Rank.delayed, Rank.delayed],
@@ -41,7 +41,7 @@ export class QueuedKeys implements KeyMemory {
   }
 
   work(): Promise<void> | undefined {
-    const { budget } = this.#undertaker;
+    const { budget } = this.#discarder;
     for (; !this.isLoaded && !budget.isSpent; budget.spend(Cost.keyRead)) {
       const walk = this.#unread.at(-1)!;
       const place = walk.seek();

@@ -41,7 +41,7 @@ export interface QueueSettings {
   /** With `queued`, a key counts for as long as its message is in the queue. */
   readonly deduplication: KeyWindowSettings | "queued" | undefined;
   /** It belongs to an exchange: each message waits for its time, or is checked for a duplicate, and is then routed. */
-  readonly isDelayQueue: boolean;
+  readonly belongsToExchange: boolean;
 }
 
 export type DeathReason = "rejected" | "expired" | "maxlen" | "delivery_limit";

@@ -5,20 +5,20 @@ import { Rank } from "./backlog.ts";
 import { enqueuedAtOf, type Message } from "./message.ts";
 
 /** The records of some ranks that are waiting, taken, or either. */
-export interface Shelf {
+export interface MessageFilter {
   readonly ranks: readonly [first: number, last: number];
   readonly state?: number;
 }
 
 /** Where the messages are, for each state that users know. */
-export const SHELVES = {
+export const STATE_FILTERS = {
   ready: { ranks: [0, Rank.lastPriority], state: State.waiting },
   unacked: { ranks: [0, Rank.lastPriority], state: State.taken },
   delayed: { ranks: [Rank.delayed, Rank.delayed] },
   held: { ranks: [Rank.outgoing, Rank.stranded] },
-} as const satisfies Record<string, Shelf>;
+} as const satisfies Record<string, MessageFilter>;
 
-export type MessageState = keyof typeof SHELVES;
+export type MessageState = keyof typeof STATE_FILTERS;
 
 export const ID_PATTERN = /^\d{1,3}-\d{1,15}-[\da-z]{1,11}$/;
 export const CURSOR_PATTERN = /^\d{1,3}-\d{1,15}-\d{1,15}$/;
@@ -28,8 +28,8 @@ export function idOf({ lane, position, enqueuedAt }: Pick<Message, "lane" | "pos
   return `${lane}-${position}-${Math.floor(enqueuedAt).toString(36)}`;
 }
 
-export function countOn(log: QueueLog, shelf: Shelf): number {
-  return lanesOn(log, shelf).reduce((sum, lane) => sum + countIn(lane, shelf), 0);
+export function countOn(log: QueueLog, stateFilter: MessageFilter): number {
+  return lanesOn(log, stateFilter).reduce((sum, lane) => sum + countIn(lane, stateFilter), 0);
 }
 
 /** A resident record. It is valid until the next `await`. */
@@ -57,16 +57,21 @@ interface Bookmark {
 /** Goes through a shelf in the order of delivery: highest rank first, and by sequence number within a rank. */
 export class OrderedWalk implements Walk {
   readonly #log: QueueLog;
-  readonly #shelf: Shelf;
+  readonly #stateFilter: MessageFilter;
   readonly #sequenceBelow: number;
   #rank: number;
   #bookmarks: Bookmark[];
   #current: Bookmark | undefined = undefined;
 
-  constructor(log: QueueLog, shelf: Shelf, sequenceBelow: number, cursor = `${shelf.ranks[1]}-0-0`) {
+  constructor(
+    log: QueueLog,
+    stateFilter: MessageFilter,
+    sequenceBelow: number,
+    cursor = `${stateFilter.ranks[1]}-0-0`,
+  ) {
     const [rank, ...positions] = cursor.split("-").map(Number);
     this.#log = log;
-    this.#shelf = shelf;
+    this.#stateFilter = stateFilter;
     this.#sequenceBelow = sequenceBelow;
     this.#rank = rank!;
     this.#bookmarks = positions.map(bookmarkAt);
@@ -78,7 +83,7 @@ export class OrderedWalk implements Walk {
   }
 
   seek(): ReturnType<Walk["seek"]> {
-    const [firstRank, lastRank] = this.#shelf.ranks;
+    const [firstRank, lastRank] = this.#stateFilter.ranks;
     if (this.#rank < firstRank) return "end";
     let first: Place | undefined;
     let lowest = this.#sequenceBelow;
@@ -94,7 +99,7 @@ export class OrderedWalk implements Walk {
     }
     if (first) return first.lane.fetch(first.chunk, first.slot, false) ?? first;
 
-    const ranks = lanesOn(this.#log, this.#shelf).map(({ rank }) => rank);
+    const ranks = lanesOn(this.#log, this.#stateFilter).map(({ rank }) => rank);
     this.#rank = Math.max(-1, ...ranks.filter((rank) => rank < this.#rank));
     this.#bookmarks = [0, 0].map(bookmarkAt);
     return this.#rank < 0 ? "end" : "again";
@@ -106,12 +111,12 @@ export class OrderedWalk implements Walk {
 
   /** Looks at one chunk at most. The place that it finds may not be resident. */
   #seekIn(lane: Lane | undefined, bookmark: Bookmark): ReturnType<Walk["seek"]> {
-    const shelf = this.#shelf;
-    const chunk = lane && countIn(lane, shelf) > 0 ? lane.findFrom(bookmark.position) : undefined;
+    const stateFilter = this.#stateFilter;
+    const chunk = lane && countIn(lane, stateFilter) > 0 ? lane.findFrom(bookmark.position) : undefined;
     if (!lane || !chunk) return "end";
-    const isWorthReading = countIn(chunk, shelf) > 0 && !chunk.isDamaged;
+    const isWorthReading = countIn(chunk, stateFilter) > 0 && !chunk.isDamaged;
     let slot = isWorthReading ? Math.max(0, bookmark.position - chunk.first) : chunk.count;
-    while (slot < chunk.count && !isOn(shelf, chunk, slot)) slot++;
+    while (slot < chunk.count && !isOn(stateFilter, chunk, slot)) slot++;
     moveTo(bookmark, chunk.first + slot);
     if (slot === chunk.count) return "again";
     if (bookmark.sequence === undefined) {
@@ -128,13 +133,13 @@ export class ListedWalk implements Walk {
   /** The ids so far that named nothing on the shelf. */
   missingCount = 0;
   readonly #log: QueueLog;
-  readonly #shelf: Shelf;
+  readonly #stateFilter: MessageFilter;
   /** The last is the current one. */
   readonly #wanted: { id: string; lane: number; position: number }[];
 
-  constructor(log: QueueLog, shelf: Shelf, ids: ReadonlySet<string>) {
+  constructor(log: QueueLog, stateFilter: MessageFilter, ids: ReadonlySet<string>) {
     this.#log = log;
-    this.#shelf = shelf;
+    this.#stateFilter = stateFilter;
     this.#wanted = Array.from(ids, (id) => {
       const [lane, position] = id.split("-", 2).map(Number) as [number, number];
       return { id, lane, position };
@@ -145,9 +150,9 @@ export class ListedWalk implements Walk {
     const wanted = this.#wanted.at(-1);
     if (!wanted) return "end";
     const lane = this.#log.lanes.get(wanted.lane);
-    const chunk = lane && hasRank(this.#shelf, lane) ? lane.find(wanted.position) : undefined;
+    const chunk = lane && hasRank(this.#stateFilter, lane) ? lane.find(wanted.position) : undefined;
     const slot = wanted.position - (chunk?.first ?? 0);
-    if (lane && chunk && !chunk.isDamaged && isOn(this.#shelf, chunk, slot)) {
+    if (lane && chunk && !chunk.isDamaged && isOn(this.#stateFilter, chunk, slot)) {
       const loading = lane.fetch(chunk, slot, false);
       if (loading) return loading;
       if (idOf({ ...wanted, enqueuedAt: enqueuedAtOf(chunk, slot) }) === wanted.id) return { lane, chunk, slot };
@@ -171,19 +176,19 @@ function moveTo(bookmark: Bookmark, position: number): void {
   bookmark.position = position;
 }
 
-function hasRank({ ranks: [first, last] }: Shelf, { rank }: Lane): boolean {
+function hasRank({ ranks: [first, last] }: MessageFilter, { rank }: Lane): boolean {
   return rank >= first && rank <= last;
 }
 
-function lanesOn(log: QueueLog, shelf: Shelf): Lane[] {
-  return [...log.lanes.values()].filter((lane) => hasRank(shelf, lane));
+function lanesOn(log: QueueLog, stateFilter: MessageFilter): Lane[] {
+  return [...log.lanes.values()].filter((lane) => hasRank(stateFilter, lane));
 }
 
-function countIn({ waitingCount, liveCount }: Lane | Chunk, { state }: Shelf): number {
+function countIn({ waitingCount, liveCount }: Lane | Chunk, { state }: MessageFilter): number {
   if (state === undefined) return liveCount;
   return state === State.waiting ? waitingCount : liveCount - waitingCount;
 }
 
-function isOn({ state }: Shelf, chunk: Chunk, slot: number): boolean {
+function isOn({ state }: MessageFilter, chunk: Chunk, slot: number): boolean {
   return state === undefined ? chunk.state(slot) !== State.settled : chunk.state(slot) === state;
 }

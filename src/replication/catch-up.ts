@@ -4,16 +4,16 @@ import { beginFact, Fact } from "../storage/entry.ts";
 import { makeRoomToMerge, STAGING_SUFFIX } from "../storage/merge.ts";
 import type { QueueLog } from "../storage/queue-log.ts";
 import type { LanePositions } from "../storage/ranges.ts";
+import { isWhole } from "./hard-state.ts";
 import type { LocalCopy } from "./local-copy.ts";
-import { isWhole } from "./memo.ts";
-import type { Statement, SyncStep } from "./messages.ts";
+import type { GroupMessageBody, SyncStep } from "./messages.ts";
 import { contentsOf, type Manifest, NO_CONTENTS } from "./sync-plan.ts";
 
 /** A trim that frees this many pieces' worth of disk is not answered until the space is back. */
 const PIECES_WORTH_A_CHECKPOINT = 16;
 
 /** One transfer. It is valid for as long as the copy is as its manifest said. */
-interface Session {
+interface Incoming {
   readonly id: string;
   readonly leader: string;
   pieces: number;
@@ -28,18 +28,18 @@ interface Session {
  */
 export class CatchUp {
   readonly #replica: LocalCopy;
-  #session: Session | undefined = undefined;
+  #session: Incoming | undefined = undefined;
   #mayHaveStaging = true;
 
   constructor(replica: LocalCopy) {
     this.#replica = replica;
   }
 
-  describe(leader: string, { number }: Statement & { kind: "manifest-request" }): void {
+  describe(leader: string, { number }: GroupMessageBody & { kind: "manifest-request" }): void {
     const replica = this.#replica;
     const id = replica.host.newId();
     const manifest: Manifest = {
-      own: replica.memo.isVoid ? NO_CONTENTS : contentsOf(replica.log),
+      own: replica.hardState.needsRebuild ? NO_CONTENTS : contentsOf(replica.log),
       staged: contentsOf(this.#staging()),
     };
     this.#session = { id, leader, pieces: 0, keptBelow: {}, answered: Promise.resolve() };
@@ -88,17 +88,17 @@ export class CatchUp {
   }
 
   /** Returns about how many bytes it has freed. A damaged copy is of no use to anybody, so it makes room at once. */
-  #begin(session: Session, keptBelow: LanePositions, stagedBelow: LanePositions): number {
+  #begin(session: Incoming, keptBelow: LanePositions, stagedBelow: LanePositions): number {
     const staging = this.#staging();
     const writer = new ByteWriter();
     session.keptBelow = keptBelow;
     for (const { id } of staging.lanes.values()) beginFact(writer, Fact.truncated, id, stagedBelow[id] ?? 0);
     this.#apply(staging, writer.written());
-    return this.#replica.memo.isVoid ? this.#trim(session, Buffer.alloc(0)) : 0;
+    return this.#replica.hardState.needsRebuild ? this.#trim(session, Buffer.alloc(0)) : 0;
   }
 
   /** Drops what the leader has settled, and what it never had. Returns about how many bytes that has freed. */
-  #trim({ keptBelow }: Session, settlements: Buffer): number {
+  #trim({ keptBelow }: Incoming, settlements: Buffer): number {
     const replica = this.#replica;
     const { log } = replica;
     const before = storedBytes(log);
@@ -109,7 +109,7 @@ export class CatchUp {
     for (const { id, nextPosition } of log.lanes.values()) {
       if ((keptBelow[id] ?? 0) < nextPosition) writeSettled(writer, id, [keptBelow[id] ?? 0, nextPosition]);
     }
-    if (!replica.memo.isTrimmed) replica.remember({ isTrimmed: true });
+    if (!replica.hardState.isTrimmed) replica.remember({ isTrimmed: true });
     this.#apply(log, writer.written());
     // Should the copy be promoted as it is, its queue's limit in bytes must not count what has gone.
     const sizes = new ByteWriter();
@@ -119,7 +119,7 @@ export class CatchUp {
   }
 
   /** Holding the answer back is what slows the leader to the pace of this disk. */
-  async #answer(session: Session, piece: number, awaitsCheckpoint: boolean): Promise<void> {
+  async #answer(session: Incoming, piece: number, awaitsCheckpoint: boolean): Promise<void> {
     const replica = this.#replica;
     const { store } = replica.host;
     if (awaitsCheckpoint && session === this.#session) await store.checkpoint();
@@ -135,17 +135,17 @@ export class CatchUp {
   }
 
   #merge(
-    { leader, keptBelow }: Session,
+    { leader, keptBelow }: Incoming,
     { lastTerm, lastIndex }: SyncStep & { kind: "sync-end" },
     summary: Buffer,
   ): void {
     const replica = this.#replica;
-    const { log, host, memo } = replica;
+    const { log, host, hardState } = replica;
     const staging = this.#staging();
     this.#session = undefined;
     if (makeRoomToMerge(log, staging, keptBelow)) return replica.reportTo(leader, true);
     host.store.mergeLog(log, staging, { term: lastTerm, index: lastIndex, keptBelow }, summary);
-    if (!isWhole(memo)) replica.remember({ isVoid: undefined, isTrimmed: undefined, isAdopted: undefined });
+    if (!isWhole(hardState)) replica.remember({ needsRebuild: undefined, isTrimmed: undefined, isAdopted: undefined });
     replica.reportTo(leader, false);
   }
 }

@@ -1,33 +1,37 @@
 import { isDeepStrictEqual } from "node:util";
-import type { Holding, Statement } from "./messages.ts";
+import type { CopyStatus, GroupMessageBody } from "./messages.ts";
 
 interface Count {
   readonly number: number;
   readonly awaited: Set<string>;
-  readonly holdings: Holding[];
-  readonly conclude: (holdings: Holding[]) => void;
+  readonly holdings: CopyStatus[];
+  readonly conclude: (holdings: CopyStatus[]) => void;
 }
 
 /** Asks nodes what they hold of one log. It concludes only if all of them answer. */
 export class Census {
-  readonly #send: (node: string, statement: Statement) => void;
-  readonly #ownHolding: () => Holding;
+  readonly #send: (node: string, statement: GroupMessageBody) => void;
+  readonly #ownHolding: () => CopyStatus;
   #count: Count | undefined = undefined;
   #number = 0;
 
-  constructor(send: (node: string, statement: Statement) => void, ownHolding: () => Holding) {
+  constructor(send: (node: string, statement: GroupMessageBody) => void, ownHolding: () => CopyStatus) {
     this.#send = send;
     this.#ownHolding = ownHolding;
   }
 
   /** Asks twice, because only two equal results show that all the answers were true at one moment. */
-  take(others: readonly string[], isDecisive: (holdings: Holding[]) => boolean, act: (holdings: Holding[]) => void) {
+  take(
+    others: readonly string[],
+    isDecisive: (holdings: CopyStatus[]) => boolean,
+    act: (holdings: CopyStatus[]) => void,
+  ) {
     this.#ask(others, (first) => {
       if (isDecisive(first)) this.#ask(others, (second) => isDeepStrictEqual(first, second) && act(second));
     });
   }
 
-  receive(from: string, { number, holding }: Statement & { kind: "holding" }): void {
+  receive(from: string, { number, holding }: GroupMessageBody & { kind: "holding" }): void {
     const count = this.#count;
     if (count?.number !== number || !count.awaited.delete(from)) return;
     if (holding) count.holdings.push(holding);

@@ -1,7 +1,7 @@
 import type { Commit } from "../storage/commit.ts";
-import type { Peer, SyncLoss } from "./host.ts";
+import type { PeerLink, SyncLoss } from "./host.ts";
 import type { LocalCopy } from "./local-copy.ts";
-import type { GroupMessage, Position, Statement } from "./messages.ts";
+import type { GroupMessage, GroupMessageBody, Position } from "./messages.ts";
 import type { Unanswered } from "./peer-window.ts";
 import { Transfer, type TransferOwner } from "./transfer.ts";
 
@@ -40,7 +40,7 @@ export class Follower implements TransferOwner {
   transfer: Transfer | undefined = undefined;
   readonly #replica: LocalCopy;
   readonly #leader: Leader;
-  #peer: Peer;
+  #peer: PeerLink;
   /** What an operator has asked for since the copy was last in sync. */
   #request: "sync" | "cancel" | undefined = undefined;
   /** While probing: where the copy is expected to be. Entries are then sent without waiting for its answer. */
@@ -77,8 +77,8 @@ export class Follower implements TransferOwner {
   }
 
   /** Set if the queue's publishers should wait for this copy. */
-  get obstacle(): Commit | undefined {
-    return this.state === "streaming" ? this.#peer.window.obstacle : this.transfer?.obstacle;
+  get backPressure(): Commit | undefined {
+    return this.state === "streaming" ? this.#peer.window.backPressure : this.transfer?.backPressure;
   }
 
   /** Sends nothing until the copy has said where it stands. */
@@ -119,12 +119,12 @@ export class Follower implements TransferOwner {
     this.review();
   }
 
-  append(statement: Statement & { kind: "append" }, facts: Buffer): void {
+  append(statement: GroupMessageBody & { kind: "append" }, facts: Buffer): void {
     if (this.state === "streaming" || this.#expected) this.send(statement, { index: statement.index }, facts);
     else this.transfer?.appended(facts.length);
   }
 
-  send(statement: Statement, { index, piece }: Pick<Unanswered, "index" | "piece">, payload?: Buffer): void {
+  send(statement: GroupMessageBody, { index, piece }: Pick<Unanswered, "index" | "piece">, payload?: Buffer): void {
     const { host } = this.#replica;
     if (!host.isUp(this.node)) return;
     this.#replica.send(this.node, statement, payload);
@@ -189,8 +189,8 @@ export class Follower implements TransferOwner {
   }
 
   #takePosition(message: FollowerMessage & { kind: "position" }): void {
-    const { memo } = this.#replica;
-    const syncedIndex = message.lastTerm === memo.term ? message.lastIndex : 0;
+    const { hardState } = this.#replica;
+    const syncedIndex = message.lastTerm === hardState.term ? message.lastIndex : 0;
     this.syncedIndex = Math.max(this.syncedIndex, syncedIndex);
     this.#releaseIf(true, ({ index }) => index !== undefined && index <= syncedIndex);
 

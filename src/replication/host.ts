@@ -16,7 +16,7 @@ export interface ReplicationSizes {
 }
 
 /** What all logs of this node share on its link to another. */
-export interface Peer {
+export interface PeerLink {
   readonly window: PeerWindow;
   readonly transfers: TransferQueue;
 }
@@ -47,7 +47,7 @@ export interface ReplicaHost {
   mayLead(node: string): boolean;
   send(node: string, logId: string, message: GroupMessage, payload?: Buffer): void;
   /** New for each link. */
-  peer(node: string): Peer;
+  peer(node: string): PeerLink;
   /** How much has been sent on the link, and whether so much has reached the other end. */
   sentBytes(node: string): number;
   hasArrived(node: string, sentBytes: number): boolean;

@@ -58,11 +58,11 @@ export class Leadership implements CommitRule, Leader {
     this.#log = replica.log;
     replica.log.seal();
     this.sealedIndex = replica.log.index;
-    this.#sealedTerm = replica.memo.isAdopted ? NO_TERM : replica.log.term;
+    this.#sealedTerm = replica.hardState.isAdopted ? NO_TERM : replica.log.term;
   }
 
   get mayDeliver(): boolean {
-    return this.#replica.policy.hasLease(this.#isLoyal);
+    return this.#replica.policy.hasLease(this.#inLease);
   }
 
   get sealedPosition(): Position {
@@ -72,7 +72,7 @@ export class Leadership implements CommitRule, Leader {
   /** Earlier terms' entries count as committed only with an entry of this one, so it writes one at once. */
   begin(): void {
     const earlierTerms = this.#sealedTerm === NO_TERM ? [] : termsOf(this.#log);
-    this.#log.lead(this, this.#replica.memo.term);
+    this.#log.lead(this, this.#replica.hardState.term);
 
     recordTerm(this.#log, earlierTerms, this.#replica.host.newId());
   }
@@ -112,10 +112,10 @@ export class Leadership implements CommitRule, Leader {
     const facts = writer.written().subarray(this.#factsStart);
     const bytes = facts.length;
     const append = { kind: "append", index, entryTerm: term, previousTerm: this.#sealedTerm } as const;
-    let obstacle: Commit | undefined;
+    let backPressure: Commit | undefined;
     for (const follower of this.followers.values()) {
       follower.append(append, facts);
-      obstacle ??= follower.obstacle;
+      backPressure ??= follower.backPressure;
     }
     host.store.appendEntry(writer);
     if (this.#sealedTerm === NO_TERM) this.#replica.remember({ isAdopted: undefined });
@@ -125,14 +125,14 @@ export class Leadership implements CommitRule, Leader {
     this.#pending.push({ index, commit: this.commit, nextSequence, begunAt: this.#begunAt, bytes });
     this.#pendingBytes += bytes;
     this.commit = new Commit();
-    this.commit.obstacle =
-      obstacle ?? (this.#pendingBytes > host.sizes.uncommittedBytes ? this.#pending[0]!.commit : undefined);
+    this.commit.backPressure =
+      backPressure ?? (this.#pendingBytes > host.sizes.uncommittedBytes ? this.#pending[0]!.commit : undefined);
 
     const synced = host.store.commit;
     synced.whenFinished(() => {
       // A failure can be known at once, while the log is in the middle of a change.
       if (synced.succeeded) this.#synced(index);
-      else host.turn.clock.soon(() => this.#giveWay());
+      else host.turn.clock.soon(() => this.#stepDown());
     });
 
     this.#keepTicking();
@@ -140,7 +140,7 @@ export class Leadership implements CommitRule, Leader {
 
   receive(from: string, message: FollowerMessage, payload: Buffer): void {
     const follower = this.followers.get(from);
-    if (!follower) return this.dismissStranger(from, message.copy);
+    if (!follower) return this.dismissNonMember(from, message.copy);
     if (this.#dismissed.has(message.copy)) {
       this.#replica.send(from, { kind: "dismissed", dismissedCopy: message.copy });
       return follower.probe();
@@ -153,7 +153,7 @@ export class Leadership implements CommitRule, Leader {
   }
 
   /** Only a leader that has committed in its term knows for sure who the members are. */
-  dismissStranger(node: string, copy: string): void {
+  dismissNonMember(node: string, copy: string): void {
     if (this.committedIndex === 0 || this.followers.has(node)) return;
     this.#dismissed.add(copy);
     this.#replica.send(node, { kind: "dismissed", dismissedCopy: copy });
@@ -228,7 +228,7 @@ export class Leadership implements CommitRule, Leader {
       if (nodes.has(follower.node) || !isSettled) continue;
       follower.pause();
       this.followers.delete(follower.node);
-      if (follower.copy) this.dismissStranger(follower.node, follower.copy);
+      if (follower.copy) this.dismissNonMember(follower.node, follower.copy);
     }
     this.#keepTicking();
   }
@@ -245,7 +245,7 @@ export class Leadership implements CommitRule, Leader {
     return missing.length > 0 ? {} : { remove: others.find(({ node }) => !wanted.includes(node)) };
   }
 
-  readonly #isLoyal = ({ node, copy }: Member): boolean => {
+  readonly #inLease = ({ node, copy }: Member): boolean => {
     const { host } = this.#replica;
     const follower = this.followers.get(node);
     return node === host.self || (follower?.copy === copy && follower.isInTouch && host.isFresh(node));
@@ -260,7 +260,7 @@ export class Leadership implements CommitRule, Leader {
   }
 
   /** The only copy keeps serving, as an unreplicated queue does, and its publishes are in doubt until the disk recovers. */
-  #giveWay(): void {
+  #stepDown(): void {
     if (this.#isOver) return;
     if (this.#replica.policy.members.length > 1) this.#replica.resign();
     else for (const { commit } of this.#pending) commit.finish("in-doubt", new Commit());
@@ -284,7 +284,7 @@ export class Leadership implements CommitRule, Leader {
       const index = this.sealedIndex;
       this.#replica.whenStored(() => index > this.#syncedIndex && this.#synced(index));
       const isOvertaken = followers.some(({ syncedIndex }) => syncedIndex > this.#syncedIndex);
-      if (++this.#unsyncedTicks >= PATIENCE_TICKS && isOvertaken && this.successors().length > 0) this.#giveWay();
+      if (++this.#unsyncedTicks >= PATIENCE_TICKS && isOvertaken && this.successors().length > 0) this.#stepDown();
     }
     this.#replica.review();
     this.#keepTicking();

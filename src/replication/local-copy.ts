@@ -1,7 +1,7 @@
 import type { QueueLog } from "../storage/queue-log.ts";
+import type { HardState } from "./hard-state.ts";
 import type { ReplicaHost } from "./host.ts";
-import type { Memo } from "./memo.ts";
-import type { Position, Statement } from "./messages.ts";
+import type { GroupMessageBody, Position } from "./messages.ts";
 import type { ReplicationPolicy } from "./policy.ts";
 
 /** What the two ends of a transfer need of their own node's `Replica`, which documents each member. */
@@ -9,10 +9,10 @@ export interface LocalCopy {
   readonly host: ReplicaHost;
   readonly log: QueueLog;
   readonly policy: ReplicationPolicy;
-  readonly memo: Memo;
+  readonly hardState: HardState;
   readonly position: Position;
-  remember(changes: Partial<Memo>): void;
+  remember(changes: Partial<HardState>): void;
   whenStored(action: () => void): void;
-  send(node: string, statement: Statement, payload?: Buffer): void;
+  send(node: string, statement: GroupMessageBody, payload?: Buffer): void;
   reportTo(node: string, isStuck: boolean): void;
 }

@@ -13,10 +13,10 @@ export interface Position {
 }
 
 /** What a node has of a log. The position and the members are the log's own word, even if it is void. */
-export interface Holding extends Member, Position {
+export interface CopyStatus extends Member, Position {
   readonly formerCopies: readonly string[];
   readonly term: number;
-  readonly isVoid: boolean;
+  readonly needsRebuild: boolean;
   readonly isLeading: boolean;
   readonly members: readonly Member[];
 }
@@ -32,7 +32,7 @@ export type SyncPiece =
 export type SyncStep = (SyncPiece | ({ kind: "sync-end" } & Position)) & { session: string; piece: number };
 
 /** What the copies of one log say to each other. */
-export type Statement =
+export type GroupMessageBody =
   // From the leader.
   | { kind: "probe" }
   /** Carries the entry's facts. */
@@ -51,14 +51,14 @@ export type Statement =
   /** Says nothing but its term. */
   | { kind: "superseded" }
   // Between the members of a Raft group.
-  | ({ kind: "vote-request"; round: "trial" | "real"; wantedTerm: number } & Position)
-  | { kind: "vote"; round: "trial" | "real"; wantedTerm: number; isGranted: boolean }
+  | ({ kind: "vote-request"; round: "pre-vote" | "vote"; wantedTerm: number } & Position)
+  | { kind: "vote"; round: "pre-vote" | "vote"; wantedTerm: number; isGranted: boolean }
   // From a copy without a leader to any node, and back.
   | { kind: "census"; number: number }
-  | { kind: "holding"; number: number; holding?: Holding };
+  | { kind: "holding"; number: number; holding?: CopyStatus };
 
 /** A statement, with the term and the copy of whoever makes it. */
-export type GroupMessage = Statement & { term: number; copy: string };
+export type GroupMessage = GroupMessageBody & { term: number; copy: string };
 
 export function isBehind(position: Position, other: Position): boolean {
   return position.lastTerm === other.lastTerm

@@ -1,10 +1,10 @@
 import type { Timer } from "../runtime/clock.ts";
 import { PATIENCE_TICKS } from "./follower.ts";
 import type { Leadership } from "./leadership.ts";
-import type { Holding, Member } from "./messages.ts";
+import type { CopyStatus, Member } from "./messages.ts";
 import type { ReplicationPolicy } from "./policy.ts";
 import type { Replica } from "./replica.ts";
-import { heirOfMirrors } from "./salvage.ts";
+import { mirrorRecoveryLeader } from "./salvage.ts";
 
 /** Each mirror leaves the older ones this long to take over. */
 const STAGGER_MILLISECONDS = 500;
@@ -86,12 +86,12 @@ export class Mirroring implements ReplicationPolicy {
 
   committedIndex(syncedIndex: (member: Member) => number): number {
     // A newer roster's members are no measure for this leader's entries.
-    if (this.#surroundings.roster().term !== this.#replica.memo.term || this.members.length === 0) return 0;
+    if (this.#surroundings.roster().term !== this.#replica.hardState.term || this.members.length === 0) return 0;
     return Math.min(...this.#awaited().map(syncedIndex));
   }
 
-  hasLease(isLoyal: (member: Member) => boolean): boolean {
-    return this.members.every(isLoyal);
+  hasLease(inLease: (member: Member) => boolean): boolean {
+    return this.members.every(inLease);
   }
 
   maySync(node: string, isRequested: boolean): boolean {
@@ -102,7 +102,7 @@ export class Mirroring implements ReplicationPolicy {
   }
 
   transfer(successor: string): void {
-    const { term } = this.#replica.memo;
+    const { term } = this.#replica.hardState;
     const plan = (current: Roster): Roster | undefined =>
       current.term === term && current.members.some(({ node }) => node === successor)
         ? { ...current, leader: successor, term: term + 1 }
@@ -115,7 +115,7 @@ export class Mirroring implements ReplicationPolicy {
   review(): void {
     const replica = this.#replica;
     const roster = this.#surroundings.roster();
-    if (roster.term > replica.memo.term) this.#enter(roster);
+    if (roster.term > replica.hardState.term) this.#enter(roster);
     if (replica.leadership) this.#reviewMembers(replica.leadership);
     if (replica.leader !== undefined) this.#stopWaiting();
     else this.#awaitLeader(roster);
@@ -139,7 +139,7 @@ export class Mirroring implements ReplicationPolicy {
     replica.claimLead();
     const commit = replica.host.store.barrier();
     commit.whenFinished(() => {
-      if (replica.isClosed || replica.memo.term !== term) return;
+      if (replica.isClosed || replica.hardState.term !== term) return;
       replica.stopFollowing(leader);
       if (commit.succeeded && replica.isMember) replica.lead();
       replica.review();
@@ -154,14 +154,16 @@ export class Mirroring implements ReplicationPolicy {
       replica.reportTo(roster.leader, false);
     this.#greeted = host.isUp(roster.leader) ? roster.leader : undefined;
 
-    const heirs = roster.members.filter(({ node }) => node !== roster.leader && (node === self || host.isUp(node)));
-    const rank = heirs.findIndex(({ node }) => node === self);
+    const successors = roster.members.filter(
+      ({ node }) => node !== roster.leader && (node === self || host.isUp(node)),
+    );
+    const rank = successors.findIndex(({ node }) => node === self);
     let delay: number;
     if (!replica.isMember) delay = LAST_RESORT_MILLISECONDS;
     else if (roster.leader === self) delay = this.#comebackDelay(roster);
     else delay = (replica.hasLostLeader ? 0 : GRACE_MILLISECONDS) + rank * STAGGER_MILLISECONDS;
     if (this.#retry || (this.#timer && this.#timer.delay <= delay)) return;
-    if (!replica.isMember && !this.#mayInherit(roster)) return;
+    if (!replica.isMember && !this.#mayRecover(roster)) return;
     this.#stopWaiting();
     const timer = host.turn.clock.after(delay, () => {
       // A node whose disk is failing must not take over.
@@ -181,11 +183,11 @@ export class Mirroring implements ReplicationPolicy {
   }
 
   /** Whether this copy, which is not in sync, could take over if it turns out that no member has its copy. */
-  #mayInherit({ members }: Roster): boolean {
-    const { host, memo } = this.#replica;
+  #mayRecover({ members }: Roster): boolean {
+    const { host, hardState } = this.#replica;
     // An only member that is running starts afresh by itself.
-    if (memo.isVoid || (members.length === 1 && host.isUp(members[0]!.node))) return false;
-    const wasMember = members.some(({ copy }) => memo.formerCopies?.includes(copy));
+    if (hardState.needsRebuild || (members.length === 1 && host.isUp(members[0]!.node))) return false;
+    const wasMember = members.some(({ copy }) => hardState.formerCopies?.includes(copy));
     return (
       (wasMember || this.#surroundings.acceptsLoss()) &&
       members.every(({ node }) => node === host.self || host.isUp(node) || this.#surroundings.mayGiveUp(node))
@@ -195,22 +197,23 @@ export class Mirroring implements ReplicationPolicy {
   #salvageIfLost(): void {
     const { census, host } = this.#replica;
     const roster = this.#surroundings.roster();
-    if (!this.#mayInherit(roster)) return;
+    if (!this.#mayRecover(roster)) return;
     const reachable = (): string[] => roster.members.map(({ node }) => node).filter((node) => host.isUp(node));
     const asked = reachable();
-    const isHeir = (holdings: Holding[]): boolean => heirOfMirrors(roster.members, holdings, host.self) === host.self;
+    const isRecoveryLeader = (holdings: CopyStatus[]): boolean =>
+      mirrorRecoveryLeader(roster.members, holdings, host.self) === host.self;
     const isStillSo = (current: Roster): boolean =>
-      current === roster && this.#mayInherit(roster) && reachable().every((node) => asked.includes(node));
-    census.take(asked, isHeir, () => this.#takeOver(roster.term, isStillSo));
+      current === roster && this.#mayRecover(roster) && reachable().every((node) => asked.includes(node));
+    census.take(asked, isRecoveryLeader, () => this.#takeOver(roster.term, isStillSo));
   }
 
   #takeOver(term: number, acceptsLoss: (current: Roster) => boolean): void {
     const replica = this.#replica;
     const { self } = replica.host;
-    const me = { node: self, copy: replica.memo.copy };
+    const me = { node: self, copy: replica.hardState.copy };
     const plan = (current: Roster): Roster | undefined => {
       if (current.term !== term || replica.leader !== undefined || current.members.length === 0) return undefined;
-      const next = { leader: self, term: Math.max(term, replica.memo.term) + 1 };
+      const next = { leader: self, term: Math.max(term, replica.hardState.term) + 1 };
       if (!current.members.some(({ node, copy }) => node === self && copy === me.copy)) {
         if (!acceptsLoss(current)) return undefined;
         // It is told beforehand, because this process may never learn that the swap was made.

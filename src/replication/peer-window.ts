@@ -28,7 +28,7 @@ export class PeerWindow {
   }
 
   /** Set while the peer is so far behind that publishers should wait for it. */
-  get obstacle(): Commit | undefined {
+  get backPressure(): Commit | undefined {
     return this.entryBytes > this.#maxBytes ? (this.#relief ??= new Commit()) : this.#relief;
   }
 

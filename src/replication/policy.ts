@@ -7,7 +7,7 @@ export interface ReplicationPolicy {
   /** The highest index that is committed, given how far each member has synced. */
   committedIndex(syncedIndex: (member: Member) => number): number;
   /** Whether no other node can have become the leader, given which members still follow this one. */
-  hasLease(isLoyal: (member: Member) => boolean): boolean;
+  hasLease(inLease: (member: Member) => boolean): boolean;
   /** Whether the list of members is in the log itself, where damage can hit it. */
   readonly keepsMembersInLog: boolean;
   /** Whether a change of members waits for an entry to be stored. */

@@ -1,9 +1,9 @@
 import type { Timer } from "../runtime/clock.ts";
 import { MetadataKey } from "../storage/metadata.ts";
-import { type GroupMessage, type Holding, isBehind, type Member } from "./messages.ts";
+import { type CopyStatus, type GroupMessage, isBehind, type Member } from "./messages.ts";
 import type { ReplicationPolicy } from "./policy.ts";
 import type { Replica } from "./replica.ts";
-import { heirOfQuorum } from "./salvage.ts";
+import { quorumRecoveryLeader } from "./salvage.ts";
 
 /** Members campaign in their order, this far apart, so that votes are rarely split. */
 const STAGGER_MILLISECONDS = 20;
@@ -55,7 +55,7 @@ export class Raft implements ReplicationPolicy {
   readonly #replica: Replica;
   readonly #surroundings: RaftSurroundings;
   readonly #recordedMembers: () => readonly Member[] | undefined;
-  #campaign: { round: "trial" | "real"; term: number; voters: Set<string> } | undefined = undefined;
+  #campaign: { round: "pre-vote" | "vote"; term: number; voters: Set<string> } | undefined = undefined;
   #timer: Timer | undefined = undefined;
   #attempts = 0;
   #inquiry: Timer | undefined = undefined;
@@ -93,7 +93,7 @@ export class Raft implements ReplicationPolicy {
     const replica = this.#replica;
     if (this.#isFounding) return;
     this.#isFounding = true;
-    replica.enterTerm(replica.memo.term + 1, replica.host.self);
+    replica.enterTerm(replica.hardState.term + 1, replica.host.self);
     this.#leadAlone();
   }
 
@@ -114,9 +114,9 @@ export class Raft implements ReplicationPolicy {
     return indexes[indexes.length >> 1] ?? 0;
   }
 
-  hasLease(isLoyal: (member: Member) => boolean): boolean {
+  hasLease(inLease: (member: Member) => boolean): boolean {
     const { members } = this;
-    return members.filter(isLoyal).length * 2 > members.length;
+    return members.filter(inLease).length * 2 > members.length;
   }
 
   maySync(): boolean {
@@ -135,7 +135,7 @@ export class Raft implements ReplicationPolicy {
     if (replica.leadership && !this.#isMajority((node) => !this.#isReplaced(node))) replica.resign();
     if (replica.leader === undefined) this.#inquireLater();
     else this.#isAhead = false;
-    if (replica.leader !== undefined || !reachesMajority || !this.#mayStand()) return this.#stopCampaigning();
+    if (replica.leader !== undefined || !reachesMajority || !this.#mayCampaign()) return this.#stopCampaigning();
     if (this.#timer) return;
     const rank = this.members
       .filter(({ node }) => node === replica.host.self || replica.host.isUp(node))
@@ -150,7 +150,7 @@ export class Raft implements ReplicationPolicy {
   receive(from: string, message: GroupMessage): void {
     const replica = this.#replica;
     if (message.kind === "resigned") {
-      if (message.successor === replica.host.self && replica.isMember) this.#beginRound("real");
+      if (message.successor === replica.host.self && replica.isMember) this.#beginRound("vote");
       // Otherwise the successor would race with the first in line.
       else if (message.successor !== undefined) replica.expectSuccessor();
     } else if (message.kind === "vote-request") {
@@ -187,9 +187,10 @@ export class Raft implements ReplicationPolicy {
     const { host } = replica;
     const others = this.#surroundings.everyNode().filter((node) => node !== host.self);
     if (this.#surroundings.everyNode().length === 0 || !others.every((node) => host.isUp(node))) return;
-    const isHeir = (holdings: Holding[]): boolean =>
-      heirOfQuorum(holdings)?.node === host.self || (holdings.length === 1 && this.#surroundings.wasUnclaimed());
-    replica.census.take(others, isHeir, (holdings) => {
+    const isRecoveryLeader = (holdings: CopyStatus[]): boolean =>
+      quorumRecoveryLeader(holdings)?.node === host.self ||
+      (holdings.length === 1 && this.#surroundings.wasUnclaimed());
+    replica.census.take(others, isRecoveryLeader, (holdings) => {
       replica.enterTerm(Math.max(...holdings.map(({ term }) => term)) + SKIPPED_TERMS, host.self);
       replica.whenStored(() => {
         this.#leadAlone();
@@ -208,7 +209,7 @@ export class Raft implements ReplicationPolicy {
     });
     replica.adoptLog();
     this.#lead();
-    this.#setMembers([{ node: replica.host.self, copy: replica.memo.copy }]);
+    this.#setMembers([{ node: replica.host.self, copy: replica.hardState.copy }]);
   }
 
   /** Whether the leader has heard that the node no longer has the copy that is a member. */
@@ -220,17 +221,18 @@ export class Raft implements ReplicationPolicy {
   #answer(from: string, request: GroupMessage & { kind: "vote-request" }): void {
     const replica = this.#replica;
     const { round, wantedTerm } = request;
-    const { term, votedFor } = replica.memo;
+    const { term, votedFor } = replica.hardState;
     const isUpToDate = !isBehind(request, replica.position);
-    if (round === "trial") {
+    if (round === "pre-vote") {
       const isGranted = wantedTerm > term && isUpToDate && (replica.leader ?? from) === from;
       replica.send(from, { kind: "vote", round, wantedTerm, isGranted });
-      replica.leadership?.dismissStranger(from, request.copy);
+      replica.leadership?.dismissNonMember(from, request.copy);
       // A leader that asks for votes has resigned, and a follower that does has lost touch.
       replica.stopFollowing(from);
       replica.leadership?.followers.get(from)?.probe("asked");
       this.#isAhead ||= !isUpToDate && this.members.some(({ node }) => node === from);
-      if (!isUpToDate && replica.leader === undefined && this.#mayStand() && !this.#campaign) this.#beginRound("trial");
+      if (!isUpToDate && replica.leader === undefined && this.#mayCampaign() && !this.#campaign)
+        this.#beginRound("pre-vote");
       return;
     }
     const isGranted = wantedTerm === term && isUpToDate && (votedFor ?? from) === from;
@@ -243,15 +245,15 @@ export class Raft implements ReplicationPolicy {
     replica.whenStored(() => replica.send(from, { kind: "vote", round, wantedTerm, isGranted }));
   }
 
-  #beginRound(round: "trial" | "real"): void {
+  #beginRound(round: "pre-vote" | "vote"): void {
     const replica = this.#replica;
     const { self } = replica.host;
-    const campaign = { round, term: replica.memo.term + 1, voters: new Set<string>() };
-    if (round === "real") replica.enterTerm(campaign.term, self);
+    const campaign = { round, term: replica.hardState.term + 1, voters: new Set<string>() };
+    if (round === "vote") replica.enterTerm(campaign.term, self);
     this.#campaign = campaign;
     const backOff = Math.min(FIRST_RETRY_MILLISECONDS * 2 ** this.#attempts++, LAST_RETRY_MILLISECONDS);
     const rank = this.members.findIndex(({ node }) => node === self);
-    this.#campaignAfter(backOff * (1 + rank / 2) + (round === "real" ? VOTE_MILLISECONDS * this.#attempts : 0));
+    this.#campaignAfter(backOff * (1 + rank / 2) + (round === "vote" ? VOTE_MILLISECONDS * this.#attempts : 0));
 
     const ask = (): void => {
       for (const { node } of this.members) {
@@ -259,11 +261,11 @@ export class Raft implements ReplicationPolicy {
           replica.send(node, { kind: "vote-request", round, wantedTerm: campaign.term, ...replica.position });
       }
     };
-    if (round === "real") ask();
+    if (round === "vote") ask();
     // Its own vote counts only once it is on disk, which also keeps a node with a failing disk from standing.
     replica.whenStored(() => {
       if (this.#campaign !== campaign) return;
-      if (round === "trial") ask();
+      if (round === "pre-vote") ask();
       this.#count(self);
       replica.review();
     });
@@ -275,17 +277,19 @@ export class Raft implements ReplicationPolicy {
     voters.add(voter);
     const votes = voters.size - Number(!replica.isMember);
     if (!voters.has(replica.host.self) || votes * 2 <= this.members.length || replica.leader !== undefined) return;
-    if (round === "trial" && term === replica.memo.term + 1) this.#beginRound("real");
-    else if (round === "real" && term === replica.memo.term && this.#mayStand()) this.#lead();
+    if (round === "pre-vote" && term === replica.hardState.term + 1) this.#beginRound("vote");
+    else if (round === "vote" && term === replica.hardState.term && this.#mayCampaign()) this.#lead();
   }
 
   /**
    * A copy can have the entry that removes it while the members lack that entry and still need its vote. It then leads,
    * with no vote of its own, until it can hand over.
    */
-  #mayStand(): boolean {
-    const { isMember, host, memo } = this.#replica;
-    return isMember || (this.#isAhead && !memo.isVoid && this.members.every(({ node }) => node !== host.self));
+  #mayCampaign(): boolean {
+    const { isMember, host, hardState } = this.#replica;
+    return (
+      isMember || (this.#isAhead && !hardState.needsRebuild && this.members.every(({ node }) => node !== host.self))
+    );
   }
 
   #lead(): void {
@@ -299,7 +303,7 @@ export class Raft implements ReplicationPolicy {
     this.#timer?.cancel();
     this.#timer = this.#replica.host.turn.clock.after(milliseconds, () => {
       this.#timer = undefined;
-      if (this.#replica.leader === undefined && this.#mayStand()) this.#beginRound("trial");
+      if (this.#replica.leader === undefined && this.#mayCampaign()) this.#beginRound("pre-vote");
     });
   }
 

@@ -3,11 +3,11 @@ import type { Commit } from "../storage/commit.ts";
 import type { QueueLog } from "../storage/queue-log.ts";
 import { CatchUp } from "./catch-up.ts";
 import { Census } from "./census.ts";
+import { type HardState, isWhole, readHardState, restoredFromBackup } from "./hard-state.ts";
 import type { ReplicaHost } from "./host.ts";
 import { Leadership } from "./leadership.ts";
 import type { LocalCopy } from "./local-copy.ts";
-import { isWhole, type Memo, readMemo, turnedBack } from "./memo.ts";
-import type { GroupMessage, Holding, Position, Statement } from "./messages.ts";
+import type { CopyStatus, GroupMessage, GroupMessageBody, Position } from "./messages.ts";
 import type { ReplicationPolicy } from "./policy.ts";
 
 export interface ReplicaEvents {
@@ -36,7 +36,7 @@ export class Replica implements LocalCopy {
   readonly log: QueueLog;
   readonly events: ReplicaEvents;
   policy!: ReplicationPolicy;
-  memo: Memo;
+  hardState: HardState;
   /** The node that this copy follows now, or this node if it leads. */
   leader: string | undefined = undefined;
   /** Whether this copy had a leader and has lost it, as opposed to not having heard from one yet. */
@@ -54,22 +54,22 @@ export class Replica implements LocalCopy {
     this.log = log;
     this.events = events;
 
-    this.memo = log.isReplicated ? readMemo(log) : { copy: host.newId(), term: log.term };
+    this.hardState = log.isReplicated ? readHardState(log) : { copy: host.newId(), term: log.term };
   }
 
   start(policy: ReplicationPolicy): void {
     this.policy = policy;
-    if (!this.memo.isSuspect) return;
-    if (policy.keepsMembersInLog) this.#becomeVoid();
-    else this.disown();
+    if (!this.hardState.isSuspect) return;
+    if (policy.keepsMembersInLog) this.#becomeEmpty();
+    else this.markDamaged();
     this.remember({ isSuspect: undefined });
   }
 
   /** Makes what the log holds, as an unreplicated queue's, the beginning of a group's. */
-  adoptLog(copy = this.memo.copy, isServing = this.isServing): void {
+  adoptLog(copy = this.hardState.copy, isServing = this.isServing): void {
     this.isServing = isServing;
     this.log.seal();
-    this.remember({ copy, isVoid: undefined, isTrimmed: undefined, isAdopted: true });
+    this.remember({ copy, needsRebuild: undefined, isTrimmed: undefined, isAdopted: true });
   }
 
   get isHandingOver(): boolean {
@@ -82,29 +82,31 @@ export class Replica implements LocalCopy {
   }
 
   get position(): Position {
-    return this.memo.isVoid ? { lastTerm: 0, lastIndex: 0 } : { lastTerm: this.log.term, lastIndex: this.log.index };
+    return this.hardState.needsRebuild
+      ? { lastTerm: 0, lastIndex: 0 }
+      : { lastTerm: this.log.term, lastIndex: this.log.index };
   }
 
   get isMember(): boolean {
-    return this.policy.members.some(({ node, copy }) => node === this.host.self && copy === this.memo.copy);
+    return this.policy.members.some(({ node, copy }) => node === this.host.self && copy === this.hardState.copy);
   }
 
-  remember(changes: Partial<Memo>): void {
-    this.memo = { ...this.memo, ...changes };
-    this.host.store.saveMemo(this.log, JSON.stringify(this.memo));
+  remember(changes: Partial<HardState>): void {
+    this.hardState = { ...this.hardState, ...changes };
+    this.host.store.saveHardState(this.log, JSON.stringify(this.hardState));
   }
 
   /** Runs `action` once all that this copy has done so far is on disk, unless the term has changed by then. */
   whenStored(action: () => void): void {
-    const { term, copy } = this.memo;
+    const { term, copy } = this.hardState;
     const commit = this.host.store.barrier();
     commit.whenFinished(() => {
-      if (commit.succeeded && !this.isClosed && term === this.memo.term && copy === this.memo.copy) action();
+      if (commit.succeeded && !this.isClosed && term === this.hardState.term && copy === this.hardState.copy) action();
     });
   }
 
-  send(node: string, statement: Statement, payload?: Buffer): void {
-    const { term, copy } = this.memo;
+  send(node: string, statement: GroupMessageBody, payload?: Buffer): void {
+    const { term, copy } = this.hardState;
     // Several times as fast as a spread of objects of different shapes.
     this.host.send(node, this.log.id, Object.assign({ term, copy }, statement), payload);
   }
@@ -140,7 +142,7 @@ export class Replica implements LocalCopy {
   lead(): void {
     this.leader = this.host.self;
     if (!this.isServing) for (const lane of this.log.lanes.values()) lane.reset();
-    if (this.memo.isTrimmed) this.adoptLog();
+    if (this.hardState.isTrimmed) this.adoptLog();
     this.#catchUp.discard();
     this.leadership = new Leadership(this);
     this.leadership.begin();
@@ -185,15 +187,15 @@ export class Replica implements LocalCopy {
   }
 
   /** The copy is damaged. Unless it is the only one, it becomes a new and empty copy, which the leader will rebuild. */
-  disown(): void {
+  markDamaged(): void {
     const { members } = this.policy;
     this.#catchUp.discard();
-    if (members.length !== 1 || members[0]!.node !== this.host.self) this.#becomeVoid();
+    if (members.length !== 1 || members[0]!.node !== this.host.self) this.#becomeEmpty();
   }
 
   /** The node's disk is older than its peers think. The copy keeps its log, but has no say until it is a member again. */
-  turnBack(): void {
-    this.#becomeAnother(turnedBack(this.memo, this.host.newId()));
+  markRestored(): void {
+    this.#becomeAnother(restoredFromBackup(this.hardState, this.host.newId()));
   }
 
   receive(from: string, message: GroupMessage, payload: Buffer): void {
@@ -201,13 +203,14 @@ export class Replica implements LocalCopy {
     if (message.kind === "census")
       return this.send(from, { kind: "holding", number: message.number, holding: this.#holding() });
     if (this.#isRoutine(from, message)) return this.#receiveInTerm(from, message, payload);
-    const isTrial = "round" in message && message.round === "trial";
-    if (message.term > this.memo.term && !(isTrial && message.kind === "vote-request")) this.enterTerm(message.term);
+    const isPreVote = "round" in message && message.round === "pre-vote";
+    if (message.term > this.hardState.term && !(isPreVote && message.kind === "vote-request"))
+      this.enterTerm(message.term);
     if (message.kind === "vote-request" || message.kind === "vote") this.policy.receive(from, message);
-    else if (message.term === this.memo.term) this.#receiveInTerm(from, message, payload);
+    else if (message.term === this.hardState.term) this.#receiveInTerm(from, message, payload);
     // The reply shows an old leader that its term is over.
     else if (message.kind === "probe" || message.kind === "append") this.reportTo(from, false);
-    else if (message.kind === "position") this.leadership?.dismissStranger(from, message.copy);
+    else if (message.kind === "position") this.leadership?.dismissNonMember(from, message.copy);
     this.review();
   }
 
@@ -242,10 +245,10 @@ export class Replica implements LocalCopy {
   /** Tells a node where this copy stands, once that is on disk. Reports that wait for the same sync become one. */
   reportTo(to: string, isStuck: boolean): void {
     const commit = this.host.store.barrier();
-    const { term, copy } = this.memo;
+    const { term, copy } = this.hardState;
     const earlier = this.#report?.commit === commit && commit.isPending && this.#report.to === to && this.#report;
     const { lastTerm, lastIndex } = this.position;
-    const isTrimmed = this.memo.isTrimmed ?? this.memo.isAdopted;
+    const isTrimmed = this.hardState.isTrimmed ?? this.hardState.isAdopted;
     const message = { kind: "position", isStuck, isTrimmed, term, copy, lastTerm, lastIndex } as const;
     if (earlier && earlier.message.term === term && earlier.message.copy === copy) {
       earlier.message = { ...message, isStuck: isStuck || earlier.message.isStuck };
@@ -270,7 +273,7 @@ export class Replica implements LocalCopy {
 
   /** Whether it only passes on one more entry, which gives no cause for a review. Nearly all messages do. */
   #isRoutine(from: string, message: GroupMessage): boolean {
-    if (message.term !== this.memo.term) return false;
+    if (message.term !== this.hardState.term) return false;
     if (message.kind === "append" || message.kind === "records") return from === this.leader;
     if (message.kind !== "position" || message.isStuck || !this.isSteady) return false;
     const follower = this.leadership?.followers.get(from);
@@ -289,7 +292,7 @@ export class Replica implements LocalCopy {
         this.#loseLeader();
         return this.policy.receive(from, message);
       case "dismissed":
-        return message.dismissedCopy === this.memo.copy ? this.events.dismissed() : undefined;
+        return message.dismissedCopy === this.hardState.copy ? this.events.dismissed() : undefined;
       default:
         this.leader = from;
         if (message.kind === "append") this.#append(from, message, payload);
@@ -303,7 +306,7 @@ export class Replica implements LocalCopy {
   #append(from: string, message: GroupMessage & { kind: "append" }, payload: Buffer): void {
     const { index, entryTerm: term, previousTerm } = message;
     const { lastTerm, lastIndex } = this.position;
-    const isNext = index === lastIndex + 1 && previousTerm === lastTerm && isWhole(this.memo);
+    const isNext = index === lastIndex + 1 && previousTerm === lastTerm && isWhole(this.hardState);
     if (isNext) {
       this.#catchUp.discard();
       this.host.store.copyEntry(this.log, term, index, payload);
@@ -312,19 +315,19 @@ export class Replica implements LocalCopy {
     this.reportTo(from, !isNext && !isRepeat);
   }
 
-  #holding(): Holding {
-    const { copy, term, formerCopies = [], isVoid = false } = this.memo;
+  #holding(): CopyStatus {
+    const { copy, term, formerCopies = [], needsRebuild = false } = this.hardState;
     const { term: lastTerm, index: lastIndex } = this.log;
     const [node, isLeading, members] = [this.host.self, this.leader === this.host.self, this.policy.members];
-    return { node, copy, formerCopies, term, lastTerm, lastIndex, isVoid, isLeading, members };
+    return { node, copy, formerCopies, term, lastTerm, lastIndex, needsRebuild, isLeading, members };
   }
 
-  #becomeVoid(): void {
+  #becomeEmpty(): void {
     this.#catchUp.discard();
-    this.#becomeAnother({ copy: this.host.newId(), isVoid: true, formerCopies: undefined });
+    this.#becomeAnother({ copy: this.host.newId(), needsRebuild: true, formerCopies: undefined });
   }
 
-  #becomeAnother(changes: Partial<Memo>): void {
+  #becomeAnother(changes: Partial<HardState>): void {
     this.resign();
     this.#catchUp.interrupt();
     this.remember(changes);

@@ -1,11 +1,11 @@
 // Who starts a group afresh, once too many of its members have lost their copies for it to find a leader by itself.
 // Each function is given what every node that matters holds, in one order, so that all nodes choose the same heir.
-import { type Holding, isBehind, type Member } from "./messages.ts";
+import { type CopyStatus, isBehind, type Member } from "./messages.ts";
 
 /** Nobody, if an election can still succeed, or if most members have nothing left: an operator may yet find their disks. */
-export function heirOfQuorum(holdings: readonly Holding[]): Holding | undefined {
+export function quorumRecoveryLeader(holdings: readonly CopyStatus[]): CopyStatus | undefined {
   if (holdings.some((holding) => holding.isLeading || canBeElected(holding, holdings))) return undefined;
-  const best = mostAdvanced(holdings.filter(({ isVoid }) => !isVoid));
+  const best = mostAdvanced(holdings.filter(({ needsRebuild }) => !needsRebuild));
   const accountedFor = best?.members.filter((member) => holdings.some((holding) => descendsFrom(holding, member)));
   // Half of the members are enough, because every majority includes one of them.
   if (best && accountedFor!.length > 0 && accountedFor!.length * 2 >= best.members.length) return best;
@@ -16,9 +16,9 @@ export function heirOfQuorum(holdings: readonly Holding[]): Holding | undefined 
 }
 
 /** Nobody, while any member still has its copy. Otherwise the best that was only turned back, or else the `outsider`. */
-export function heirOfMirrors(
+export function mirrorRecoveryLeader(
   members: readonly Member[],
-  holdings: readonly Holding[],
+  holdings: readonly CopyStatus[],
   outsider: string,
 ): string | undefined {
   if (members.some((member) => holdings.some((holding) => isCopy(holding, member)))) return undefined;
@@ -28,22 +28,22 @@ export function heirOfMirrors(
   );
 }
 
-function canBeElected(candidate: Holding, holdings: readonly Holding[]): boolean {
-  const { members, node, isVoid } = candidate;
-  if (isVoid || members.some((member) => member.node === node && !isCopy(candidate, member))) return false;
+function canBeElected(candidate: CopyStatus, holdings: readonly CopyStatus[]): boolean {
+  const { members, node, needsRebuild } = candidate;
+  if (needsRebuild || members.some((member) => member.node === node && !isCopy(candidate, member))) return false;
   const voters = holdings.filter((voter) => members.some((member) => isCopy(voter, member)));
   return voters.filter((voter) => !isBehind(candidate, voter)).length * 2 > members.length;
 }
 
-function isCopy(holding: Holding, { node, copy }: Member): boolean {
+function isCopy(holding: CopyStatus, { node, copy }: Member): boolean {
   return holding.node === node && holding.copy === copy;
 }
 
-function descendsFrom(holding: Holding, member: Member): boolean {
+function descendsFrom(holding: CopyStatus, member: Member): boolean {
   return isCopy(holding, member) || (holding.node === member.node && holding.formerCopies.includes(member.copy));
 }
 
-function mostAdvanced(holdings: readonly Holding[]): Holding | undefined {
-  const used = holdings.filter(({ isVoid, lastIndex }) => isVoid || lastIndex > 0);
-  return used.reduce<Holding | undefined>((best, each) => (!best || isBehind(best, each) ? each : best), undefined);
+function mostAdvanced(holdings: readonly CopyStatus[]): CopyStatus | undefined {
+  const used = holdings.filter(({ needsRebuild, lastIndex }) => needsRebuild || lastIndex > 0);
+  return used.reduce<CopyStatus | undefined>((best, each) => (!best || isBehind(best, each) ? each : best), undefined);
 }

@@ -1,9 +1,9 @@
 import { ByteWriter } from "../bytes/byte-writer.ts";
 import { Commit } from "../storage/commit.ts";
 import { Delta, writeSettlements, writeSummary } from "../storage/delta.ts";
-import { writeNote } from "../storage/entry.ts";
+import { writeMetadata } from "../storage/entry.ts";
 import type { LocalCopy } from "./local-copy.ts";
-import type { Statement, SyncPiece } from "./messages.ts";
+import type { GroupMessageBody, SyncPiece } from "./messages.ts";
 import type { Unanswered } from "./peer-window.ts";
 import { contentsOf, type Manifest, planSync, type SyncPlan } from "./sync-plan.ts";
 import { TERMS } from "./term-history.ts";
@@ -20,7 +20,7 @@ export interface TransferOwner {
   readonly isNeeded: boolean;
   /** The leader's. */
   readonly committedIndex: number;
-  send(statement: Statement, awaited: Pick<Unanswered, "index" | "piece">, payload?: Buffer): void;
+  send(statement: GroupMessageBody, awaited: Pick<Unanswered, "index" | "piece">, payload?: Buffer): void;
   /** The transfer can go on. */
   wake(): void;
   /** All up to the leader's latest entry has been sent. */
@@ -66,7 +66,7 @@ export class Transfer implements Paced {
   }
 
   /** Set if publishers should wait, because the copy could otherwise never catch up with them. */
-  get obstacle(): Commit | undefined {
+  get backPressure(): Commit | undefined {
     return this.#debt > this.#replica.host.sizes.pieceBytes ? (this.#relief ??= new Commit()) : undefined;
   }
 
@@ -76,7 +76,7 @@ export class Transfer implements Paced {
   }
 
   /** Says whether it is the answer that was awaited. */
-  takeManifest({ number, session }: Statement & { kind: "manifest" }, payload: Buffer): boolean {
+  takeManifest({ number, session }: GroupMessageBody & { kind: "manifest" }, payload: Buffer): boolean {
     if (this.stage !== "asking" || number !== this.#number) return false;
     const { log } = this.#replica;
     this.stage = "sending";
@@ -88,7 +88,7 @@ export class Transfer implements Paced {
   }
 
   /** Says whether the answer belongs to this transfer. */
-  takeReceipt({ session, piece }: Statement & { kind: "piece-stored" }): boolean {
+  takeReceipt({ session, piece }: GroupMessageBody & { kind: "piece-stored" }): boolean {
     if (session !== this.#session) return false;
     this.#storedPieces = Math.max(this.#storedPieces, piece + 1);
     return true;
@@ -151,7 +151,7 @@ export class Transfer implements Paced {
   #begin(): void {
     const { keptBelow, stagedBelow } = this.#plan;
     const writer = new ByteWriter();
-    writeNote(writer, TERMS.name, JSON.stringify(TERMS.read(this.#replica.log)));
+    writeMetadata(writer, TERMS.name, JSON.stringify(TERMS.read(this.#replica.log)));
     this.#sendPiece({ kind: "sync-begin", keptBelow, stagedBelow }, writer.written());
   }
 

@@ -1,6 +1,6 @@
 import { crc32 } from "node:zlib";
-import type { FieldTable } from "../amqp/field-table.ts";
-import { asText, display, fingerprint } from "../amqp/field-value.ts";
+import type { FieldTable } from "../protocols/amqp091/field-table.ts";
+import { asText, display, fingerprint } from "../protocols/amqp091/field-value.ts";
 import { BrokerError } from "../runtime/broker-error.ts";
 import type { Envelope, Matcher, Rule } from "./matcher.ts";
 

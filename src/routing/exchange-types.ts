@@ -1,5 +1,5 @@
-import type { FieldTable } from "../amqp/field-table.ts";
-import { asText } from "../amqp/field-value.ts";
+import type { FieldTable } from "../protocols/amqp091/field-table.ts";
+import { asText } from "../protocols/amqp091/field-value.ts";
 import { BrokerError } from "../runtime/broker-error.ts";
 import { checkHashBinding, checkHashExchange, ConsistentHashMatcher } from "./consistent-hash.ts";
 import { DirectMatcher } from "./direct.ts";

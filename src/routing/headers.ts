@@ -1,5 +1,5 @@
-import type { FieldTable } from "../amqp/field-table.ts";
-import { asText, display, fingerprint, typeName } from "../amqp/field-value.ts";
+import type { FieldTable } from "../protocols/amqp091/field-table.ts";
+import { asText, display, fingerprint, typeName } from "../protocols/amqp091/field-value.ts";
 import { BrokerError } from "../runtime/broker-error.ts";
 import type { Envelope, Matcher, Rule } from "./matcher.ts";
 

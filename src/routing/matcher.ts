@@ -1,4 +1,4 @@
-import type { FieldTable } from "../amqp/field-table.ts";
+import type { FieldTable } from "../protocols/amqp091/field-table.ts";
 
 /** What a matcher needs to know of a binding. */
 export interface Rule {

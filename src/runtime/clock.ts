@@ -29,7 +29,7 @@ export const systemClock: Clock = {
 };
 
 /** Long jobs await this between slices, so that they never hold up other clients. */
-export function breathe(clock: Clock): Promise<void> {
+export function yieldTurn(clock: Clock): Promise<void> {
   return new Promise((resolve) => clock.soon(resolve));
 }
 

@@ -3,10 +3,10 @@ import { isIPv6 } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import type { StompExtension } from "../gateways/stomp/extension.ts";
+import type { rabbitmq } from "../protocols/stomp/rabbitmq.ts";
+import type { Specification } from "../protocols/stomp/specification.ts";
 import type { DropReason } from "../queue/settings.ts";
 import { type Logger, silentLogger } from "../runtime/logger.ts";
-import type { rabbitmq } from "../stomp/rabbitmq.ts";
-import type { Specification } from "../stomp/specification.ts";
 import { startNode } from "./node.ts";
 import { DEFAULT_SETTINGS, type Settings, withDefaults } from "./settings.ts";
 

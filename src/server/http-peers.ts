@@ -7,7 +7,7 @@ import type { Timer } from "../runtime/clock.ts";
 const PAGE_ITEMS = 500;
 const ANSWER_MILLISECONDS = 5000;
 
-interface Page {
+interface ReadingBatch {
   readonly items: Observation<Subject>[];
   /** What to ask with for the rest. */
   readonly next?: number;
@@ -17,9 +17,9 @@ interface Page {
 export class PeerObservers {
   readonly #cluster: MultiNode;
   readonly #local: Observer;
-  readonly #remainders = new Map<number, { items: Page["items"]; start: number; expiry: Timer }>();
-  readonly #begin: (node: string, request: { subject: Subject; query: Query }) => Promise<Page>;
-  readonly #continue: (node: string, cursor: number) => Promise<Page>;
+  readonly #remainders = new Map<number, { items: ReadingBatch["items"]; start: number; expiry: Timer }>();
+  readonly #begin: (node: string, request: { subject: Subject; query: Query }) => Promise<ReadingBatch>;
+  readonly #continue: (node: string, cursor: number) => Promise<ReadingBatch>;
   readonly #close: (node: string, request: { names: readonly string[]; reason: string }) => Promise<void>;
   #lastCursor = 0;
 
@@ -63,7 +63,7 @@ export class PeerObservers {
     };
   }
 
-  #page(items: Page["items"], start: number): Page {
+  #page(items: ReadingBatch["items"], start: number): ReadingBatch {
     const end = start + PAGE_ITEMS;
     if (end >= items.length) return { items: items.slice(start) };
     const next = ++this.#lastCursor;

@@ -1,5 +1,5 @@
-import { AmqpConnection } from "../gateways/amqp/connection.ts";
-import type { AmqpSettings } from "../gateways/amqp/handshake.ts";
+import { AmqpConnection } from "../gateways/amqp091/connection.ts";
+import type { AmqpSettings } from "../gateways/amqp091/handshake.ts";
 import { systemClock } from "../runtime/clock.ts";
 import type { Logger } from "../runtime/logger.ts";
 import type { Link } from "../sockets/listener.ts";

@@ -1,8 +1,8 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
-import { userFromJson } from "../broker/definitions/from-json.ts";
 import { Catalog } from "../catalog/catalog.ts";
 import { LocalStore } from "../catalog/local-store.ts";
+import { userFromJson } from "../management/definitions/from-json.ts";
 import { openCatalogFile } from "./catalog-file.ts";
 import { refuseClusterFolder } from "./cluster/record.ts";
 import { CATALOG_FILE, lockDataFolder } from "./data-folder.ts";

@@ -1,8 +1,8 @@
 import { createHash } from "node:crypto";
-import type { Broker } from "../broker/broker.ts";
 import type { Catalog } from "../catalog/catalog.ts";
 import { newId } from "../catalog/definitions.ts";
 import { hashPassword } from "../catalog/passwords.ts";
+import type { Broker } from "../session/broker.ts";
 import type { Settings } from "./settings.ts";
 import { StartupError } from "./startup-error.ts";
 
@@ -68,7 +68,7 @@ async function loadDefinitions(broker: Broker, { definitions, skipUnchangedDefin
 
 /** Returns the number of changes. */
 async function importAtStart(broker: Broker, definitions: unknown): Promise<number> {
-  const { DefinitionsError, importDefinitions } = await import("../broker/definitions/import.ts");
+  const { DefinitionsError, importDefinitions } = await import("../management/definitions/import.ts");
   const { changes, notices } = await importDefinitions(broker, definitions).catch((error: unknown) => {
     if (!(error instanceof DefinitionsError)) throw error;
     throw new StartupError(`the definitions cannot be loaded: ${error.message.replaceAll("\n", "; ")}`, {

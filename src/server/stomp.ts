@@ -1,8 +1,8 @@
-import type { Broker } from "../broker/broker.ts";
 import { StompConnection, type StompSettings } from "../gateways/stomp/connection.ts";
 import { resolveProtocol } from "../gateways/stomp/extension.ts";
 import type { WebSocketUpgrader } from "../gateways/stomp/web-socket.ts";
 import { socketWire, type Wire } from "../gateways/stomp/wire.ts";
+import type { Broker } from "../session/broker.ts";
 import type { Link } from "../sockets/listener.ts";
 import type { Listeners } from "./listeners.ts";
 import type { Settings } from "./settings.ts";

@@ -1,5 +1,5 @@
-import { tableToJson } from "../amqp/field-value.ts";
 import { type Definition, loadTable } from "../catalog/definitions.ts";
+import { tableToJson } from "../protocols/amqp091/field-value.ts";
 import type { Logger } from "../runtime/logger.ts";
 
 /** Names the definitions that meant something else to the versions that wrote format 1. `rows` are the catalog's. */

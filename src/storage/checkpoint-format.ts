@@ -28,8 +28,8 @@ export function encodeCheckpoint(head: Omit<Checkpoint, "logs">, logs: Iterable<
   for (const log of logs) {
     const lanes: Lane[] = [];
     for (const lane of log.lanes.values()) if (lane.isDurable) lanes.push(lane);
-    writer.shortText(log.id).longText(log.label).longText(log.memo).uint32(log.notes.size);
-    for (const [key, value] of log.notes) writer.longText(key).longText(value);
+    writer.shortText(log.id).longText(log.label).longText(log.hardState).uint32(log.metadata.size);
+    for (const [key, value] of log.metadata) writer.longText(key).longText(value);
     writer.uint64(log.term).uint64(log.index).uint64(log.nextSequence).uint16(lanes.length);
     for (const lane of lanes) {
       writer.uint16(lane.id).uint64(lane.nextPosition).uint64(lane.takenBelow).uint64(lane.liveSize);
@@ -45,8 +45,8 @@ function writeChunk(writer: ByteWriter, chunk: Chunk): void {
   writer.uint64(chunk.earliestDeadline === Infinity ? NO_DEADLINE : Math.max(1, chunk.earliestDeadline));
   writeExtent(writer, chunk);
   if (chunk.liveCount < chunk.count) writer.longBytes(chunk.states.subarray(0, chunk.count));
-  writer.uint32(chunk.marks?.length ?? 0);
-  if (chunk.marks) for (const mark of chunk.marks) writer.uint32(mark);
+  writer.uint32(chunk.deliveryCounts?.length ?? 0);
+  if (chunk.deliveryCounts) for (const deliveryCount of chunk.deliveryCounts) writer.uint32(deliveryCount);
   writer.uint32(chunk.bodies?.size ?? 0);
   if (chunk.bodies) for (const [slot, body] of chunk.bodies) writeExtent(writer.uint32(slot).uint64(body.id), body);
 }
@@ -76,9 +76,9 @@ export interface RestoreTarget {
 export function restoreLogs(reader: ByteReader, target: RestoreTarget): void {
   while (reader.remaining > 0) {
     const log = target.log(reader.shortText(), reader.longBytes().toString());
-    log.setMemo(reader.longBytes().toString());
-    for (let notes = reader.uint32(); notes > 0; notes--) {
-      log.applyNote(reader.longBytes().toString(), reader.longBytes().toString());
+    log.setHardState(reader.longBytes().toString());
+    for (let metadata = reader.uint32(); metadata > 0; metadata--) {
+      log.applyMetadata(reader.longBytes().toString(), reader.longBytes().toString());
     }
     log.moveTo(reader.uint64(), reader.uint64(), reader.uint64());
     for (let lanes = reader.uint16(); lanes > 0; lanes--) {
@@ -94,7 +94,8 @@ function readChunk(reader: ByteReader, label: string, lane: Lane, target: Restor
   chunk.restore(reader.uint32(), reader.uint32(), reader.uint64(), reader.uint64() || Infinity);
   readExtent(reader, chunk, target.segments);
   if (chunk.liveCount < chunk.count) chunk.restoreStates(new Uint8Array(reader.longBytes()));
-  for (let slot = 0, marks = reader.uint32(); slot < marks; slot++) chunk.setMark(slot, reader.uint32());
+  for (let slot = 0, deliveryCounts = reader.uint32(); slot < deliveryCounts; slot++)
+    chunk.setDeliveryCount(slot, reader.uint32());
   for (let bodies = reader.uint32(); bodies > 0; bodies--) {
     const slot = reader.uint32();
     const body = target.body(reader.uint64());

@@ -1,4 +1,4 @@
-import { breathe, type Clock, type Timer } from "../runtime/clock.ts";
+import { type Clock, type Timer, yieldTurn } from "../runtime/clock.ts";
 import { CHECKPOINT_NAMES, encodeCheckpoint } from "./checkpoint-format.ts";
 import { type Disk, isDiskFull, replaceFile, withFile } from "./disk.ts";
 import type { JournalFiles } from "./journal-files.ts";
@@ -168,7 +168,7 @@ export class Checkpointer {
   async #checkpoint(occasion: "busy" | "idle" | "final"): Promise<void> {
     const { disk, journal, files, segments, resources, logs } = this.#parts;
     // Even a busy one waits, because `notice` can be called from the middle of a change to a lane.
-    await (occasion === "busy" ? breathe(this.#clock) : files.removeSpare());
+    await (occasion === "busy" ? yieldTurn(this.#clock) : files.removeSpare());
 
     // Up to the next await nothing else runs, so the checkpoint is exactly the state at the cut.
     for (const log of logs.values()) log.seal();

@@ -41,7 +41,7 @@ export class Chunk extends Page {
   /** Slots past the end are waiting, so an untouched backlog has no states. */
   states: Uint8Array = NO_STATES;
   /** For each slot, how many of the record's deliveries came back. Slots past the end have 0. */
-  marks: number[] | undefined = undefined;
+  deliveryCounts: number[] | undefined = undefined;
   bodies: Map<number, SharedBody> | undefined = undefined;
   /** No earlier slot is waiting. */
   #firstWaiting = 0;
@@ -90,18 +90,18 @@ export class Chunk extends Page {
     return this.block.view.getFloat64(this.offsets[slot]! + Record.deadline, true);
   }
 
-  mark(slot: number): number {
-    return this.marks?.[slot] ?? 0;
+  deliveryCount(slot: number): number {
+    return this.deliveryCounts?.[slot] ?? 0;
   }
 
-  setMark(slot: number, mark: number): void {
-    const marks = (this.marks ??= []);
-    while (marks.length < slot) marks.push(0);
-    marks[slot] = mark;
+  setDeliveryCount(slot: number, deliveryCount: number): void {
+    const deliveryCounts = (this.deliveryCounts ??= []);
+    while (deliveryCounts.length < slot) deliveryCounts.push(0);
+    deliveryCounts[slot] = deliveryCount;
   }
 
-  clearMarks(): void {
-    this.marks = undefined;
+  clearDeliveryCounts(): void {
+    this.deliveryCounts = undefined;
   }
 
   state(slot: number): number {
@@ -139,7 +139,7 @@ export class Chunk extends Page {
   /** Forgets the records from this slot on, which must all be settled. */
   truncate(slot: number): void {
     this.count = Math.min(this.count, slot);
-    this.marks?.splice(this.count);
+    this.deliveryCounts?.splice(this.count);
   }
 
   /** Sets the earliest deadlines of the waiting records, and of the taken ones. */
@@ -177,7 +177,7 @@ export class Chunk extends Page {
     const length = source.recordLength(slot) - Record.payload;
     const offset = this.append(length, source.size(slot), source.sequence(slot), source.deadline(slot));
     source.block.copyTo(this.block, offset, source.payloadStart(slot), length);
-    if (source.mark(slot) > 0) this.setMark(own, source.mark(slot));
+    if (source.deliveryCount(slot) > 0) this.setDeliveryCount(own, source.deliveryCount(slot));
     const body = source.bodies?.get(slot);
     if (body) this.attach(own, body);
   }

@@ -18,7 +18,7 @@ export class Commit {
   /** For a commit that is in doubt: finishes when more is known. Unset if nobody is going to find out. */
   resolution: Commit | undefined = undefined;
   /** Set if too much is waiting ahead of this commit. A publisher should hold back until that one finishes. */
-  obstacle: Commit | undefined = undefined;
+  backPressure: Commit | undefined = undefined;
   #listeners: (() => void)[] = [];
 
   /** Succeeds if both do, and otherwise ends as one that failed. Makes a new commit only if both are pending. */
@@ -29,7 +29,7 @@ export class Commit {
     if (!second.isPending) return second;
 
     const both = new Commit();
-    both.obstacle = first.obstacle ?? second.obstacle;
+    both.backPressure = first.backPressure ?? second.backPressure;
     first.whenFinished(() => both.follow(first.succeeded ? second : first));
     return both;
   }
@@ -72,7 +72,7 @@ export class Commit {
   finish(result: CommitResult, resolution?: Commit): this {
     if (!this.isPending) return this;
     this.isPending = false;
-    this.obstacle = undefined;
+    this.backPressure = undefined;
     this.result = result;
     this.succeeded = result === "stored";
     this.resolution = resolution;

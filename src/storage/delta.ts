@@ -1,6 +1,6 @@
 import type { ByteWriter } from "../bytes/byte-writer.ts";
 import { type Chunk, Record, State } from "./chunk.ts";
-import { beginFact, Fact, writeNote } from "./entry.ts";
+import { beginFact, Fact, writeMetadata } from "./entry.ts";
 import type { Lane } from "./lane.ts";
 import type { QueueLog } from "./queue-log.ts";
 import { complement, liveRanges, type Range } from "./ranges.ts";
@@ -134,14 +134,14 @@ export function writeSummary(writer: ByteWriter, log: QueueLog): void {
   writeSettlements(writer, log);
   for (const lane of log.lanes.values()) {
     for (const chunk of lane.chunks) {
-      chunk.marks?.forEach((mark, slot) => {
-        if (mark > 0 && chunk.state(slot) !== State.settled)
-          beginFact(writer, Fact.marked, lane.id, chunk.first + slot).uint32(mark);
+      chunk.deliveryCounts?.forEach((deliveryCount, slot) => {
+        if (deliveryCount > 0 && chunk.state(slot) !== State.settled)
+          beginFact(writer, Fact.deliveryCountSet, lane.id, chunk.first + slot).uint32(deliveryCount);
       });
     }
     writeSum(writer, log, lane, lane.liveSize);
   }
-  for (const [key, value] of log.notes) writeNote(writer, key, value);
+  for (const [key, value] of log.metadata) writeMetadata(writer, key, value);
 }
 
 /** `writeSettled` does not say how large the records were. This puts the lanes' sizes about right, without reading any. */

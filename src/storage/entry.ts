@@ -4,7 +4,15 @@ import { ByteReader, MalformedError } from "../bytes/byte-reader.ts";
 import { ByteWriter } from "../bytes/byte-writer.ts";
 import { type Chunk, Record } from "./chunk.ts";
 
-export const Fact = { enqueued: 1, attached: 2, settled: 3, marked: 4, noted: 5, summed: 6, truncated: 7 } as const;
+export const Fact = {
+  enqueued: 1,
+  attached: 2,
+  settled: 3,
+  deliveryCountSet: 4,
+  metadataSet: 5,
+  summed: 6,
+  truncated: 7,
+} as const;
 
 /** Every fact begins with its kind, a lane and a position in that lane. */
 export function beginFact(writer: ByteWriter, kind: number, lane: number, position: number): ByteWriter {
@@ -12,8 +20,8 @@ export function beginFact(writer: ByteWriter, kind: number, lane: number, positi
 }
 
 /** An empty value removes the note. */
-export function writeNote(writer: ByteWriter, key: string, value: string): void {
-  beginFact(writer, Fact.noted, 0, 0).longBytes(Buffer.from(key)).longBytes(Buffer.from(value));
+export function writeMetadata(writer: ByteWriter, key: string, value: string): void {
+  beginFact(writer, Fact.metadataSet, 0, 0).longBytes(Buffer.from(key)).longBytes(Buffer.from(value));
 }
 
 /** Gathers one turn's facts about one log. Neighbouring records and settlements merge into one fact. */
@@ -71,14 +79,14 @@ export class EntryWriter {
     this.#settledSize += size;
   }
 
-  marked(lane: number, position: number, mark: number): void {
+  deliveryCountSet(lane: number, position: number, deliveryCount: number): void {
     this.#begin();
-    beginFact(this.#writer, Fact.marked, lane, position).uint32(mark);
+    beginFact(this.#writer, Fact.deliveryCountSet, lane, position).uint32(deliveryCount);
   }
 
-  noted(key: string, value: string): void {
+  metadataSet(key: string, value: string): void {
     this.#begin();
-    writeNote(this.#writer, key, value);
+    writeMetadata(this.#writer, key, value);
   }
 
   /** Returns the entry, if there were any facts. The caller must empty the writer. */
@@ -121,8 +129,8 @@ export interface FactVisitor {
   enqueued(lane: number, position: number, block: Block, start: number, length: number): void;
   attached(lane: number, position: number, bodyId: number): void;
   settled(lane: number, first: number, count: number, size: number): void;
-  marked(lane: number, position: number, mark: number): void;
-  noted(key: string, value: string): void;
+  deliveryCountSet(lane: number, position: number, deliveryCount: number): void;
+  metadataSet(key: string, value: string): void;
   /** What a lane's records alone do not tell another copy. */
   summed(lane: number, nextPosition: number, liveSize: number, nextSequence: number): void;
   /** The records from this position on are dropped, and others will take their positions. */
@@ -146,8 +154,9 @@ export function readFacts(reader: ByteReader, visitor: FactVisitor): void {
       }
     } else if (kind === Fact.attached) visitor.attached(lane, position, reader.uint64());
     else if (kind === Fact.settled) visitor.settled(lane, position, reader.uint64(), reader.uint64());
-    else if (kind === Fact.marked) visitor.marked(lane, position, reader.uint32());
-    else if (kind === Fact.noted) visitor.noted(reader.longBytes().toString(), reader.longBytes().toString());
+    else if (kind === Fact.deliveryCountSet) visitor.deliveryCountSet(lane, position, reader.uint32());
+    else if (kind === Fact.metadataSet)
+      visitor.metadataSet(reader.longBytes().toString(), reader.longBytes().toString());
     else if (kind === Fact.summed) visitor.summed(lane, position, reader.uint64(), reader.uint64());
     else if (kind === Fact.truncated) visitor.truncated(lane, position);
     else throw new MalformedError(`unknown kind of fact ${kind}`);

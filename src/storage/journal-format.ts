@@ -29,7 +29,7 @@ export const RecordKind = {
   /** Body id and bytes. */
   body: 4,
   /** Log id and memo. */
-  memo: 5,
+  hardState: 5,
   /** Log id, and the id of the log that takes its place. Only format 1 writes it. */
   replaced: 6,
   /** Log id, how its staging log is merged into it, and facts. */

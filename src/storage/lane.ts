@@ -150,11 +150,11 @@ export class Lane extends RecordList {
     return count;
   }
 
-  setMark(position: number, mark: number): void {
+  setDeliveryCount(position: number, deliveryCount: number): void {
     const chunk = this.find(position);
     if (!chunk) return;
-    chunk.setMark(position - chunk.first, mark);
-    this.#entry?.marked(this.id, position, mark);
+    chunk.setDeliveryCount(position - chunk.first, deliveryCount);
+    this.#entry?.deliveryCountSet(this.id, position, deliveryCount);
   }
 
   /** What it holds already is stored by the next checkpoint. */

@@ -47,9 +47,9 @@ export function makeRoomToMerge(log: QueueLog, staging: QueueLog, keptBelow: Lan
 export function mergeRecords(log: QueueLog, staging: QueueLog, { term, index, keptBelow }: Merge): void {
   for (const lane of log.lanes.values()) {
     lane.truncate(keptBelow[lane.id] ?? 0);
-    for (const chunk of lane.chunks) chunk.clearMarks();
+    for (const chunk of lane.chunks) chunk.clearDeliveryCounts();
   }
   for (const lane of staging.lanes.values()) log.storedLane(lane.id).absorb(lane);
-  for (const key of log.notes.keys()) log.applyNote(key, "");
+  for (const key of log.metadata.keys()) log.applyMetadata(key, "");
   log.moveTo(term, index, 0);
 }

@@ -178,10 +178,10 @@ export class MessageStore implements CommitRule {
     return this.#journal.barrier();
   }
 
-  saveMemo(log: QueueLog, memo: string): void {
+  saveHardState(log: QueueLog, hardState: string): void {
     this.#enrol(log);
-    log.setMemo(memo);
-    this.#journal.append(this.#record(RecordKind.memo).shortText(log.id).longBytes(Buffer.from(memo)));
+    log.setHardState(hardState);
+    this.#journal.append(this.#record(RecordKind.hardState).shortText(log.id).longBytes(Buffer.from(hardState)));
   }
 
   /** Stores and applies an entry that another copy of the log wrote. */

@@ -9,11 +9,11 @@ export class MetadataKey<Value> {
   }
 
   isIn(log: QueueLog): boolean {
-    return log.notes.has(this.name);
+    return log.metadata.has(this.name);
   }
 
   read(log: QueueLog): Value | undefined {
-    const text = log.notes.get(this.name);
+    const text = log.metadata.get(this.name);
     return text === undefined ? undefined : (JSON.parse(text) as Value);
   }
 
@@ -22,7 +22,7 @@ export class MetadataKey<Value> {
     let text: string | undefined;
     let value: Value | undefined;
     return () => {
-      const current = log.notes.get(this.name);
+      const current = log.metadata.get(this.name);
       if (current !== text) value = this.read(log);
       text = current;
       return value;
@@ -30,15 +30,15 @@ export class MetadataKey<Value> {
   }
 
   write(log: QueueLog, value: Value): void {
-    log.setNote(this.name, JSON.stringify(value));
+    log.setMetadata(this.name, JSON.stringify(value));
   }
 
   /** Like `write`, but it makes no entry: the value reaches the disk only with a checkpoint. */
   writeInMemory(log: QueueLog, value: Value): void {
-    log.applyNote(this.name, JSON.stringify(value));
+    log.applyMetadata(this.name, JSON.stringify(value));
   }
 
   remove(log: QueueLog): void {
-    log.setNote(this.name, "");
+    log.setMetadata(this.name, "");
   }
 }

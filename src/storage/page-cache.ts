@@ -1,7 +1,7 @@
 import type { BlockPool } from "../bytes/block-pool.ts";
 import { Block } from "../bytes/block.ts";
 import { checksumInSlices } from "../bytes/checksum.ts";
-import { breathe, type Clock, type Timer } from "../runtime/clock.ts";
+import { type Clock, type Timer, yieldTurn } from "../runtime/clock.ts";
 import { type Damage, keepAside } from "./damage.ts";
 import { type Disk, isMissingFile, withFile } from "./disk.ts";
 import type { Page } from "./page.ts";
@@ -110,7 +110,7 @@ export class PageCache {
   }
 
   /** The page's contents have changed, so its stored copy is out of date. */
-  soil(page: Page): void {
+  markDirty(page: Page): void {
     this.#segments.forget(page);
   }
 
@@ -182,7 +182,7 @@ export class PageCache {
   async #evict(): Promise<void> {
     try {
       do {
-        await breathe(this.#clock);
+        await yieldTurn(this.#clock);
         const victims = this.#chooseVictims();
         for (const page of victims) {
           page.seal();
@@ -251,7 +251,7 @@ export class PageCache {
         throw error;
       },
     );
-    const isSound = found === length && (await checksumInSlices(bytes, () => breathe(this.#clock))) === checksum;
+    const isSound = found === length && (await checksumInSlices(bytes, () => yieldTurn(this.#clock))) === checksum;
     if (page.isDropped) return;
     if (isSound && !page.isPooled) block.checksum = checksum;
     if (isSound) {

@@ -14,7 +14,7 @@ import type { SharedBodies } from "./shared-bodies.ts";
 /** Other nodes store and confirm whole entries, so a long burst is cut into several. */
 const LONG_ENTRY_BYTES = 2 * 2 ** 20;
 
-const NO_NOTES: ReadonlyMap<string, string> = new Map();
+const NO_METADATA: ReadonlyMap<string, string> = new Map();
 
 /** What all logs of a node share. */
 export interface LogResources {
@@ -39,11 +39,11 @@ export class QueueLog {
   nextSequence = 0;
   readonly lanes = new Map<number, Lane>();
   /** What replication must remember about this one copy, such as its vote. Empty unless the log is replicated. */
-  memo = "";
+  hardState = "";
 
   readonly #resources: LogResources;
   /** Made on first use, since only a cluster has any. */
-  #notes: Map<string, string> | undefined = undefined;
+  #metadata: Map<string, string> | undefined = undefined;
   #rule: CommitRule | undefined;
   #entry: EntryWriter | undefined;
 
@@ -85,23 +85,23 @@ export class QueueLog {
     this.label = label;
   }
 
-  /** Records nothing: `MessageStore.saveMemo` does. */
-  setMemo(memo: string): void {
-    this.memo = memo;
+  /** Records nothing: `MessageStore.saveHardState` does. */
+  setHardState(hardState: string): void {
+    this.hardState = hardState;
   }
 
   get isReplicated(): boolean {
-    return this.memo !== "";
+    return this.hardState !== "";
   }
 
-  get notes(): ReadonlyMap<string, string> {
-    return this.#notes ?? NO_NOTES;
+  get metadata(): ReadonlyMap<string, string> {
+    return this.#metadata ?? NO_METADATA;
   }
 
   /** Records a value for all copies of the log, or removes it if it is empty. Outside storage, use `MetadataKey`. */
-  setNote(key: string, value: string): void {
-    this.applyNote(key, value);
-    this.#entry?.noted(key, value);
+  setMetadata(key: string, value: string): void {
+    this.applyMetadata(key, value);
+    this.#entry?.metadataSet(key, value);
   }
 
   /** Unset for a log that lives in memory only. */
@@ -165,8 +165,8 @@ export class QueueLog {
         lane.settle(first, count, size);
         lane.restoreSize();
       },
-      marked: (lane, position, mark) => this.lane(lane).setMark(position, mark),
-      noted: (key, value) => this.applyNote(key, value),
+      deliveryCountSet: (lane, position, deliveryCount) => this.lane(lane).setDeliveryCount(position, deliveryCount),
+      metadataSet: (key, value) => this.applyMetadata(key, value),
       truncated: (lane, position) => this.lane(lane).truncate(position),
       summed: (laneId, nextPosition, liveSize, nextSequence) => {
         const lane = this.storedLane(laneId);
@@ -188,13 +188,13 @@ export class QueueLog {
   succeed(previous: QueueLog): void {
     previous.clear();
     this.id = previous.id;
-    this.memo = previous.memo;
+    this.hardState = previous.hardState;
   }
 
   /** Changes this copy alone, and records nothing. */
-  applyNote(key: string, value: string): void {
-    if (value === "") this.#notes?.delete(key);
-    else (this.#notes ??= new Map()).set(key, value);
+  applyMetadata(key: string, value: string): void {
+    if (value === "") this.#metadata?.delete(key);
+    else (this.#metadata ??= new Map()).set(key, value);
   }
 
   #restore(lane: Lane, position: number, block: Block, start: number, length: number): void {

@@ -32,7 +32,7 @@ export class RecordList {
     if (chunk === undefined || chunk.isSealed || chunk.length + length > chunk.block.length) {
       chunk = this.#makeRoom(chunk, length);
     }
-    if (chunk.extent !== undefined) this.cache.soil(chunk);
+    if (chunk.extent !== undefined) this.cache.markDirty(chunk);
     this.willAppend(chunk, size);
     this.nextPosition++;
     return chunk.append(payloadLength, size, sequence, deadline);

@@ -235,8 +235,8 @@ class Recovery {
     } else if (kind === RecordKind.dropped) {
       this.#logs.get(id)?.clear();
       this.#logs.delete(id);
-    } else if (kind === RecordKind.memo) {
-      this.#log(id, "").setMemo(payload.longBytes().toString());
+    } else if (kind === RecordKind.hardState) {
+      this.#log(id, "").setHardState(payload.longBytes().toString());
     } else if (kind === RecordKind.replaced) {
       const successor = this.#log(payload.shortText(), "");
       this.#logs.delete(successor.id);

@@ -1,6 +1,6 @@
-import { decodeTable } from "../../src/amqp/field-table.ts";
-import { tableToJson } from "../../src/amqp/field-value.ts";
-import { decodeProperties } from "../../src/amqp/properties.ts";
+import { decodeTable } from "../../src/protocols/amqp091/field-table.ts";
+import { tableToJson } from "../../src/protocols/amqp091/field-value.ts";
+import { decodeProperties } from "../../src/protocols/amqp091/properties.ts";
 import { ByteReader } from "../../src/bytes/byte-reader.ts";
 import type { Received } from "../support/raw-client.ts";
 

@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
-import { encodeTable } from "../../src/amqp/field-table.ts";
-import { tableFromJson } from "../../src/amqp/field-value.ts";
+import { encodeTable } from "../../src/protocols/amqp091/field-table.ts";
+import { tableFromJson } from "../../src/protocols/amqp091/field-value.ts";
 import { RawClient, type Received } from "../support/raw-client.ts";
 import { ChannelState } from "./channel-state.ts";
 import { byPriority, normalise } from "./normalise.ts";

@@ -1,5 +1,5 @@
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
-import { connect } from "../../src/stomp-node/index.ts";
+import { connect } from "../../src/protocols/stomp-node/index.ts";
 import { startRabbitMq } from "../support/rabbitmq.ts";
 
 let rabbit;

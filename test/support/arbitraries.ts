@@ -1,6 +1,6 @@
 import fc from "fast-check";
-import { encodeArray, encodeTable, type FieldValue } from "../../src/amqp/field-table.ts";
-import { type MethodName, METHODS } from "../../src/amqp/methods.ts";
+import { encodeArray, encodeTable, type FieldValue } from "../../src/protocols/amqp091/field-table.ts";
+import { type MethodName, METHODS } from "../../src/protocols/amqp091/methods.ts";
 
 /** The same cases on every run, unless FUZZ_SEED chooses others. FUZZ_FACTOR multiplies their number. */
 export const runs = (count: number) => ({

@@ -6,7 +6,7 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { SecureContextOptions } from "node:tls";
 import { EtcdClient } from "../../src/cluster/etcd/client.ts";
-import { Gateway } from "../../src/cluster/etcd/gateway.ts";
+import { JsonApi } from "../../src/cluster/etcd/json-api.ts";
 import { freePort } from "./free-port.ts";
 import { requirePackages } from "./system-packages.ts";
 
@@ -95,7 +95,7 @@ export async function startEtcd({ members: count = 1, flags = [], tls }: EtcdOpt
     /** Adds a member that has no vote, and resolves to its URL. */
     async addLearner() {
       const place = await placeAt(places.length);
-      const gateway = new Gateway({ endpoints: [places[0]!.url], tls });
+      const gateway = new JsonApi({ endpoints: [places[0]!.url], tls });
       const request = { peerURLs: [place.peerUrl], isLearner: true };
       await gateway.call("cluster/member/add", request, 10_000).finally(() => gateway.close());
       places.push(place);

@@ -2,7 +2,7 @@ import { mkdtemp, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { onTestFinished } from "vitest";
-import { importDefinitions } from "../../src/broker/definitions/import.ts";
+import { importDefinitions } from "../../src/management/definitions/import.ts";
 import { startNode } from "../../src/server/node.ts";
 import { type Settings, withDefaults } from "../../src/server/settings.ts";
 import { Client } from "./client.ts";

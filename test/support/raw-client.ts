@@ -1,12 +1,18 @@
 import { once } from "node:events";
 import { connect, type Socket } from "node:net";
-import { Content, writeContent } from "../../src/amqp/content.ts";
-import { type Json, tableFromJson } from "../../src/amqp/field-value.ts";
-import { FrameReader } from "../../src/amqp/frame-reader.ts";
-import { beginFrame, CONTENT_HEAD_BYTES, endFrame, FrameType, PROTOCOL_HEADER } from "../../src/amqp/frames.ts";
-import { decodeMethod, writeMethod } from "../../src/amqp/method-codec.ts";
-import type { Arguments, Method, MethodName } from "../../src/amqp/methods.ts";
-import { encodeProperties, type Properties } from "../../src/amqp/properties.ts";
+import { Content, writeContent } from "../../src/protocols/amqp091/content.ts";
+import { type Json, tableFromJson } from "../../src/protocols/amqp091/field-value.ts";
+import { FrameReader } from "../../src/protocols/amqp091/frame-reader.ts";
+import {
+  beginFrame,
+  CONTENT_HEAD_BYTES,
+  endFrame,
+  FrameType,
+  PROTOCOL_HEADER,
+} from "../../src/protocols/amqp091/frames.ts";
+import { decodeMethod, writeMethod } from "../../src/protocols/amqp091/method-codec.ts";
+import type { Arguments, Method, MethodName } from "../../src/protocols/amqp091/methods.ts";
+import { encodeProperties, type Properties } from "../../src/protocols/amqp091/properties.ts";
 import { Block } from "../../src/bytes/block.ts";
 import { ByteWriter } from "../../src/bytes/byte-writer.ts";
 

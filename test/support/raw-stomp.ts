@@ -2,7 +2,7 @@ import { once } from "node:events";
 import { connect } from "node:net";
 import { onTestFinished, vi } from "vitest";
 import { WebSocket } from "ws";
-import { FrameReader } from "../../src/stomp/index.ts";
+import { FrameReader } from "../../src/protocols/stomp/index.ts";
 
 const PATIENCE = { interval: 2, timeout: 10_000 };
 

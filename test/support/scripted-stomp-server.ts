@@ -6,7 +6,7 @@ import { createServer } from "node:net";
 import { createServer as createTlsServer } from "node:tls";
 import { onTestFinished } from "vitest";
 import { createWebSocketStream, WebSocketServer } from "ws";
-import { createEndpoint, FrameReader, FrameWriter, rabbitmq } from "../../src/stomp/index.ts";
+import { createEndpoint, FrameReader, FrameWriter, rabbitmq } from "../../src/protocols/stomp/index.ts";
 import { requirePackages } from "./system-packages.ts";
 
 /** A key and its self-signed certificate for 127.0.0.1, in one text. */

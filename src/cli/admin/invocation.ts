@@ -1,4 +1,4 @@
-import type { Json } from "../../amqp/field-value.ts";
+import type { Json } from "../../protocols/amqp091/field-value.ts";
 import type { Api } from "./api.ts";
 import { CommandFailure } from "./failure.ts";
 

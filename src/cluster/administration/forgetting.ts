@@ -1,19 +1,19 @@
-import type { Losses } from "../../broker/administration.ts";
-import { removeQueue } from "../../broker/removal.ts";
-import { strikeOff } from "../../broker/sweeper.ts";
+import type { Losses } from "../../management/administration.ts";
+import { removeQueue } from "../../vhost/removal.ts";
+import { removeHolder } from "../../vhost/sweeper.ts";
 import type { MultiNode } from "../multi-node.ts";
 import type { QueueSite } from "../queues/queue-site.ts";
 import { inBatches } from "./batches.ts";
 import { type Procedures, refuse } from "./procedures.ts";
 import { addressOfSite } from "./replicas.ts";
 
-export interface Casualties {
+export interface AffectedQueues {
   readonly deleted: readonly QueueSite[];
   readonly endangered: readonly QueueSite[];
 }
 
 /** Refuses if any sign says that the node is running. */
-export async function findCasualties(cluster: MultiNode, ask: Procedures, node: string): Promise<Casualties> {
+export async function findCasualties(cluster: MultiNode, ask: Procedures, node: string): Promise<AffectedQueues> {
   const { nodes, membership } = cluster.parts;
   const running = nodes.all.filter((each) => nodes.isUp(each));
   const isReached = (await Promise.all(running.map((each) => ask.isUp(each, node)))).includes(true);
@@ -35,12 +35,12 @@ export async function findCasualties(cluster: MultiNode, ask: Procedures, node: 
   };
 }
 
-export function describeCasualties({ deleted, endangered }: Casualties): Losses {
+export function describeCasualties({ deleted, endangered }: AffectedQueues): Losses {
   return { deleted: deleted.map(addressOfSite), endangered: endangered.map(addressOfSite) };
 }
 
 /** The node's definition goes late, so that an attempt that was interrupted can be repeated. */
-export async function forgetNode(cluster: MultiNode, node: string, { deleted }: Casualties): Promise<void> {
+export async function forgetNode(cluster: MultiNode, node: string, { deleted }: AffectedQueues): Promise<void> {
   const { catalog, membership } = cluster.parts;
   for (const batch of inBatches(deleted)) await Promise.all(batch.map(({ hosted }) => removeQueue(hosted)));
   await releaseTombstones(cluster, node);
@@ -63,7 +63,7 @@ async function releaseTombstones({ parts: { catalog }, nodeName }: MultiNode, no
         const current = change.current(tombstone);
         // Only holders remove a deleted queue's bindings, so this node takes the place of the last one.
         if (current?.holders?.every((holder) => holder === node)) change.put({ ...current, holders: [nodeName] });
-        else strikeOff(change, tombstone, node);
+        else removeHolder(change, tombstone, node);
       }
     });
   }

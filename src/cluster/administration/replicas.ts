@@ -1,5 +1,5 @@
-import type { QueueAddress, ReplicaStatus } from "../../broker/cluster.ts";
 import type { Follower } from "../../replication/follower.ts";
+import type { QueueAddress, ReplicaStatus } from "../../vhost/cluster.ts";
 import type { Nodes } from "../nodes.ts";
 import type { QueueSite } from "../queues/queue-site.ts";
 

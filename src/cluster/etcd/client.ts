@@ -1,4 +1,4 @@
-import { EtcdError, type EtcdOptions, Gateway } from "./gateway.ts";
+import { EtcdError, type EtcdOptions, JsonApi } from "./json-api.ts";
 
 /** etcd's default limits on one transaction. The size leaves room for its framing. */
 export const MAX_STEPS = 128;
@@ -53,7 +53,7 @@ export interface EtcdTransaction {
   readonly failure?: readonly object[];
 }
 
-export interface Outcome {
+export interface TransactionResult {
   readonly succeeded: boolean;
   readonly revision: number;
   /** What the `get` steps found, by key. */
@@ -88,10 +88,10 @@ export const step = {
 
 /** The part of etcd's API that a cluster uses. Every read is linearizable, and every failure an `EtcdError`. */
 export class EtcdClient {
-  readonly #gateway: Gateway;
+  readonly #gateway: JsonApi;
 
   constructor(options: EtcdOptions) {
-    this.#gateway = new Gateway(options);
+    this.#gateway = new JsonApi(options);
   }
 
   /** As it is now, or as it was at `revision`. */
@@ -138,7 +138,7 @@ export class EtcdClient {
     return false;
   }
 
-  async transact(transaction: EtcdTransaction, milliseconds?: number): Promise<Outcome> {
+  async transact(transaction: EtcdTransaction, milliseconds?: number): Promise<TransactionResult> {
     const answer = await this.#gateway.call<WireTransaction>("kv/txn", transaction, milliseconds);
     const found = (answer.responses ?? []).flatMap((each) => each.response_range?.kvs ?? []).map(fromWire);
     return {

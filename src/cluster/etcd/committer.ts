@@ -2,8 +2,8 @@ import { newId } from "../../catalog/definitions.ts";
 import { NotCommittedError, type Transaction } from "../../catalog/store.ts";
 import { BrokerError } from "../../runtime/broker-error.ts";
 import { compare, type EtcdTransaction, MAX_REQUEST_BYTES, MAX_STEPS, step } from "./client.ts";
-import { ANSWER_MILLISECONDS, EtcdError } from "./gateway.ts";
-import { headText, type Position, positionOf, requireSuccessor } from "./layout.ts";
+import { ANSWER_MILLISECONDS, EtcdError } from "./json-api.ts";
+import { type EtcdPosition, headText, positionOf, requireSuccessor } from "./layout.ts";
 import { type Lease, LEASE_MILLISECONDS } from "./lease.ts";
 import type { EtcdContext, View } from "./view.ts";
 
@@ -21,7 +21,7 @@ export class Committer {
   readonly #view: View;
   readonly #lease: Lease;
   /** The changes on their way, by name, and where the view has seen each land. */
-  readonly #landings = new Map<string, Position | undefined>();
+  readonly #landings = new Map<string, EtcdPosition | undefined>();
   readonly #queued = new Set<() => void>();
   #inFlight = 0;
 
@@ -35,7 +35,7 @@ export class Committer {
   }
 
   /** Resolves once the view has the outcome: to where the change landed, or to nothing if a condition failed. */
-  async commit(transaction: Transaction): Promise<Position | undefined> {
+  async commit(transaction: Transaction): Promise<EtcdPosition | undefined> {
     const change = newId();
     const { loadCount } = this.#view;
     if (this.#inFlight < MAX_IN_FLIGHT) this.#inFlight++;
@@ -51,7 +51,7 @@ export class Committer {
     }
   }
 
-  async #persist(transaction: Transaction, change: string, loadCount: number): Promise<Position | undefined> {
+  async #persist(transaction: Transaction, change: string, loadCount: number): Promise<EtcdPosition | undefined> {
     const { waiting } = this.#context;
     const [view, lease] = [this.#view, this.#lease];
     const deadline = performance.now() + PATIENCE_MILLISECONDS;

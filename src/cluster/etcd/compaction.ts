@@ -1,5 +1,5 @@
 import type { Membership } from "../membership.ts";
-import type { EtcdError } from "./gateway.ts";
+import type { EtcdError } from "./json-api.ts";
 import type { EtcdContext, View } from "./view.ts";
 
 /** History is kept for between one and two of these. A node that is further behind reads everything afresh. */

@@ -2,16 +2,16 @@ import type { CatalogStore, StoreEntry, Transaction } from "../../catalog/store.
 import { BrokerError } from "../../runtime/broker-error.ts";
 import type { Calls } from "../calls.ts";
 import type { Network } from "../network.ts";
+import type { CatalogCopy } from "./catalog-copy.ts";
 import { MAX_REQUEST_BYTES } from "./client.ts";
 import { Committer } from "./committer.ts";
 import { Grouping } from "./grouping.ts";
-import type { Position } from "./layout.ts";
+import type { EtcdPosition } from "./layout.ts";
 import { type Lease, LEASE_MILLISECONDS } from "./lease.ts";
-import type { LocalCopy } from "./local-copy.ts";
 import type { EtcdContext, View } from "./view.ts";
 import type { WatermarkStore } from "./watermark-store.ts";
 
-interface Target extends Pick<Position, "generation" | "revision"> {
+interface Comparand extends Pick<EtcdPosition, "generation" | "revision"> {
   /** It is to be in the node's copy on disk too. */
   readonly isDurable: boolean;
 }
@@ -19,7 +19,7 @@ interface Target extends Pick<Position, "generation" | "revision"> {
 export interface StoreParts {
   readonly view: View;
   readonly lease: Lease;
-  readonly copy: LocalCopy;
+  readonly copy: CatalogCopy;
   readonly watermarks: WatermarkStore;
   readonly network: Network;
   readonly calls: Calls;
@@ -38,20 +38,20 @@ export class EtcdStore implements CatalogStore {
     (transaction) => this.#commitAndSpread(transaction),
     (transaction) => this.#parts.view.meets(transaction),
   );
-  readonly #askToApply: (node: string, target: Target) => Promise<boolean>;
+  readonly #askToApply: (node: string, target: Comparand) => Promise<boolean>;
   /** The keys whose latest change another node may still lack, and until when. */
-  readonly #recent = new Map<string, { target: Target; deadline: number }>();
+  readonly #recent = new Map<string, { target: Comparand; deadline: number }>();
   #pruneAt = 0;
   #isClosed = false;
   /** Every live node is known to have got this far. */
-  #spreadTo: Target | undefined;
+  #spreadTo: Comparand | undefined;
   #listener: ((changes: readonly StoreEntry[]) => void) | undefined;
 
   constructor(context: EtcdContext, parts: StoreParts) {
     this.#context = context;
     this.#parts = parts;
     this.#committer = new Committer(context, parts.view, parts.lease);
-    this.#askToApply = parts.calls.define("apply-definitions", (target: Target) => this.#apply(target));
+    this.#askToApply = parts.calls.define("apply-definitions", (target: Comparand) => this.#apply(target));
     parts.view.listen((changes, position) => {
       if (!this.#listener || changes.length === 0) return;
       this.#remember(changes, position);
@@ -95,7 +95,7 @@ export class EtcdStore implements CatalogStore {
     return true;
   }
 
-  #remember(changes: readonly StoreEntry[], { generation, revision }: Position): void {
+  #remember(changes: readonly StoreEntry[], { generation, revision }: EtcdPosition): void {
     const now = performance.now();
     const change = { target: { generation, revision, isDurable: false }, deadline: now + LEASE_MILLISECONDS };
     for (const { key } of changes) this.#recent.set(key, change);
@@ -104,7 +104,7 @@ export class EtcdStore implements CatalogStore {
     for (const [key, { deadline }] of this.#recent) if (deadline < now) this.#recent.delete(key);
   }
 
-  async #awaitOthers(target: Target, deadline: number): Promise<void> {
+  async #awaitOthers(target: Comparand, deadline: number): Promise<void> {
     const isSpread = (): boolean =>
       this.#spreadTo?.generation === target.generation && this.#spreadTo.revision >= target.revision;
     if (!target.isDurable && isSpread()) return;
@@ -113,7 +113,7 @@ export class EtcdStore implements CatalogStore {
     if (!isSpread()) this.#spreadTo = target;
   }
 
-  async #apply(target: Target): Promise<boolean> {
+  async #apply(target: Comparand): Promise<boolean> {
     const { view, copy } = this.#parts;
     const deadline = performance.now() + LEASE_MILLISECONDS;
     if (!(await this.#context.waiting.until(() => view.hasReached(target), deadline))) return false;
@@ -122,7 +122,7 @@ export class EtcdStore implements CatalogStore {
   }
 
   /** A node that stays silent for the length of a lease has either applied the change or knows that it is behind. */
-  async #awaitNode(node: string, target: Target, deadline: number): Promise<void> {
+  async #awaitNode(node: string, target: Comparand, deadline: number): Promise<void> {
     const { waiting } = this.#context;
     const { view, network } = this.#parts;
     const lease = view.leases.get(node);

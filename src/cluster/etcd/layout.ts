@@ -10,7 +10,7 @@ export interface Head {
 }
 
 /** A place in a cluster's history. */
-export interface Position extends Head {
+export interface EtcdPosition extends Head {
   readonly revision: number;
   /** Counts the changes. Unlike the revision, it does not rise with what others write to a shared etcd. */
   readonly version: number;
@@ -40,7 +40,7 @@ export function headText({ clusterId, generation, change }: Head): string {
   return JSON.stringify({ clusterId, generation, change });
 }
 
-export function positionOf(head: KeyValue | undefined): Position | undefined {
+export function positionOf(head: KeyValue | undefined): EtcdPosition | undefined {
   if (head?.value === undefined) return undefined;
   return { ...(JSON.parse(head.value) as Head), revision: head.revision, version: head.version };
 }
@@ -52,11 +52,11 @@ const ESTRANGEMENTS = {
 };
 
 /** etcd does not continue the history that this node knows, so following it could undo definitions. */
-export class EstrangedError extends Error {
-  override readonly name = "EstrangedError";
+export class HistoryMismatchError extends Error {
+  override readonly name = "HistoryMismatchError";
   readonly kind: keyof typeof ESTRANGEMENTS;
 
-  constructor(kind: EstrangedError["kind"]) {
+  constructor(kind: HistoryMismatchError["kind"]) {
     const cure = "check --etcd and --etcd-prefix, or else stop one node and run `leveret cluster restore` on it";
     super(`${ESTRANGEMENTS[kind]}: ${cure}`);
     this.kind = kind;
@@ -66,13 +66,13 @@ export class EstrangedError extends Error {
 /** Returns `found` if it can have followed from `known`, which must date from before `found` was asked for. */
 export function requireSuccessor(
   clusterId: string,
-  known: Position | undefined,
-  found: Position | undefined,
-): Position {
-  if (!found) throw new EstrangedError("emptied");
-  if (found.clusterId !== clusterId) throw new EstrangedError("different");
+  known: EtcdPosition | undefined,
+  found: EtcdPosition | undefined,
+): EtcdPosition {
+  if (!found) throw new HistoryMismatchError("emptied");
+  if (found.clusterId !== clusterId) throw new HistoryMismatchError("different");
   if (!known || found.generation > known.generation) return found;
   const isLater = found.version > known.version && found.revision > known.revision;
   if (found.generation === known.generation && (isLater || found.change === known.change)) return found;
-  throw new EstrangedError("rolled-back");
+  throw new HistoryMismatchError("rolled-back");
 }

@@ -1,7 +1,7 @@
 import { newId } from "../../catalog/definitions.ts";
 import { compare, step } from "./client.ts";
-import { ANSWER_MILLISECONDS, EtcdError } from "./gateway.ts";
-import { EstrangedError, type Position } from "./layout.ts";
+import { ANSWER_MILLISECONDS, EtcdError } from "./json-api.ts";
+import { type EtcdPosition, HistoryMismatchError } from "./layout.ts";
 import type { EtcdContext, View } from "./view.ts";
 
 /** What a node asks for, and all that it counts on. etcd may grant more, and looks for expired leases twice a second. */
@@ -110,7 +110,7 @@ export class Lease {
     if (this.token === undefined || !this.#isInView) await this.#claim(this.#id, head);
   }
 
-  async #claim(id: string, { generation }: Position): Promise<void> {
+  async #claim(id: string, { generation }: EtcdPosition): Promise<void> {
     const { etcd, layout, nodeName } = this.#context;
     const token = newId();
     this.token = undefined;
@@ -129,7 +129,7 @@ export class Lease {
     this.token = token;
   }
 
-  async #catchUp(target: Pick<Position, "generation" | "revision">): Promise<void> {
+  async #catchUp(target: Pick<EtcdPosition, "generation" | "revision">): Promise<void> {
     const deadline = performance.now() + ANSWER_MILLISECONDS;
     if (!(await this.#context.waiting.until(() => this.#view.hasReached(target), deadline))) throw this.#fallBehind();
     this.#viewFailure = undefined;
@@ -149,7 +149,8 @@ export class Lease {
     this.#reported = state;
     const fields = { reason: failure?.message };
     if (!failure) logger.info({}, "in touch with etcd");
-    else if (failure instanceof EstrangedError) logger.error(fields, "no longer following etcd: nothing is deleted");
+    else if (failure instanceof HistoryMismatchError)
+      logger.error(fields, "no longer following etcd: nothing is deleted");
     else if (this.isEtcdFull) logger.error(fields, "etcd is full: definitions are read-only");
     else if (failure instanceof NameTakenError) logger.warn(fields, "waiting for another lease on this name to end");
     else logger.warn(fields, "out of touch with etcd: definitions are read-only");

@@ -1,12 +1,12 @@
 import { newId } from "../../catalog/definitions.ts";
 import { BULK_MILLISECONDS, compare, endOf, type EtcdClient, MAX_REQUEST_BYTES, MAX_STEPS, step } from "./client.ts";
-import { headText, type Layout, type Position } from "./layout.ts";
+import { type EtcdPosition, headText, type Layout } from "./layout.ts";
 
 export interface Seed {
   readonly clusterId: string;
   readonly entries: ReadonlyMap<string, string>;
   /** What etcd holds now, and is to lose. */
-  readonly replaces?: Position | undefined;
+  readonly replaces?: EtcdPosition | undefined;
   /** The latest generation that the entries come from. */
   readonly after?: string | undefined;
 }

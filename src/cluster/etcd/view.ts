@@ -1,9 +1,9 @@
 import type { StoreEntry, Transaction } from "../../catalog/store.ts";
 import type { Logger } from "../../runtime/logger.ts";
+import type { StoredCopy } from "./catalog-copy.ts";
 import type { EtcdClient, KeyValue } from "./client.ts";
-import { EtcdError } from "./gateway.ts";
-import { EstrangedError, type Layout, type Position, positionOf, requireSuccessor } from "./layout.ts";
-import type { StoredCopy } from "./local-copy.ts";
+import { EtcdError } from "./json-api.ts";
+import { type EtcdPosition, HistoryMismatchError, type Layout, positionOf, requireSuccessor } from "./layout.ts";
 import type { Waiting } from "./waiting.ts";
 import { WATERMARK_KEYS, withLatestHeight } from "./watermark-leases.ts";
 
@@ -23,14 +23,14 @@ export interface EtcdContext {
 }
 
 /** Told of one transaction, or of all that differs after a reload. */
-type ViewListener = (changes: readonly StoreEntry[], position: Position) => void;
+type ViewListener = (changes: readonly StoreEntry[], position: EtcdPosition) => void;
 
 /** This node's picture of the cluster's keys. It follows etcd for as long as etcd continues the history seen so far. */
 export class View {
   readonly entries = new Map<string, StoreEntry>();
   /** The lease that each node holds, by its name. */
   readonly leases = new Map<string, string | undefined>();
-  position: Position | undefined;
+  position: EtcdPosition | undefined;
   /** Everything up to this revision of etcd is in the view. It is 0 until the first load. */
   revision = 0;
   /** Each load skips the single changes that led to what it finds. */
@@ -51,7 +51,7 @@ export class View {
     this.#listeners.push(listener);
   }
 
-  hasReached({ generation, revision }: Pick<Position, "generation" | "revision">): boolean {
+  hasReached({ generation, revision }: Pick<EtcdPosition, "generation" | "revision">): boolean {
     return this.position?.generation === generation && this.revision >= revision;
   }
 
@@ -66,20 +66,20 @@ export class View {
     for (const listener of this.#listeners) listener([entry], this.position!);
   }
 
-  /** Where etcd is now. Rejects with `EstrangedError` if that is not a continuation of the view. */
-  async readHead(): Promise<Position> {
+  /** Where etcd is now. Rejects with `HistoryMismatchError` if that is not a continuation of the view. */
+  async readHead(): Promise<EtcdPosition> {
     const { etcd, layout, clusterId } = this.#context;
     const known = this.position;
     try {
       return requireSuccessor(clusterId, known, positionOf(await etcd.get(layout.head)));
     } catch (error) {
-      if (error instanceof EstrangedError && error.kind === "rolled-back") this.#wasRolledBack = true;
+      if (error instanceof HistoryMismatchError && error.kind === "rolled-back") this.#wasRolledBack = true;
       throw error;
     }
   }
 
   /** Like `readHead`, but it also notices an etcd that was rolled back and has since been written past the view. */
-  async verify(): Promise<Position> {
+  async verify(): Promise<EtcdPosition> {
     const { etcd, layout } = this.#context;
     const known = this.position;
     const head = await this.readHead();
@@ -89,7 +89,7 @@ export class View {
         (error: EtcdError) => (error.isCompacted ? !this.#wasRolledBack : Promise.reject(error)),
       );
       this.#wasRolledBack = !isOurs;
-      if (!isOurs) throw new EstrangedError("rolled-back");
+      if (!isOurs) throw new HistoryMismatchError("rolled-back");
     }
     this.#wasRolledBack = false;
     return head;
@@ -111,9 +111,9 @@ export class View {
         for await (const changes of etcd.watch(layout.root, this.revision, watch)) if (!this.#apply(changes)) break;
       } catch (error) {
         if (error instanceof EtcdError && error.isCompacted) this.#needsLoad = true;
-        else if (error instanceof EtcdError || error instanceof EstrangedError) report(error);
+        else if (error instanceof EtcdError || error instanceof HistoryMismatchError) report(error);
         else logger.error({ error }, "could not apply a change of definitions");
-        await waiting.pause(error instanceof EstrangedError ? 10 * RETRY_MILLISECONDS : RETRY_MILLISECONDS);
+        await waiting.pause(error instanceof HistoryMismatchError ? 10 * RETRY_MILLISECONDS : RETRY_MILLISECONDS);
       }
     }
   }
@@ -130,7 +130,7 @@ export class View {
     const position = requireSuccessor(clusterId, this.position, head);
     const folder = layout.definitions(position.generation);
     const present = new Set(entries.map(({ key }) => key));
-    if (!present.has(folder)) throw new EstrangedError("emptied");
+    if (!present.has(folder)) throw new HistoryMismatchError("emptied");
     for (const [index, entry] of entries.entries()) {
       if (!entry.key.startsWith(folder + WATERMARK_KEYS)) continue;
       entries[index] = { ...entry, value: await withLatestHeight(etcd, entry.value!) };
@@ -165,7 +165,7 @@ export class View {
     return true;
   }
 
-  #take(found: readonly KeyValue[], position: Position, viewRevision: number): void {
+  #take(found: readonly KeyValue[], position: EtcdPosition, viewRevision: number): void {
     const { layout, waiting } = this.#context;
     const folder = layout.definitions(position.generation);
     const changes: StoreEntry[] = [];

@@ -1,13 +1,13 @@
-import type { HostedQueue } from "../../broker/hosted-queue.ts";
-import { Settler } from "../../broker/settler.ts";
-import { type Holder, Unacked } from "../../broker/unacked.ts";
 import { ByteWriter } from "../../bytes/byte-writer.ts";
 import type { Message } from "../../queue/message.ts";
 import type { Queue } from "../../queue/queue.ts";
 import type { Subscriber, Subscription } from "../../queue/subscribers.ts";
 import { Phase, Task } from "../../runtime/turn.ts";
+import { Settler } from "../../session/settler.ts";
+import { type Holder, Unacked } from "../../session/unacked.ts";
 import { Commit } from "../../storage/commit.ts";
 import type { QueueLog } from "../../storage/queue-log.ts";
+import type { HostedQueue } from "../../vhost/hosted-queue.ts";
 import type { ClusterParts } from "../parts.ts";
 import { takeBatch, whenConcluded } from "./intake.ts";
 import {
@@ -35,7 +35,7 @@ export interface Served {
 }
 
 /** A consumer on another node. It takes what its credit allows. */
-class FarSubscriber implements Subscriber {
+class RemoteSubscriber implements Subscriber {
   readonly isAutoAck = false;
   readonly cancelsOnFailover = false;
   readonly priority: number;
@@ -96,7 +96,7 @@ export class Downlink implements Holder {
   readonly #node: string;
   readonly #served: Served;
   readonly #parts: ClusterParts;
-  readonly #subscribers = new Map<number, FarSubscriber>();
+  readonly #subscribers = new Map<number, RemoteSubscriber>();
   readonly #unacked = new Unacked();
   readonly #settler = new Settler(undefined);
   readonly #deliveries: ByteWriter;
@@ -167,11 +167,11 @@ export class Downlink implements Holder {
   #publish(name: BatchName, payload: Buffer): void {
     const { store } = this.#parts;
     const receipt = takeBatch(this.#served.queue, this.#served.log, this.#node, name, payload);
-    const { obstacle = Commit.DONE } = receipt.commit;
+    const { backPressure = Commit.DONE } = receipt.commit;
     whenConcluded(receipt, (outcome) => {
       const answer = (): void => this.#send({ kind: "outcome", number: name.number, ...outcome });
       // Holding the outcome back is what slows the other node's publishers to the pace of this disk, and of the copies.
-      obstacle.whenFinished(() => (store.isCongested ? store.whenRelieved(answer) : answer()));
+      backPressure.whenFinished(() => (store.isCongested ? store.whenRelieved(answer) : answer()));
     });
   }
 
@@ -190,7 +190,7 @@ export class Downlink implements Holder {
     const { handle } = this.queue;
     switch (request.operation) {
       case "subscribe": {
-        const subscriber = new FarSubscriber(this, request);
+        const subscriber = new RemoteSubscriber(this, request);
         const pending = handle.subscribe(subscriber);
         const subscription = pending instanceof Promise ? await pending : pending;
         if (!subscription) return null;

@@ -23,7 +23,7 @@ interface Batch {
   readonly writer: ByteWriter;
   /** Clients' messages share one. A forwarder's have one each, since the queue may take only the first few. */
   readonly commits: Commit[];
-  readonly obstacle: Commit | undefined;
+  readonly backPressure: Commit | undefined;
   /** Set for a forwarder's messages. */
   readonly chain: object | undefined;
   /** Set if the queue was led here, and took the messages as they came: the commit of the entry that has them. */
@@ -147,7 +147,7 @@ export class PendingPublishes {
       name: { run: this.#origin.run, number, lowest: oldest?.name.number ?? number, after },
       writer: new ByteWriter(this.#pool),
       commits: [],
-      obstacle: entry?.obstacle?.isPending || !isFull ? entry?.obstacle : oldest?.commits[0],
+      backPressure: entry?.backPressure?.isPending || !isFull ? entry?.backPressure : oldest?.commits[0],
       chain,
       entry,
       wasSent: entry !== undefined,
@@ -158,7 +158,7 @@ export class PendingPublishes {
     const { commits, writer } = batch;
     if (commits.length === 0 || batch.chain !== undefined) {
       commits.push(new Commit());
-      commits.at(-1)!.obstacle = batch.obstacle;
+      commits.at(-1)!.backPressure = batch.backPressure;
     }
     writeMessage(writer, message);
     if (writer.length >= BATCH_BYTES) this.flush();

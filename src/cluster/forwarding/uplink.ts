@@ -1,10 +1,10 @@
-import type { QueueHandle } from "../../broker/queue-handle.ts";
 import { Block } from "../../bytes/block.ts";
 import { Message } from "../../queue/message.ts";
 import type { Outcome, QueueCounts } from "../../queue/queue.ts";
 import type { Subscriber, Subscription } from "../../queue/subscribers.ts";
 import { Phase, Task } from "../../runtime/turn.ts";
 import { Commit } from "../../storage/commit.ts";
+import type { QueueHandle } from "../../vhost/queue-handle.ts";
 import { CallGroup, UnreachableError } from "../calls.ts";
 import type { ClusterParts } from "../parts.ts";
 import type { PendingPublishes } from "./pending-publishes.ts";
@@ -33,7 +33,7 @@ export class DetachedError extends Error {
 type UplinkParts = ClusterParts & { readonly askLeader: AskLeader };
 type Receiver = Parameters<QueueHandle["get"]>[0];
 
-interface Remote {
+interface Subscribed {
   readonly subscriber: Subscriber;
   /** What arrived while the subscriber had no room. */
   held: Message[];
@@ -57,7 +57,7 @@ export class Uplink implements Omit<QueueHandle, "publish" | "configure" | "loca
   readonly #publishes: PendingPublishes;
   readonly #task: Task;
   readonly #message = new Message();
-  readonly #remotes = new Map<number, Remote>();
+  readonly #subscribers = new Map<number, Subscribed>();
   readonly #calls = new CallGroup();
   readonly #gets = new Map<number, Message>();
   #ranges: number[] = [];
@@ -98,18 +98,25 @@ export class Uplink implements Omit<QueueHandle, "publish" | "configure" | "loca
       isExclusive,
     });
     if (!answer) return undefined;
-    const remote: Remote = { subscriber, held: [], handedCount: 0, handedSize: 0, lastCredit: undefined, ...answer };
-    this.#remotes.set(id, remote);
+    const subscribed: Subscribed = {
+      subscriber,
+      held: [],
+      handedCount: 0,
+      handedSize: 0,
+      lastCredit: undefined,
+      ...answer,
+    };
+    this.#subscribers.set(id, subscribed);
     return {
       get isActive() {
-        return remote.isActive;
+        return subscribed.isActive;
       },
       catchUp: () => this.#ask<void>({ operation: "catch-up", subscriber: id }).catch(() => {}),
       wake: () => this.#task.schedule(),
       cancel: async () => {
-        if (!this.#remotes.delete(id)) return;
+        if (!this.#subscribers.delete(id)) return;
         const cancelled = this.#ask({ operation: "cancel", subscriber: id });
-        for (const { position } of remote.held) this.settle(0, position, 1, 0, "release");
+        for (const { position } of subscribed.held) this.settle(0, position, 1, 0, "release");
         await cancelled.catch(() => {});
       },
     };
@@ -166,7 +173,7 @@ export class Uplink implements Omit<QueueHandle, "publish" | "configure" | "loca
   close(): void {
     if (this.#isAttached) this.#send({ kind: "detach" });
     this.#isClosed = true;
-    this.#remotes.clear();
+    this.#subscribers.clear();
     this.#calls.cancel(new DetachedError());
   }
 
@@ -182,21 +189,21 @@ export class Uplink implements Omit<QueueHandle, "publish" | "configure" | "loca
       offset = readMessage(block, offset, message);
       message.lane = 0;
       message.position = tag;
-      const remote = this.#remotes.get(recipient);
+      const subscribed = this.#subscribers.get(recipient);
       if (recipient < 0) this.#gets.set(-recipient, message.clone());
-      else if (remote === undefined) this.settle(0, tag, 1, 0, "release");
-      else if (remote.held.length > 0 || !this.#hand(remote, message)) remote.held.push(message.clone());
+      else if (subscribed === undefined) this.settle(0, tag, 1, 0, "release");
+      else if (subscribed.held.length > 0 || !this.#hand(subscribed, message)) subscribed.held.push(message.clone());
     }
     message.forget();
     this.#task.schedule();
   }
 
-  #hand(remote: Remote, message: Message): boolean {
-    const { subscriber } = remote;
+  #hand(subscribed: Subscribed, message: Message): boolean {
+    const { subscriber } = subscribed;
     if (!subscriber.canTake(message.bodyLength)) return false;
-    remote.isActive = true;
-    remote.handedCount++;
-    remote.handedSize += message.bodyLength;
+    subscribed.isActive = true;
+    subscribed.handedCount++;
+    subscribed.handedSize += message.bodyLength;
     subscriber.deliver(message);
     if (subscriber.isAutoAck) this.settle(0, message.position, 1, 0, "ack");
     return true;
@@ -204,20 +211,20 @@ export class Uplink implements Omit<QueueHandle, "publish" | "configure" | "loca
 
   #reportProgress(): void {
     const credits: Credit[] = [];
-    for (const [id, remote] of this.#remotes) {
-      const { subscriber, held } = remote;
+    for (const [id, subscribed] of this.#subscribers) {
+      const { subscriber, held } = subscribed;
       let handed = 0;
-      while (handed < held.length && this.#hand(remote, held[handed]!)) handed++;
-      if (handed > 0) remote.held = held.slice(handed);
+      while (handed < held.length && this.#hand(subscribed, held[handed]!)) handed++;
+      if (handed > 0) subscribed.held = held.slice(handed);
       // A subscriber that says no wakes its subscription when that changes.
       const room = subscriber.canTake(0) ? Math.min(subscriber.room, CREDIT_COUNT) : 0;
       const fitsAnySize = subscriber.canTake(Infinity);
-      const maxSize = remote.handedSize + Math.min(subscriber.roomBytes, CREDIT_BYTES);
-      const { handedCount, lastCredit } = remote;
+      const maxSize = subscribed.handedSize + Math.min(subscriber.roomBytes, CREDIT_BYTES);
+      const { handedCount, lastCredit } = subscribed;
       const { unackedCount } = subscriber;
       const credit = { subscriber: id, maxCount: handedCount + room, maxSize, handedCount, unackedCount, fitsAnySize };
       if (lastCredit === undefined || !isSameCredit(credit, lastCredit)) credits.push(credit);
-      remote.lastCredit = credit;
+      subscribed.lastCredit = credit;
     }
     if (credits.length === 0 && this.#ranges.length === 0) return;
     this.#send({ kind: "progress", ranges: this.#ranges, credits });

@@ -26,12 +26,12 @@ interface Beat {
 }
 
 /** How much of what is paced has been received. */
-interface Credit {
+interface LinkCredit {
   readonly type: "link-credit";
   readonly bytes: number;
 }
 
-export interface ConnectionOwner {
+export interface PeerConnectionOwner {
   readonly self: string;
   readonly secret: string | Uint8Array;
   readonly encryptsLoopback: boolean;
@@ -40,25 +40,25 @@ export interface ConnectionOwner {
   readonly maxUnsentBytes: number;
   introduce(to: string): Hello;
   /** This is now the link to the node. The owner must close all its other connections with that node. */
-  linked(node: string, connection: Connection): void;
+  linked(node: string, connection: PeerConnection): void;
   received(node: string, message: PeerMessage, payload: Buffer): void;
   refreshed(node: string): void;
   /** Called once, and never from inside another call. `cause` is unset for an orderly end. */
-  closed(connection: Connection, cause: Error | undefined): void;
+  closed(connection: PeerConnection, cause: Error | undefined): void;
 }
 
 /**
  * One socket between two nodes, from its handshake to its end. Both nodes may dial at once, so the one whose name sorts
  * first chooses: it takes the first connection that is proven, and tells the other by its first ping.
  */
-export class Connection {
+export class PeerConnection {
   /** Who is at the other end, or was dialled. */
   node: string | undefined;
   readonly address: string;
   /** It was closed because nothing came from the other end, which may be frozen and not dead. */
   wasSilent = false;
   readonly pacer: Pacer;
-  readonly #owner: ConnectionOwner;
+  readonly #owner: PeerConnectionOwner;
   readonly #isDialler: boolean;
   #wire: Wire;
   #reader: FrameReader;
@@ -73,7 +73,7 @@ export class Connection {
   #silentBeats = 0;
   #freshUntil = 0;
 
-  constructor(owner: ConnectionOwner, wire: Wire, address: string, dialled?: string) {
+  constructor(owner: PeerConnectionOwner, wire: Wire, address: string, dialled?: string) {
     this.node = dialled;
     this.address = address;
     this.#owner = owner;
@@ -176,7 +176,7 @@ export class Connection {
     const message = JSON.parse(header) as PeerMessage;
     if (message.type === "link-ping") return this.#sendAhead({ type: "link-pong", at: (message as Beat).at });
     if (message.type === "link-pong") return this.#acknowledge((message as Beat).at);
-    if (message.type === "link-credit") return this.pacer.credit((message as Credit).bytes);
+    if (message.type === "link-credit") return this.pacer.credit((message as LinkCredit).bytes);
     this.#countReceived(frameBytesOf(header, payload));
     this.#owner.received(this.node!, message, payload);
   }
@@ -189,7 +189,7 @@ export class Connection {
   }
 
   /** Passes all that waits in the pacer. */
-  #sendAhead(message: Beat | Credit): void {
+  #sendAhead(message: Beat | LinkCredit): void {
     if (this.#state === "linked") writeFrame(this.#wire.outbox.open(), JSON.stringify(message));
   }
 

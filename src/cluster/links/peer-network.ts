@@ -5,7 +5,7 @@ import type { Logger } from "../../runtime/logger.ts";
 import type { Turn } from "../../runtime/turn.ts";
 import { Listener } from "../../sockets/listener.ts";
 import type { Network, PeerMessage, PeerObserver } from "../network.ts";
-import { Connection, type ConnectionOwner } from "./connection.ts";
+import { PeerConnection, type PeerConnectionOwner } from "./connection.ts";
 import { createDialler, type Dial } from "./dialler.ts";
 import { MAX_FRAME_BYTES } from "./frames.ts";
 import { LinkError, type VersionRange } from "./handshake.ts";
@@ -45,7 +45,7 @@ interface Contact {
   redialMilliseconds: number;
   linkedAt?: number;
   timer?: Timer | undefined;
-  attempt?: Connection | undefined;
+  attempt?: PeerConnection | undefined;
 }
 
 type Handler = (from: string, message: never, payload: Buffer) => void;
@@ -55,11 +55,11 @@ export class PeerNetwork implements Network {
   readonly self: string;
   readonly peers = new Set<string>();
   readonly #options: PeerNetworkOptions;
-  readonly #owner: ConnectionOwner;
+  readonly #owner: PeerConnectionOwner;
   readonly #dial: Dial;
   readonly #contacts = new Map<string, Contact>();
-  readonly #connections = new Set<Connection>();
-  readonly #links = new Map<string, Connection>();
+  readonly #connections = new Set<PeerConnection>();
+  readonly #links = new Map<string, PeerConnection>();
   readonly #handlers = new Map<string, Handler>();
   readonly #observers: PeerObserver[] = [];
   readonly #recentWarnings = new Set<string>();
@@ -103,7 +103,7 @@ export class PeerNetwork implements Network {
       logger,
       budget: { limit: MAX_ACCEPTED_SOCKETS, used: 0 },
       accept: (link) => {
-        const connection = new Connection(network.#owner, link, `${link.peer.address}:${link.peer.port}`);
+        const connection = new PeerConnection(network.#owner, link, `${link.peer.address}:${link.peer.port}`);
         network.#connections.add(connection);
         if (network.#closing) connection.destroy();
       },
@@ -181,7 +181,7 @@ export class PeerNetwork implements Network {
     contact.timer = undefined;
     if (this.peers.has(node)) return;
     try {
-      contact.attempt = new Connection(this.#owner, this.#dial(contact.address), contact.address, node);
+      contact.attempt = new PeerConnection(this.#owner, this.#dial(contact.address), contact.address, node);
       this.#connections.add(contact.attempt);
     } catch (error) {
       this.#report(node, contact.address, error as Error);
@@ -201,7 +201,7 @@ export class PeerNetwork implements Network {
     }
   }
 
-  #linked(node: string, connection: Connection): void {
+  #linked(node: string, connection: PeerConnection): void {
     // Were a rival kept, an older link of the peer's could come up after this one.
     for (const rival of this.#connections) if (rival !== connection && rival.node === node) rival.destroy();
     const contact = this.#contacts.get(node);
@@ -216,7 +216,7 @@ export class PeerNetwork implements Network {
     this.#tell("up", node);
   }
 
-  #closed(connection: Connection, cause: Error | undefined): void {
+  #closed(connection: PeerConnection, cause: Error | undefined): void {
     const { node, address } = connection;
     this.#connections.delete(connection);
     if (cause) this.#report(node, address, cause);

@@ -1,7 +1,7 @@
-import type { DeletionCause } from "../../broker/cluster.ts";
-import type { HostedQueue } from "../../broker/hosted-queue.ts";
-import { closeQueue, NotLeaderError } from "../../broker/queue-deletion.ts";
 import { sleep } from "../../runtime/clock.ts";
+import type { DeletionCause } from "../../vhost/cluster.ts";
+import type { HostedQueue } from "../../vhost/hosted-queue.ts";
+import { closeQueue, NotLeaderError } from "../../vhost/queue-deletion.ts";
 import type { ClusterParts } from "../parts.ts";
 import type { RoutedQueue } from "./routed-queue.ts";
 import type { ClosingNotices } from "./site-closing.ts";

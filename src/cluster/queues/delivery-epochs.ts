@@ -1,4 +1,4 @@
-import { EPOCHS, LANES_PER_EPOCH } from "../../broker/unacked-page.ts";
+import { EPOCHS, LANES_PER_EPOCH } from "../../session/unacked-page.ts";
 
 /** The deliveries that one leader has made to this node's clients, and that they have yet to settle. */
 export interface Epoch {

@@ -77,7 +77,7 @@ export class MirrorGroup extends ReplicaGroup {
     // A crash can leave this node as the only member, but with another copy than the one on record. It starts afresh.
     const isOrphaned = members.length === 1 && leader === network.self && !replica.isMember;
     // A queue that is declared again over a log that had lost its definition counts its terms from 0.
-    const isCurrent = term >= replica.memo.term || (term === 0 && unclaimed.has(this.site.id));
+    const isCurrent = term >= replica.hardState.term || (term === 0 && unclaimed.has(this.site.id));
     return (members.length === 0 || isOrphaned) && isCurrent;
   }
 

@@ -1,4 +1,3 @@
-import type { HostedQueue } from "../../broker/hosted-queue.ts";
 import type { Placement } from "../../catalog/definitions.ts";
 import { QUEUE_TYPES } from "../../catalog/queue-types.ts";
 import type { QueueSettings } from "../../queue/settings.ts";
@@ -7,15 +6,16 @@ import type { Roster } from "../../replication/mirroring.ts";
 import { Replica } from "../../replication/replica.ts";
 import type { Commit } from "../../storage/commit.ts";
 import type { QueueLog } from "../../storage/queue-log.ts";
+import type { HostedQueue } from "../../vhost/hosted-queue.ts";
 import type { Served } from "../forwarding/downlink.ts";
 import { Downlinks } from "../forwarding/downlinks.ts";
+import { LeaderlessWarning } from "./leaderless-warning.ts";
 import { MirrorGroup } from "./mirror-group.ts";
 import { RaftGroup } from "./raft-group.ts";
 import type { GroupSite, ReplicaGroup } from "./replica-group.ts";
-import { RoutedQueue, type Whereabouts } from "./routed-queue.ts";
+import { type QueueLocation, RoutedQueue } from "./routed-queue.ts";
 import { SiteClosing } from "./site-closing.ts";
 import type { SiteParts } from "./site-parts.ts";
-import { Vigil } from "./vigil.ts";
 
 const GROUPS = { mirroring: MirrorGroup, raft: RaftGroup };
 
@@ -23,7 +23,7 @@ const GROUPS = { mirroring: MirrorGroup, raft: RaftGroup };
  * One queue as one node of a cluster has it. Every node has a `handle` for its clients. A node with a copy of a
  * replicated log has a `replica`. The leader alone has `served`, which is the running queue, and `downlinks`.
  */
-export class QueueSite implements Whereabouts, GroupSite {
+export class QueueSite implements QueueLocation, GroupSite {
   readonly id: string;
   readonly hosted: HostedQueue;
   readonly handle: RoutedQueue;
@@ -35,7 +35,7 @@ export class QueueSite implements Whereabouts, GroupSite {
   downlinks: Downlinks | undefined = undefined;
   isClosed = false;
   readonly #parts: SiteParts;
-  readonly #vigil: Vigil;
+  readonly #leaderlessWarning: LeaderlessWarning;
   #served: (Served & { isSealed: boolean }) | undefined = undefined;
 
   constructor(hosted: HostedQueue, parts: SiteParts) {
@@ -46,7 +46,7 @@ export class QueueSite implements Whereabouts, GroupSite {
     this.placement = parts.catalog.get("placement", this.id);
     this.group = new GROUPS[QUEUE_TYPES[hosted.definition.type].replication](this, parts);
     this.handle = new RoutedQueue(this, parts);
-    this.#vigil = new Vigil(this, parts);
+    this.#leaderlessWarning = new LeaderlessWarning(this, parts);
   }
 
   get served(): Served | undefined {
@@ -109,7 +109,7 @@ export class QueueSite implements Whereabouts, GroupSite {
   /** Call this after anything that may have moved the leader. */
   reroute(): void {
     this.handle.reroute();
-    this.#vigil.review();
+    this.#leaderlessWarning.review();
     if (this.#served || this.replica?.leader !== undefined) this.#parts.unclaimed.claimed(this.id);
   }
 
@@ -126,7 +126,7 @@ export class QueueSite implements Whereabouts, GroupSite {
     if (!this.replica && message.kind === "probe" && !this.#served) {
       const replica = this.openReplica();
       // A leader wants a copy here. An unreplicated log that this node still has is no beginning for that.
-      if (replica.log.index > 0) replica.remember({ isVoid: true });
+      if (replica.log.index > 0) replica.remember({ needsRebuild: true });
     }
     if (this.replica) this.replica.receive(from, message, payload);
     else if (message.kind === "census")
@@ -164,7 +164,7 @@ export class QueueSite implements Whereabouts, GroupSite {
     replica.close(keepsLog);
     if (!keepsLog) return store.dropLog(log);
     store.dropStagingOf(log);
-    store.saveMemo(log, "");
+    store.saveHardState(log, "");
     log.lead(store);
     if (this.#served) return this.#served.queue.wake();
     for (const lane of log.lanes.values()) lane.reset();
@@ -175,7 +175,7 @@ export class QueueSite implements Whereabouts, GroupSite {
   close(): void {
     if (this.isClosed) return;
     this.isClosed = true;
-    this.#vigil.review();
+    this.#leaderlessWarning.review();
     this.group.close();
     this.replica?.close();
     this.#stopServing();

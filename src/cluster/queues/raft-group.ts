@@ -1,5 +1,5 @@
-import { asInteger } from "../../amqp/field-value.ts";
 import { loadTable } from "../../catalog/definitions.ts";
+import { asInteger } from "../../protocols/amqp091/field-value.ts";
 import { Raft } from "../../replication/raft.ts";
 import type { Replica } from "../../replication/replica.ts";
 import { ReplicaGroup } from "./replica-group.ts";
@@ -47,7 +47,7 @@ export class RaftGroup extends ReplicaGroup {
 
   override servingChanged(isServing: boolean): void {
     const { id, replica } = this.site;
-    if (isServing) this.parts.directory.announce(id, replica!.memo.term);
+    if (isServing) this.parts.directory.announce(id, replica!.hardState.term);
     else this.parts.directory.withdraw(id);
   }
 }

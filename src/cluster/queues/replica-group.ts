@@ -1,4 +1,3 @@
-import type { HostedQueue } from "../../broker/hosted-queue.ts";
 import type { Placement } from "../../catalog/definitions.ts";
 import type { Roster } from "../../replication/mirroring.ts";
 import type { ReplicationPolicy } from "../../replication/policy.ts";
@@ -6,6 +5,7 @@ import type { Replica } from "../../replication/replica.ts";
 import type { Timer } from "../../runtime/clock.ts";
 import { Commit } from "../../storage/commit.ts";
 import type { QueueLog } from "../../storage/queue-log.ts";
+import type { HostedQueue } from "../../vhost/hosted-queue.ts";
 import type { Served } from "../forwarding/downlink.ts";
 import type { SiteParts } from "./site-parts.ts";
 

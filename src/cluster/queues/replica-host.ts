@@ -1,13 +1,13 @@
 import { newId } from "../../catalog/definitions.ts";
 import { HandOvers } from "../../replication/hand-overs.ts";
-import type { Peer, ReplicaHost, SyncObserver } from "../../replication/host.ts";
+import type { PeerLink, ReplicaHost, SyncObserver } from "../../replication/host.ts";
 import type { GroupMessage } from "../../replication/messages.ts";
 import { PeerWindow } from "../../replication/peer-window.ts";
 import { TransferQueue } from "../../replication/transfer-queue.ts";
 import type { Nodes } from "../nodes.ts";
 import type { ClusterParts } from "../parts.ts";
 
-export type Group = GroupMessage & { type: "group"; queue: string };
+export type GroupEnvelope = GroupMessage & { type: "group"; queue: string };
 
 /** Gives replication this node's disk and links. `onSend` is called whenever a copy tells a peer anything. */
 export function createReplicaHost(
@@ -17,7 +17,7 @@ export function createReplicaHost(
   onSend: () => void,
 ): ReplicaHost {
   const { network, turn, store, pool, sizes } = parts;
-  const peers = new Map<string, Peer>();
+  const peers = new Map<string, PeerLink>();
   network.observe({ down: (node) => peers.delete(node) });
   return {
     self: network.self,
@@ -34,7 +34,7 @@ export function createReplicaHost(
     sentBytes: (node) => network.sentBytes(node),
     hasArrived: (node, sentBytes) => network.hasArrived(node, sentBytes),
     send(node, queue, message, payload) {
-      network.send<Group>(node, Object.assign({ type: "group" as const, queue }, message), payload);
+      network.send<GroupEnvelope>(node, Object.assign({ type: "group" as const, queue }, message), payload);
       onSend();
     },
     peer(node) {

@@ -1,7 +1,7 @@
 import type { Catalog } from "../../catalog/catalog.ts";
 import type { Placement } from "../../catalog/definitions.ts";
 import type { Roster } from "../../replication/mirroring.ts";
-import { breathe, type Clock } from "../../runtime/clock.ts";
+import { type Clock, yieldTurn } from "../../runtime/clock.ts";
 
 /** Each swap compares two keys, the placement and its queue, and etcd takes 128 comparisons. */
 const SWAPS_PER_TRANSACTION = 60;
@@ -25,7 +25,7 @@ export class Rosters {
   }
 
   swap(queueId: string, plan: Swap["plan"]): Promise<boolean> {
-    if (this.#swaps.length === 0) void breathe(this.#clock).then(() => this.#flush());
+    if (this.#swaps.length === 0) void yieldTurn(this.#clock).then(() => this.#flush());
     return new Promise((resolve, reject) => this.#swaps.push({ queueId, plan, resolve, reject }));
   }
 

@@ -1,4 +1,3 @@
-import { type Eventually, LeaderlessError, type QueueHandle } from "../../broker/queue-handle.ts";
 import type { Message } from "../../queue/message.ts";
 import type { Outcome, Queue, QueueCounts } from "../../queue/queue.ts";
 import type { QueueSettings } from "../../queue/settings.ts";
@@ -6,6 +5,7 @@ import type { Subscriber, Subscription } from "../../queue/subscribers.ts";
 import { BrokerError } from "../../runtime/broker-error.ts";
 import type { Timer } from "../../runtime/clock.ts";
 import { Commit } from "../../storage/commit.ts";
+import { type Eventually, LeaderlessError, type QueueHandle } from "../../vhost/queue-handle.ts";
 import type { Served } from "../forwarding/downlink.ts";
 import { noteBatch, type Receipt, takeBatch, whenConcluded } from "../forwarding/intake.ts";
 import { PendingPublishes } from "../forwarding/pending-publishes.ts";
@@ -21,7 +21,7 @@ const FIRST_RETRY_MILLISECONDS = 5;
 const LAST_RETRY_MILLISECONDS = 250;
 
 /** What the handle needs to know of its queue's whereabouts. */
-export interface Whereabouts {
+export interface QueueLocation {
   readonly id: string;
   /** Unset if no leader is known. */
   readonly leader: string | undefined;
@@ -36,21 +36,21 @@ export interface Whereabouts {
   close(): void;
 }
 
-type Target = Queue | Uplink;
+type LeaderHandle = Queue | Uplink;
 
 /**
  * The handle of a queue in a cluster. It stays the same while the leader changes: publishes are sent again, consumers
  * attached again, and a settlement of an earlier leader's delivery is accepted and ignored.
  */
 export class RoutedQueue implements QueueHandle {
-  readonly #site: Whereabouts;
+  readonly #site: QueueLocation;
   readonly #parts: SiteParts;
 
   readonly #relays = new Set<Relay>();
   #publishes: PendingPublishes | undefined = undefined;
   /** A queue without copies delivers before it stores, so a client's batch is not resent to one that may have crashed. */
   #lastUnreplicated = Commit.DONE;
-  #target: Target | undefined = undefined;
+  #target: LeaderHandle | undefined = undefined;
   #local: Queue | undefined = undefined;
   /** Counts the targets, to tell one attachment from the next. */
   #attachments = 0;
@@ -63,7 +63,7 @@ export class RoutedQueue implements QueueHandle {
   #retryMilliseconds = FIRST_RETRY_MILLISECONDS;
   #isClosed = false;
 
-  constructor(site: Whereabouts, parts: SiteParts) {
+  constructor(site: QueueLocation, parts: SiteParts) {
     this.#site = site;
     this.#parts = parts;
   }
@@ -133,7 +133,7 @@ export class RoutedQueue implements QueueHandle {
 
   /** One that its leader could not commit is made again by the next. */
   async purge(): Promise<number> {
-    const purge = (target: Target): Promise<number> =>
+    const purge = (target: LeaderHandle): Promise<number> =>
       target.purge().catch((error: unknown) => Promise.reject(target === this.#target ? error : new DetachedError()));
     return this.#withTarget(purge);
   }
@@ -231,7 +231,7 @@ export class RoutedQueue implements QueueHandle {
     return commit;
   }
 
-  #switchTo(target: Target | undefined): void {
+  #switchTo(target: LeaderHandle | undefined): void {
     const previous = this.#target;
     if (previous instanceof Uplink) previous.close();
     this.#target = target;
@@ -254,7 +254,7 @@ export class RoutedQueue implements QueueHandle {
     for (const wake of this.#waiters.splice(0)) wake();
   }
 
-  #redirectPublishes(target: Target | undefined): void {
+  #redirectPublishes(target: LeaderHandle | undefined): void {
     const publishes = this.#publishes;
     this.#awaitsUnsealing = false;
     if (!publishes) return;
@@ -312,7 +312,7 @@ export class RoutedQueue implements QueueHandle {
   }
 
   /** Runs at once if there is a target, so that it keeps its place among publishes. */
-  #withTarget<Result>(operation: (target: Target) => Eventually<Result>, refusals = 0): Eventually<Result> {
+  #withTarget<Result>(operation: (target: LeaderHandle) => Eventually<Result>, refusals = 0): Eventually<Result> {
     const target = this.#target;
     if (target === undefined) {
       this.checkAvailable();

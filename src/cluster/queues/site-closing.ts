@@ -1,10 +1,10 @@
-import type { ClusterClosing, DeletionCause } from "../../broker/cluster.ts";
-import type { HostedQueue } from "../../broker/hosted-queue.ts";
-import { NotLeaderError } from "../../broker/queue-deletion.ts";
 import type { Change } from "../../catalog/catalog.ts";
 import { BrokerError } from "../../runtime/broker-error.ts";
 import { sleep } from "../../runtime/clock.ts";
 import { MetadataKey } from "../../storage/metadata.ts";
+import type { ClusterClosing, DeletionCause } from "../../vhost/cluster.ts";
+import type { HostedQueue } from "../../vhost/hosted-queue.ts";
+import { NotLeaderError } from "../../vhost/queue-deletion.ts";
 import type { Served } from "../forwarding/downlink.ts";
 import type { Nodes } from "../nodes.ts";
 import type { ClusterParts } from "../parts.ts";

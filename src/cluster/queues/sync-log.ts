@@ -1,7 +1,7 @@
-import type { QueueAddress } from "../../broker/cluster.ts";
 import type { SyncLoss, SyncObserver } from "../../replication/host.ts";
 import type { Clock } from "../../runtime/clock.ts";
 import type { Logger } from "../../runtime/logger.ts";
+import type { QueueAddress } from "../../vhost/cluster.ts";
 
 const GATHERING_MILLISECONDS = 250;
 const NAMED_QUEUES = 10;

@@ -1,7 +1,7 @@
 import type { IncomingMessage, RequestListener } from "node:http";
 import type { HttpBindings } from "@hono/node-server";
-import { FENCED_REASON } from "../../broker/fence.ts";
-import type { VirtualHost } from "../../broker/virtual-host.ts";
+import { FENCED_REASON } from "../../vhost/fence.ts";
+import type { VirtualHost } from "../../vhost/virtual-host.ts";
 import { createListener, type HttpParts } from "./app.ts";
 import { readBody } from "./body.ts";
 import { BrowserSessions } from "./browser-sessions.ts";

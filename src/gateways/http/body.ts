@@ -1,5 +1,5 @@
 import type * as v from "valibot";
-import { parseBody } from "../../broker/definitions/schemas.ts";
+import { parseBody } from "../../management/definitions/schemas.ts";
 import { badRequest } from "./errors.ts";
 import type { RequestInput } from "./request-input.ts";
 

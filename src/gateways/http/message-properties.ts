@@ -1,10 +1,10 @@
 import * as v from "valibot";
-import type { Content } from "../../amqp/content.ts";
-import { encodeTable } from "../../amqp/field-table.ts";
-import { tableFromJson, tableToJson } from "../../amqp/field-value.ts";
-import { MAX_PROPERTIES_BYTES } from "../../amqp/frames.ts";
-import { decodeProperties, encodeProperties } from "../../amqp/properties.ts";
-import { shortText, tableSchema } from "../../broker/definitions/schemas.ts";
+import { shortText, tableSchema } from "../../management/definitions/schemas.ts";
+import type { Content } from "../../protocols/amqp091/content.ts";
+import { encodeTable } from "../../protocols/amqp091/field-table.ts";
+import { tableFromJson, tableToJson } from "../../protocols/amqp091/field-value.ts";
+import { MAX_PROPERTIES_BYTES } from "../../protocols/amqp091/frames.ts";
+import { decodeProperties, encodeProperties } from "../../protocols/amqp091/properties.ts";
 import type { MessageJson } from "./answers.ts";
 import { badRequest } from "./errors.ts";
 

@@ -1,8 +1,8 @@
-import type { ReplicaStatus } from "../../broker/cluster.ts";
-import { COMPATIBLE_VERSION } from "../../broker/compatible-version.ts";
-import type { TallyName } from "../../broker/tally.ts";
 import type { DropReason } from "../../queue/settings.ts";
 import type { Clock } from "../../runtime/clock.ts";
+import { COMPATIBLE_VERSION } from "../../session/compatible-version.ts";
+import type { ReplicaStatus } from "../../vhost/cluster.ts";
+import type { MessageStatName } from "../../vhost/message-stats.ts";
 import type { FigureNames } from "./answers.ts";
 import { sumOf } from "./observation/cluster-observer.ts";
 import type { Details, NodeDetails, Observation } from "./observation/observer.ts";
@@ -63,7 +63,7 @@ const CHURN: MetricTable<FigureNames["node_stats"]> = [
   ["queues_deleted", "Queues deleted", "queue_deleted"],
 ];
 
-const MESSAGES: MetricTable<readonly TallyName[]> = [
+const MESSAGES: MetricTable<readonly MessageStatName[]> = [
   ["received", "Messages published", ["published"]],
   ["received_confirm", "Messages published in confirm mode", ["publishedWithConfirm"]],
   ["routed", "Copies handed to queues", ["routed"]],
@@ -157,7 +157,7 @@ export function nodeFamilies(
     ...CHURN.map(([name, help, source]) => total(`rabbitmq_${name}_total`, help, stat(source))),
     ...MESSAGES.map(([name, help, sources]) =>
       total(`rabbitmq_global_messages_${name}_total`, help, ({ details }) =>
-        sumOf(sources, (each) => details.tally[each]),
+        sumOf(sources, (each) => details.stats[each]),
       ),
     ),
     ...OBJECTS.map(([name, help, source]) =>

@@ -1,7 +1,7 @@
 import type { HttpBindings } from "@hono/node-server";
 import type { Hono } from "hono";
-import type { Broker } from "../../broker/broker.ts";
-import { FENCED_REASON } from "../../broker/fence.ts";
+import type { Broker } from "../../session/broker.ts";
+import { FENCED_REASON } from "../../vhost/fence.ts";
 
 /** For load balancers and orchestrators, which cannot log in: whether the node runs, and whether to send it clients. */
 export function addProbes(app: Hono<{ Bindings: HttpBindings }>, { context }: Broker): void {

@@ -1,9 +1,9 @@
 import type { IncomingMessage } from "node:http";
-import { Access } from "../../broker/access.ts";
-import type { Broker } from "../../broker/broker.ts";
-import type { VirtualHost } from "../../broker/virtual-host.ts";
+import { Access } from "../../access/access.ts";
 import type { UserDefinition } from "../../catalog/definitions.ts";
+import type { Broker } from "../../session/broker.ts";
 import { isLocalClient } from "../../sockets/locality.ts";
+import type { VirtualHost } from "../../vhost/virtual-host.ts";
 import { HttpError, LoginError, notAuthorised } from "./errors.ts";
 import type { SiteGuard } from "./site-guard.ts";
 

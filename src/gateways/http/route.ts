@@ -1,13 +1,13 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
 import type * as v from "valibot";
-import type { Administration } from "../../broker/administration.ts";
-import type { Broker } from "../../broker/broker.ts";
-import type { Browser } from "../../broker/browsing/browser.ts";
-import { Topology } from "../../broker/topology.ts";
-import type { VirtualHost } from "../../broker/virtual-host.ts";
 import type { Catalog, Change } from "../../catalog/catalog.ts";
 import type { Definition } from "../../catalog/definitions.ts";
+import type { Administration } from "../../management/administration.ts";
+import type { Browser } from "../../management/browsing/browser.ts";
 import type { Clock } from "../../runtime/clock.ts";
+import type { Broker } from "../../session/broker.ts";
+import { Topology } from "../../vhost/topology.ts";
+import type { VirtualHost } from "../../vhost/virtual-host.ts";
 import { found } from "./errors.ts";
 import type { ClusterObserver } from "./observation/cluster-observer.ts";
 import type { Requester, Role } from "./requester.ts";

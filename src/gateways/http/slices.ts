@@ -1,5 +1,5 @@
 import { Cost, perShare } from "../../runtime/budget.ts";
-import { breathe, type Clock } from "../../runtime/clock.ts";
+import { type Clock, yieldTurn } from "../../runtime/clock.ts";
 
 export const SLICE_ITEMS = perShare(Cost.listedItem);
 const SORTED_AT_ONCE = perShare(Cost.sortedItem);
@@ -15,7 +15,7 @@ export async function mapInSlices<Item, Result>(
   for (const item of items) {
     const result = map(item);
     if (result !== undefined) results.push(result);
-    if (++count % SLICE_ITEMS === 0) await breathe(clock);
+    if (++count % SLICE_ITEMS === 0) await yieldTurn(clock);
   }
   return results;
 }
@@ -29,7 +29,7 @@ export async function sortInSlices<Item>(
   if (items.length <= SORTED_AT_ONCE) return items.toSorted(compare);
   const first = await sortInSlices(clock, items.slice(0, items.length >> 1), compare);
   const second = await sortInSlices(clock, items.slice(items.length >> 1), compare);
-  await breathe(clock);
+  await yieldTurn(clock);
   return first.concat(second).sort(compare);
 }
 
@@ -37,7 +37,7 @@ export async function sortInSlices<Item>(
 export function streamInSlices(clock: Clock, pieces: Iterator<string>): ReadableStream<Uint8Array> {
   return new ReadableStream({
     async pull(controller) {
-      await breathe(clock);
+      await yieldTurn(clock);
       const piece = pieces.next();
       if (piece.done) controller.close();
       else controller.enqueue(Buffer.from(piece.value));

@@ -1,4 +1,4 @@
-import type { VirtualHost } from "../../broker/virtual-host.ts";
+import type { VirtualHost } from "../../vhost/virtual-host.ts";
 import { LazyList, MAX_PAGE_SIZE } from "./listing.ts";
 import type { Observation } from "./observation/observer.ts";
 import { type ApiCall, compareNames } from "./route.ts";

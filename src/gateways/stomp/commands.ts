@@ -1,10 +1,10 @@
-import type { Client } from "../../broker/client.ts";
-import type { Connection } from "../../broker/connection.ts";
-import type { Session } from "../../broker/session.ts";
-import type { Transaction } from "../../broker/transaction.ts";
+import { quote } from "../../protocols/stomp/errors.ts";
+import type { TextHeaders } from "../../protocols/stomp/frame.ts";
 import type { Outcome } from "../../queue/queue.ts";
-import { quote } from "../../stomp/errors.ts";
-import type { TextHeaders } from "../../stomp/frame.ts";
+import type { Client } from "../../session/client.ts";
+import type { Connection } from "../../session/connection.ts";
+import type { Session } from "../../session/session.ts";
+import type { Transaction } from "../../session/transaction.ts";
 import type { HeadersOf } from "./headers.ts";
 import type { Output } from "./output.ts";
 import { Refusal } from "./refusal.ts";
@@ -64,8 +64,8 @@ export class Commands {
   /** Unlike the other methods, this one sees to the frame's receipt. */
   send(headers: HeadersOf<"SEND">, text: TextHeaders, body: Uint8Array): Promise<void> | undefined {
     const transaction = this.#transactionOf(headers);
-    const obstacle = this.#obstacleTo(headers, text);
-    if (obstacle !== undefined) return this.#sendAfter(obstacle, headers, text, body.slice());
+    const backPressure = this.#waitBefore(headers, text);
+    if (backPressure !== undefined) return this.#sendAfter(backPressure, headers, text, body.slice());
     this.#publish(headers, body, transaction);
     return undefined;
   }
@@ -124,7 +124,7 @@ export class Commands {
   }
 
   async #sendAfter(
-    obstacle: Promise<void>,
+    backPressure: Promise<void>,
     headers: HeadersOf<"SEND">,
     text: TextHeaders,
     body: Uint8Array,
@@ -133,13 +133,13 @@ export class Commands {
     const session = this.#session;
     account.charge(body.length);
     try {
-      for (let waiting: Promise<void> | undefined = obstacle; waiting;) {
+      for (let waiting: Promise<void> | undefined = backPressure; waiting;) {
         // The first time, the connection is still in the middle of this frame.
         queueMicrotask(this.#host.blockChanged);
         await waiting;
         this.#onFlowChanged = undefined;
         if (session.isClosed) return;
-        waiting = this.#obstacleTo(headers, text);
+        waiting = this.#waitBefore(headers, text);
       }
       this.#publish(headers, body, this.#transactionOf(headers));
     } finally {
@@ -147,7 +147,7 @@ export class Commands {
     }
   }
 
-  #obstacleTo(headers: HeadersOf<"SEND">, text: TextHeaders): Promise<void> | undefined {
+  #waitBefore(headers: HeadersOf<"SEND">, text: TextHeaders): Promise<void> | undefined {
     return this.#session.publisher.isHeld ? this.#flowChange() : this.#sends.prepare(headers, text);
   }
 

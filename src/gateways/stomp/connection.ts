@@ -1,20 +1,20 @@
-import { tableFromJson } from "../../amqp/field-value.ts";
-import type { Broker } from "../../broker/broker.ts";
-import type { Client } from "../../broker/client.ts";
-import { COMPATIBLE_VERSION } from "../../broker/compatible-version.ts";
-import { CLOSING_MILLISECONDS, Connection, type ProtocolDetails, type Timeout } from "../../broker/connection.ts";
 import type { Block } from "../../bytes/block.ts";
+import { tableFromJson } from "../../protocols/amqp091/field-value.ts";
+import type { Content } from "../../protocols/stomp/content.ts";
+import { createEndpoint, type Endpoint, type UntypedHandlers } from "../../protocols/stomp/endpoint.ts";
+import { FrameError, quote, toError } from "../../protocols/stomp/errors.ts";
+import { FrameReader } from "../../protocols/stomp/frame-reader.ts";
+import type { TextHeaders } from "../../protocols/stomp/frame.ts";
+import type { HeartBeat } from "../../protocols/stomp/heart-beat.ts";
+import type { rabbitmq } from "../../protocols/stomp/rabbitmq.ts";
+import type { Values } from "../../protocols/stomp/rules.ts";
 import { BrokerError } from "../../runtime/broker-error.ts";
 import { Cost } from "../../runtime/budget.ts";
-import { breathe } from "../../runtime/clock.ts";
-import type { Content } from "../../stomp/content.ts";
-import { createEndpoint, type Endpoint, type UntypedHandlers } from "../../stomp/endpoint.ts";
-import { FrameError, quote, toError } from "../../stomp/errors.ts";
-import { FrameReader } from "../../stomp/frame-reader.ts";
-import type { TextHeaders } from "../../stomp/frame.ts";
-import type { HeartBeat } from "../../stomp/heart-beat.ts";
-import type { rabbitmq } from "../../stomp/rabbitmq.ts";
-import type { Values } from "../../stomp/rules.ts";
+import { yieldTurn } from "../../runtime/clock.ts";
+import type { Broker } from "../../session/broker.ts";
+import type { Client } from "../../session/client.ts";
+import { COMPATIBLE_VERSION } from "../../session/compatible-version.ts";
+import { CLOSING_MILLISECONDS, Connection, type ProtocolDetails, type Timeout } from "../../session/connection.ts";
 import { Commands } from "./commands.ts";
 import type { Protocol, StompPeer, UntypedHandler } from "./extension.ts";
 import type { HeadersOf } from "./headers.ts";
@@ -70,7 +70,7 @@ export class StompConnection extends Connection {
   #readerBytes = 0;
 
   /** The peer has gone, and only its frames are left, behind a blocked SEND. */
-  #isDeserted = false;
+  #isPeerGone = false;
   #onLeft!: () => void;
 
   constructor(wire: Wire, broker: Broker, settings: StompSettings) {
@@ -96,7 +96,7 @@ export class StompConnection extends Connection {
   }
 
   override get isCongested(): boolean {
-    return super.isCongested || !this.link.socket.writable || this.#isDeserted;
+    return super.isCongested || !this.link.socket.writable || this.#isPeerGone;
   }
 
   read(block: Block, start: number, end: number): number {
@@ -200,7 +200,7 @@ export class StompConnection extends Connection {
     this.#text = text;
     this.#isOvertaking = this.#waits > 0;
     try {
-      if (this.#commands === undefined) this.#checkStranger(command);
+      if (this.#commands === undefined) this.#checkBeforeLogin(command);
       this.#endpoint.apply(command === "STOMP" ? "CONNECT" : command, text, body);
     } catch (error) {
       this.#refuse(error, text);
@@ -208,10 +208,10 @@ export class StompConnection extends Connection {
     inbox.spend(Cost.textFrame);
     if (this.#isPaused) return;
     if (this.#replies.waitingCount >= MAX_WAITING_REPLIES) this.#wait(this.#replies.sent());
-    else if (inbox.isHeld) this.#wait(breathe(this.clock));
+    else if (inbox.isHeld) this.#wait(yieldTurn(this.clock));
   }
 
-  #checkStranger(command: string): void {
+  #checkBeforeLogin(command: string): void {
     if (command === "CONNECT" || command === "STOMP") return;
     // A web page can send this port an HTTP request with frames in its body, which must never be reached.
     const closesConnection = !this.#settings.specification.rules.has(command);
@@ -387,8 +387,8 @@ export class StompConnection extends Connection {
 
   /** No more ACKs can come, and another consumer may need these messages to end the alarm. */
   #giveBackIfBlocked(): void {
-    if (!this.hasPeerEnded || this.#isPaused || !this.#commands?.isBlocked || this.#isDeserted) return;
-    this.#isDeserted = true;
+    if (!this.hasPeerEnded || this.#isPaused || !this.#commands?.isBlocked || this.#isPeerGone) return;
+    this.#isPeerGone = true;
     this.#commands.requeueAll();
   }
 
@@ -412,13 +412,13 @@ export class StompConnection extends Connection {
     // The detail may quote a mistyped line, or any header of a CONNECT, and so a password.
     const mayQuoteSecret = error instanceof FrameError || this.#commands === undefined;
     this.log(level, { reason: mayQuoteSecret ? refusal.title : refusal.message }, "closing a connection");
-    const sayLastWords = (): void => {
+    const sendError = (): void => {
       if (this.phase === "ended") return;
       this.#replies.errorNow(refusal, headers);
       this.end();
     };
     void this.leave();
-    this.setDeadline(LAST_RECEIPTS_MILLISECONDS, sayLastWords);
-    void this.#replies.sent().then(sayLastWords);
+    this.setDeadline(LAST_RECEIPTS_MILLISECONDS, sendError);
+    void this.#replies.sent().then(sendError);
   }
 }

@@ -1,7 +1,7 @@
 import { Block } from "../../bytes/block.ts";
 import type { ByteWriter } from "../../bytes/byte-writer.ts";
+import { LF, NUL } from "../../protocols/stomp/frame.ts";
 import type { Message } from "../../queue/message.ts";
-import { LF, NUL } from "../../stomp/frame.ts";
 import { MessageHead } from "./message-head.ts";
 import type { Output } from "./output.ts";
 

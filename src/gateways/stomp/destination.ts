@@ -1,6 +1,6 @@
 import { createHash } from "node:crypto";
 import { ByteWriter } from "../../bytes/byte-writer.ts";
-import { quote } from "../../stomp/errors.ts";
+import { quote } from "../../protocols/stomp/errors.ts";
 import { Refusal } from "./refusal.ts";
 
 export const TEMPORARY_QUEUE = "/temp-queue/";

@@ -1,10 +1,10 @@
-import type { Content } from "../../stomp/content.ts";
-import type { Endpoint } from "../../stomp/endpoint.ts";
-import { SpecificationError } from "../../stomp/errors.ts";
-import type { ReceivedContent, ReceivedHeaders, SentBy } from "../../stomp/inference.ts";
-import { rabbitmq } from "../../stomp/rabbitmq.ts";
-import type { Values } from "../../stomp/rules.ts";
-import type { Specification } from "../../stomp/specification.ts";
+import type { Content } from "../../protocols/stomp/content.ts";
+import type { Endpoint } from "../../protocols/stomp/endpoint.ts";
+import { SpecificationError } from "../../protocols/stomp/errors.ts";
+import type { ReceivedContent, ReceivedHeaders, SentBy } from "../../protocols/stomp/inference.ts";
+import { rabbitmq } from "../../protocols/stomp/rabbitmq.ts";
+import type { Values } from "../../protocols/stomp/rules.ts";
+import type { Specification } from "../../protocols/stomp/specification.ts";
 
 type BuiltIn = SentBy<typeof rabbitmq, "client">;
 

@@ -1,13 +1,13 @@
 // What a frame's headers are in AMQP: properties, headers and queue arguments.
-import { type FieldTable, type FieldValue, Tag } from "../../amqp/field-table.ts";
-import { field } from "../../amqp/field-value.ts";
-import { PERSISTENT_MODE, PropertyFlag, type PropertyName } from "../../amqp/properties.ts";
 import type { ByteWriter } from "../../bytes/byte-writer.ts";
 import { QUEUE_ARGUMENTS } from "../../catalog/queue-arguments.ts";
-import { FrameError } from "../../stomp/errors.ts";
-import type { TextHeaders } from "../../stomp/frame.ts";
-import type { ReceivedHeaders } from "../../stomp/inference.ts";
-import { rabbitmq } from "../../stomp/rabbitmq.ts";
+import { type FieldTable, type FieldValue, Tag } from "../../protocols/amqp091/field-table.ts";
+import { field } from "../../protocols/amqp091/field-value.ts";
+import { PERSISTENT_MODE, PropertyFlag, type PropertyName } from "../../protocols/amqp091/properties.ts";
+import { FrameError } from "../../protocols/stomp/errors.ts";
+import type { TextHeaders } from "../../protocols/stomp/frame.ts";
+import type { ReceivedHeaders } from "../../protocols/stomp/inference.ts";
+import { rabbitmq } from "../../protocols/stomp/rabbitmq.ts";
 import { MAX_NAME_BYTES } from "./destination.ts";
 
 export type HeadersOf<Command extends string> = ReceivedHeaders<typeof rabbitmq, Command>;

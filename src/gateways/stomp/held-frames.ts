@@ -1,6 +1,6 @@
-import { BLOCKED_READ_AHEAD_BYTES } from "../../broker/connection.ts";
+import { NO_BYTES, type TextHeaders } from "../../protocols/stomp/frame.ts";
+import { BLOCKED_READ_AHEAD_BYTES } from "../../session/connection.ts";
 import type { InputAccount } from "../../sockets/input-account.ts";
-import { NO_BYTES, type TextHeaders } from "../../stomp/frame.ts";
 
 /** Roughly what the objects for a frame take. */
 const FRAME_OVERHEAD_BYTES = 400;

@@ -1,6 +1,6 @@
-import type { Login } from "../../broker/login-throttle.ts";
-import type { Version } from "../../stomp/frame.ts";
-import type { HeartBeat } from "../../stomp/heart-beat.ts";
+import type { Login } from "../../access/login-throttle.ts";
+import type { Version } from "../../protocols/stomp/frame.ts";
+import type { HeartBeat } from "../../protocols/stomp/heart-beat.ts";
 import type { HeadersOf } from "./headers.ts";
 import { Refusal } from "./refusal.ts";
 import type { Wire } from "./wire.ts";

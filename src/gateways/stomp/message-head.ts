@@ -1,12 +1,12 @@
-import { skipValue, Tag } from "../../amqp/field-table.ts";
-import { display, fingerprint } from "../../amqp/field-value.ts";
-import { PERSISTENT_MODE, PropertyFlag } from "../../amqp/properties.ts";
 import { Block } from "../../bytes/block.ts";
 import { ByteReader } from "../../bytes/byte-reader.ts";
 import { ByteWriter } from "../../bytes/byte-writer.ts";
+import { skipValue, Tag } from "../../protocols/amqp091/field-table.ts";
+import { display, fingerprint } from "../../protocols/amqp091/field-value.ts";
+import { PERSISTENT_MODE, PropertyFlag } from "../../protocols/amqp091/properties.ts";
+import { canWriteHeader, escape } from "../../protocols/stomp/escaping.ts";
+import { BACKSLASH, COLON, LF, type Version } from "../../protocols/stomp/frame.ts";
 import type { Message } from "../../queue/message.ts";
-import { canWriteHeader, escape } from "../../stomp/escaping.ts";
-import { BACKSLASH, COLON, LF, type Version } from "../../stomp/frame.ts";
 import { formatDestination, formatReplyTo } from "./destination.ts";
 import { PROPERTIES } from "./headers.ts";
 

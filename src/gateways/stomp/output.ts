@@ -1,8 +1,8 @@
 import { isUtf8 } from "node:buffer";
 import type { ByteWriter } from "../../bytes/byte-writer.ts";
+import { FrameWriter } from "../../protocols/stomp/frame-writer.ts";
+import { type FrameSink, LF, type Version } from "../../protocols/stomp/frame.ts";
 import type { Outbox } from "../../sockets/outbox.ts";
-import { FrameWriter } from "../../stomp/frame-writer.ts";
-import { type FrameSink, LF, type Version } from "../../stomp/frame.ts";
 
 /** The first byte of a WebSocket frame that is a whole message. */
 const TEXT_MESSAGE = 0x81;

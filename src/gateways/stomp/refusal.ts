@@ -1,4 +1,4 @@
-import { FrameError } from "../../stomp/errors.ts";
+import { FrameError } from "../../protocols/stomp/errors.ts";
 import { asAmqpError } from "../reply-codes.ts";
 
 /** What an ERROR frame says. Titles are RabbitMQ's where it has one, since clients match on them. */

@@ -1,6 +1,6 @@
-import { Confirms } from "../../broker/confirms.ts";
+import { canWriteHeader } from "../../protocols/stomp/escaping.ts";
 import type { Turn } from "../../runtime/turn.ts";
-import { canWriteHeader } from "../../stomp/escaping.ts";
+import { Confirms } from "../../session/confirms.ts";
 import { Commit } from "../../storage/commit.ts";
 import { VERSIONS } from "./login.ts";
 import type { Output } from "./output.ts";

@@ -1,10 +1,10 @@
-import { MAX_PROPERTIES_BYTES } from "../../amqp/frames.ts";
-import type { Client } from "../../broker/client.ts";
-import { DIRECT_REPLY_QUEUE } from "../../broker/direct-reply.ts";
 import { Block } from "../../bytes/block.ts";
 import { ByteWriter } from "../../bytes/byte-writer.ts";
+import { MAX_PROPERTIES_BYTES } from "../../protocols/amqp091/frames.ts";
+import type { TextHeaders } from "../../protocols/stomp/frame.ts";
 import { Message } from "../../queue/message.ts";
-import type { TextHeaders } from "../../stomp/frame.ts";
+import type { Client } from "../../session/client.ts";
+import { DIRECT_REPLY_QUEUE } from "../../session/direct-reply.ts";
 import { parseDestination, TEMPORARY_QUEUE } from "./destination.ts";
 import { type HeadersOf, writeProperties } from "./headers.ts";
 import { Refusal } from "./refusal.ts";

@@ -1,11 +1,11 @@
-import { EMPTY_TABLE } from "../../amqp/field-table.ts";
-import { field } from "../../amqp/field-value.ts";
-import type { HostedQueue } from "../../broker/hosted-queue.ts";
-import type { Session } from "../../broker/session.ts";
-import type { Transaction } from "../../broker/transaction.ts";
 import { newId } from "../../catalog/definitions.ts";
+import { EMPTY_TABLE } from "../../protocols/amqp091/field-table.ts";
+import { field } from "../../protocols/amqp091/field-value.ts";
+import { quote } from "../../protocols/stomp/errors.ts";
 import type { Outcome } from "../../queue/queue.ts";
-import { quote } from "../../stomp/errors.ts";
+import type { Session } from "../../session/session.ts";
+import type { Transaction } from "../../session/transaction.ts";
+import type { HostedQueue } from "../../vhost/hosted-queue.ts";
 import { Deliveries } from "./deliveries.ts";
 import { type Destination, durableQueueName, parseDestination } from "./destination.ts";
 import { checkShort, type HeadersOf, toQueueArguments } from "./headers.ts";

@@ -2,10 +2,10 @@ import { createServer, type IncomingMessage, type Server } from "node:http";
 import type { Socket } from "node:net";
 import { type WebSocket, WebSocketServer } from "ws";
 import { Block } from "../../bytes/block.ts";
+import { SUBPROTOCOLS } from "../../protocols/stomp/client/web-socket.ts";
 import type { Clock, Timer } from "../../runtime/clock.ts";
 import { HANDSHAKE_MILLISECONDS, type Link } from "../../sockets/listener.ts";
 import { isLocalClient, isLoopback } from "../../sockets/locality.ts";
-import { SUBPROTOCOLS } from "../../stomp/client/web-socket.ts";
 import { GatheredBytes } from "./gathered-bytes.ts";
 import type { Wire } from "./wire.ts";
 

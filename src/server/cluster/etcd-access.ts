@@ -1,7 +1,7 @@
 import { createSecureContext, type SecureContextOptions } from "node:tls";
 import { EtcdClient } from "../../cluster/etcd/client.ts";
-import { EtcdError } from "../../cluster/etcd/gateway.ts";
-import { EstrangedError } from "../../cluster/etcd/layout.ts";
+import { EtcdError } from "../../cluster/etcd/json-api.ts";
+import { HistoryMismatchError } from "../../cluster/etcd/layout.ts";
 import { NameTakenError } from "../../cluster/etcd/lease.ts";
 import { BrokerError } from "../../runtime/broker-error.ts";
 import { StartupError } from "../startup-error.ts";
@@ -40,7 +40,7 @@ export function usableTls<Options extends SecureContextOptions>(subject: "etcd" 
 
 /** Turns a failure that etcd or its settings are to blame for into one line for the operator. */
 export function explainEtcdError(error: unknown): unknown {
-  if (error instanceof EstrangedError || error instanceof NameTakenError) {
+  if (error instanceof HistoryMismatchError || error instanceof NameTakenError) {
     return new StartupError(error.message, { cause: error });
   }
   if (error instanceof BrokerError) return new StartupError(error.message, { cause: error });

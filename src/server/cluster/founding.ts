@@ -1,9 +1,9 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { type Definition, type Kind, newId } from "../../catalog/definitions.ts";
+import type { StoredCopy } from "../../cluster/etcd/catalog-copy.ts";
 import type { EtcdClient } from "../../cluster/etcd/client.ts";
-import { EtcdError } from "../../cluster/etcd/gateway.ts";
+import { EtcdError } from "../../cluster/etcd/json-api.ts";
 import { type Layout, positionOf } from "../../cluster/etcd/layout.ts";
-import type { StoredCopy } from "../../cluster/etcd/local-copy.ts";
 import { seed } from "../../cluster/etcd/seeding.ts";
 import type { Logger } from "../../runtime/logger.ts";
 import type { Disk } from "../../storage/disk.ts";

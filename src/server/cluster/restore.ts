@@ -1,6 +1,6 @@
 import { keyOf, type Milestone, newId } from "../../catalog/definitions.ts";
-import { EstrangedError, Layout, positionOf } from "../../cluster/etcd/layout.ts";
-import { readCopy } from "../../cluster/etcd/local-copy.ts";
+import { readCopy } from "../../cluster/etcd/catalog-copy.ts";
+import { HistoryMismatchError, Layout, positionOf } from "../../cluster/etcd/layout.ts";
 import { seed } from "../../cluster/etcd/seeding.ts";
 import { View } from "../../cluster/etcd/view.ts";
 import { Waiting } from "../../cluster/etcd/waiting.ts";
@@ -70,7 +70,7 @@ async function requireLoss(view: View): Promise<void> {
   try {
     await view.connect();
   } catch (error) {
-    if (!(error instanceof EstrangedError)) throw error;
+    if (!(error instanceof HistoryMismatchError)) throw error;
     if (error.kind !== "different") return;
     throw new StartupError(
       "etcd holds the definitions of another cluster: check --etcd-prefix, or add --force to erase them",

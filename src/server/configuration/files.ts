@@ -1,6 +1,6 @@
 import { existsSync, readdirSync, readFileSync, statSync } from "node:fs";
 import { basename, dirname, join, resolve } from "node:path";
-import { whyNotDefinitions } from "../../broker/definitions/document.ts";
+import { whyNotDefinitions } from "../../management/definitions/document.ts";
 import { StartupError } from "../startup-error.ts";
 
 export interface TextFile {

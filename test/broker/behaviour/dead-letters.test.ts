@@ -1,7 +1,7 @@
 import { expect } from "vitest";
-import { decodeTable } from "../../../src/amqp/field-table.ts";
-import { asArray, asTable } from "../../../src/amqp/field-value.ts";
-import { readProperty } from "../../../src/amqp/properties.ts";
+import { decodeTable } from "../../../src/protocols/amqp091/field-table.ts";
+import { asArray, asTable } from "../../../src/protocols/amqp091/field-value.ts";
+import { readProperty } from "../../../src/protocols/amqp091/properties.ts";
 import { ByteReader } from "../../../src/bytes/byte-reader.ts";
 import { deadLettersTo, deaths, eventually, text } from "../../support/client.ts";
 import { deployment, test } from "../../support/fixture.ts";

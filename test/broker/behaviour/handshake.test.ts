@@ -1,9 +1,9 @@
 import { once } from "node:events";
 import { createServer } from "node:net";
 import { expect } from "vitest";
-import { encodeTable } from "../../../src/amqp/field-table.ts";
-import { tableFromJson, tableToJson } from "../../../src/amqp/field-value.ts";
-import { FrameType, PROTOCOL_HEADER } from "../../../src/amqp/frames.ts";
+import { encodeTable } from "../../../src/protocols/amqp091/field-table.ts";
+import { tableFromJson, tableToJson } from "../../../src/protocols/amqp091/field-value.ts";
+import { FrameType, PROTOCOL_HEADER } from "../../../src/protocols/amqp091/frames.ts";
 import { test } from "../../support/fixture.ts";
 import { methodFrame } from "../../support/raw-client.ts";
 

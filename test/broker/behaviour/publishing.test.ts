@@ -1,8 +1,8 @@
 import { randomBytes } from "node:crypto";
 import { expect } from "vitest";
-import { encodeTable } from "../../../src/amqp/field-table.ts";
-import { field } from "../../../src/amqp/field-value.ts";
-import { encodeProperties } from "../../../src/amqp/properties.ts";
+import { encodeTable } from "../../../src/protocols/amqp091/field-table.ts";
+import { field } from "../../../src/protocols/amqp091/field-value.ts";
+import { encodeProperties } from "../../../src/protocols/amqp091/properties.ts";
 import { eventually, text } from "../../support/client.ts";
 import { test } from "../../support/fixture.ts";
 

@@ -2,7 +2,7 @@ import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { compare, step } from "../../../src/cluster/etcd/client.ts";
 import { compactHistory } from "../../../src/cluster/etcd/compaction.ts";
-import { Gateway } from "../../../src/cluster/etcd/gateway.ts";
+import { JsonApi } from "../../../src/cluster/etcd/json-api.ts";
 import { Layout } from "../../../src/cluster/etcd/layout.ts";
 import { Waiting } from "../../../src/cluster/etcd/waiting.ts";
 import { silentLogger } from "../../../src/runtime/logger.ts";
@@ -144,7 +144,7 @@ test("etcd can demand a client certificate, and nodes can use TLS between them",
 
 test("a node logs in to etcd with rights to its prefix alone, and again when its token is void", async () => {
   const etcd = await ownEtcd({ flags: ["--bcrypt-cost=4"] });
-  const root = new Gateway({ endpoints: etcd.urls, credentials: { name: "root", password: "root" } });
+  const root = new JsonApi({ endpoints: etcd.urls, credentials: { name: "root", password: "root" } });
   onTestFinished(() => root.close());
   for (const name of ["root", "leveret"]) {
     await root.call("auth/user/add", { name, password: name });

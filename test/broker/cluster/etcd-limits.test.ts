@@ -5,8 +5,8 @@ import type { AddressInfo } from "node:net";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { step } from "../../../src/cluster/etcd/client.ts";
-import { Gateway } from "../../../src/cluster/etcd/gateway.ts";
-import { readCopy } from "../../../src/cluster/etcd/local-copy.ts";
+import { JsonApi } from "../../../src/cluster/etcd/json-api.ts";
+import { readCopy } from "../../../src/cluster/etcd/catalog-copy.ts";
 import { writeHeight } from "../../../src/cluster/etcd/watermark-leases.ts";
 import { silentLogger } from "../../../src/runtime/logger.ts";
 import { openCatalogFile } from "../../../src/server/catalog-file.ts";
@@ -20,7 +20,7 @@ import { apiAt, connect } from "../../support/http.ts";
 const shared = sharedEtcd();
 
 function gatewayOf({ urls }: Pick<Etcd, "urls">) {
-  const gateway = new Gateway({ endpoints: urls });
+  const gateway = new JsonApi({ endpoints: urls });
   onTestFinished(() => gateway.close());
   return (path: string, body = {}) => gateway.call(path, body, 10_000);
 }

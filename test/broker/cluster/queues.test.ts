@@ -1,8 +1,8 @@
 import { readdir, stat } from "node:fs/promises";
 import { join } from "node:path";
 import { expect, onTestFinished, test, vi } from "vitest";
-import { methodCode } from "../../../src/amqp/methods.ts";
-import { Connection } from "../../../src/cluster/links/connection.ts";
+import { methodCode } from "../../../src/protocols/amqp091/methods.ts";
+import { PeerConnection } from "../../../src/cluster/links/connection.ts";
 import { startBroker } from "../../../src/index.ts";
 import { catalogView } from "../../support/catalog-view.ts";
 import { atLength, deadLettersTo, deaths, eventually, numbers, text } from "../../support/client.ts";
@@ -240,7 +240,7 @@ test("what one turn publishes is replicated in pieces, since a link limits the s
   const { clientOf } = await startCluster(2);
   const client = await clientOf("a");
   await client.declare("q", QUORUM);
-  const send = vi.spyOn(Connection.prototype, "send");
+  const send = vi.spyOn(PeerConnection.prototype, "send");
   onTestFinished(() => send.mockRestore());
   const channel = await client.openChannel();
   await channel.rpc(methodCode("tx.select"), {}, methodCode("tx.select-ok"));

@@ -1,5 +1,5 @@
 import { expect, onTestFinished, test, vi } from "vitest";
-import { Connection } from "../../../src/cluster/links/connection.ts";
+import { PeerConnection } from "../../../src/cluster/links/connection.ts";
 import { systemClock } from "../../../src/runtime/clock.ts";
 import { type Client, deadLettersTo, eventually, numbers, text } from "../../support/client.ts";
 import { embeddedCluster } from "../../support/cluster.ts";
@@ -18,9 +18,9 @@ async function clientsOfThreeNodes(): Promise<Client[]> {
 /** Lets `decide` choose when each message between nodes is sent. */
 function interceptLinks(decide: (message, send: () => void) => unknown) {
   // oxlint-disable-next-line typescript/unbound-method -- It is called with its connection.
-  const { send } = Connection.prototype;
+  const { send } = PeerConnection.prototype;
   onTestFinished(() => void vi.restoreAllMocks());
-  return vi.spyOn(Connection.prototype, "send").mockImplementation(function (this: Connection, message, bytes) {
+  return vi.spyOn(PeerConnection.prototype, "send").mockImplementation(function (this: PeerConnection, message, bytes) {
     const copy = bytes && Buffer.from(bytes);
     decide(message, () => send.call(this, message, copy));
   });

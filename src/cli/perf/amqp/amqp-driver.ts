@@ -1,6 +1,6 @@
-import { field } from "../../../amqp/field-value.ts";
 import { BlockPool } from "../../../bytes/block-pool.ts";
 import { Block } from "../../../bytes/block.ts";
+import { field } from "../../../protocols/amqp091/field-value.ts";
 import type { Address } from "../address.ts";
 import type { ConsumerLink, ConsumerListener, Driver, PublisherLink, PublisherListener } from "../driver.ts";
 import type { Load } from "../load.ts";

@@ -1,12 +1,12 @@
 import type { Socket } from "node:net";
-import { asText, field } from "../../../amqp/field-value.ts";
-import { type FrameHandler, FrameReader } from "../../../amqp/frame-reader.ts";
-import { FrameType, PROTOCOL_HEADER } from "../../../amqp/frames.ts";
-import { decodeMethod, writeMethod } from "../../../amqp/method-codec.ts";
-import type { Arguments, Method, MethodName } from "../../../amqp/methods.ts";
 import type { BlockPool } from "../../../bytes/block-pool.ts";
 import type { Block } from "../../../bytes/block.ts";
 import { ByteWriter } from "../../../bytes/byte-writer.ts";
+import { asText, field } from "../../../protocols/amqp091/field-value.ts";
+import { type FrameHandler, FrameReader } from "../../../protocols/amqp091/frame-reader.ts";
+import { FrameType, PROTOCOL_HEADER } from "../../../protocols/amqp091/frames.ts";
+import { decodeMethod, writeMethod } from "../../../protocols/amqp091/method-codec.ts";
+import type { Arguments, Method, MethodName } from "../../../protocols/amqp091/methods.ts";
 import type { Address } from "../address.ts";
 import { openSocket, socketFailure } from "../socket.ts";
 

@@ -1,8 +1,14 @@
-import { FRAME_END, FRAME_HEAD_BYTES, FRAME_OVERHEAD_BYTES, FrameType, setFrameHead } from "../../../amqp/frames.ts";
-import { methodCode } from "../../../amqp/methods.ts";
 import type { Block } from "../../../bytes/block.ts";
 import { getUint64 } from "../../../bytes/byte-reader.ts";
 import { setUint64 } from "../../../bytes/byte-writer.ts";
+import {
+  FRAME_END,
+  FRAME_HEAD_BYTES,
+  FRAME_OVERHEAD_BYTES,
+  FrameType,
+  setFrameHead,
+} from "../../../protocols/amqp091/frames.ts";
+import { methodCode } from "../../../protocols/amqp091/methods.ts";
 import type { ConsumerLink, ConsumerListener } from "../driver.ts";
 import { CHANNEL, Client, type ClientContext } from "./client.ts";
 

@@ -1,13 +1,18 @@
-import { Content, writeContent } from "../../../amqp/content.ts";
-import { encodeTable } from "../../../amqp/field-table.ts";
-import { field } from "../../../amqp/field-value.ts";
-import { CONTENT_HEAD_BYTES, FRAME_HEAD_BYTES, FRAME_OVERHEAD_BYTES, FrameType } from "../../../amqp/frames.ts";
-import { writeMethod } from "../../../amqp/method-codec.ts";
-import { methodCode } from "../../../amqp/methods.ts";
-import { encodeProperties, PERSISTENT_MODE, type Properties } from "../../../amqp/properties.ts";
 import type { Block } from "../../../bytes/block.ts";
 import { getUint64 } from "../../../bytes/byte-reader.ts";
 import { ByteWriter } from "../../../bytes/byte-writer.ts";
+import { Content, writeContent } from "../../../protocols/amqp091/content.ts";
+import { encodeTable } from "../../../protocols/amqp091/field-table.ts";
+import { field } from "../../../protocols/amqp091/field-value.ts";
+import {
+  CONTENT_HEAD_BYTES,
+  FRAME_HEAD_BYTES,
+  FRAME_OVERHEAD_BYTES,
+  FrameType,
+} from "../../../protocols/amqp091/frames.ts";
+import { writeMethod } from "../../../protocols/amqp091/method-codec.ts";
+import { methodCode } from "../../../protocols/amqp091/methods.ts";
+import { encodeProperties, PERSISTENT_MODE, type Properties } from "../../../protocols/amqp091/properties.ts";
 import type { PublisherListener } from "../driver.ts";
 import type { Load } from "../load.ts";
 import { type Template, UNIQUE_SLOT } from "../message-batch.ts";

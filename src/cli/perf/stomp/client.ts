@@ -1,9 +1,9 @@
-import { openTransport } from "../../../stomp-node/transports.ts";
-import type { Transport } from "../../../stomp/client/transport.ts";
-import { toError } from "../../../stomp/errors.ts";
-import { FrameReader } from "../../../stomp/frame-reader.ts";
-import { FrameWriter } from "../../../stomp/frame-writer.ts";
-import type { TextHeaders } from "../../../stomp/frame.ts";
+import { openTransport } from "../../../protocols/stomp-node/transports.ts";
+import type { Transport } from "../../../protocols/stomp/client/transport.ts";
+import { toError } from "../../../protocols/stomp/errors.ts";
+import { FrameReader } from "../../../protocols/stomp/frame-reader.ts";
+import { FrameWriter } from "../../../protocols/stomp/frame-writer.ts";
+import type { TextHeaders } from "../../../protocols/stomp/frame.ts";
 import type { Address } from "../address.ts";
 import { socketFailure } from "../socket.ts";
 

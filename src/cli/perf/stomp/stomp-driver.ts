@@ -1,5 +1,5 @@
-import { FrameWriter } from "../../../stomp/frame-writer.ts";
-import type { TextHeaders } from "../../../stomp/frame.ts";
+import { FrameWriter } from "../../../protocols/stomp/frame-writer.ts";
+import type { TextHeaders } from "../../../protocols/stomp/frame.ts";
 import type { Address } from "../address.ts";
 import { publishRoute, queueName } from "../amqp/topology.ts";
 import type { ConsumerLink, ConsumerListener, Driver, PublisherLink, PublisherListener } from "../driver.ts";

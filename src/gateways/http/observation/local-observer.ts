@@ -1,8 +1,8 @@
-import type { Broker } from "../../../broker/broker.ts";
-import { Tally } from "../../../broker/tally.ts";
-import type { VirtualHost } from "../../../broker/virtual-host.ts";
 import { BrokerError } from "../../../runtime/broker-error.ts";
 import type { Clock, Timer } from "../../../runtime/clock.ts";
+import type { Broker } from "../../../session/broker.ts";
+import { MessageStats } from "../../../vhost/message-stats.ts";
+import type { VirtualHost } from "../../../vhost/virtual-host.ts";
 import { mapInSlices } from "../slices.ts";
 import { BRIEF_RETENTION, FULL_RETENTION, History, SAMPLE_MILLISECONDS } from "./history.ts";
 import type { HostDetails, Measure, Observation, Observer, Query, StatsGroup, Subject } from "./observer.ts";
@@ -26,10 +26,10 @@ export class LocalObserver implements Observer {
   readonly #history = new History();
   readonly #startedAt: number;
   /**
-   * The node's counters must never fall. Vhosts are remembered so that a deleted one's counts move to `#deletedTally`.
+   * The node's counters must never fall. Vhosts are remembered so that a deleted one's counts move to `#deletedStats`.
    */
   readonly #seenVhosts = new Set<VirtualHost>();
-  readonly #deletedTally = new Tally();
+  readonly #deletedStats = new MessageStats();
   /** The moment of the last finished round of samples. */
   #sampledAt: number;
   #timer: Timer | undefined;
@@ -76,11 +76,11 @@ export class LocalObserver implements Observer {
     const host = await this.#describeHost();
     const { clients, context } = this.#broker;
     const { churn } = context;
-    const tally = this.#pastTally();
+    const stats = this.#pastStats();
     let sessionCount = 0;
     for (const { sessions } of clients) {
       sessionCount += sessions.size;
-      for (const session of sessions) tally.add(session.tally);
+      for (const session of sessions) stats.add(session.stats);
     }
     const figures: Figures = {
       node_stats: {
@@ -98,18 +98,18 @@ export class LocalObserver implements Observer {
       },
     };
     const uptimeMilliseconds = this.#clock.now() - this.#startedAt;
-    const details = { uptimeMilliseconds, alarms: [...context.flow.alarms], tally, dropped: context.dropped, ...host };
+    const details = { uptimeMilliseconds, alarms: [...context.flow.alarms], stats, dropped: context.dropped, ...host };
     return { thing: this, vhost: "", name: this.nodeName, figures, details: () => structuredClone(details) };
   }
 
-  #pastTally(): Tally {
-    const tally = new Tally();
+  #pastStats(): MessageStats {
+    const stats = new MessageStats();
     for (const vhost of this.#broker.vhosts) this.#seenVhosts.add(vhost);
     for (const vhost of this.#seenVhosts) {
       const isGone = vhost.isClosed && this.#broker.clients.countIn(vhost) === 0 && this.#seenVhosts.delete(vhost);
-      (isGone ? this.#deletedTally : tally).add(vhost.pastTally);
+      (isGone ? this.#deletedStats : stats).add(vhost.pastStats);
     }
-    return tally.add(this.#deletedTally);
+    return stats.add(this.#deletedStats);
   }
 
   /** A rate runs from the last sample but one up to now, so it covers five to ten seconds. */

@@ -1,9 +1,9 @@
-import type { ReplicaStatus } from "../../../broker/cluster.ts";
-import type { Alarm } from "../../../broker/flow.ts";
-import type { TallyName } from "../../../broker/tally.ts";
 import type { QueueCounts } from "../../../queue/queue.ts";
 import type { DropReason } from "../../../queue/settings.ts";
 import type { Distribution } from "../../../runtime/distribution.ts";
+import type { ReplicaStatus } from "../../../vhost/cluster.ts";
+import type { Alarm } from "../../../vhost/flow.ts";
+import type { MessageStatName } from "../../../vhost/message-stats.ts";
 import type { ChannelJson, ConnectionJson, ConsumerJson } from "../answers.ts";
 
 /**
@@ -99,6 +99,6 @@ export interface HostDetails {
 export interface NodeDetails extends HostDetails {
   readonly uptimeMilliseconds: number;
   readonly alarms: readonly Alarm[];
-  readonly tally: Readonly<Record<TallyName, number>>;
+  readonly stats: Readonly<Record<MessageStatName, number>>;
   readonly dropped: Readonly<Record<DropReason, number>>;
 }

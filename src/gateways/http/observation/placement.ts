@@ -1,5 +1,5 @@
-import type { ReplicaStatus } from "../../../broker/cluster.ts";
-import type { HostedQueue } from "../../../broker/hosted-queue.ts";
+import type { ReplicaStatus } from "../../../vhost/cluster.ts";
+import type { HostedQueue } from "../../../vhost/hosted-queue.ts";
 import type { PlacementJson } from "../answers.ts";
 import type { Observation } from "./observer.ts";
 

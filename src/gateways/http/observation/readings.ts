@@ -1,13 +1,13 @@
 import { TLSSocket } from "node:tls";
-import { tableToJson } from "../../../amqp/field-value.ts";
-import type { Broker } from "../../../broker/broker.ts";
-import type { Client } from "../../../broker/client.ts";
-import type { Consumer } from "../../../broker/consumer.ts";
-import type { HostedQueue } from "../../../broker/hosted-queue.ts";
-import { consumersOf, type Session } from "../../../broker/session.ts";
-import { Tally } from "../../../broker/tally.ts";
-import type { VirtualHost } from "../../../broker/virtual-host.ts";
+import { tableToJson } from "../../../protocols/amqp091/field-value.ts";
 import type { Queue, QueueCounts } from "../../../queue/queue.ts";
+import type { Broker } from "../../../session/broker.ts";
+import type { Client } from "../../../session/client.ts";
+import type { Consumer } from "../../../session/consumer.ts";
+import { consumersOf, type Session } from "../../../session/session.ts";
+import type { HostedQueue } from "../../../vhost/hosted-queue.ts";
+import { MessageStats } from "../../../vhost/message-stats.ts";
+import type { VirtualHost } from "../../../vhost/virtual-host.ts";
 import type { ChannelRate, FigureNames, PeerJson, QueueRate } from "../answers.ts";
 import type { Details, Query, StatsGroup, Subject } from "./observer.ts";
 import { replicasOf } from "./placement.ts";
@@ -47,7 +47,7 @@ export const READERS: { readonly [Of in Exclude<Subject, "node">]: Reader<Of> } 
     // A closing session moves its counts to the vhost. Read both without a pause, or it could count twice or not at
     // all.
     const traffic = [...clientsByVhost].map(([vhost, clients]) => ({ vhost, ...trafficOf(vhost, clients) }));
-    for (const { vhost, tally, counts } of traffic) {
+    for (const { vhost, stats, counts } of traffic) {
       const sums = { queues: 0, readyBytes: 0, unackedBytes: 0, heldDeadLetters: 0, delayed: 0, oldestAgeSeconds: 0 };
       const replication = { unsyncedReplicas: 0, greatestLag: 0 };
       let ready = 0;
@@ -60,20 +60,20 @@ export const READERS: { readonly [Of in Exclude<Subject, "node">]: Reader<Of> } 
           if (state !== "synced") replication.unsyncedReplicas++;
           replication.greatestLag = Math.max(replication.greatestLag, lag ?? 0);
         }
-        if (!queue.settings.isDelayQueue) sums.queues++;
+        if (!queue.settings.belongsToExchange) sums.queues++;
         // Where there are many queues most are empty, and asking them takes far longer than this.
         if (local.log.liveCount === 0) continue;
         const own = local.counts();
         sums.delayed += own.delayed;
         sums.heldDeadLetters += own.heldDeadLetters;
-        if (queue.settings.isDelayQueue) continue;
+        if (queue.settings.belongsToExchange) continue;
         ready += own.ready;
         unacked += own.unacked;
         sums.readyBytes += own.readyBytes;
         sums.unackedBytes += own.unackedBytes;
         sums.oldestAgeSeconds = Math.max(sums.oldestAgeSeconds, oldestAgeOf(queue, own) ?? 0);
       }
-      const figures = { lengths: lengths(ready, unacked), msg_rates: sessionFigures(tally) };
+      const figures = { lengths: lengths(ready, unacked), msg_rates: sessionFigures(stats) };
       yield {
         thing: vhost,
         vhost: vhost.name,
@@ -88,7 +88,7 @@ export const READERS: { readonly [Of in Exclude<Subject, "node">]: Reader<Of> } 
     for (const vhost of vhostsOf(broker, query)) {
       for (const queue of query.includesHidden ? vhost.allQueues() : named(vhost.queues, query)) {
         const own = ledHere(queue)?.counts();
-        const figures = { lengths: lengths(own?.ready ?? 0, own?.unacked ?? 0), msg_rates: queueFigures(queue.tally) };
+        const figures = { lengths: lengths(own?.ready ?? 0, own?.unacked ?? 0), msg_rates: queueFigures(queue.stats) };
         const details = (): Details["queue"] =>
           own ? { oldestAgeSeconds: oldestAgeOf(queue, own), replicas: replicasOf(queue), ...own } : null;
         yield { thing: queue, vhost: vhost.name, name: queue.name, figures, details };
@@ -120,7 +120,7 @@ export const READERS: { readonly [Of in Exclude<Subject, "node">]: Reader<Of> } 
   *channel(broker, query) {
     for (const session of sessionsOf(broker, query)) {
       const name = channelName(session);
-      const figures = { msg_rates: sessionFigures(session.tally) };
+      const figures = { msg_rates: sessionFigures(session.stats) };
       const details = (): Details["channel"] => channelDetails(session);
       const vhost = session.client.vhost.name;
       yield isWanted(name, query) ? { thing: session, vhost, name, figures, details } : undefined;
@@ -167,17 +167,17 @@ function* sessionsOf(broker: Broker, query: Query): Generator<Session> {
 }
 
 function trafficOf(vhost: VirtualHost, clients: readonly Client[]) {
-  const tally = new Tally().add(vhost.pastTally);
+  const stats = new MessageStats().add(vhost.pastStats);
   const counts = { connections: clients.length, channels: 0, consumers: 0, publishers: 0 };
   for (const { sessions } of clients) {
     for (const session of sessions) {
-      tally.add(session.tally);
+      stats.add(session.stats);
       counts.channels++;
       counts.consumers += session.consumers.size;
-      if (session.tally.published > 0) counts.publishers++;
+      if (session.stats.published > 0) counts.publishers++;
     }
   }
-  return { tally, counts };
+  return { stats, counts };
 }
 
 /** In seconds, or null if it is not known yet. The queue must be led here. */
@@ -191,27 +191,27 @@ function lengths(ready: number, unacked: number): Record<FigureNames["lengths"],
   return { messages: ready + unacked, messages_ready: ready, messages_unacknowledged: unacked };
 }
 
-function queueFigures(tally: Tally): Record<QueueRate, number> {
+function queueFigures(stats: MessageStats): Record<QueueRate, number> {
   return {
-    publish: tally.published,
-    deliver: tally.delivered,
-    deliver_no_ack: tally.deliveredAutoAck,
-    get: tally.got,
-    get_no_ack: tally.gotAutoAck,
-    get_empty: tally.gotEmpty,
-    deliver_get: tally.delivered + tally.deliveredAutoAck + tally.got + tally.gotAutoAck,
-    redeliver: tally.redelivered,
-    ack: tally.acknowledged,
+    publish: stats.published,
+    deliver: stats.delivered,
+    deliver_no_ack: stats.deliveredAutoAck,
+    get: stats.got,
+    get_no_ack: stats.gotAutoAck,
+    get_empty: stats.gotEmpty,
+    deliver_get: stats.delivered + stats.deliveredAutoAck + stats.got + stats.gotAutoAck,
+    redeliver: stats.redelivered,
+    ack: stats.acknowledged,
   };
 }
 
-function sessionFigures(tally: Tally): Record<ChannelRate, number> {
-  const { confirmed, returned, droppedUnroutable } = tally;
+function sessionFigures(stats: MessageStats): Record<ChannelRate, number> {
+  const { confirmed, returned, droppedUnroutable } = stats;
   return {
     confirm: confirmed,
     return_unroutable: returned,
     drop_unroutable: droppedUnroutable,
-    ...queueFigures(tally),
+    ...queueFigures(stats),
   };
 }
 

@@ -1,13 +1,13 @@
 import { isUtf8 } from "node:buffer";
 import * as v from "valibot";
-import { display, fromJson } from "../../../amqp/field-value.ts";
-import type { Destination } from "../../../broker/browsing/destination.ts";
-import type { JobReport, JobRequest } from "../../../broker/browsing/job.ts";
-import type { PageItem } from "../../../broker/browsing/page.ts";
-import { listOf, nameSchema, parseBody, shortText, tableSchema } from "../../../broker/definitions/schemas.ts";
-import type { HostedQueue } from "../../../broker/hosted-queue.ts";
+import type { Destination } from "../../../management/browsing/destination.ts";
+import type { JobReport, JobRequest } from "../../../management/browsing/job.ts";
+import type { ListedMessage } from "../../../management/browsing/listing.ts";
+import { listOf, nameSchema, parseBody, shortText, tableSchema } from "../../../management/definitions/schemas.ts";
+import { display, fromJson } from "../../../protocols/amqp091/field-value.ts";
 import { Message } from "../../../queue/message.ts";
-import { CURSOR_PATTERN, ID_PATTERN, type MessageState, SHELVES } from "../../../queue/walk.ts";
+import { CURSOR_PATTERN, ID_PATTERN, type MessageState, STATE_FILTERS } from "../../../queue/walk.ts";
+import type { HostedQueue } from "../../../vhost/hosted-queue.ts";
 import type { BrowsedMessageJson, JobJson, MessageListJson } from "../answers.ts";
 import { badRequest, found } from "../errors.ts";
 import { wholeNumber } from "../message-properties.ts";
@@ -22,7 +22,7 @@ const MAX_HEADERS = 32;
 const bodyText = v.pipe(v.string(), v.nonEmpty("it may not be empty"), v.maxBytes(1000));
 
 const pageSchema = v.object({
-  state: v.picklist(Object.keys(SHELVES) as MessageState[]),
+  state: v.picklist(Object.keys(STATE_FILTERS) as MessageState[]),
   after: v.optional(v.pipe(v.string(), v.regex(CURSOR_PATTERN, "it must be the 'next' of an earlier page"))),
   limit: v.optional(v.pipe(wholeNumber(MAX_LIMIT), v.minValue(1)), 50),
   routing_key: v.optional(shortText),
@@ -140,7 +140,7 @@ export async function showPage(call: ApiCall, queue: HostedQueue, usualState: Me
   const query = parseBody(pageSchema, { state: usualState, ...Object.fromEntries(given), header });
   const { state, after, limit, truncate } = query;
   const filter = { routingKey: query.routing_key, headers: header.map(parseHeader), body: query.body };
-  const page = await call.browser.readPage(queue, { state, after, limit, filter, bodyBytes: truncate });
+  const page = await call.browser.listMessages(queue, { state, after, limit, filter, bodyBytes: truncate });
   const items = await mapInSlices(call.clock, page.items, (item) => showItem(item, page.total, query));
   return { ...page, items };
 }
@@ -200,7 +200,7 @@ function showJob({ skipped, startedAt, finishedAt, ...rest }: JobReport): JobJso
 }
 
 function showItem(
-  item: PageItem,
+  item: ListedMessage,
   total: number,
   { state, encoding }: v.InferOutput<typeof pageSchema>,
 ): BrowsedMessageJson {

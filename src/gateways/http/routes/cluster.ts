@@ -1,5 +1,5 @@
 import * as v from "valibot";
-import type { Administration } from "../../../broker/administration.ts";
+import type { Administration } from "../../../management/administration.ts";
 import type { LossesJson, MovesJson } from "../answers.ts";
 import { badRequest, found } from "../errors.ts";
 import { type ApiCall, done, route } from "../route.ts";

@@ -1,12 +1,12 @@
 import * as v from "valibot";
-import type { SectionName } from "../../../broker/definitions/document.ts";
-import { exportDefinitions } from "../../../broker/definitions/export.ts";
+import type { SectionName } from "../../../management/definitions/document.ts";
+import { exportDefinitions } from "../../../management/definitions/export.ts";
 import {
   DefinitionsError,
   importDefinitions,
   type ImportOptions,
   type ImportResult,
-} from "../../../broker/definitions/import.ts";
+} from "../../../management/definitions/import.ts";
 import type { ImportReportJson } from "../answers.ts";
 import { LARGE_BODY_BYTES } from "../body.ts";
 import { HttpError } from "../errors.ts";

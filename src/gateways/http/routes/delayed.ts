@@ -1,5 +1,5 @@
 import * as v from "valibot";
-import type { HostedQueue } from "../../../broker/hosted-queue.ts";
+import type { HostedQueue } from "../../../vhost/hosted-queue.ts";
 import { badRequest, found } from "../errors.ts";
 import { type ApiCall, route } from "../route.ts";
 import { choosesSome, deleteSchema, jobRoutes, PAGE_PARAMETERS, showPage, startJob } from "./browsing.ts";
@@ -17,7 +17,7 @@ export const DELAYED_ROUTES = [
       state: "`delayed` (the default), or `held` for those that are due and not passed on",
       ...PAGE_PARAMETERS,
     },
-    handle: (call) => showPage(call, delayQueueOf(call), "delayed"),
+    handle: (call) => showPage(call, hiddenQueueOf(call), "delayed"),
   }),
   route({
     method: "POST",
@@ -25,7 +25,7 @@ export const DELAYED_ROUTES = [
     role: "management",
     summary: "Cancel chosen messages of a delayed exchange",
     body: v.strictObject({ ...deleteSchema.entries, state: v.optional(v.picklist(["delayed", "held"]), "delayed") }),
-    handle: (call) => startJob(call, delayQueueOf(call), chosen(call.body)),
+    handle: (call) => startJob(call, hiddenQueueOf(call), chosen(call.body)),
   }),
   route({
     method: "POST",
@@ -37,22 +37,22 @@ export const DELAYED_ROUTES = [
       const access = call.requester.enter(call.vhost);
       access.check("write", "exchange", exchangeName(call));
       access.checkEveryTopic("write", findExchange(call));
-      return startJob(call, delayQueueOf(call), { ...chosen(call.body), state: "delayed", isRelease: true });
+      return startJob(call, hiddenQueueOf(call), { ...chosen(call.body), state: "delayed", isRelease: true });
     },
   }),
-  ...jobRoutes(BASE, delayQueueOf),
+  ...jobRoutes(BASE, hiddenQueueOf),
 ];
 
 /**
  * Takes read permission on the exchange and all its topics, since such a user could bind to it and get the messages.
  */
-function delayQueueOf(call: ApiCall): HostedQueue {
+function hiddenQueueOf(call: ApiCall): HostedQueue {
   const access = call.requester.enter(call.vhost);
   access.check("read", "exchange", exchangeName(call));
   const exchange = findExchange(call);
   access.checkEveryTopic("read", exchange);
-  if (!exchange.delayQueue) throw badRequest(`exchange '${exchange.name}' is not of type 'x-delayed-message'`);
-  return found(call.vhost.queueById(exchange.delayQueue.definition.id));
+  if (!exchange.hiddenQueue) throw badRequest(`exchange '${exchange.name}' is not of type 'x-delayed-message'`);
+  return found(call.vhost.queueById(exchange.hiddenQueue.definition.id));
 }
 
 function chosen<Body extends Parameters<typeof choosesSome>[0]>(body: Body): Body {

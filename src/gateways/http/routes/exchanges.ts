@@ -1,9 +1,9 @@
 import * as v from "valibot";
-import { tableFromJson } from "../../../amqp/field-value.ts";
-import { flagSchema } from "../../../broker/definitions/schemas.ts";
-import { exchangeToJson } from "../../../broker/definitions/to-json.ts";
-import type { Exchange } from "../../../broker/exchange.ts";
-import type { VirtualHost } from "../../../broker/virtual-host.ts";
+import { flagSchema } from "../../../management/definitions/schemas.ts";
+import { exchangeToJson } from "../../../management/definitions/to-json.ts";
+import { tableFromJson } from "../../../protocols/amqp091/field-value.ts";
+import type { Exchange } from "../../../vhost/exchange.ts";
+import type { VirtualHost } from "../../../vhost/virtual-host.ts";
 import type { ExchangeJson } from "../answers.ts";
 import { found } from "../errors.ts";
 import { historyParameters, showMeasures, wantedHistory } from "../figures.ts";

@@ -1,5 +1,5 @@
-import type { Alarm } from "../../../broker/flow.ts";
-import type { HostedQueue } from "../../../broker/hosted-queue.ts";
+import type { Alarm } from "../../../vhost/flow.ts";
+import type { HostedQueue } from "../../../vhost/hosted-queue.ts";
 import { badRequest } from "../errors.ts";
 import type { NodeDetails } from "../observation/observer.ts";
 import { reportedReplicas } from "../observation/placement.ts";

@@ -1,9 +1,14 @@
 import * as v from "valibot";
-import { withUserLimits, withVhostLimits } from "../../../broker/definitions/from-json.ts";
-import { limitSchema, parseBody, userLimitsSchema, vhostLimitsSchema } from "../../../broker/definitions/schemas.ts";
-import { limitsToJson } from "../../../broker/definitions/to-json.ts";
 import type { Change } from "../../../catalog/catalog.ts";
 import type { Definition, UserDefinition, VhostDefinition } from "../../../catalog/definitions.ts";
+import { withUserLimits, withVhostLimits } from "../../../management/definitions/from-json.ts";
+import {
+  limitSchema,
+  parseBody,
+  userLimitsSchema,
+  vhostLimitsSchema,
+} from "../../../management/definitions/schemas.ts";
+import { limitsToJson } from "../../../management/definitions/to-json.ts";
 import { found } from "../errors.ts";
 import { type ApiCall, byName, done, type Route, route } from "../route.ts";
 

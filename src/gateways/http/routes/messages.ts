@@ -1,15 +1,15 @@
 import { isUtf8 } from "node:buffer";
 import * as v from "valibot";
-import { EMPTY_TABLE } from "../../../amqp/field-table.ts";
-import { Client } from "../../../broker/client.ts";
-import { shortText } from "../../../broker/definitions/schemas.ts";
-import { checkMessageSize } from "../../../broker/publisher.ts";
-import type { Session } from "../../../broker/session.ts";
-import type { Transport } from "../../../broker/transport.ts";
+import { shortText } from "../../../management/definitions/schemas.ts";
+import { EMPTY_TABLE } from "../../../protocols/amqp091/field-table.ts";
 import { Message } from "../../../queue/message.ts";
 import type { Outcome } from "../../../queue/queue.ts";
 import { BrokerError } from "../../../runtime/broker-error.ts";
-import { breathe } from "../../../runtime/clock.ts";
+import { yieldTurn } from "../../../runtime/clock.ts";
+import { Client } from "../../../session/client.ts";
+import { checkMessageSize } from "../../../session/publisher.ts";
+import type { Session } from "../../../session/session.ts";
+import type { Transport } from "../../../session/transport.ts";
 import type { MessageJson, PublishedJson } from "../answers.ts";
 import { LARGE_BODY_BYTES } from "../body.ts";
 import { badRequest, found, unavailable } from "../errors.ts";
@@ -120,7 +120,7 @@ async function publish(
         session.publish(message, true);
       });
       if (!isStored) throw badRequest("Unable to publish message. Check queue limits.");
-      return session.tally.routed > 0;
+      return session.stats.routed > 0;
     },
   );
 }
@@ -138,7 +138,7 @@ function get(call: ApiCall, queue: string, request: GetRequest): Promise<object[
         bytes += message.propertiesLength + Math.min(message.bodyLength, request.truncate ?? Infinity);
       });
       if (!hadMessage) break;
-      if (messages.length % SLICE_ITEMS === 0) await breathe(call.clock);
+      if (messages.length % SLICE_ITEMS === 0) await yieldTurn(call.clock);
       if (session.isClosed) break;
     }
     if (session.isClosed || call.request.socket.destroyed)

@@ -1,6 +1,6 @@
 import * as v from "valibot";
-import { COMPATIBLE_VERSION } from "../../../broker/compatible-version.ts";
 import { EXCHANGE_TYPES } from "../../../routing/exchange-types.ts";
+import { COMPATIBLE_VERSION } from "../../../session/compatible-version.ts";
 import type { NodeJson, OverviewJson, RunningNodeJson } from "../answers.ts";
 import { found } from "../errors.ts";
 import { historyParameters, showGroup, showMeasures, wantedHistory } from "../figures.ts";

@@ -1,6 +1,6 @@
 import * as v from "valibot";
-import { jsonSchema } from "../../../broker/definitions/schemas.ts";
 import type { ParameterDefinition } from "../../../catalog/definitions.ts";
+import { jsonSchema } from "../../../management/definitions/schemas.ts";
 import { badRequest, found } from "../errors.ts";
 import { type ApiCall, byName, remove, route } from "../route.ts";
 import { putDefinition } from "./definitions.ts";

@@ -1,8 +1,8 @@
 import type * as v from "valibot";
-import { permissionFromJson, topicPermissionFromJson } from "../../../broker/definitions/from-json.ts";
-import { permissionSchema, topicPermissionSchema } from "../../../broker/definitions/schemas.ts";
-import { permissionsToJson } from "../../../broker/definitions/to-json.ts";
 import type { Definitions } from "../../../catalog/definitions.ts";
+import { permissionFromJson, topicPermissionFromJson } from "../../../management/definitions/from-json.ts";
+import { permissionSchema, topicPermissionSchema } from "../../../management/definitions/schemas.ts";
+import { permissionsToJson } from "../../../management/definitions/to-json.ts";
 import type { PermissionJson } from "../answers.ts";
 import { badRequest, found } from "../errors.ts";
 import { type ApiCall, done, remove, type Route, route, stored } from "../route.ts";

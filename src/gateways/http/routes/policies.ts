@@ -1,6 +1,6 @@
-import { policySchema } from "../../../broker/definitions/schemas.ts";
-import { policyToJson } from "../../../broker/definitions/to-json.ts";
 import type { PolicyDefinition } from "../../../catalog/definitions.ts";
+import { policySchema } from "../../../management/definitions/schemas.ts";
+import { policyToJson } from "../../../management/definitions/to-json.ts";
 import type { PolicyJson } from "../answers.ts";
 import { found } from "../errors.ts";
 import type { Role } from "../requester.ts";

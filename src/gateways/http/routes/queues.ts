@@ -1,9 +1,9 @@
 import * as v from "valibot";
-import { tableFromJson } from "../../../amqp/field-value.ts";
-import { flagSchema, tableSchema } from "../../../broker/definitions/schemas.ts";
-import { queueToJson } from "../../../broker/definitions/to-json.ts";
-import type { HostedQueue } from "../../../broker/hosted-queue.ts";
-import { effectiveSettings } from "../../../broker/queue-settings.ts";
+import { flagSchema, tableSchema } from "../../../management/definitions/schemas.ts";
+import { queueToJson } from "../../../management/definitions/to-json.ts";
+import { tableFromJson } from "../../../protocols/amqp091/field-value.ts";
+import type { HostedQueue } from "../../../vhost/hosted-queue.ts";
+import { effectiveSettings } from "../../../vhost/queue-settings.ts";
 import type { QueueCountsJson, QueueJson } from "../answers.ts";
 import { found } from "../errors.ts";
 import { historyParameters, showMeasures, wantedHistory } from "../figures.ts";

@@ -1,11 +1,11 @@
 import * as v from "valibot";
-import { tableToJson } from "../../../amqp/field-value.ts";
-import { Access } from "../../../broker/access.ts";
-import { explain, type Hop } from "../../../broker/browsing/explanation.ts";
-import { shortText, tableSchema } from "../../../broker/definitions/schemas.ts";
-import type { Binding } from "../../../broker/exchange.ts";
-import { checkPublish, takeExtraKeys } from "../../../broker/publisher.ts";
+import { Access } from "../../../access/access.ts";
+import { explain, type Hop } from "../../../management/browsing/explanation.ts";
+import { shortText, tableSchema } from "../../../management/definitions/schemas.ts";
+import { tableToJson } from "../../../protocols/amqp091/field-value.ts";
 import { Message } from "../../../queue/message.ts";
+import { checkPublish, takeExtraKeys } from "../../../session/publisher.ts";
+import type { Binding } from "../../../vhost/exchange.ts";
 import type { DropJson, ExplanationJson, HopJson, StepJson } from "../answers.ts";
 import { propertiesFromJson, propertiesSchema } from "../message-properties.ts";
 import { route } from "../route.ts";

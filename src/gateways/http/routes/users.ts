@@ -1,7 +1,7 @@
 import * as v from "valibot";
-import { userFromJson } from "../../../broker/definitions/from-json.ts";
-import { listOf, userSchema } from "../../../broker/definitions/schemas.ts";
-import { userToJson } from "../../../broker/definitions/to-json.ts";
+import { userFromJson } from "../../../management/definitions/from-json.ts";
+import { listOf, userSchema } from "../../../management/definitions/schemas.ts";
+import { userToJson } from "../../../management/definitions/to-json.ts";
 import type { UserJson, WhoamiJson } from "../answers.ts";
 import { badRequest, found } from "../errors.ts";
 import { byName, done, remove, route, stored } from "../route.ts";

@@ -1,7 +1,7 @@
-import { permissionFromJson, vhostFromJson } from "../../../broker/definitions/from-json.ts";
-import { vhostSchema } from "../../../broker/definitions/schemas.ts";
-import { vhostToJson } from "../../../broker/definitions/to-json.ts";
-import type { VirtualHost } from "../../../broker/virtual-host.ts";
+import { permissionFromJson, vhostFromJson } from "../../../management/definitions/from-json.ts";
+import { vhostSchema } from "../../../management/definitions/schemas.ts";
+import { vhostToJson } from "../../../management/definitions/to-json.ts";
+import type { VirtualHost } from "../../../vhost/virtual-host.ts";
 import type { VhostJson } from "../answers.ts";
 import { historyParameters, showMeasures, wantedHistory } from "../figures.ts";
 import { sumMeasures } from "../observation/cluster-observer.ts";

@@ -1,0 +1,110 @@
+import { Access } from "../../access/access.ts";
+import { BrokerError } from "../../runtime/broker-error.ts";
+import type { Broker } from "../../session/broker.ts";
+import type { HostedQueue } from "../../vhost/hosted-queue.ts";
+import type { Drop } from "../../vhost/recent-drops.ts";
+import type { VirtualHost } from "../../vhost/virtual-host.ts";
+import { Job, type JobReport, type JobRequest } from "./job.ts";
+import { type ListingRequest, listMessages, type MessageListing } from "./listing.ts";
+
+const MAX_RUNNING_JOBS = 4;
+const REMEMBERED_JOBS = 20;
+/** Most jobs end sooner, and so need no second request. */
+const PATIENCE_MILLISECONDS = 1000;
+
+type AtLeader<Request, Result> = (queue: HostedQueue, request: Request) => Promise<Result>;
+
+/** The way to the messages and jobs of any queue, from any node. Each operation rejects with `BrokerError`. */
+export class Browser {
+  readonly listMessages: AtLeader<ListingRequest, MessageListing>;
+  readonly startJob: AtLeader<JobRequest & { userName: string }, JobReport>;
+  /** Newest first. A job that is named to be cancelled has been given time to stop. */
+  readonly listJobs: AtLeader<{ cancel?: string }, JobReport[]>;
+  readonly #broker: Broker;
+  readonly #readDrops: (node: string, vhosts: readonly string[]) => Promise<(Drop & { vhost: string })[]>;
+  readonly #jobs = new WeakMap<HostedQueue, Job[]>();
+
+  constructor(broker: Broker) {
+    this.#broker = broker;
+    this.listMessages = this.#defineAtLeader("read page", listMessages);
+    this.startJob = this.#defineAtLeader("start job", (queue, request) => this.#start(queue, request));
+    this.listJobs = this.#defineAtLeader("list jobs", async (queue, { cancel }) => {
+      const jobs = this.#jobs.get(queue) ?? [];
+      const cancelled = jobs.find(({ report }) => report.id === cancel);
+      cancelled?.cancel();
+      if (cancelled) await this.#awaitBriefly(cancelled);
+      return jobs.map(({ report }) => report);
+    });
+    this.#readDrops = this.#define("read drops", async (vhosts: readonly string[]) =>
+      vhosts.flatMap(
+        (vhost) =>
+          broker
+            .findVhost(vhost)
+            ?.drops.list()
+            .map((drop) => ({ ...drop, vhost })) ?? [],
+      ),
+    );
+  }
+
+  /** From all nodes that answer, newest first. */
+  async recentDrops(vhosts: readonly VirtualHost[]): Promise<(Drop & { vhost: string; node: string })[]> {
+    const { nodeName, remote } = this.#broker.context.cluster;
+    const names = vhosts.map(({ name }) => name);
+    const lists = await Promise.all(
+      [nodeName, ...(remote?.peers ?? [])].map(async (node) =>
+        (await this.#readDrops(node, names).catch(() => [])).map((drop) => ({ ...drop, node })),
+      ),
+    );
+    return lists.flat().sort((left, right) => right.lastAt - left.lastAt);
+  }
+
+  async #start(queue: HostedQueue, request: JobRequest & { userName: string }): Promise<JobReport> {
+    const user = this.#broker.context.catalog.get("user", request.userName);
+    if (!user) throw new BrokerError("access-refused", `no user '${request.userName}'`);
+    const jobs = this.#jobs.get(queue) ?? [];
+    if (jobs.filter(isRunning).length >= MAX_RUNNING_JOBS) {
+      const name = queue.vhost.describe(...queue.resource);
+      throw new BrokerError("precondition-failed", `${name} is running ${MAX_RUNNING_JOBS} jobs: wait, or cancel one`);
+    }
+    const job = new Job(queue, new Access(user, queue.vhost), request);
+    this.#jobs.set(
+      queue,
+      [job, ...jobs].filter((each, index) => index < REMEMBERED_JOBS || isRunning(each)),
+    );
+    await this.#awaitBriefly(job);
+    return job.report;
+  }
+
+  #awaitBriefly(job: Job): Promise<void> {
+    return new Promise((resolve) => {
+      const timer = this.#broker.context.turn.clock.after(PATIENCE_MILLISECONDS, resolve);
+      void job.finished.then(() => timer.cancel()).then(resolve);
+    });
+  }
+
+  #define<Request, Result>(
+    name: string,
+    procedure: (request: Request) => Promise<Result>,
+  ): (node: string, request: Request) => Promise<Result> {
+    return this.#broker.context.cluster.remote?.define(name, procedure) ?? ((_node, request) => procedure(request));
+  }
+
+  #defineAtLeader<Request, Result>(name: string, procedure: AtLeader<Request, Result>): AtLeader<Request, Result> {
+    const { nodeName, remote } = this.#broker.context.cluster;
+    const call = this.#define(name, (sent: { vhost: string; queue: string; id: string; request: Request }) => {
+      const queue = this.#broker.findVhost(sent.vhost)?.queueById(sent.id);
+      if (!queue) throw new BrokerError("not-found", `no queue '${sent.queue}'`);
+      return procedure(queue, sent.request);
+    });
+    return async (queue, request) => {
+      const { id } = queue.definition;
+      // This waits for a leader, and has it do what is due, such as expiry.
+      await queue.handle.counts();
+      return call(remote?.leaderOf(id) ?? nodeName, { vhost: queue.vhost.name, queue: queue.name, id, request });
+    };
+  }
+}
+
+function isRunning({ report }: Job): boolean {
+  return report.status === "running";
+}

@@ -1,0 +1,62 @@
+import { countOn, idOf, type MessageState, OrderedWalk, STATE_FILTERS } from "../../queue/walk.ts";
+import type { HostedQueue } from "../../vhost/hosted-queue.ts";
+import { bodyOf, type Filter, ledQueue, Search } from "./search.ts";
+
+const SHARES_PER_LISTING = 100;
+const PAGE_BYTES = 4 * 2 ** 20;
+
+export interface ListingRequest {
+  readonly state: MessageState;
+  readonly after: string | undefined;
+  readonly limit: number;
+  readonly filter: Filter;
+  /** How much of each body is wanted. */
+  readonly bodyBytes: number;
+}
+
+/** A copy of a message that can travel as JSON. Its properties and body are in base64. */
+export interface ListedMessage {
+  readonly id: string;
+  readonly exchange: string;
+  readonly routingKey: string;
+  readonly properties: string;
+  readonly body: string;
+  readonly bodyLength: number;
+  readonly isRedelivered: boolean;
+  readonly enqueuedAt: number;
+  readonly deadline: number | null;
+}
+
+export interface MessageListing {
+  readonly items: readonly ListedMessage[];
+  readonly next: string | null;
+  readonly total: number;
+}
+
+/** Runs on the queue's leader. */
+export async function listMessages(hosted: HostedQueue, request: ListingRequest): Promise<MessageListing> {
+  const { log } = ledQueue(hosted);
+  const stateFilter = STATE_FILTERS[request.state];
+  const walk = new OrderedWalk(log, stateFilter, log.rule?.committedBelow ?? Infinity, request.after);
+  const items: ListedMessage[] = [];
+  let bytes = 0;
+  const isAtEnd = await new Search(hosted, walk, request.filter, true).run(SHARES_PER_LISTING, (message, place) => {
+    const { properties, propertiesStart, propertiesLength } = message;
+    const body = bodyOf(message).subarray(0, request.bodyBytes);
+    bytes += propertiesLength + body.length;
+    if (items.length === request.limit || (items.length > 0 && bytes > PAGE_BYTES)) return false;
+    const deadline = place.chunk.deadline(place.slot);
+    items.push({
+      id: idOf(message),
+      ...message.readRoute(),
+      properties: properties.bytes.toString("base64", propertiesStart, propertiesStart + propertiesLength),
+      body: body.toString("base64"),
+      bodyLength: message.bodyLength,
+      isRedelivered: message.isRedelivered,
+      enqueuedAt: message.enqueuedAt,
+      deadline: deadline === Infinity ? null : deadline,
+    });
+    return true;
+  });
+  return { items, next: isAtEnd ? null : walk.cursor, total: countOn(log, stateFilter) };
+}

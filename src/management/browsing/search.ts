@@ -1,0 +1,109 @@
+import { display } from "../../protocols/amqp091/field-value.ts";
+import { Message } from "../../queue/message.ts";
+import type { Queue } from "../../queue/queue.ts";
+import type { Place, Walk } from "../../queue/walk.ts";
+import { BrokerError } from "../../runtime/broker-error.ts";
+import { Budget, Cost } from "../../runtime/budget.ts";
+import { yieldTurn } from "../../runtime/clock.ts";
+import type { HostedQueue } from "../../vhost/hosted-queue.ts";
+
+/** A message must match all that is given. */
+export interface Filter {
+  readonly routingKey?: string | undefined;
+  /** Values as text. `null` matches any. */
+  readonly headers?: readonly (readonly [name: string, value: string | null])[] | undefined;
+  readonly body?: string | undefined;
+}
+
+/** Returns false to stop before this message, which the next run then offers again. */
+export type Visitor = (message: Message, place: Place) => boolean;
+
+/** Throws unless this node leads the queue, and has done so ever since `since` was got from here. */
+export function ledQueue(hosted: HostedQueue, since = hosted.handle.local): Queue {
+  const name = (): string => hosted.vhost.describe(...hosted.resource);
+  if (hosted.isGone) throw new BrokerError("not-found", `${name()} was deleted`);
+  if (since && since === hosted.handle.local && !hosted.vhost.isClosed) return since;
+  throw new BrokerError("unavailable", `this node no longer serves ${name()}: try again`);
+}
+
+/** Reads the messages along a walk that match a filter, from disk if need be, and lets other clients in between. */
+export class Search {
+  /** A visitor adds what it does beyond reading. */
+  readonly budget = new Budget();
+  examined = 0;
+  readonly #hosted: HostedQueue;
+  readonly #queue: Queue;
+  readonly #walk: Walk;
+  readonly #filter: Filter;
+  readonly #text: Buffer | undefined;
+  readonly #needsBody: boolean;
+  readonly #message = new Message();
+
+  constructor(hosted: HostedQueue, walk: Walk, filter: Filter, needsBody: boolean) {
+    this.#hosted = hosted;
+    this.#queue = ledQueue(hosted);
+    this.#walk = walk;
+    this.#filter = filter;
+    this.#text = filter.body ? Buffer.from(filter.body) : undefined;
+    this.#needsBody = needsBody || this.#text !== undefined;
+  }
+
+  /** Goes on until the visitor stops it, or it has used so many shares. Resolves to whether the walk is at its end. */
+  async run(shares: number, visit: Visitor): Promise<boolean> {
+    this.budget.reset();
+    for (let used = 0; used < shares;) {
+      ledQueue(this.#hosted, this.#queue);
+      const outcome = this.#runSlice(visit);
+      this.#message.forget();
+      if (typeof outcome === "boolean") return outcome;
+      await outcome;
+      if (this.budget.mustYieldAfter(0)) used++;
+    }
+    return false;
+  }
+
+  #runSlice(visit: Visitor): boolean | Promise<void> {
+    while (!this.budget.isSpent) {
+      this.budget.spend(Cost.browse);
+      const place = this.#walk.seek();
+      if (place === "end") return true;
+      if (place === "again") continue;
+      const outcome = place instanceof Promise ? place : this.#examine(place, visit);
+      if (outcome === false) return false;
+      if (outcome !== true) {
+        this.budget.spend(Cost.diskRead);
+        return outcome;
+      }
+      this.examined++;
+      this.#walk.advance();
+    }
+    return yieldTurn(this.#hosted.vhost.context.turn.clock);
+  }
+
+  #examine(place: Place, visit: Visitor): boolean | Promise<void> {
+    const { lane, chunk, slot } = place;
+    const message = this.#message.readFrom(lane, chunk, slot);
+    this.budget.spend(message.propertiesLength * Cost.browsedPropertyByte);
+    if (!this.#matchesHead(message)) return true;
+    if (this.#needsBody) {
+      // Fetching a damaged body would settle its record.
+      if (message.sharedBody?.isDamaged) return true;
+      const loading = lane.fetch(chunk, slot, true);
+      if (loading) return loading;
+      this.budget.spend(message.bodyLength * Cost.browsedBodyByte);
+    }
+    return (this.#text !== undefined && !bodyOf(message).includes(this.#text)) || visit(message, place);
+  }
+
+  #matchesHead(message: Message): boolean {
+    const { routingKey, headers } = this.#filter;
+    if (routingKey !== undefined && message.readRoute().routingKey !== routingKey) return false;
+    if (!headers?.length) return true;
+    const table = message.readHeaders();
+    return headers.every(([name, text]) => table.has(name) && (text === null || display(table.get(name)!) === text));
+  }
+}
+
+export function bodyOf({ body, bodyStart, bodyLength }: Message): Buffer {
+  return body.bytes.subarray(bodyStart, bodyStart + bodyLength);
+}

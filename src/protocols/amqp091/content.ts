@@ -1,0 +1,137 @@
+import { Block } from "../../bytes/block.ts";
+import { ByteReader } from "../../bytes/byte-reader.ts";
+import { ByteWriter, setUint64 } from "../../bytes/byte-writer.ts";
+import { decodeTable, editTable, EMPTY_TABLE, type FieldTable, type FieldValue, findValue } from "./field-table.ts";
+import {
+  BASIC_CLASS,
+  CONTENT_HEAD_BYTES,
+  FRAME_END,
+  FRAME_HEAD_BYTES,
+  FRAME_OVERHEAD_BYTES,
+  FrameType,
+  setFrameHead,
+} from "./frames.ts";
+import { readName } from "./method-codec.ts";
+import {
+  editProperties,
+  type Properties,
+  PropertyFlag,
+  type PropertyName,
+  readProperty,
+  seekProperty,
+} from "./properties.ts";
+
+/**
+ * A message as three ranges of bytes, wherever they happen to lie: its route (exchange and routing key, as two short
+ * strings), its encoded properties and its body. Whoever is handed one must copy what it wants to keep.
+ */
+export class Content {
+  route = Block.EMPTY;
+  routeStart = 0;
+  routeLength = 0;
+  properties = Block.EMPTY;
+  propertiesStart = 0;
+  propertiesLength = 0;
+  body = Block.EMPTY;
+  bodyStart = 0;
+  bodyLength = 0;
+
+  /** The route is appended to `writer`, and lies there. */
+  setRoute(exchange: string, routingKey: string, writer = new ByteWriter()): void {
+    this.routeStart = writer.length;
+    this.route = writer.shortText(exchange).shortText(routingKey).block;
+    this.routeLength = writer.length - this.routeStart;
+  }
+
+  setProperties(encoded: Buffer): void {
+    this.properties = new Block(encoded);
+    this.propertiesStart = 0;
+    this.propertiesLength = encoded.length;
+  }
+
+  setBody(body: Buffer): void {
+    this.body = new Block(body);
+    this.bodyStart = 0;
+    this.bodyLength = body.length;
+  }
+
+  readRoute(): { exchange: string; routingKey: string } {
+    const reader = new ByteReader(this.route, this.routeStart, this.routeStart + this.routeLength);
+    return { exchange: readName(reader), routingKey: readName(reader) };
+  }
+
+  /** How much of the route is the exchange's name, with its length. */
+  get exchangeBytes(): number {
+    return 1 + this.route.view.getUint8(this.routeStart);
+  }
+
+  readRoutingKey(): string {
+    return readName(
+      new ByteReader(this.route, this.routeStart + this.exchangeBytes, this.routeStart + this.routeLength),
+    );
+  }
+
+  readProperty<Name extends PropertyName>(name: Name): Properties[Name] {
+    return readProperty(this.propertyReader(), name);
+  }
+
+  readHeaders(): FieldTable {
+    const entries = this.readProperty("headers");
+    return entries ? decodeTable(entries) : EMPTY_TABLE;
+  }
+
+  /** Takes a name that `fieldName` made. */
+  readHeader(name: Block): FieldValue | undefined {
+    return findValue(this.headerReader(), name);
+  }
+
+  headerReader(): ByteReader {
+    const reader = this.propertyReader();
+    const length = seekProperty(reader, PropertyFlag.headers) ? reader.uint32() : 0;
+    return new ByteReader(this.properties, reader.skip(length), reader.position);
+  }
+
+  /** The new properties are appended to `writer`, and lie there. */
+  editProperties(changes: Properties, writer = new ByteWriter()): void {
+    const start = writer.length;
+    this.properties = editProperties(this.propertyReader(), changes, writer).block;
+    this.propertiesStart = start;
+    this.propertiesLength = writer.length - start;
+  }
+
+  /** Sets or (for `undefined`) removes the named headers. */
+  editHeaders(changes: ReadonlyMap<string, FieldValue | undefined>): void {
+    this.editProperties({ headers: editTable(this.readProperty("headers") ?? Buffer.alloc(0), changes) });
+  }
+
+  propertyReader(): ByteReader {
+    return new ByteReader(this.properties, this.propertiesStart, this.propertiesStart + this.propertiesLength);
+  }
+}
+
+/** Appends the header frame and the body frames that follow a method with content. */
+export function writeContent(writer: ByteWriter, channel: number, content: Content, maxFrameBytes: number): void {
+  writeContentHeader(writer, channel, content);
+  const maxPayloadBytes = maxFrameBytes - FRAME_OVERHEAD_BYTES;
+  for (let sent = 0; sent < content.bodyLength; sent += maxPayloadBytes) {
+    const size = Math.min(maxPayloadBytes, content.bodyLength - sent);
+    const start = writer.reserve(FRAME_OVERHEAD_BYTES + size);
+    const block = writer.block;
+    setFrameHead(block.view, start, FrameType.body, channel, size);
+    content.body.copyTo(block, start + FRAME_HEAD_BYTES, content.bodyStart + sent, size);
+    block.view.setUint8(start + FRAME_HEAD_BYTES + size, FRAME_END);
+  }
+}
+
+export function writeContentHeader(writer: ByteWriter, channel: number, content: Content): void {
+  const size = CONTENT_HEAD_BYTES + content.propertiesLength;
+  const start = writer.reserve(FRAME_OVERHEAD_BYTES + size);
+  const block = writer.block;
+  const view = block.view;
+  const payload = start + FRAME_HEAD_BYTES;
+  setFrameHead(view, start, FrameType.header, channel, size);
+  view.setUint32(payload, BASIC_CLASS << 16);
+  setUint64(view, payload + 4, content.bodyLength);
+  content.properties.copyTo(block, payload + CONTENT_HEAD_BYTES, content.propertiesStart, content.propertiesLength);
+  view.setUint8(payload + size, FRAME_END);
+}

@@ -1,0 +1,114 @@
+import type { BlockSource } from "../../bytes/block-pool.ts";
+import type { Block } from "../../bytes/block.ts";
+import { ByteWriter } from "../../bytes/byte-writer.ts";
+import { AmqpError } from "./errors.ts";
+import { FRAME_END, FRAME_HEAD_BYTES, FRAME_OVERHEAD_BYTES, FrameType } from "./frames.ts";
+import { methodCode } from "./methods.ts";
+
+const PUBLISH = methodCode("basic.publish");
+const SHORTEST_PUBLISH_BYTES = FRAME_OVERHEAD_BYTES + 8;
+
+export interface FrameHandler {
+  /**
+   * Takes one frame, whose payload is `block` from `start` to `end`. The bytes stay valid until `release` is next
+   * called. Returning false stops the reader after this frame.
+   */
+  frame(type: number, channel: number, block: Block, start: number, end: number): boolean;
+  /**
+   * A shortcut, offered where a `basic.publish` begins: takes as many whole messages as it likes, and returns where it
+   * stopped. At least one more frame then comes through `frame`.
+   */
+  takePublishes?(channel: number, block: Block, start: number, end: number): number;
+  /** The bytes of all frames so far are about to be reused: copy what is still needed. */
+  release(): void;
+}
+
+/** Where the frame at `start` ends, if it is whole, well formed, and of this type and channel. Otherwise -1. */
+export function endOfFrame(view: DataView, start: number, end: number, type: number, channel: number): number {
+  if (start < 0 || end - start < FRAME_OVERHEAD_BYTES || view.getInt32(start) >> 8 !== ((type << 16) | channel))
+    return -1;
+  const size = view.getInt32(start + 3);
+  const fits = size >= 0 && size <= end - start - FRAME_OVERHEAD_BYTES;
+  return fits && view.getUint8(start + FRAME_HEAD_BYTES + size) === FRAME_END
+    ? start + FRAME_OVERHEAD_BYTES + size
+    : -1;
+}
+
+/** Cuts a byte stream into frames, in place. Only a frame that straddles two reads is copied. */
+export class FrameReader {
+  maxFrameBytes: number;
+  readonly #handler: FrameHandler;
+  readonly #partial: ByteWriter;
+
+  constructor(handler: FrameHandler, maxFrameBytes: number, pool?: BlockSource) {
+    this.#handler = handler;
+    this.maxFrameBytes = maxFrameBytes;
+    this.#partial = new ByteWriter(pool);
+  }
+
+  /** Returns how far it read: `end`, unless the handler stopped it. Throws `AmqpError` if the framing is broken. */
+  read(block: Block, start: number, end: number): number {
+    const view = block.view;
+    let position = start;
+    let wantsMore = true;
+    let mayTake = true;
+
+    if (this.#partial.length > 0) {
+      const partial = this.#partial;
+      position = this.#fillPartial(FRAME_HEAD_BYTES, block, position, end);
+      if (partial.length < FRAME_HEAD_BYTES) return end;
+      const frameBytes = this.#measure(partial.block.view, 0);
+      position = this.#fillPartial(frameBytes, block, position, end);
+      if (partial.length < frameBytes) return end;
+      wantsMore = this.#emit(partial.block, 0, frameBytes);
+    }
+
+    while (wantsMore && end - position >= FRAME_HEAD_BYTES) {
+      const frameBytes = this.#measure(view, position);
+      if (frameBytes > end - position) break;
+      if (frameBytes > SHORTEST_PUBLISH_BYTES && view.getUint32(position + FRAME_HEAD_BYTES) === PUBLISH && mayTake) {
+        const next = this.#handler.takePublishes?.(view.getUint16(position + 1), block, position, end) ?? position;
+        mayTake = false;
+        position = next;
+        continue;
+      }
+      mayTake = true;
+      wantsMore = this.#emit(block, position, frameBytes);
+      position += frameBytes;
+    }
+
+    this.#handler.release();
+    this.#partial.release();
+    if (!wantsMore) return position;
+    if (position < end) this.#partial.copy(block, position, end - position);
+    return end;
+  }
+
+  #fillPartial(wantedLength: number, block: Block, start: number, end: number): number {
+    const count = Math.max(0, Math.min(wantedLength - this.#partial.length, end - start));
+    this.#partial.copy(block, start, count);
+    return start + count;
+  }
+
+  #measure(view: DataView, start: number): number {
+    const type = view.getUint8(start);
+    if ((type < FrameType.method || type > FrameType.body) && type !== FrameType.heartbeat) {
+      throw new AmqpError("FRAME_ERROR", `unknown frame type ${type}`);
+    }
+    // Like RabbitMQ, forgive the clients that leave a frame's overhead out of their count.
+    const size = view.getUint32(start + 3);
+    if (size > this.maxFrameBytes) {
+      throw new AmqpError("FRAME_ERROR", `frame of ${size} bytes is larger than the limit of ${this.maxFrameBytes}`);
+    }
+    return size + FRAME_OVERHEAD_BYTES;
+  }
+
+  #emit(block: Block, start: number, frameBytes: number): boolean {
+    const view = block.view;
+    const end = start + frameBytes - 1;
+    if (view.getUint8(end) !== FRAME_END) {
+      throw new AmqpError("FRAME_ERROR", `frame ends with byte ${view.getUint8(end)} instead of ${FRAME_END}`);
+    }
+    return this.#handler.frame(view.getUint8(start), view.getUint16(start + 1), block, start + FRAME_HEAD_BYTES, end);
+  }
+}

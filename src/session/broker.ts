@@ -1,0 +1,204 @@
+import { Access } from "../access/access.ts";
+import { LoginGate } from "../access/logins.ts";
+import type { Catalog } from "../catalog/catalog.ts";
+import type { Definition, UserDefinition } from "../catalog/definitions.ts";
+import { Patterns } from "../catalog/pattern.ts";
+import { BrokerError } from "../runtime/broker-error.ts";
+import type { Logger } from "../runtime/logger.ts";
+import type { Turn } from "../runtime/turn.ts";
+import type { SharedBodies } from "../storage/shared-bodies.ts";
+import { ArgumentAdvice } from "../vhost/argument-advice.ts";
+import type { Cluster } from "../vhost/cluster.ts";
+import { type BrokerSettings, type Context, unclaimedKey } from "../vhost/context.ts";
+import type { Fence } from "../vhost/fence.ts";
+import type { Flow } from "../vhost/flow.ts";
+import type { HostedQueue, QueueServices } from "../vhost/hosted-queue.ts";
+import { closeQueue } from "../vhost/queue-deletion.ts";
+import type { QueueHandle } from "../vhost/queue-handle.ts";
+import { Sweeper } from "../vhost/sweeper.ts";
+import { VirtualHost } from "../vhost/virtual-host.ts";
+import { ClientRegistry } from "./client-registry.ts";
+import { Client } from "./client.ts";
+import type { Transport } from "./transport.ts";
+
+/** `SingleNode` or `MultiNode`, with the calls that only the broker makes. */
+export interface BrokerCluster extends Cluster {
+  openQueue(queue: HostedQueue): QueueHandle;
+  /** The catalog has been loaded. */
+  start?(broker: Broker): void;
+  /** The broker has followed a change to this definition. */
+  catalogChanged?(definition: Definition): void;
+}
+
+export interface BrokerParts {
+  readonly settings: BrokerSettings;
+  readonly turn: Turn;
+  readonly logger: Logger;
+  readonly catalog: Catalog;
+  readonly cluster: BrokerCluster;
+  readonly bodies: SharedBodies;
+  readonly flow: Flow;
+  readonly fence: Fence;
+}
+
+/** One node's broker: it keeps its vhosts in step with the catalog, and lets clients in. */
+export class Broker {
+  readonly context: Context;
+  readonly logins: LoginGate;
+  readonly clients = new ClientRegistry<Client>();
+
+  /** By id. A deleted vhost stays until all that was in it is gone. */
+  readonly #vhosts = new Map<string, VirtualHost>();
+  readonly #sweeper: Sweeper;
+  readonly #cluster: BrokerCluster;
+  readonly #queueServices: QueueServices;
+
+  constructor(parts: BrokerParts) {
+    this.context = {
+      ...parts,
+      patterns: new Patterns(parts.turn.clock, parts.logger),
+      advice: new ArgumentAdvice(parts.logger),
+      dropped: {
+        unroutable: 0,
+        expired: 0,
+        maxlen: 0,
+        rejected: 0,
+        delivery_limit: 0,
+        cycle: 0,
+        duplicate: 0,
+        queue_deleted: 0,
+      },
+      churn: { connectionsOpened: 0, channelsOpened: 0, queuesDeclared: 0, queuesCreated: 0, queuesDeleted: 0 },
+      unclaimedQueues: new Map(),
+      version: 0,
+    };
+    this.#sweeper = new Sweeper(this.context);
+    this.logins = new LoginGate(parts.catalog, parts.turn.clock, parts.settings.loopbackUsers);
+    this.#cluster = parts.cluster;
+    this.#queueServices = {
+      open: (queue) => parts.cluster.openQueue(queue),
+      deleteAbandoned: (queue) => closeQueue(queue, "abandoned"),
+    };
+    parts.fence.observe(() => this.#resume());
+  }
+
+  async open(): Promise<void> {
+    const { catalog, logger, unclaimedQueues } = this.context;
+    const cluster = this.#cluster;
+    catalog.holdersOf = cluster.holdersOf?.bind(cluster);
+    await catalog.open((next, previous) => {
+      this.#follow(next, previous);
+      cluster.catalogChanged?.((next ?? previous)!);
+    });
+    cluster.start?.(this);
+    for (const [id, address] of cluster.storedQueues()) {
+      const definition = catalog.byId(id);
+      const isKnown = definition?.kind === "queue" && this.#isAccountedFor(definition.vhostId);
+      if (isKnown || catalog.get("tombstone", id)) continue;
+      if (address) unclaimedQueues.set(unclaimedKey(address.vhost, address.queue), id);
+      logger.error({ id, ...address }, "a queue has messages but no definition: declare it again to get them back");
+    }
+  }
+
+  get vhosts(): VirtualHost[] {
+    return [...this.#vhosts.values()].filter((vhost) => !vhost.isClosed);
+  }
+
+  get clusterName(): string {
+    const name = this.context.catalog.get("parameter", "", "", "cluster_name")?.value;
+    return typeof name === "string" ? name : this.context.cluster.nodeName;
+  }
+
+  findVhost(name: string): VirtualHost | undefined {
+    const definition = this.context.catalog.get("vhost", name);
+    return definition && this.#vhosts.get(definition.id);
+  }
+
+  /** Throws `BrokerError` unless the user may enter the vhost. */
+  connect(user: UserDefinition, vhostName: string, transport: Transport): Client {
+    this.context.fence.check();
+    const vhost = this.findVhost(vhostName);
+    if (!vhost) throw new BrokerError("not-allowed", `vhost ${vhostName} not found`);
+    if (vhost.isClosed) throw new BrokerError("disconnect", "the broker is stopping");
+    const access = new Access(user, vhost);
+    const refusal = `access to vhost '${vhostName}' refused for user '${user.name}'`;
+    if (!access.mayEnter || !this.context.catalog.byId(user.id)) throw new BrokerError("not-allowed", refusal);
+    return this.clients.admit(user, vhost, (registration) => new Client(vhost, access, transport, registration));
+  }
+
+  /** From now on nothing is deleted for want of a consumer or an owner: it is the broker that is leaving. */
+  beginClosing(): void {
+    this.context.fence.stop();
+    for (const vhost of this.#vhosts.values()) vhost.close();
+  }
+
+  /** All clients must have been closed. */
+  async close(): Promise<void> {
+    this.beginClosing();
+    await this.#sweeper.stop();
+    await this.context.catalog.close();
+    for (const vhost of this.#vhosts.values()) vhost.stopQueues();
+  }
+
+  /** Takes up all that the fence has stopped. */
+  #resume(): void {
+    if (this.context.fence.isRaised) return;
+    for (const client of this.clients) client.drained();
+    for (const vhost of this.vhosts) for (const queue of vhost.allQueues()) queue.resume();
+  }
+
+  #isAccountedFor(vhostId: string): boolean {
+    return this.#vhosts.has(vhostId) || this.context.catalog.get("tombstone", vhostId) !== undefined;
+  }
+
+  #follow(next: Definition | undefined, previous: Definition | undefined): void {
+    const { context } = this;
+    context.version++;
+    const definition = (next ?? previous)!;
+    switch (definition.kind) {
+      case "vhost": {
+        const vhost = this.#vhosts.get(definition.id);
+        if (!vhost) this.#vhosts.set(definition.id, new VirtualHost(context, this.#queueServices, definition));
+        else if (next) vhost.put(definition);
+        else this.#closeVhost(vhost);
+        return;
+      }
+      case "user":
+        if (!next) this.#disconnect([...this.clients.of(definition.name)], `user '${definition.name}' is deleted`);
+        return;
+      case "tombstone":
+        if (next) this.#sweeper.add(definition);
+        else this.#vhosts.delete(definition.deletedId);
+        return;
+      case "node":
+      case "watermark":
+      case "placement":
+      case "milestone":
+        return;
+      case "permission": {
+        // The clients of a deleted user have been closed.
+        const user = context.catalog.byId(definition.userId);
+        for (const client of user?.kind === "user" ? this.clients.of(user.name) : []) {
+          if (client.vhost.id === definition.vhostId) client.reviewRights();
+        }
+        return;
+      }
+      default: {
+        const vhost = this.#vhosts.get(definition.vhostId);
+        if (next) vhost?.put(next);
+        else vhost?.remove(definition);
+        if (vhost && next?.kind === "queue") context.unclaimedQueues.delete(unclaimedKey(vhost.name, next.name));
+      }
+    }
+  }
+
+  #closeVhost(vhost: VirtualHost): void {
+    vhost.close();
+    const clients = [...this.clients].filter((client) => client.vhost === vhost);
+    this.#disconnect(clients, `broker forced connection closure with reason 'vhost '${vhost.name}' is deleted'`);
+  }
+
+  #disconnect(clients: readonly Client[], reason: string): void {
+    for (const client of clients) client.transport.fail(new BrokerError("disconnect", reason));
+  }
+}

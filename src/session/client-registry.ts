@@ -1,0 +1,89 @@
+import type { UserDefinition } from "../catalog/definitions.ts";
+import { BrokerError } from "../runtime/broker-error.ts";
+import type { VirtualHost } from "../vhost/virtual-host.ts";
+
+/** How a client keeps its entry in the registry up to date. */
+export interface Registration {
+  /** Throws `BrokerError` if the user may have no further channel. */
+  sessionOpening(): void;
+  sessionClosed(): void;
+  closed(): void;
+}
+
+/** The connections of one user on this node, and the number of their channels. */
+interface Usage<Client> {
+  readonly clients: Set<Client>;
+  sessionCount: number;
+}
+
+/** The clients of a node, in order of arrival. It holds users and vhosts to their limits on connections and channels. */
+export class ClientRegistry<Client extends { readonly id: string }> {
+  readonly #byId = new Map<string, Client>();
+  readonly #byUser = new Map<string, Usage<Client>>();
+  readonly #countsByVhost = new WeakMap<VirtualHost, number>();
+
+  get size(): number {
+    return this.#byId.size;
+  }
+
+  [Symbol.iterator](): Iterator<Client> {
+    return this.#byId.values();
+  }
+
+  has(id: string): boolean {
+    return this.#byId.has(id);
+  }
+
+  of(userName: string): ReadonlySet<Client> {
+    return this.#byUser.get(userName)?.clients ?? new Set();
+  }
+
+  countIn(vhost: VirtualHost): number {
+    return this.#countsByVhost.get(vhost) ?? 0;
+  }
+
+  /** Throws `BrokerError` if a limit is reached. */
+  admit(user: UserDefinition, vhost: VirtualHost, create: (registration: Registration) => Client): Client {
+    this.#checkConnectionLimits(user, vhost);
+    const { catalog, churn } = vhost.context;
+    const usage = this.#byUser.get(user.name) ?? { clients: new Set(), sessionCount: 0 };
+    const client = create({
+      sessionOpening: () => {
+        checkChannelLimit(catalog.get("user", user.name), usage.sessionCount);
+        usage.sessionCount++;
+        churn.channelsOpened++;
+      },
+      sessionClosed: () => usage.sessionCount--,
+      closed: () => {
+        this.#byId.delete(client.id);
+        this.#countsByVhost.set(vhost, this.countIn(vhost) - 1);
+        usage.clients.delete(client);
+        if (usage.clients.size === 0) this.#byUser.delete(user.name);
+      },
+    });
+    this.#byUser.set(user.name, usage);
+    this.#byId.set(client.id, client);
+    this.#countsByVhost.set(vhost, this.countIn(vhost) + 1);
+    usage.clients.add(client);
+    churn.connectionsOpened++;
+    return client;
+  }
+
+  #checkConnectionLimits(user: UserDefinition, vhost: VirtualHost): void {
+    const { maxConnections } = vhost.definition;
+    if (maxConnections !== undefined && this.countIn(vhost) >= maxConnections) {
+      const refusal = `access to vhost '${vhost.name}' refused for user '${user.name}'`;
+      throw new BrokerError("not-allowed", `${refusal}: connection limit (${maxConnections}) is reached`);
+    }
+    if (user.maxConnections !== undefined && this.of(user.name).size >= user.maxConnections) {
+      const limit = `user connection limit (${user.maxConnections}) is reached`;
+      throw new BrokerError("not-allowed", `connection refused for user '${user.name}': ${limit}`);
+    }
+  }
+}
+
+function checkChannelLimit(user: UserDefinition | undefined, openCount: number): void {
+  if (user?.maxChannels === undefined || openCount < user.maxChannels) return;
+  const problem = `number of channels opened for user '${user.name}' has reached the maximum allowed user limit`;
+  throw new BrokerError("not-allowed", `${problem} of (${user.maxChannels})`);
+}

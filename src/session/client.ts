@@ -1,0 +1,107 @@
+import type { Access } from "../access/access.ts";
+import { newId } from "../catalog/definitions.ts";
+import type { QueueRequest } from "../catalog/queue-arguments.ts";
+import { Cost, perShare } from "../runtime/budget.ts";
+import { yieldTurn } from "../runtime/clock.ts";
+import type { HostedQueue } from "../vhost/hosted-queue.ts";
+import { Topology } from "../vhost/topology.ts";
+import type { VirtualHost } from "../vhost/virtual-host.ts";
+import type { Registration } from "./client-registry.ts";
+import { WaitList } from "./consumer.ts";
+import { Session, type SessionOutput } from "./session.ts";
+import type { Transport } from "./transport.ts";
+
+/** One logged-in connection, of any protocol. */
+export class Client {
+  readonly id = newId();
+  readonly connectedAt: number;
+  readonly vhost: VirtualHost;
+  readonly access: Access;
+  readonly topology: Topology;
+  readonly transport: Transport;
+  readonly sessions = new Set<Session>();
+  /** The consumers that wait for the transport to drain. */
+  readonly waiting = new WaitList();
+
+  readonly #registration: Registration | undefined;
+  readonly #exclusiveQueues = new Map<string, HostedQueue>();
+  #deliveryCount = 0;
+  #pruneAt = 64;
+  #closing: Promise<void> | undefined;
+
+  /** Without a registration it is not listed, and no limit applies. That is for a client that lasts for one publish. */
+  constructor(vhost: VirtualHost, access: Access, transport: Transport, registration?: Registration) {
+    this.#registration = registration;
+    this.connectedAt = vhost.context.turn.now;
+    this.vhost = vhost;
+    this.access = access;
+    this.transport = transport;
+    this.topology = new Topology(vhost, access, this.id);
+  }
+
+  openSession(number: number, output: SessionOutput): Session {
+    this.#registration?.sessionOpening();
+    const session = new Session(this, number, output);
+    this.sessions.add(session);
+
+    return session;
+  }
+
+  /** Says whether the session was still open. */
+  forgetSession(session: Session): boolean {
+    const wasOpen = this.sessions.delete(session);
+    if (wasOpen) this.#registration?.sessionClosed();
+    return wasOpen;
+  }
+
+  async declareQueue(name: string, request: QueueRequest): Promise<HostedQueue> {
+    const queue = await this.topology.declareQueue(name, request);
+    if (queue.definition.owner !== this.id) return queue;
+    if (this.#closing) queue.ownerLeft();
+    this.#exclusiveQueues.set(queue.name, queue);
+    if (this.#exclusiveQueues.size >= this.#pruneAt) {
+      for (const each of this.#exclusiveQueues.values()) if (each.isGone) this.#exclusiveQueues.delete(each.name);
+      this.#pruneAt = 64 + this.#exclusiveQueues.size * 2;
+    }
+    return queue;
+  }
+
+  /** Numbers the deliveries, so that waiting consumers can be woken in a fair order. */
+  nextDeliveryNumber(): number {
+    return ++this.#deliveryCount;
+  }
+
+  drained(): void {
+    this.waiting.wakeAll();
+  }
+
+  reviewRights(): void {
+    for (const session of this.sessions) session.reviewRights();
+  }
+
+  /** Resolves when the queues that end with this connection are gone. */
+  close(): Promise<void> {
+    return (this.#closing ??= this.#close());
+  }
+
+  async #close(): Promise<void> {
+    this.#registration?.closed();
+    // All consumers stop first, or one session's requeued messages could go to the next.
+    for (const session of this.sessions) session.stopDelivering();
+    const sessions = [...this.sessions].map((session) => session.close());
+    await Promise.allSettled([...sessions, this.#removeExclusiveQueues()]);
+  }
+
+  async #removeExclusiveQueues(): Promise<void> {
+    const queues = [...this.#exclusiveQueues.values()];
+    const removals: Promise<unknown>[] = [];
+    const sliceLength = perShare(Cost.queueDeletion);
+    for (let start = 0; start < queues.length; start += sliceLength) {
+      if (start > 0) await yieldTurn(this.vhost.context.turn.clock);
+      const slice = queues.slice(start, start + sliceLength);
+      for (const queue of slice) queue.ownerLeft();
+      removals.push(Promise.allSettled(slice.flatMap((queue) => queue.removal ?? [])));
+    }
+    await Promise.all(removals);
+  }
+}

@@ -1,0 +1,225 @@
+import type { Login } from "../access/login-throttle.ts";
+import type { Block } from "../bytes/block.ts";
+import type { UserDefinition } from "../catalog/definitions.ts";
+import { BrokerError } from "../runtime/broker-error.ts";
+import type { Clock, Timer } from "../runtime/clock.ts";
+import type { InboxReader } from "../sockets/inbox.ts";
+import { HANDSHAKE_MILLISECONDS, type Link } from "../sockets/listener.ts";
+import type { Broker } from "./broker.ts";
+import type { Client } from "./client.ts";
+import { type HeartbeatOptions, startHeartbeats } from "./heartbeat.ts";
+import type { ConnectionDetails, Transport } from "./transport.ts";
+
+/** How long a peer gets to answer a close, or to read what is left for it. */
+export const CLOSING_MILLISECONDS = 30_000;
+/** The same for a peer that never got in. */
+export const PARTING_MILLISECONDS = 1000;
+/** How far a connection is read past a publish that an alarm blocks, to find the acks that would end the alarm. */
+export const BLOCKED_READ_AHEAD_BYTES = 4 * 2 ** 20;
+
+export type ProtocolDetails = Omit<ConnectionDetails, "socket" | "isBlocked">;
+
+/** Why the broker has lost patience with a peer: it never logged in, fell silent, or sat on an unfinished message. */
+export type Timeout = "handshake" | "heartbeats" | "input";
+
+/**
+ * What every client's connection goes through, whatever its protocol: a deadline for the handshake, the login,
+ * heartbeats, back-pressure in both directions, alarms, and closing. A gateway extends it with its codec.
+ *
+ * The phase only moves on. In `handshake` no request may reach the broker. From `leaving` on no further frame is
+ * applied, and from `ended` on none is sent. Until it is `open`, and again once it has ended, a deadline is running.
+ */
+export abstract class Connection implements InboxReader, Transport {
+  readonly link: Link;
+  /** An alarm is holding its publishes. */
+  isBlocked = false;
+  protected readonly broker: Broker;
+  protected readonly clock: Clock;
+  protected phase: "handshake" | "open" | "leaving" | "ended" = "handshake";
+  /** Set once it has entered a vhost. */
+  protected client: Client | undefined = undefined;
+  protected user: UserDefinition | undefined = undefined;
+  /** Nothing more will come from the peer, and all that came has been read. */
+  protected hasPeerEnded = false;
+  protected isSocketClosed = false;
+  readonly #logFields: object;
+  #deadline: Timer | undefined = undefined;
+  #heartbeats: Timer | undefined = undefined;
+
+  /** `logFields` go into each line that is logged about it. */
+  constructor(link: Link, broker: Broker, logFields: object = {}) {
+    const { inbox, outbox, socket } = link;
+    this.link = link;
+    this.broker = broker;
+    this.clock = broker.context.turn.clock;
+    this.#logFields = logFields;
+    inbox.reader = this;
+    inbox.account.onEvicted = (reason) => this.timedOut("input", reason);
+    outbox.events = {
+      drained: () => this.client?.drained(),
+      // A peer that asks for replies and does not read them is not read either.
+      overflowChanged: () => {
+        if (outbox.isOverflowing) return inbox.hold();
+        inbox.release();
+        this.mayGoOn();
+      },
+    };
+    socket.once("close", (wasReset) => {
+      this.isSocketClosed = true;
+      this.log("debug", {}, "connection closed");
+      this.socketClosed(wasReset);
+    });
+    this.setDeadline(HANDSHAKE_MILLISECONDS, () =>
+      this.timedOut("handshake", `the handshake took longer than the limit of ${HANDSHAKE_MILLISECONDS} ms`),
+    );
+  }
+
+  abstract read(block: Block, start: number, end: number): number;
+  abstract fail(error: BrokerError): void;
+  protected abstract describeProtocol(): ProtocolDetails;
+  /** Must close the connection. */
+  protected abstract timedOut(timeout: Timeout, reason: string): void;
+  /** `hasPeerEnded` has become true. */
+  protected abstract peerEnded(): void;
+  /** What was waiting, for `awaitFlow` or for the peer to read, may try again. */
+  protected abstract mayGoOn(): void;
+  /** The connection is leaving: drop the frames that have not been applied. This may be called more than once. */
+  protected abstract stopWork(): void;
+
+  get isCongested(): boolean {
+    return this.link.outbox.isCongested;
+  }
+
+  get isOverflowing(): boolean {
+    return this.link.outbox.isOverflowing;
+  }
+
+  describe(): ConnectionDetails {
+    return { ...this.describeProtocol(), socket: this.link.socket, isBlocked: this.isBlocked };
+  }
+
+  /** Call this when a publish must wait because `Publisher.isHeld`. `mayGoOn` follows when that may have changed. */
+  awaitFlow(): void {
+    const { flow } = this.broker.context;
+    flow.whenChanged(this.#flowChanged);
+    if (this.isBlocked || flow.reason === undefined) return;
+    this.isBlocked = true;
+    this.blockChanged(flow.reason);
+  }
+
+  log(level: "debug" | "info" | "warn" | "error", fields: object, message: string): void {
+    const { address, port } = this.link.peer;
+    const who = { peer: `${address}:${port}`, user: this.user?.name, vhost: this.client?.vhost.name };
+    this.broker.context.logger[level]({ ...this.#logFields, ...who, ...fields }, message);
+  }
+
+  /** An alarm has begun to hold the connection's publishes, or (with no reason) has stopped. */
+  protected blockChanged(_reason: string | undefined): void {}
+
+  /** By default, what has not been applied yet is lost with the socket. */
+  protected socketClosed(_wasReset: boolean): void {
+    this.abandon();
+  }
+
+  /** Ends our side of the stream, after all that the outbox has flushed. */
+  protected endStream(): void {
+    this.link.socket.end();
+  }
+
+  /** Call this when the peer has sent its last byte. */
+  protected inputEnded(): void {
+    this.link.inbox.whenEmpty(() => {
+      this.hasPeerEnded = true;
+      this.peerEnded();
+    });
+  }
+
+  /** Sets `user` and says whether it did. A login that is slowed gives a promise. A refusal is logged with `details`. */
+  protected logIn(login: Login | undefined, details: object): boolean | Promise<boolean> {
+    const { logins } = this.broker;
+    const conclude = (result: UserDefinition | string): boolean => {
+      if (typeof result !== "string") this.user = result;
+      else this.log("warn", { user: login && logins.nameForLog(login), ...details, reason: result }, "login refused");
+      return typeof result !== "string";
+    };
+    const result = login ? logins.attempt(login) : "malformed credentials";
+    return result instanceof Promise ? result.then(conclude) : conclude(result);
+  }
+
+  /** After `logIn`. Throws `BrokerError` if the user may not enter, or a limit is reached. */
+  protected enter(vhostName: string): Client {
+    const { refusal } = this.link;
+    if (refusal !== undefined) throw new BrokerError("not-allowed", `connection refused: ${refusal}`);
+    return (this.client = this.broker.connect(this.user!, vhostName, this));
+  }
+
+  /** The handshake is complete. */
+  protected open(): void {
+    this.phase = "open";
+    this.#deadline?.cancel();
+    this.log("debug", {}, "connection opened");
+  }
+
+  protected startHeartbeats(options: Omit<HeartbeatOptions, "timedOut">): void {
+    const timedOut = (): void => this.timedOut("heartbeats", "missed heartbeats");
+    this.#heartbeats = startHeartbeats(this.link, this.clock, { ...options, timedOut });
+  }
+
+  protected stopHeartbeats(): void {
+    this.#heartbeats?.cancel();
+  }
+
+  /** Replaces the deadline that was running. */
+  protected setDeadline(milliseconds: number, action: () => void): void {
+    this.#deadline?.cancel();
+    this.#deadline = this.clock.after(milliseconds, action);
+  }
+
+  /** Drops the connection unless the peer has closed it in time. */
+  protected awaitPeer(complaint: string): void {
+    this.setDeadline(this.client ? CLOSING_MILLISECONDS : PARTING_MILLISECONDS, () => this.drop(complaint));
+  }
+
+  /** Takes effect at once, and resolves when the queues that end with the connection are gone. */
+  protected async leave(): Promise<void> {
+    if (this.phase !== "ended") this.phase = "leaving";
+    this.broker.context.flow.forget(this.#flowChanged);
+    this.stopWork();
+    await this.client?.close();
+  }
+
+  /** Sends what is left, and ends our side. Reading goes on, or the kernel would reset the connection and lose that. */
+  protected end(): void {
+    if (this.phase === "ended") return;
+    this.abandon();
+    this.link.outbox.flush();
+    if (this.isSocketClosed) return;
+    this.endStream();
+    this.awaitPeer("the peer did not close its socket");
+  }
+
+  /** Closes the socket without a word to the peer. */
+  protected drop(reason: string): void {
+    this.log("warn", { reason }, "dropping a connection");
+    this.link.socket.destroy();
+  }
+
+  /** Leaves the broker, and sends nothing more. */
+  protected abandon(): void {
+    this.phase = "ended";
+    this.#deadline?.cancel();
+    this.stopHeartbeats();
+    void this.leave();
+  }
+
+  readonly #flowChanged = (): void => {
+    if (this.phase !== "open") return;
+    const { flow } = this.broker.context;
+    if (this.isBlocked && flow.reason === undefined) {
+      this.isBlocked = false;
+      this.blockChanged(undefined);
+    }
+    if (this.isBlocked) flow.whenChanged(this.#flowChanged);
+    this.mayGoOn();
+  };
+}

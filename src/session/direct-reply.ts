@@ -1,0 +1,55 @@
+import { newId } from "../catalog/definitions.ts";
+import type { Target } from "../queue/forwarder.ts";
+import type { Message } from "../queue/message.ts";
+import { Commit } from "../storage/commit.ts";
+import type { VirtualHost } from "../vhost/virtual-host.ts";
+import type { ConsumerOutput } from "./consumer.ts";
+import type { Transport } from "./transport.ts";
+
+export const DIRECT_REPLY_QUEUE = "amq.rabbitmq.reply-to";
+
+/** A caller's name ends with that of its node. */
+export function nodeOfReplyConsumer(name: string): string | undefined {
+  if (!name.startsWith(`${DIRECT_REPLY_QUEUE}.`)) return undefined;
+  return Buffer.from(name.slice(name.lastIndexOf(".") + 1), "base64url").toString();
+}
+
+interface ReplySession {
+  readonly client: { readonly vhost: VirtualHost; readonly transport: Transport };
+  track(holder: undefined, message: Message): number;
+}
+
+/** A session that waits for direct replies. They go straight to its socket, through no queue. */
+export class ReplyConsumer implements Target {
+  readonly name: string;
+  readonly tag: string;
+  readonly #session: ReplySession;
+  readonly #output: ConsumerOutput;
+  #isStopped = false;
+
+  constructor(session: ReplySession, tag: string, output: ConsumerOutput) {
+    this.#session = session;
+    this.tag = tag;
+    this.#output = output;
+    const { vhost } = session.client;
+    this.name = `${DIRECT_REPLY_QUEUE}.${newId()}.${Buffer.from(vhost.context.cluster.nodeName).toString("base64url")}`;
+    vhost.replyConsumers.set(this.name, this);
+  }
+
+  publish(message: Message): Commit {
+    const session = this.#session;
+    // A publisher may still remember the route to a caller who has left.
+    if (this.#isStopped) {
+      session.client.vhost.unroutable(message);
+      return Commit.DONE;
+    }
+    if (session.client.transport.isOverflowing) return Commit.REFUSED;
+    this.#output.deliver(session.track(undefined, message), message);
+    return Commit.DONE;
+  }
+
+  stop(): void {
+    this.#session.client.vhost.replyConsumers.delete(this.name);
+    this.#isStopped = true;
+  }
+}

@@ -1,0 +1,309 @@
+import type { Access } from "../access/access.ts";
+import { Block } from "../bytes/block.ts";
+import { MalformedError } from "../bytes/byte-reader.ts";
+import { ByteWriter } from "../bytes/byte-writer.ts";
+import { MAX_EXPIRY_MILLISECONDS } from "../catalog/queue-arguments.ts";
+import { typeName } from "../protocols/amqp091/field-value.ts";
+import { PropertyFlag, PropertySummary } from "../protocols/amqp091/properties.ts";
+import type { Target } from "../queue/forwarder.ts";
+import type { Message } from "../queue/message.ts";
+import { BrokerError } from "../runtime/broker-error.ts";
+import { Cost } from "../runtime/budget.ts";
+import { Commit } from "../storage/commit.ts";
+import type { Closing, ClosingOutcome } from "../vhost/closing.ts";
+import type { Context } from "../vhost/context.ts";
+import type { Exchange } from "../vhost/exchange.ts";
+import { HostedQueue } from "../vhost/hosted-queue.ts";
+import { MessageStats } from "../vhost/message-stats.ts";
+import type { VirtualHost } from "../vhost/virtual-host.ts";
+import { DIRECT_REPLY_QUEUE } from "./direct-reply.ts";
+
+/** A body is stored once, apart from its records, if its copies, with one that it came in, would add up to this much. */
+const SHARED_TOTAL_BYTES = 256 * 1024;
+/** Below this, keeping track of a shared body costs more than copying it. */
+const SMALLEST_SHARED_BYTES = 4096;
+
+/** With more queues than this, each is no longer in the processor's cache when the next message comes. */
+const WIDE_ROUTE_TARGETS = 32;
+
+const CHECKED_PROPERTIES = PropertyFlag.userId | PropertyFlag.expiration | PropertyFlag.replyTo;
+
+/** Checks messages, routes them and hands them to their queues, with the rights of one user. */
+export class Publisher {
+  /** The name under which direct replies reach this publisher, while it waits for them. */
+  #replyName: string | undefined = undefined;
+  readonly stats = new MessageStats();
+  readonly #vhost: VirtualHost;
+  readonly #context: Context;
+  readonly #access: Access;
+  readonly #onReturn: (message: Message) => void;
+  readonly #summary = new PropertySummary();
+  #backPressure: Commit | undefined = undefined;
+  #cost = 0;
+
+  // The last route, which holds for as long as the context's version does.
+  readonly #routeBytes = new ByteWriter();
+  #routeVersion = -1;
+  #exchange: Exchange | undefined = undefined;
+  #targets: readonly Target[] = [];
+  /** Whether the targets followed from exchange and routing key alone. */
+  #holdsForKey = false;
+
+  /** `onReturn` gets the mandatory messages that no queue takes. */
+  constructor(vhost: VirtualHost, access: Access, onReturn: (message: Message) => void) {
+    this.#vhost = vhost;
+    this.#context = vhost.context;
+    this.#access = access;
+    this.#onReturn = onReturn;
+  }
+
+  /** Whether to wait, with `Flow.whenChanged`, before the next publish: for the node's sake, or for a queue that is behind. */
+  get isHeld(): boolean {
+    return this.#context.flow.isHeld || this.#backPressure !== undefined;
+  }
+
+  setErrorKind(name: string | undefined): void {
+    this.#replyName = name;
+  }
+
+  /** What its work has cost since this was last called, for the budget of whoever asked for it. */
+  takeCost(): number {
+    const cost = this.#cost;
+    this.#cost = 0;
+    return cost;
+  }
+
+  /** Takes a message whose route, properties and body are set. Throws `BrokerError` if it is not acceptable. */
+  publish(message: Message, isMandatory: boolean): Commit {
+    const targets = this.#prepare(message);
+    const commit = this.#enqueue(message, this.#exchange, targets, isMandatory);
+    if (commit.backPressure !== undefined) this.#holdBackFor(commit.backPressure);
+    return commit;
+  }
+
+  /** Makes all the checks, fills in the rest of the message, and returns where it goes. */
+  #prepare(message: Message): readonly Target[] {
+    checkMessageSize(message.bodyLength, this.#context.settings.maxMessageBytes);
+    try {
+      const summary = this.#summary;
+      summary.scan(message.properties, message.propertiesStart, message.propertiesStart + message.propertiesLength);
+      message.isPersistent = summary.isPersistent;
+      message.priority = summary.priority;
+      message.timeToLive = Infinity;
+      message.blindKeys = undefined;
+      if (summary.hasExtraKeys) takeExtraKeys(message);
+      const targets = this.#route(message, summary.hasExtraKeys);
+      if ((summary.flags & CHECKED_PROPERTIES) !== 0) this.#checkProperties(message, summary.flags);
+      return targets;
+    } catch (error) {
+      throw error instanceof MalformedError
+        ? new BrokerError("malformed", `malformed message: ${error.message}`)
+        : error;
+    }
+  }
+
+  /** Checks, routes and copies a message now. Calling the result publishes it. */
+  postpone(message: Message, isMandatory: boolean): () => Commit {
+    const targets = this.#prepare(message);
+    const exchange = this.#exchange;
+    const copy = message.clone();
+    return () => this.#enqueue(copy, exchange, targets.filter(stillExists), isMandatory);
+  }
+
+  #holdBackFor(backPressure: Commit): void {
+    if (this.#backPressure !== undefined || !backPressure.isPending) return;
+    this.#backPressure = backPressure;
+    backPressure.whenFinished(() => {
+      this.#backPressure = undefined;
+      this.#context.flow.notify();
+    });
+  }
+
+  #route(message: Message, hasExtraKeys: boolean): readonly Target[] {
+    const isSame = this.#holdsForKey && !hasExtraKeys && this.#repeatsRoute(message, message.routeLength);
+    return isSame ? this.#targets : this.#routeAnew(message, hasExtraKeys);
+  }
+
+  /** Whether the route begins as the last one did, and no definition has changed since. */
+  #repeatsRoute({ route, routeStart }: Message, length: number): boolean {
+    const last = this.#routeBytes;
+    return (
+      this.#routeVersion === this.#context.version &&
+      length <= last.length &&
+      last.block.equals(0, route, routeStart, length)
+    );
+  }
+
+  #routeAnew(message: Message, hasExtraKeys: boolean): readonly Target[] {
+    const { router } = this.#vhost;
+    const routingKey = message.readRoutingKey();
+    const keys = hasExtraKeys ? [routingKey, ...message.extraKeys()] : [routingKey];
+    const exchange = this.#repeatsRoute(message, message.exchangeBytes)
+      ? checkKeys(this.#access, this.#exchange!, keys)
+      : checkPublish(this.#vhost, this.#access, message.readRoute().exchange, keys);
+
+    this.#targets = router.route(exchange, keys, message);
+    this.#cost += Cost.routingKey * keys.length + (router.hasReadContent ? exchange.outgoing.size : 0);
+    this.#exchange = exchange;
+    this.#holdsForKey = !hasExtraKeys && !router.hasReadContent;
+    this.#routeVersion = this.#context.version;
+    this.#routeBytes.length = 0;
+    this.#routeBytes.copy(message.route, message.routeStart, message.routeLength);
+    return this.#targets;
+  }
+
+  #checkProperties(message: Message, flags: number): void {
+    if ((flags & PropertyFlag.userId) !== 0) {
+      const claimed = message.readProperty("userId")!;
+      const { userName } = this.#access;
+      if (claimed !== userName && !this.#access.hasTag("impersonator")) {
+        const problem = `user_id property set to '${claimed}' but authenticated user was '${userName}'`;
+        throw new BrokerError("precondition-failed", problem);
+      }
+    }
+    if ((flags & PropertyFlag.expiration) !== 0)
+      message.timeToLive = parseExpiration(message.readProperty("expiration")!);
+    if ((flags & PropertyFlag.replyTo) !== 0 && message.readProperty("replyTo") === DIRECT_REPLY_QUEUE) {
+      if (this.#replyName === undefined)
+        throw new BrokerError("precondition-failed", "fast reply consumer does not exist");
+      message.editProperties({ replyTo: this.#replyName });
+    }
+  }
+
+  #enqueue(message: Message, exchange: Exchange | undefined, targets: readonly Target[], isMandatory: boolean): Commit {
+    const copyCost = Math.floor(Math.min(message.bodyLength, SMALLEST_SHARED_BYTES) * Cost.copiedByte);
+    this.#cost +=
+      Cost.publish +
+      targets.length * (copyCost + (targets.length > WIDE_ROUTE_TARGETS ? Cost.coldEnqueue : Cost.enqueue));
+    this.stats.published++;
+    this.stats.routed += targets.length;
+    if (exchange !== undefined) {
+      exchange.publishedIn++;
+      exchange.publishedOut += targets.length;
+    }
+    if (targets.length === 0) return this.#unroutable(message, isMandatory);
+    if (this.#vhost.closingCount > 0 && targets.some(closingOf))
+      return this.#awaitClosing(message.clone(), exchange, targets, isMandatory);
+    const { bodyLength } = message;
+    if (
+      bodyLength < SMALLEST_SHARED_BYTES ||
+      bodyLength * (targets.length + (message.ownsBody ? 1 : 0)) < SHARED_TOTAL_BYTES
+    ) {
+      return publishToAll(message, targets);
+    }
+
+    if (!message.ownsBody) {
+      const copy = Block.allocate(bodyLength);
+      message.body.copyTo(copy, 0, message.bodyStart, bodyLength);
+      message.body = copy;
+      message.bodyStart = 0;
+    }
+    const { bodies } = this.#context;
+    const sharedBody = (message.sharedBody = bodies.share(message.body));
+    const commit = publishToAll(message, targets);
+    message.sharedBody = undefined;
+    bodies.release(sharedBody, false);
+    return commit;
+  }
+
+  /** Live queues get the message now, and closing ones if they survive. If none is left, it is routed again. */
+  #awaitClosing(
+    message: Message,
+    exchange: Exchange | undefined,
+    targets: readonly Target[],
+    isMandatory: boolean,
+  ): Commit {
+    const result = new Commit();
+    const commits: Commit[] = [];
+    let left = targets.length;
+    const conclude = (target: Target, outcome: ClosingOutcome): void => {
+      if (outcome !== "gone") commits.push(outcome === "live" ? target.publish(message) : Commit.UNAVAILABLE);
+      if (--left > 0) return;
+      if (commits.length > 0) return result.follow(commits.reduce((all, commit) => Commit.both(all, commit)));
+      const others = exchange
+        ? this.#vhost.router.route(exchange, [message.readRoutingKey(), ...message.extraKeys()], message)
+        : [];
+      this.stats.published--;
+      result.follow(this.#enqueue(message, undefined, others, isMandatory));
+    };
+    for (const target of targets) {
+      const closing = closingOf(target);
+      result.backPressure ??= closing?.backPressure;
+      if (closing) closing.wait(message.bodyLength, (outcome) => conclude(target, outcome));
+      else conclude(target, "live");
+    }
+    return result;
+  }
+
+  #unroutable(message: Message, isMandatory: boolean): Commit {
+    if (isMandatory) {
+      this.stats.returned++;
+      this.#onReturn(message);
+    } else {
+      this.stats.droppedUnroutable++;
+      this.#vhost.unroutable(message);
+    }
+    return Commit.DONE;
+  }
+}
+
+/** A gateway calls this too as soon as it knows a body's size, so that it never has to hold one that is too large. */
+export function checkMessageSize(size: number, maxBytes: number): void {
+  if (size > maxBytes)
+    throw new BrokerError("precondition-failed", `message size ${size} is larger than configured max size ${maxBytes}`);
+}
+
+/** Returns the exchange, or throws `BrokerError` unless the user may publish to it with these keys. */
+export function checkPublish(vhost: VirtualHost, access: Access, name: string, keys: readonly string[]): Exchange {
+  access.check("write", "exchange", name);
+  const exchange = vhost.requireExchange(name);
+  if (exchange.definition.internal) {
+    throw new BrokerError("access-refused", `cannot publish to internal ${vhost.describe("exchange", name)}`);
+  }
+  return checkKeys(access, exchange, keys);
+}
+
+function checkKeys(access: Access, exchange: Exchange, keys: readonly string[]): Exchange {
+  for (const key of keys) access.checkTopic("write", exchange, key);
+  return exchange;
+}
+
+/** Checks the `CC` and `BCC` headers, and hides the latter. */
+export function takeExtraKeys(message: Message): void {
+  const headers = message.readHeaders();
+  for (const name of ["CC", "BCC"]) {
+    const value = headers.get(name);
+    if (value && value.tag !== "A") {
+      const problem = `{unacceptable_type_in_header,"${name}",${typeName(value)}}`;
+      throw new BrokerError("precondition-failed", `invalid message: ${problem}`);
+    }
+  }
+  message.blindKeys = headers.get("BCC")?.data;
+  if (message.blindKeys) message.editHeaders(new Map([["BCC", undefined]]));
+}
+
+function stillExists(target: Target): boolean {
+  return !(target instanceof HostedQueue && target.isGone);
+}
+
+function closingOf(target: Target): Closing | undefined {
+  return target instanceof HostedQueue ? target.closing : undefined;
+}
+
+function publishToAll(message: Message, targets: readonly Target[]): Commit {
+  let commit = targets[0]!.publish(message);
+  for (let index = 1; index < targets.length; index++) commit = Commit.both(commit, targets[index]!.publish(message));
+  return commit;
+}
+
+function parseExpiration(text: string): number {
+  const [, digits, rest] = /^([+-]?\d+)(.*)$/s.exec(text) ?? [];
+  const milliseconds = Number(digits);
+  let problem: string | undefined;
+  if (digits === undefined) problem = "no_integer";
+  else if (rest !== "") problem = `{leftover_string,"${rest}"}`;
+  else if (milliseconds < 0) problem = `{value_negative,${digits}}`;
+  else if (milliseconds > MAX_EXPIRY_MILLISECONDS) problem = `{value_too_large,${digits}}`;
+  if (problem) throw new BrokerError("precondition-failed", `invalid expiration '${text}': ${problem}`);
+  return milliseconds;
+}

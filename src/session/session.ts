@@ -1,0 +1,283 @@
+import { newId } from "../catalog/definitions.ts";
+import type { Message } from "../queue/message.ts";
+import type { Outcome } from "../queue/queue.ts";
+import { BrokerError } from "../runtime/broker-error.ts";
+import { yieldTurn } from "../runtime/clock.ts";
+import { Commit } from "../storage/commit.ts";
+import type { HostedQueue } from "../vhost/hosted-queue.ts";
+import type { MessageStats } from "../vhost/message-stats.ts";
+import type { Eventually } from "../vhost/queue-handle.ts";
+import { AckTimeouts } from "./ack-timeouts.ts";
+import type { Client } from "./client.ts";
+import { type ConfirmListener, Confirms } from "./confirms.ts";
+import {
+  Consumer,
+  type ConsumerOptions,
+  type ConsumerOutput,
+  type ConsumerSession,
+  type Prefetch,
+  WaitList,
+  Window,
+} from "./consumer.ts";
+import { DIRECT_REPLY_QUEUE, ReplyConsumer } from "./direct-reply.ts";
+import { Publisher } from "./publisher.ts";
+import { Settler } from "./settler.ts";
+import { Transaction } from "./transaction.ts";
+import { type Holder, type Reach, Unacked } from "./unacked.ts";
+
+/** What a session sends to its client, apart from deliveries and confirms. */
+export interface SessionOutput {
+  /** A mandatory message that no queue took. */
+  returned(message: Message): void;
+  /** The session must close, for a reason that no request of the client's is to blame for. */
+  failed(error: BrokerError): void;
+}
+
+export interface ConsumeRequest extends ConsumerOptions {
+  readonly queue: string;
+  /** Empty to have one generated. */
+  readonly tag: string;
+
+  /** Called with the consumer's tag once it is accepted, and before its first delivery. */
+  accepted(tag: string): void;
+  createOutput(tag: string): ConsumerOutput;
+}
+
+/**
+ * A stream of publishes and deliveries, in order: an AMQP channel, or its like in another protocol. Methods throw
+ * `BrokerError` to refuse. The caller must wait for an asynchronous one before it calls the next.
+ */
+export class Session implements ConsumerSession {
+  readonly client: Client;
+  /** The channel's number, or 1 in a protocol without channels. */
+  readonly number: number;
+  readonly stats: MessageStats;
+  readonly publisher: Publisher;
+  readonly consumers = new Map<string, Consumer>();
+  /** The prefetch limit that all consumers share, and those that wait for room in it. */
+  readonly window = new Window();
+  readonly waiting = new WaitList();
+  /** The prefetch limit of each consumer that starts from now on. */
+  consumerWindow: Prefetch = { maxCount: 0, maxSize: 0 };
+  readonly unacked = new Unacked();
+  confirms: Confirms | undefined = undefined;
+  transaction: Transaction | undefined = undefined;
+  isClosed = false;
+  readonly #output: SessionOutput;
+  readonly #settler: Settler;
+  #replyConsumer: ReplyConsumer | undefined = undefined;
+  #timeouts: AckTimeouts | undefined = undefined;
+  #lastTag = 0;
+
+  constructor(client: Client, number: number, output: SessionOutput) {
+    this.client = client;
+    this.#output = output;
+    this.publisher = new Publisher(client.vhost, client.access, (message) => {
+      if (!this.isClosed) output.returned(message);
+    });
+    this.number = number;
+    this.stats = this.publisher.stats;
+    this.#settler = new Settler(this.stats);
+  }
+
+  /** Every protocol's messages come in here. Those of a transaction are only checked for now, and their commit is done. */
+  publish(message: Message, isMandatory: boolean, transaction = this.transaction): Commit {
+    if (transaction !== undefined) {
+      transaction.publish(message, isMandatory);
+      return Commit.DONE;
+    }
+    const commit = this.publisher.publish(message, isMandatory);
+    if (this.confirms !== undefined) {
+      this.stats.publishedWithConfirm++;
+      this.confirms.add(commit);
+    }
+    return commit;
+  }
+
+  selectConfirms(listener: ConfirmListener): void {
+    if (this.transaction) throw new BrokerError("precondition-failed", "cannot switch from tx to confirm mode");
+    this.confirms ??= new Confirms(this.client.vhost.context.turn, (first, last, isStored) => {
+      if (isStored) this.stats.confirmed += last - first + 1;
+      listener(first, last, isStored);
+    });
+  }
+
+  selectTransactions(): void {
+    if (this.confirms) throw new BrokerError("precondition-failed", "cannot switch from confirm to tx mode");
+    this.transaction ??= this.createTransaction();
+  }
+
+  /** A transaction that holds only what is given to it, for protocols that can have several at once. */
+  createTransaction(): Transaction {
+    return new Transaction(this.publisher, this.unacked, this.client.vhost.context.turn.clock);
+  }
+
+  requireTransaction(): Transaction {
+    if (!this.transaction) throw new BrokerError("precondition-failed", "channel is not transactional");
+    return this.transaction;
+  }
+
+  /** A limit for each new consumer also lifts the shared one, as in RabbitMQ. */
+  setPrefetch(maxCount: number, maxSize: number, isShared: boolean): void {
+    this.window.limit(isShared ? { maxCount, maxSize } : { maxCount: 0, maxSize: 0 });
+    if (!isShared) this.consumerWindow = { maxCount, maxSize };
+    this.waiting.wakeAll();
+  }
+
+  async consume(request: ConsumeRequest): Promise<void> {
+    const tag = request.tag || `amq.ctag-${newId()}`;
+    if (this.consumers.has(tag) || this.#replyConsumer?.tag === tag) {
+      throw new BrokerError("not-allowed", `attempt to reuse consumer tag '${tag}'`);
+    }
+    if (request.queue === DIRECT_REPLY_QUEUE) return this.#awaitReplies(tag, request);
+
+    const found = this.#readableQueue(request.queue);
+    const queue = found instanceof Promise ? await found : found;
+    const consumer = new Consumer(this, queue, tag, request, request.createOutput(tag));
+    consumer.window.limit(this.consumerWindow);
+    const subscription = await queue.handle.subscribe(consumer);
+    if (!subscription) throw new BrokerError("access-refused", `${queue.describe()} in exclusive use`);
+    if (this.isClosed) return subscription.cancel();
+    consumer.start(subscription);
+    request.accepted(tag);
+    if (queue.isGone) consumer.cancelled();
+    else subscription.wake();
+  }
+
+  /** Resolves when an auto-delete queue that loses its last consumer is gone. An unknown tag is no error. */
+  async cancel(tag: string): Promise<void> {
+    if (this.#replyConsumer?.tag === tag) this.#stopAwaitingReplies();
+    const consumer = this.consumers.get(tag);
+    // What was published before the cancel is still this consumer's.
+    const caughtUp = consumer?.subscription?.catchUp();
+    if (caughtUp) await caughtUp;
+    await consumer?.stop();
+  }
+
+  /** Resolves to false if the queue is empty. */
+  async get(
+    queueName: string,
+    isAutoAck: boolean,
+    receiver: (deliveryTag: number, message: Message, remaining: number) => void,
+  ): Promise<boolean> {
+    const found = this.#readableQueue(queueName);
+    const queue = found instanceof Promise ? await found : found;
+    const holder: Holder = { queue, timeout: queue.settings.consumerTimeout, settled: () => {} };
+    // The session may close while the message is read from disk, so it is settled only once it has been handed over.
+    const hadMessage = await queue.handle.get((message, remaining) => {
+      if (this.isClosed) return "release";
+      for (const stats of [this.stats, queue.stats]) stats.countGet(isAutoAck, message.isRedelivered);
+      receiver(this.track(isAutoAck ? undefined : holder, message), message, remaining);
+      return isAutoAck ? "ack" : undefined;
+    });
+    if (!hadMessage) for (const stats of [this.stats, queue.stats]) stats.gotEmpty++;
+    return hadMessage;
+  }
+
+  /** Gives a delivery its tag. It has no holder if it needs no ack. */
+  track(holder: Holder | undefined, message: Message): number {
+    const tag = ++this.#lastTag;
+    if (holder === undefined) return tag;
+    this.unacked.add(tag, holder, message.lane, message.position, message.bodyLength);
+    const { timeout } = holder;
+    if (timeout !== Infinity) (this.#timeouts ??= this.#createTimeouts()).delivered(tag, timeout);
+    return tag;
+  }
+
+  /** With a `reach` of true, all deliveries up to the tag are meant, and tag 0 means all. */
+  settle(tag: number, reach: Reach, outcome: Outcome, transaction = this.transaction): void {
+    if (transaction !== undefined) transaction.outcome = outcome;
+    const visitor = transaction ?? this.#settler.as(outcome);
+    if (tag === 0 && reach === true) this.unacked.removeAll(visitor);
+    else if (!this.unacked.remove(tag, reach, visitor)) {
+      throw new BrokerError("precondition-failed", `unknown delivery tag ${tag}`);
+    }
+    this.#settler.flush();
+  }
+
+  /**
+   * Settles all deliveries up to the tag, or all for 0. If they are too many for one turn it returns a promise, and lets
+   * other clients in between slices.
+   */
+  settleUpTo(tag: number, outcome: Outcome): Promise<void> | undefined {
+    const isLong = this.unacked.endOfSlice < (tag || Infinity) && (tag === 0 || this.unacked.has(tag));
+    if (isLong && this.transaction === undefined) return this.#settleInSlices(tag || this.#lastTag, outcome);
+    this.settle(tag, true, outcome);
+    return undefined;
+  }
+
+  /** Requeues every unacked delivery: at once, unless they are too many for one turn. */
+  recover(): Promise<void> {
+    return this.#settleInSlices(this.#lastTag, "requeue");
+  }
+
+  /** Cancels the consumers that the user may no longer have. */
+  reviewRights(): void {
+    for (const consumer of this.consumers.values()) {
+      if (!this.client.access.allows("read", consumer.queue.name)) consumer.cancelled();
+    }
+  }
+
+  /** The first step of `close`, for a client that closes several sessions. */
+  stopDelivering(): void {
+    this.isClosed = true;
+  }
+
+  /** Takes effect at once, and resolves when the auto-delete queues that it leaves unused are gone. */
+  async close(): Promise<void> {
+    if (!this.client.forgetSession(this)) return;
+    this.isClosed = true;
+    this.confirms?.close();
+    this.#timeouts?.close();
+    this.#stopAwaitingReplies();
+    const stopped = [...this.consumers.values()].map((consumer) => consumer.stop());
+    this.transaction?.rollback();
+    // It is not the client that gives its messages back when the broker stops.
+    const recovered = this.#settleInSlices(this.#lastTag, this.client.vhost.isClosed ? "release" : "requeue");
+    this.client.vhost.pastStats.add(this.stats);
+    await Promise.allSettled([recovered, ...stopped]);
+  }
+
+  /** The user may lose the right while the request waits. */
+  #readableQueue(name: string): Eventually<HostedQueue> {
+    this.client.access.check("read", "queue", name);
+    const queue = this.client.topology.liveQueue(name);
+    return queue instanceof Promise ? queue.then(() => this.#readableQueue(name)) : queue;
+  }
+
+  async #settleInSlices(lastTag: number, outcome: Outcome): Promise<void> {
+    for (;;) {
+      const tag = Math.min(this.unacked.endOfSlice, lastTag);
+      this.unacked.removeUpTo(tag, this.#settler.as(outcome));
+      this.#settler.flush();
+      if (tag === lastTag) return;
+      await yieldTurn(this.client.vhost.context.turn.clock);
+    }
+  }
+
+  #awaitReplies(tag: string, request: ConsumeRequest): void {
+    if (!request.isAutoAck) throw new BrokerError("precondition-failed", "reply consumer cannot acknowledge");
+    if (this.#replyConsumer) throw new BrokerError("precondition-failed", "reply consumer already set");
+    this.#replyConsumer = new ReplyConsumer(this, tag, request.createOutput(tag));
+    this.publisher.setErrorKind(this.#replyConsumer.name);
+    request.accepted(tag);
+  }
+
+  #stopAwaitingReplies(): void {
+    this.#replyConsumer?.stop();
+    this.publisher.setErrorKind(undefined);
+    this.#replyConsumer = undefined;
+  }
+
+  #createTimeouts(): AckTimeouts {
+    return new AckTimeouts(this.client.vhost.context.turn, this.unacked, (milliseconds) => {
+      const problem = `delivery acknowledgement on channel ${this.number} timed out. Timeout value used: ${milliseconds} ms`;
+      this.#output.failed(new BrokerError("precondition-failed", problem));
+    });
+  }
+}
+
+/** The consumers that this node's clients have on the queue. Only a `Session` makes any. */
+export function* consumersOf(queue: HostedQueue): Generator<[Consumer, Session]> {
+  for (const consumer of queue.consumers as Iterable<Consumer>) yield [consumer, consumer.session as Session];
+}

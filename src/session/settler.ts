@@ -1,0 +1,50 @@
+import type { Outcome } from "../queue/queue.ts";
+import type { MessageStats } from "../vhost/message-stats.ts";
+import type { DeliveryVisitor, Holder } from "./unacked.ts";
+
+/** Passes settled deliveries on to their queues, neighbours together as one range. */
+export class Settler implements DeliveryVisitor {
+  readonly #stats: MessageStats | undefined;
+  #outcome: Outcome = "ack";
+  #holder: Holder | undefined = undefined;
+  #lane = 0;
+  #first = 0;
+  #count = 0;
+  #size = 0;
+
+  /** Acks are counted on the node of the client that sent them. */
+  constructor(stats: MessageStats | undefined) {
+    this.#stats = stats;
+  }
+
+  /** The deliveries visited from now on have this outcome. */
+  as(outcome: Outcome): this {
+    if (outcome !== this.#outcome) this.flush();
+    this.#outcome = outcome;
+    return this;
+  }
+
+  visit(_tag: number, holder: Holder, lane: number, position: number, size: number): void {
+    const isNext = holder === this.#holder && lane === this.#lane && position === this.#first + this.#count;
+    if (!isNext || ((this.#outcome === "requeue" || this.#outcome === "return") && holder.queue.handle.settlesSingly)) {
+      this.flush();
+      this.#holder = holder;
+      this.#lane = lane;
+      this.#first = position;
+      this.#count = this.#size = 0;
+    }
+    this.#count++;
+    this.#size += size;
+  }
+
+  flush(): void {
+    const holder = this.#holder;
+    if (holder === undefined) return;
+    this.#holder = undefined;
+    holder.queue.handle.settle(this.#lane, this.#first, this.#count, this.#size, this.#outcome);
+    holder.settled(this.#count, this.#size);
+    if (this.#outcome !== "ack" || this.#stats === undefined) return;
+    this.#stats.acknowledged += this.#count;
+    holder.queue.stats.acknowledged += this.#count;
+  }
+}

@@ -1,0 +1,29 @@
+import type { Socket } from "node:net";
+import type { FieldTable } from "../protocols/amqp091/field-table.ts";
+import type { BrokerError } from "../runtime/broker-error.ts";
+
+/** A connection, as operators see it. */
+export interface ConnectionDetails {
+  /** Such as `AMQP 0-9-1`. */
+  readonly protocol: string;
+  readonly socket: Socket;
+  readonly mechanism: string;
+  readonly clientProperties: FieldTable;
+  /** In seconds. */
+  readonly heartbeat: number;
+  readonly frameMax?: number;
+  readonly channelMax?: number;
+  /** An alarm is holding its publishes. */
+  readonly isBlocked: boolean;
+}
+
+/** A connection, as the broker sees it. */
+export interface Transport {
+  describe(): ConnectionDetails;
+  /** The peer is not reading fast enough. The transport calls `Client.drained` when that is over. */
+  readonly isCongested: boolean;
+  /** So much is waiting for the peer that even what cannot wait in a queue must be refused. */
+  readonly isOverflowing: boolean;
+  /** Closes the connection, and tells the peer why. */
+  fail(error: BrokerError): void;
+}

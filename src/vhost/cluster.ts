@@ -1,0 +1,78 @@
+import type { Change } from "../catalog/catalog.ts";
+import type { QueueDefinition } from "../catalog/definitions.ts";
+import type { Target } from "../queue/forwarder.ts";
+
+export interface QueueAddress {
+  readonly vhost: string;
+  readonly queue: string;
+}
+
+/** One node's copy of a queue. */
+export interface ReplicaStatus {
+  readonly node: string;
+  /** One that is `joining` does not count yet: it neither votes nor holds up a confirm. */
+  readonly role: "leader" | "follower" | "joining";
+  /** An `unsynced` one waits for an operator's sync. Without a leader, the state of a running copy is `unknown`. */
+  readonly state: "synced" | "syncing" | "unsynced" | "down" | "unknown";
+  /** How many of the leader's log entries it has yet to store, if that is known. */
+  readonly lag: number | null;
+  /** While it catches up: how much the present transfer has sent it, and about how much is left. */
+  readonly sync_bytes_sent?: number;
+  readonly sync_bytes_left?: number;
+}
+
+/** A client's command and its conditions, or else the queue's own rule. */
+export type DeletionCause = { readonly ifUnused: boolean; readonly ifEmpty: boolean } | "abandoned";
+
+/** What a leader in a cluster does around one attempt to delete its queue. */
+export interface ClusterClosing {
+  /**
+   * Stops the other nodes' publishes, and makes sure that no later leader takes any while this attempt may still land.
+   * Resolves to why the queue may be in use elsewhere, if it may. Rejects if this node does not lead any more.
+   */
+  prepare(cause: DeletionCause): Promise<string | undefined>;
+  /** Makes the change conditional on this node's term. Throws if that is over. */
+  guard(change: Change): void;
+  /** Resolves when the queue is live again, or has gone after all. */
+  abort(mayStillLand: boolean): Promise<void>;
+}
+
+/** Work that is done on other nodes. */
+export interface Remote {
+  /** The other nodes that can be reached now. */
+  readonly peers: ReadonlySet<string>;
+  leaderOf(queueId: string): string | undefined;
+  /** Returns the function that runs the procedure on any node, this one included. Both ends are plain JSON. */
+  define<Request, Result>(
+    name: string,
+    procedure: (request: Request) => Promise<Result>,
+  ): (node: string, request: Request) => Promise<Result>;
+}
+
+/** Where queues live. The broker asks nothing else about other nodes, and a single node needs none of the optional parts. */
+export interface Cluster {
+  readonly nodeName: string;
+  /** Deletes this node's messages of a queue whose handle is closed. Resolves to whether that is durable. */
+  deleteMessages(queueId: string): Promise<boolean>;
+  /** The queues that have messages stored here, by id. */
+  storedQueues(): Map<string, QueueAddress | undefined>;
+
+  readonly remote?: Remote;
+  /** False while definitions cannot be changed. */
+  readonly hasEtcd?: boolean;
+  /** Chooses the node for a new queue. `pending` has the node of each queue that is being made along with it. */
+  placeQueue?(locator: string | undefined, pending: readonly string[]): string;
+  /** A queue's copies, as far as this node knows them. */
+  replicasOf?(queueId: string): ReplicaStatus[];
+  /** The nodes that may have messages of the queue. */
+  holdersOf?(queue: QueueDefinition): string[];
+  /** Has the queue's leader run `closeQueue`. */
+  deleteAtLeader?(queueId: string, cause: DeletionCause): Promise<number>;
+  /** For one attempt to delete a queue that this node leads. */
+  closingOf?(queueId: string): ClusterClosing;
+  /** A session on another node that waits for direct replies. */
+  findReplyConsumer?(vhost: string, name: string): Target | undefined;
+  hasReplyConsumer?(vhost: string, name: string): Promise<boolean>;
+  /** The node is about to stop. Resolves when others have taken over what they can. */
+  leave?(): Promise<void>;
+}

@@ -1,0 +1,90 @@
+import {
+  type BindingDefinition,
+  type ExchangeDefinition,
+  loadTable,
+  type QueueDefinition,
+} from "../catalog/definitions.ts";
+import { DELAYED_EXCHANGE_TYPE } from "../catalog/hidden-queue.ts";
+import { type AppliedPolicies, NO_POLICIES } from "../catalog/policies.ts";
+import { asText } from "../protocols/amqp091/field-value.ts";
+import type { Target } from "../queue/forwarder.ts";
+import { exchangeType } from "../routing/exchange-types.ts";
+import type { Matcher, Rule } from "../routing/matcher.ts";
+
+/** A `HostedQueue`, as routing sees it. */
+export interface BoundQueue extends Target {
+  readonly kind: "queue";
+  readonly definition: QueueDefinition;
+  readonly incoming: Set<Binding>;
+  readonly alone: readonly Target[];
+  readonly isGone: boolean;
+  /** The router's own mark, so that it reaches the queue only once for each message. */
+  visitedBy: number;
+}
+
+export interface Binding extends Rule {
+  readonly key: string;
+  readonly definition: BindingDefinition;
+  readonly source: Exchange;
+  readonly destination: Exchange | BoundQueue;
+}
+
+/** The exchanges that every vhost has. They are not stored. */
+export function builtInExchanges(vhostId: string): ExchangeDefinition[] {
+  const types = {
+    "": "direct",
+    "amq.direct": "direct",
+    "amq.fanout": "fanout",
+    "amq.headers": "headers",
+    "amq.match": "headers",
+    "amq.rabbitmq.trace": "topic",
+    "amq.topic": "topic",
+  };
+  return Object.entries(types).map(([name, type]) => ({
+    kind: "exchange",
+    id: `${vhostId}:${name}`,
+    vhostId,
+    name,
+    type,
+    durable: true,
+    autoDelete: false,
+    internal: name === "amq.rabbitmq.trace",
+    arguments: "",
+  }));
+}
+
+export class Exchange {
+  readonly kind = "exchange";
+  readonly definition: ExchangeDefinition;
+  readonly name: string;
+  /** Its type, or the one that a delayed exchange routes by. */
+  readonly routingType: string;
+  readonly matcher: Matcher<Binding>;
+  /** The bindings that start here, and those that lead here. */
+  readonly outgoing = new Set<Binding>();
+  readonly incoming = new Set<Binding>();
+  policies: AppliedPolicies = NO_POLICIES;
+  alternateName: string | undefined = undefined;
+  /** Where the messages of a delayed exchange wait, or those of a deduplicating one are checked. */
+  hiddenQueue: BoundQueue | undefined = undefined;
+  /** Messages published here, and the copies of them that reached queues. */
+  publishedIn = 0;
+  publishedOut = 0;
+  /** The last routing that came through here. */
+  visitedBy = 0;
+
+  constructor(definition: ExchangeDefinition) {
+    this.definition = definition;
+    this.name = definition.name;
+    const table = loadTable(definition.arguments);
+    this.routingType =
+      definition.type === DELAYED_EXCHANGE_TYPE ? asText(table.get("x-delayed-type"))! : definition.type;
+    this.matcher = exchangeType(definition.type).createMatcher(table);
+  }
+
+  applyPolicies(policies: AppliedPolicies): void {
+    const stated = asText(loadTable(this.definition.arguments).get("alternate-exchange"));
+    this.policies = policies;
+    this.alternateName = stated ?? (policies.settings["alternate-exchange"] as string | undefined);
+  }
+}

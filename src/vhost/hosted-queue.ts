@@ -1,0 +1,242 @@
+import type { QueueDefinition } from "../catalog/definitions.ts";
+import type { AppliedPolicies } from "../catalog/policies.ts";
+import { QUEUE_TYPES } from "../catalog/queue-types.ts";
+import type { Target } from "../queue/forwarder.ts";
+import type { Message } from "../queue/message.ts";
+import { Queue, type QueueOwner } from "../queue/queue.ts";
+import type { DropReason, QueueSettings } from "../queue/settings.ts";
+import type { Subscriber } from "../queue/subscribers.ts";
+import type { Timer } from "../runtime/clock.ts";
+import { Commit } from "../storage/commit.ts";
+import type { QueueLog } from "../storage/queue-log.ts";
+import { Closing, type ClosingOutcome } from "./closing.ts";
+import type { Binding, BoundQueue } from "./exchange.ts";
+import { LetterRoutes } from "./letter-routes.ts";
+import { labelOf } from "./log-labels.ts";
+import { MessageStats } from "./message-stats.ts";
+import type { QueueHandle } from "./queue-handle.ts";
+import type { VirtualHost } from "./virtual-host.ts";
+
+/** How often an abandoned queue that could not be deleted is looked at again. */
+const RETRY_MILLISECONDS = 1000;
+
+/** What the broker does for its queues. */
+export interface QueueServices {
+  /** The queue has its definition, policies and settings, and is to get its handle. */
+  open(queue: HostedQueue): QueueHandle;
+  /** One attempt, which rejects if the queue stays. */
+  deleteAbandoned(queue: HostedQueue): Promise<unknown>;
+}
+
+/**
+ * A queue's place in its vhost: its definition, policies and bindings, and the handle that reaches its messages. It is
+ * live, then perhaps closing and live again any number of times, and in the end gone.
+ */
+export class HostedQueue implements BoundQueue, QueueOwner {
+  readonly kind = "queue";
+  readonly vhost: VirtualHost;
+  readonly definition: QueueDefinition;
+  readonly name: string;
+  readonly handle: QueueHandle;
+  readonly stats = new MessageStats();
+  /** The route of a message that comes here and nowhere else. */
+  readonly alone: readonly Target[] = [this];
+
+  policies: AppliedPolicies;
+  settings: QueueSettings;
+  /** Set while it is closing. */
+  closing: Closing | undefined = undefined;
+  isGone = false;
+  /** This node's attempt to delete it as abandoned, with the auto-delete exchanges that go with it. Never rejects. */
+  removal: Promise<void> | undefined = undefined;
+  /** The last routing that came through here. */
+  visitedBy = 0;
+  /** Made on first use. */
+  #consumers: Set<Subscriber> | undefined = undefined;
+  #incoming: Set<Binding> | undefined = undefined;
+  #routes: LetterRoutes | undefined = undefined;
+  /** It is exclusive, and its connection has ended. */
+  #hasLostOwner = false;
+  #lastProblem = "";
+  #retry: Timer | undefined = undefined;
+
+  constructor(vhost: VirtualHost, definition: QueueDefinition, policies: AppliedPolicies) {
+    this.vhost = vhost;
+    this.definition = definition;
+    this.name = definition.name;
+    this.policies = policies;
+    this.settings = vhost.settingsFor(definition, policies);
+    this.handle = vhost.queueServices.open(this);
+  }
+
+  get incoming(): Set<Binding> {
+    return (this.#incoming ??= new Set());
+  }
+
+  /** What users know it as, and have rights to. A hidden queue is known as its exchange. */
+  get resource(): [kind: "queue" | "exchange", name: string] {
+    const exchange = this.definition.exchangeId && this.vhost.exchangeById(this.definition.exchangeId);
+    return exchange ? ["exchange", exchange.name] : ["queue", this.name];
+  }
+
+  /** Whether a policy asks for mirrors of it. */
+  get isMirrored(): boolean {
+    const { type, owner } = this.definition;
+    return (
+      QUEUE_TYPES[type].replication === "mirroring" &&
+      owner === undefined &&
+      this.policies.settings["ha-mode"] !== undefined
+    );
+  }
+
+  get logLabel(): string {
+    return labelOf(this.vhost.name, this.name);
+  }
+
+  /** Starts the queue itself, on the node that leads it. */
+  createEngine(log: QueueLog): Queue {
+    return new Queue(this.name, log, this.settings, this.vhost.context.turn, this);
+  }
+
+  /** Those of this node's own clients, in order of arrival. */
+  get consumers(): Iterable<Subscriber> {
+    return this.#consumers ?? [];
+  }
+
+  addConsumer(consumer: Subscriber): void {
+    (this.#consumers ??= new Set()).add(consumer);
+  }
+
+  removeConsumer(consumer: Subscriber): void {
+    this.#consumers?.delete(consumer);
+  }
+
+  applyPolicies(policies: AppliedPolicies): void {
+    const previous = this.policies;
+    this.policies = policies;
+    if (policies.policy === previous.policy && policies.operatorPolicy === previous.operatorPolicy) return;
+    this.settings = this.vhost.settingsFor(this.definition, policies);
+    this.handle.configure(this.settings);
+  }
+
+  get isFenced(): boolean {
+    return this.vhost.context.fence.isRaised;
+  }
+
+  get mayDrop(): boolean {
+    return this.vhost.context.fence.mayDrop;
+  }
+
+  /** Whether it is due to be deleted by rule. Only its leader can tell. */
+  get isAbandoned(): boolean {
+    return this.#hasLostOwner || this.handle.local?.use.isAbandoned === true;
+  }
+
+  /** Whether a client of this node consumes from it, or waits to be told that it has been made. */
+  get isUsedHere(): boolean {
+    return (this.#consumers?.size ?? 0) > 0 || this.vhost.queuesBeingCreated.has(this.name);
+  }
+
+  /** A queue that is not live takes nothing. `Publisher` waits for it, and a forwarder comes again. */
+  publish(message: Message): Commit {
+    if (this.closing !== undefined || this.isGone) return Commit.UNAVAILABLE;
+    this.stats.published++;
+    return this.handle.publish(message);
+  }
+
+  route(letter: Message): readonly Target[] | undefined {
+    return this.#letterRoutes().route(letter);
+  }
+
+  stranded(letter: Message): void {
+    this.#letterRoutes().stranded(letter);
+  }
+
+  hasNewRoutes(): boolean {
+    return this.#letterRoutes().hasNewRoutes();
+  }
+
+  dropped(reason: DropReason, count: number, message?: Message): void {
+    this.vhost.context.dropped[reason] += count;
+    this.vhost.drops.add(reason, this.settings.belongsToExchange ? null : this.name, count, message);
+  }
+
+  describe(): string {
+    return this.vhost.describe(...this.resource);
+  }
+
+  /** Resolves when it is live or gone. Rejects with `BrokerError` if that takes too long. */
+  async settled(): Promise<void> {
+    while (this.closing) await this.closing.outcome(this.describe());
+  }
+
+  /** `node` leads the queue, and is about to decide whether to delete it. */
+  beginClosing(node: string): void {
+    if (this.isGone) return;
+    if (!this.closing) this.vhost.countClosing(1);
+    (this.closing ??= new Closing(this.vhost.context.turn.clock)).deciders.add(node);
+  }
+
+  /** `node` is not going to delete the queue, or has no say any more. */
+  reopen(node: string): void {
+    if (this.closing?.deciders.delete(node) && this.closing.deciders.size === 0) this.#endClosing("live");
+  }
+
+  ownerLeft(): void {
+    this.#hasLostOwner = true;
+    this.abandoned();
+  }
+
+  /** Tries to delete it, and goes on trying for as long as it is abandoned. Each attempt decides afresh. */
+  abandoned(): void {
+    const { logger, turn } = this.vhost.context;
+    if (this.vhost.isClosed || this.isGone || this.removal || !this.isAbandoned) return;
+    this.#retry?.cancel();
+    const report = (error: unknown): void => {
+      const reason = error instanceof Error ? error.message : String(error);
+      const isNews = reason !== this.#lastProblem && this.isAbandoned && !this.vhost.isClosed;
+      if (isNews) logger.info({ vhost: this.vhost.name, queue: this.name, reason }, "an unused queue stays for now");
+      this.#lastProblem = reason;
+    };
+    this.removal = this.vhost.queueServices
+      .deleteAbandoned(this)
+      .then(() => {}, report)
+      .then(() => {
+        this.removal = undefined;
+        if (this.vhost.isClosed || this.isGone || !this.isAbandoned) return;
+        this.#retry = turn.clock.after(RETRY_MILLISECONDS, () => this.abandoned());
+      });
+  }
+
+  /** The fence has been lifted. */
+  resume(): void {
+    this.handle.local?.use.reachableAgain();
+    this.handle.local?.wake();
+    this.abandoned();
+  }
+
+  /** Its definition has left the catalog. */
+  deleted(): void {
+    this.isGone = true;
+    this.close();
+  }
+
+  /** Stops the queue, and leaves its messages as they are. */
+  close(): void {
+    this.#retry?.cancel();
+    this.#endClosing(this.isGone ? "gone" : "unknown");
+    this.handle.close();
+  }
+
+  #endClosing(outcome: ClosingOutcome): void {
+    const { closing } = this;
+    if (!closing) return;
+    this.closing = undefined;
+    this.vhost.countClosing(-1);
+    closing.end(outcome);
+  }
+
+  #letterRoutes(): LetterRoutes {
+    return (this.#routes ??= new LetterRoutes(this.vhost, this.name, this.definition.exchangeId));
+  }
+}

@@ -1,0 +1,92 @@
+import { Content } from "../protocols/amqp091/content.ts";
+import type { DropReason } from "../queue/settings.ts";
+import type { Turn } from "../runtime/turn.ts";
+
+const MAX_ENTRIES = 200;
+/** Reading a route takes about a microsecond, so a flood of different ones gets only so many read in each period. */
+const ROUTES_PER_PERIOD = 100;
+const PERIOD_MILLISECONDS = 100;
+
+/** Drops that are alike. */
+export interface Drop {
+  readonly reason: DropReason;
+  readonly queue: string | null;
+  readonly exchange: string | null;
+  readonly routingKey: string | null;
+  readonly firstAt: number;
+  lastAt: number;
+  count: number;
+}
+
+/** What a node has lately dropped in one vhost. In a flood, a drop costs a few comparisons and allocates nothing. */
+export class RecentDrops {
+  readonly #turn: Turn;
+  /** The entry that was longest unused comes first. */
+  readonly #entries = new Map<string, Drop>();
+  /** The entries without a route, by queue, which can be found without making a key. */
+  readonly #routeless = new Map<string | null, Partial<Record<DropReason, Drop>>>();
+  #last: Drop | undefined = undefined;
+  readonly #lastRoute = new Content();
+  #allowance = 0;
+  #periodStart = 0;
+
+  constructor(turn: Turn) {
+    this.#turn = turn;
+  }
+
+  add(reason: DropReason, queue: string | null, count: number, content: Content | undefined): void {
+    const { now } = this.#turn;
+    if (Math.abs(now - this.#periodStart) >= PERIOD_MILLISECONDS) {
+      this.#periodStart = now;
+      this.#allowance = ROUTES_PER_PERIOD;
+      this.#routeless.clear();
+    }
+    let drop: Drop;
+    if (content && this.#isLikeLast(reason, queue, content)) drop = this.#last!;
+    else if (content && this.#allowance > 0) drop = this.#useRouted(reason, queue, content);
+    else drop = this.#routeless.get(queue)?.[reason] ?? this.#useRouteless(reason, queue);
+    drop.count += count;
+    drop.lastAt = now;
+  }
+
+  list(): Drop[] {
+    return [...this.#entries.values()].reverse();
+  }
+
+  #isLikeLast(reason: DropReason, queue: string | null, content: Content): boolean {
+    const { route, routeLength } = this.#lastRoute;
+    return (
+      this.#last?.reason === reason &&
+      this.#last.queue === queue &&
+      routeLength === content.routeLength &&
+      route.equals(0, content.route, content.routeStart, routeLength)
+    );
+  }
+
+  #useRouted(reason: DropReason, queue: string | null, content: Content): Drop {
+    const { exchange, routingKey } = content.readRoute();
+    this.#allowance--;
+    this.#lastRoute.setRoute(exchange, routingKey);
+    return (this.#last = this.#use(reason, queue, exchange, routingKey));
+  }
+
+  #useRouteless(reason: DropReason, queue: string | null): Drop {
+    const drop = this.#use(reason, queue, null, null);
+    this.#routeless.set(queue, { ...this.#routeless.get(queue), [reason]: drop });
+    return drop;
+  }
+
+  #use(reason: DropReason, queue: string | null, exchange: string | null, routingKey: string | null): Drop {
+    const entries = this.#entries;
+    const { now } = this.#turn;
+    const key = JSON.stringify([reason, queue, exchange, routingKey]);
+    const drop = entries.get(key) ?? { reason, queue, exchange, routingKey, firstAt: now, lastAt: now, count: 0 };
+    entries.delete(key);
+    entries.set(key, drop);
+    if (entries.size <= MAX_ENTRIES) return drop;
+    const [oldestKey, oldest] = entries.entries().next().value!;
+    entries.delete(oldestKey);
+    if (oldest === this.#last) this.#last = undefined;
+    return drop;
+  }
+}

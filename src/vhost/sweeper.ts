@@ -1,0 +1,91 @@
+import type { Change } from "../catalog/catalog.ts";
+import type { Definition, Tombstone } from "../catalog/definitions.ts";
+import { MAX_OPERATIONS } from "../catalog/store.ts";
+import { type Timer, yieldTurn } from "../runtime/clock.ts";
+import type { Context } from "./context.ts";
+
+/** Removing a definition can take two operations: its deletion and its tombstone. */
+const BATCH_SIZE = MAX_OPERATIONS / 2;
+const RETRY_MILLISECONDS = 1000;
+
+/** Finishes deletions in the background: for each tombstone it removes the dependents, then the messages, then the tombstone. */
+export class Sweeper {
+  readonly #context: Context;
+  readonly #pending = new Map<string, Tombstone>();
+  #running: Promise<void> | undefined;
+  #retry: Timer | undefined;
+  #isStopped = false;
+
+  constructor(context: Context) {
+    this.#context = context;
+  }
+
+  add(tombstone: Tombstone): void {
+    if (tombstone.holders?.includes(this.#context.cluster.nodeName) === false) return;
+    this.#pending.set(tombstone.deletedId, tombstone);
+    this.#start();
+  }
+
+  async stop(): Promise<void> {
+    this.#isStopped = true;
+    this.#retry?.cancel();
+    await this.#running;
+  }
+
+  #start(): void {
+    if (!this.#isStopped && !this.#retry) this.#running ??= this.#run();
+  }
+
+  async #run(): Promise<void> {
+    const { turn, logger } = this.#context;
+    try {
+      do {
+        await yieldTurn(turn.clock);
+        await this.#sweep(firstBatch(this.#pending.values()));
+      } while (this.#pending.size > 0 && !this.#isStopped);
+    } catch (error) {
+      logger.error({ error }, "could not finish a deletion, and will try again");
+      if (this.#isStopped) return;
+      this.#retry = turn.clock.after(RETRY_MILLISECONDS, () => {
+        this.#retry = undefined;
+        this.#start();
+      });
+    } finally {
+      this.#running = undefined;
+    }
+  }
+
+  async #sweep(tombstones: Tombstone[]): Promise<void> {
+    const { catalog, cluster } = this.#context;
+    const removedAny = await catalog.change((change) => {
+      const dependents = firstBatch(...tombstones.map(({ deletedId }) => catalog.dependents(deletedId)));
+      for (const dependent of dependents) change.remove(dependent);
+      return dependents.length > 0;
+    }, true);
+    if (removedAny) return;
+
+    const areGone = await Promise.all(tombstones.map(({ deletedId }) => cluster.deleteMessages(deletedId)));
+    const finished = tombstones.filter((tombstone, index) => areGone[index] === true || !tombstone.durable);
+    await catalog.change(
+      (change) => finished.forEach((tombstone) => removeHolder(change, tombstone, cluster.nodeName)),
+      true,
+    );
+    for (const { deletedId } of finished) this.#pending.delete(deletedId);
+    if (finished.length < tombstones.length) throw new Error("the journal is halted");
+  }
+}
+
+/** The node has nothing more of what was deleted. The tombstone goes with its last holder. */
+export function removeHolder(change: Change, tombstone: Tombstone, node: string): void {
+  const current = change.current(tombstone);
+  if (!current) return;
+  const holders = current.holders?.filter((holder) => holder !== node) ?? [];
+  if (holders.length > 0) change.put({ ...current, holders });
+  else change.remove(current);
+}
+
+function firstBatch<Item extends Definition>(...sources: Iterable<Item>[]): Item[] {
+  const batch: Item[] = [];
+  for (const source of sources) for (const item of source) if (batch.push(item) === BATCH_SIZE) return batch;
+  return batch;
+}

@@ -1,0 +1,312 @@
+import type { Access } from "../access/access.ts";
+import type { Change } from "../catalog/catalog.ts";
+import { type BindingDefinition, loadTable, newId, storeTable, survivesRestart } from "../catalog/definitions.ts";
+import { checkSameExchange, checkSameQueue, EXCHANGE_ARGUMENTS, type ExchangeRequest } from "../catalog/equivalence.ts";
+import { hiddenQueueFor } from "../catalog/hidden-queue.ts";
+import { checkNewQueue, QUEUE_ARGUMENTS, type QueueRequest, requestedType } from "../catalog/queue-arguments.ts";
+import type { FieldTable } from "../protocols/amqp091/field-table.ts";
+import { asText, typeName } from "../protocols/amqp091/field-value.ts";
+import { exchangeType } from "../routing/exchange-types.ts";
+import { BrokerError } from "../runtime/broker-error.ts";
+import { unclaimedKey } from "./context.ts";
+import type { Exchange } from "./exchange.ts";
+import type { HostedQueue } from "./hosted-queue.ts";
+import { closeQueue } from "./queue-deletion.ts";
+import { type Eventually, LeaderlessError } from "./queue-handle.ts";
+import { removeAbandonedExchanges, removeExchange, removeQueue } from "./removal.ts";
+import type { VirtualHost } from "./virtual-host.ts";
+
+const KNOWN_QUEUE_ARGUMENTS = [...QUEUE_ARGUMENTS.keys()];
+
+export interface BindingRequest {
+  readonly source: string;
+  readonly destinationKind: "queue" | "exchange";
+  readonly destination: string;
+  readonly routingKey: string;
+  readonly arguments: FieldTable;
+}
+
+/** Declares, binds and deletes in one vhost, with the rights of one user. Every method throws `BrokerError` to refuse. */
+export class Topology {
+  readonly #vhost: VirtualHost;
+  readonly #access: Access;
+  /** The connection that exclusive queues are declared for. */
+  readonly #ownerId: string | undefined;
+
+  constructor(vhost: VirtualHost, access: Access, ownerId?: string) {
+    this.#vhost = vhost;
+    this.#access = access;
+    this.#ownerId = ownerId;
+  }
+
+  /** An existing queue that is not another connection's. */
+  useQueue(name: string): HostedQueue {
+    const queue = this.#unlockedQueue(name);
+    queue.handle.checkAvailable?.();
+    return queue;
+  }
+
+  /** Like `useQueue`, for what must not happen on a fenced node, or to a queue that is closing. */
+  liveQueue(name: string): Eventually<HostedQueue> {
+    const { fence } = this.#vhost.context;
+    const queue = this.#vhost.findQueue(name);
+    if (queue?.closing) return queue.settled().then(() => this.liveQueue(name));
+    return fence.isRaised ? fence.pass().then(() => this.liveQueue(name)) : this.useQueue(name);
+  }
+
+  /** An empty name asks for a generated one. */
+  async declareQueue(requestedName: string, asked: QueueRequest): Promise<HostedQueue> {
+    await this.#vhost.context.fence.pass();
+    const vhost = this.#vhost;
+    const { exclusive, autoDelete } = asked;
+    const request = { durable: asked.durable && !exclusive, exclusive, autoDelete, arguments: asked.arguments };
+    checkUnreserved("queue", requestedName);
+    const name = requestedName || `amq.gen-${newId()}`;
+    this.#access.check("configure", "queue", name);
+    for (;;) {
+      await vhost.queues.get(name)?.removal;
+      await vhost.queues.get(name)?.settled();
+      if (!vhost.findQueue(name)) vhost.queuesBeingCreated.add(name);
+      const queue = await this.#tryDeclare(name, request).finally(() => vhost.queuesBeingCreated.delete(name));
+      // A queue that is deleted meanwhile is made anew, as if this declare had come after that.
+      if (!queue) continue;
+      vhost.context.churn.queuesDeclared++;
+      return queue;
+    }
+  }
+
+  /** Returns the number of messages that went with the queue. */
+  async deleteQueue(name: string, conditions: { ifUnused: boolean; ifEmpty: boolean }): Promise<number> {
+    await this.#vhost.context.fence.pass();
+    this.#access.check("configure", "queue", name);
+    if (!this.#vhost.findQueue(name)) return 0;
+    const queue = this.#unlockedQueue(name);
+    const { cluster } = this.#vhost.context;
+    const { ifUnused, ifEmpty } = conditions;
+    try {
+      return await (cluster.deleteAtLeader?.(queue.definition.id, { ifUnused, ifEmpty }) ??
+        closeQueue(queue, conditions));
+    } catch (error) {
+      if (queue.isGone && error instanceof BrokerError && error.kind === "not-found") return 0;
+      // Otherwise a queue that has lost its copies could never be got rid of.
+      if (!(error instanceof LeaderlessError) || ifEmpty || ifUnused) throw error;
+      await removeQueue(queue);
+      return 0;
+    }
+  }
+
+  /** Returns the number of messages removed, once their removal is committed. */
+  async purgeQueue(name: string): Promise<number> {
+    this.#access.check("read", "queue", name);
+    const queue = this.liveQueue(name);
+    // The user may lose the right while the request waits.
+    return queue instanceof Promise ? queue.then(() => this.purgeQueue(name)) : queue.handle.purge();
+  }
+
+  useExchange(name: string): Exchange {
+    checkNotDefault(name);
+    return this.#vhost.requireExchange(name);
+  }
+
+  async declareExchange(name: string, request: ExchangeRequest): Promise<void> {
+    await this.#vhost.context.fence.pass();
+    const vhost = this.#vhost;
+    const resource = vhost.describe("exchange", name);
+    const type = exchangeType(request.type);
+    checkNotDefault(name);
+    this.#access.check("configure", "exchange", name);
+    await vhost.context.catalog.change((change) => {
+      const current = change.get("exchange", vhost.id, name) ?? vhost.exchanges.get(name)?.definition;
+      if (current) return checkSameExchange(current, request, resource);
+
+      checkUnreserved("exchange", name);
+      type.checkArguments?.(request.arguments);
+      const alternate = request.arguments.get("alternate-exchange");
+      if (alternate && alternate.tag !== "S") {
+        const problem = `invalid type '${typeName(alternate)}' for arg 'alternate-exchange' in ${resource}`;
+        throw new BrokerError("precondition-failed", problem);
+      }
+      this.#checkForwarding("exchange", name, asText(alternate));
+      vhost.context.advice.review(request.arguments, EXCHANGE_ARGUMENTS, resource);
+      const { durable, autoDelete, internal } = request;
+      const identity = { kind: "exchange", id: newId(), vhostId: vhost.id, name } as const;
+      const exchange = {
+        ...identity,
+        type: request.type,
+        durable,
+        autoDelete,
+        internal,
+        arguments: storeTable(request.arguments),
+      };
+      const hiddenQueue = hiddenQueueFor(exchange);
+      change.put(exchange);
+      if (hiddenQueue) change.put(vhost.place(hiddenQueue));
+    });
+  }
+
+  async deleteExchange(name: string, conditions: { ifUnused: boolean }): Promise<void> {
+    await this.#vhost.context.fence.pass();
+    const resource = this.#vhost.describe("exchange", name);
+    checkNotDefault(name);
+    if (name.startsWith("amq.")) throw new BrokerError("access-refused", `deletion of system ${resource} not allowed`);
+    this.#access.check("configure", "exchange", name);
+    const exchange = this.#vhost.exchanges.get(name);
+    if (!exchange) return;
+    await removeExchange(this.#vhost, exchange, () => {
+      if (conditions.ifUnused && exchange.outgoing.size > 0)
+        throw new BrokerError("precondition-failed", `${resource} in use`);
+      return true;
+    });
+  }
+
+  async bind(request: BindingRequest): Promise<void> {
+    await this.#vhost.context.fence.pass();
+    this.#checkBindingRights(request);
+    await this.#vhost.context.catalog.change((change) => {
+      const { source, binding } = this.#resolveBinding(request);
+      exchangeType(source.definition.type).checkBinding?.(request, loadTable(source.definition.arguments));
+      if (change.current(binding)) return;
+      change.put(binding);
+      // Touching the exchange makes a pending auto-delete think again.
+      if (source.definition.autoDelete && !isKeptByBinding(change, source)) change.put(source.definition);
+    });
+  }
+
+  async unbind(request: BindingRequest): Promise<void> {
+    await this.#vhost.context.fence.pass();
+    const vhost = this.#vhost;
+    this.#checkBindingRights(request);
+    const source = await vhost.context.catalog.change((change) => {
+      const destination =
+        request.destinationKind === "queue"
+          ? vhost.findQueue(request.destination)
+          : vhost.exchanges.get(request.destination);
+      if (!destination || !vhost.exchanges.has(request.source)) return undefined;
+      const resolved = this.#resolveBinding(request);
+      const current = change.current(resolved.binding);
+      if (current) change.remove(current);
+      return current && resolved.source;
+    });
+    if (source) await removeAbandonedExchanges(vhost, [source]);
+  }
+
+  /** Resolves to nothing if the queue is being deleted. */
+  async #tryDeclare(name: string, request: QueueRequest): Promise<HostedQueue | undefined> {
+    const vhost = this.#vhost;
+    const isNew = await vhost.context.catalog.change((change) => {
+      this.#planQueue(change, name, request);
+      return !change.get("queue", vhost.id, name);
+    });
+    if (isNew) vhost.context.churn.queuesCreated++;
+    if (vhost.isClosed) throw new BrokerError("disconnect", `vhost '${vhost.name}' is down`);
+    const queue = vhost.findQueue(name);
+    if (!queue || queue.closing) return undefined;
+    try {
+      await queue.handle.touch(!isNew);
+      // The leader answers once a new queue has its mirrors.
+      if (queue.isMirrored) await queue.handle.counts();
+      return queue;
+    } catch (error) {
+      if (queue.isGone) return undefined;
+      throw error;
+    }
+  }
+
+  #planQueue(change: Change, name: string, request: QueueRequest): void {
+    const vhost = this.#vhost;
+    const resource = vhost.describe("queue", name);
+    const owner = request.exclusive ? this.#ownerId : undefined;
+    const wantedType = requestedType(request, vhost.defaultQueueType);
+    const current = change.get("queue", vhost.id, name);
+    if (current) {
+      if (vhost.findQueue(name)?.closing) return;
+      if (current.owner !== owner) throw this.#locked(name);
+      return checkSameQueue(current, request, wantedType, resource);
+    }
+
+    const type = checkNewQueue(request, wantedType, resource);
+    this.#checkForwarding("queue", name, asText(request.arguments.get("x-dead-letter-exchange")));
+    const { maxQueues } = vhost.definition;
+    if (maxQueues !== undefined) {
+      if (vhost.queues.size >= maxQueues) {
+        const limit = `queue limit in vhost "${vhost.name}" (${maxQueues}) is reached`;
+        throw new BrokerError("precondition-failed", `cannot declare queue "${name}": ${limit}`);
+      }
+      // Touching the vhost makes declares that race for the last place take turns.
+      if (change.current(vhost.definition)?.id === vhost.id) change.put(vhost.definition);
+    }
+    vhost.context.advice.review(request.arguments, KNOWN_QUEUE_ARGUMENTS, resource);
+    const { durable, autoDelete } = request;
+    const unclaimedId = durable ? vhost.context.unclaimedQueues.get(unclaimedKey(vhost.name, name)) : undefined;
+    const identity = { kind: "queue", id: unclaimedId ?? newId(), vhostId: vhost.id, name } as const;
+    change.put(
+      vhost.place({ type, durable, autoDelete, owner, arguments: storeTable(request.arguments), ...identity }),
+    );
+  }
+
+  /** Naming a dead-letter or alternate exchange is a way to read from the one and write to the other. */
+  #checkForwarding(kind: "queue" | "exchange", name: string, targetExchange: string | undefined): void {
+    if (targetExchange === undefined) return;
+    this.#access.check("read", kind, name);
+    this.#access.check("write", "exchange", targetExchange);
+  }
+
+  #checkBindingRights({ source, destinationKind, destination, routingKey }: BindingRequest): void {
+    this.#access.check("write", destinationKind, destination);
+    if (destinationKind === "exchange") checkNotDefault(destination);
+    checkNotDefault(source);
+    this.#access.check("read", "exchange", source);
+    const exchange = this.#vhost.exchanges.get(source);
+    if (exchange) this.#access.checkTopic("read", exchange, routingKey);
+  }
+
+  #resolveBinding(request: BindingRequest): { source: Exchange; binding: BindingDefinition } {
+    const vhost = this.#vhost;
+    const source = vhost.requireExchange(request.source);
+    const destination =
+      request.destinationKind === "queue"
+        ? this.useQueue(request.destination)
+        : vhost.requireExchange(request.destination);
+    const binding: BindingDefinition = {
+      kind: "binding",
+      vhostId: vhost.id,
+      sourceId: source.definition.id,
+      destinationId: destination.definition.id,
+      routingKey: request.routingKey,
+      arguments: storeTable(request.arguments),
+      durable: survivesRestart(source.definition) && survivesRestart(destination.definition),
+    };
+    return { source, binding };
+  }
+
+  #unlockedQueue(name: string): HostedQueue {
+    const queue = this.#vhost.requireQueue(name);
+    if ((queue.definition.owner ?? this.#ownerId) !== this.#ownerId) throw this.#locked(name);
+    return queue;
+  }
+
+  #locked(name: string): BrokerError {
+    return new BrokerError(
+      "locked",
+      `cannot obtain exclusive access to locked ${this.#vhost.describe("queue", name)}. It could be originally ` +
+        "declared on another connection or the exclusive property value does not match that of the original declaration.",
+    );
+  }
+}
+
+/** Makes the change depend on a binding that the exchange has. Unlike touching it, many changes can do that at once. */
+function isKeptByBinding(change: Change, exchange: Exchange): boolean {
+  const [binding] = exchange.outgoing;
+  if (!binding || !change.current(binding.definition)) return false;
+  return change.current(binding.destination.definition)?.id === binding.definition.destinationId;
+}
+
+function checkNotDefault(exchange: string): void {
+  if (exchange === "") throw new BrokerError("access-refused", "operation not permitted on the default exchange");
+}
+
+function checkUnreserved(kind: "queue" | "exchange", name: string): void {
+  if (name.startsWith("amq.")) {
+    throw new BrokerError("access-refused", `${kind} name '${name}' contains reserved prefix 'amq.*'`);
+  }
+}

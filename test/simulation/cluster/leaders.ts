@@ -1,0 +1,52 @@
+import assert from "node:assert/strict";
+import { FRESH_MILLISECONDS } from "../../../src/cluster/links/liveness.ts";
+import type { Replica } from "../../../src/replication/replica.ts";
+import type { ClusterNode } from "./node.ts";
+import type { World } from "./world.ts";
+
+interface Reign {
+  readonly queueId: string;
+  readonly term: number;
+  readonly node: string;
+  readonly since: number;
+}
+
+/** The rules for who may lead, and who may deliver. */
+export class Leaders {
+  /** How long a message between two copies may have been held back, on a link that works. */
+  lateness = 0;
+  /** The latest term that began with a logged loss. The leaders before it were given up, not deposed. */
+  lossyTerm = 0;
+  readonly #world: World;
+  readonly #reigns: Reign[] = [];
+
+  constructor(world: World) {
+    this.#world = world;
+  }
+
+  /** A founder that crashed before it had stored or shared anything may found its group again. */
+  leads({ host, log, hardState, policy }: Replica): void {
+    const world = this.#world;
+    world.trace(`${host.self} leads term ${hardState.term} with ${JSON.stringify(policy.members)}`);
+    const rival = this.#reigns.find(({ queueId, term }) => queueId === log.id && term === hardState.term)?.node;
+    if (rival && (rival !== host.self || policy.members.length > 1))
+      world.fail(new Error(`term ${hardState.term} had two leaders: ${rival} and ${host.self}`));
+    this.#reigns.push({ queueId: log.id, term: hardState.term, node: host.self, since: world.clock.now() });
+  }
+
+  /** A leader cannot know at once that a link has closed, so it is allowed as long as an answer counts as fresh. */
+  delivers({ name, site }: ClusterNode): void {
+    const { clock, split, type } = this.#world;
+    const { replica, id } = site!;
+    if (!replica || replica.hardState.term < this.lossyTerm) return;
+    const longAgo = clock.now() - FRESH_MILLISECONDS;
+    const successor = this.#reigns.find(({ queueId, term }) => queueId === id && term > replica.hardState.term);
+    assert(!successor || successor.since >= longAgo - this.lateness, `${name} delivered after it was deposed`);
+
+    if (!split || split.since >= longAgo) return;
+    const { members } = replica.policy;
+    const near = members.filter(({ node }) => split.side.includes(node) === split.side.includes(name));
+    const isEnough = type === "quorum" ? near.length * 2 > members.length : near.length === members.length;
+    assert(isEnough, `${name} delivered in a minority`);
+  }
+}
