@@ -1,4 +1,4 @@
-// `leveret/stomp` outside Node. In Node, src/stomp-node adds TCP and TLS to all of this.
+// `leveret/stomp` outside Node. In Node, src/protocols/stomp-node adds TCP and TLS to all of this.
 import { type Client, openClient } from "./client/client.ts";
 import type { ClientOptions } from "./client/options.ts";
 import { openStandardWebSocket } from "./client/web-socket.ts";

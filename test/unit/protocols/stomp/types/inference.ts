@@ -15,7 +15,7 @@ declare function typeOf<Actual>(value: Actual): {
 };
 const ignore = () => {};
 
-// @ts-expect-error Node's globals are absent, so src/stomp cannot be using them.
+// @ts-expect-error Node's globals are absent, so src/protocols/stomp cannot be using them.
 Buffer.alloc(1);
 
 const secure = stomp12.extend({
