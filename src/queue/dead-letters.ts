@@ -38,6 +38,7 @@ interface Letter {
   readonly position: number;
   readonly size: number;
   readonly mayRepeat: boolean;
+  readonly routingKey: string;
 }
 
 /** Whether anything was done, or else what to wait for. */
@@ -151,8 +152,14 @@ export class DeadLetters implements Source<Letter> {
     if (!this.#isStored(outgoing)) return false;
     const letter = this.#read(outgoing);
     const targets = this.#sink.route(letter);
-    if (targets === undefined && this.onFailure === "retry") this.#strand(letter, outgoing);
-    else this.#offer(letter, outgoing, targets ?? []);
+    if (targets !== undefined || this.onFailure !== "retry") {
+      this.#offer(letter, outgoing, targets ?? []);
+      return true;
+    }
+    // Older letters may have been on their way when the target was deleted. They must be stranded first.
+    const routingKey = letter.readRoutingKey();
+    if (this.#forwarder.has((older) => older.routingKey === routingKey)) return false;
+    this.#strand(letter, outgoing);
     return true;
   }
 
@@ -183,7 +190,8 @@ export class DeadLetters implements Source<Letter> {
     if (targets.length < routed.length) this.#sink.dropped("cycle", routed.length - targets.length, letter);
     const { position, bodyLength: size, mayRepeat } = letter;
     lane.take(chunk, slot);
-    this.#forwarder.offer({ lane, position, size, mayRepeat }, this.#detach(letter, targets), targets);
+    const item = { lane, position, size, mayRepeat, routingKey: letter.readRoutingKey() };
+    this.#forwarder.offer(item, this.#detach(letter, targets), targets);
   }
 
   #offerAgain({ lane, position, size, mayRepeat }: Letter): Step {

@@ -120,7 +120,8 @@ export class Expiry {
     if (this.#next === Infinity) return;
     const { clock } = this.#turn;
     // Timers and the wall clock can disagree by a little, and a sweep goes by the time at which its turn began.
-    this.#timer = clock.after(this.#next - clock.now(), () =>
+    // Waiting for no time at all could come round again before that turn has ended.
+    this.#timer = clock.after(Math.max(this.#next - clock.now(), 1), () =>
       this.#next <= this.#turn.now ? this.#onDue() : this.#arm(),
     );
   }

@@ -95,6 +95,11 @@ export class Forwarder<Item> {
     return undefined;
   }
 
+  /** Whether any message that it has not finished with passes the test. */
+  has(test: (item: Item) => boolean): boolean {
+    return this.#transfers.some(({ item }) => test(item));
+  }
+
   offer(item: Item, message: Message, targets: readonly Target[]): void {
     const transfer: Forwarding<Item> = { item, size: message.bodyLength, offers: [] };
     this.#transfers.push(transfer);

@@ -46,6 +46,8 @@ export class PendingPublishes {
   readonly #batches = new Map<number, Batch>();
   /** The latest batch of each forwarder, while it has no outcome. */
   readonly #chainEnds = new Map<object, number>();
+  /** Made on first use. */
+  #refusedChains: WeakSet<object> | undefined = undefined;
   #open: Batch | undefined = undefined;
   #sender: BatchSender | undefined = undefined;
   #lastNumber = 0;
@@ -107,6 +109,19 @@ export class PendingPublishes {
       if (batch.chain) batch.name = { ...batch.name, mayRepeat: true };
       this.#send(batch);
     }
+  }
+
+  /**
+   * This node's own queue has refused the batch. Its forwarder hears of that only once it is committed, and what it
+   * publishes meanwhile must not overtake.
+   */
+  noteRefusal(number: number): void {
+    const chain = this.#batches.get(number)?.chain;
+    if (chain) (this.#refusedChains ??= new WeakSet()).add(chain);
+  }
+
+  isRefused(chain: object): boolean {
+    return this.#refusedChains?.has(chain) === true;
   }
 
   conclude(number: number, { result, taken = 0 }: BatchOutcome): void {

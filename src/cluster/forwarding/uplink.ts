@@ -170,8 +170,9 @@ export class Uplink implements Omit<QueueHandle, "publish" | "configure" | "loca
     this.#reportProgress();
   }
 
-  close(): void {
-    if (this.#isAttached) this.#send({ kind: "detach" });
+  /** A leader that has yet to hear that its queue `isGone` is not told, or it would deliver what is unacked here again. */
+  close(isGone = false): void {
+    if (this.#isAttached && !isGone) this.#send({ kind: "detach" });
     this.#isClosed = true;
     this.#subscribers.clear();
     this.#calls.cancel(new DetachedError());

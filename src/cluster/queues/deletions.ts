@@ -39,7 +39,7 @@ export class Deletions implements ClosingNotices {
       const site = siteOf(id);
       site?.hosted.beginClosing(from);
       site?.handle.flush();
-      return site?.hosted.isUsedHere ?? false;
+      return site !== undefined && (site.hosted.isUsedHere || site.handle.hasSubscribers);
     });
     this.#delete = calls.define("delete-queue", async ({ id, cause }) => {
       const site = siteOf(id);

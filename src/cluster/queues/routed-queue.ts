@@ -27,6 +27,7 @@ export interface QueueLocation {
   readonly leader: string | undefined;
   readonly isReplicated: boolean;
   readonly served: Served | undefined;
+  readonly hosted: { readonly isGone: boolean };
   readonly settings: QueueSettings;
   /** Pending while a new queue waits for its first mirrors. */
   readonly ready: Commit;
@@ -47,6 +48,8 @@ export class RoutedQueue implements QueueHandle {
   readonly #parts: SiteParts;
 
   readonly #relays = new Set<Relay>();
+  /** The subscribers that wait for the leader's answer. */
+  #joiningCount = 0;
   #publishes: PendingPublishes | undefined = undefined;
   /** A queue without copies delivers before it stores, so a client's batch is not resent to one that may have crashed. */
   #lastUnreplicated = Commit.DONE;
@@ -76,6 +79,11 @@ export class RoutedQueue implements QueueHandle {
     return this.#local === undefined && this.#publishes?.isEmpty === false && this.#mayReturn();
   }
 
+  /** One that has yet to be answered counts, since the leader may have accepted it already. */
+  get hasSubscribers(): boolean {
+    return this.#relays.size + this.#joiningCount > 0;
+  }
+
   get settlesSingly(): boolean {
     return this.#target?.settlesSingly ?? false;
   }
@@ -83,17 +91,21 @@ export class RoutedQueue implements QueueHandle {
   publish(message: Message): Commit {
     const local = this.#local;
     if (local === undefined) return this.#forward(message);
+    if (message.chain !== undefined && this.#publishes?.isRefused(message.chain)) return Commit.REFUSED;
     local.log.sealIfLong();
     const commit = local.publish(message);
     if (!local.log.isReplicated || commit.storedNothing) return commit;
-    return this.#pending().keep(message, local.log.rule!.commit, this.#noteOwnBatch);
+    const timeToLive = this.#applyTimeToLive(message);
+    const kept = this.#pending().keep(message, local.log.rule!.commit, this.#noteOwnBatch);
+    message.timeToLive = timeToLive;
+    return kept;
   }
 
   subscribe(subscriber: Subscriber): Eventually<Subscription | undefined> {
     const relay = new Relay(subscriber, () => this.#relays.delete(relay));
     const conclude = (isAttached: boolean): Relay | undefined =>
       isAttached && this.#relays.add(relay) ? relay : undefined;
-    return this.#withTarget((target) => {
+    const subscription = this.#withTarget((target) => {
       const isAttached = relay.attach(target, this.#epochs.current);
       if (typeof isAttached === "boolean") return conclude(isAttached);
       return isAttached.then((result) => {
@@ -101,6 +113,9 @@ export class RoutedQueue implements QueueHandle {
         return conclude(result);
       });
     });
+    if (!(subscription instanceof Promise)) return subscription;
+    this.#joiningCount++;
+    return subscription.finally(() => this.#joiningCount--);
   }
 
   async get(receiver: Parameters<QueueHandle["get"]>[0]): Promise<boolean> {
@@ -218,10 +233,8 @@ export class RoutedQueue implements QueueHandle {
 
   #forward(message: Message): Commit {
     if (this.#target === undefined && !this.#awaitLeader()) return Commit.UNAVAILABLE;
-    const { overflow, maxLength, maxLengthBytes, messageTimeToLive } = this.#site.settings;
-    const { timeToLive } = message;
-    // A leader that is fenced does not go by the queue's time to live, which it may know wrongly.
-    message.timeToLive = Math.min(timeToLive, messageTimeToLive);
+    const { overflow, maxLength, maxLengthBytes } = this.#site.settings;
+    const timeToLive = this.#applyTimeToLive(message);
     const commit = this.#pending().add(
       message,
       overflow !== "drop-head" && (maxLength !== Infinity || maxLengthBytes !== Infinity),
@@ -231,9 +244,19 @@ export class RoutedQueue implements QueueHandle {
     return commit;
   }
 
+  /**
+   * For a message that another node's leader may be given. If that one is fenced it does not go by the queue's time to
+   * live, which it may know wrongly. Returns the message's own, to be put back.
+   */
+  #applyTimeToLive(message: Message): number {
+    const { timeToLive } = message;
+    message.timeToLive = Math.min(timeToLive, this.#site.settings.messageTimeToLive);
+    return timeToLive;
+  }
+
   #switchTo(target: LeaderHandle | undefined): void {
     const previous = this.#target;
-    if (previous instanceof Uplink) previous.close();
+    if (previous instanceof Uplink) previous.close(this.#site.hosted.isGone);
     this.#target = target;
     this.#local = target instanceof Uplink ? undefined : target;
     this.#epochs.advance();
@@ -276,6 +299,7 @@ export class RoutedQueue implements QueueHandle {
   /** If this node stops leading before the batch is committed, it goes to the next leader. */
   #concludeHere({ number }: BatchName, receipt: Receipt): void {
     const queue = this.#local;
+    if (receipt.taken !== undefined) this.#publishes!.noteRefusal(number);
     whenConcluded(receipt, (outcome) => {
       if (outcome.result !== "in-doubt" || this.#local === queue) this.#publishes!.conclude(number, outcome);
     });

@@ -68,7 +68,8 @@ export class SiteClosing implements ClusterClosing {
 
   async prepare(cause: DeletionCause): Promise<string | undefined> {
     const { log } = this.#served;
-    const { notices, turn } = this.#parts;
+    const { network, notices, turn } = this.#parts;
+    const asked = [network.self, ...network.peers];
     const consumerNodes = await notices.closing(this.#queue.definition.id);
     this.#checkLeading();
     this.#site.setSealed(true);
@@ -87,7 +88,7 @@ export class SiteClosing implements ClusterClosing {
     if (!commit.succeeded && !isCommand) {
       throw new BrokerError("unavailable", `${this.#queue.describe()} cannot store changes for now`);
     }
-    return this.#useElsewhere(consumerNodes, cause);
+    return this.#useElsewhere(asked, consumerNodes, cause);
   }
 
   guard(change: Change): void {
@@ -122,11 +123,12 @@ export class SiteClosing implements ClusterClosing {
   }
 
   /** A lost link is not a consumer that left. A replicated queue's consumers wait for it, and others may come back. */
-  #useElsewhere(consumerNodes: readonly string[], cause: DeletionCause): string | undefined {
+  #useElsewhere(asked: readonly string[], consumerNodes: readonly string[], cause: DeletionCause): string | undefined {
     const { nodes } = this.#parts;
     if (consumerNodes.length > 0) return `it has consumers on node '${consumerNodes[0]}'`;
-    const unreachable = this.#site.isReplicated ? nodes.all.filter((node) => !nodes.isUp(node)) : [];
-    const suspects = [...unreachable, ...(cause === "abandoned" ? this.#site.lostConsumerNodes : [])];
+    // A node that has come back since the others were asked has not said whether it has any.
+    const unasked = this.#site.isReplicated ? nodes.all.filter((node) => !asked.includes(node)) : [];
+    const suspects = [...unasked, ...(cause === "abandoned" ? this.#site.lostConsumerNodes : [])];
     const node = suspects.find((each) => !nodes.hasEnded(each));
     return node && `it may have consumers on node '${node}', which has been out of reach`;
   }

@@ -1,61 +1,52 @@
 import type { Client } from "../../../src/session/client.ts";
-import type { Session } from "../../../src/session/session.ts";
-import type { Message } from "../../../src/queue/message.ts";
-import type { Publish } from "./ledger.ts";
+import { Consumer } from "./consumer.ts";
+import type { Publish, Route } from "./ledger.ts";
 import type { ClusterNode } from "./node.ts";
+import { Publisher } from "./publisher.ts";
 import type { World } from "./world.ts";
-import { connect, messageFor, openSession } from "../world/user.ts";
+import { connect } from "../world/user.ts";
 
+/** The main queue, which every run has. */
 export const QUEUE = "work";
+const MAIN_ROUTE: Route = { queue: QUEUE, deletionTakes: "all" };
 
-/** A publisher and a consumer on one node, for the life of its process. */
+/** The publishers and consumers on one node, for the life of its process. */
 export class Clients {
   readonly client: Client;
-  readonly publishes: Publish[] = [];
+  /** By the name of their queue. */
+  readonly consumers = new Map<string, Consumer>();
   readonly #node: ClusterNode;
   readonly #world: World;
-  readonly #publisher: Session;
-  #consumer: { session: Session; held: Map<number, Publish> } | undefined;
+  readonly #publishers = new Map<Route, Publisher>();
 
   constructor(node: ClusterNode, world: World) {
     this.#node = node;
     this.#world = world;
     this.client = connect(node.core!.broker);
-    this.#publisher = openSession(this.client, (message) => (world.ledger.identify(message).mustSurvive = false));
-    this.#publisher.selectConfirms((first, last, isStored) => {
-      for (const publish of this.publishes.slice(first - 1, last)) world.concluded(node, publish, isStored);
-    });
   }
 
   get hasAllOutcomes(): boolean {
-    return this.publishes.every(({ outcome }) => outcome);
+    return [...this.#publishers.values()].every(({ pending }) => pending.length === 0);
   }
 
+  publisherFor(route: Route): Publisher {
+    if (!this.#publishers.has(route))
+      this.#publishers.set(route, new Publisher(this.#node, this.#world, route, "confirms"));
+    return this.#publishers.get(route)!;
+  }
+
+  /** To the main queue. */
   publish(isPersistent = this.#world.random.chance(0.9)): Publish | undefined {
-    const { random, ledger, type } = this.#world;
-    const { site } = this.#node;
-    if (!site) return undefined;
-    const size = random.between(8, random.pick([20, 200, 1500]));
-    const publish = ledger.add(this, site.id, size, isPersistent || type === "quorum");
-    this.#world.trace(`${this.#node.name} publishes ${publish.id}`);
-    this.publishes.push(publish);
-    this.#publisher.publish(messageFor(QUEUE, publish.body, { deliveryMode: isPersistent ? 2 : 1 }), true);
-    return publish;
+    return this.#node.site && this.publisherFor(MAIN_ROUTE).publish(isPersistent);
   }
 
-  /** Starts consuming, settles some deliveries, whose leader may be long gone, or dies with them. */
-  consume(): void {
-    const { random } = this.#world;
-    if (!this.#consumer) return this.#subscribe();
-    if (random.chance(0.15)) return this.stopConsuming();
-    const { session, held } = this.#consumer;
-    for (const [tag, publish] of Array.from(held)) {
-      if (random.chance(0.3)) continue;
-      const outcome = random.chance(0.75) ? "ack" : "requeue";
-      publish.wasAcked ||= outcome === "ack";
-      held.delete(tag);
-      session.settle(tag, false, outcome);
-    }
+  /** Starts a consumer, or lets the one that there is take a step. Some are transactional, unless the route has a target. */
+  consume(route = MAIN_ROUTE, queue = route.queue): void {
+    const world = this.#world;
+    const consumer = this.consumers.get(queue);
+    if (consumer && !consumer.isClosed) return consumer.step();
+    const isTransactional = !route.target && world.random.chance(world.transactionShare);
+    this.consumers.set(queue, new Consumer(this.#node, world, queue, isTransactional ? route : undefined).subscribe());
   }
 
   /** Resolves to whether it was carried out. */
@@ -63,10 +54,10 @@ export class Clients {
     const world = this.#world;
     const { site, name } = this.#node;
     if (!site) return false;
-    const conclude = world.ledger.beginPurge(site.id);
+    const conclude = world.ledger.beginPurge(world.queues.byId(site.id));
     const purging = this.client.topology.purgeQueue(QUEUE).then((count) => {
       world.trace(`${name} has purged ${count}`);
-      conclude(!world.hasDoomedLeader);
+      conclude(!world.hasDoomedLeader(QUEUE));
     });
     world.attempt(purging);
     return purging.then(
@@ -76,31 +67,10 @@ export class Clients {
   }
 
   stopConsuming(): void {
-    void this.#consumer?.session.close();
-    this.#consumer = undefined;
+    for (const consumer of this.consumers.values()) consumer.close();
   }
 
   close(): Promise<void> {
     return this.client.close();
-  }
-
-  #subscribe(): void {
-    const world = this.#world;
-    const consumer = (this.#consumer = { session: openSession(this.client), held: new Map() });
-    const latest = new Map();
-    const deliver = (tag: number, message: Message) =>
-      world.check(() => {
-        consumer.held.set(tag, world.ledger.delivered(message, latest));
-        world.trace(`${this.#node.name} gets ${consumer.held.get(tag).id}`);
-      });
-    const cancelled = () => this.#node.process?.soon(() => this.#consumer === consumer && this.stopConsuming());
-    consumer.session.setPrefetch(world.random.between(1, 5), 0, false);
-    const request = { queue: QUEUE, tag: "reader", isAutoAck: false, isExclusive: false, arguments: new Map() };
-    const consuming = consumer.session.consume({
-      ...request,
-      accepted() {},
-      createOutput: () => ({ deliver, cancelled }),
-    });
-    world.attempt(consuming, cancelled);
   }
 }

@@ -1,4 +1,5 @@
 import type { ClusterNode } from "./node.ts";
+import type { QueueRecord } from "./queues.ts";
 import type { World } from "./world.ts";
 import { SimulatedDisk } from "../world/disk.ts";
 
@@ -34,6 +35,7 @@ export class DiskHarm {
     const { random } = world;
     const { victim } = this;
     if (!this.#isDispensable()) return;
+    const sound = world.queues.live.filter(({ isQuorum }) => isQuorum);
     const others = world.nodes.filter((node) => node !== victim);
     const witnesses = others.filter(() => random.chance(0.3));
     const laggards = others.filter((node) => !witnesses.includes(node));
@@ -43,7 +45,7 @@ export class DiskHarm {
     this.takeBackup();
     for (let rounds = 4; rounds > 0; rounds--) await world.work();
     await world.pass(WATERMARK_MILLISECONDS + 500);
-    if (world.type === "mirrored" && !this.#isDispensable()) return;
+    if (!this.#isDispensable(sound)) return;
     for (const node of witnesses) node.kill();
     this.#harm();
     for (const node of [victim, ...laggards]) await node.start();
@@ -88,12 +90,16 @@ export class DiskHarm {
     disk.tamper(name, way === "remove" ? undefined : way === "cut" ? bytes.subarray(0, offset) : bytes);
   }
 
-  /** Whether the other nodes have all that the queue needs, whatever is under way. */
-  #isDispensable(): boolean {
-    const { type, placement, leader, clock, hasUpsetEtcd } = this.#world;
+  /** Whether the other nodes have all that each queue needs, whatever is under way. */
+  #isDispensable(exceptions: QueueRecord[] = []): boolean {
+    return this.#world.queues.live.every((queue) => exceptions.includes(queue) || this.#isDispensableFor(queue));
+  }
+
+  #isDispensableFor({ id, name, isQuorum }: QueueRecord): boolean {
+    const world = this.#world;
     const { victim } = this;
-    if (type === "quorum") {
-      const replica = leader?.site!.replica;
+    if (isQuorum) {
+      const replica = world.leaderOf(name)?.core!.multiNode!.sites.get(id)?.replica;
       const size = replica?.policy.members.length ?? 0;
       return (
         size >= 2 &&
@@ -101,7 +107,7 @@ export class DiskHarm {
         (replica!.log.rule?.pendingSince ?? Infinity) === Infinity
       );
     }
-    const isWriting = clock.now() - victim.lastRosterWriteAt < (hasUpsetEtcd ? LATE_WRITE_MILLISECONDS : 5);
-    return !isWriting && placement !== undefined && placement.members.some(({ node }) => node !== victim.name);
+    const isWriting = world.clock.now() - victim.lastRosterWriteAt < (world.hasUpsetEtcd ? LATE_WRITE_MILLISECONDS : 5);
+    return !isWriting && world.placementOf(id)?.members.some(({ node }) => node !== victim.name) === true;
   }
 }

@@ -22,6 +22,7 @@ export class Faults {
     this.#world = world;
     this.#usualDelay = network.delay;
     this.harm = random.chance(0.4) ? new DiskHarm(world, random.pick(nodes)) : undefined;
+    world.mayHarmDisk = this.harm !== undefined;
     const always = { "ha-promote-on-failure": "always", "ha-promote-on-shutdown": "always" };
     this.promotion = random.chance(0.2) ? always : {};
     let mayForget = !this.harm;
@@ -54,10 +55,13 @@ export class Faults {
       "fail the disk": ({ disk }) => (disk.failureRate = random.pick([0.05, 1])),
       "fill the disk": ({ disk }) => (disk.capacity = disk.usedBytes),
       "slow the disk": (node) => (node.diskDelay = random.pick([20, 300, 4000])),
-      "move the clock": (node) => (node.skew += random.pick([-3_600_000, -1000, 1000, 3_600_000])),
+      "move the clock": (node) => {
+        world.hasMovedClock = true;
+        // A run cannot wait an hour for a message whose time a workload has set.
+        node.skew += random.pick([-1, 1]) * (world.workloads.length > 0 ? 1000 : random.pick([1000, 3_600_000]));
+      },
       "upset etcd": (node) => {
-        world.hasUpsetEtcd = true;
-        for (const each of nodes) each.lastTroubledAt = Infinity;
+        this.#upsetEtcd();
         random.pick([
           () => etcd.fail(),
           () => etcd.fail(node.name),
@@ -65,10 +69,12 @@ export class Faults {
           () => (etcd.unknownOutcomeRate = 0.5),
         ])();
       },
+      "lose only etcd": (node) => this.#outlast(node, () => (this.#upsetEtcd(), etcd.fail(node.name))),
+      "pause for long": (node) => this.#outlast(node, () => node.pause()),
       "take a backup": () => this.harm?.takeBackup(),
       "harm the disk": () => this.harm?.strike(),
       "harm the majority": () => this.harm?.strikeTheMajority(),
-      "hand over": () => this.#onLeader(({ replica }) => replica?.handOver(random.pick(nodes).name)),
+      "hand over": () => this.#onLeader(({ replica }) => replica?.handOver(random.pick(nodes).name), this.#anyQueue()),
       "change members": () => (world.type === "quorum" ? this.#planMembers() : this.changePolicy()),
       purge: () => random.chance(0.5) && world.running.length > 0 && void random.pick(world.running).clients!.purge(),
       forget: (node) => mayForget && ((mayForget = false), forget(world, node)),
@@ -76,15 +82,16 @@ export class Faults {
     };
     const entries = Object.entries(faults);
     this.#mixture = entries.map((entry) => [random.pick([0.05, 0.05, 1, 4]), entry]);
-    for (const choice of this.#mixture) if (/members|harm/.test(choice[1][0])) choice[0] *= 3;
+    for (const choice of this.#mixture) if (/members|harm|only etcd/.test(choice[1][0])) choice[0] *= 3;
   }
 
-  /** Half of all faults hit the leader. */
+  /** Half of all faults hit the leader of some queue. */
   async strike(): Promise<void> {
     const world = this.#world;
     const { random } = world;
     const [name, fault] = random.weighted(this.#mixture);
-    const node = (random.chance(0.5) && world.leader) || random.pick(world.nodes);
+    const node = (random.chance(0.5) && world.leaderOf(this.#anyQueue())) || random.pick(world.nodes);
+    world.faultCount++;
     world.trace(`FAULT ${name} ${node.name}`);
     if (/(fail|fill|slow) the disk|pause/.test(name)) node.lastTroubledAt = Infinity;
     await fault(node);
@@ -133,14 +140,31 @@ export class Faults {
     if (running.length > 0) world.attempt(world.setPolicy(random.pick(running), definition));
   }
 
-  /** As an operator would, where mirrors are not synchronised by themselves. */
-  syncMirrors(): void {
-    if (this.#world.type === "mirrored") this.#onLeader(({ replica }) => replica?.request("sync"));
+  #anyQueue(): string {
+    const { random, queues } = this.#world;
+    return random.pick([QUEUE, ...queues.live.map(({ name }) => name)]);
   }
 
-  #onLeader(action: (site: NonNullable<ClusterNode["site"]>) => unknown): void {
-    const { leader } = this.#world;
-    if (leader?.clients && !leader.isPaused) action(leader.site!);
+  #onLeader(action: (site: NonNullable<ClusterNode["site"]>) => unknown, queue = QUEUE): void {
+    const leader = this.#world.leaderOf(queue);
+    if (leader?.clients && !leader.isPaused) action(leader.siteOf(queue)!);
+  }
+
+  #upsetEtcd(): void {
+    this.#world.hasUpsetEtcd = true;
+    for (const node of this.#world.nodes) node.lastTroubledAt = Infinity;
+  }
+
+  /** The fault lasts longer than the node's lease, while the others change definitions and carry on. */
+  async #outlast(node: ClusterNode, fault: () => void): Promise<void> {
+    const world = this.#world;
+    const others = world.running.filter((each) => each !== node);
+    fault();
+    for (const workload of others.length > 0 ? world.workloads : []) workload.redefine?.(world.random.pick(others));
+    for (const milliseconds of [2500, 2600, 200, 200]) {
+      await world.pass(milliseconds);
+      await world.work();
+    }
   }
 
   /** The last node loses what it had not synced, and those that know least come back first. */

@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { FRESH_MILLISECONDS } from "../../../src/cluster/links/liveness.ts";
+import type { QueueSite } from "../../../src/cluster/queues/queue-site.ts";
 import type { Replica } from "../../../src/replication/replica.ts";
 import type { ClusterNode } from "./node.ts";
 import type { World } from "./world.ts";
@@ -15,8 +16,6 @@ interface Reign {
 export class Leaders {
   /** How long a message between two copies may have been held back, on a link that works. */
   lateness = 0;
-  /** The latest term that began with a logged loss. The leaders before it were given up, not deposed. */
-  lossyTerm = 0;
   readonly #world: World;
   readonly #reigns: Reign[] = [];
 
@@ -27,18 +26,23 @@ export class Leaders {
   /** A founder that crashed before it had stored or shared anything may found its group again. */
   leads({ host, log, hardState, policy }: Replica): void {
     const world = this.#world;
-    world.trace(`${host.self} leads term ${hardState.term} with ${JSON.stringify(policy.members)}`);
+    world.trace(
+      `${host.self} leads ${world.queues.byId(log.id).name} in term ${hardState.term} with ${JSON.stringify(policy.members)}`,
+    );
     const rival = this.#reigns.find(({ queueId, term }) => queueId === log.id && term === hardState.term)?.node;
     if (rival && (rival !== host.self || policy.members.length > 1))
       world.fail(new Error(`term ${hardState.term} had two leaders: ${rival} and ${host.self}`));
     this.#reigns.push({ queueId: log.id, term: hardState.term, node: host.self, since: world.clock.now() });
   }
 
+  isDeposed({ id, served }: QueueSite): boolean {
+    return this.#reigns.some(({ queueId, term }) => queueId === id && term > served!.log.term);
+  }
+
   /** A leader cannot know at once that a link has closed, so it is allowed as long as an answer counts as fresh. */
-  delivers({ name, site }: ClusterNode): void {
-    const { clock, split, type } = this.#world;
-    const { replica, id } = site!;
-    if (!replica || replica.hardState.term < this.lossyTerm) return;
+  delivers({ name }: ClusterNode, { replica, id, settings }: QueueSite): void {
+    const { clock, split, queues } = this.#world;
+    if (!replica || replica.hardState.term < queues.byId(id).lossyTerm) return;
     const longAgo = clock.now() - FRESH_MILLISECONDS;
     const successor = this.#reigns.find(({ queueId, term }) => queueId === id && term > replica.hardState.term);
     assert(!successor || successor.since >= longAgo - this.lateness, `${name} delivered after it was deposed`);
@@ -46,7 +50,7 @@ export class Leaders {
     if (!split || split.since >= longAgo) return;
     const { members } = replica.policy;
     const near = members.filter(({ node }) => split.side.includes(node) === split.side.includes(name));
-    const isEnough = type === "quorum" ? near.length * 2 > members.length : near.length === members.length;
+    const isEnough = settings.isQuorum ? near.length * 2 > members.length : near.length === members.length;
     assert(isEnough, `${name} delivered in a minority`);
   }
 }

@@ -38,9 +38,19 @@ export class ClusterNode {
     this.disk = new SimulatedDisk(world.random);
   }
 
+  /** The main queue. */
   get site(): QueueSite | undefined {
-    const queue = this.core?.broker.findVhost("/")?.findQueue(QUEUE);
-    return queue && this.core!.multiNode!.sites.get(queue.definition.id);
+    return this.siteOf(QUEUE);
+  }
+
+  /** While it is, a gateway would hold its clients' publishes. */
+  get isFenced(): boolean {
+    return this.core!.broker.context.fence.isRaised;
+  }
+
+  siteOf(name: string): QueueSite | undefined {
+    for (const site of this.core?.multiNode!.sites.values() ?? []) if (site.hosted.name === name) return site;
+    return undefined;
   }
 
   /** Resolves as soon as the process runs. Its recovery takes simulated time. */
@@ -86,8 +96,9 @@ export class ClusterNode {
       .then((core) => {
         this.core = core;
         this.administrator = new Administrator(core.multiNode!);
-        this.clients = new Clients(this, world);
         network.setAddresses();
+        const logIn = () => (this.isFenced ? process.after(50, logIn) : (this.clients = new Clients(this, world)));
+        logIn();
       })
       .catch((error) => (/EIO|ENOSPC|etcd did not/.test(error.message) ? this.kill() : world.fail(error)));
     // Loading modules takes real time, which must not become simulated time.

@@ -1,5 +1,5 @@
 import type { Losses } from "../../../src/management/administration.ts";
-import { QUEUE } from "./clients.ts";
+import { removeQueue } from "../../../src/vhost/removal.ts";
 import type { ClusterNode } from "./node.ts";
 import type { World } from "./world.ts";
 
@@ -16,6 +16,8 @@ export async function forget(world: World, lost: ClusterNode): Promise<void> {
   if (world.running.length === 0) return;
   const asked = world.random.pick(world.running);
   let answer: Losses | "refused" | undefined;
+  const before = world.queues.live;
+  world.isWritingOff = true;
   const forgetting = asked.administrator!.forget(lost.name).then((losses) => (answer = losses));
   world.attempt(forgetting, () => (answer = "refused"));
   for (let steps = 0; steps < 3000; steps++) {
@@ -26,19 +28,31 @@ export async function forget(world: World, lost: ClusterNode): Promise<void> {
   if (!answer) asked.kill();
   // A write that is still on its way to etcd arrives meanwhile.
   if (typeof answer !== "object") await world.pass(MOURNING_MILLISECONDS);
+  world.isWritingOff = false;
+  const losses = typeof answer === "object" ? [...answer.deleted, ...answer.endangered] : undefined;
+  const named = losses?.map(({ queue }) => queue) ?? before.map(({ name }) => name);
+  for (const queue of before) queue.isWrittenOff &&= named.includes(queue.name);
   world.hasHalfForgotten = world.definitions.some((each) => each.kind === "node" && each.name === lost.name);
   if (world.hasHalfForgotten) return;
   world.nodes.splice(world.nodes.indexOf(lost), 1);
-  world.isEndangered = typeof answer !== "object" || answer.deleted.length + answer.endangered.length > 0;
-  if (world.isEndangered) world.ledger.forgive();
+  world.endangered = named;
+  for (const queue of named) world.ledger.forgive(queue);
 }
 
 /** A node that was down when the last copy was forgotten gets the benefit of the doubt, which leaves this to the operator. */
 export async function deleteIfCopyless(world: World): Promise<void> {
-  const hasCopy = ({ site }: ClusterNode) => site?.served ?? site?.replica?.position.lastIndex;
-  if (!world.isEndangered) return;
-  await world.pass(MOURNING_MILLISECONDS);
-  if (world.nodes.some(hasCopy) || !world.nodes[0].clients) return;
-  const { topology } = world.nodes[0].clients.client;
-  await world.clock.run(topology.deleteQueue(QUEUE, { ifUnused: false, ifEmpty: false }), 60_000);
+  if (world.endangered.length > 0) await world.pass(MOURNING_MILLISECONDS);
+  for (const name of world.endangered) {
+    const sites = world.nodes.map((node) => node.siteOf(name));
+    const [{ clients }] = world.nodes;
+    if (sites.some((site) => site?.served ?? site?.replica?.position.lastIndex) || !clients || !sites[0]) continue;
+    const { hosted } = sites[0];
+    world.isWritingOff = true;
+    // The queue of an exchange has no name that a client could give.
+    const deletion: Promise<unknown> = hosted.settings.belongsToExchange
+      ? removeQueue(hosted)
+      : clients.client.topology.deleteQueue(name, { ifUnused: false, ifEmpty: false });
+    await world.clock.run(deletion, 60_000);
+    world.isWritingOff = false;
+  }
 }

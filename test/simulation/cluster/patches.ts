@@ -13,6 +13,22 @@ export function patch<Owner, Key extends keyof Owner>(
   return () => void (owner[key] = original);
 }
 
+/** Has a method call `wrapper` with its original, bound to the instance, then that instance, and then its arguments. */
+export function wrap<Owner>(
+  owner: Owner,
+  method: keyof Owner,
+  wrapper: (original, self: Owner, ...values) => unknown,
+): () => void {
+  return patch(
+    owner,
+    method,
+    (original) =>
+      function (this: Owner, ...values: unknown[]) {
+        return wrapper((original as Function).bind(this), this, ...values);
+      },
+  );
+}
+
 /** Makes ids, salts and placement follow from the seed too. */
 export function seedAllChance(random: Random): () => void {
   const bytes = (length: number) => Buffer.from(Array.from({ length }, () => random.between(0, 255)));

@@ -1,66 +1,214 @@
 import { describe, expect, onTestFinished, test } from "vitest";
+import { RemoteReplyConsumers } from "../../../src/cluster/forwarding/direct-replies.ts";
 import { Nodes } from "../../../src/cluster/nodes.ts";
+import { RoutedQueue } from "../../../src/cluster/queues/routed-queue.ts";
+import { SiteClosing } from "../../../src/cluster/queues/site-closing.ts";
+import { field } from "../../../src/protocols/amqp091/field-value.ts";
+import { Delays } from "../../../src/queue/delays.ts";
+import { Discarder } from "../../../src/queue/discarder.ts";
+import { Message } from "../../../src/queue/message.ts";
+import { Queue } from "../../../src/queue/queue.ts";
 import { Raft } from "../../../src/replication/raft.ts";
 import { Replica } from "../../../src/replication/replica.ts";
-import { patch } from "./patches.ts";
-import { ClusterScenario } from "./scenario.ts";
-import type { QueueType } from "./world.ts";
-import { forEachSeed } from "../world/seeds.ts";
+import { Transaction } from "../../../src/session/transaction.ts";
+import { Commit } from "../../../src/storage/commit.ts";
+import { Fence } from "../../../src/vhost/fence.ts";
+import { HostedQueue } from "../../../src/vhost/hosted-queue.ts";
+import { wrap } from "./patches.ts";
+import { runStorm } from "./storm.ts";
 
-async function traceOf(type: QueueType, seed: number): Promise<string[]> {
-  const scenario = new ClusterScenario(type, seed);
-  const lines: string[] = [];
-  scenario.world.onTrace = (line) => lines.push(line);
-  await scenario.run();
-  return lines;
+/** A change to the product can move a bug out of its known seed's way. The search then goes on, and takes longer. */
+const SEARCHED_SEEDS = 1000;
+
+interface Bug {
+  /** A seed that is known to show it. */
+  readonly seed: number;
+  readonly symptom: RegExp;
+  /** Returns what takes it out again. */
+  readonly plant: () => () => void;
 }
 
-async function search(type: QueueType): Promise<void> {
-  for (let seed = 1; seed <= 1000; seed++) await new ClusterScenario(type, seed).run();
-}
+const withCounts = (changes) => () => wrap(Queue.prototype, "counts", (counts) => ({ ...counts(), ...changes }));
+const withTargets = (change) => () =>
+  wrap(HostedQueue.prototype, "route", (route, _queue, letter) =>
+    route(letter)?.map((target) => ({ name: target.name, publish: (message) => change(target, message) })),
+  );
 
-describe.for(["quorum", "mirrored"] as const)("a %s queue", (type) => {
-  // With TRACE set, each fault, message and outcome is printed.
-  test("keeps its promises through a storm of faults, and recovers", async () => {
-    const count = await forEachSeed(100, (seed) => {
-      const scenario = new ClusterScenario(type, seed);
-      if (process.env.TRACE) scenario.world.onTrace = (line) => process.stdout.write(`${line}\n`);
-      return scenario.run();
-    });
-    expect(count).toBeGreaterThan(0);
-  });
+const BUGS: Record<string, Bug> = {
+  "a commit without a majority": {
+    seed: 4,
+    symptom: /a minority confirmed|was lost/,
+    plant: () => wrap(Raft.prototype, "committedIndex", (_, raft, synced) => Math.max(0, ...raft.members.map(synced))),
+  },
+  "a forgotten vote": {
+    seed: 5,
+    symptom: /had two leaders/,
+    plant: () =>
+      wrap(Replica.prototype, "remember", (remember, _, hardState) => remember({ ...hardState, votedFor: undefined })),
+  },
+  "the promotion of a stale mirror, because members that are only down are taken to be gone": {
+    seed: 11,
+    symptom: /was lost/,
+    plant: () => wrap(Nodes.prototype, "exists", (_, nodes, node) => nodes.isUp(node)),
+  },
+  "an ack that requeues": {
+    seed: 1,
+    symptom: /came back from an ack/,
+    plant: () =>
+      wrap(Queue.prototype, "settle", (settle, _, lane, first, count, size, outcome) =>
+        settle(lane, first, count, size, outcome === "ack" ? "requeue" : outcome),
+      ),
+  },
+  "a transaction that commits an ack for an earlier leader": {
+    seed: 5,
+    symptom: /came back from a committed ack/,
+    plant: () => wrap(RoutedQueue.prototype, "isOutstanding", () => true),
+  },
+  "a rollback that keeps its publishes": {
+    seed: 17,
+    symptom: /came back from a rollback/,
+    plant: () => wrap(Transaction.prototype, "rollback", (_, transaction) => void transaction.commit().catch(() => {})),
+  },
+  "a letter that is repeated without a mark": {
+    seed: 46,
+    symptom: /second copy .* is not marked/,
+    plant: () =>
+      wrap(Message.prototype, "appendTo", (append, message, ...place) => {
+        message.mayRepeat = false;
+        append(...place);
+      }),
+  },
+  "a letter that is repeated without a fault": {
+    seed: 2,
+    symptom: /copies, which no fault excuses/,
+    plant: withTargets((target, letter) => {
+      letter.mayRepeat = true;
+      return Commit.both(target.publish(letter), target.publish(letter));
+    }),
+  },
+  "a dead letter that overtakes one that was refused": {
+    seed: 47,
+    symptom: /was overtaken/,
+    // Order is kept for each name of a target.
+    plant: () =>
+      wrap(HostedQueue.prototype, "route", (route, _, letter) =>
+        route(letter)?.map((target) => ({
+          name: `${target.name} ${letter.position}`,
+          publish: target.publish.bind(target),
+        })),
+      ),
+  },
+  "a letter that is settled before its target has it": {
+    seed: 2,
+    symptom: /was lost/,
+    plant: withTargets((target, letter) => (target.publish(letter), Commit.DONE)),
+  },
+  "letters that stay held once their target exists": {
+    seed: 28,
+    symptom: /does not pass on its messages/,
+    plant: () => wrap(HostedQueue.prototype, "hasNewRoutes", () => false),
+  },
+  "a delay that is cut short": {
+    seed: 5,
+    symptom: /came early/,
+    plant: () =>
+      wrap(Delays.prototype, "keep", (keep, _, message, isDurable) => {
+        message.editHeaders(new Map([["x-delay", field.integer(1)]]));
+        return keep(message, isDurable);
+      }),
+  },
+  "a node without etcd that goes by a lifted limit": {
+    seed: 32,
+    symptom: /limited dropped a message by a rule that had been lifted/,
+    plant: () => wrap(Fence.prototype, "checkWith", () => {}),
+  },
+  "a node without etcd that misses a new binding": {
+    seed: 135,
+    symptom: /(dying|delayed\S*) dropped a message by a rule that had been lifted/,
+    plant: () => wrap(Fence.prototype, "checkWith", () => {}),
+  },
+  "a drop that is not counted": {
+    seed: 2,
+    symptom: /was lost/,
+    plant: () =>
+      wrap(Discarder.prototype, "kill", (kill, discarder, lane, chunk, slot, reason) =>
+        discarder.needsBody ? kill(lane, chunk, slot, reason) : lane.settleRecord(chunk, slot),
+      ),
+  },
+  "a queue that takes publishes while it is deleted as empty": {
+    seed: 35,
+    symptom: /was lost with its queue/,
+    plant: () => {
+      const undos = [
+        wrap(HostedQueue.prototype, "beginClosing", () => {}),
+        wrap(SiteClosing.prototype, "prepare", async () => undefined),
+      ];
+      return () => undos.forEach((undo) => undo());
+    },
+  },
+  "a queue that is deleted with the letters that it holds": {
+    seed: 50,
+    symptom: /was lost with its queue/,
+    plant: withCounts({ heldDeadLetters: 0 }),
+  },
+  "a deletion that reports too few messages": {
+    seed: 2,
+    symptom: /of which \d+ were reported/,
+    plant: withCounts({ ready: 0 }),
+  },
+  "a lost link that is taken for a consumer's leaving": {
+    seed: 45,
+    symptom: /deleted while it had a consumer/,
+    plant: () => wrap(SiteClosing.prototype, "prepare", (prepare, _, cause) => prepare(cause).then(() => undefined)),
+  },
+  "an auto-delete queue that goes before its first consumer": {
+    seed: 41,
+    symptom: /deleted before it had a consumer/,
+    plant: () =>
+      wrap(Queue.prototype, "publish", (publish, queue, message) => {
+        if (queue.log.label.includes("auto-delete")) queue.use.abandon();
+        return publish(message);
+      }),
+  },
+  "a declare that does not put off expiry": {
+    seed: 4,
+    symptom: /expired \d+ ms after a use/,
+    plant: () => wrap(Queue.prototype, "touch", () => {}),
+  },
+  "a direct reply that has no route to another node": {
+    seed: 7,
+    symptom: /direct reply was returned/,
+    plant: () => wrap(RemoteReplyConsumers.prototype, "find", () => undefined),
+  },
+  "a direct reply that is sent twice": {
+    seed: 7,
+    symptom: /direct reply \d+ came after/,
+    plant: () => wrap(Caller.prototype, "publish", (publish, _, reply) => (publish(reply), publish(reply))),
+  },
+  "direct replies that are dropped": {
+    seed: 7,
+    symptom: /direct reply is lost/,
+    plant: () => wrap(Caller.prototype, "publish", () => Commit.DONE),
+  },
+};
 
-  test("does exactly the same again from the same seed", async () => {
-    const trace = await traceOf(type, 1);
-    expect(await traceOf(type, 2)).not.toEqual(trace);
-    expect(await traceOf(type, 1)).toEqual(trace);
-  });
+test.for([1, 2])("seed %i does exactly the same again", async (seed) => {
+  const traces: string[][] = [[], [], []];
+  for (const [index, each] of [seed, seed + 2, seed].entries())
+    await runStorm(each, (line) => traces[index].push(line));
+  expect(traces[1]).not.toEqual(traces[0]);
+  expect(traces[2]).toEqual(traces[0]);
 });
 
 describe("the simulation notices", () => {
-  test("a commit without a majority", async () => {
-    const onAnyCopy = function (this: Raft, syncedIndex) {
-      return Math.max(0, ...this.members.map(syncedIndex));
-    };
-    onTestFinished(patch(Raft.prototype, "committedIndex", () => onAnyCopy));
-    await expect(search("quorum")).rejects.toThrow(/a minority confirmed|was lost/);
-  });
-
-  test("a forgotten vote", async () => {
-    const forgetful = (remember) =>
-      function (this: Replica, changes) {
-        remember.call(this, { ...changes, votedFor: undefined });
-      };
-    onTestFinished(patch(Replica.prototype, "remember", forgetful));
-    await expect(search("quorum")).rejects.toThrow(/had two leaders/);
-  });
-
-  test("the promotion of a stale mirror", async () => {
-    // Members that are only down are taken to be gone for good, so a copy that is out of sync steps in.
-    const whileUp = function (this: Nodes, node) {
-      return this.isUp(node);
-    };
-    onTestFinished(patch(Nodes.prototype, "exists", () => whileUp));
-    await expect(search("mirrored")).rejects.toThrow(/was lost/);
+  test.for(Object.entries(BUGS))("%s", async ([name, { seed: first, symptom, plant }]) => {
+    onTestFinished(plant());
+    let failure = "";
+    let seed = first;
+    // A bug may break another rule first.
+    while (!symptom.test(failure) && seed < first + SEARCHED_SEEDS)
+      await runStorm(seed++).catch(({ message }) => (failure = message));
+    expect(failure).toMatch(symptom);
+    if (seed > first + 1) process.stdout.write(`"${name}" now first shows with seed ${seed - 1}\n`);
   });
 });

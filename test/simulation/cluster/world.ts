@@ -1,20 +1,23 @@
 import assert from "node:assert/strict";
-import { BrokerError } from "../../../src/runtime/broker-error.ts";
-import type { Definition, Placement } from "../../../src/catalog/definitions.ts";
+import type { Definition, Placement, PolicyDefinition } from "../../../src/catalog/definitions.ts";
 import type { PeerMessage } from "../../../src/cluster/network.ts";
-import type { Roster } from "../../../src/replication/mirroring.ts";
 import type { Message } from "../../../src/queue/message.ts";
-import type { Lane } from "../../../src/storage/lane.ts";
+import type { Queue } from "../../../src/queue/queue.ts";
+import type { Roster } from "../../../src/replication/mirroring.ts";
+import { BrokerError } from "../../../src/runtime/broker-error.ts";
 import type { Settings } from "../../../src/server/settings.ts";
+import type { Lane } from "../../../src/storage/lane.ts";
 import { SimulatedClock } from "../world/clock.ts";
 import { QUEUE } from "./clients.ts";
 import { Leaders } from "./leaders.ts";
 import { Ledger, type Publish } from "./ledger.ts";
 import { ClusterNode } from "./node.ts";
+import { QueueRecords } from "./queues.ts";
 import { SimulatedEtcd } from "../world/etcd.ts";
 import { SimulatedNetwork } from "../world/network.ts";
 import type { Random } from "../world/random.ts";
 import { declareQueue } from "../world/user.ts";
+import type { Workload } from "./workloads/workload.ts";
 
 /** Several times what the longest sound run takes. */
 const MOST_EVENTS = 200_000;
@@ -27,7 +30,7 @@ export interface Shape {
   readonly groupSize?: number;
 }
 
-/** A simulated cluster with one replicated queue, and the rules that must hold in it at every moment. */
+/** A simulated cluster with a main queue of the given type, and the rules that must hold in it at every moment. */
 export class World {
   readonly type: QueueType;
   readonly random: Random;
@@ -36,6 +39,16 @@ export class World {
   readonly etcd: SimulatedEtcd;
   readonly nodes: ClusterNode[];
   readonly ledger = new Ledger();
+  readonly queues = new QueueRecords();
+  /** What goes on beside the main queue. */
+  workloads: Workload[] = [];
+  /**
+   * Set if one node's disk may lose what it had synced. Workloads then use only queues with copies, and delete none,
+   * since an old disk offers the messages of a deleted queue to its namesake.
+   */
+  mayHarmDisk = false;
+  /** The share of consumers that work in transactions. */
+  transactionShare = 0;
   readonly leaders = new Leaders(this);
   /** Each warning and error, after the name of its node. */
   readonly logs: string[] = [];
@@ -44,15 +57,17 @@ export class World {
   readonly groupSize: number;
   /** The first broken rule. Thrown where it is seen, it could end up in a promise that nobody awaits. */
   failure: Error | undefined;
-  /** Set if damage hit a queue that had no other copy, after which nothing is promised. */
-  hasLostOnlyCopy = false;
+  hasMovedClock = false;
   hasUpsetEtcd = false;
-  /** Set if a node was forgotten that may have had the last copy. */
-  isEndangered = false;
+  /** The queues whose last copy may have been on a node that was forgotten. */
+  endangered: string[] = [];
+  /** Set while the operator may be deleting queues that were lost with a node. */
+  isWritingOff = false;
   /** Set if a node came back from an attempt to forget it, which may have deleted queues without waiting for it. */
   hasHalfForgotten = false;
   /** Set once a policy has said `always`. Only then does a logged promotion excuse a loss. */
   promotesAnyMirror = false;
+  faultCount = 0;
   damageCount = 0;
   messageCount = 0;
   /** While nothing at all passes between two sides: one of them, since when, and the first publish since. */
@@ -75,6 +90,13 @@ export class World {
     };
     this.network = new SimulatedNetwork(this.clock, random);
     this.etcd = new SimulatedEtcd(this.clock, random);
+    this.etcd.onChange = (entry) => {
+      const deleted = this.queues.apply(entry);
+      if (!deleted) return;
+      this.trace(`etcd deletes ${deleted.name}`);
+      deleted.isWrittenOff = this.isWritingOff;
+      for (const workload of this.workloads) this.check(() => workload.deleted?.(deleted));
+    };
     this.nodes = Array.from(
       "abcde".slice(0, nodeCount ?? (random.chance(0.75) ? 3 : 5)),
       (name) => new ClusterNode(name, this),
@@ -100,10 +122,9 @@ export class World {
     return this.nodes.filter(({ clients, isPaused }) => clients && !isPaused);
   }
 
-  /** The node that leads in the latest term. */
+  /** Of the main queue. */
   get leader(): ClusterNode | undefined {
-    const term = ({ site }: ClusterNode) => site!.served!.log.term;
-    return this.nodes.filter(({ site }) => site?.served).sort((left, right) => term(right) - term(left))[0];
+    return this.leaderOf(QUEUE);
   }
 
   /** As etcd has them, which may be ahead of every node. */
@@ -111,15 +132,20 @@ export class World {
     return Array.from(this.etcd.entries.values(), ({ value }) => JSON.parse(value!));
   }
 
-  get placement(): Placement | undefined {
-    const { definitions } = this;
-    const queueId = definitions.find((each) => each.kind === "queue")?.id;
-    return definitions.filter((each) => each.kind === "placement").find((each) => each.queueId === queueId);
+  /** The node that leads the queue in the latest term. */
+  leaderOf(queue: string): ClusterNode | undefined {
+    const term = (node: ClusterNode) => node.siteOf(queue)!.served!.log.term;
+    return this.nodes.filter((node) => node.siteOf(queue)?.served).sort((left, right) => term(right) - term(left))[0];
+  }
+
+  placementOf(queueId: string | undefined): Placement | undefined {
+    return this.definitions.filter((each) => each.kind === "placement").find((each) => each.queueId === queueId);
   }
 
   /** Whether a leader that has been given up is still at work. What it confirms is lost with it. */
-  get hasDoomedLeader(): boolean {
-    return this.nodes.some(({ site }) => site?.served && site.served.log.term < this.leaders.lossyTerm);
+  hasDoomedLeader(queue: string): boolean {
+    const sites = this.nodes.map((node) => node.siteOf(queue));
+    return sites.some((site) => site?.served && site.served.log.term < this.queues.byId(site.id).lossyTerm);
   }
 
   declare({ clients }: ClusterNode): Promise<unknown> {
@@ -127,15 +153,29 @@ export class World {
     return declareQueue(clients!.client, QUEUE, this.type === "quorum" ? quorum : {});
   }
 
-  /** With no definition, it removes the policy. */
-  setPolicy({ core }: ClusterNode, definition?: Record<string, string | number | string[]>): Promise<unknown> {
+  /** For all queues but those of workloads. With no definition, it removes the policy. */
+  setPolicy(node: ClusterNode, definition?: Record<string, string | number | string[]>): Promise<unknown> {
+    this.promotesAnyMirror ||= Object.values(definition ?? {}).includes("always");
+    return this.putPolicy(node, "policy", "^[^_]", definition);
+  }
+
+  /** As an operator policy, which leaves the queue's mirroring as it is. With no definition, it lifts the limit. */
+  setLimit(node: ClusterNode, queue: string, definition?: Record<string, string | number>): Promise<unknown> {
+    return this.putPolicy(node, "operator-policy", `^${queue}$`, definition);
+  }
+
+  /** A policy is named after its pattern. */
+  putPolicy(
+    { core }: ClusterNode,
+    kind: PolicyDefinition["kind"],
+    pattern: string,
+    definition: PolicyDefinition["definition"] | undefined,
+  ): Promise<unknown> {
     const { catalog } = core!.broker.context;
     const vhostId = catalog.get("vhost", "/")!.id;
-    this.promotesAnyMirror ||= Object.values(definition ?? {}).includes("always");
-    const policy = { kind: "policy", vhostId, name: "mirror", pattern: "", applyTo: "all", priority: 0 } as const;
     return catalog.change((change) => {
-      const current = change.get("policy", vhostId, policy.name);
-      if (definition) change.put({ ...policy, definition });
+      const current = change.get(kind, vhostId, pattern);
+      if (definition) change.put({ kind, vhostId, name: pattern, pattern, applyTo: "queues", priority: 0, definition });
       else if (current) change.remove(current);
     });
   }
@@ -161,6 +201,10 @@ export class World {
       for (let index = 0; index < count; index++) clients!.publish();
       if (random.chance(this.#appetite)) clients!.consume();
     }
+    for (const workload of this.workloads) {
+      for (const node of this.running)
+        if (random.chance(1.5 / this.nodes.length) && !node.isFenced) workload.step(node);
+    }
     await this.pass(random.fraction() * 2);
   }
 
@@ -176,6 +220,21 @@ export class World {
     for (let waited = 0, step = 5; backPressure(); waited += step, step = Math.min(step * 2, 200)) {
       assert(waited < limitMilliseconds, `no recovery: ${backPressure()}`);
       await this.pass(step);
+    }
+  }
+
+  /** Repeats a request, through any node, until it is not refused. The clock is run for it, unless it does that itself. */
+  async insist(request: (node: ClusterNode) => Promise<unknown>, manner?: "runs the clock"): Promise<void> {
+    for (let attempts = 1; ; attempts++) {
+      try {
+        const answer = request(this.random.pick(this.running));
+        await (manner ? answer : this.clock.run(answer, 60_000));
+        return;
+      } catch (error) {
+        if (!(error instanceof BrokerError)) throw error;
+        assert(attempts < 40, `no recovery: ${error.message}`);
+        await this.pass(250);
+      }
     }
   }
 
@@ -201,49 +260,86 @@ export class World {
   }
 
   sent(from: string, to: string, message: PeerMessage): void {
+    const { kind, queue } = message as { kind?: string; queue?: string };
+    const record = queue === undefined ? undefined : this.queues.byId(queue);
     this.messageCount++;
-    if (this.onTrace) this.trace(`  ${from}>${to} ${JSON.stringify({ ...message, queue: undefined })}`);
+    if (record && kind === "detached") record.interruptions++;
+    if (this.onTrace) this.trace(`  ${from}>${to} ${JSON.stringify({ ...message, queue: record?.name })}`);
   }
 
-  logged({ name, site }: ClusterNode, message: string, fields: object): void {
-    if (this.onTrace) this.trace(`${name} logs ${message} ${JSON.stringify(fields)}`);
-    this.logs.push(`${name}: ${message}`);
-    if (message.startsWith("promoting a mirror") && this.promotesAnyMirror) {
-      this.leaders.lossyTerm = Math.max(this.leaders.lossyTerm, site!.roster.term + 1);
-      this.ledger.forgive();
-    }
-    if (message !== "stored data is damaged") return;
-    this.damageCount++;
-    const isAlone = (roster?: Roster) => (roster?.members ?? []).every(({ node }) => node === name);
-    if (this.type === "mirrored" && isAlone(site?.roster ?? this.placement)) this.hasLostOnlyCopy = true;
+  logged(
+    node: ClusterNode,
+    message: string,
+    fields: { queue?: string; queues?: ({ queue: string } | undefined)[] },
+  ): void {
+    if (this.onTrace) this.trace(`${node.name} logs ${message} ${JSON.stringify(fields)}`);
+    this.logs.push(`${node.name}: ${message}`);
+    if (message.startsWith("promoting a mirror")) this.#promoted(node, fields.queue!);
+    if (message === "stored data is damaged") this.#damaged(node, fields.queues!);
+  }
+
+  /** A queue is given a client's message. */
+  taken({ log }: Queue, message: Message): void {
+    const publish = this.ledger.identify(message);
+    const queue = this.queues.byId(log.id);
+    if (publish.takenBy !== queue) Object.assign(publish, { takenBy: queue, takenAtStart: queue.starts });
   }
 
   /** A queue is about to hand out a message. */
   dispatched(lane: Lane, message: Message): void {
-    const node = this.nodes.find(({ site }) => site?.served?.log.lanes.get(lane.id) === lane);
-    this.check(() => {
-      this.ledger.dispatched(message);
-      if (node) this.leaders.delivers(node);
-    });
+    const publish = this.ledger.identify(message);
+    for (const node of this.nodes) {
+      for (const site of node.core?.multiNode!.sites.values() ?? []) {
+        if (site.served?.log.lanes.get(lane.id) !== lane) continue;
+        const queue = this.queues.byId(site.id);
+        this.ledger.dispatched(publish, queue, this.leaders.isDeposed(site));
+        this.leaders.delivers(node, site);
+        for (const workload of this.workloads) workload.dispatched?.(publish, queue, message);
+      }
+    }
   }
 
   concluded({ name }: ClusterNode, publish: Publish, isStored: boolean): void {
+    const { queue } = publish.route;
     publish.outcome = isStored ? "confirmed" : "nacked";
     this.trace(`${name} has ${publish.id} ${publish.outcome}`);
-    if (this.hasDoomedLeader) publish.mustSurvive = false;
+    if (this.hasDoomedLeader(queue)) publish.mustSurvive = false;
+    if (!isStored || !publish.takenBy) return;
+    if (publish.takenBy.isQuorum) return this.#checkMajority(name, publish);
+    if (this.promotesAnyMirror) publish.copies = this.placementOf(publish.takenBy.id)?.members.map(({ copy }) => copy);
+  }
+
+  #checkMajority(publisherNode: string, { id, takenBy }: Publish): void {
     const { split } = this;
-    if (!isStored || this.type !== "quorum" || !split || publish.id < split.firstId) return;
-    const isNear = (node: string) => split.side.includes(node) === split.side.includes(name);
-    const couldCommit = ({ name: node, core, site }: ClusterNode) => {
+    if (!split || id < split.firstId) return;
+    const isNear = (node: string) => split.side.includes(node) === split.side.includes(publisherNode);
+    const couldCommit = ({ name, core }: ClusterNode) => {
+      const site = core?.multiNode!.sites.get(takenBy!.id);
       const members = site?.replica?.policy.members ?? [];
       // A node that has stopped since, or whose queue is deleted, cannot be asked.
-      return (
-        isNear(node) &&
-        (!core ||
-          site?.id !== publish.queueId ||
-          members.filter((each) => isNear(each.node)).length * 2 > members.length)
-      );
+      return isNear(name) && (!site || members.filter((each) => isNear(each.node)).length * 2 > members.length);
     };
-    if (!this.nodes.some(couldCommit)) this.fail(new Error(`a minority confirmed message ${publish.id}`));
+    if (!this.nodes.some(couldCommit)) this.fail(new Error(`a minority confirmed message ${id}`));
+  }
+
+  /** A mirror that is out of sync takes over. That excuses a loss only if a policy or the operator has allowed it. */
+  #promoted(node: ClusterNode, queue: string): void {
+    const site = node.siteOf(queue);
+    if (!site || !this.promotesAnyMirror || queue !== QUEUE) return;
+    const record = this.queues.byId(site.id);
+    const { copy, needsRebuild } = site.replica!.hardState;
+    record.lossyTerm = Math.max(record.lossyTerm, site.roster.term + 1);
+    this.ledger.forgive(queue, needsRebuild ? undefined : copy);
+  }
+
+  /** Damage excuses a loss only in a queue that the report may mean, and that has no copy on another node. */
+  #damaged(node: ClusterNode, named: ({ queue: string } | undefined)[]): void {
+    this.damageCount++;
+    const isVague = named.length === 0 || named.includes(undefined);
+    for (const { id, name, isQuorum } of this.queues.live) {
+      const roster: Roster | undefined = node.siteOf(name)?.roster ?? this.placementOf(id);
+      const isAlone = !isQuorum && (roster?.members ?? []).every((member) => member.node === node.name);
+      if (isAlone && (isVague || named.some((each) => each!.queue === name))) this.ledger.forgive(name);
+    }
   }
 }

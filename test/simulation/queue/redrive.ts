@@ -107,6 +107,6 @@ export class RedriveWorkload {
       const { id } = job;
       job = (await browser.listJobs(queue, { cancel: id })).find((each) => each.id === id);
     }
-    assert.match(job?.error ?? "none", /^none$|refused a message|could not store/);
+    assert.match(job?.error ?? "none", /^none$|refused a message|could not store|no longer serves/);
   }
 }

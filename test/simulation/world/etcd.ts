@@ -23,6 +23,8 @@ export class SimulatedEtcd {
   unknownOutcomeRate = 0;
   /** By node, the longest that one way of a request takes, if not 2 ms. */
   readonly delays = new Map<string, number>();
+  /** Is told of each change as it is made. */
+  onChange: ((entry: StoreEntry) => void) | undefined;
   readonly clock: Clock;
   readonly random: Random;
   readonly #leases = new Map<string, { client: EtcdClient; expiry: { cancel(): void } }>();
@@ -78,6 +80,7 @@ export class SimulatedEtcd {
     for (const entry of changes) {
       if (entry.value === undefined) this.entries.delete(entry.key);
       else this.entries.set(entry.key, entry);
+      this.onChange?.(entry);
     }
     this.#record(changes);
     return true;
@@ -109,8 +112,13 @@ export class SimulatedEtcd {
     });
   }
 
+  /** The revision that each node with a lease has applied. */
+  get appliedByAll(): number {
+    return Math.min(...[...this.#leases.values()].map(({ client }) => client.revision));
+  }
+
   noteProgress(): void {
-    const applied = Math.min(...[...this.#leases.values()].map(({ client }) => client.revision));
+    const applied = this.appliedByAll;
     for (const waiter of this.#waiting)
       if (waiter.revision <= applied && this.#waiting.delete(waiter)) waiter.resolve();
   }
@@ -184,6 +192,13 @@ class EtcdClient implements CatalogStore, Membership {
     return isApplied;
   }
 
+  async spread(keys: Iterable<string>): Promise<void> {
+    const read = new Set(keys);
+    const seen = this.#etcd.history.slice(0, this.revision);
+    const revision = seen.findLastIndex(({ changes }) => changes.some(({ key }) => read.has(key))) + 1;
+    if (revision > this.#etcd.appliedByAll && !(await this.#waitForAll(revision))) throw unavailable();
+  }
+
   async close(): Promise<void> {
     this.#isClosed = true;
     this.#sureUntil = 0;
@@ -216,10 +231,10 @@ class EtcdClient implements CatalogStore, Membership {
     });
   }
 
-  #waitForAll(): Promise<boolean> {
+  #waitForAll(revision = this.revision): Promise<boolean> {
     return new Promise((resolve) => {
       const timeout = this.#clock.after(LEASE_MILLISECONDS + TIMEOUT_MILLISECONDS, () => resolve(false));
-      void this.#etcd.whenAppliedByAll(this.revision).then(() => {
+      void this.#etcd.whenAppliedByAll(revision).then(() => {
         timeout.cancel();
         this.#clock.after(this.#etcd.delay(this.name), () => resolve(true));
       });

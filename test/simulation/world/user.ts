@@ -24,6 +24,11 @@ export function declareQueue(client: Client, name: string, queueArguments = {}, 
   });
 }
 
+export function declareExchange(client: Client, name: string, type: string, exchangeArguments = {}): Promise<void> {
+  const request = { type, durable: true, autoDelete: false, internal: false };
+  return client.topology.declareExchange(name, { ...request, arguments: tableFromJson(exchangeArguments) });
+}
+
 export function bindToFanout(client: Client, queue: string): Promise<void> {
   const binding = { source: "amq.fanout", destination: queue, routingKey: "", arguments: new Map() };
   return client.topology.bind({ ...binding, destinationKind: "queue" });

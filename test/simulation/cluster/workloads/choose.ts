@@ -1,0 +1,21 @@
+import type { World } from "../world.ts";
+import { DeadLettering } from "./dead-letters.ts";
+import { Delaying } from "./delays.ts";
+import { DELETION_CAUSES, Deleting } from "./deletions.ts";
+import { DirectReplies } from "./direct-replies.ts";
+import { LengthLimit } from "./length-limit.ts";
+import type { Workload } from "./workload.ts";
+
+/** A few for each run. That keeps a run cheap, and lets each workload take enough steps to get somewhere. */
+export function chooseWorkloads(world: World): Workload[] {
+  const { random } = world;
+  const deletionChance = world.mayHarmDisk ? 0 : 0.25;
+  const choices: [chance: number, create: () => Workload][] = [
+    [0.45, () => new DeadLettering(world)],
+    [0.2, () => new Delaying(world)],
+    [0.2, () => new LengthLimit(world)],
+    [0.2, () => new DirectReplies(world)],
+    ...DELETION_CAUSES.map((cause): [number, () => Workload] => [deletionChance, () => new Deleting(world, cause)]),
+  ];
+  return choices.filter(([chance]) => random.chance(chance)).map(([, create]) => create());
+}
