@@ -62,7 +62,7 @@ export class Publisher {
     return this.#context.flow.isHeld || this.#backPressure !== undefined;
   }
 
-  setErrorKind(name: string | undefined): void {
+  setReplyName(name: string | undefined): void {
     this.#replyName = name;
   }
 

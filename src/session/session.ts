@@ -259,13 +259,13 @@ export class Session implements ConsumerSession {
     if (!request.isAutoAck) throw new BrokerError("precondition-failed", "reply consumer cannot acknowledge");
     if (this.#replyConsumer) throw new BrokerError("precondition-failed", "reply consumer already set");
     this.#replyConsumer = new ReplyConsumer(this, tag, request.createOutput(tag));
-    this.publisher.setErrorKind(this.#replyConsumer.name);
+    this.publisher.setReplyName(this.#replyConsumer.name);
     request.accepted(tag);
   }
 
   #stopAwaitingReplies(): void {
     this.#replyConsumer?.stop();
-    this.publisher.setErrorKind(undefined);
+    this.publisher.setReplyName(undefined);
     this.#replyConsumer = undefined;
   }
 

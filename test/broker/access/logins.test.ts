@@ -49,14 +49,16 @@ test("guest, and whoever has that password, may log in only from a loopback addr
     "::ffff:192.0.2.1",
     "2001:db8::1",
   ];
-  const admitted = (userName, password) =>
-    addresses.filter(
-      (address) =>
-        typeof broker.authenticate({ userName, password, address, isLocal: isLocalClient(address) }) !== "string",
+  const admitted = async (userName, password) => {
+    const attempts = addresses.map(async (address) =>
+      broker.logins.attempt({ userName, password, address, isLocal: isLocalClient(address) }),
     );
-  expect(admitted("guest", "guest")).toEqual(addresses.slice(0, 4));
-  expect(admitted("admin", "guest")).toEqual(addresses.slice(0, 4));
-  expect(admitted("app", "app-secret")).toEqual(addresses);
+    const results = await Promise.all(attempts);
+    return addresses.filter((_, index) => typeof results[index] !== "string");
+  };
+  expect(await admitted("guest", "guest")).toEqual(addresses.slice(0, 4));
+  expect(await admitted("admin", "guest")).toEqual(addresses.slice(0, 4));
+  expect(await admitted("app", "app-secret")).toEqual(addresses);
 });
 
 describe("limits", () => {

@@ -70,11 +70,11 @@ export class Audit {
     const { nodes, groupSize } = this.#world;
     const leader = this.#world.leaderOf(queue);
     if (!leader || nodes.some((node) => node.siteOf(queue)?.leader !== leader.name)) return "there is no agreed leader";
-    const { replica, hosted, settings } = leader.siteOf(queue)!;
+    const { replica, hosted, group } = leader.siteOf(queue)!;
     const members = replica?.policy.members ?? [];
     const holders = [leader.name, ...members.map(({ node }) => node)];
     const all = nodes.map(({ name }) => name);
-    if (settings.isQuorum) {
+    if (group.electsLeader) {
       const plan = JSON.parse(replica!.log.metadata.get("plan") ?? "{}");
       const { size = queue === QUEUE ? groupSize : SIDE_GROUP_SIZE, excluded = [] } = plan;
       if (members.length < Math.min(size, all.filter((node) => !excluded.includes(node)).length))

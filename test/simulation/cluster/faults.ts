@@ -37,6 +37,11 @@ export class Faults {
       "drop out one by one": (node) => this.#dropOut(node),
       "race for the lead": () => this.#race(),
       "slow the network": () => this.#slowNetwork(),
+      "narrow the links": (node) => {
+        const rate = random.pick([2, 20, 200]);
+        const isEvery = random.chance(0.3);
+        network.bytesPerMillisecond = (_from, to) => (isEvery || to === node.name ? rate : Infinity);
+      },
       stop: (node) => world.attempt(node.stop()),
       pause: (node) => node.pause(),
       "cut a link": (node) => network.cut(node.name, random.pick(nodes).name),
@@ -54,6 +59,7 @@ export class Faults {
       },
       "fail the disk": ({ disk }) => (disk.failureRate = random.pick([0.05, 1])),
       "fill the disk": ({ disk }) => (disk.capacity = disk.usedBytes),
+      "nearly fill the disk": ({ disk }) => (disk.capacity = disk.usedBytes + random.pick([2000, 20_000])),
       "slow the disk": (node) => (node.diskDelay = random.pick([20, 300, 4000])),
       "move the clock": (node) => {
         world.hasMovedClock = true;
@@ -105,6 +111,7 @@ export class Faults {
       world.trace("MEND network");
       world.heal();
       network.delay = this.#usualDelay;
+      network.bytesPerMillisecond = () => Infinity;
       network.disorder = undefined;
     }
     if (random.chance(chance)) {

@@ -40,7 +40,7 @@ export class Leaders {
   }
 
   /** A leader cannot know at once that a link has closed, so it is allowed as long as an answer counts as fresh. */
-  delivers({ name }: ClusterNode, { replica, id, settings }: QueueSite): void {
+  delivers({ name }: ClusterNode, { replica, id, group }: QueueSite): void {
     const { clock, split, queues } = this.#world;
     if (!replica || replica.hardState.term < queues.byId(id).lossyTerm) return;
     const longAgo = clock.now() - FRESH_MILLISECONDS;
@@ -50,7 +50,7 @@ export class Leaders {
     if (!split || split.since >= longAgo) return;
     const { members } = replica.policy;
     const near = members.filter(({ node }) => split.side.includes(node) === split.side.includes(name));
-    const isEnough = settings.isQuorum ? near.length * 2 > members.length : near.length === members.length;
+    const isEnough = group.electsLeader ? near.length * 2 > members.length : near.length === members.length;
     assert(isEnough, `${name} delivered in a minority`);
   }
 }

@@ -73,7 +73,7 @@ export class ClusterNode {
     const [send, commit] = [network.send.bind(network), store.commit.bind(store)];
     network.send = (node, message, payload) => {
       if (message.type === "group") this.lastReplicatedAt = process.now();
-      world.sent(this.name, node, message);
+      world.sent(this.name, node, message, payload);
       send(node, message, payload);
     };
     store.commit = (transaction) => {

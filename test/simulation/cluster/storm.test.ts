@@ -10,6 +10,9 @@ import { Message } from "../../../src/queue/message.ts";
 import { Queue } from "../../../src/queue/queue.ts";
 import { Raft } from "../../../src/replication/raft.ts";
 import { Replica } from "../../../src/replication/replica.ts";
+import { NO_CONTENTS } from "../../../src/replication/sync-plan.ts";
+import { Transfer } from "../../../src/replication/transfer.ts";
+import { ReplyConsumer } from "../../../src/session/direct-reply.ts";
 import { Transaction } from "../../../src/session/transaction.ts";
 import { Commit } from "../../../src/storage/commit.ts";
 import { Fence } from "../../../src/vhost/fence.ts";
@@ -50,6 +53,14 @@ const BUGS: Record<string, Bug> = {
     seed: 11,
     symptom: /was lost/,
     plant: () => wrap(Nodes.prototype, "exists", (_, nodes, node) => nodes.isUp(node)),
+  },
+  "a transfer that ignores what its copy has": {
+    seed: 1,
+    symptom: /is sent \d+ bytes, of which it lacks/,
+    plant: () =>
+      wrap(Transfer.prototype, "takeManifest", (take, _, message) =>
+        take(message, Buffer.from(JSON.stringify({ own: NO_CONTENTS, staged: NO_CONTENTS }))),
+      ),
   },
   "an ack that requeues": {
     seed: 1,
@@ -131,8 +142,8 @@ const BUGS: Record<string, Bug> = {
     seed: 2,
     symptom: /was lost/,
     plant: () =>
-      wrap(Discarder.prototype, "kill", (kill, discarder, lane, chunk, slot, reason) =>
-        discarder.needsBody ? kill(lane, chunk, slot, reason) : lane.settleRecord(chunk, slot),
+      wrap(Discarder.prototype, "discard", (discard, discarder, lane, chunk, slot, reason) =>
+        discarder.needsBody ? discard(lane, chunk, slot, reason) : lane.settleRecord(chunk, slot),
       ),
   },
   "a queue that takes publishes while it is deleted as empty": {
@@ -183,12 +194,12 @@ const BUGS: Record<string, Bug> = {
   "a direct reply that is sent twice": {
     seed: 7,
     symptom: /direct reply \d+ came after/,
-    plant: () => wrap(Caller.prototype, "publish", (publish, _, reply) => (publish(reply), publish(reply))),
+    plant: () => wrap(ReplyConsumer.prototype, "publish", (publish, _, reply) => (publish(reply), publish(reply))),
   },
   "direct replies that are dropped": {
     seed: 7,
     symptom: /direct reply is lost/,
-    plant: () => wrap(Caller.prototype, "publish", () => Commit.DONE),
+    plant: () => wrap(ReplyConsumer.prototype, "publish", () => Commit.DONE),
   },
 };
 

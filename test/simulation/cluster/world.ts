@@ -17,6 +17,7 @@ import { SimulatedEtcd } from "../world/etcd.ts";
 import { SimulatedNetwork } from "../world/network.ts";
 import type { Random } from "../world/random.ts";
 import { declareQueue } from "../world/user.ts";
+import { Traffic } from "./traffic.ts";
 import type { Workload } from "./workloads/workload.ts";
 
 /** Several times what the longest sound run takes. */
@@ -50,6 +51,7 @@ export class World {
   /** The share of consumers that work in transactions. */
   transactionShare = 0;
   readonly leaders = new Leaders(this);
+  readonly traffic = new Traffic(this);
   /** Each warning and error, after the name of its node. */
   readonly logs: string[] = [];
   readonly settings: Partial<Settings>;
@@ -215,10 +217,10 @@ export class World {
     if (this.failure) throw this.failure;
   }
 
-  /** `backPressure` says what is still wrong, if anything is. */
-  async waitOut(backPressure: () => string | undefined | false, limitMilliseconds = 20_000): Promise<void> {
-    for (let waited = 0, step = 5; backPressure(); waited += step, step = Math.min(step * 2, 200)) {
-      assert(waited < limitMilliseconds, `no recovery: ${backPressure()}`);
+  /** `problem` says what is still wrong, if anything is. */
+  async waitOut(problem: () => string | undefined | false, limitMilliseconds = 20_000): Promise<void> {
+    for (let waited = 0, step = 5; problem(); waited += step, step = Math.min(step * 2, 200)) {
+      assert(waited < limitMilliseconds, `no recovery: ${problem()}`);
       await this.pass(step);
     }
   }
@@ -259,10 +261,11 @@ export class World {
     this.onTrace?.(`${this.clock.now() - this.#startedAt} ${line}`);
   }
 
-  sent(from: string, to: string, message: PeerMessage): void {
+  sent(from: string, to: string, message: PeerMessage, payload?: Uint8Array): void {
     const { kind, queue } = message as { kind?: string; queue?: string };
     const record = queue === undefined ? undefined : this.queues.byId(queue);
     this.messageCount++;
+    if (message.type === "group") this.check(() => this.traffic.sent(from, to, message as never, payload as Buffer));
     if (record && kind === "detached") record.interruptions++;
     if (this.onTrace) this.trace(`  ${from}>${to} ${JSON.stringify({ ...message, queue: record?.name })}`);
   }

@@ -86,7 +86,7 @@ export class Copy {
         hasArrived: () => true,
       },
       store.openLog("log", "label", false),
-      { serve() {}, stopServing() {}, dismissed() {} },
+      { serve() {}, stopServing() {}, mayDeliverMore() {}, dismissed() {} },
     ));
     const members = [{ node: this.name, copy: replica.hardState.copy }];
     replica.start({

@@ -4,6 +4,7 @@ import { Delaying } from "./delays.ts";
 import { DELETION_CAUSES, Deleting } from "./deletions.ts";
 import { DirectReplies } from "./direct-replies.ts";
 import { LengthLimit } from "./length-limit.ts";
+import { ManyQueues } from "./many-queues.ts";
 import type { Workload } from "./workload.ts";
 
 /** A few for each run. That keeps a run cheap, and lets each workload take enough steps to get somewhere. */
@@ -15,6 +16,7 @@ export function chooseWorkloads(world: World): Workload[] {
     [0.2, () => new Delaying(world)],
     [0.2, () => new LengthLimit(world)],
     [0.2, () => new DirectReplies(world)],
+    [0.08, () => new ManyQueues(world)],
     ...DELETION_CAUSES.map((cause): [number, () => Workload] => [deletionChance, () => new Deleting(world, cause)]),
   ];
   return choices.filter(([chance]) => random.chance(chance)).map(([, create]) => create());
