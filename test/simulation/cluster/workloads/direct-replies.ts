@@ -57,11 +57,18 @@ export class DirectReplies implements Workload {
         pair.received = number;
       });
     const caller = openSession(callers.client);
-    const request = { queue: DIRECT_REPLY_QUEUE, tag: "", isAutoAck: true, isExclusive: false, arguments: new Map() };
+    const request = { queue: DIRECT_REPLY_QUEUE, tag: "", isAutoAck: true };
     void caller.consume({ ...request, accepted() {}, createOutput: () => ({ deliver, cancelled() {} }) });
     const returned = () => world.fail(new Error("a direct reply was returned, though its caller is waiting"));
     const session = openSession(repliers.client, returned);
-    const pair = { callers, repliers, replyTo: caller.publisher.replyName!, session, sent: 0, received: 0 };
+    const pair = {
+      callers,
+      repliers,
+      replyTo: [...callers.client.vhost.replyConsumers.keys()].at(-1)!,
+      session,
+      sent: 0,
+      received: 0,
+    };
     this.#pairs.push(pair);
     return pair;
   }
