@@ -44,7 +44,7 @@ export class BlockPool {
     if (block.isGivenBack || block.length === 0 || block.length > 1 << LARGEST_POWER) return;
     this.#freeBytes += block.length;
     this.#free[powerToHold(block.length)]!.push(block);
-    while (this.#freeBytes > this.#maxFreeBytes) this.#shed();
+    while (this.#freeBytes > this.#maxFreeBytes) this.#discardOne();
   }
 
   endLoan(block: Block): void {
@@ -57,7 +57,7 @@ export class BlockPool {
   }
 
   /** Lets go of a block of the size that takes the most room, so that an earlier load cannot crowd out a later one. */
-  #shed(): void {
+  #discardOne(): void {
     const bytesOf = (blocks: Block[]): number => blocks.length * (blocks[0]?.length ?? 0);
     const fullest = this.#free.reduce((most, blocks) => (bytesOf(blocks) > bytesOf(most) ? blocks : most));
     this.#freeBytes -= fullest.pop()!.length;

@@ -12,11 +12,11 @@ const X_TO_THE_8 = 0x0080_0000;
 export function continueChecksum(block: Block, seed: number): number {
   if (block.checksum === undefined) return crc32(block.bytes, seed);
   // A CRC is linear: each byte multiplies the seed's share of it by x^8.
-  let share = seed;
+  let seedTerm = seed;
   for (let left = block.length, power = X_TO_THE_8; left > 0; left >>>= 1, power = multiply(power, power)) {
-    if ((left & 1) === 1) share = multiply(share, power);
+    if ((left & 1) === 1) seedTerm = multiply(seedTerm, power);
   }
-  return (share ^ block.checksum) >>> 0;
+  return (seedTerm ^ block.checksum) >>> 0;
 }
 
 /** Awaits `pause` between slices. */

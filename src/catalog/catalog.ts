@@ -54,7 +54,7 @@ export class Catalog {
   /** The keys of what belongs to each id. */
   readonly #dependents = new Map<string, Set<string>>();
   #listener: CatalogListener = () => {};
-  #lastInLine: Promise<void> | undefined;
+  #lastRetry: Promise<void> | undefined;
 
   constructor(store: CatalogStore) {
     this.#store = store;
@@ -95,33 +95,33 @@ export class Catalog {
 
   /** Runs `plan` until what it writes commits. It must not have effects of its own, and may throw to give up. */
   async change<Result>(plan: (change: Change) => Result, isUrgent = false): Promise<Result> {
-    let letNextGo: (() => void) | undefined;
+    let releaseNext: (() => void) | undefined;
     try {
       for (let tries = 1; ; tries++) {
         const conditions = new Map<string, number>();
         const operations = new Map<string, Operation>();
         const result = plan(this.#draft(conditions, operations));
         if (operations.size === 0) {
-          letNextGo?.();
+          releaseNext?.();
           if (this.#store.spread && !isUrgent) await this.#store.spread(conditions.keys());
           return result;
         }
         if (operations.size > MAX_OPERATIONS) throw new RangeError(`a change has ${operations.size} operations`);
         if (await this.#store.commit({ conditions, operations: [...operations.values()], isUrgent })) return result;
-        if (tries === TRIES_BEFORE_WAITING && !isUrgent) letNextGo = await this.#waitInLine();
+        if (tries === TRIES_BEFORE_WAITING && !isUrgent) releaseNext = await this.#waitForEarlierRetries();
       }
     } finally {
-      letNextGo?.();
+      releaseNext?.();
     }
   }
 
   /** Of changes that all touch one definition only one wins a round, so unless they take turns their cost is quadratic. */
-  async #waitInLine(): Promise<() => void> {
-    const ahead = this.#lastInLine;
-    let letNextGo!: () => void;
-    this.#lastInLine = new Promise((resolve) => (letNextGo = resolve));
+  async #waitForEarlierRetries(): Promise<() => void> {
+    const ahead = this.#lastRetry;
+    let releaseNext!: () => void;
+    this.#lastRetry = new Promise((resolve) => (releaseNext = resolve));
     await ahead;
-    return letNextGo;
+    return releaseNext;
   }
 
   #draft(conditions: Map<string, number>, operations: Map<string, Operation>): Change {

@@ -28,8 +28,8 @@ export function checkSameQueue(current: QueueDefinition, request: QueueRequest, 
   checkFlag("durable", request.durable, current.durable, resource);
   checkFlag("auto_delete", request.autoDelete, current.autoDelete, resource);
   const table = loadTable(current.arguments);
-  for (const [name, { isLenient }] of QUEUE_ARGUMENTS) {
-    if (!isLenient) checkArgument(name, request.arguments.get(name), table.get(name), resource);
+  for (const [name, { mayDiffer }] of QUEUE_ARGUMENTS) {
+    if (!mayDiffer) checkArgument(name, request.arguments.get(name), table.get(name), resource);
   }
   if (type !== current.type) {
     const stated = table.get("x-queue-type") ?? (current.type === "classic" ? undefined : field.text(current.type));

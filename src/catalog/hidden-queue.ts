@@ -12,7 +12,7 @@ export function hiddenQueueFor(exchange: ExchangeDefinition): QueueDefinition | 
   if (type !== DELAYED_EXCHANGE_TYPE && type !== DEDUPLICATING_EXCHANGE_TYPE) return undefined;
   const isDelayed = type === DELAYED_EXCHANGE_TYPE;
   const name = `amq.${isDelayed ? "delayed" : "deduplicated"}-${id}`;
-  const table = isDelayed ? "" : storeTable(windowArguments(exchange));
+  const table = isDelayed ? "" : storeTable(deduplicationArguments(exchange));
   return {
     kind: "queue",
     id: newId(),
@@ -27,7 +27,7 @@ export function hiddenQueueFor(exchange: ExchangeDefinition): QueueDefinition | 
 }
 
 /** A deduplicating exchange's arguments, which may be given as text, as those of its queue. Throws `BrokerError`. */
-function windowArguments(exchange: ExchangeDefinition): FieldTable {
+function deduplicationArguments(exchange: ExchangeDefinition): FieldTable {
   const exchangeArguments = loadTable(exchange.arguments);
   const given = ["x-cache-size", "x-cache-ttl"].flatMap((name) => {
     const value = exchangeArguments.get(name);

@@ -14,17 +14,17 @@ export const LMDB_OPTIONS = {
   eventTurnBatching: false,
 } as const;
 
-const PLACE_BYTES = 6;
+const ROW_ID_BYTES = 6;
 
 /**
  * Definitions in an LMDB file, which must be sound: LMDB ends the process on one that is not. A row holds its own key, so
- * LMDB's key only gives it a place. New places are numbered, which puts rows that are written together on the same page.
+ * LMDB's key only gives it a rowId. New rowIds are numbered, which puts rows that are written together on the same page.
  */
 export class LmdbPersistence implements Persistence {
   readonly #database: RootDatabase<Buffer, Buffer>;
-  /** A file may also have places that are not numbers. */
-  readonly #places = new Map<string, number | Buffer>();
-  #nextPlace = 0;
+  /** A file may also have rowIds that are not numbers. */
+  readonly #rowIds = new Map<string, number | Buffer>();
+  #nextRowId = 0;
 
   constructor(path: string) {
     this.#database = open({ path, ...LMDB_OPTIONS });
@@ -33,11 +33,11 @@ export class LmdbPersistence implements Persistence {
   async readAll(): Promise<Map<string, string>> {
     const entries = new Map<string, string>();
     for (const { key: bytes, value: row } of this.#database.getRange()) {
-      const place = bytes.length === PLACE_BYTES ? bytes.readUIntBE(0, PLACE_BYTES) : Buffer.from(bytes);
-      if (typeof place === "number") this.#nextPlace = place + 1;
+      const rowId = bytes.length === ROW_ID_BYTES ? bytes.readUIntBE(0, ROW_ID_BYTES) : Buffer.from(bytes);
+      if (typeof rowId === "number") this.#nextRowId = rowId + 1;
       const [key, value] = decodeRow(row) ?? [];
       if (key === undefined) continue;
-      this.#places.set(key, place);
+      this.#rowIds.set(key, rowId);
       if (key !== COUNT_KEY) entries.set(key, value!);
     }
     return entries;
@@ -45,18 +45,18 @@ export class LmdbPersistence implements Persistence {
 
   /** One at a time, and after `readAll` unless the file is new. */
   async write(operations: readonly Pick<Operation, "key" | "value">[]): Promise<void> {
-    const places = this.#places;
+    const rowIds = this.#rowIds;
     const outcomes = new Map(operations.map(({ key, value }) => [key, value]));
-    let count = places.size - Number(places.has(COUNT_KEY));
-    for (const [key, value] of outcomes) count += Number(value !== undefined) - Number(places.has(key));
+    let count = rowIds.size - Number(rowIds.has(COUNT_KEY));
+    for (const [key, value] of outcomes) count += Number(value !== undefined) - Number(rowIds.has(key));
     outcomes.set(COUNT_KEY, String(count));
-    const rows = Array.from(outcomes, ([key, value]) => ({ key, value, place: places.get(key) ?? this.#nextPlace++ }));
+    const rows = Array.from(outcomes, ([key, value]) => ({ key, value, rowId: rowIds.get(key) ?? this.#nextRowId++ }));
     try {
       await this.#database.batch(() => {
-        for (const { key, value, place } of rows) {
+        for (const { key, value, rowId } of rows) {
           void (value === undefined
-            ? this.#database.remove(bytesOf(place))
-            : this.#database.put(bytesOf(place), encodeRow(key, value)));
+            ? this.#database.remove(bytesOf(rowId))
+            : this.#database.put(bytesOf(rowId), encodeRow(key, value)));
         }
       });
     } catch (error) {
@@ -64,9 +64,9 @@ export class LmdbPersistence implements Persistence {
       await (error as { commitError?: Promise<never> }).commitError;
       throw error;
     }
-    for (const { key, value, place } of rows) {
-      if (value === undefined) places.delete(key);
-      else places.set(key, place);
+    for (const { key, value, rowId } of rows) {
+      if (value === undefined) rowIds.delete(key);
+      else rowIds.set(key, rowId);
     }
   }
 
@@ -75,9 +75,9 @@ export class LmdbPersistence implements Persistence {
   }
 }
 
-function bytesOf(place: number | Buffer): Buffer {
-  if (typeof place !== "number") return place;
-  const bytes = Buffer.alloc(PLACE_BYTES);
-  bytes.writeUIntBE(place, 0, PLACE_BYTES);
+function bytesOf(rowId: number | Buffer): Buffer {
+  if (typeof rowId !== "number") return rowId;
+  const bytes = Buffer.alloc(ROW_ID_BYTES);
+  bytes.writeUIntBE(rowId, 0, ROW_ID_BYTES);
   return bytes;
 }

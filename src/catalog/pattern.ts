@@ -12,8 +12,8 @@ const MAX_PATTERN_LENGTH = 16_384;
 const TIME_LIMIT_MILLISECONDS = 20;
 /** How long a pattern that ran out of time matches nothing new, which caps its share of the broker's time. */
 const PENALTY_MILLISECONDS = 10_000;
-const REMEMBERED_RESULTS = 10_000;
-const REMEMBERED_PATTERNS = 10_000;
+const MAX_CACHED_RESULTS = 10_000;
+const MAX_CACHED_PATTERNS = 10_000;
 /** A compiled pattern takes some 10 kB, so one that no policy or permission has asked for in this long may go. */
 const UNUSED_MILLISECONDS = 60_000;
 
@@ -78,13 +78,13 @@ export class Patterns {
 
   get(source: string): Pattern {
     if (source === ".*") return matchAll;
-    return this.#recent.get(source) ?? this.#admit(source);
+    return this.#recent.get(source) ?? this.#addToRecent(source);
   }
 
-  #admit(source: string): Pattern {
+  #addToRecent(source: string): Pattern {
     const pattern = this.#older.get(source) ?? this.#compile(source);
     const now = this.#clock.now();
-    if (now >= this.#periodEnd || this.#recent.size >= REMEMBERED_PATTERNS) {
+    if (now >= this.#periodEnd || this.#recent.size >= MAX_CACHED_PATTERNS) {
       this.#older = this.#recent;
       this.#recent = new Map();
       this.#periodEnd = now + UNUSED_MILLISECONDS;
@@ -131,7 +131,7 @@ export class Patterns {
       }
       return result;
     };
-    return (name) => memoize(results, REMEMBERED_RESULTS, name, test) ?? false;
+    return (name) => memoize(results, MAX_CACHED_RESULTS, name, test) ?? false;
   }
 
   #testWithinLimit(expression: RegExp, name: string): boolean | undefined {

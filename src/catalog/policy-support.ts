@@ -51,7 +51,7 @@ export function describePassingOver(policy: PolicyDefinition): string[] {
     if (keys.length === 0 || !scopesOf(type).includes(policy.applyTo)) return [];
     const verb = older.length > 0 && newer.length > 0 ? "pass" : "may pass";
     const isExtra = keys.every((key) => EXTRA_CLASSIC_KEYS.includes(key));
-    const cure = isExtra ? "; a policy with apply-to classic_queues can give them that" : "";
-    return `${type} queues ${verb} over this policy, because it has ${keys.join(" and ")}${cure}`;
+    const advice = isExtra ? "; a policy with apply-to classic_queues can give them that" : "";
+    return `${type} queues ${verb} over this policy, because it has ${keys.join(" and ")}${advice}`;
   });
 }

@@ -46,7 +46,7 @@ interface ArgumentRule {
   /** The only queue type that takes it. */
   readonly only?: QueueType | "stream";
   /** A redeclare may differ in it. */
-  readonly isLenient?: true;
+  readonly mayDiffer?: true;
 }
 
 export const QUEUE_ARGUMENTS: ReadonlyMap<string, ArgumentRule> = new Map<string, ArgumentRule>([
@@ -62,7 +62,7 @@ export const QUEUE_ARGUMENTS: ReadonlyMap<string, ArgumentRule> = new Map<string
   ],
   [
     "x-dead-letter-strategy",
-    { check: oneOf("invalid_dlx_strategy", "at-most-once", "at-least-once"), isLenient: true },
+    { check: oneOf("invalid_dlx_strategy", "at-most-once", "at-least-once"), mayDiffer: true },
   ],
   ["x-max-length", { check: integer(0) }],
   ["x-max-length-bytes", { check: integer(0) }],
@@ -73,14 +73,14 @@ export const QUEUE_ARGUMENTS: ReadonlyMap<string, ArgumentRule> = new Map<string
   ["x-queue-mode", { check: oneOf("invalid_queue_mode", "default", "lazy"), only: "classic" }],
   ["x-queue-version", { check: integer(1, 2), only: "classic" }],
   ["x-single-active-consumer", { check: flag }],
-  ["x-queue-type", { check: oneOf("invalid_queue_type", ...QUEUE_TYPE_NAMES, "stream"), isLenient: true }],
+  ["x-queue-type", { check: oneOf("invalid_queue_type", ...QUEUE_TYPE_NAMES, "stream"), mayDiffer: true }],
   ["x-queue-master-locator", { check: name, only: "classic" }],
-  ["x-queue-leader-locator", { check: locator, isLenient: true }],
+  ["x-queue-leader-locator", { check: locator, mayDiffer: true }],
   ["x-quorum-initial-group-size", { check: integer(1), only: "quorum" }],
   ["x-quorum-target-group-size", { check: integer(1), only: "quorum" }],
   // A negative limit is how RabbitMQ 4 spells "none".
-  ["x-delivery-limit", { check: integer(-Infinity), isLenient: true }],
-  ["x-consumer-timeout", { check: integer(1), isLenient: true }],
+  ["x-delivery-limit", { check: integer(-Infinity), mayDiffer: true }],
+  ["x-consumer-timeout", { check: integer(1), mayDiffer: true }],
   ["x-delayed-retry-type", { check: oneOf("invalid_delayed_retry_type", "disabled", "all", "failed", "returned") }],
   ["x-delayed-retry-min", { check: integer(0, MAX_EXPIRY_MILLISECONDS) }],
   ["x-delayed-retry-max", { check: integer(0, MAX_EXPIRY_MILLISECONDS) }],

@@ -37,7 +37,7 @@ export function checkHashBinding({ routingKey }: Omit<Rule, "destinationName">):
  * or removing a destination moves only the keys that it wins.
  */
 export class ConsistentHashMatcher<Binding extends Rule> implements Matcher<Binding> {
-  readonly #entrants = new Map<Binding, { seed: number; weight: number }>();
+  readonly #candidates = new Map<Binding, { seed: number; weight: number }>();
   readonly #hashedText: (envelope: Envelope) => string;
 
   constructor(table: FieldTable) {
@@ -52,18 +52,18 @@ export class ConsistentHashMatcher<Binding extends Rule> implements Matcher<Bind
   }
 
   add(binding: Binding): void {
-    this.#entrants.set(binding, { seed: mix(crc32(binding.destinationName)), weight: Number(binding.routingKey) });
+    this.#candidates.set(binding, { seed: mix(crc32(binding.destinationName)), weight: Number(binding.routingKey) });
   }
 
   remove(binding: Binding): void {
-    this.#entrants.delete(binding);
+    this.#candidates.delete(binding);
   }
 
   match(envelope: Envelope, into: Binding[]): void {
     const hash = mix(crc32(this.#hashedText(envelope)));
     let winner: Binding | undefined;
     let bestScore = -Infinity;
-    for (const [binding, { seed, weight }] of this.#entrants) {
+    for (const [binding, { seed, weight }] of this.#candidates) {
       const score = Math.log((mix(hash ^ seed) + 1) / 2 ** 32) / weight;
       if (score <= bestScore) continue;
       bestScore = score;

@@ -6,12 +6,12 @@ import type { Envelope, Matcher, Rule } from "./matcher.ts";
 const MODES = ["all", "any", "all-with-x", "any-with-x"];
 
 /** A header, and the fingerprint it must have. A void value asks only that the header be there. */
-type Demand = readonly [name: string, fingerprint: string | undefined];
+type Requirement = readonly [name: string, fingerprint: string | undefined];
 
 interface Condition<Binding> {
   readonly binding: Binding;
-  readonly listedUnder: readonly Demand[];
-  readonly alsoNeeds: readonly Demand[];
+  readonly indexedUnder: readonly Requirement[];
+  readonly alsoNeeds: readonly Requirement[];
 }
 
 export function checkHeadersBinding(rule: Omit<Rule, "destinationName">): void {
@@ -38,12 +38,12 @@ export class HeadersMatcher<Binding extends Rule> implements Matcher<Binding> {
   readonly #unconditional = new Set<Binding>();
 
   add(binding: Binding): void {
-    const { needsAll, wanted } = demandsOf(binding.arguments);
+    const { needsAll, wanted } = requirementsOf(binding.arguments);
     if (needsAll && wanted.length === 0) this.#unconditional.add(binding);
-    if (needsAll) wanted.sort((left, right) => this.#crowdAt(left) - this.#crowdAt(right));
-    const condition = { binding, listedUnder: wanted.splice(0, needsAll ? 1 : Infinity), alsoNeeds: wanted };
+    if (needsAll) wanted.sort((left, right) => this.#bindingCountUnder(left) - this.#bindingCountUnder(right));
+    const condition = { binding, indexedUnder: wanted.splice(0, needsAll ? 1 : Infinity), alsoNeeds: wanted };
     this.#conditions.set(binding, condition);
-    for (const [name, value] of condition.listedUnder) {
+    for (const [name, value] of condition.indexedUnder) {
       const byValue = this.#byHeader.get(name) ?? (new Map() as ByValue<Binding>);
       this.#byHeader.set(
         name,
@@ -56,7 +56,7 @@ export class HeadersMatcher<Binding extends Rule> implements Matcher<Binding> {
     const condition = this.#conditions.get(binding);
     this.#conditions.delete(binding);
     this.#unconditional.delete(binding);
-    for (const [name, value] of condition?.listedUnder ?? []) {
+    for (const [name, value] of condition?.indexedUnder ?? []) {
       const byValue = this.#byHeader.get(name)!;
       const listed = byValue.get(value)!;
       listed.delete(condition!);
@@ -77,7 +77,7 @@ export class HeadersMatcher<Binding extends Rule> implements Matcher<Binding> {
     }
   }
 
-  #crowdAt([name, value]: Demand): number {
+  #bindingCountUnder([name, value]: Requirement): number {
     return this.#byHeader.get(name)?.get(value)?.size ?? 0;
   }
 }
@@ -88,12 +88,12 @@ function collect<Binding>(
   into: Binding[],
 ): void {
   if (listed === undefined) return;
-  const holds = ([name, value]: Demand): boolean =>
+  const holds = ([name, value]: Requirement): boolean =>
     value === undefined ? actual.has(name) : actual.get(name) === value;
   for (const { binding, alsoNeeds } of listed) if (alsoNeeds.every(holds)) into.push(binding);
 }
 
-function demandsOf(table: FieldTable): { needsAll: boolean; wanted: Demand[] } {
+function requirementsOf(table: FieldTable): { needsAll: boolean; wanted: Requirement[] } {
   const mode = asText(table.get("x-match")) ?? "all";
   const counts = (name: string): boolean => (mode.endsWith("-with-x") ? name !== "x-match" : !name.startsWith("x-"));
   return {

@@ -3,7 +3,7 @@ import type { Block } from "../bytes/block.ts";
 import type { Borrower, InputBudget } from "./input-budget.ts";
 
 /** A connection that holds no more than this is always read, so acks and small messages never wait for the budget. */
-const FREE_BYTES = 64 * 1024;
+const ALLOWANCE_BYTES = 64 * 1024;
 
 /** One connection's share of the node's input budget. The blocks that are taken through it are charged to it. */
 export class InputAccount implements Borrower, BlockSource {
@@ -34,7 +34,7 @@ export class InputAccount implements Borrower, BlockSource {
   set isBackedUp(isBackedUp: boolean) {
     if (isBackedUp === this.#isBackedUp) return;
     this.#isBackedUp = isBackedUp;
-    this.#review();
+    this.#wakeIfWaiting();
   }
 
   get mayReserve(): boolean {
@@ -44,8 +44,8 @@ export class InputAccount implements Borrower, BlockSource {
   /** Whether the connection may read more. If not, it is resumed when it may. */
   mayRead(): boolean {
     // A reserved body arrives in frames, which need some room of their own.
-    const isModest = this.heldBytes - this.#reservedBytes <= Math.max(FREE_BYTES, this.#reservedBytes);
-    const mayRead = isModest || this.#isClosed || this.budget.allows(this);
+    const isWithinAllowance = this.heldBytes - this.#reservedBytes <= Math.max(ALLOWANCE_BYTES, this.#reservedBytes);
+    const mayRead = isWithinAllowance || this.#isClosed || this.budget.allows(this);
     if (!mayRead) this.budget.enqueue(this);
     else if (this.isWaiting) this.budget.dequeue(this);
     this.isWaiting = !mayRead;
@@ -82,7 +82,7 @@ export class InputAccount implements Borrower, BlockSource {
     if (bytes === 0 || this.#isClosed) return;
     this.heldBytes += bytes;
     this.budget.charge(this, bytes);
-    if (bytes < 0) this.#review();
+    if (bytes < 0) this.#wakeIfWaiting();
   }
 
   wake(): void {
@@ -96,10 +96,10 @@ export class InputAccount implements Borrower, BlockSource {
   close(): void {
     this.charge(-this.heldBytes);
     this.#isClosed = true;
-    this.#review();
+    this.#wakeIfWaiting();
   }
 
-  #review(): void {
+  #wakeIfWaiting(): void {
     if (this.isWaiting) this.wake();
   }
 }

@@ -116,7 +116,7 @@ export class Listener {
       const inbox = new Inbox(turn, pool, inputBudget);
       const socket = block ? readInto(accepted, block, inbox) : accepted;
       this.#track(socket);
-      this.#hand(socket, inbox, undefined);
+      this.#handOver(socket, inbox, undefined);
     });
   }
 
@@ -130,7 +130,7 @@ export class Listener {
       if (!this.#options.isStream) {
         socket.on("data", (bytes: Buffer) => inbox.receive(new Block(bytes), bytes.length) || socket.pause());
       }
-      this.#hand(socket, inbox, certificateOf(socket));
+      this.#handOver(socket, inbox, certificateOf(socket));
     });
     server.on("connection", (socket: Socket) => this.#hasRoomFor(socket) && this.#track(socket));
     server.on("tlsClientError", (error, socket) => {
@@ -166,7 +166,7 @@ export class Listener {
     });
   }
 
-  #hand(socket: Socket, inbox: Inbox, certificate: Peer["certificate"]): void {
+  #handOver(socket: Socket, inbox: Inbox, certificate: Peer["certificate"]): void {
     const { turn, pool, accept, budget } = this.#options;
     // The close that follows is what matters.
     socket.on("error", () => {});

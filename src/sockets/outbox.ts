@@ -97,15 +97,15 @@ export class Outbox {
     }
     socket.write(block.bytes.subarray(start, length), () => {
       giveBack();
-      this.#written();
+      this.#checkDrained();
     });
     if (loans.length > 0) socket.uncork();
     // The kernel took it all, so the next batch can have the same blocks while they are still in the processor's cache.
     if (socket.writableLength === 0) giveBack();
-    this.#wrote(this.isCongested ? totalBytes : 0);
+    this.#checkCongestion(this.isCongested ? totalBytes : 0);
   }
 
-  #wrote(bytesWhileCongested: number): void {
+  #checkCongestion(bytesWhileCongested: number): void {
     this.hasSpoken = true;
     this.isCongested ||= this.#socket.writableLength >= CONGESTED_BYTES;
     this.#bytesWhileCongested += bytesWhileCongested;
@@ -114,7 +114,7 @@ export class Outbox {
     this.events.overflowChanged();
   }
 
-  readonly #written = (): void => {
+  readonly #checkDrained = (): void => {
     if (!this.isCongested || this.#socket.writableLength >= CONGESTED_BYTES) return;
     this.isCongested = false;
     this.#bytesWhileCongested = 0;

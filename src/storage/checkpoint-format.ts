@@ -77,7 +77,7 @@ export function restoreLogs(reader: ByteReader, target: RestoreTarget): void {
   while (reader.remaining > 0) {
     const log = target.log(reader.shortText(), reader.longBytes().toString());
     log.setHardState(reader.longBytes().toString());
-    for (let metadata = reader.uint32(); metadata > 0; metadata--) {
+    for (let keys = reader.uint32(); keys > 0; keys--) {
       log.applyMetadata(reader.longBytes().toString(), reader.longBytes().toString());
     }
     log.moveTo(reader.uint64(), reader.uint64(), reader.uint64());
@@ -110,7 +110,7 @@ function readExtent(reader: ByteReader, page: Page, segments: Segments): void {
   page.isDamaged = number === 0;
   if (page.isDamaged) return;
   const segment = segments.get(number);
-  segment.mayBeNamed = true;
+  segment.markInCheckpoint();
   segments.place(page, {
     segment,
     offset: reader.uint32(),

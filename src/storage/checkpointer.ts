@@ -35,13 +35,13 @@ export class Checkpointer {
   readonly #clock: Clock;
   #running: Promise<void> | undefined;
   #review: Timer | undefined;
-  #isOwed = false;
-  readonly #demands: (() => void)[] = [];
+  #isRequested = false;
+  readonly #waiters: (() => void)[] = [];
   #lastFailed = false;
   #isStopped = false;
   #lastCheckpointBytes = 0;
   #lengthAtLastReview = 0;
-  #hasRecycled = false;
+  #mayHaveSpareJournal = false;
   #reserveBytes = 0;
 
   constructor(parts: CheckpointerParts) {
@@ -50,29 +50,29 @@ export class Checkpointer {
   }
 
   /** Call this whenever the journal has grown or stored pages were let go. */
-  notice(): void {
+  schedule(): void {
     if (this.#isStopped) return;
     // A deep backlog makes checkpoints large, so they are spaced out to keep their cost in proportion.
     const limit = Math.max(this.#parts.journalBytes, this.#lastCheckpointBytes * 16);
     if (this.#parts.journal.length >= limit && !this.#lastFailed) this.#run(() => this.#checkpoint("busy"));
     this.#review ??= this.#clock.after(REVIEW_MILLISECONDS, () => {
       this.#review = undefined;
-      if (this.#running) this.notice();
+      if (this.#running) this.schedule();
       else this.#run(() => this.#reviewSpace());
     });
   }
 
   /** Asks for a checkpoint soon, whatever the journal's length. */
   request(): void {
-    this.#isOwed = true;
-    this.notice();
+    this.#isRequested = true;
+    this.schedule();
   }
 
   /** Resolves once a checkpoint is durable that was begun after this call. */
-  demand(): Promise<void> {
+  requestAndWait(): Promise<void> {
     if (!this.#isStopped && !this.#lastFailed) this.#run(() => this.#checkpoint("busy"));
     this.request();
-    return new Promise((resolve) => this.#demands.push(resolve));
+    return new Promise((resolve) => this.#waiters.push(resolve));
   }
 
   /** Waits for the work under way, and starts no more. */
@@ -84,7 +84,7 @@ export class Checkpointer {
 
   /** Leaves everything in segments, so that the next start has no journal to read. The journal must be stopped. */
   async takeFinal(): Promise<void> {
-    await this.#giveUpReserve();
+    await this.#removeReserve();
     await this.#checkpoint("final");
     await this.#parts.files.markStopped();
   }
@@ -93,7 +93,7 @@ export class Checkpointer {
     this.#running ??= job()
       .catch(async (error: unknown) => {
         this.#lastFailed = true;
-        if (isDiskFull(error)) await this.#giveUpReserve().catch(() => {});
+        if (isDiskFull(error)) await this.#removeReserve().catch(() => {});
         this.#parts.finished(error);
         this.request();
       })
@@ -105,15 +105,15 @@ export class Checkpointer {
     const isIdle = journal.length === this.#lengthAtLastReview;
     this.#lengthAtLastReview = journal.length;
 
-    await segments.removeUnnamed();
+    await segments.removeUnreferenced();
     const mayCompactMore = !this.#lastFailed && !journal.isHalted && (await this.#compact());
     const freeBytes = segments.all().reduce((sum, segment) => sum + (segment.pages.size === 0 ? segment.size : 0), 0);
-    const hasJournalToShed = isIdle && (journal.length > slackBytes || this.#hasRecycled);
-    if (this.#isOwed || journal.isHalted || freeBytes > slackBytes || hasJournalToShed) {
+    const hasJournalToFree = isIdle && (journal.length > slackBytes || this.#mayHaveSpareJournal);
+    if (this.#isRequested || journal.isHalted || freeBytes > slackBytes || hasJournalToFree) {
       await this.#checkpoint(isIdle ? "idle" : "busy");
-      this.notice();
+      this.schedule();
     } else if (!isIdle || mayCompactMore) {
-      this.notice();
+      this.schedule();
     }
     if (journal.length > slackBytes || segments.all().length > 0) await this.#keepReserve();
   }
@@ -147,7 +147,7 @@ export class Checkpointer {
         }
         if (resources.cache.isOverfull) await resources.cache.idle();
       }
-      if (segment.pages.size === 0) this.#isOwed = true;
+      if (segment.pages.size === 0) this.#isRequested = true;
     }
     return hasMoved;
   }
@@ -160,43 +160,43 @@ export class Checkpointer {
     this.#reserveBytes = bytes;
   }
 
-  #giveUpReserve(): Promise<void> {
+  #removeReserve(): Promise<void> {
     this.#reserveBytes = 0;
     return this.#parts.disk.remove(RESERVE_NAME);
   }
 
   async #checkpoint(occasion: "busy" | "idle" | "final"): Promise<void> {
     const { disk, journal, files, segments, resources, logs } = this.#parts;
-    // Even a busy one waits, because `notice` can be called from the middle of a change to a lane.
+    // Even a busy one waits, because `schedule` can be called from the middle of a change to a lane.
     await (occasion === "busy" ? yieldTurn(this.#clock) : files.removeSpare());
 
     // Up to the next await nothing else runs, so the checkpoint is exactly the state at the cut.
     for (const log of logs.values()) log.seal();
-    const demandCount = this.#demands.length;
+    const waiterCount = this.#waiters.length;
     const wasHalted = journal.isHalted;
     const generation = journal.cut();
-    const journalMovedOn = journal.barrier();
+    const journalSynced = journal.barrier();
     for (const log of logs.values()) this.#storeNewPages(log);
     const head = { generation, isFinal: occasion === "final", nextBodyId: resources.bodies.nextId };
     const contents = encodeCheckpoint(head, logs.values());
-    const needless = segments.all().filter((segment) => segment.pages.size === 0);
-    const named = segments.all().filter((segment) => segment.pages.size > 0);
-    for (const segment of needless) segments.retire(segment);
-    this.#isOwed = false;
+    const unused = segments.all().filter((segment) => segment.pages.size === 0);
+    const referenced = segments.all().filter((segment) => segment.pages.size > 0);
+    for (const segment of unused) segments.retire(segment);
+    this.#isRequested = false;
 
     await segments.flush();
-    await journalMovedOn.outcome();
-    for (const segment of named) segment.mayBeNamed = true;
+    await journalSynced.outcome();
+    for (const segment of referenced) segment.markInCheckpoint();
     for (const name of CHECKPOINT_NAMES) await replaceFile(disk, name, contents);
     await disk.syncFolder();
 
     await files.retire(generation, occasion === "busy" && !wasHalted);
     if (wasHalted && occasion !== "final") journal.resume();
-    for (const segment of needless) await segments.remove(segment);
+    for (const segment of unused) await segments.remove(segment);
     this.#lastCheckpointBytes = contents[1]!.length;
-    this.#hasRecycled = occasion === "busy";
+    this.#mayHaveSpareJournal = occasion === "busy";
     this.#lastFailed = false;
-    for (const resolve of this.#demands.splice(0, demandCount)) resolve();
+    for (const resolve of this.#waiters.splice(0, waiterCount)) resolve();
     if (occasion !== "final") this.#parts.finished();
   }
 

@@ -74,7 +74,7 @@ export class JournalFiles {
 
   /** Without a journal file, only this tells the next recovery that messages may have been delivered. */
   async markRunning(): Promise<void> {
-    if (this.#markers.length === 0) await this.#deliveryCount(0);
+    if (this.#markers.length === 0) await this.#moveMarker(0);
     await this.#disk.syncFolder();
   }
 
@@ -109,7 +109,7 @@ export class JournalFiles {
     }
     this.#generations.push(generation);
     await this.#disk.syncFolder();
-    await this.#deliveryCount(generation);
+    await this.#moveMarker(generation);
     const file = (this.#file = { generation, handle: await this.#disk.open(name, "write"), size: 0 });
     file.size = await file.handle.size();
     this.#syncedLength = FILE_HEADER_BYTES;
@@ -117,7 +117,7 @@ export class JournalFiles {
   }
 
   /** A marker that lags behind claims less, so it need not be synced. */
-  async #deliveryCount(generation: number): Promise<void> {
+  async #moveMarker(generation: number): Promise<void> {
     const name = numberedName("running", generation);
     await this.#keepMarkers(1);
     const [previous] = this.#markers;

@@ -17,7 +17,7 @@ export const Field = {
   kind: 24,
   payload: 25,
 } as const;
-export const MARK_BYTES = Field.checksum;
+export const SIGNATURE_BYTES = Field.checksum;
 
 export const RecordKind = {
   /** Log id and label. */

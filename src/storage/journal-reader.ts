@@ -2,7 +2,7 @@ import { Block } from "../bytes/block.ts";
 import { ByteReader, getUint64 } from "../bytes/byte-reader.ts";
 import type { DiskFile } from "./disk.ts";
 import { FILE_HEADER_BYTES } from "./files.ts";
-import { Field, hasValidChecksum, MARK_BYTES } from "./journal-format.ts";
+import { Field, hasValidChecksum, SIGNATURE_BYTES } from "./journal-format.ts";
 
 const WINDOW_BYTES = 2 * 2 ** 20;
 
@@ -24,7 +24,7 @@ export class JournalReader {
   isTorn = false;
   readonly #file: DiskFile;
   readonly #generation: number;
-  readonly #deliveryCount = Buffer.alloc(MARK_BYTES);
+  readonly #signature = Buffer.alloc(SIGNATURE_BYTES);
   #end = 0;
   #window = Block.EMPTY;
   #windowStart = 0;
@@ -38,9 +38,9 @@ export class JournalReader {
   /** `salt` is unknown if the file's header is damaged, and `syncedLength` if this is the last file. */
   async *items(salt: number | undefined, syncedLength: number | undefined): AsyncGenerator<JournalItem> {
     this.#end = Math.min(await this.#file.size(), syncedLength ?? Infinity);
-    const firstBytes = await this.#read(FILE_HEADER_BYTES, MARK_BYTES);
-    this.#deliveryCount.writeUInt32BE(salt ?? (firstBytes.length === MARK_BYTES ? firstBytes.readUInt32BE() : 0));
-    this.#deliveryCount.writeUInt32BE(this.#generation, Field.generation);
+    const firstBytes = await this.#read(FILE_HEADER_BYTES, SIGNATURE_BYTES);
+    this.#signature.writeUInt32BE(salt ?? (firstBytes.length === SIGNATURE_BYTES ? firstBytes.readUInt32BE() : 0));
+    this.#signature.writeUInt32BE(this.#generation, Field.generation);
 
     while (this.length < (syncedLength ?? this.#end)) {
       const offset = this.length;
@@ -54,7 +54,7 @@ export class JournalReader {
       const next = await this.#nextRecord(offset + 1);
       const remains = Buffer.from(await this.#read(offset, Field.payload + 256));
       if (syncedLength === undefined && !(await this.#wasSynced(offset, next))) {
-        this.isTorn = next !== undefined || remains.subarray(0, MARK_BYTES).equals(this.#deliveryCount);
+        this.isTorn = next !== undefined || remains.subarray(0, SIGNATURE_BYTES).equals(this.#signature);
         return;
       }
       this.length = next?.offset ?? syncedLength!;
@@ -73,17 +73,17 @@ export class JournalReader {
     for (let position = from; position + Field.payload <= this.#end;) {
       await this.#read(position, Field.payload);
       const bytes = this.#window.bytes.subarray(position - this.#windowStart, this.#windowEnd - this.#windowStart);
-      const index = bytes.indexOf(this.#deliveryCount);
+      const index = bytes.indexOf(this.#signature);
       const record = index >= 0 ? await this.#recordAt(position + index) : undefined;
       if (record) return record;
-      position += Math.max(1, index >= 0 ? index + 1 : bytes.length - MARK_BYTES);
+      position += Math.max(1, index >= 0 ? index + 1 : bytes.length - SIGNATURE_BYTES);
     }
     return undefined;
   }
 
   async #recordAt(offset: number): Promise<RecordItem | undefined> {
     const header = await this.#read(offset, Field.payload);
-    if (header.length < Field.payload || !header.subarray(0, MARK_BYTES).equals(this.#deliveryCount)) return undefined;
+    if (header.length < Field.payload || !header.subarray(0, SIGNATURE_BYTES).equals(this.#signature)) return undefined;
     const length = header.readUInt32BE(Field.length);
     if (length < Field.payload || offset + length > this.#end) return undefined;
     const bytes = await this.#read(offset, length);

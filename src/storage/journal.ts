@@ -49,12 +49,12 @@ export class Journal {
   readonly #files: JournalFiles;
   readonly #pool: BlockPool;
   readonly #events: JournalEvents;
-  readonly #start: Task;
+  readonly #writeTask: Task;
   /** Batches that take no more records, oldest first. The first is being written if `#isWriting`. */
   #closed: Batch[] = [];
   #open: Batch;
   /** The first commit after a halt. It resolves the doubt about all that failed during the halt. */
-  #recovery = new Commit();
+  #commitAfterHalt = new Commit();
   #isWriting = false;
 
   constructor(files: JournalFiles, salt: number, generation: number, turn: Turn, pool: BlockPool, on: JournalEvents) {
@@ -63,7 +63,7 @@ export class Journal {
     this.#events = on;
     this.#open = new Batch(salt, generation);
     // In this phase every log has sealed its entry, so whoever holds the open batch's commit is in the batch.
-    this.#start = new Task(turn, Phase.journal, () => this.#writeNext());
+    this.#writeTask = new Task(turn, Phase.journal, () => this.#writeNext());
   }
 
   /** The commit of whatever is appended during this turn. */
@@ -91,13 +91,13 @@ export class Journal {
     batch.length += length;
     batch.hasWork = true;
     this.pendingBytes += length;
-    this.#start.schedule();
+    this.#writeTask.schedule();
   }
 
   /** Finishes when all that has been appended is durable. */
   barrier(): Commit {
     if (this.isHalted) return this.#open.commit;
-    this.#start.schedule();
+    this.#writeTask.schedule();
     return this.#open.hasWork ? this.#open.commit : (this.#closed.at(-1)?.commit ?? Commit.DONE);
   }
 
@@ -108,16 +108,16 @@ export class Journal {
     else if (batch.hasWork) this.#closed.push(batch);
     this.#open = new Batch(batch.salt, batch.generation + 1);
     if (this.isHalted) this.#fail(this.#open);
-    this.#start.schedule();
+    this.#writeTask.schedule();
     return this.#open.generation;
   }
 
   /** Call this once a checkpoint is durable that was cut while the journal was halted. */
   resume(): void {
     this.isHalted = false;
-    this.#open.commit = this.#recovery;
-    this.#recovery = new Commit();
-    this.#start.schedule();
+    this.#open.commit = this.#commitAfterHalt;
+    this.#commitAfterHalt = new Commit();
+    this.#writeTask.schedule();
   }
 
   /** Writes nothing more, unless it is resumed. All that was appended must have been synced or have failed. */
@@ -154,7 +154,7 @@ export class Journal {
     addSample(this.syncSeconds, (performance.now() - startedAt) / 1000);
     this.#closed.shift();
     this.#isWriting = false;
-    this.#start.schedule();
+    this.#writeTask.schedule();
     batch.commit.finish("stored");
     this.#discard(batch);
     this.#events.synced();
@@ -169,6 +169,6 @@ export class Journal {
   }
 
   #fail({ commit }: Batch): void {
-    commit.finish("in-doubt", this.#recovery);
+    commit.finish("in-doubt", this.#commitAfterHalt);
   }
 }

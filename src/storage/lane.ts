@@ -161,7 +161,7 @@ export class Lane extends RecordList {
   makeDurable(): void {
     if (this.isDurable) return;
     this.isDurable = true;
-    for (const chunk of this.chunks) chunk.bodies?.forEach((body) => body.durableReferences++);
+    for (const chunk of this.chunks) chunk.bodies?.forEach((body) => this.#bodies.makeDurable(body));
   }
 
   /** Every record is waiting again, and may have been delivered before. */

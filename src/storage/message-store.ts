@@ -81,7 +81,7 @@ export class MessageStore implements CommitRule {
     const cache = new PageCache(disk, this.#segments, pool, turn.clock, sizes.cacheBytes, {
       damaged: (damage, page) => this.#reportDamage(damage, page),
       failed: (error) => events.failed(error),
-      changed: () => this.#progressed(),
+      changed: () => this.#onProgress(),
     });
     this.bodies = new SharedBodies(cache);
     this.#resources = { turn, pool, cache, bodies: this.bodies };
@@ -114,7 +114,7 @@ export class MessageStore implements CommitRule {
       store.#logs = recovered.logs;
       for (const damage of recovered.damage) options.events.damaged(damage);
       // The other segments are what this recovery evicted, and were never written.
-      const segments = store.#segments.all().filter((segment) => segment.mayBeNamed);
+      const segments = store.#segments.all().filter((segment) => segment.mayBeInCheckpoint);
       for (const page of segments.flatMap((segment) => [...segment.pages])) {
         await cache.load(page);
         if (readErrors.length > 0) throw readErrors[0];
@@ -179,7 +179,7 @@ export class MessageStore implements CommitRule {
   }
 
   saveHardState(log: QueueLog, hardState: string): void {
-    this.#enrol(log);
+    this.#register(log);
     log.setHardState(hardState);
     this.#journal.append(this.#record(RecordKind.hardState).shortText(log.id).longBytes(Buffer.from(hardState)));
   }
@@ -195,7 +195,7 @@ export class MessageStore implements CommitRule {
 
   /** After a crash the disk has the log as it was, or merged and with all of `facts` applied. */
   mergeLog(log: QueueLog, staging: QueueLog, merge: Merge, facts: Buffer): void {
-    this.#enrol(log);
+    this.#register(log);
     this.#journal.append(writeMerge(this.#record(RecordKind.merged).shortText(log.id), merge).bytes(facts));
     this.#logs.delete(staging.id);
     mergeRecords(log, staging, merge);
@@ -204,11 +204,11 @@ export class MessageStore implements CommitRule {
 
   /** Resolves once a checkpoint is durable that was begun after this call. */
   checkpoint(): Promise<void> {
-    return this.#checkpointer!.demand();
+    return this.#checkpointer!.requestAndWait();
   }
 
   beginEntry(log: QueueLog, writer: ByteWriter): void {
-    this.#enrol(log);
+    this.#register(log);
     beginRecord(writer, RecordKind.entry).shortText(log.id).uint64(log.term).uint64(log.index);
   }
 
@@ -233,7 +233,7 @@ export class MessageStore implements CommitRule {
     this.#logs = recovered.logs;
     this.#files = new JournalFiles(disk, salt, recovered);
     this.#journal = new Journal(this.#files, salt, recovered.nextGeneration, turn, pool, {
-      synced: () => this.#progressed(),
+      synced: () => this.#onProgress(),
       failed: (error) => this.#reportOutcome(error),
     });
     this.#checkpointer = new Checkpointer({
@@ -246,7 +246,7 @@ export class MessageStore implements CommitRule {
       logs: this.#logs,
       finished: (error) => this.#reportOutcome(error),
     });
-    this.bodies.journal = (body) => this.#journal.append(this.#record(RecordKind.body).uint64(body.id), body.block);
+    this.bodies.journalWith((body) => this.#journal.append(this.#record(RecordKind.body).uint64(body.id), body.block));
     if (recovered.syncFailure !== undefined) {
       this.#journal.stop();
       this.#reportOutcome(recovered.syncFailure);
@@ -264,7 +264,7 @@ export class MessageStore implements CommitRule {
     this.#options.events.damaged(isShared ? { ...damage, lostMessages: page.references } : damage);
   }
 
-  #enrol(log: QueueLog): void {
+  #register(log: QueueLog): void {
     if (this.#logs.has(log.id)) return;
     this.#logs.set(log.id, log);
     this.#journal.append(this.#record(RecordKind.opened).shortText(log.id).longBytes(Buffer.from(log.label)));
@@ -280,12 +280,12 @@ export class MessageStore implements CommitRule {
       this.#reportedHalt = this.#journal.isHalted;
       this.#options.events.halted(this.#reportedHalt);
     }
-    this.#progressed();
+    this.#onProgress();
   }
 
-  #progressed(): void {
+  #onProgress(): void {
     if (!this.#checkpointer) return;
-    this.#checkpointer.notice();
+    this.#checkpointer.schedule();
     if (this.#reliefListeners.length === 0 || this.isCongested) return;
     for (const listener of this.#reliefListeners.splice(0)) listener();
   }

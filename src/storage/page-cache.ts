@@ -9,15 +9,15 @@ import type { Extent, Segments } from "./segments.ts";
 
 const CONCURRENT_READS = 8;
 const RETRY_MILLISECONDS = 1000;
-const GUEST_MILLISECONDS = 500;
+const PIN_MILLISECONDS = 500;
 /** What a resident page costs besides its block. */
 const PAGE_OVERHEAD_BYTES = 256;
 /**
  * A growing page is spared up to this share of the budget, 8 KiB by default, and all of them up to a multiple of it.
  * Otherwise thousands of queues that fill at once would each be written out in pieces of a few messages.
  */
-const SPARED_PAGE_SHARE = 1 / 3072;
-const SPARED_BUDGETS = 8;
+const EXEMPT_PAGE_FRACTION = 1 / 3072;
+const EXEMPT_TOTAL_IN_BUDGETS = 8;
 
 export interface PageCacheEvents {
   damaged(damage: Damage, page: Page): void;
@@ -42,16 +42,16 @@ export class PageCache {
   readonly #events: PageCacheEvents;
   readonly #resident = new Set<Page>();
   readonly #loads = new Map<Page, Load>();
-  readonly #unread = new Set<Page>();
+  readonly #readQueue = new Set<Page>();
   readonly #running = new Set<Promise<void>>();
   readonly #retries = new Set<Timer>();
   /**
    * One body that was just read stays for a moment, outside the budget. Otherwise a large one would push out the chunks
    * that are needed with it, and be pushed out while they are read again, without end.
    */
-  #guest: Page | undefined;
-  #guestTimer: Timer | undefined;
-  #sparedBytes = 0;
+  #pinnedBody: Page | undefined;
+  #unpinTimer: Timer | undefined;
+  #exemptBytes = 0;
   #readers = 0;
   #isEvicting = false;
   #isClosed = false;
@@ -71,7 +71,7 @@ export class PageCache {
   }
 
   get #chargedBytes(): number {
-    return this.residentBytes - this.#sparedBytes - (this.#guest?.block.length ?? 0);
+    return this.residentBytes - this.#exemptBytes - (this.#pinnedBody?.block.length ?? 0);
   }
 
   /** Makes a new page resident. */
@@ -85,17 +85,17 @@ export class PageCache {
 
   allocate(page: Page, capacity: number): void {
     const block = this.#pool.take(capacity);
-    if (!this.#maySpare(block)) return this.admit(page, block, 0);
+    if (!this.#mayExempt(block)) return this.admit(page, block, 0);
     page.loaded(block, 0);
-    page.isSpared = true;
-    this.#sparedBytes += block.length + PAGE_OVERHEAD_BYTES;
+    page.isExempt = true;
+    this.#exemptBytes += block.length + PAGE_OVERHEAD_BYTES;
     this.residentBytes += block.length + PAGE_OVERHEAD_BYTES;
   }
 
   /** Nothing more will be added to the page. */
   seal(page: Page): void {
     page.seal();
-    this.#stopSparing(page);
+    this.#endExemption(page);
   }
 
   /** Moves the first `length` bytes of a page to a larger block. */
@@ -104,9 +104,9 @@ export class PageCache {
     page.block = this.#pool.take(capacity);
     previous.copyTo(page.block, 0, 0, length);
     if (page.pendingWrites === 0) this.#pool.give(previous);
-    if (page.isSpared) this.#sparedBytes += page.block.length - previous.length;
+    if (page.isExempt) this.#exemptBytes += page.block.length - previous.length;
     this.#account(page.block.length - previous.length);
-    if (!this.#maySpare(page.block)) this.#stopSparing(page);
+    if (!this.#mayExempt(page.block)) this.#endExemption(page);
   }
 
   /** The page's contents have changed, so its stored copy is out of date. */
@@ -142,19 +142,22 @@ export class PageCache {
   /** Loads that have not finished never will. */
   async close(): Promise<void> {
     this.#isClosed = true;
-    this.#guestTimer?.cancel();
+    this.#unpinTimer?.cancel();
     for (const retry of this.#retries) retry.cancel();
     await this.idle();
   }
 
-  #maySpare({ length }: Block): boolean {
-    return length <= this.#budgetBytes * SPARED_PAGE_SHARE && this.#sparedBytes < this.#budgetBytes * SPARED_BUDGETS;
+  #mayExempt({ length }: Block): boolean {
+    return (
+      length <= this.#budgetBytes * EXEMPT_PAGE_FRACTION &&
+      this.#exemptBytes < this.#budgetBytes * EXEMPT_TOTAL_IN_BUDGETS
+    );
   }
 
-  #stopSparing(page: Page): void {
-    if (!page.isSpared) return;
-    page.isSpared = false;
-    this.#sparedBytes -= page.block.length + PAGE_OVERHEAD_BYTES;
+  #endExemption(page: Page): void {
+    if (!page.isExempt) return;
+    page.isExempt = false;
+    this.#exemptBytes -= page.block.length + PAGE_OVERHEAD_BYTES;
     this.#resident.add(page);
     this.#account(0);
   }
@@ -168,10 +171,10 @@ export class PageCache {
 
   #unload(page: Page): void {
     this.residentBytes -= page.block.length + PAGE_OVERHEAD_BYTES;
-    if (page.isSpared) this.#sparedBytes -= page.block.length + PAGE_OVERHEAD_BYTES;
+    if (page.isExempt) this.#exemptBytes -= page.block.length + PAGE_OVERHEAD_BYTES;
     else this.#resident.delete(page);
-    page.isSpared = false;
-    if (page === this.#guest) this.#guest = undefined;
+    page.isExempt = false;
+    if (page === this.#pinnedBody) this.#pinnedBody = undefined;
     if (page.pendingWrites === 0) {
       if (page.isPooled) this.#pool.give(page.block);
       else this.#pool.endLoan(page.block);
@@ -206,7 +209,7 @@ export class PageCache {
     let excessBytes = Math.min(this.#chargedBytes - this.#budgetBytes * 0.75, this.#budgetBytes / 2);
     for (const page of this.#resident) {
       if (excessBytes <= 0) break;
-      if (page === this.#guest) continue;
+      if (page === this.#pinnedBody) continue;
       if (page.wasUsed) {
         page.wasUsed = false;
       } else {
@@ -218,13 +221,13 @@ export class PageCache {
   }
 
   #requestRead(page: Page): void {
-    this.#unread.add(page);
+    this.#readQueue.add(page);
     if (this.#readers >= CONCURRENT_READS) return;
     this.#readers++;
     this.#run(async () => {
-      for (const next of this.#unread) {
+      for (const next of this.#readQueue) {
         if (this.#isClosed) break;
-        this.#unread.delete(next);
+        this.#readQueue.delete(next);
         try {
           if (next.extent) await this.#read(next, next.extent);
           this.#finishLoad(next);
@@ -251,11 +254,11 @@ export class PageCache {
         throw error;
       },
     );
-    const isSound = found === length && (await checksumInSlices(bytes, () => yieldTurn(this.#clock))) === checksum;
+    const isIntact = found === length && (await checksumInSlices(bytes, () => yieldTurn(this.#clock))) === checksum;
     if (page.isDropped) return;
-    if (isSound && !page.isPooled) block.checksum = checksum;
-    if (isSound) {
-      if (!page.isPooled && this.#guest === undefined) this.#host(page);
+    if (isIntact && !page.isPooled) block.checksum = checksum;
+    if (isIntact) {
+      if (!page.isPooled && this.#pinnedBody === undefined) this.#pin(page);
       return this.admit(page, block, length);
     }
 
@@ -272,12 +275,12 @@ export class PageCache {
     this.#events.damaged(damage, page);
   }
 
-  #host(page: Page): void {
-    this.#guest = page;
-    this.#guestTimer?.cancel();
+  #pin(page: Page): void {
+    this.#pinnedBody = page;
+    this.#unpinTimer?.cancel();
     if (this.#isClosed) return;
-    this.#guestTimer = this.#clock.after(GUEST_MILLISECONDS, () => {
-      this.#guest = undefined;
+    this.#unpinTimer = this.#clock.after(PIN_MILLISECONDS, () => {
+      this.#pinnedBody = undefined;
       this.#account(0);
     });
   }

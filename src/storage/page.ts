@@ -15,7 +15,7 @@ export abstract class Page {
   /** Set on every use and cleared by the cache, which evicts the pages where it stays clear. */
   wasUsed = true;
   /** A small page that is still growing, which the cache neither counts nor evicts. */
-  isSpared = false;
+  isExempt = false;
   isDamaged = false;
   isDropped = false;
 

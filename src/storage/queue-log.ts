@@ -154,7 +154,7 @@ export class QueueLog {
   apply(facts: ByteReader, findBody: (id: number) => SharedBody): void {
     readFacts(facts, {
       enqueued: (lane, position, block, start, length) =>
-        this.#restore(this.storedLane(lane), position, block, start, length),
+        this.#restoreRecord(this.storedLane(lane), position, block, start, length),
       attached: (laneId, position, bodyId) => {
         const lane = this.lane(laneId);
         const chunk = lane.find(position);
@@ -185,7 +185,7 @@ export class QueueLog {
   }
 
   /** Takes the place of another copy of the same log, which is emptied. Only journals of format 1 ask for that. */
-  succeed(previous: QueueLog): void {
+  takePlaceOf(previous: QueueLog): void {
     previous.clear();
     this.id = previous.id;
     this.hardState = previous.hardState;
@@ -197,7 +197,7 @@ export class QueueLog {
     else (this.#metadata ??= new Map()).set(key, value);
   }
 
-  #restore(lane: Lane, position: number, block: Block, start: number, length: number): void {
+  #restoreRecord(lane: Lane, position: number, block: Block, start: number, length: number): void {
     if (position < lane.nextPosition) return;
     if (position > lane.nextPosition) lane.skipTo(position);
     const { view } = block;

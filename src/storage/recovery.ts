@@ -122,7 +122,7 @@ class Recovery {
   /** A segment with a bad header may just be unfinished. Its pages have checksums of their own. */
   async #registerSegment(number: number): Promise<void> {
     const segment = this.#segments.get(number);
-    segment.mayBeNamed = true;
+    segment.markInCheckpoint();
     await withFile(this.#disk, segment.name, "read", async (file) => {
       const header = Buffer.alloc(FILE_HEADER_BYTES);
       [segment.size] = await Promise.all([file.size(), file.read(header, 0)]);
@@ -141,7 +141,7 @@ class Recovery {
   }
 
   #restore(checkpoint: Checkpoint): void {
-    this.#resources.bodies.nextId = checkpoint.nextBodyId;
+    this.#resources.bodies.restoreNextId(checkpoint.nextBodyId);
     restoreLogs(checkpoint.logs, {
       segments: this.#segments,
       log: (id, label) => this.#log(id, label),
@@ -240,7 +240,7 @@ class Recovery {
     } else if (kind === RecordKind.replaced) {
       const successor = this.#log(payload.shortText(), "");
       this.#logs.delete(successor.id);
-      successor.succeed(this.#log(id, ""));
+      successor.takePlaceOf(this.#log(id, ""));
       this.#logs.set(id, successor);
     } else if (kind === RecordKind.entry) {
       const log = this.#log(id, "");

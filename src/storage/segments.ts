@@ -9,7 +9,7 @@ export class Segment {
   readonly pages = new Set<Page>();
   size: number;
   /** A checkpoint on disk may point into it. */
-  mayBeNamed = false;
+  #mayBeInCheckpoint = false;
 
   constructor(number: number, size: number) {
     this.number = number;
@@ -18,6 +18,15 @@ export class Segment {
 
   get name(): string {
     return numberedName("segment", this.number);
+  }
+
+  get mayBeInCheckpoint(): boolean {
+    return this.#mayBeInCheckpoint;
+  }
+
+  /** From here on, only a later checkpoint may remove the file. */
+  markInCheckpoint(): void {
+    this.#mayBeInCheckpoint = true;
   }
 
   /** An estimate of what would be left after rewriting the segment. */
@@ -116,10 +125,10 @@ export class Segments {
   }
 
   /** Removes what failed writes and consumed messages have left, as far as that needs no checkpoint. */
-  async removeUnnamed(): Promise<void> {
+  async removeUnreferenced(): Promise<void> {
     for (const segment of this.all()) {
       const isInUse = segment.pages.size > 0 || this.#queued.some(({ extent }) => extent.segment === segment);
-      if (isInUse || segment.mayBeNamed || segment === this.#active) continue;
+      if (isInUse || segment.mayBeInCheckpoint || segment === this.#active) continue;
       await this.remove(segment);
     }
   }

@@ -5,17 +5,31 @@ import { SharedBody } from "./page.ts";
 /** Counts the references to a node's shared bodies, and journals each before anything durable depends on it. */
 export class SharedBodies {
   /** Ids are never reused while a journal could still name them. */
-  nextId = 1;
+  #nextId = 1;
   /** Unset during recovery, when the journal is being read. */
-  journal: ((body: SharedBody) => void) | undefined;
+  #journal: ((body: SharedBody) => void) | undefined;
   readonly #cache: PageCache;
 
   constructor(cache: PageCache) {
     this.#cache = cache;
   }
 
+  get nextId(): number {
+    return this.#nextId;
+  }
+
+  /** For recovery, which reads the id from a checkpoint. */
+  restoreNextId(nextId: number): void {
+    this.#nextId = nextId;
+  }
+
+  /** Call this once recovery is over. `append` is given each body when it gains its first durable reference. */
+  journalWith(append: (body: SharedBody) => void): void {
+    this.#journal = append;
+  }
+
   /** Takes over `block`, which nothing may change again. The caller holds one reference. */
-  share(block: Block, id = this.nextId): SharedBody {
+  share(block: Block, id = this.#nextId): SharedBody {
     const body = this.restore(id);
     this.#cache.admit(body, block, block.length);
     return body;
@@ -23,7 +37,7 @@ export class SharedBodies {
 
   /** A body that is not resident. The caller holds one reference. */
   restore(id: number): SharedBody {
-    this.nextId = Math.max(this.nextId, id + 1);
+    this.#nextId = Math.max(this.#nextId, id + 1);
     const body = new SharedBody(id);
     body.references = 1;
     return body;
@@ -33,7 +47,12 @@ export class SharedBodies {
   retain(body: SharedBody, isDurable: boolean): void {
     body.references++;
     // A checkpoint leaves out the bodies with no durable reference, so an earlier journalling no longer counts.
-    if (isDurable && body.durableReferences++ === 0) this.journal?.(body);
+    if (isDurable && body.durableReferences++ === 0) this.#journal?.(body);
+  }
+
+  /** Turns a transient reference into a durable one. The body is not journalled: the next checkpoint stores it. */
+  makeDurable(body: SharedBody): void {
+    body.durableReferences++;
   }
 
   release(body: SharedBody, isDurable: boolean): void {

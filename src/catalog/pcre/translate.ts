@@ -55,7 +55,7 @@ class Translator {
   /** The name of each capturing group so far, or an empty one. */
   readonly #groupNames: string[] = [];
   /** The numbers of the groups that are sure to have matched by now, and to hold the same text in both engines. */
-  readonly #settledGroups: number[] = [];
+  readonly #matchedGroups: number[] = [];
   #lookbehindDepth = 0;
 
   constructor(source: string, options: string) {
@@ -70,19 +70,19 @@ class Translator {
   }
 
   #readAlternatives(depth: number): "closed" | "ended" {
-    const settledBefore = this.#settledGroups.length;
+    const matchedBefore = this.#matchedGroups.length;
     let hasAlternatives = false;
     for (;;) {
       this.#skipIgnored();
       if (this.#scanner.isAtEnd) return "ended";
-      const mark = this.#scanner.take(/[|)]/y)?.[0];
-      if (mark === undefined) {
+      const delimiter = this.#scanner.take(/[|)]/y)?.[0];
+      if (delimiter === undefined) {
         this.#readTerm(depth);
         continue;
       }
-      hasAlternatives ||= mark === "|";
-      if (hasAlternatives) this.#settledGroups.length = settledBefore;
-      if (mark === ")") return "closed";
+      hasAlternatives ||= delimiter === "|";
+      if (hasAlternatives) this.#matchedGroups.length = matchedBefore;
+      if (delimiter === ")") return "closed";
       this.#write("|");
     }
   }
@@ -90,13 +90,13 @@ class Translator {
   #readTerm(depth: number): void {
     if (this.#takeQuantifier() !== undefined) refuse("a *, +, ? or { } has nothing to repeat, or is possessive");
     if (this.#readAnchor() || this.#readOptionSetting()) return;
-    const settledBefore = this.#settledGroups.length;
+    const matchedBefore = this.#matchedGroups.length;
     if (this.#scanner.take(/\(/y)) this.#readGroup(depth + 1);
     else if (!this.#readBackreference()) this.#write(this.#readCharacter());
     this.#skipIgnored();
     const quantifier = this.#takeQuantifier();
     if (quantifier === undefined) return;
-    this.#settledGroups.length = settledBefore;
+    this.#matchedGroups.length = matchedBefore;
     this.#write(quantifier);
   }
 
@@ -145,7 +145,7 @@ class Translator {
     } else {
       const number = this.#groupNames.push(this.#readGroupName());
       this.#readBody("(", depth);
-      this.#settledGroups.push(number);
+      this.#matchedGroups.push(number);
     }
     this.#options = outerOptions;
   }
@@ -159,7 +159,7 @@ class Translator {
   }
 
   #readLookaround(kind: string, depth: number): void {
-    const settledBefore = this.#settledGroups.length;
+    const matchedBefore = this.#matchedGroups.length;
     const step = kind.includes("<") ? 1 : 0;
     this.#isLinear = false;
     this.#lookbehindDepth += step;
@@ -167,7 +167,7 @@ class Translator {
     this.#readBody(`(?:(${kind}`, depth);
     this.#write(")");
     this.#lookbehindDepth -= step;
-    this.#settledGroups.length = settledBefore;
+    this.#matchedGroups.length = matchedBefore;
   }
 
   #readBody(opening: string, depth: number): void {
@@ -182,7 +182,7 @@ class Translator {
     if (!reference) return false;
     const [text, digits, name] = reference;
     const number = digits === undefined ? this.#groupNames.indexOf(name!) + 1 : Number(digits);
-    if (!this.#settledGroups.includes(number) || this.#lookbehindDepth > 0 || this.#options.includes("i")) {
+    if (!this.#matchedGroups.includes(number) || this.#lookbehindDepth > 0 || this.#options.includes("i")) {
       refuse(`${text} is supported only after a group that always matches once, and not in a lookbehind or under (?i)`);
     }
     this.#isLinear = false;
