@@ -5,13 +5,19 @@ const LARGEST_POWER = 24;
 
 export type BlockSource = Pick<BlockPool, "take" | "give">;
 
-/** Lends blocks whose sizes are powers of two, so that a busy broker does not allocate and an idle client holds none. */
+/**
+ * Reuses blocks whose sizes are powers of two, so that a busy broker does not allocate and an idle client holds none. A
+ * block is never handed out again while it has a loan, and the free ones stay within `maxFreeBytes`.
+ */
 export class BlockPool {
   readonly #free: Block[][] = Array.from({ length: LARGEST_POWER + 1 }, () => []);
   readonly #maxFreeBytes: number;
   #freeBytes = 0;
 
-  /** Keeping less than storage frees in one go does not save memory: the rest lingers as garbage, beside new blocks. */
+  /**
+   * The default covers what storage frees at once. A lower limit saves no memory: the blocks that the pool turns away
+   * linger as garbage while new ones are allocated.
+   */
   constructor(maxFreeBytes = 48 * 2 ** 20) {
     this.#maxFreeBytes = maxFreeBytes;
   }
@@ -26,8 +32,8 @@ export class BlockPool {
   }
 
   /**
-   * A block of exactly this length, with one loan. It comes back by itself when its last loan ends. Large bodies come
-   * from here, because every 64 MiB of new buffers costs a full collection of the heap.
+   * A block of exactly this length, with one loan. It returns to the pool when its last loan ends, without `give`.
+   * Large bodies come from here, because every 64 MiB of new buffers makes V8 collect the whole heap.
    */
   lend(length: number): Block {
     const whole = this.take(length);
@@ -38,7 +44,7 @@ export class BlockPool {
     return block;
   }
 
-  /** Takes back a block that came from `take`. Nothing may read or write it afterwards. */
+  /** Takes back a block from `take`, which the caller must not use again. If it has loans, reuse waits for the last. */
   give(block: Block): void {
     block.isGivenBack = block.loans > 0;
     if (block.isGivenBack || block.length === 0 || block.length > 1 << LARGEST_POWER) return;
@@ -56,7 +62,9 @@ export class BlockPool {
     this.#freeBytes = 0;
   }
 
-  /** Lets go of a block of the size that takes the most room, so that an earlier load cannot crowd out a later one. */
+  /**
+   * Drops a free block of the size that takes the most room, so that sizes no longer in demand cannot fill the pool.
+   */
   #discardOne(): void {
     const bytesOf = (blocks: Block[]): number => blocks.length * (blocks[0]?.length ?? 0);
     const fullest = this.#free.reduce((most, blocks) => (bytesOf(blocks) > bytesOf(most) ? blocks : most));

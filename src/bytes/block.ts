@@ -13,10 +13,11 @@ export class Block {
   readonly length: number;
   /** The CRC-32 of a large block that never changes again, if it is known. */
   checksum: number | undefined = undefined;
-  /** How many holders, such as writes, still read from it. A pool takes it back only after the last. */
+  /** A reference count of those who still read from it, such as pending writes. A pool reuses it only at 0. */
   loans = 0;
+  /** Its owner is done with it, so it returns to the pool when its last loan ends. */
   isGivenBack = false;
-  /** The pool's block that this one is the start of. */
+  /** For a block from `BlockPool.lend`: the pooled block whose first bytes this one is a view of. */
   whole: Block | undefined = undefined;
   readonly #memory: ArrayBufferLike;
   readonly #memoryOffset: number;
@@ -36,14 +37,14 @@ export class Block {
 
   copyTo(target: Block, targetStart: number, start: number, length: number): void {
     if (length < 8 || length > LOOP_COPY_BYTES) return this.#copyPlainly(target, targetStart, start, length);
-    // Floats are the widest words to be had without BigInt. The last one overlaps the one before it.
+    // Copy eight bytes at a time as floats, the widest reads without BigInt. The last read may overlap the one before.
     const from = this.view;
     const to = target.view;
     const last = length - 8;
     for (let index = 0; ; index += 8) {
       const offset = index < last ? index : last;
       const word = from.getFloat64(start + offset, true);
-      // A NaN is the one float that need not keep its bits.
+      // JavaScript may change the bits of a NaN, so bytes that read as one must be copied another way.
       if (word !== word) return this.#copyPlainly(target, targetStart, start, length);
       to.setFloat64(targetStart + offset, word, true);
       if (offset === last) return;

@@ -4,7 +4,7 @@ import { Block } from "./block.ts";
 /** Up to this length, a loop beats the fixed cost of calling into native code. */
 const LOOP_TEXT_LENGTH = 64;
 
-/** Appends big-endian values to a block that grows as needed. */
+/** Appends big-endian values to a block that grows as needed. It owns that block until `detach` or `release`. */
 export class ByteWriter {
   /** Replaced when the writer grows, so read it after `reserve`. */
   block = Block.EMPTY;

@@ -1,17 +1,17 @@
 import { crc32 } from "node:zlib";
 import type { Block } from "./block.ts";
 
-/** Summing more than this in one go holds up other clients. */
+/** Checksumming more than this without a pause holds up other clients. */
 const CHECKSUM_SLICE_BYTES = 4 * 2 ** 20;
 
 /** CRC-32's polynomial. In these numbers the highest bit stands for x^0. */
 const POLYNOMIAL = 0xedb8_8320;
 const X_TO_THE_8 = 0x0080_0000;
 
-/** The CRC-32 of a whole block, continued from `seed`. It takes no time if the block knows its own. */
+/** The CRC-32 of a whole block, continued from `seed`. If `block.checksum` is set, the bytes are not read again. */
 export function continueChecksum(block: Block, seed: number): number {
   if (block.checksum === undefined) return crc32(block.bytes, seed);
-  // A CRC is linear: each byte multiplies the seed's share of it by x^8.
+  // A CRC is linear, so the result is the block's own CRC plus the seed times x^8 for each byte of the block.
   let seedTerm = seed;
   for (let left = block.length, power = X_TO_THE_8; left > 0; left >>>= 1, power = multiply(power, power)) {
     if ((left & 1) === 1) seedTerm = multiply(seedTerm, power);
@@ -29,6 +29,7 @@ export async function checksumInSlices(bytes: Buffer, pause: () => Promise<void>
   return checksum;
 }
 
+/** Multiplies two polynomials modulo CRC-32's. */
 function multiply(left: number, right: number): number {
   let product = 0;
   for (let bits = left | 0, term = right; bits !== 0; bits <<= 1) {

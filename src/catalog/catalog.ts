@@ -14,13 +14,14 @@ import {
 } from "./definitions.ts";
 import { type CatalogStore, MAX_OPERATIONS, type Operation, type StoreEntry } from "./store.ts";
 
+/** After this many conflicts, a change waits for the other conflicting changes before it tries again. */
 const TRIES_BEFORE_WAITING = 2;
-/** These change by themselves, and neither route a message nor let anybody in. */
+/** The kinds that the broker changes on its own. They affect neither routing nor access, so `digest` omits them. */
 const BOOKKEEPING_KINDS: readonly Kind[] = ["node", "watermark", "placement", "tombstone", "milestone"];
 
 /**
- * Told of each change in order. One of the two is unset when a definition appears or goes. Of changes that come together,
- * removals are first, and owners are before what belongs to them.
+ * Called for each change, in order. `previous` is unset for a new definition, and `next` for a removed one. Within one
+ * batch, removals come first, and owners come before what belongs to them.
  */
 export type CatalogListener = (next: Definition | undefined, previous: Definition | undefined) => void;
 
@@ -31,21 +32,27 @@ interface Row {
   revision: number;
 }
 
-/** One transaction in the making. It commits only if nothing that it has read, nor any owner of what it puts, has changed. */
+/**
+ * A transaction that is being built. It commits only if nothing that it read has changed since, nor any owner of a
+ * definition that it puts.
+ */
 export interface Change {
   get<Of extends Kind>(kind: Of, ...identity: Identities[Of]): Definitions[Of] | undefined;
   /** The stored definition with the same identity as this one. */
   current<Item extends Definition>(like: Item): Item | undefined;
   put(definition: Definition): void;
-  /** What belongs to the definition goes too, soon after. */
+  /** Removing a definition that has an id leaves a tombstone, and what belongs to it is removed soon after. */
   remove(definition: Definition): void;
 }
 
-/** An in-memory view of a store of definitions. */
+/**
+ * An in-memory view of all definitions: vhosts, users, queues and so on. The view changes only when the store reports a
+ * committed transaction, so it never shows a change that may still fail.
+ */
 export class Catalog {
   /** In a cluster, the nodes that must each delete a queue's messages before its tombstone may go. */
   holdersOf: ((queue: QueueDefinition) => string[]) | undefined;
-  /** The same on two nodes if they have the same definitions, bookkeeping aside. */
+  /** A checksum of all definitions but the bookkeeping kinds, by which two nodes can tell whether they agree. */
   digest = 0;
   readonly #store: CatalogStore;
   readonly #rows = new Map<string, Row>();
@@ -84,7 +91,7 @@ export class Catalog {
     return this.#byId.get(id)?.definition;
   }
 
-  /** This includes, for a moment, those whose owner has been deleted. */
+  /** All definitions of a kind. After an owner is deleted, what belonged to it is still listed for a moment. */
   all<Of extends Kind>(kind: Of): Definitions[Of][] {
     return Array.from(this.#byKind.get(kind)!, (row) => row.definition as Definitions[Of]);
   }
@@ -93,7 +100,10 @@ export class Catalog {
     for (const key of this.#dependents.get(ownerId) ?? []) yield this.#rows.get(key)!.definition;
   }
 
-  /** Runs `plan` until what it writes commits. It must not have effects of its own, and may throw to give up. */
+  /**
+   * Runs `plan` and commits what it writes, and runs it again after each conflict. So `plan` must have no side effects.
+   * It may throw to give up. An urgent change waits neither for other retries nor for other nodes to apply it.
+   */
   async change<Result>(plan: (change: Change) => Result, isUrgent = false): Promise<Result> {
     let releaseNext: (() => void) | undefined;
     try {
@@ -115,7 +125,10 @@ export class Catalog {
     }
   }
 
-  /** Of changes that all touch one definition only one wins a round, so unless they take turns their cost is quadratic. */
+  /**
+   * When many changes touch one definition, only one commits in each round, so retrying all at once takes quadratic
+   * work. This makes them take turns. Returns the function that lets the next one go.
+   */
   async #waitForEarlierRetries(): Promise<() => void> {
     const ahead = this.#lastRetry;
     let releaseNext!: () => void;
@@ -177,7 +190,8 @@ export class Catalog {
         const checksum = BOOKKEEPING_KINDS.includes(next.kind) ? 0 : crc32(value!);
         this.#index({ key, definition: next, checksum, revision });
       }
-      // A store that has read everything afresh can show a namesake in the place of what was deleted.
+      // After a store has reloaded everything, a deletion and a new definition of the same name can arrive as one
+      // update. The ids differ, so report a removal and then an addition.
       const isGone = previous !== undefined && (!next || idOf(next) !== idOf(previous));
       if (isGone) removed.push(previous);
       if (next) put.push([next, isGone ? undefined : previous]);

@@ -72,7 +72,7 @@ export interface QueueDefinition {
   readonly owner?: string | undefined;
   /** In a cluster, the node that first led the queue, and still does unless a placement says otherwise. */
   readonly node?: string | undefined;
-  /** A leader's deletion of the queue holds only while this is unchanged. Raising it calls off any that is on its way. */
+  /** A leader's deletion of the queue commits only if this is unchanged, so raising it cancels one in flight. */
   readonly deletionEpoch?: number | undefined;
   /** The exchange whose messages are stored here. Such a queue is hidden: no name reaches it, and no list shows it. */
   readonly exchangeId?: string | undefined;
@@ -118,29 +118,35 @@ export interface NodeDefinition {
   /** Placement fills a node up to its minimum first, and never past its maximum. */
   readonly minLeaders?: number | undefined;
   readonly maxLeaders?: number | undefined;
-  /** It is to lead nothing that another node can. */
+  /** Whether it should lead no queue that another node could lead. */
   readonly isDrained?: boolean | undefined;
 }
 
-/** How far a node's journal has come. A node whose own journal says less has been given an older disk. */
+/**
+ * A counter that a node raises in its journal, and then here. If the journal's value is lower than this one, the node's
+ * disk has gone back in time, as after a restore from backup.
+ */
 export interface Watermark {
   readonly kind: "watermark";
-  /** The node's. */
+  /** The node's name. */
   readonly name: string;
   readonly height: number;
-  /** The process that raised it, since an older disk may reach the same height by itself. */
+  /** The id of the process that raised it. A restored disk may reach the same height again, but in another run. */
   readonly run: string;
-  /** An operator has removed the node. It holds until another joins under that name. */
+  /** Set when an operator has removed the node, until another node joins under that name. */
   readonly isForgotten?: true;
 }
 
-/** One copy of a replicated queue. A copy that is lost or damaged comes back as another. */
+/** One copy of a replicated queue. `copy` is its id: a copy that is lost or damaged is rebuilt under a new one. */
 export interface Member {
   readonly node: string;
   readonly copy: string;
 }
 
-/** Where a queue is, once it has been replicated. For a quorum queue it only records that the group was founded. */
+/**
+ * The leader and members of a queue that has been replicated. For a quorum queue it only records that the Raft group
+ * was founded.
+ */
 export interface Placement {
   readonly kind: "placement";
   readonly queueId: string;
@@ -163,7 +169,7 @@ export interface Tombstone {
 export interface Milestone {
   readonly kind: "milestone";
   readonly name: string;
-  /** Of the input that it was done with, if another input means doing it again. */
+  /** A hash of the input that was used, for work that must be done again when its input changes. */
   readonly digest?: string;
 }
 
@@ -256,7 +262,10 @@ export function survivesRestart(item: Definition): boolean {
   return !("durable" in item) || item.durable;
 }
 
-/** 22 URL-safe characters. Ids are never reused, so old data or a late clean-up cannot hit a namesake. */
+/**
+ * 22 URL-safe characters. Ids are never reused, so old data or a late clean-up cannot affect a newer object that has
+ * the same name.
+ */
 export function newId(): string {
   return randomBytes(16).toString("base64url");
 }

@@ -34,7 +34,7 @@ export function checkSameQueue(current: QueueDefinition, request: QueueRequest, 
   if (type !== current.type) {
     const stated = table.get("x-queue-type") ?? (current.type === "classic" ? undefined : field.text(current.type));
     const received = request.arguments.get("x-queue-type");
-    // A queue that was made before its vhost got a default type can still be declared as it always was.
+    // A classic queue may be older than its vhost's default type. Declaring it again with no type must still work.
     if (received || stated) checkArgument("x-queue-type", received, stated, resource);
   }
 }

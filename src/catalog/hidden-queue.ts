@@ -26,7 +26,10 @@ export function hiddenQueueFor(exchange: ExchangeDefinition): QueueDefinition | 
   };
 }
 
-/** A deduplicating exchange's arguments, which may be given as text, as those of its queue. Throws `BrokerError`. */
+/**
+ * The arguments for a deduplicating exchange's hidden queue, taken from the exchange's own, where numbers may be given
+ * as text. Throws `BrokerError` if they are invalid.
+ */
 function deduplicationArguments(exchange: ExchangeDefinition): FieldTable {
   const exchangeArguments = loadTable(exchange.arguments);
   const given = ["x-cache-size", "x-cache-ttl"].flatMap((name) => {

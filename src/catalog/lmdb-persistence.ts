@@ -10,19 +10,20 @@ export const LMDB_OPTIONS = {
   keyEncoding: "binary",
   // Without overlapping syncs, a write resolves only once it is on disk.
   overlappingSync: false,
-  // Batching by turn has a promise of its own, which nobody could catch when a commit fails.
+  // With this on, LMDB makes an internal promise for each batch, whose rejection on a failed commit cannot be caught.
   eventTurnBatching: false,
 } as const;
 
 const ROW_ID_BYTES = 6;
 
 /**
- * Definitions in an LMDB file, which must be sound: LMDB ends the process on one that is not. A row holds its own key, so
- * LMDB's key only gives it a rowId. New rowIds are numbered, which puts rows that are written together on the same page.
+ * Definitions in an LMDB file, which must be intact: LMDB crashes the process on a damaged one. Each row contains its
+ * catalog key, and LMDB's key is only a row id. New ids are consecutive, so rows that are written together share a
+ * page.
  */
 export class LmdbPersistence implements Persistence {
   readonly #database: RootDatabase<Buffer, Buffer>;
-  /** A file may also have rowIds that are not numbers. */
+  /** The row id of each catalog key. An existing file may have ids that are not numbers, such as hashes of keys. */
   readonly #rowIds = new Map<string, number | Buffer>();
   #nextRowId = 0;
 
@@ -43,7 +44,7 @@ export class LmdbPersistence implements Persistence {
     return entries;
   }
 
-  /** One at a time, and after `readAll` unless the file is new. */
+  /** Calls must not overlap. Unless the file is new, call `readAll` first. */
   async write(operations: readonly Pick<Operation, "key" | "value">[]): Promise<void> {
     const rowIds = this.#rowIds;
     const outcomes = new Map(operations.map(({ key, value }) => [key, value]));
@@ -60,7 +61,7 @@ export class LmdbPersistence implements Persistence {
         }
       });
     } catch (error) {
-      // The cause comes as a second rejected promise.
+      // LMDB's error is generic. The real cause is the rejection of its `commitError`, so throw that if there is one.
       await (error as { commitError?: Promise<never> }).commitError;
       throw error;
     }

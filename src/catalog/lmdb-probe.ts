@@ -5,12 +5,12 @@ import { text } from "node:stream/consumers";
 import { LMDB_OPTIONS } from "./lmdb-persistence.ts";
 import { decodeRows, type Rows } from "./rows.ts";
 
-/** Damage can also send LMDB round in circles. */
+/** A damaged file can also make LMDB loop forever. */
 const TIMEOUT_MILLISECONDS = 60_000;
 const STARTED = "started";
 const FINISHED = "finished";
 
-/** Prints each row as soon as it has it. */
+/** The child process. It prints each row at once, so that the rows before a crash are saved. */
 const PROGRAM = `
   const [, library, options] = process.argv;
   const { open } = require(library);
@@ -27,7 +27,7 @@ export interface Probe extends Rows {
   readonly isReadable: boolean;
 }
 
-/** Reads an LMDB file in a process of its own, because a damaged one ends its reader with a signal. */
+/** Reads an LMDB file in a child process, because LMDB crashes the process that reads a damaged one. */
 export async function probeLmdb(path: string): Promise<Probe> {
   const library = createRequire(import.meta.url).resolve("lmdb");
   const child = spawn(
@@ -41,7 +41,7 @@ export async function probeLmdb(path: string): Promise<Probe> {
   );
   const [output, [, signal]] = await Promise.all([text(child.stdout), once(child, "close")]);
   const [first, ...lines] = output.trimEnd().split("\n");
-  // Neither of these says anything about the file.
+  // A child that never started, or was killed from outside, does not show that the file is damaged.
   if (first !== STARTED || signal === "SIGKILL" || signal === "SIGINT") {
     throw new Error(`the process that reads ${path} could not run`);
   }

@@ -14,7 +14,10 @@ interface Request {
   readonly reject: (error: unknown) => void;
 }
 
-/** The store of a node on its own. Transactions that arrive during one write share the next. */
+/**
+ * The catalog's store on a node without a cluster. One write runs at a time, and the transactions that arrive during it
+ * share the next. The listener hears of a transaction only once its durable operations are on disk.
+ */
 export class LocalStore implements CatalogStore {
   readonly #persistence: Persistence;
   readonly #revisions = new Map<string, number>();

@@ -1,4 +1,4 @@
-/** A cache that starts afresh when it is full. */
+/** Looks `key` up in `cache`, or computes and adds it. A full cache is emptied, and `undefined` is never cached. */
 export function memoize<Value>(
   cache: Map<string, Value>,
   capacity: number,

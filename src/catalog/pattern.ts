@@ -10,7 +10,10 @@ import { translate, type Translation } from "./pcre/translate.ts";
 
 const MAX_PATTERN_LENGTH = 16_384;
 const TIME_LIMIT_MILLISECONDS = 20;
-/** How long a pattern that ran out of time matches nothing new, which caps its share of the broker's time. */
+/**
+ * After a pattern runs out of time, names that need the backtracking engine count as not matching for this long, unless
+ * their result is cached. That caps the time that one pattern can take from the broker.
+ */
 const PENALTY_MILLISECONDS = 10_000;
 const MAX_CACHED_RESULTS = 10_000;
 const MAX_CACHED_PATTERNS = 10_000;
@@ -61,11 +64,14 @@ function compileLinear({ linear }: Translation): RE2JS | undefined {
   }
 }
 
-/** Compiles the patterns of permissions, policies and filters, none of which can stall the broker. */
+/**
+ * Compiles and caches the patterns of permissions, policies and filters. None can stall the broker: a match runs on RE2
+ * in linear time where it can, and otherwise on JavaScript's engine under a time limit.
+ */
 export class Patterns {
   readonly #clock: Clock;
   readonly #logger: Logger;
-  /** Those asked for in the present period, and in the one before it. */
+  /** The patterns used in the current period, and in the one before it. Any older ones are dropped. */
   #recent = new Map<string, Pattern>();
   #older = new Map<string, Pattern>();
   #periodEnd = 0;
@@ -123,7 +129,7 @@ export class Patterns {
       const bytes = toByteString(name);
       if (linear && !exceptions.test(bytes)) return linear.matcher(bytes).find();
       if (this.#clock.now() < penalisedUntil) return undefined;
-      // A busy machine can make one try run out of time.
+      // On a busy machine even a quick match can run out of time, so try twice.
       const result = this.#testWithinLimit(expression, bytes) ?? this.#testWithinLimit(expression, bytes);
       if (result === undefined) {
         penalisedUntil = this.#clock.now() + PENALTY_MILLISECONDS;

@@ -19,7 +19,7 @@ const ARGUMENT_KEYS = [
   "delayed-retry-min", "delayed-retry-max",
 ];
 
-/** Keys that real exports hold, and that Leveret has no use for. */
+/** Keys that are accepted and ignored, because RabbitMQ's exports contain them. */
 // oxfmt-ignore
 export const INERT_KEYS = [
   "ha-sync-batch-size", "target-group-size", "federation-upstream", "federation-upstream-set",
@@ -47,7 +47,7 @@ export function checkPolicy({
   checkPattern(pattern);
   const known = kind === "policy" ? POLICY_KEYS : OPERATOR_KEYS;
   if (Object.keys(definition).length === 0) refuse("no policy provided");
-  // The exchange of a dead-letter routing key may come from the queue's arguments.
+  // A dead-letter routing key needs an exchange, but the queue's arguments may supply it. Check as if they did.
   const context = tableFromJson({ "x-dead-letter-exchange": "" });
   for (const [key, value] of Object.entries(definition)) {
     if (!known.includes(key))
@@ -68,7 +68,7 @@ export interface AppliedPolicies {
   readonly operatorPolicy: PolicyDefinition | undefined;
   /** Both merged. Where both set a limit, the lower one holds. */
   readonly settings: Settings;
-  /** Those that match and come first, but have a key that the queue's type lacks. */
+  /** The matching policies that outrank the chosen ones, but were skipped for a key that the queue's type lacks. */
   readonly passedOver: readonly PolicyDefinition[];
 }
 

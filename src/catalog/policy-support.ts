@@ -21,7 +21,10 @@ function unsupportedKeys({ applyTo, definition }: PolicyDefinition, type: QueueT
   return Object.keys(definition).filter((key) => lacked.includes(key) && !allowed.includes(key));
 }
 
-/** Higher for a policy under which a queue loses more: 0 if it keeps dead letters, and 2 if it drops messages itself. */
+/**
+ * Ranks a policy by the messages that a queue can lose under it: 0 if they are dead-lettered, 2 if they are dropped or
+ * the queue expires, and otherwise 1.
+ */
 function riskOfLoss(policy: PolicyDefinition | undefined): number {
   const settings = policy?.definition ?? {};
   if ("expires" in settings) return 2;
@@ -31,7 +34,10 @@ function riskOfLoss(policy: PolicyDefinition | undefined): number {
   return dropsOldest || "message-ttl" in settings ? 2 : 1;
 }
 
-/** The first policy that the queue does not pass over. That is RabbitMQ 4's choice, unless 3.10's loses less. */
+/**
+ * The first policy whose keys the queue's type supports. RabbitMQ 3.10 and 4 can choose differently: this takes 4's
+ * choice, unless 3.10's has less risk of losing messages.
+ */
 export function firstSupported(policies: readonly PolicyDefinition[], type: QueueType): PolicyDefinition | undefined {
   const choiceOf = (version: Version): PolicyDefinition | undefined =>
     policies.find((policy) => unsupportedKeys(policy, type, version).length === 0);
@@ -43,7 +49,7 @@ export function scopesOf(subject: QueueType | "exchange"): string[] {
   return subject === "exchange" ? ["all", "exchanges"] : ["all", "queues", `${subject}_queues`];
 }
 
-/** A sentence for each type of queue that the policy is meant for, and that passes over it. */
+/** Warnings for the operator: one for each type of queue that the policy applies to, but that would skip it. */
 export function describePassingOver(policy: PolicyDefinition): string[] {
   return QUEUE_TYPE_NAMES.flatMap((type) => {
     const [older, newer] = [unsupportedKeys(policy, type, "3.10"), unsupportedKeys(policy, type, "4")];

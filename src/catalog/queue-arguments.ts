@@ -9,7 +9,7 @@ type Check = (value: FieldValue, all: FieldTable) => string | undefined;
 /** Ten years. */
 export const MAX_EXPIRY_MILLISECONDS = 315_360_000_000;
 
-/** The index of so many deduplication keys takes 1.6 GB of memory. */
+/** The index of this many deduplication keys takes 1.6 GB of memory. */
 const MAX_CACHE_SIZE = 100_000_000;
 
 const wrongType = (value: FieldValue): string => `{unacceptable_type,${typeName(value)}}`;
@@ -28,7 +28,7 @@ const oneOf =
   (value) =>
     value.tag === "S" && words.includes(asText(value)!) ? undefined : value.tag === "S" ? problem : wrongType(value);
 
-/** It is measured as it will be encoded again, when bytes that are not UTF-8 have grown. */
+/** A name must fit a short string. It is measured after decoding, which turns an invalid UTF-8 byte into three. */
 const name: Check = (value) =>
   value.tag !== "S" ? wrongType(value) : Buffer.byteLength(asText(value)!) > 255 ? "too_long" : undefined;
 const flag: Check = (value) => (value.tag === "t" ? undefined : wrongType(value));
@@ -45,7 +45,7 @@ interface ArgumentRule {
   readonly check: Check;
   /** The only queue type that takes it. */
   readonly only?: QueueType | "stream";
-  /** A redeclare may differ in it. */
+  /** Declaring the queue again with another value is not an error, except that the queue's type must not change. */
   readonly mayDiffer?: true;
 }
 

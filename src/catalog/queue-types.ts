@@ -17,7 +17,10 @@ export interface QueueTypeTraits {
 }
 
 const STREAM_KEYS = ["max-age", "stream-max-segment-size-bytes", "initial-cluster-size"];
-/** RabbitMQ has these for quorum queues only. A policy for `classic_queues` asks for Leveret's own support of them. */
+/**
+ * RabbitMQ has these keys for quorum queues only. Leveret's classic queues support them too, but only in a policy whose
+ * `apply-to` is `classic_queues`.
+ */
 export const EXTRA_CLASSIC_KEYS = ["delivery-limit", "dead-letter-strategy"];
 
 export const QUEUE_TYPES = {

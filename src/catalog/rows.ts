@@ -10,7 +10,7 @@ export const COUNT_KEY = "";
 
 export interface Rows {
   readonly entries: Map<string, string>;
-  /** Unknown if the count is itself lost. */
+  /** How many rows are missing or damaged. Unset if the row that counts them is itself lost. */
   readonly lostCount: number | undefined;
 }
 

@@ -1,6 +1,6 @@
 import { BrokerError } from "../runtime/broker-error.ts";
 
-/** etcd takes 128 operations in one transaction, and its store needs room for one of its own. */
+/** etcd allows 128 operations in one transaction. This leaves room for what the etcd store adds to each. */
 export const MAX_OPERATIONS = 126;
 
 export interface StoreEntry {
@@ -15,7 +15,7 @@ export interface Operation {
   readonly key: string;
   /** Unset to delete the key. */
   readonly value: string | undefined;
-  /** False for what ends with its node, and so need not reach that node's disk. */
+  /** False for a definition that does not survive a restart, which a single node need not write to disk. */
   readonly isDurable: boolean;
 }
 
@@ -27,7 +27,7 @@ export interface Transaction {
   readonly isUrgent?: boolean;
 }
 
-/** A change has failed, and will never take effect. After any other error of a store it still may. */
+/** The change has failed, and will never take effect. After any other error from a store, it may still commit. */
 export class NotCommittedError extends BrokerError {}
 
 /** Where definitions are kept: conditional transactions in, an ordered stream of changes out. */
@@ -36,9 +36,15 @@ export interface CatalogStore {
   readonly maxBytes?: number;
   /** Returns all entries. Every later change goes to `listener`. */
   open(listener: (changes: readonly StoreEntry[]) => void): Promise<StoreEntry[]>;
-  /** Resolves to false if a condition failed. Either way, the listener has by then seen all that decided the result. */
+  /**
+   * Resolves to false if a condition failed. By then the listener has seen the transaction, or the changes that it
+   * conflicted with.
+   */
   commit(transaction: Transaction): Promise<boolean>;
-  /** For a change that found its work done: resolves once every live node has these keys as this one does. */
+  /**
+   * Resolves once every live node has seen these keys' current values. A change that has nothing to write waits for
+   * this, so that its client can rely on the definition on any node.
+   */
   spread?(keys: Iterable<string>): Promise<void>;
   close(): Promise<void>;
 }

@@ -32,9 +32,9 @@ export function checkHashBinding({ routingKey }: Omit<Rule, "destinationName">):
 }
 
 /**
- * Sends each message to one destination, in proportion to the weights that are the binding keys. Every destination
- * draws a score from the key and its own name, and the best wins. So a key keeps its place across restarts, and adding
- * or removing a destination moves only the keys that it wins.
+ * Sends each message to one destination, by weighted rendezvous hashing: the binding keys are the weights. Each
+ * destination gets a score from the message's key and its own name, and the highest wins. So a key keeps its
+ * destination across restarts, and adding or removing a destination moves only the keys that it wins.
  */
 export class ConsistentHashMatcher<Binding extends Rule> implements Matcher<Binding> {
   readonly #candidates = new Map<Binding, { seed: number; weight: number }>();

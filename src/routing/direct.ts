@@ -1,5 +1,6 @@
 import type { Envelope, Matcher, Rule } from "./matcher.ts";
 
+/** Matches the bindings whose key equals one of the message's. A key is indexed only while it has a binding. */
 export class DirectMatcher<Binding extends Rule> implements Matcher<Binding> {
   readonly #byKey = new Map<string, Set<Binding>>();
 

@@ -8,7 +8,7 @@ import { checkHeadersBinding, HeadersMatcher } from "./headers.ts";
 import type { Matcher, Rule } from "./matcher.ts";
 import { TopicMatcher } from "./topic.ts";
 
-/** The checks throw `BrokerError`. */
+/** How one type of exchange routes, and validates its arguments and bindings. The checks throw `BrokerError`. */
 export interface ExchangeType {
   createMatcher<Binding extends Rule>(exchangeArguments: FieldTable): Matcher<Binding>;
   checkArguments?(exchangeArguments: FieldTable): void;

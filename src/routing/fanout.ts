@@ -1,5 +1,6 @@
 import type { Envelope, Matcher, Rule } from "./matcher.ts";
 
+/** Matches every binding, whatever the message. */
 export class FanoutMatcher<Binding extends Rule> implements Matcher<Binding> {
   readonly #bindings = new Set<Binding>();
 

@@ -5,7 +5,7 @@ import type { Envelope, Matcher, Rule } from "./matcher.ts";
 
 const MODES = ["all", "any", "all-with-x", "any-with-x"];
 
-/** A header, and the fingerprint it must have. A void value asks only that the header be there. */
+/** A header that a binding asks for, and its value's fingerprint. That is unset if any value will do. */
 type Requirement = readonly [name: string, fingerprint: string | undefined];
 
 interface Condition<Binding> {
@@ -28,13 +28,14 @@ export function checkHeadersBinding(rule: Omit<Rule, "destinationName">): void {
 type ByValue<Binding> = Map<string | undefined, Set<Condition<Binding>>>;
 
 /**
- * Looks only at the bindings that one of a message's headers leads to. One that needs any of its headers is listed under
- * each. One that needs all is listed under the one that the fewest others are, and the rest are then checked.
+ * Indexes bindings by header and value, so a match looks only at those that the message's headers lead to. An `any`
+ * binding is indexed under each of its headers. An `all` binding is indexed under the one with the fewest bindings, and
+ * its other headers are checked on a hit.
  */
 export class HeadersMatcher<Binding extends Rule> implements Matcher<Binding> {
   readonly #conditions = new Map<Binding, Condition<Binding>>();
   readonly #byHeader = new Map<string, ByValue<Binding>>();
-  /** They need all of no headers. */
+  /** The `all` bindings that name no header, and so match every message. */
   readonly #unconditional = new Set<Binding>();
 
   add(binding: Binding): void {

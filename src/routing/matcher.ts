@@ -8,7 +8,7 @@ export interface Rule {
   readonly destinationName: string;
 }
 
-/** What a matcher may ask of a message. Asking for more than the key makes the route one that cannot be remembered. */
+/** What a matcher may ask of a message. A route that depends on more than the routing key cannot be cached. */
 export interface Envelope {
   /** The routing key, then those of `CC` and `BCC`. */
   readonly keys: readonly string[];

@@ -3,19 +3,23 @@ import type { Envelope, Matcher, Rule } from "./matcher.ts";
 
 const DOT = 0x2e;
 
+/**
+ * One word of one or more patterns. It holds the bindings whose patterns end here, and is removed with its last use.
+ */
 class Node<Binding> {
   /** The word of a pattern that leads here. */
   readonly word: string;
-  /** Reached through `#`, so it takes any further word and stays. */
+  /** Whether the word is `#`, so that a match can consume any further word and stay at this node. */
   readonly loops: boolean;
-  /** By the hash of a literal word, which a key's words can be looked up by without being cut out. */
+  /** The children for literal words, by `#codeOf` the word, so that a key is matched without making substrings. */
   words: Map<number, Node<Binding>[]> | undefined = undefined;
+  /** The children for the wildcards `*` and `#`. */
   star: Node<Binding> | undefined = undefined;
   hash: Node<Binding> | undefined = undefined;
   bindings: Set<Binding> | undefined = undefined;
-  /** The bindings here and below. */
+  /** The number of bindings at this node and below it. */
   useCount = 0;
-  /** The last step of a match at which the node was reached. */
+  /** The last step of a match that reached this node, so that no step lists it twice. */
   reachedAt = 0;
 
   constructor(word: string) {
@@ -45,7 +49,10 @@ class Node<Binding> {
   }
 }
 
-/** A trie of patterns. All branches advance together, one word at a time, so no run of wildcards can make it backtrack. */
+/**
+ * A trie of binding patterns. A match advances along all possible branches together, one word of the key at a time, so
+ * no run of wildcards can make it backtrack.
+ */
 export class TopicMatcher<Binding extends Rule> implements Matcher<Binding> {
   readonly #root = new Node<Binding>("");
   /** Random, so that nobody can choose words that collide. */
@@ -128,7 +135,7 @@ export class TopicMatcher<Binding extends Rule> implements Matcher<Binding> {
     }
   }
 
-  /** FNV-1a, cut to the bits that V8 keeps in an integer. */
+  /** A word's hash: FNV-1a, cut to 30 bits so that V8 stores it as a small integer. */
   #codeOf(text: string, start: number, end: number): number {
     let code = this.#seed;
     for (let index = start; index < end; index++) code = Math.imul(code ^ text.charCodeAt(index), 0x0100_0193);

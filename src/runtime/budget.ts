@@ -1,5 +1,5 @@
-// One thread serves every client, so a long job must stop now and then to let the others run. All such jobs count
-// their work in the same unit, about a tenth of a microsecond, and stop after the same share.
+// One thread serves every client, so a long job must yield now and then to let the others run. All such jobs count
+// their work in the same unit, about a tenth of a microsecond, and yield after the same amount, called a share.
 
 /** How much one connection, queue or job may do before it yields: about six milliseconds. */
 export const SHARE = 65_536;
@@ -13,7 +13,7 @@ export const Cost = {
   request: 200,
   publish: 2,
   routingKey: 5,
-  /** Appending to one queue. With very many, each has left the processor's cache before its next message comes. */
+  /** Appending to one queue. `coldEnqueue` is for a fan-out so wide that each append misses the processor's cache. */
   enqueue: 1,
   coldEnqueue: 8,
   copiedByte: 1 / 512,
@@ -51,7 +51,7 @@ export function perShare(cost: number): number {
   return Math.floor(SHARE / cost);
 }
 
-/** The work that one party has done since it last yielded. */
+/** Counts the work that one connection, queue or job has done since it last yielded. */
 export class Budget {
   #spent = 0;
 
@@ -75,7 +75,7 @@ export class Budget {
     this.#spent = 0;
   }
 
-  /** For loops: spends, and says whether it is time to yield. The next share then begins. */
+  /** Spends `cost`, and says whether the share is used up. If so the count restarts, and the caller must yield. */
   mustYieldAfter(cost: number): boolean {
     this.#spent += cost;
     if (!this.isSpent) return false;

@@ -33,7 +33,7 @@ export function yieldTurn(clock: Clock): Promise<void> {
   return new Promise((resolve) => clock.soon(resolve));
 }
 
-/** It cannot be cancelled, so keep it short: a stopping node's process lives until it is over. */
+/** A sleep cannot be cancelled, and keeps the process of a stopping node alive until it ends. Keep it short. */
 export function sleep(clock: Clock, milliseconds: number): Promise<void> {
   return new Promise((resolve) => clock.after(milliseconds, resolve));
 }

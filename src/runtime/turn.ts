@@ -1,6 +1,9 @@
 import type { Clock } from "./clock.ts";
 
-/** The order of batched work at the end of a turn: what one phase produces, a later one carries off. */
+/**
+ * The order of the batched work at the end of a turn: queues dispatch to consumers, logs seal their entries, the
+ * journal starts a write, publishers are sent their confirms, and sockets are written.
+ */
 export const Phase = { dispatch: 0, seal: 1, journal: 2, confirm: 3, write: 4 } as const;
 type Phase = (typeof Phase)[keyof typeof Phase];
 
@@ -31,7 +34,8 @@ export class Task {
 
 /**
  * Batches a node's work by turn of the event loop: many frames are read, then each queue dispatches and seals one log
- * entry, the journal starts at most one sync, and each socket is written once.
+ * entry, the journal starts at most one sync, and each socket is written once. Tasks run by `Phase`, and within a phase
+ * in the order in which they were scheduled.
  */
 export class Turn {
   readonly clock: Clock;
@@ -43,7 +47,7 @@ export class Turn {
     this.clock = clock;
   }
 
-  /** The time, read once per turn: a message is published and offered to waiting consumers at the same instant. */
+  /** The time, read once per turn, so a message cannot expire between its publish and that turn's dispatch. */
   get now(): number {
     if (this.#now === 0) {
       this.#now = this.clock.now();

@@ -8,11 +8,14 @@ import { InputAccount } from "./input-account.ts";
 import { InputBudget } from "./input-budget.ts";
 
 export const READ_BYTES = 512 * 1024;
-/** For a socket that has not been busy, and for all while the input budget is spent: a read may have to be kept whole. */
+/**
+ * The size of a read for a socket that is not busy, and for every socket while the input budget is spent. If the reader
+ * stops, the rest of a read must be kept in memory, so short reads limit that.
+ */
 const SHORT_READ_BYTES = 64 * 1024;
 
 export interface InboxReader {
-  /** Returns how far it read, which may be short of `end` only if the inbox is held. The bytes are then reused. */
+  /** Returns how far it read, which may be short of `end` only if the inbox is held. The block is reused afterwards. */
   read(block: Block, start: number, end: number): number;
 }
 
@@ -39,25 +42,29 @@ export function readInto(accepted: Socket, block: Block, inbox: Inbox): Socket {
   return socket;
 }
 
-/** The receiving half of a connection. While it is held, bytes stay with the kernel and so hold the peer back. */
+/**
+ * The receiving half of a connection, which passes the socket's bytes to `reader` in order. While it is held (paused,
+ * until each `hold` has its `release`) the socket is not read, so TCP slows the peer down.
+ */
 export class Inbox {
-  /** Whether anything has arrived since this was last cleared. */
+  /** Whether anything has arrived since the heartbeat check last cleared this. */
   hasHeard = false;
   reader!: InboxReader;
-  /** Set by a reader that may go on with its input after the socket has closed. */
+  /** Set by a reader that goes on working through its input after the socket closes. Resolves when it is done. */
   finished: Promise<void> | undefined = undefined;
   socket!: { pause(): void; resume(): void };
   readonly account: InputAccount;
+  /** The processor time that this connection has used since it last yielded. `account` is for its memory. */
   readonly budget = new Budget();
   readonly #turn: Turn;
-  /** What was read and not taken, from `#unreadStart` on. */
+  /** Bytes from the socket that the reader has not consumed yet, from `#unreadStart` on. */
   readonly #unread: ByteWriter;
   #unreadStart = 0;
   #holds = 0;
   #isResuming = false;
   #onEmpty: (() => void) | undefined = undefined;
 
-  /** Links between nodes have no limit on memory, because they carry the acks and confirms that free it. */
+  /** The default budget has no limit. It is for links between nodes, whose acks and confirms are what frees memory. */
   constructor(turn: Turn, pool: BlockPool, memory = new InputBudget(turn.clock, Infinity, 0)) {
     this.#turn = turn;
     this.account = new InputAccount(memory, pool, () => this.#resumeSoon());
@@ -80,7 +87,8 @@ export class Inbox {
     this.account.receivedBytes += length;
     const position = this.#holds > 0 || this.#unread.length > 0 ? 0 : this.reader.read(block, 0, length);
     if (position < length) this.#unread.copy(block, position, length - position);
-    // More is sure to follow at once. Delivering first finds these messages still in the processor's cache.
+    // A full read means that more is waiting. Finish the turn first, so that these messages are delivered while they
+    // are still in the processor's cache.
     if (length === READ_BYTES) this.#turn.finish();
     return this.#holds === 0 && this.#unread.length === 0 && this.account.mayRead();
   }

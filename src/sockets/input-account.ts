@@ -5,7 +5,10 @@ import type { Borrower, InputBudget } from "./input-budget.ts";
 /** A connection that holds no more than this is always read, so acks and small messages never wait for the budget. */
 const ALLOWANCE_BYTES = 64 * 1024;
 
-/** One connection's share of the node's input budget. The blocks that are taken through it are charged to it. */
+/**
+ * One connection's part of the node's input budget. Blocks taken through it are charged to both, and `close` refunds
+ * whatever it still holds.
+ */
 export class InputAccount implements Borrower, BlockSource {
   heldBytes = 0;
   receivedBytes = 0;
@@ -16,7 +19,7 @@ export class InputAccount implements Borrower, BlockSource {
   readonly budget: InputBudget;
   readonly #pool: BlockPool;
   readonly #resume: () => void;
-  /** The part of `heldBytes` that is whole bodies, which need no more memory to be finished. */
+  /** The part of `heldBytes` that is blocks from `reserve`. Each fits a whole body, so filling it takes no more. */
   #reservedBytes = 0;
   #isBackedUp = false;
   #isClosed = false;
@@ -43,7 +46,7 @@ export class InputAccount implements Borrower, BlockSource {
 
   /** Whether the connection may read more. If not, it is resumed when it may. */
   mayRead(): boolean {
-    // A reserved body arrives in frames, which need some room of their own.
+    // A reserved body arrives in frames that are buffered before being copied in, so allow as much again for them.
     const isWithinAllowance = this.heldBytes - this.#reservedBytes <= Math.max(ALLOWANCE_BYTES, this.#reservedBytes);
     const mayRead = isWithinAllowance || this.#isClosed || this.budget.allows(this);
     if (!mayRead) this.budget.enqueue(this);
@@ -77,7 +80,10 @@ export class InputAccount implements Borrower, BlockSource {
     this.#pool.endLoan(block);
   }
 
-  /** For memory from elsewhere. When input moves to another buffer, charge the new one before refunding the old. */
+  /**
+   * Counts memory that did not come from `take` or `reserve`, or refunds it if `bytes` is negative. When input moves to
+   * another buffer, charge the new one before refunding the old, or the budget would see room that is not there.
+   */
   charge(bytes: number): void {
     if (bytes === 0 || this.#isClosed) return;
     this.heldBytes += bytes;

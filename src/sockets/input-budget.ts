@@ -2,23 +2,27 @@ import type { Clock, Timer } from "../runtime/clock.ts";
 
 /** How long one connection keeps the overdraft while others wait for it. */
 const SLICE_MILLISECONDS = 1000;
-/** A connection that must not be passed over is closed after this many slices in a row with less than this much input. */
+/**
+ * At the ceiling the overdraft cannot pass to another connection. Its holder is then closed after this many slices in a
+ * row in which it received less than `PROGRESS_BYTES`.
+ */
 const STALLED_SLICES = 10;
 const PROGRESS_BYTES = 4096;
 
 /** What the budget needs of a connection. */
 export interface Borrower {
   readonly heldBytes: number;
-  /** All that it has ever read. */
+  /** The total that it has read from its socket, which shows whether it makes progress. */
   readonly receivedBytes: number;
-  /** It waits for the broker, so reading more would not free what it holds. */
+  /** Its input is waiting for the broker, not for more bytes, so reading on would not free what it holds. */
   readonly isBackedUp: boolean;
-  /** It may be able to read again. */
+  /** Tells it that there may be room to read again. */
   wake(): void;
-  /** It has stopped part of the way through a message, and others wait for the memory. */
+  /** Closes it, because it has stalled in the middle of a message while others wait for the memory. */
   evict(): void;
 }
 
+/** One connection's permission to go on reading although the budget is spent. */
 interface Overdraft {
   readonly borrower: Borrower;
   /** The overdraft is paid back when the borrower holds no more than this. */

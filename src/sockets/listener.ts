@@ -26,7 +26,7 @@ export interface Link {
   readonly peer: Peer;
   readonly inbox: Inbox;
   readonly outbox: Outbox;
-  /** Set if the peer was let in past the limit, only to be told this. */
+  /** Set if the connection is over the limit. It was accepted only so that it can be told this reason and closed. */
   readonly refusal?: string | undefined;
 }
 
@@ -45,12 +45,12 @@ export interface ListenerOptions {
   readonly logger: Logger;
   readonly budget: SocketBudget;
   readonly inputBudget?: InputBudget;
-  /** Give one of these two. `server` is for a protocol that Node speaks itself, and must see to TLS too. */
+  /** Give `accept` or `server`. `server` is for a protocol that Node speaks itself, such as HTTP, and handles TLS. */
   readonly accept?: (link: Link) => void;
   readonly server?: () => Promise<Server>;
   /** The socket is handed over paused, as an ordinary stream. Whoever takes it reads it, and feeds the inbox. */
   readonly isStream?: boolean;
-  /** Whoever takes a link heeds its `refusal`. Otherwise a socket past the limit is just closed. */
+  /** Set if `accept` reports a link's `refusal` to the peer. Otherwise a socket over the limit is closed at once. */
   readonly tellsRefusals?: boolean;
 }
 
@@ -60,7 +60,9 @@ const REFUSALS_AT_ONCE = 8;
 const KEEPALIVE_MILLISECONDS = 60_000;
 const WARNING_INTERVAL_MILLISECONDS = 10_000;
 
-/** A TCP or TLS port, for any protocol. */
+/**
+ * A TCP or TLS port, for any protocol. Every socket that it accepts counts against the node's limit until it closes.
+ */
 export class Listener {
   readonly #options: ListenerOptions;
   readonly #sockets = new Set<Socket>();
@@ -140,7 +142,7 @@ export class Listener {
     return server;
   }
 
-  /** Where a certificate is optional, Node also lets in a client whose certificate fails the check. RabbitMQ does not. */
+  /** Where a certificate is optional, Node accepts a client whose certificate fails the check. RabbitMQ does not. */
   readonly #refuseUntrusted = (socket: TLSSocket): void => {
     if (socket.authorized || socket.getPeerCertificate().raw === undefined) return;
     this.#warn({ peer: socket.remoteAddress, reason: socket.authorizationError }, "refused an untrusted certificate");
@@ -168,14 +170,15 @@ export class Listener {
 
   #handOver(socket: Socket, inbox: Inbox, certificate: Peer["certificate"]): void {
     const { turn, pool, accept, budget } = this.#options;
-    // The close that follows is what matters.
+    // An unhandled socket error would end the process. Every error is followed by a close, which does the clean-up.
     socket.on("error", () => {});
     const { remoteAddress: address, remotePort: port } = socket;
     if (address === undefined || port === undefined) return void socket.destroy();
     inbox.socket = socket;
     socket.once("close", () => {
       if (!inbox.finished) return inbox.account.close();
-      // Until then the connection counts as open, which limits how many can leave input behind.
+      // The reader is still working through buffered input. Count the connection as open until it is done, so that the
+      // socket limit also bounds the input that closed connections leave in memory.
       budget.used++;
       void inbox.finished.then(() => {
         budget.used--;

@@ -6,12 +6,12 @@ import { Phase, Task, type Turn } from "../runtime/turn.ts";
 
 /** A batch of this size is written without waiting for the end of the turn. */
 const BATCH_BYTES = 224 * 1024;
-/** With this much refused by the kernel, deliveries stop. */
+/** When this much is waiting for the kernel to take it, the outbox is congested and deliveries stop. */
 const CONGESTED_BYTES = 256 * 1024;
-/** With this much more added after they stopped, the peer is asking for replies that it does not read. */
+/** When this much more is sent during congestion, the outbox overflows: the peer asks for replies and reads none. */
 const OVERFLOW_BYTES = 8 * 2 ** 20;
 
-/** Bytes that belong at an offset of the batch, and stay in their own block. */
+/** Bytes that are sent from their own block without a copy, at offset `at` of the batch. */
 interface Loan {
   readonly at: number;
   readonly block: Block;
@@ -31,7 +31,7 @@ export interface OutboxEvents {
 export class Outbox {
   isCongested = false;
   isOverflowing = false;
-  /** Whether anything has been sent since this was last cleared. */
+  /** Whether anything has been sent since the heartbeat check last cleared this. */
   hasSpoken = false;
   events!: OutboxEvents;
   readonly #socket: Writable;
@@ -61,7 +61,7 @@ export class Outbox {
     return writer;
   }
 
-  /** Appends a range of a block without copying it. Those bytes must not change, except by the block's return to the pool. */
+  /** Appends a range of a block without copying it. The bytes must not change until the write ends the block's loan. */
   lend(block: Block, start: number, length: number): void {
     block.loans++;
     (this.#loans ??= []).push({ at: this.#writer.length, block, bytes: block.bytes.subarray(start, start + length) });
@@ -100,7 +100,7 @@ export class Outbox {
       this.#checkDrained();
     });
     if (loans.length > 0) socket.uncork();
-    // The kernel took it all, so the next batch can have the same blocks while they are still in the processor's cache.
+    // If the kernel took everything, free the blocks at once: the next batch reuses them from the processor's cache.
     if (socket.writableLength === 0) giveBack();
     this.#checkCongestion(this.isCongested ? totalBytes : 0);
   }

@@ -8,21 +8,22 @@ import type { Page, SharedBody } from "./page.ts";
 import type { QueueLog } from "./queue-log.ts";
 import type { Segments } from "./segments.ts";
 
-/** Two copies, because one bad bit would otherwise cost the index of every backlog. */
+/** Only a checkpoint says where the stored messages are. It is written twice, so that one bad bit cannot lose them. */
 export const CHECKPOINT_NAMES = ["checkpoint-a", "checkpoint-b"];
 
 const NO_DEADLINE = 0;
 
 export interface Checkpoint {
-  /** The first generation of the journal that is not part of it. */
+  /** The journal generation at which replay starts. The checkpoint includes all earlier ones. */
   readonly generation: number;
-  /** Written by a clean stop, so it knows which messages were delivered. */
+  /** Whether a clean stop wrote it. Only then is its record of which messages were delivered complete. */
   readonly isFinal: boolean;
   readonly nextBodyId: number;
+  /** The encoded logs, for `restoreLogs`. */
   readonly logs: ByteReader;
 }
 
-/** Every page of the logs' durable lanes must have its extent, unless it is a body that was lost. */
+/** Every page of the logs' durable lanes must already have an extent, except a shared body lost to damage. */
 export function encodeCheckpoint(head: Omit<Checkpoint, "logs">, logs: Iterable<QueueLog>): Buffer[] {
   const writer = new ByteWriter().uint8(Number(head.isFinal)).uint64(head.nextBodyId);
   for (const log of logs) {

@@ -8,10 +8,16 @@ import type { LogResources, QueueLog } from "./queue-log.ts";
 import type { Segments } from "./segments.ts";
 
 const REVIEW_MILLISECONDS = 1000;
-/** A tail this long is sealed, not stored again at each checkpoint. Shorter ones stay open, or a slow queue would get a chunk per message. */
+/**
+ * A checkpoint stores a lane's last chunk again whenever it has grown, so one of this size is sealed instead. Shorter
+ * ones stay open, or a slow queue would get a chunk for each message.
+ */
 const SEALED_TAIL_BYTES = 16 * 1024;
 
-/** Only a checkpoint can free space, and it needs some itself. This file is given up for it when the disk is full. */
+/**
+ * A file that only takes up space. A checkpoint frees disk space but needs some first, so this file is removed when the
+ * disk is full.
+ */
 const RESERVE_NAME = "reserve";
 
 export interface CheckpointerParts {
@@ -20,16 +26,21 @@ export interface CheckpointerParts {
   readonly files: JournalFiles;
   readonly segments: Segments;
   readonly resources: LogResources;
-  /** The logs that the journal has heard of. */
+  /** The logs that have records in the journal or in a checkpoint. */
   readonly logs: ReadonlyMap<string, QueueLog>;
   /** A checkpoint is taken each time the journal has grown by this much. */
   readonly journalBytes: number;
   /** Less wasted space than this is left alone. */
   readonly slackBytes: number;
+  /** Called after each checkpoint but the final one, and with the error whenever background work fails. */
   readonly finished: (error?: unknown) => void;
 }
 
-/** Decides when to take a checkpoint, takes it, and gives back the disk space that it frees. */
+/**
+ * Decides when to take a checkpoint, takes it, and frees the disk space that it makes obsolete. A checkpoint is a
+ * snapshot of all logs that points into segment files, and replaces the journal before it. One job runs at a time, and
+ * no file that recovery needs is removed until the checkpoint that replaces it is durable.
+ */
 export class Checkpointer {
   readonly #parts: CheckpointerParts;
   readonly #clock: Clock;
@@ -49,7 +60,10 @@ export class Checkpointer {
     this.#clock = parts.resources.turn.clock;
   }
 
-  /** Call this whenever the journal has grown or stored pages were let go. */
+  /**
+   * Starts a checkpoint if the journal is long, and plans a review of disk space. Call it whenever the journal has
+   * grown or stored pages were dropped.
+   */
   schedule(): void {
     if (this.#isStopped) return;
     // A deep backlog makes checkpoints large, so they are spaced out to keep their cost in proportion.
@@ -68,7 +82,7 @@ export class Checkpointer {
     this.schedule();
   }
 
-  /** Resolves once a checkpoint is durable that was begun after this call. */
+  /** Resolves once a checkpoint that began after this call is durable. */
   requestAndWait(): Promise<void> {
     if (!this.#isStopped && !this.#lastFailed) this.#run(() => this.#checkpoint("busy"));
     this.request();
@@ -82,7 +96,7 @@ export class Checkpointer {
     await this.#running;
   }
 
-  /** Leaves everything in segments, so that the next start has no journal to read. The journal must be stopped. */
+  /** Takes the checkpoint of a clean stop, so the next start has no journal to replay. Stop the journal first. */
   async takeFinal(): Promise<void> {
     await this.#removeReserve();
     await this.#checkpoint("final");
@@ -100,6 +114,7 @@ export class Checkpointer {
       .finally(() => (this.#running = undefined));
   }
 
+  /** Runs once a second while storage changes: compacts segments, and takes a checkpoint if one is due or pays off. */
   async #reviewSpace(): Promise<void> {
     const { journal, segments, slackBytes } = this.#parts;
     const isIdle = journal.length === this.#lengthAtLastReview;
@@ -119,8 +134,8 @@ export class Checkpointer {
   }
 
   /**
-   * Reads the live pages of the sparsest segments back into memory and forgets their extents. They are then stored again
-   * like any new page, and the checkpoint that follows removes the emptied files. Says whether it moved any.
+   * Reads the live pages of the sparsest segments back into memory and forgets their extents. They are then stored
+   * again like any new page, and the checkpoint that follows removes the emptied files. Says whether it moved any.
    */
   async #compact(): Promise<boolean> {
     const { disk, segments, resources, slackBytes } = this.#parts;
@@ -131,7 +146,7 @@ export class Checkpointer {
     if (wastedBytes <= Math.max(slackBytes, usefulBytes)) return false;
 
     const sparse = surveyed.filter(({ segment, useful }) => useful < segment.size / 2);
-    // The copies take space before the originals give any back.
+    // Moved pages are on disk twice until the next checkpoint, so one round may use only part of the free space.
     let allowance = Math.min(this.#parts.journalBytes * 4, (await disk.freeBytes()) / 4);
     let hasMoved = false;
     for (const { segment } of sparse.toSorted((left, right) => left.useful - right.useful)) {
@@ -167,10 +182,10 @@ export class Checkpointer {
 
   async #checkpoint(occasion: "busy" | "idle" | "final"): Promise<void> {
     const { disk, journal, files, segments, resources, logs } = this.#parts;
-    // Even a busy one waits, because `schedule` can be called from the middle of a change to a lane.
+    // `schedule` can be called in the middle of a change to a lane, so always wait before looking at the logs.
     await (occasion === "busy" ? yieldTurn(this.#clock) : files.removeSpare());
 
-    // Up to the next await nothing else runs, so the checkpoint is exactly the state at the cut.
+    // Nothing else runs until the next await, so the snapshot is exactly the state at which the journal is cut.
     for (const log of logs.values()) log.seal();
     const waiterCount = this.#waiters.length;
     const wasHalted = journal.isHalted;

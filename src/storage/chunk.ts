@@ -3,14 +3,15 @@ import { ByteWriter } from "../bytes/byte-writer.ts";
 import { Page, type SharedBody } from "./page.ts";
 
 /**
- * A record is its own length, its message's size, sequence number and deadline, and then a payload that storage never
- * reads. These are the offsets of those fields.
+ * A record is one message as a lane stores it. These are the offsets of its fields: the record's length, the message's
+ * size, sequence number and deadline, and then a payload that storage never reads.
  */
 export const Record = { length: 0, size: 4, sequence: 8, deadline: 16, payload: 24 } as const;
 
 /** In a stored chunk, a length with this bit set stands for that many records that were settled and left out. */
 const GAP = 0x8000_0000;
 
+/** A record is ready for delivery, out with a consumer or a job, or gone for good. The first two are called live. */
 export const State = { waiting: 0, taken: 1, settled: 2 } as const;
 type State = (typeof State)[keyof typeof State];
 const { waiting: WAITING, settled: SETTLED } = State;
@@ -19,29 +20,35 @@ export const MAX_CHUNK_BYTES = 256 * 1024;
 
 const NO_STATES = new Uint8Array(0);
 
-/** Consecutive records of one lane, packed in one block. A record's slot is its position less `first`. */
+/**
+ * Consecutive records of one lane, packed in one block. A record's slot is its position minus `first`. The counts,
+ * states and deadline bounds stay in memory when the block is evicted, so settling a record needs no disk read.
+ */
 export class Chunk extends Page {
   readonly isPooled = true;
   readonly label: string;
+  /** The position in the lane of the record in slot 0. */
   readonly first: number;
   count = 0;
   waitingCount = 0;
   liveCount = 0;
-  /** The sizes of all messages that were ever put here. */
+  /** The sum of the sizes of all its messages, settled ones included. */
   totalSize = 0;
   /** No live record has an earlier deadline. */
   earliestDeadline = Infinity;
   /** No waiting record has an earlier deadline. */
   nextExpiry = Infinity;
+  /** Whether it takes no more records. */
   isSealed = false;
   /** The bytes of `block` in use. */
   length = 0;
   /** Each slot's offset in `block`, while resident. */
   offsets: number[] = [];
-  /** Slots past the end are waiting, so an untouched backlog has no states. */
+  /** Each slot's `State`. Slots past the array's end are waiting, so a backlog that nobody has read needs no array. */
   states: Uint8Array = NO_STATES;
-  /** For each slot, how many of the record's deliveries came back. Slots past the end have 0. */
+  /** For each slot, how often the record was delivered and then returned. Slots past the array's end have 0. */
   deliveryCounts: number[] | undefined = undefined;
+  /** By slot, the bodies that are stored outside their records. */
   bodies: Map<number, SharedBody> | undefined = undefined;
   /** No earlier slot is waiting. */
   #firstWaiting = 0;
@@ -131,7 +138,7 @@ export class Chunk extends Page {
     else if (startSlot <= this.#firstWaiting) this.#firstWaiting = Math.max(this.#firstWaiting, endSlot);
   }
 
-  /** Quicker than `setStates`, for a chunk that is dropped next. */
+  /** Updates only the counts, which is quicker than `setStates`. The caller must drop the chunk next. */
   settleAll(): void {
     this.waitingCount = this.liveCount = 0;
   }
@@ -152,7 +159,7 @@ export class Chunk extends Page {
     (this.bodies ??= new Map()).set(slot, body);
   }
 
-  /** For a chunk that a checkpoint describes, and whose records stay on disk. */
+  /** Restores the counts from a checkpoint. The records stay on disk until they are needed. */
   restore(count: number, liveCount: number, totalSize: number, earliestDeadline: number): void {
     this.count = count;
     this.waitingCount = this.liveCount = liveCount;
@@ -161,13 +168,16 @@ export class Chunk extends Page {
     this.seal();
   }
 
-  /** What was taken when the checkpoint was written is waiting again. */
+  /** Restores the states from a checkpoint. Records that were taken when it was written become waiting again. */
   restoreStates(states: Uint8Array): void {
     for (let slot = 0; slot < states.length; slot++) if (states[slot] === State.taken) states[slot] = WAITING;
     this.states = states;
   }
 
-  /** Appends another chunk's record, with its state, mark and shared body. Both must be resident. */
+  /**
+   * Appends another chunk's record, with its delivery count and shared body. A settled record becomes an empty, settled
+   * one, and any other is waiting. Both chunks must be resident.
+   */
   copyRecord(source: Chunk, slot: number): void {
     const own = this.count;
     if (source.state(slot) === SETTLED) {
@@ -196,7 +206,7 @@ export class Chunk extends Page {
     return slot;
   }
 
-  /** Settled records are left out, so that one old message does not keep its neighbours on disk. */
+  /** The bytes to store. Settled records are left out, so that one old message does not keep its neighbours on disk. */
   image(): Buffer {
     if (this.liveCount === this.count) return this.block.bytes.subarray(0, this.length);
     const writer = new ByteWriter();

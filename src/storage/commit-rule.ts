@@ -3,21 +3,21 @@ import type { Commit } from "./commit.ts";
 import type { QueueLog } from "./queue-log.ts";
 
 /**
- * Carries a log's entries to where they are safe, and so decides what "committed" means for its queue: synced on this
- * disk, on every mirror, or on a majority. It is all that a queue knows of replication.
+ * Makes a log's entries safe, and so decides what "committed" means for its queue: synced on this disk, on every
+ * mirror, or on a majority. A queue knows nothing else about replication.
  */
 export interface CommitRule {
-  /** The commit of the facts that are recorded during this turn. */
+  /** Finishes when the changes that are recorded during this turn are committed. */
   readonly commit: Commit;
   /** Finishes when all entries appended so far are committed. */
   barrier(): Commit;
-  /** False while another node may have taken over. */
+  /** False while another node may have become the leader, which could deliver the same messages. */
   readonly mayDeliver: boolean;
   /** Records from this sequence number on must not be delivered yet. `Infinity` if none has to wait for its commit. */
   readonly committedBelow: number;
-  /** When the oldest entry that holds up deliveries was begun, or `Infinity`. */
+  /** The time at which the oldest uncommitted entry was begun. `Infinity` if no delivery waits for a commit. */
   readonly pendingSince: number;
-  /** Writes what precedes an entry's facts. */
+  /** Writes the header of a new entry. The entry's facts are appended to the same writer. */
   beginEntry(log: QueueLog, writer: ByteWriter): void;
   /** Takes a finished entry, and leaves the writer empty. */
   appendEntry(writer: ByteWriter): void;

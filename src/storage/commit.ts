@@ -6,7 +6,10 @@
  */
 export type CommitResult = "stored" | "refused" | "unavailable" | "in-doubt";
 
-/** The outcome of making a batch of facts safe. All messages of the batch share one, so none needs a promise. */
+/**
+ * The outcome of making a batch of changes safe. All messages of the batch share one, so none needs a promise. Its
+ * result is set once and never changes: later news about one that is in doubt comes as another commit, `resolution`.
+ */
 export class Commit {
   static readonly DONE = new Commit().finish("stored");
   static readonly REFUSED = new Commit().finish("refused");
@@ -15,13 +18,13 @@ export class Commit {
   result: CommitResult | undefined = undefined;
   isPending = true;
   succeeded = false;
-  /** For a commit that is in doubt: finishes when more is known. Unset if nobody is going to find out. */
+  /** For a commit that is in doubt: a later commit that tells more of the outcome. Unset if none will come. */
   resolution: Commit | undefined = undefined;
-  /** Set if too much is waiting ahead of this commit. A publisher should hold back until that one finishes. */
+  /** Set if too much is waiting ahead of this commit. A publisher should pause until `backPressure` finishes. */
   backPressure: Commit | undefined = undefined;
   #listeners: (() => void)[] = [];
 
-  /** Succeeds if both do, and otherwise ends as one that failed. Makes a new commit only if both are pending. */
+  /** Succeeds if both do, and otherwise has the result of one that failed. Allocates only if both are pending. */
   static both(first: Commit, second: Commit): Commit {
     if (first === second || second.succeeded) return first;
     if (first.succeeded) return second;

@@ -6,9 +6,9 @@ export interface Damage {
   readonly offset: number;
   readonly length: number;
   readonly problem: string;
-  /** The labels of the logs that are known to be hit. */
+  /** The labels of the logs that are known to be affected. */
   readonly labels: string[];
-  /** Unknown when the bytes that would tell are the damaged ones. */
+  /** Unset if the count could only have been read from the damaged bytes. */
   lostMessages?: number;
   /** The file that now holds a copy of the damaged bytes. */
   keptAs?: string;
@@ -18,6 +18,7 @@ export function addLabels({ labels }: Damage, more: readonly string[]): void {
   for (const label of more) if (!labels.includes(label)) labels.push(label);
 }
 
+/** Copies the damaged bytes to a file of their own for the operator, and records its name in `damage`. */
 export async function keepAside(disk: Disk, damage: Damage): Promise<void> {
   const bytes = await readFile(disk, damage.file, damage.offset, damage.length).catch((error: unknown) => {
     if (isMissingFile(error)) return Buffer.alloc(0);

@@ -10,15 +10,15 @@ const READ_AHEAD_CHUNKS = 3;
 const OVERHEAD_BYTES_PER_RECORD = 64;
 
 /**
- * Reads the records that another copy of a log lacks, as facts. It follows the ends of the lanes as they grow, and
- * passes over what is settled meanwhile, so nothing has to be frozen or kept for it.
+ * Reads the records that another copy of a log lacks, and writes them as facts. It follows the lanes as they grow and
+ * skips records that are settled meanwhile, so the log needs no snapshot and stays in use.
  */
 export class Delta {
   readonly #log: QueueLog;
   /** By lane, what is still to be read, last range first. The last range of a lane has no end. */
   readonly #wanted = new Map<number, Range[]>();
 
-  /** All of a lane that `wanted` leaves out is read. */
+  /** `wanted` has the missing ranges of each lane. A lane that it does not list is read in full. */
   constructor(log: QueueLog, wanted: ReadonlyMap<number, readonly Range[]>) {
     this.#log = log;
     for (const [lane, ranges] of wanted) this.#wanted.set(lane, ranges.toReversed());
@@ -44,7 +44,7 @@ export class Delta {
 
   /**
    * Appends records until the writer has `maxBytes`. Says whether all have been read, or returns a promise if the disk
-   * must be read first. The log must be sealed.
+   * must be read first. Call `seal` on the log before this, so that no entry is half gathered.
    */
   read(writer: ByteWriter, maxBytes: number): boolean | Promise<void> {
     for (const lane of this.#log.lanes.values()) {
@@ -122,14 +122,17 @@ export function writeSettled(writer: ByteWriter, lane: number, [first, end]: Ran
     .uint64(0);
 }
 
-/** Settles, in another copy, all that is settled in this log. */
+/** Writes the facts that make another copy settle every record that is settled in this log. */
 export function writeSettlements(writer: ByteWriter, log: QueueLog): void {
   for (const lane of log.lanes.values()) {
     for (const gap of complement(liveRanges(lane), lane.nextPosition)) writeSettled(writer, lane.id, gap);
   }
 }
 
-/** All of a log but its records. A copy that has those records, and no marks or notes, becomes equal to it by this. */
+/**
+ * Writes all of a log's state except its records. A copy that has the same records, and no delivery counts or metadata,
+ * equals this log once it has applied these facts.
+ */
 export function writeSummary(writer: ByteWriter, log: QueueLog): void {
   writeSettlements(writer, log);
   for (const lane of log.lanes.values()) {
@@ -144,7 +147,10 @@ export function writeSummary(writer: ByteWriter, log: QueueLog): void {
   for (const [key, value] of log.metadata) writeMetadata(writer, key, value);
 }
 
-/** `writeSettled` does not say how large the records were. This puts the lanes' sizes about right, without reading any. */
+/**
+ * The facts from `writeSettled` carry no sizes, so they leave the lanes' totals too high. This writes estimates of the
+ * totals, without reading any record.
+ */
 export function writeEstimatedSizes(writer: ByteWriter, log: QueueLog): void {
   for (const lane of log.lanes.values()) {
     const size = lane.chunks.reduce((sum, { totalSize, liveCount, count }) => sum + (totalSize * liveCount) / count, 0);

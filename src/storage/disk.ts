@@ -60,7 +60,7 @@ export function isDiskFull(error: unknown): boolean {
   return code === "ENOSPC" || code === "EDQUOT";
 }
 
-/** Reads from `disk`, and lets every change succeed without making it. */
+/** A read-only view of `disk`, on which every write seems to succeed. It lets a check run recovery harmlessly. */
 export function discardingWrites(disk: Disk): Disk {
   const nothing = async (): Promise<void> => {};
   const zero = async (): Promise<number> => 0;

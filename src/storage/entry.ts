@@ -4,6 +4,10 @@ import { ByteReader, MalformedError } from "../bytes/byte-reader.ts";
 import { ByteWriter } from "../bytes/byte-writer.ts";
 import { type Chunk, Record } from "./chunk.ts";
 
+/**
+ * A fact is one change to a log, such as "these records were enqueued", and an entry is a list of facts that are stored
+ * and replicated together. These are the kinds of fact, as they are stored.
+ */
 export const Fact = {
   enqueued: 1,
   attached: 2,
@@ -19,17 +23,21 @@ export function beginFact(writer: ByteWriter, kind: number, lane: number, positi
   return writer.uint8(kind).uint16(lane).uint64(position);
 }
 
-/** An empty value removes the note. */
+/** An empty value removes the key. */
 export function writeMetadata(writer: ByteWriter, key: string, value: string): void {
   beginFact(writer, Fact.metadataSet, 0, 0).longBytes(Buffer.from(key)).longBytes(Buffer.from(value));
 }
 
-/** Gathers one turn's facts about one log. Neighbouring records and settlements merge into one fact. */
+/**
+ * Gathers one log's facts into its next entry, usually for one turn. Adjacent new records merge into one fact, as do
+ * adjacent settlements. The buffer is empty exactly when no entry is open.
+ */
 export class EntryWriter {
   readonly #writer: ByteWriter;
   readonly #onFirstFact: (writer: ByteWriter) => void;
 
-  // New records are copied late and in one piece, because their payloads are written after they are appended.
+  // The run of new records that is still to be copied into the entry. A caller writes a record's payload after
+  // appending it, so the copy waits for the next fact or the end of the entry.
   #runChunk: Chunk | undefined = undefined;
   #runLane = 0;
   #runSlot = 0;
@@ -131,7 +139,7 @@ export interface FactVisitor {
   settled(lane: number, first: number, count: number, size: number): void;
   deliveryCountSet(lane: number, position: number, deliveryCount: number): void;
   metadataSet(key: string, value: string): void;
-  /** What a lane's records alone do not tell another copy. */
+  /** A lane's totals, which a copy that catches up cannot work out from the records that it was sent. */
   summed(lane: number, nextPosition: number, liveSize: number, nextSequence: number): void;
   /** The records from this position on are dropped, and others will take their positions. */
   truncated(lane: number, position: number): void;

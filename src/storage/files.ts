@@ -36,7 +36,10 @@ export function decodeFileHeader(name: string, bytes: Buffer): [first: number, s
   return numbers;
 }
 
-/** `running` is an empty file that a clean stop removes. Its number is that of the latest journal file, or 0 for none. */
+/**
+ * `running-N` is a marker: an empty file that a clean stop removes. `N` is the generation of the latest journal file,
+ * or 0 for none, so recovery notices if that file is missing.
+ */
 type NumberedKind = "journal" | "segment" | "running";
 
 export function numberedName(kind: NumberedKind, number: number): string {

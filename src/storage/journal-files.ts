@@ -2,7 +2,10 @@ import { type Disk, type DiskFile, withFile } from "./disk.ts";
 import { encodeFileHeader, FILE_HEADER_BYTES, numberedName } from "./files.ts";
 
 const DRAFT_NAME = "draft-journal";
-/** A sync that also grows the file costs more than twice as much, so small writes lay zeros ahead of themselves. */
+/**
+ * A sync that also grows the file costs more than twice as much. A small write at the end of the file therefore adds up
+ * to this many zeros, which the next writes overwrite.
+ */
 const PADDING_BYTES = 256 * 1024;
 
 /** The journal as a recovery found it. */
@@ -20,7 +23,11 @@ interface OpenFile {
   size: number;
 }
 
-/** The journal's files: one per generation, written in order, and reused once a checkpoint has replaced them. */
+/**
+ * The journal's files, one for each generation, which is the stretch between two checkpoints. Only the latest is
+ * written to. Once a checkpoint has replaced a file it is removed, or kept as the spare for a later generation to
+ * overwrite.
+ */
 export class JournalFiles {
   readonly #disk: Disk;
   readonly #salt: number;
@@ -54,7 +61,7 @@ export class JournalFiles {
     this.#syncedLength = end;
   }
 
-  /** Gives up the files before `generation`, which a durable checkpoint has made needless. */
+  /** Removes the files before `generation`, which a durable checkpoint has replaced. One may be kept as the spare. */
   async retire(generation: number, keepSpare: boolean): Promise<void> {
     while (this.#generations.length > 0 && this.#generations[0]! < generation) {
       const oldest = this.#generations[0]!;
@@ -72,7 +79,10 @@ export class JournalFiles {
     await this.#removeAbandoned();
   }
 
-  /** Without a journal file, only this tells the next recovery that messages may have been delivered. */
+  /**
+   * For a start that could not create a journal file. Without a marker, the next recovery would assume a clean stop,
+   * and would not flag this run's deliveries as redelivered.
+   */
   async markRunning(): Promise<void> {
     if (this.#markers.length === 0) await this.#moveMarker(0);
     await this.#disk.syncFolder();
@@ -90,7 +100,7 @@ export class JournalFiles {
     await file?.handle.close();
   }
 
-  /** A file gets its name only once its header is durable, so a bad header is always damage. */
+  /** Creates a generation's file. It is named only once its header is durable, so a bad header is always damage. */
   async #begin(generation: number): Promise<OpenFile> {
     await this.close();
     const source = this.#spare ?? DRAFT_NAME;
@@ -98,7 +108,8 @@ export class JournalFiles {
     const name = numberedName("journal", generation);
     try {
       await withFile(this.#disk, source, "write", async (draft) => {
-        // With the length of the file before it, damage at that file's end cannot pass for a torn tail.
+        // The header records how much of the previous file was synced. Recovery can then tell damage at that file's end
+        // from a write that a crash cut short.
         await draft.write([encodeFileHeader(this.#salt, this.#syncedLength)], 0);
         await draft.sync();
       });
@@ -116,7 +127,10 @@ export class JournalFiles {
     return file;
   }
 
-  /** A marker that lags behind claims less, so it need not be synced. */
+  /**
+   * Names the `running` marker after this generation. That needs no sync: if a crash undoes it, the marker names an
+   * older generation, and recovery only expects fewer files.
+   */
   async #moveMarker(generation: number): Promise<void> {
     const name = numberedName("running", generation);
     await this.#keepMarkers(1);

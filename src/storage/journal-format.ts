@@ -4,9 +4,10 @@ import { type ByteWriter, setUint64 } from "../bytes/byte-writer.ts";
 import { continueChecksum } from "../bytes/checksum.ts";
 
 /**
- * The offsets in a journal record's header. Salt and generation together mark the start of every record of one file:
- * what a recycled file held before has another mark, and no publisher can guess it. `batchStart` is the file offset of
- * the first record that was synced together with this one. The checksum covers all that follows it.
+ * The offsets in a journal record's header. Salt and generation together are the signature that starts every record of
+ * one file. Old records in a reused file have another signature, and the salt is random, so a publisher cannot forge a
+ * record inside a message. `batchStart` is the file offset of the first record that was synced together with this one.
+ * The checksum covers all that follows it.
  */
 export const Field = {
   salt: 0,
@@ -28,7 +29,7 @@ export const RecordKind = {
   dropped: 3,
   /** Body id and bytes. */
   body: 4,
-  /** Log id and memo. */
+  /** Log id and hard state. */
   hardState: 5,
   /** Log id, and the id of the log that takes its place. Only format 1 writes it. */
   replaced: 6,

@@ -14,7 +14,10 @@ export type JournalItem =
 
 type RecordItem = Extract<JournalItem, { type: "record" }> & { batchStart: number };
 
-/** Reads one journal file through a window of bounded size, and tells a torn tail from damage. */
+/**
+ * Reads one journal file through a buffer of bounded size. Unreadable bytes that are known to have been synced are
+ * damage, which it reports and skips. Any others are a torn tail, a write that a crash cut short, and end the file.
+ */
 export class JournalReader {
   /** Where the last intact record ends. */
   length = FILE_HEADER_BYTES;
@@ -35,7 +38,10 @@ export class JournalReader {
     this.#generation = generation;
   }
 
-  /** `salt` is unknown if the file's header is damaged, and `syncedLength` if this is the last file. */
+  /**
+   * `salt` is unset if the file's header is damaged. `syncedLength` comes from the next file's header, and is unset if
+   * there is no such file or that header is damaged.
+   */
   async *items(salt: number | undefined, syncedLength: number | undefined): AsyncGenerator<JournalItem> {
     this.#end = Math.min(await this.#file.size(), syncedLength ?? Infinity);
     const firstBytes = await this.#read(FILE_HEADER_BYTES, SIGNATURE_BYTES);
@@ -62,7 +68,10 @@ export class JournalReader {
     }
   }
 
-  /** A batch is written only after the one before it is synced, so a later batch proves that `offset` was whole. */
+  /**
+   * A batch is written only after the one before it is synced, so a record of a later batch proves that the bytes at
+   * `offset` were synced.
+   */
   async #wasSynced(offset: number, next: RecordItem | undefined): Promise<boolean> {
     let record = next;
     while (record && record.batchStart <= offset) record = await this.#nextRecord(record.offset + record.length);

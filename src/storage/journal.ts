@@ -8,7 +8,7 @@ import { FILE_HEADER_BYTES } from "./files.ts";
 import type { JournalFiles } from "./journal-files.ts";
 import { finishRecord, type RecordPlace } from "./journal-format.ts";
 
-/** The records that one sync covers. */
+/** The records that one sync covers, and their shared commit. It keeps their blocks from the pool until then. */
 class Batch implements RecordPlace {
   readonly salt: number;
   readonly generation: number;
@@ -35,7 +35,8 @@ export interface JournalEvents {
 }
 
 /**
- * The one file that all logs of a node append to. One sync at a time covers all that arrived during the last.
+ * The write-ahead log that all queue logs of a node append to. One sync runs at a time, and covers all that was
+ * appended during the one before it.
  *
  * After a failed write or sync the journal is halted: the kernel may have dropped the pages, so no later success would
  * prove anything. Every commit is in doubt until a checkpoint has stored the whole state anew and `resume` is called.
@@ -53,7 +54,7 @@ export class Journal {
   /** Batches that take no more records, oldest first. The first is being written if `#isWriting`. */
   #closed: Batch[] = [];
   #open: Batch;
-  /** The first commit after a halt. It resolves the doubt about all that failed during the halt. */
+  /** The first commit after the journal resumes. It is the `resolution` of every commit that fails during the halt. */
   #commitAfterHalt = new Commit();
   #isWriting = false;
 
@@ -62,7 +63,8 @@ export class Journal {
     this.#pool = pool;
     this.#events = on;
     this.#open = new Batch(salt, generation);
-    // In this phase every log has sealed its entry, so whoever holds the open batch's commit is in the batch.
+    // This phase runs after every log has sealed its entry. So a publisher that was given the open batch's commit
+    // earlier in the turn has its messages in that batch.
     this.#writeTask = new Task(turn, Phase.journal, () => this.#writeNext());
   }
 
@@ -71,12 +73,15 @@ export class Journal {
     return this.#open.commit;
   }
 
-  /** The length of the present generation. */
+  /** The length in bytes of the current generation's file, counting what is not yet written. */
   get length(): number {
     return this.#open.batchStart + this.#open.length;
   }
 
-  /** Takes over the writer's block, which holds the start of a record. `tail` is the rest, and must not change. */
+  /**
+   * Appends a record and takes over the writer's block, which holds its start. `tail` is the rest of the record: it is
+   * not copied, and must not change.
+   */
   append(writer: ByteWriter, tail?: Block): void {
     const batch = this.#open;
     finishRecord(writer, tail, batch);
@@ -112,7 +117,7 @@ export class Journal {
     return this.#open.generation;
   }
 
-  /** Call this once a checkpoint is durable that was cut while the journal was halted. */
+  /** Ends a halt. Call it once a checkpoint that began during the halt is durable. */
   resume(): void {
     this.isHalted = false;
     this.#open.commit = this.#commitAfterHalt;
@@ -145,7 +150,7 @@ export class Journal {
     } catch (error) {
       this.isHalted = true;
       this.#isWriting = false;
-      // The open batch fails first, because a listener of an earlier one may ask for a barrier.
+      // Fail the open batch first. A listener of an earlier batch may call `barrier`, and must get a failed commit.
       this.#fail(this.#open);
       for (const failed of this.#closed.splice(0)) this.#discard(failed);
       this.#events.failed(error);

@@ -7,13 +7,16 @@ import type { SharedBodies } from "./shared-bodies.ts";
 
 const READ_AHEAD_CHUNKS = 2;
 
-/** A log has two lanes for each rank, one transient and one durable. What a rank means is up to the queue. */
+/**
+ * A rank is a class of records that the queue defines, such as one priority or the delayed messages. A log has two
+ * lanes for each rank, one transient and one durable.
+ */
 export function laneIdOf(rank: number, isDurable: boolean): number {
   return rank * 2 + (isDurable ? 1 : 0);
 }
 
 /**
- * The state of the deliveries of a list of records. Each record is waiting, taken (out with a consumer) or settled.
+ * A list of records and their delivery state. Each record is waiting, taken (out with a consumer) or settled.
  *
  * A settled record stays settled, and a chunk is dropped with its last live record. The counts are always the sums of
  * the chunks' own. Being taken is not stored, so after a restart all that is not settled is waiting.
@@ -21,12 +24,12 @@ export function laneIdOf(rank: number, isDurable: boolean): number {
 export class Lane extends RecordList {
   readonly id: number;
   readonly rank: number;
-  /** Whether it is the durable one of its pair. In a replicated log the other one is stored too. */
+  /** Whether it is the durable lane of its rank. A replicated log also stores the other, which sets `isDurable`. */
   readonly isAlwaysDurable: boolean;
   isDurable: boolean;
-  /** Other nodes have copies of the lane, and they know nothing of this node's shared bodies. */
+  /** Whether other nodes have copies of the lane. If so it may not use shared bodies, which only this node has. */
   isReplicated = false;
-  /** Records before this position may have been delivered before. */
+  /** Records before this position may have been delivered already, so they are flagged as redelivered. */
   takenBelow = 0;
   waitingCount = 0;
   waitingSize = 0;
@@ -48,7 +51,10 @@ export class Lane extends RecordList {
     this.#bodies = bodies;
   }
 
-  /** From now on the changes of a durable lane are recorded in `entry`. */
+  /**
+   * Sets where a durable lane records its changes. A transient lane is durable while its log is replicated, and stays
+   * so afterwards if it still has records.
+   */
   recordIn(entry: EntryWriter | undefined, isReplicated: boolean): void {
     this.isReplicated = isReplicated;
     if (isReplicated) this.makeDurable();
@@ -71,8 +77,8 @@ export class Lane extends RecordList {
   }
 
   /**
-   * Returns nothing if the record can be read, its shared body too if `needsBody`. Otherwise it returns a promise of
-   * progress, after which the caller must look again: a damaged record is settled instead of being loaded.
+   * Makes a record readable, and its shared body too if `needsBody`. Returns nothing if it already is. Otherwise the
+   * caller must await the promise and look again, because a damaged record is settled instead of being loaded.
    */
   fetch(chunk: Chunk, slot: number, needsBody: boolean): Promise<void> | undefined {
     if (!chunk.isResident && chunk.isDamaged) return this.#discardChunk(chunk);
@@ -94,14 +100,17 @@ export class Lane extends RecordList {
     this.takenBelow = Math.max(this.takenBelow, chunk.first + slot + count);
   }
 
-  /** Like `take`, for records that no consumer sees: those before them do not come to count as redelivered. */
+  /** Like `take`, for records that no consumer sees. It leaves `takenBelow` alone, so none is flagged redelivered. */
   reserve(chunk: Chunk, slot: number, count = 1, size = chunk.size(slot)): void {
     chunk.setStates(slot, slot + count, State.taken);
     this.waitingCount -= count;
     this.waitingSize -= size;
   }
 
-  /** Puts taken records back in their old places. `size` is the sum of their sizes. Returns the soonest they may expire. */
+  /**
+   * Makes taken records waiting again, in their old places. `size` is the sum of their sizes. Returns a time before
+   * which none of them expires.
+   */
   release(first: number, count: number, size: number): number {
     const end = first + count;
     let deadline = Infinity;
@@ -157,14 +166,14 @@ export class Lane extends RecordList {
     this.#entry?.deliveryCountSet(this.id, position, deliveryCount);
   }
 
-  /** What it holds already is stored by the next checkpoint. */
+  /** Makes a transient lane durable. The records that it already holds reach the disk with the next checkpoint. */
   makeDurable(): void {
     if (this.isDurable) return;
     this.isDurable = true;
     for (const chunk of this.chunks) chunk.bodies?.forEach((body) => this.#bodies.makeDurable(body));
   }
 
-  /** Every record is waiting again, and may have been delivered before. */
+  /** After a crash or a change of leader: makes every live record waiting, and flags all as redelivered. */
   reset(): void {
     for (const chunk of this.chunks)
       if (chunk.waitingCount < chunk.liveCount) this.release(chunk.first, chunk.count, 0);
@@ -189,7 +198,8 @@ export class Lane extends RecordList {
     this.waitingCount = this.liveCount += chunk.liveCount;
   }
 
-  // The next three are for a copy that catches up. They record nothing, and leave the lane's sizes to its leader.
+  // The next three methods serve a copy that catches up with its leader. They run while the lane records no changes,
+  // and leave its sizes for the leader's summary to correct.
 
   /** Drops the records from this position on, so that others can take their positions. */
   truncate(position: number): void {
@@ -211,7 +221,7 @@ export class Lane extends RecordList {
       const loading = this.fetch(chunk, 0, false);
       if (loading) return loading;
       const parts = [this.copyOf(chunk, 0, first - chunk.first), this.copyOf(chunk, end - chunk.first, chunk.count)];
-      // After damage to the journal, the positions may be live after all. Those records give way.
+      // If damage to the journal lost a settlement, records in the range may still be live. They are dropped.
       const lostCount = parts.flat().reduce((count, part) => count - part.liveCount, chunk.liveCount);
       this.liveCount -= lostCount;
       this.waitingCount -= lostCount;
@@ -236,7 +246,7 @@ export class Lane extends RecordList {
     this.#headFloor = 0;
   }
 
-  /** Frees every record without recording it, when the whole log goes. */
+  /** Frees every record and writes no fact about it, for a log that is being deleted. */
   clear(): void {
     this.#entry = undefined;
     this.settle(0, this.nextPosition, this.liveSize);
@@ -263,7 +273,7 @@ export class Lane extends RecordList {
     return head;
   }
 
-  /** The sizes went with the chunk's bytes, so they are estimated. */
+  /** Settles the waiting records of a damaged chunk. Their sizes were in the lost bytes, so they are estimated. */
   #discardChunk(chunk: Chunk): Promise<void> {
     const size = Math.round((chunk.totalSize * chunk.waitingCount) / chunk.count);
     const index = this.indexFrom(chunk.first);
@@ -310,7 +320,7 @@ export class Lane extends RecordList {
     if (this.#head?.liveCount === 0) this.#head = undefined;
   }
 
-  /** After damage the sizes are estimates, and an empty lane makes them exact again. */
+  /** Subtracts settled bytes. After damage the sizes are estimates, so they are reset whenever the lane is empty. */
   #shrink(size: number): void {
     this.liveSize = this.liveCount === 0 ? 0 : Math.max(0, this.liveSize - size);
     if (this.waitingCount === 0) this.waitingSize = 0;

@@ -3,14 +3,17 @@ import type { ByteWriter } from "../bytes/byte-writer.ts";
 import type { QueueLog } from "./queue-log.ts";
 import type { LanePositions } from "./ranges.ts";
 
-/** Ends the id of a staging log. It gathers the records that a copy lacks, until they are merged into that copy. */
+/**
+ * Ends the id of a staging log. While a copy catches up, the records that it lacks gather in such a log, and are merged
+ * into the copy at the end.
+ */
 export const STAGING_SUFFIX = "~staging";
 
-/** How a copy and its staging log become, in one step, what their leader's log was at one entry. */
+/** Describes the one step that turns a copy and its staging log into the leader's log as of `term` and `index`. */
 export interface Merge {
   readonly term: number;
   readonly index: number;
-  /** The copy's own records from these positions on are not the leader's. */
+  /** The copy keeps its records below these positions. Later ones may differ from the leader's, and are dropped. */
   readonly keptBelow: LanePositions;
 }
 
@@ -28,8 +31,9 @@ export function readMerge(reader: ByteReader): Merge {
 }
 
 /**
- * A copy may have settled records that its new leader has not, and gets them again. This splits the chunks that span
- * them, which changes no record. Returns a promise if it must wait for the disk: call it again after that.
+ * A copy may have settled records that its new leader has not, and so receives them again. Chunks may not overlap, so
+ * this splits the copy's chunks around those positions, which changes no record. Returns a promise if it must wait for
+ * the disk: call it again after that.
  */
 export function makeRoomToMerge(log: QueueLog, staging: QueueLog, keptBelow: LanePositions): Promise<void> | undefined {
   for (const { id, chunks } of staging.lanes.values()) {

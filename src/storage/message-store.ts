@@ -43,7 +43,7 @@ export interface StoreEvents {
   damaged(damage: Damage): void;
   /** A read or write failed, and will be tried again. */
   failed(error: unknown): void;
-  /** The journal failed and nothing can be committed, or that is over. */
+  /** Called with true when the journal has failed and nothing can be committed, and with false when it resumes. */
   halted(isHalted: boolean): void;
 }
 
@@ -57,7 +57,10 @@ export interface StoreOptions {
 
 export type VerifyOptions = Omit<StoreOptions, "events"> & { readonly events: Pick<StoreEvents, "damaged"> };
 
-/** All queue logs of a node, and the commit rule of those that are not replicated: synced in the local journal. */
+/**
+ * The entry point to storage. It owns a node's queue logs and the journal, page cache and checkpoints that they share.
+ * It is also the `CommitRule` of unreplicated logs: an entry is committed once it is synced in the local journal.
+ */
 export class MessageStore implements CommitRule {
   readonly bodies: SharedBodies;
   readonly mayDeliver = true;
@@ -66,7 +69,9 @@ export class MessageStore implements CommitRule {
   readonly #options: StoreOptions;
   readonly #segments: Segments;
   readonly #resources: LogResources;
-  /** The logs that the journal has heard of. A queue that never held a persistent message costs no storage. */
+  /**
+   * The logs that have stored something. A queue that never held a persistent message is not here, and costs no disk.
+   */
   #logs = new Map<string, QueueLog>();
   #files!: JournalFiles;
   #journal!: Journal;
@@ -113,7 +118,7 @@ export class MessageStore implements CommitRule {
       const recovered = await recover(disk, store.#segments, store.#resources);
       store.#logs = recovered.logs;
       for (const damage of recovered.damage) options.events.damaged(damage);
-      // The other segments are what this recovery evicted, and were never written.
+      // Skip the segments that this recovery made by evicting pages: their writes were discarded.
       const segments = store.#segments.all().filter((segment) => segment.mayBeInCheckpoint);
       for (const page of segments.flatMap((segment) => [...segment.pages])) {
         await cache.load(page);
@@ -149,6 +154,7 @@ export class MessageStore implements CommitRule {
     return this.#resources.cache.residentBytes + this.#journal.pendingBytes;
   }
 
+  /** Calls `listener` once, the next time that storage makes progress and is not congested. */
   whenRelieved(listener: () => void): void {
     this.#reliefListeners.push(listener);
   }
@@ -193,7 +199,10 @@ export class MessageStore implements CommitRule {
     log.apply(ByteReader.of(facts), noSharedBody);
   }
 
-  /** After a crash the disk has the log as it was, or merged and with all of `facts` applied. */
+  /**
+   * Merges a staging log into its copy and applies `facts`. One journal record holds all of that, so a crash leaves the
+   * log either unchanged or fully merged.
+   */
   mergeLog(log: QueueLog, staging: QueueLog, merge: Merge, facts: Buffer): void {
     this.#register(log);
     this.#journal.append(writeMerge(this.#record(RecordKind.merged).shortText(log.id), merge).bytes(facts));
@@ -202,7 +211,7 @@ export class MessageStore implements CommitRule {
     log.apply(ByteReader.of(facts), noSharedBody);
   }
 
-  /** Resolves once a checkpoint is durable that was begun after this call. */
+  /** Resolves once a checkpoint that began after this call is durable. */
   checkpoint(): Promise<void> {
     return this.#checkpointer!.requestAndWait();
   }
@@ -252,7 +261,8 @@ export class MessageStore implements CommitRule {
       this.#reportOutcome(recovered.syncFailure);
     }
 
-    // The new file tells the next recovery that messages may have been delivered. A full disk still lets consumers in.
+    // A new journal file tells the next recovery that this run may have delivered messages. If a full disk refuses the
+    // file, an empty marker says the same, so that the node can still start and serve consumers.
     if (!(await this.#journal.barrier().outcome())) await this.#files.markRunning();
     if (!recovered.wasClean || recovered.damage.length > 0 || recovered.lacksCheckpointCopy)
       this.#checkpointer.request();
@@ -264,6 +274,7 @@ export class MessageStore implements CommitRule {
     this.#options.events.damaged(isShared ? { ...damage, lostMessages: page.references } : damage);
   }
 
+  /** Journals a log's id and label before its first record. */
   #register(log: QueueLog): void {
     if (this.#logs.has(log.id)) return;
     this.#logs.set(log.id, log);

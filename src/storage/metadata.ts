@@ -1,6 +1,6 @@
 import type { QueueLog } from "./queue-log.ts";
 
-/** Names one value that is kept in a log beside its messages, as JSON. It is stored and replicated as they are. */
+/** A typed key into a log's metadata: JSON values that are stored and replicated along with the log's messages. */
 export class MetadataKey<Value> {
   readonly name: string;
 
@@ -17,7 +17,7 @@ export class MetadataKey<Value> {
     return text === undefined ? undefined : (JSON.parse(text) as Value);
   }
 
-  /** For a value that is read with every entry: the function parses it only when it has changed. */
+  /** Returns a function like `read` that parses the value only when it has changed, for callers that read it often. */
   readerOf(log: QueueLog): () => Value | undefined {
     let text: string | undefined;
     let value: Value | undefined;

@@ -4,10 +4,10 @@ import { join } from "node:path";
 import { blockBytesOf } from "./block-size.ts";
 import type { Disk, DiskFile } from "./disk.ts";
 
-/** Copying this much into the page cache takes less time than a round trip to a worker thread. */
+/** Writes up to this size block the thread: a copy into the kernel's cache is quicker than a trip to a worker. */
 const INLINE_WRITE_BYTES = 128 * 1024;
 
-/** A real folder. */
+/** The `Disk` of a real folder, through Node's file system calls. */
 export class NodeDisk implements Disk {
   readonly location: string;
   #blockBytes: Promise<number> | undefined;
@@ -73,7 +73,7 @@ class NodeFile implements DiskFile {
       length <= INLINE_WRITE_BYTES
         ? writevSync(this.#handle.fd, parts, position)
         : (await this.#handle.writev(parts, position)).bytesWritten;
-    // A write that runs into an error reports only its progress. Writing the rest brings out the error.
+    // A write that fails part of the way returns a short count and no error. Writing the rest raises the error.
     if (written < length) await this.write([Buffer.concat(parts).subarray(written)], position + written);
   }
 

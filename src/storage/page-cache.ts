@@ -13,10 +13,11 @@ const PIN_MILLISECONDS = 500;
 /** What a resident page costs besides its block. */
 const PAGE_OVERHEAD_BYTES = 256;
 /**
- * A growing page is spared up to this share of the budget, 8 KiB by default, and all of them up to a multiple of it.
+ * A page that is still growing is exempt from the budget while it is within this fraction of it, 8 KiB by default.
  * Otherwise thousands of queues that fill at once would each be written out in pieces of a few messages.
  */
 const EXEMPT_PAGE_FRACTION = 1 / 3072;
+/** All exempt pages together may take this many times the budget. */
 const EXEMPT_TOTAL_IN_BUDGETS = 8;
 
 export interface PageCacheEvents {
@@ -31,7 +32,11 @@ interface Load {
   readonly finish: () => void;
 }
 
-/** Keeps the resident pages of a whole node within one budget, by writing them to segments and reading them back. */
+/**
+ * Keeps the in-memory (resident) pages of a whole node within one budget, by writing them to segments and reading them
+ * back. Eviction runs in the background, so the budget can be exceeded for a while. A page is evicted only when a
+ * segment holds its current contents.
+ */
 export class PageCache {
   residentBytes = 0;
   readonly #disk: Disk;
@@ -40,14 +45,15 @@ export class PageCache {
   readonly #clock: Clock;
   readonly #budgetBytes: number;
   readonly #events: PageCacheEvents;
+  /** The pages that may be evicted, oldest first. Exempt pages are not among them. */
   readonly #resident = new Set<Page>();
   readonly #loads = new Map<Page, Load>();
   readonly #readQueue = new Set<Page>();
   readonly #running = new Set<Promise<void>>();
   readonly #retries = new Set<Timer>();
   /**
-   * One body that was just read stays for a moment, outside the budget. Otherwise a large one would push out the chunks
-   * that are needed with it, and be pushed out while they are read again, without end.
+   * One shared body that was just read is pinned for a moment, outside the budget. Otherwise a large body and the chunk
+   * that refers to it could evict each other forever, and the message would never be delivered.
    */
   #pinnedBody: Page | undefined;
   #unpinTimer: Timer | undefined;
@@ -83,6 +89,7 @@ export class PageCache {
     this.#account(block.length + PAGE_OVERHEAD_BYTES);
   }
 
+  /** Makes a new page resident, with an empty block to append to. */
   allocate(page: Page, capacity: number): void {
     const block = this.#pool.take(capacity);
     if (!this.#mayExempt(block)) return this.admit(page, block, 0);
@@ -114,6 +121,7 @@ export class PageCache {
     this.#segments.forget(page);
   }
 
+  /** Frees a page that no message needs any more, in memory and in its segment. */
   drop(page: Page): void {
     page.isDropped = true;
     if (page.isResident) this.#unload(page);
@@ -121,7 +129,10 @@ export class PageCache {
     this.#events.changed();
   }
 
-  /** Resolves when the page is resident, dropped or found damaged. After a failed read it resolves when it is time to ask again. */
+  /**
+   * Resolves when the page is resident, dropped or found damaged. After a failed read it resolves a second later with
+   * the page still absent, and the caller asks again.
+   */
   load(page: Page): Promise<void> {
     if (page.isResident || page.isDropped || page.isDamaged) return Promise.resolve();
     let load = this.#loads.get(page);
@@ -139,7 +150,7 @@ export class PageCache {
     while (this.#running.size > 0) await Promise.all(this.#running);
   }
 
-  /** Loads that have not finished never will. */
+  /** Stops reading and evicting. The promises of unfinished loads never resolve. */
   async close(): Promise<void> {
     this.#isClosed = true;
     this.#unpinTimer?.cancel();
@@ -203,7 +214,7 @@ export class PageCache {
     }
   }
 
-  /** The oldest pages that have not been used since the last look, enough to leave some room under the budget. */
+  /** Second-chance eviction: picks the oldest pages unused since the last pass, to get well under the budget. */
   #chooseVictims(): Page[] {
     const victims: Page[] = [];
     let excessBytes = Math.min(this.#chargedBytes - this.#budgetBytes * 0.75, this.#budgetBytes / 2);

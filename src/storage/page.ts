@@ -1,22 +1,28 @@
 import { Block } from "../bytes/block.ts";
 import type { Extent } from "./segments.ts";
 
-/** Bytes that are in memory, in a segment file, or both. The page cache moves them. */
+/**
+ * The unit that the page cache moves between memory and segment files: a chunk of records, or a shared body. Unless it
+ * is damaged or dropped, its bytes are in `block`, at `extent`, or both.
+ */
 export abstract class Page {
   /** Empty unless the page is resident. */
   block = Block.EMPTY;
+  /** Whether its bytes are in memory. */
   isResident = false;
   /** Where a segment holds the present contents, if one does. */
   extent: Extent | undefined = undefined;
   /** Writes in progress that read from `block`. */
   pendingWrites = 0;
-  /** Holds records that are still to be copied into a log entry. */
+  /** It holds records that are still to be copied into a log entry, so it must not be evicted. */
   isAwaitingEntry = false;
   /** Set on every use and cleared by the cache, which evicts the pages where it stays clear. */
   wasUsed = true;
   /** A small page that is still growing, which the cache neither counts nor evicts. */
   isExempt = false;
+  /** Its stored bytes are missing or corrupt, so it cannot be loaded. */
   isDamaged = false;
+  /** No message needs it any more. */
   isDropped = false;
 
   /** Whether `block` was taken from the pool. Otherwise the cache holds a loan of it. */
@@ -48,11 +54,14 @@ export abstract class Page {
   seal(): void {}
 }
 
-/** A large body, kept once however many queues hold its message. Its bytes never change, so sockets may borrow them. */
+/**
+ * A large body, kept once however many queues hold its message, and dropped with its last reference. Its bytes never
+ * change, so a socket can write them without a copy.
+ */
 export class SharedBody extends Page {
   readonly isPooled = false;
   readonly id: number;
-  /** The log that last asked for it. */
+  /** The label of the log that last tried to load it, for reports of damage. */
   label: string | undefined = undefined;
   references = 0;
   /** The references that must survive a restart. */

@@ -11,7 +11,7 @@ import type { PageCache } from "./page-cache.ts";
 import type { SharedBody } from "./page.ts";
 import type { SharedBodies } from "./shared-bodies.ts";
 
-/** Other nodes store and confirm whole entries, so a long burst is cut into several. */
+/** Other nodes store and confirm only whole entries, so a long burst of publishes is split at about this size. */
 const LONG_ENTRY_BYTES = 2 * 2 ** 20;
 
 const NO_METADATA: ReadonlyMap<string, string> = new Map();
@@ -25,14 +25,14 @@ export interface LogResources {
 }
 
 /**
- * The messages of one queue, in lanes, and the entries that record each change to them. Applying those entries to
- * another log gives the same lanes, with no queue above it: that is all there is to recovery.
+ * The messages of one queue, in lanes. While it has a commit rule, every change to a durable lane is recorded in an
+ * entry. Applying those entries to another log gives the same lanes, which is how both recovery and replication work.
  */
 export class QueueLog {
   id: string;
   /** Says whose log this is, for reports. Storage does not read it. */
   label: string;
-  /** The last entry's term and index. A new term begins each time the log is taken up for writing. */
+  /** The last entry's term and index. A new term begins with each call of `lead`. */
   term = 0;
   index = 0;
   /** Orders records across lanes. */
@@ -53,7 +53,10 @@ export class QueueLog {
     this.#resources = resources;
   }
 
-  /** From now on changes to durable lanes are recorded under `rule`, in a new term. Without a rule, none are. */
+  /**
+   * Makes this the copy that writes entries: changes to durable lanes are recorded in a new term, and committed by
+   * `rule`. Without a rule it stops recording.
+   */
   lead(rule: CommitRule | undefined, term = this.term + 1): void {
     this.seal();
     const seal = new Task(this.#resources.turn, Phase.seal, () => this.seal());
@@ -69,7 +72,7 @@ export class QueueLog {
     for (const lane of this.lanes.values()) lane.recordIn(this.#entry, this.isReplicated);
   }
 
-  /** For a log whose entries were written elsewhere, or in an earlier run: says which of them it has reached. */
+  /** Sets the last entry's term and index, for a log that applies entries from its leader or from the disk. */
   moveTo(term: number, index: number, nextSequence = this.nextSequence): void {
     this.term = term;
     this.index = index;
@@ -85,7 +88,7 @@ export class QueueLog {
     this.label = label;
   }
 
-  /** Records nothing: `MessageStore.saveHardState` does. */
+  /** Changes the value in memory only. `MessageStore.saveHardState` also stores it. */
   setHardState(hardState: string): void {
     this.hardState = hardState;
   }
@@ -120,7 +123,7 @@ export class QueueLog {
     return lane;
   }
 
-  /** A lane that is being read back, which shows that it was durable. */
+  /** Like `lane`, for records from the disk or from a leader. They were stored, so the lane is made durable. */
   storedLane(id: number): Lane {
     const lane = this.lane(id);
     lane.makeDurable();
@@ -133,13 +136,13 @@ export class QueueLog {
     return count;
   }
 
-  /** Closes the entry that is being gathered, if there is one. */
+  /** Closes the entry that is being gathered, if there is one, and hands it to the commit rule. */
   seal(): void {
     const writer = this.#entry?.finish();
     if (writer) this.#rule!.appendEntry(writer);
   }
 
-  /** Call this between messages, where the facts so far need not share an entry with the next. */
+  /** Seals the open entry if it is long. Call it only between messages, whose facts may be in different entries. */
   sealIfLong(): void {
     if (this.#entry !== undefined && this.#entry.length >= LONG_ENTRY_BYTES) this.seal();
   }
@@ -150,7 +153,7 @@ export class QueueLog {
     return this.#rule?.barrier() ?? Commit.DONE;
   }
 
-  /** Applies the facts of an entry. A shared body that `findBody` does not know is given as damaged. */
+  /** Applies the facts of an entry. `findBody` turns the id of a shared body into the body. */
   apply(facts: ByteReader, findBody: (id: number) => SharedBody): void {
     readFacts(facts, {
       enqueued: (lane, position, block, start, length) =>

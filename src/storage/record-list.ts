@@ -12,7 +12,7 @@ export class RecordList {
   nextPosition = 0;
   protected readonly label: string;
   protected readonly cache: PageCache;
-  /** The last chunk's length, as a guess at the next one's. */
+  /** The capacity for the next chunk: a guess from the last one's length, so that a busy queue need not grow each. */
   #expectedBytes = 0;
 
   /** `label` names the queue in reports of damage. */

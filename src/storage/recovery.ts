@@ -34,12 +34,16 @@ export function recover(disk: Disk, segments: Segments, resources: LogResources)
   return new Recovery(disk, segments, resources).run();
 }
 
+/** The state of one run of `recover`. Damage does not stop it: it keeps what it can read, and lists the rest. */
 class Recovery {
   readonly #disk: Disk;
   readonly #segments: Segments;
   readonly #resources: LogResources;
   readonly #logs = new Map<string, QueueLog>();
-  /** Held until the end, because one log may let go of a body before the next log's entry takes it up. */
+  /**
+   * Recovery holds a reference to every shared body until it ends. Otherwise one log's settlement could free a body
+   * that a later entry of another log still refers to.
+   */
   readonly #bodies = new Map<number, SharedBody>();
   readonly #damage: Damage[] = [];
   #lastLength = FILE_HEADER_BYTES;
@@ -60,10 +64,11 @@ class Recovery {
     const headers = new Map<number, JournalHeader | undefined>();
     for (const generation of generations) headers.set(generation, await this.#readJournalHeader(generation));
     for (const number of numbersOf("segment", names)) await this.#registerSegment(number);
-    // A killed process may have left names that only the page cache knows.
+    // A killed process may have created or renamed files without syncing the folder. Sync it before relying on them.
     await this.#disk.syncFolder();
 
-    // A journal that is still there from its first file needs no checkpoint.
+    // Without a checkpoint, a journal that begins at generation 1 still holds everything. Otherwise nothing says what
+    // the segments hold.
     if (checkpoint) this.#restore(checkpoint);
     else if (generations[0] !== 1) await this.#setSegmentsAside(names);
 
@@ -109,7 +114,7 @@ class Recovery {
       if (!checkpoint) this.#report(name, 0, bytes.length, "checksum does not match");
       else if (!latest || checkpoint.generation > latest.generation) latest = checkpoint;
     }
-    // The other copy has all that a damaged one had.
+    // If one copy of the checkpoint is intact, damage to the other loses nothing.
     if (latest) for (const damage of this.#damage) damage.lostMessages = 0;
     return latest;
   }
@@ -119,7 +124,10 @@ class Recovery {
     return decodeFileHeader(name, await readFile(this.#disk, name, 0, FILE_HEADER_BYTES));
   }
 
-  /** A segment with a bad header may just be unfinished. Its pages have checksums of their own. */
+  /**
+   * A bad segment header is not reported: a crash may have cut the file short, and each page has its own checksum. The
+   * header is decoded only to refuse a newer format.
+   */
   async #registerSegment(number: number): Promise<void> {
     const segment = this.#segments.get(number);
     segment.markInCheckpoint();
@@ -130,7 +138,7 @@ class Recovery {
     });
   }
 
-  /** With no checkpoint to name them, segments would count as garbage. */
+  /** Segments that no checkpoint refers to are deleted as unused. When the checkpoint is lost, rename them instead. */
   async #setSegmentsAside(names: readonly string[]): Promise<void> {
     for (const number of numbersOf("segment", names)) {
       const { name, size } = this.#segments.get(number);
@@ -168,7 +176,10 @@ class Recovery {
     });
   }
 
-  /** A body that is still missing was in a part of the journal that is damaged. */
+  /**
+   * Drops recovery's own references to shared bodies. One that never turned up was in a damaged part of the journal, so
+   * its queues are added to that report.
+   */
   #releaseBodies(): void {
     const damage = this.#damage.findLast(({ file }) => file.startsWith("journal"));
     for (const body of this.#bodies.values()) {
@@ -199,7 +210,10 @@ class Recovery {
     this.#report(file, offset, length, `record ${error.message}`);
   }
 
-  /** Chunks may begin and end elsewhere than they did before the restart, so this can need the disk. */
+  /**
+   * Replays a merge. Chunk boundaries may differ from those before the restart, so chunks may have to be loaded and
+   * split again.
+   */
   async #merge(file: string, item: Exclude<JournalItem, { type: "damage" }>): Promise<void> {
     try {
       const { payload } = item;
@@ -279,8 +293,8 @@ class Recovery {
 }
 
 /**
- * What is replayed will be built on, so it must not be in the page cache only. A sync alone would not do: if the last
- * process saw one fail, Linux now counts those pages as clean.
+ * Rewrites and syncs the journal's last batch, which may be only in the kernel's cache although new entries will depend
+ * on it. A sync alone is not enough: if one failed in the last process, Linux counts those pages as clean.
  */
 async function writeAgain(file: DiskFile, start: number, end: number): Promise<void> {
   const buffer = Buffer.allocUnsafe(Math.max(0, Math.min(end - start, REWRITE_BYTES)));

@@ -3,12 +3,15 @@ import { type Disk, withFile } from "./disk.ts";
 import { encodeFileHeader, FILE_HEADER_BYTES, numberedName } from "./files.ts";
 import type { Page } from "./page.ts";
 
-/** A file of page images, one after another. Only a checkpoint says where they begin and end. */
+/**
+ * A file of stored pages, end to end. It is only appended to, and has no index: a checkpoint says where each page is.
+ */
 export class Segment {
   readonly number: number;
+  /** The pages whose current extent is in this file. */
   readonly pages = new Set<Page>();
   size: number;
-  /** A checkpoint on disk may point into it. */
+  /** Whether a checkpoint on disk may point into the file. */
   #mayBeInCheckpoint = false;
 
   constructor(number: number, size: number) {
@@ -37,6 +40,7 @@ export class Segment {
   }
 }
 
+/** Where a segment holds one page. */
 export interface Extent {
   readonly segment: Segment;
   readonly offset: number;
@@ -52,7 +56,10 @@ interface Write {
   readonly image: Buffer;
 }
 
-/** The segment files of a node. Pages are appended to one of them at a time. */
+/**
+ * The segment files of a node. Pages are appended to one of them at a time. A page is in a segment's `pages` exactly
+ * while its extent points there.
+ */
 export class Segments {
   readonly #disk: Disk;
   readonly #segmentBytes: number;
@@ -84,7 +91,7 @@ export class Segments {
     extent.segment.pages.add(page);
   }
 
-  /** The stored copy is no longer wanted. Its file stays until a checkpoint is durable that does not name it. */
+  /** Gives up a page's stored copy. The bytes stay on disk until their whole segment is removed. */
   forget(page: Page): void {
     page.extent?.segment.pages.delete(page);
     page.extent = undefined;
@@ -124,7 +131,7 @@ export class Segments {
     this.#byNumber.delete(segment.number);
   }
 
-  /** Removes what failed writes and consumed messages have left, as far as that needs no checkpoint. */
+  /** Removes the segments that hold no page and that no checkpoint points into. The others wait for a checkpoint. */
   async removeUnreferenced(): Promise<void> {
     for (const segment of this.all()) {
       const isInUse = segment.pages.size > 0 || this.#queued.some(({ extent }) => extent.segment === segment);

@@ -2,7 +2,10 @@ import type { Block } from "../bytes/block.ts";
 import type { PageCache } from "./page-cache.ts";
 import { SharedBody } from "./page.ts";
 
-/** Counts the references to a node's shared bodies, and journals each before anything durable depends on it. */
+/**
+ * Counts the references to a node's shared bodies, and drops each body with its last. A body is written to the journal
+ * before the entry that first refers to it.
+ */
 export class SharedBodies {
   /** Ids are never reused while a journal could still name them. */
   #nextId = 1;
@@ -46,7 +49,8 @@ export class SharedBodies {
   /** The body must be resident if this is its only durable reference. */
   retain(body: SharedBody, isDurable: boolean): void {
     body.references++;
-    // A checkpoint leaves out the bodies with no durable reference, so an earlier journalling no longer counts.
+    // Journal the body again even if it was journalled before: while it had no durable reference, a checkpoint may have
+    // left it out and removed that journal file.
     if (isDurable && body.durableReferences++ === 0) this.#journal?.(body);
   }
 

@@ -8,7 +8,7 @@ function matching(character: RegExp): ByteSet {
   return ALL_BYTES.filter((byte) => character.test(String.fromCharCode(byte)));
 }
 
-/** A 1 for each member, by its number, and a 0 after the last byte. */
+/** An array with a 1 at each byte of the set. It ends with an extra 0, so that every run of 1s has an end. */
 function toFlags(set: ByteSet): number[] {
   const flags = Array<number>(257).fill(0);
   for (const byte of set) flags[byte] = 1;
@@ -38,7 +38,7 @@ export const POSIX_SETS: ReadonlyMap<string, ByteSet> = new Map(
   Object.entries({
     alnum: matching(/[\p{L}\d]/u),
     alpha: matching(/\p{L}/u),
-    // Erlang's tables have it so.
+    // In Erlang's tables, every byte counts as ASCII.
     ascii: ALL_BYTES,
     blank: matching(/[\t ]/),
     cntrl: matching(/\p{Cc}/u),
@@ -70,7 +70,7 @@ export function withBothCases(set: ByteSet): ByteSet {
 
 const HEX_ESCAPES = ALL_BYTES.map((byte) => `\\x${byte.toString(16).padStart(2, "0")}`);
 
-/** In a form that means the same to RE2 and to JavaScript. */
+/** Writes a set as a literal or a character class that means the same to RE2 and to JavaScript. */
 export function writeSet(set: ByteSet): string {
   if (set.length === 1) return HEX_ESCAPES[set[0]!]!;
   const flags = toFlags(set);

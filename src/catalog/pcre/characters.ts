@@ -32,7 +32,7 @@ function readClass(scanner: Scanner, isCaseless: boolean): ByteSet {
     return scanner.take(token) !== undefined;
   };
   const isNegated = takes(/\^/y);
-  // A bracket that comes first is a member.
+  // A `]` right after the opening is a member and not the end, so read one member before looking for the end.
   do {
     const first = readMember();
     // After a set such as \w, and at the end, a hyphen stands for itself.
@@ -78,7 +78,7 @@ function readItem(scanner: Scanner, isCaseless: boolean): number | ByteSet {
 function categorySet([, letter, negation, longName, shortName]: RegExpExecArray, isCaseless: boolean): ByteSet {
   const name = longName ?? shortName!;
   const set = CATEGORY_SETS.get(name) ?? refuse(`\\p{${name}} is not supported, since names are matched byte by byte`);
-  // Versions of PCRE disagree on this.
+  // Versions of PCRE disagree on what these match when case is ignored.
   if (isCaseless && (name === "Lu" || name === "Ll")) refuse(`\\p{${name}} is not supported where case is ignored`);
   return (letter === "P") === (negation === "^") ? set : complement(set);
 }

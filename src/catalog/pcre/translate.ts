@@ -2,7 +2,7 @@ import { ALL_BYTES, complement, WORD, writeSet } from "./byte-sets.ts";
 import { readCharacter } from "./characters.ts";
 import { refuse, Scanner } from "./scanner.ts";
 
-/** A PCRE pattern for the engines that are at hand. Each is to be run, with no flags, on a name's `toByteString`. */
+/** A PCRE pattern rewritten for JavaScript and RE2. Run either with no flags, on the `toByteString` of a name. */
 export interface Translation {
   /** For JavaScript. It means the same as the pattern for every name. */
   readonly exact: string;
@@ -36,14 +36,15 @@ const ANCHORS: Readonly<Record<string, readonly [string, string]>> = {
 };
 
 /**
- * Reads a pattern as RabbitMQ does, and throws `PatternError` for whatever it cannot be sure of. Neither engine is given
- * the user's text, since each would take some of PCRE's syntax for something else, and so could grant more.
+ * Parses a pattern as RabbitMQ's PCRE does, and throws `PatternError` for anything that it cannot translate exactly.
+ * Neither engine is given the user's text: each reads some PCRE syntax differently, so a permission could grant more.
  */
 export function translate(source: string, { isCaseless = false } = {}): Translation {
   if (source.includes("\0")) refuse("it holds a NUL character");
   return new Translator(source, isCaseless ? "i" : "").run();
 }
 
+/** A recursive-descent parser for one pattern, which writes the JavaScript form and the RE2 form as it reads. */
 class Translator {
   readonly #scanner: Scanner;
   #exact = "";
@@ -54,7 +55,7 @@ class Translator {
   #options: string;
   /** The name of each capturing group so far, or an empty one. */
   readonly #groupNames: string[] = [];
-  /** The numbers of the groups that are sure to have matched by now, and to hold the same text in both engines. */
+  /** The groups that a backreference may name: sure to have matched by here, with the same text as in PCRE. */
   readonly #matchedGroups: number[] = [];
   #lookbehindDepth = 0;
 
@@ -163,7 +164,7 @@ class Translator {
     const step = kind.includes("<") ? 1 : 0;
     this.#isLinear = false;
     this.#lookbehindDepth += step;
-    // JavaScript lets a quantifier follow only a group.
+    // JavaScript allows no quantifier directly after a lookbehind, so wrap every lookaround in a plain group.
     this.#readBody(`(?:(${kind}`, depth);
     this.#write(")");
     this.#lookbehindDepth -= step;
@@ -176,7 +177,9 @@ class Translator {
     this.#write(")");
   }
 
-  /** A reference to a group that has not matched fails in PCRE, and succeeds in JavaScript. */
+  /**
+   * A reference to a group that has not matched fails in PCRE but succeeds in JavaScript, so any that could is refused.
+   */
   #readBackreference(): boolean {
     const reference = this.#scanner.take(/\\([1-9]\d*)|\\k<(\w+)>/y);
     if (!reference) return false;

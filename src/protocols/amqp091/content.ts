@@ -22,8 +22,8 @@ import {
 } from "./properties.ts";
 
 /**
- * A message as three ranges of bytes, wherever they happen to lie: its route (exchange and routing key, as two short
- * strings), its encoded properties and its body. Whoever is handed one must copy what it wants to keep.
+ * A message as three ranges of bytes, in blocks that it does not own: its route (exchange and routing key, as two short
+ * strings), its encoded properties and its body. The blocks are reused, so a receiver must copy what it keeps.
  */
 export class Content {
   route = Block.EMPTY;
@@ -36,7 +36,7 @@ export class Content {
   bodyStart = 0;
   bodyLength = 0;
 
-  /** The route is appended to `writer`, and lies there. */
+  /** Encodes the route at the end of `writer`, and points this content at those bytes. */
   setRoute(exchange: string, routingKey: string, writer = new ByteWriter()): void {
     this.routeStart = writer.length;
     this.route = writer.shortText(exchange).shortText(routingKey).block;
@@ -60,7 +60,7 @@ export class Content {
     return { exchange: readName(reader), routingKey: readName(reader) };
   }
 
-  /** How much of the route is the exchange's name, with its length. */
+  /** The bytes that the exchange's name takes at the start of the route, counting its length prefix. */
   get exchangeBytes(): number {
     return 1 + this.route.view.getUint8(this.routeStart);
   }
@@ -91,7 +91,7 @@ export class Content {
     return new ByteReader(this.properties, reader.skip(length), reader.position);
   }
 
-  /** The new properties are appended to `writer`, and lie there. */
+  /** Encodes the changed properties at the end of `writer`, and points this content at those bytes. */
   editProperties(changes: Properties, writer = new ByteWriter()): void {
     const start = writer.length;
     this.properties = editProperties(this.propertyReader(), changes, writer).block;

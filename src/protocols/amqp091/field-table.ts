@@ -15,7 +15,7 @@ export const MAX_TABLE_DEPTH = 64;
 
 const UNKNOWN = -2;
 const PREFIXED = -1;
-/** The size of each type's value, by character code. These are RabbitMQ's letters, which are not the specification's. */
+/** The size of each type's value, by the code of its letter. The letters are RabbitMQ's, not the specification's. */
 const SIZES = new Int8Array(256).fill(UNKNOWN);
 for (const [tags, size] of Object.entries({ V: 0, tbB: 1, su: 2, Iif: 4, D: 5, lLdT: 8, SxAF: PREFIXED })) {
   for (const tag of tags) SIZES[tag.charCodeAt(0)] = size;
@@ -53,7 +53,10 @@ function readValue(reader: ByteReader): FieldValue {
   return { tag: String.fromCharCode(tag), data: reader.block.bytes.subarray(start, reader.position) };
 }
 
-/** Bytes that are not UTF-8 grow threefold when decoded, and the name must still fit when it is encoded again. */
+/**
+ * An invalid UTF-8 byte decodes to U+FFFD, which takes three bytes. If the name would then be too long to encode again,
+ * use `?` instead.
+ */
 function readFieldName(reader: ByteReader): string {
   const name = reader.shortText();
   return name.includes("\uFFFD") && Buffer.byteLength(name) > 255 ? name.replaceAll("\uFFFD", "?") : name;
@@ -84,7 +87,7 @@ export function encodeTable(table: Iterable<readonly [string, FieldValue]>): Buf
   return writer.written();
 }
 
-/** A name as a table holds it. Looking for one, or writing it, decodes and encodes nothing. */
+/** Encodes a field name ahead of time, so that finding or writing it in a table needs no string conversion. */
 export function fieldName(name: string): Block {
   return new Block(new ByteWriter().shortText(name).written());
 }

@@ -15,8 +15,8 @@ export interface FrameHandler {
    */
   frame(type: number, channel: number, block: Block, start: number, end: number): boolean;
   /**
-   * A shortcut, offered where a `basic.publish` begins: takes as many whole messages as it likes, and returns where it
-   * stopped. At least one more frame then comes through `frame`.
+   * A fast path, called where a `basic.publish` frame begins. It consumes any number of whole messages, and returns
+   * where it stopped. The next frame then goes to `frame`, even if it is another publish.
    */
   takePublishes?(channel: number, block: Block, start: number, end: number): number;
   /** The bytes of all frames so far are about to be reused: copy what is still needed. */
@@ -34,7 +34,7 @@ export function endOfFrame(view: DataView, start: number, end: number, type: num
     : -1;
 }
 
-/** Cuts a byte stream into frames, in place. Only a frame that straddles two reads is copied. */
+/** Cuts a byte stream into frames, in place. Between reads it holds at most one incomplete frame, which it copies. */
 export class FrameReader {
   maxFrameBytes: number;
   readonly #handler: FrameHandler;
@@ -95,7 +95,7 @@ export class FrameReader {
     if ((type < FrameType.method || type > FrameType.body) && type !== FrameType.heartbeat) {
       throw new AmqpError("FRAME_ERROR", `unknown frame type ${type}`);
     }
-    // Like RabbitMQ, forgive the clients that leave a frame's overhead out of their count.
+    // Some clients leave a frame's eight bytes of overhead out of the limit. Like RabbitMQ, check only the payload.
     const size = view.getUint32(start + 3);
     if (size > this.maxFrameBytes) {
       throw new AmqpError("FRAME_ERROR", `frame of ${size} bytes is larger than the limit of ${this.maxFrameBytes}`);

@@ -40,7 +40,10 @@ const { headers: HEADERS, deliveryMode: DELIVERY_MODE, priority: PRIORITY, times
 
 export const PERSISTENT_MODE = 2;
 
-/** What the broker needs to know of every message, found in the one pass that validates its properties. */
+/**
+ * What the broker needs to know of every message, found in the one pass that validates its properties. It is reused,
+ * and describes the message that was last scanned.
+ */
 export class PropertySummary {
   flags = 0;
   isPersistent = false;
@@ -69,6 +72,7 @@ export class PropertySummary {
   }
 
   #scanHeaders(block: Block, start: number, end: number): void {
+    // Each name with its length byte in front, as a number, so that no header name has to be decoded.
     const CC = 0x02_43_43;
     const BCC = 0x03_42_43_43;
     for (const reader = new ByteReader(block, start, end); reader.remaining > 0;) {
