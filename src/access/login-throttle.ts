@@ -6,7 +6,7 @@ const FREE_FAILURES = 5;
 const INTERVAL_MILLISECONDS = 1000;
 /** Well within the time that a client has for its handshake. */
 const LONGEST_WAIT_MILLISECONDS = 3000;
-const REMEMBERED = 10_000;
+const MAX_ENTRIES = 10_000;
 
 export interface Login {
   readonly userName: string;
@@ -21,7 +21,7 @@ export interface Verdict {
   /** How long the answer must be held back. */
   readonly waitMilliseconds: number;
   /** Too many guesses are waiting already: refuse the login, whatever its password. */
-  readonly isTurnedAway: boolean;
+  readonly isLockedOut: boolean;
 }
 
 /**
@@ -39,25 +39,26 @@ export class LoginThrottle {
   readonly #refused = new Map<string, true>();
 
   judge(login: Login, isRight: boolean, now: number): Verdict {
-    if (login.password === undefined) return { waitMilliseconds: 0, isTurnedAway: false };
+    if (login.password === undefined) return { waitMilliseconds: 0, isLockedOut: false };
     const source = sourceOf(login);
     const account = `${source}\n${login.userName.slice(0, 255)}`;
-    if (isRight && this.#admitted.has(account)) return { waitMilliseconds: 0, isTurnedAway: false };
+    if (isRight && this.#admitted.has(account)) return { waitMilliseconds: 0, isLockedOut: false };
 
     const guess = createHash("sha256").update(`${account}\n`).update(login.password).digest("base64");
     const isRepeat = !isRight && this.#refused.has(guess);
-    const turn = isRepeat ? 0 : this.#waitOf(account, now);
-    if (turn > LONGEST_WAIT_MILLISECONDS) return { waitMilliseconds: LONGEST_WAIT_MILLISECONDS, isTurnedAway: true };
+    const accountWait = isRepeat ? 0 : this.#waitOf(account, now);
+    if (accountWait > LONGEST_WAIT_MILLISECONDS)
+      return { waitMilliseconds: LONGEST_WAIT_MILLISECONDS, isLockedOut: true };
     if (isRight) {
       keep(this.#admitted, account, true);
-      return { waitMilliseconds: turn, isTurnedAway: false };
+      return { waitMilliseconds: accountWait, isLockedOut: false };
     }
 
-    const pause = this.#waitOf(source, now) > 0 ? INTERVAL_MILLISECONDS : 0;
+    const sourceWait = this.#waitOf(source, now) > 0 ? INTERVAL_MILLISECONDS : 0;
     this.#charge(source, now);
     if (!isRepeat) this.#charge(account, now);
     keep(this.#refused, guess, true);
-    return { waitMilliseconds: Math.max(turn, pause), isTurnedAway: false };
+    return { waitMilliseconds: Math.max(accountWait, sourceWait), isLockedOut: false };
   }
 
   #waitOf(key: string, now: number): number {
@@ -81,5 +82,5 @@ function sourceOf({ address, isLocal }: Login): string {
 /** A full map loses the entry that was set longest ago. */
 function keep<Value>(map: Map<string, Value>, key: string, value: Value): void {
   map.delete(key);
-  if (map.set(key, value).size > REMEMBERED) map.delete(map.keys().next().value!);
+  if (map.set(key, value).size > MAX_ENTRIES) map.delete(map.keys().next().value!);
 }

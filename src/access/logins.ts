@@ -29,10 +29,10 @@ export class LoginGate {
   attempt(login: Login): LoginResult | Promise<LoginResult> {
     const clock = this.#clock;
     const result = this.#authenticate(login);
-    const { waitMilliseconds, isTurnedAway } = this.#throttle.judge(login, typeof result !== "string", clock.now());
+    const { waitMilliseconds, isLockedOut } = this.#throttle.judge(login, typeof result !== "string", clock.now());
     if (waitMilliseconds === 0) return result;
     return sleep(clock, waitMilliseconds).then(() => {
-      if (isTurnedAway) return "too many failed logins from this address";
+      if (isLockedOut) return "too many failed logins from this address";
       // The user may have been changed or deleted during the wait.
       return typeof result === "string" ? result : this.#authenticate(login);
     });

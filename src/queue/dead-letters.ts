@@ -9,7 +9,7 @@ import { Backlog, Rank } from "./backlog.ts";
 import { queuesInCycle, X_DEATH } from "./death.ts";
 import { Forwarder, type Source, type Target } from "./forwarder.ts";
 import { Message } from "./message.ts";
-import type { DropReason } from "./settings.ts";
+import type { DropReason, QueueSettings } from "./settings.ts";
 import { OrderedWalk, type Place } from "./walk.ts";
 
 /** Where a queue's dead letters go. */
@@ -49,9 +49,9 @@ type Step = boolean | Promise<unknown>;
  * message. Once that is committed it is forwarded: a crash can repeat it, marked as redelivered, but not lose it.
  */
 export class DeadLetters implements Source<Letter> {
-  onFailure: "retry" | "skip" = "retry";
+  #isAtMostOnce = false;
   /** The letters are an exchange's messages. Each passes once, so none is part of a cycle. */
-  areDelayed = false;
+  #belongsToExchange = false;
   readonly #log: QueueLog;
   readonly #turn: Turn;
   readonly #sink: DeadLetterSink;
@@ -83,6 +83,10 @@ export class DeadLetters implements Source<Letter> {
     this.#task.schedule();
   }
 
+  get onFailure(): "retry" | "skip" {
+    return this.#isAtMostOnce ? "skip" : "retry";
+  }
+
   get count(): number {
     return this.#outgoing.liveCount + this.#stranded.liveCount;
   }
@@ -94,6 +98,11 @@ export class DeadLetters implements Source<Letter> {
   /** Whether some wait for a target that is missing, full or down. */
   get areStuck(): boolean {
     return this.#stranded.count > 0 || (this.count > 0 && this.#forwarder.failingTarget !== undefined);
+  }
+
+  configure({ isAtMostOnce, belongsToExchange }: QueueSettings): void {
+    this.#isAtMostOnce = isAtMostOnce;
+    this.#belongsToExchange = belongsToExchange;
   }
 
   add(letter: Message, isDurable: boolean): Commit {
@@ -180,7 +189,7 @@ export class DeadLetters implements Source<Letter> {
   #read({ lane, chunk, slot }: Place): Message {
     const letter = this.#message.readFrom(lane, chunk, slot);
     letter.prepareToPassOn(lane);
-    letter.wasQueued = !this.areDelayed || letter.readHeader(X_DEATH) !== undefined;
+    letter.wasQueued = !this.#belongsToExchange || letter.readHeader(X_DEATH) !== undefined;
     return letter;
   }
 
@@ -221,7 +230,7 @@ export class DeadLetters implements Source<Letter> {
   }
 
   #withoutCycle(letter: Message, targets: readonly Target[]): readonly Target[] {
-    const cycle = this.areDelayed ? [] : queuesInCycle(letter);
+    const cycle = this.#belongsToExchange ? [] : queuesInCycle(letter);
     return targets.filter(({ name }) => !cycle.includes(name));
   }
 

@@ -128,7 +128,7 @@ function writeNewEntry(writer: ByteWriter, message: Message, death: Death, excha
   beginField(writer, TIME, Tag.timestamp).uint64(Math.floor(death.time / 1000));
   writeText(writer, EXCHANGE, exchange);
   const keysStart = beginField(writer, ROUTING_KEYS, Tag.array).reserve(4);
-  for (const each of [key, ...message.copyKeys()]) writer.uint8(Tag.text).longText(each);
+  for (const each of [key, ...message.ccKeys()]) writer.uint8(Tag.text).longText(each);
   writer.endLength(keysStart);
   const expiration = message.readProperty("expiration");
   if (expiration !== undefined) writeText(writer, ORIGINAL_EXPIRATION, expiration);

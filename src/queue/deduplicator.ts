@@ -108,7 +108,7 @@ export class Deduplicator {
     for (let left = perShare(Cost.duplicateCheck); left > 0; left--) {
       if (!unchecked.seekFirst(true)) return unchecked.loading;
       const { lane, chunk, slot } = unchecked;
-      const message = new Message().readFrom(lane, chunk, slot).readTerms();
+      const message = new Message().readFrom(lane, chunk, slot).readPriorityAndTimeToLive();
       const key = keyOf(message);
       if (key && this.#keys.has(key)) this.#drop(message);
       else this.#admit(key, message, lane.isDurable, message.enqueuedAt);

@@ -39,7 +39,7 @@ export interface DelaysHost {
   /** Its messages go on to their exchange when due. Those of any other queue are retries. */
   readonly belongsToExchange: boolean;
   /** Makes a retry ready again. Returns false if it has expired. */
-  readmit(message: Message, isDurable: boolean, returns: number): boolean;
+  readmit(message: Message, isDurable: boolean, deliveryCount: number): boolean;
   /** A message has been appended to the backlog. */
   placed(message: Message, backlog: Backlog): void;
   /** A message may be due. */
@@ -76,12 +76,12 @@ export class Delays implements ExpiryHandler {
   retry(fromLane: Lane, first: number, count: number, { min, max }: RetrySettings): void {
     this.#discarder.readBack(fromLane, first, count, (lane, chunk, slot) => {
       const message = new Message().readFrom(lane, chunk, slot);
-      const returns = chunk.deliveryCount(slot);
+      const deliveryCount = chunk.deliveryCount(slot);
       // A message that expires while it waits is due at that moment, so that it dies on time.
-      const dueAt = Math.min(this.#dueAfter(Math.min(min * returns, max)), chunk.deadline(slot));
+      const dueAt = Math.min(this.#dueAfter(Math.min(min * deliveryCount, max)), chunk.deadline(slot));
       this.#add(message, lane.isDurable, message.enqueuedAt, dueAt);
       this.#host.placed(message, this.backlog);
-      if (returns > 0) this.backlog.setLastDeliveryCount(returns);
+      if (deliveryCount > 0) this.backlog.setLastDeliveryCount(deliveryCount);
       this.#countMove(message);
       lane.settleRecord(chunk, slot);
     });

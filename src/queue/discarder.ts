@@ -43,7 +43,7 @@ export class Discarder implements ExpiryHandler {
   #letters: DeadLetters | undefined = undefined;
   #dropped: Message | undefined = undefined;
   /** Holds the route and properties of the letter that is being made. */
-  #draft: ByteWriter | undefined = undefined;
+  #letterWriter: ByteWriter | undefined = undefined;
   #pending: PendingDiscard[] = [];
   #drainedCount = 0;
 
@@ -66,7 +66,7 @@ export class Discarder implements ExpiryHandler {
     return this.#letters?.count ?? 0;
   }
 
-  get hasStuckLetters(): boolean {
+  get hasStuckDeadLetters(): boolean {
     return this.#letters?.areStuck ?? false;
   }
 
@@ -85,7 +85,7 @@ export class Discarder implements ExpiryHandler {
 
   beginTurn(): void {
     this.budget.reset();
-    this.#draft = undefined;
+    this.#letterWriter = undefined;
   }
 
   expire(lane: Lane, chunk: Chunk, slot: number): void {
@@ -104,7 +104,7 @@ export class Discarder implements ExpiryHandler {
   }
 
   /** Ends a message that was never enqueued. */
-  refuseIfFull(message: Message, isDurable: boolean): Commit {
+  discardRefused(message: Message, isDurable: boolean): Commit {
     if (this.needsBody) return this.#addLetter(message.clone(), "maxlen", isDurable);
     this.#sink.dropped("maxlen", 1, message);
     return Commit.DONE;
@@ -134,20 +134,20 @@ export class Discarder implements ExpiryHandler {
   /** Works until the budget is spent. Returns a promise if it must wait for the disk. */
   drain(): Promise<void> | undefined {
     for (; this.#drainedCount < this.#pending.length; this.#drainedCount++) {
-      const discardRange = this.#pending[this.#drainedCount]!;
-      const { lane } = discardRange;
-      for (; discardRange.position < discardRange.end; discardRange.position++) {
+      const range = this.#pending[this.#drainedCount]!;
+      const { lane } = range;
+      for (; range.position < range.end; range.position++) {
         if (this.budget.isSpent) return undefined;
-        const chunk = lane.find(discardRange.position);
-        const slot = discardRange.position - (chunk?.first ?? 0);
+        const chunk = lane.find(range.position);
+        const slot = range.position - (chunk?.first ?? 0);
         if (chunk?.state(slot) !== State.taken) continue;
         if (chunk.isDamaged) {
-          lane.settle(discardRange.position, 1, 0);
+          lane.settle(range.position, 1, 0);
           continue;
         }
         const loading = lane.fetch(chunk, slot, true);
         if (loading) return loading;
-        discardRange.action(lane, chunk, slot);
+        range.action(lane, chunk, slot);
       }
     }
     this.#pending = [];
@@ -194,16 +194,15 @@ export class Discarder implements ExpiryHandler {
       exchange: deadLetterExchange!,
       routingKey: deadLetterRoutingKey,
     };
-    const draft = (this.#draft ??= new ByteWriter());
-    draft.length = 0;
-    recordDeath(message, death, draft);
+    const writer = (this.#letterWriter ??= new ByteWriter());
+    writer.length = 0;
+    recordDeath(message, death, writer);
     return this.#useLetters().add(message, isDurable);
   }
 
   #useLetters(): DeadLetters {
     this.#letters ??= new DeadLetters(this.#log, this.#turn, this.#sink);
-    this.#letters.onFailure = this.#settings.isAtMostOnce ? "skip" : "retry";
-    this.#letters.areDelayed = this.#settings.belongsToExchange;
+    this.#letters.configure(this.#settings);
     return this.#letters;
   }
 }

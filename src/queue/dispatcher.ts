@@ -62,11 +62,11 @@ export class Dispatcher {
     let slot = startSlot;
     for (; slot < endSlot && chunk.state(slot) === State.waiting && !this.hasExpired(lane, chunk, slot); slot++) {
       const message = this.read(lane, chunk, slot, false);
-      const seat = subscribers.choose(message.bodyLength);
-      if (seat === undefined || (slot > startSlot && seat.subscriber.isAutoAck !== isAutoAck)) break;
-      isAutoAck = seat.subscriber.isAutoAck;
+      const registration = subscribers.choose(message.bodyLength);
+      if (registration === undefined || (slot > startSlot && registration.subscriber.isAutoAck !== isAutoAck)) break;
+      isAutoAck = registration.subscriber.isAutoAck;
       size += message.bodyLength;
-      seat.serve(message);
+      registration.deliver(message);
     }
     this.#outgoing?.forget();
     const count = slot - startSlot;

@@ -57,14 +57,14 @@ export class Message extends Content {
   enqueuedAt = 0;
 
   /** The keys of the `CC` header. */
-  copyKeys(): string[] {
+  ccKeys(): string[] {
     return asArray(this.readHeader(CC))?.flatMap((key) => asText(key) ?? []) ?? [];
   }
 
   /** The keys that route the message besides its own. */
   extraKeys(): string[] {
     const blind = this.blindKeys ? decodeArray(this.blindKeys).flatMap((key) => asText(key) ?? []) : [];
-    return [...this.copyKeys(), ...blind];
+    return [...this.ccKeys(), ...blind];
   }
 
   /** A copy that owns its bytes, apart from a body that never changes. */
@@ -147,7 +147,7 @@ export class Message extends Content {
   }
 
   /** A record does not keep the priority and the time to live apart from the properties that they came from. */
-  readTerms(): this {
+  readPriorityAndTimeToLive(): this {
     this.priority = this.readProperty("priority") ?? 0;
     this.timeToLive = Number(this.readProperty("expiration") ?? Infinity);
     return this;
@@ -158,7 +158,7 @@ export class Message extends Content {
    * if it was a transient message in a quorum queue.
    */
   prepareToPassOn(lane: Lane): void {
-    this.readTerms();
+    this.readPriorityAndTimeToLive();
     this.isPersistent = lane.isDurable || this.readProperty("deliveryMode") === PERSISTENT_MODE;
     this.isDeadLetter = true;
     this.mayRepeat = this.isRedelivered;

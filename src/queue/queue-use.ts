@@ -12,7 +12,7 @@ export class QueueUse {
   #expiresAt = Infinity;
   #hasConsumers = false;
   #hasExpired = false;
-  #isUnwanted = false;
+  #isMarkedForDeletion = false;
 
   constructor(clock: Clock, onAbandoned: () => void) {
     this.#clock = clock;
@@ -20,7 +20,7 @@ export class QueueUse {
   }
 
   get isAbandoned(): boolean {
-    return this.#hasExpired || this.#isUnwanted;
+    return this.#hasExpired || this.#isMarkedForDeletion;
   }
 
   /** How long the queue may be unused, or `Infinity`. */
@@ -43,7 +43,7 @@ export class QueueUse {
 
   /** Whoever declares a queue has been told that it exists, so what was decided before no longer holds. */
   declared(): void {
-    this.#isUnwanted = false;
+    this.#isMarkedForDeletion = false;
     this.touch();
   }
 
@@ -54,7 +54,7 @@ export class QueueUse {
 
   /** The queue is to go, unless it is declared or consumed from first. */
   abandon(): void {
-    this.#isUnwanted = true;
+    this.#isMarkedForDeletion = true;
     this.#onAbandoned();
   }
 

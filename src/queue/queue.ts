@@ -6,12 +6,12 @@ import { Commit } from "../storage/commit.ts";
 import type { Lane } from "../storage/lane.ts";
 import type { QueueLog } from "../storage/queue-log.ts";
 import { Backlog, Rank } from "./backlog.ts";
-import type { DeadLetterSink } from "./dead-letters.ts";
 import { Deduplicator } from "./deduplicator.ts";
 import { Delays, isRetried } from "./delays.ts";
 import { Discarder } from "./discarder.ts";
 import { Dispatcher } from "./dispatcher.ts";
 import { Expiry, type ExpiryHandler } from "./expiry.ts";
+import { LengthLimits, type LimitsOwner } from "./length-limits.ts";
 import type { Message } from "./message.ts";
 import { Oldest } from "./oldest.ts";
 import { QueueUse } from "./queue-use.ts";
@@ -38,9 +38,7 @@ export interface QueueCounts {
   readonly consumers: number;
 }
 
-export interface QueueOwner extends DeadLetterSink {
-  /** False while this node cannot rule out that it has missed a change of definitions. Limits then destroy nothing. */
-  readonly mayDrop: boolean;
+export interface QueueOwner extends LimitsOwner {
   /** The queue has lost its last consumer and is auto-delete, or has been unused for as long as it may be. */
   abandoned(): void;
 }
@@ -58,14 +56,11 @@ export class Queue {
   readonly #expiry: Expiry;
   readonly #task: Task;
   readonly #dispatcher: Dispatcher;
+  readonly #limits: LengthLimits;
   readonly #deduplicator: Deduplicator | undefined;
   /** Made on first use, since most queues delay nothing. */
   #delays: Delays | undefined = undefined;
   #settings!: QueueSettings;
-  #hasLimits = false;
-  /** Messages have come back, and the limits are yet to be applied to them all at once. */
-  #hasReturns = false;
-
   #awaitedLoads: Promise<void>[] = [];
   #isClosed = false;
 
@@ -85,6 +80,7 @@ export class Queue {
 
     this.#subscribers = new Subscribers(settings.hasSingleActiveConsumer ? settings.activeConsumer : "all");
     this.#dispatcher = new Dispatcher(this.#backlog, this.#subscribers, turn);
+    this.#limits = new LengthLimits(this.#backlog, this.#dispatcher, this.#discarder, owner);
     this.configure(settings);
     if (new Backlog(log, Rank.delayed).count > 0) this.#useDelays();
     this.#deduplicator =
@@ -118,11 +114,11 @@ export class Queue {
 
   configure(settings: QueueSettings): void {
     this.#settings = settings;
-    this.#hasLimits = settings.maxLength !== Infinity || settings.maxLengthBytes !== Infinity;
+    this.#limits.configure(settings);
     this.#dispatcher.configure(settings);
     this.#discarder.configure(settings);
     this.use.setExpiry(settings.expiresAfter);
-    if (this.#hasLimits) this.#task.schedule();
+    if (this.#limits.areSet) this.#task.schedule();
   }
 
   publish(message: Message): Commit {
@@ -130,8 +126,8 @@ export class Queue {
     const isDurable =
       ((settings.storesEveryMessage || message.isPersistent) && settings.isDurable) || this.#log.isReplicated;
     if (this.#isClosed) return Commit.UNAVAILABLE;
-    if (this.#discarder.isFull) return this.#refuse(message);
-    if (this.#hasReturns) this.#trim();
+    if (this.#discarder.isFull) return this.#limits.refuse(message);
+    if (this.#limits.hasRequeues) this.#trim();
     if (this.#deduplicator !== undefined) return this.#deduplicator.publish(message, isDurable);
     if (settings.belongsToExchange) return this.#useDelays().keep(message, isDurable);
     return this.#refuseIfFull(message, isDurable) ?? this.#enqueue(message, isDurable, this.#turn.now);
@@ -140,19 +136,19 @@ export class Queue {
   /** Returns nothing if an exclusive consumer is in the way, or if the subscriber is exclusive and others are. */
   subscribe(subscriber: Subscriber): Subscription | undefined {
     const subscribers = this.#subscribers;
-    const [first] = subscribers.seats;
+    const [first] = subscribers.registrations;
     if (first && (first.subscriber.isExclusive || subscriber.isExclusive)) return undefined;
     if (subscriber.isExclusive && this.#settings.hasSingleActiveConsumer) return undefined;
     this.#work();
-    const seat = subscribers.add(subscriber);
+    const registration = subscribers.add(subscriber);
     this.use.setHasConsumers(true);
     this.#task.schedule();
     return {
       get isActive() {
-        return subscribers.isActive(seat);
+        return subscribers.isActive(registration);
       },
       wake: () => {
-        subscribers.wake(seat);
+        subscribers.wake(registration);
         this.#task.schedule();
       },
       catchUp: () =>
@@ -163,10 +159,10 @@ export class Queue {
               .then(() => this.#work())
           : this.#work(),
       cancel: () => {
-        if (!subscribers.seats.has(seat)) return;
-        subscribers.remove(seat);
+        if (!subscribers.registrations.has(registration)) return;
+        subscribers.remove(registration);
         this.#task.schedule();
-        if (subscribers.seats.size > 0) return;
+        if (subscribers.registrations.size > 0) return;
         this.use.setHasConsumers(false);
         if (this.#settings.isAutoDelete) this.use.abandon();
       },
@@ -215,8 +211,8 @@ export class Queue {
     } else if (
       outcome !== "release" &&
       this.#dispatcher.countsDeliveries &&
-      this.#countReturns(lane, first, count) > this.#settings.deliveryLimit &&
-      this.#mayApplyLimits()
+      this.#raiseDeliveryCounts(lane, first, count) > this.#settings.deliveryLimit &&
+      this.#limits.mayDiscard
     ) {
       this.#discarder.discardRange(lane, first, count, size, "delivery_limit");
     } else if (retry !== undefined && isRetried(outcome, retry)) {
@@ -224,7 +220,7 @@ export class Queue {
     } else {
       const expiry = lane.rank === Rank.delayed ? this.#useDelays().expiry : this.#expiry;
       expiry.expect(lane.release(first, count, size));
-      this.#hasReturns = this.#hasLimits;
+      this.#limits.requeued();
     }
     this.#task.schedule();
   }
@@ -236,14 +232,14 @@ export class Queue {
   }
 
   /** Whether it has dead letters to pass on, counting messages that are about to become some. */
-  get hasLetters(): boolean {
+  get hasDeadLetters(): boolean {
     this.#work();
-    return this.#discarder.heldCount > 0 || this.#hasPendingLetters;
+    return this.#discarder.heldCount > 0 || this.#hasPendingDeadLetters;
   }
 
   /** Whether some of its dead letters wait for a target that is missing, full or down. */
-  get hasStuckLetters(): boolean {
-    return this.#discarder.hasStuckLetters;
+  get hasStuckDeadLetters(): boolean {
+    return this.#discarder.hasStuckDeadLetters;
   }
 
   /** Whether `settle` must be told of each message apart, because each may meet a different end. */
@@ -278,13 +274,13 @@ export class Queue {
     const { count, size, liveCount, liveSize } = this.#backlog;
     return {
       ready: this.#readyCount,
-      readyBytes: this.#readySize,
+      readyBytes: size + (this.#deduplicator?.unchecked.size ?? 0),
       unacked: liveCount - count,
       unackedBytes: liveSize - size,
       heldDeadLetters: this.#discarder.heldCount,
       delayed: this.#delays?.backlog.count ?? 0,
       duplicates: this.#deduplicator?.duplicateCount ?? 0,
-      consumers: this.#subscribers.seats.size,
+      consumers: this.#subscribers.registrations.size,
     };
   }
 
@@ -298,7 +294,7 @@ export class Queue {
   /** Resolves when the messages that have died so far have been passed on, as far as they can be. */
   async flushDeadLetters(): Promise<void> {
     this.#work();
-    while (this.#hasPendingLetters && !this.#isClosed && !this.#owner.isFenced) await this.#awaitWork();
+    while (this.#hasPendingDeadLetters && !this.#isClosed && !this.#owner.isFenced) await this.#awaitWork();
     if (this.#discarder.heldCount > 0) await this.#log.barrier().outcome();
     await this.#discarder.flush();
   }
@@ -306,15 +302,14 @@ export class Queue {
   /** Stops all work and cancels the consumers. The log is left as it is. */
   close(): void {
     this.#isClosed = true;
-
     this.use.setExpiry(Infinity);
     this.#expiry.close();
     this.#delays?.expiry.close();
     this.#deduplicator?.close();
     this.#discarder.close();
-    for (const seat of this.#subscribers.seats) {
-      this.#subscribers.remove(seat);
-      seat.subscriber.cancelled();
+    for (const registration of this.#subscribers.registrations) {
+      this.#subscribers.remove(registration);
+      registration.subscriber.cancelled();
     }
   }
 
@@ -332,16 +327,12 @@ export class Queue {
   }
 
   /** Whether messages have been rejected or have expired that are not dead letters yet. */
-  get #hasPendingLetters(): boolean {
+  get #hasPendingDeadLetters(): boolean {
     return this.#discarder.needsBody && (this.#discarder.hasPending || this.#expiry.isDue);
   }
 
   get #readyCount(): number {
     return this.#backlog.count + (this.#deduplicator?.unchecked.count ?? 0);
-  }
-
-  get #readySize(): number {
-    return this.#backlog.size + (this.#deduplicator?.unchecked.size ?? 0);
   }
 
   #enqueue(
@@ -374,11 +365,11 @@ export class Queue {
     }));
   }
 
-  #readmit(message: Message, isDurable: boolean, returns: number): boolean {
-    if (this.#deadlineOf(message.readTerms(), message.enqueuedAt) <= this.#turn.now) return false;
+  #readmit(message: Message, isDurable: boolean, deliveryCount: number): boolean {
+    if (this.#deadlineOf(message.readPriorityAndTimeToLive(), message.enqueuedAt) <= this.#turn.now) return false;
     // A retry has waited its turn once. Where priorities do not claim the ranks, the next one up puts it first.
     this.#enqueue(message, isDurable, message.enqueuedAt, this.#settings.maxPriority === 0 ? 1 : undefined);
-    this.#backlog.setLastDeliveryCount(returns);
+    this.#backlog.setLastDeliveryCount(deliveryCount);
     return true;
   }
 
@@ -387,7 +378,7 @@ export class Queue {
     if (this.#isClosed) return;
     const discarder = this.#discarder;
     if (this.#owner.isFenced) return this.#dispatch(undefined);
-    if (this.#hasReturns) this.#trim();
+    if (this.#limits.hasRequeues) this.#trim();
     if (discarder.hasPending) this.#continueAfter(discarder.drain());
     if (this.#deduplicator !== undefined) this.#continueAfter(this.#deduplicator.work());
     if (this.#delays !== undefined) this.#sweep(this.#delays.expiry, this.#delays);
@@ -414,7 +405,7 @@ export class Queue {
   }
 
   /** A record's mark is the number of its deliveries that were returned. Returns the last record's. */
-  #countReturns(lane: Lane, first: number, count: number): number {
+  #raiseDeliveryCounts(lane: Lane, first: number, count: number): number {
     let deliveryCount = 0;
     for (let position = first; position < first + count; position++) {
       const chunk = lane.find(position);
@@ -424,54 +415,17 @@ export class Queue {
     return deliveryCount;
   }
 
-  #mayApplyLimits(): boolean {
-    return this.#discarder.needsBody ? !this.#owner.isFenced : this.#owner.mayDrop;
-  }
-
-  #exceedsLimits(): boolean {
-    const { maxLength, maxLengthBytes } = this.#settings;
-    return this.#backlog.count > maxLength || this.#backlog.size > maxLengthBytes;
-  }
-
-  #hasRoomFor(message: Message): boolean {
-    const { maxLength, maxLengthBytes } = this.#settings;
-    return this.#readyCount < maxLength && this.#readySize + message.bodyLength <= maxLengthBytes;
-  }
-
-  /** Returns nothing if the message may come in. */
+  /** Returns nothing if the message may be enqueued. */
   #refuseIfFull(message: Message, isDurable: boolean): Commit | undefined {
-    const { overflow } = this.#settings;
-    if (!this.#hasLimits || (overflow === "drop-head" && !message.mustFit) || this.#hasRoomFor(message))
-      return undefined;
+    const unchecked = this.#deduplicator?.unchecked;
+    if (this.#limits.admits(message, unchecked)) return undefined;
+    // Deliveries and expiries that are due at the end of this turn may make room.
     this.#work();
-    if (this.#hasRoomFor(message)) return undefined;
-    if (message.mustFit) return Commit.REFUSED;
-    if (this.#owner.isFenced) return undefined;
-    if (overflow === "reject-publish") return this.#refuse(message);
-
-    const commit = this.#discarder.refuseIfFull(message, isDurable);
-    // A refused dead letter would be offered again, and so be turned away again and again.
-    return message.isDeadLetter ? commit : Commit.REFUSED;
-  }
-
-  /** A dead letter that is refused stays with its source, so it is not counted as dropped. */
-  #refuse(message: Message): Commit {
-    if (!message.isDeadLetter) this.#owner.dropped("maxlen", 1, message);
-    return Commit.REFUSED;
+    return this.#limits.admits(message, unchecked) ? undefined : this.#limits.overflow(message, isDurable);
   }
 
   #trim(): void {
-    // As in RabbitMQ, the limits meet returned messages before expiry does.
-    const mayExpire = !this.#hasReturns;
-    this.#hasReturns = false;
-    if (!this.#hasLimits || this.#settings.overflow !== "drop-head" || !this.#mayApplyLimits()) return;
-    const backlog = this.#backlog;
-    while (this.#exceedsLimits() && !this.#discarder.budget.isSpent) {
-      if (!backlog.seek(this.#discarder.needsBody)) return this.#continueAfter(backlog.loading);
-      const { lane, chunk, slot } = backlog;
-      const hasExpired = mayExpire && this.#dispatcher.hasExpired(lane, chunk, slot);
-      this.#discarder.discard(lane, chunk, slot, hasExpired ? "expired" : "maxlen");
-    }
+    this.#continueAfter(this.#limits.trim());
   }
 
   /** Works on as soon as the load is done, before the cache can evict what it brought. */

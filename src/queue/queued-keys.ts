@@ -27,11 +27,11 @@ export class QueuedKeys implements KeyMemory {
   constructor(log: QueueLog, discarder: Discarder) {
     this.#log = log;
     this.#discarder = discarder;
-    const shelves = [
+    const rankRanges = [
       [0, Rank.lastPriority],
       [Rank.delayed, Rank.delayed],
     ] as const;
-    this.#unread = shelves
+    this.#unread = rankRanges
       .filter(([first, last]) => new Backlog(log, first, last).liveCount > 0)
       .map((ranks) => new OrderedWalk(log, { ranks }, log.nextSequence));
   }

@@ -30,12 +30,12 @@ export interface Subscription {
 }
 
 /** A subscriber's place in the ring of those of its priority that may have room. */
-export class Seat {
+export class Registration {
   readonly subscriber: Subscriber;
   readonly ring: Ring;
   /** Both are unset while the seat is out of the ring. */
-  next: Seat | undefined = undefined;
-  previous: Seat | undefined = undefined;
+  next: Registration | undefined = undefined;
+  previous: Registration | undefined = undefined;
 
   constructor(subscriber: Subscriber, ring: Ring) {
     this.subscriber = subscriber;
@@ -54,7 +54,7 @@ export class Seat {
   }
 
   /** Delivers the message, and passes the turn on. */
-  serve(message: Message): void {
+  deliver(message: Message): void {
     if (this.next !== this) this.ring.current = this.next;
     this.subscriber.deliver(message);
   }
@@ -71,7 +71,7 @@ export class Seat {
 
 interface Ring {
   readonly priority: number;
-  current: Seat | undefined;
+  current: Registration | undefined;
   memberCount: number;
 }
 
@@ -80,13 +80,13 @@ export type Activation = "all" | "first" | "highest-priority";
 /** Chooses who gets the next message: in turn among the highest priority that has room. Those with none cost nothing. */
 export class Subscribers {
   /** In order of arrival. */
-  readonly seats = new Set<Seat>();
+  readonly registrations = new Set<Registration>();
   readonly #activation: Activation;
   /** Highest priority first. */
   #rings: Ring[] = [];
-  #active: Seat | undefined = undefined;
+  #active: Registration | undefined = undefined;
   /** Takes over once the active consumer has no unacked messages. */
-  #successor: Seat | undefined = undefined;
+  #successor: Registration | undefined = undefined;
 
   constructor(activation: Activation) {
     this.#activation = activation;
@@ -96,11 +96,11 @@ export class Subscribers {
     return this.#successor !== undefined;
   }
 
-  isActive(seat: Seat): boolean {
-    return this.#activation === "all" ? this.seats.has(seat) : seat === this.#active;
+  isActive(registration: Registration): boolean {
+    return this.#activation === "all" ? this.registrations.has(registration) : registration === this.#active;
   }
 
-  add(subscriber: Subscriber): Seat {
+  add(subscriber: Subscriber): Registration {
     const { priority } = subscriber;
     let ring = this.#rings.find((each) => each.priority === priority);
     if (!ring) {
@@ -108,53 +108,53 @@ export class Subscribers {
       this.#rings = [...this.#rings, ring].sort((left, right) => right.priority - left.priority);
     }
     ring.memberCount++;
-    const seat = new Seat(subscriber, ring);
-    this.seats.add(seat);
-    if (this.#activation === "all") seat.enter();
-    else this.#elect();
-    return seat;
+    const registration = new Registration(subscriber, ring);
+    this.registrations.add(registration);
+    if (this.#activation === "all") registration.enter();
+    else this.#chooseActive();
+    return registration;
   }
 
-  remove(seat: Seat): void {
-    this.seats.delete(seat);
-    seat.leave();
-    if (--seat.ring.memberCount === 0) this.#rings = this.#rings.filter((ring) => ring !== seat.ring);
-    if (seat === this.#active) this.#active = undefined;
-    if (this.#activation !== "all") this.#elect();
+  remove(registration: Registration): void {
+    this.registrations.delete(registration);
+    registration.leave();
+    if (--registration.ring.memberCount === 0) this.#rings = this.#rings.filter((ring) => ring !== registration.ring);
+    if (registration === this.#active) this.#active = undefined;
+    if (this.#activation !== "all") this.#chooseActive();
   }
 
-  wake(seat: Seat): void {
-    if (seat.next === undefined && this.isActive(seat)) seat.enter();
+  wake(registration: Registration): void {
+    if (registration.next === undefined && this.isActive(registration)) registration.enter();
   }
 
   /** Whether anybody may have room. */
   hasCandidate(): boolean {
-    if (this.#successor !== undefined) this.#elect();
+    if (this.#successor !== undefined) this.#chooseActive();
     if (this.#successor !== undefined) return false;
     for (const ring of this.#rings) if (ring.current !== undefined) return true;
     return false;
   }
 
   /** The seat whose turn it is to take a message of this size. */
-  choose(size: number): Seat | undefined {
+  choose(size: number): Registration | undefined {
     const rings = this.#rings;
     for (let index = 0; index < rings.length; index++) {
       const ring = rings[index]!;
-      for (let seat = ring.current; seat !== undefined; seat = ring.current) {
-        if (seat.subscriber.canTake(size)) return seat;
-        seat.leave();
+      for (let registration = ring.current; registration !== undefined; registration = ring.current) {
+        if (registration.subscriber.canTake(size)) return registration;
+        registration.leave();
       }
     }
     return undefined;
   }
 
-  #elect(): void {
+  #chooseActive(): void {
     const active = this.#active;
     let best = active;
-    for (const seat of this.seats) {
-      best ??= seat;
+    for (const registration of this.registrations) {
+      best ??= registration;
       if (this.#activation === "first") break;
-      if (seat.subscriber.priority > best.subscriber.priority) best = seat;
+      if (registration.subscriber.priority > best.subscriber.priority) best = registration;
     }
     this.#successor = best !== active && active && active.subscriber.unackedCount > 0 ? best : undefined;
     if (best === active || this.#successor) return;

@@ -28,8 +28,8 @@ export function idOf({ lane, position, enqueuedAt }: Pick<Message, "lane" | "pos
   return `${lane}-${position}-${Math.floor(enqueuedAt).toString(36)}`;
 }
 
-export function countOn(log: QueueLog, stateFilter: MessageFilter): number {
-  return lanesOn(log, stateFilter).reduce((sum, lane) => sum + countIn(lane, stateFilter), 0);
+export function countMatching(log: QueueLog, stateFilter: MessageFilter): number {
+  return matchingLanes(log, stateFilter).reduce((sum, lane) => sum + countIn(lane, stateFilter), 0);
 }
 
 /** A resident record. It is valid until the next `await`. */
@@ -99,7 +99,7 @@ export class OrderedWalk implements Walk {
     }
     if (first) return first.lane.fetch(first.chunk, first.slot, false) ?? first;
 
-    const ranks = lanesOn(this.#log, this.#stateFilter).map(({ rank }) => rank);
+    const ranks = matchingLanes(this.#log, this.#stateFilter).map(({ rank }) => rank);
     this.#rank = Math.max(-1, ...ranks.filter((rank) => rank < this.#rank));
     this.#bookmarks = [0, 0].map(bookmarkAt);
     return this.#rank < 0 ? "end" : "again";
@@ -116,7 +116,7 @@ export class OrderedWalk implements Walk {
     if (!lane || !chunk) return "end";
     const isWorthReading = countIn(chunk, stateFilter) > 0 && !chunk.isDamaged;
     let slot = isWorthReading ? Math.max(0, bookmark.position - chunk.first) : chunk.count;
-    while (slot < chunk.count && !isOn(stateFilter, chunk, slot)) slot++;
+    while (slot < chunk.count && !hasState(stateFilter, chunk, slot)) slot++;
     moveTo(bookmark, chunk.first + slot);
     if (slot === chunk.count) return "again";
     if (bookmark.sequence === undefined) {
@@ -152,7 +152,7 @@ export class ListedWalk implements Walk {
     const lane = this.#log.lanes.get(wanted.lane);
     const chunk = lane && hasRank(this.#stateFilter, lane) ? lane.find(wanted.position) : undefined;
     const slot = wanted.position - (chunk?.first ?? 0);
-    if (lane && chunk && !chunk.isDamaged && isOn(this.#stateFilter, chunk, slot)) {
+    if (lane && chunk && !chunk.isDamaged && hasState(this.#stateFilter, chunk, slot)) {
       const loading = lane.fetch(chunk, slot, false);
       if (loading) return loading;
       if (idOf({ ...wanted, enqueuedAt: enqueuedAtOf(chunk, slot) }) === wanted.id) return { lane, chunk, slot };
@@ -180,7 +180,7 @@ function hasRank({ ranks: [first, last] }: MessageFilter, { rank }: Lane): boole
   return rank >= first && rank <= last;
 }
 
-function lanesOn(log: QueueLog, stateFilter: MessageFilter): Lane[] {
+function matchingLanes(log: QueueLog, stateFilter: MessageFilter): Lane[] {
   return [...log.lanes.values()].filter((lane) => hasRank(stateFilter, lane));
 }
 
@@ -189,6 +189,6 @@ function countIn({ waitingCount, liveCount }: Lane | Chunk, { state }: MessageFi
   return state === State.waiting ? waitingCount : liveCount - waitingCount;
 }
 
-function isOn({ state }: MessageFilter, chunk: Chunk, slot: number): boolean {
+function hasState({ state }: MessageFilter, chunk: Chunk, slot: number): boolean {
   return state === undefined ? chunk.state(slot) !== State.settled : chunk.state(slot) === state;
 }

@@ -13,7 +13,7 @@ import type { ConnectionDetails, Transport } from "./transport.ts";
 /** How long a peer gets to answer a close, or to read what is left for it. */
 export const CLOSING_MILLISECONDS = 30_000;
 /** The same for a peer that never got in. */
-export const PARTING_MILLISECONDS = 1000;
+export const SHORT_CLOSING_MILLISECONDS = 1000;
 /** How far a connection is read past a publish that an alarm blocks, to find the acks that would end the alarm. */
 export const BLOCKED_READ_AHEAD_BYTES = 4 * 2 ** 20;
 
@@ -61,7 +61,7 @@ export abstract class Connection implements InboxReader, Transport {
       overflowChanged: () => {
         if (outbox.isOverflowing) return inbox.hold();
         inbox.release();
-        this.mayGoOn();
+        this.resumeWork();
       },
     };
     socket.once("close", (wasReset) => {
@@ -82,7 +82,7 @@ export abstract class Connection implements InboxReader, Transport {
   /** `hasPeerEnded` has become true. */
   protected abstract peerEnded(): void;
   /** What was waiting, for `awaitFlow` or for the peer to read, may try again. */
-  protected abstract mayGoOn(): void;
+  protected abstract resumeWork(): void;
   /** The connection is leaving: drop the frames that have not been applied. This may be called more than once. */
   protected abstract stopWork(): void;
 
@@ -98,7 +98,7 @@ export abstract class Connection implements InboxReader, Transport {
     return { ...this.describeProtocol(), socket: this.link.socket, isBlocked: this.isBlocked };
   }
 
-  /** Call this when a publish must wait because `Publisher.isHeld`. `mayGoOn` follows when that may have changed. */
+  /** Call this when a publish must wait because `Publisher.isHeld`. `resumeWork` follows when that may have changed. */
   awaitFlow(): void {
     const { flow } = this.broker.context;
     flow.whenChanged(this.#flowChanged);
@@ -176,8 +176,8 @@ export abstract class Connection implements InboxReader, Transport {
   }
 
   /** Drops the connection unless the peer has closed it in time. */
-  protected awaitPeer(complaint: string): void {
-    this.setDeadline(this.client ? CLOSING_MILLISECONDS : PARTING_MILLISECONDS, () => this.drop(complaint));
+  protected awaitPeer(reason: string): void {
+    this.setDeadline(this.client ? CLOSING_MILLISECONDS : SHORT_CLOSING_MILLISECONDS, () => this.drop(reason));
   }
 
   /** Takes effect at once, and resolves when the queues that end with the connection are gone. */
@@ -220,6 +220,6 @@ export abstract class Connection implements InboxReader, Transport {
       this.blockChanged(undefined);
     }
     if (this.isBlocked) flow.whenChanged(this.#flowChanged);
-    this.mayGoOn();
+    this.resumeWork();
   };
 }

@@ -14,7 +14,7 @@ export interface Prefetch {
 }
 
 /** A prefetch limit and what counts against it. */
-export class Window {
+export class PrefetchWindow {
   maxCount = 0;
   maxSize = 0;
   count = 0;
@@ -84,7 +84,7 @@ export interface ConsumerOptions {
 export interface ConsumerSession {
   readonly isClosed: boolean;
   readonly stats: MessageStats;
-  readonly window: Window;
+  readonly window: PrefetchWindow;
   readonly waiting: WaitList;
   readonly consumers: Map<string, Consumer>;
   readonly client: { readonly transport: Transport; readonly waiting: WaitList; nextDeliveryNumber(): number };
@@ -107,7 +107,7 @@ export class Consumer implements Subscriber, Holder {
   readonly cancelsOnFailover: boolean;
   readonly queue: HostedQueue;
   readonly session: ConsumerSession;
-  readonly window = new Window();
+  readonly window = new PrefetchWindow();
   subscription: Subscription | undefined = undefined;
   lastServed = 0;
 

@@ -47,7 +47,7 @@ export class Publisher {
   #exchange: Exchange | undefined = undefined;
   #targets: readonly Target[] = [];
   /** Whether the targets followed from exchange and routing key alone. */
-  #holdsForKey = false;
+  #isRouteReusable = false;
 
   /** `onReturn` gets the mandatory messages that no queue takes. */
   constructor(vhost: VirtualHost, access: Access, onReturn: (message: Message) => void) {
@@ -120,7 +120,7 @@ export class Publisher {
   }
 
   #route(message: Message, hasExtraKeys: boolean): readonly Target[] {
-    const isSame = this.#holdsForKey && !hasExtraKeys && this.#repeatsRoute(message, message.routeLength);
+    const isSame = this.#isRouteReusable && !hasExtraKeys && this.#repeatsRoute(message, message.routeLength);
     return isSame ? this.#targets : this.#routeAnew(message, hasExtraKeys);
   }
 
@@ -145,7 +145,7 @@ export class Publisher {
     this.#targets = router.route(exchange, keys, message);
     this.#cost += Cost.routingKey * keys.length + (router.hasReadContent ? exchange.outgoing.size : 0);
     this.#exchange = exchange;
-    this.#holdsForKey = !hasExtraKeys && !router.hasReadContent;
+    this.#isRouteReusable = !hasExtraKeys && !router.hasReadContent;
     this.#routeVersion = this.#context.version;
     this.#routeBytes.length = 0;
     this.#routeBytes.copy(message.route, message.routeStart, message.routeLength);

@@ -17,7 +17,7 @@ import {
   type ConsumerSession,
   type Prefetch,
   WaitList,
-  Window,
+  PrefetchWindow,
 } from "./consumer.ts";
 import { DIRECT_REPLY_QUEUE, ReplyConsumer } from "./direct-reply.ts";
 import { Publisher } from "./publisher.ts";
@@ -55,7 +55,7 @@ export class Session implements ConsumerSession {
   readonly publisher: Publisher;
   readonly consumers = new Map<string, Consumer>();
   /** The prefetch limit that all consumers share, and those that wait for room in it. */
-  readonly window = new Window();
+  readonly window = new PrefetchWindow();
   readonly waiting = new WaitList();
   /** The prefetch limit of each consumer that starts from now on. */
   consumerWindow: Prefetch = { maxCount: 0, maxSize: 0 };

@@ -41,7 +41,7 @@ export class Unacked {
 
   /** Tags must rise. */
   add(tag: number, holder: Holder, lane: number, position: number, size: number): void {
-    if (this.#open.count === this.#pageSize) this.#turnPage();
+    if (this.#open.count === this.#pageSize) this.#startPage();
     this.#open.add(tag, holder, lane, position, size);
   }
 
@@ -95,7 +95,7 @@ export class Unacked {
     return this.#full.some((page) => page.hasUpTo(tag, test)) || this.#open.hasUpTo(tag, test);
   }
 
-  #turnPage(): void {
+  #startPage(): void {
     if (this.#open.isRun) return void this.#full.push(new UnackedRun(this.#open));
     this.#full.push(this.#open);
     this.#open = new UnackedPage(this.#pageSize);

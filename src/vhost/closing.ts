@@ -3,7 +3,7 @@ import type { Clock, Timer } from "../runtime/clock.ts";
 import { Commit } from "../storage/commit.ts";
 
 /** Only a deletion that etcd has left unanswered lasts this long. What waits for it is then refused. */
-const PATIENCE_MILLISECONDS = 30_000;
+const MAX_WAIT_MILLISECONDS = 30_000;
 /** With this much waiting, the queue's publishers are held back. */
 const WAITING_BYTES = 2 ** 20;
 const OVERHEAD_BYTES_PER_WAITER = 512;
@@ -16,17 +16,17 @@ export class Closing {
   /** The nodes that are deciding on it. Around a change of leader there can be two. */
   readonly deciders = new Set<string>();
   readonly #timer: Timer;
-  readonly #over = new Commit();
+  readonly #ended = new Commit();
   #waiters: ((outcome: ClosingOutcome) => void)[] | undefined = [];
   #bytes = 0;
 
   constructor(clock: Clock) {
-    this.#timer = clock.after(PATIENCE_MILLISECONDS, () => this.end("unknown"));
+    this.#timer = clock.after(MAX_WAIT_MILLISECONDS, () => this.end("unknown"));
   }
 
   /** Set if publishers should hold back until it has finished. */
   get backPressure(): Commit | undefined {
-    return this.#bytes > WAITING_BYTES && this.#over.isPending ? this.#over : undefined;
+    return this.#bytes > WAITING_BYTES && this.#ended.isPending ? this.#ended : undefined;
   }
 
   /** `bytes` is how much memory the waiter holds. */
@@ -50,6 +50,6 @@ export class Closing {
     this.#waiters = undefined;
     this.#timer.cancel();
     for (const waiter of waiters) waiter(outcome);
-    this.#over.finish("stored");
+    this.#ended.finish("stored");
   }
 }

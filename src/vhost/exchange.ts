@@ -16,7 +16,7 @@ export interface BoundQueue extends Target {
   readonly kind: "queue";
   readonly definition: QueueDefinition;
   readonly incoming: Set<Binding>;
-  readonly alone: readonly Target[];
+  readonly asTargets: readonly Target[];
   readonly isGone: boolean;
   /** The router's own mark, so that it reaches the queue only once for each message. */
   visitedBy: number;

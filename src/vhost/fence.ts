@@ -15,7 +15,7 @@ const POLL_MILLISECONDS = 50;
 /** A node is fenced for a moment whenever it wakes from a pause, or etcd goes down. Longer than this is a fault. */
 const LASTING_MILLISECONDS = 2000;
 /** How long a login or a request waits for the fence to be lifted. */
-const PATIENCE_MILLISECONDS = 5000;
+const MAX_WAIT_MILLISECONDS = 5000;
 
 export const FENCED_REASON = "this node is out of touch with etcd, and may have missed a change of definitions";
 
@@ -26,7 +26,7 @@ export class Fence {
   readonly #turn: Turn;
   readonly #logger: Logger;
   readonly #observers = new Set<() => void>();
-  #judge: (() => Freshness) | undefined = undefined;
+  #assess: (() => Freshness) | undefined = undefined;
   #freshness: Freshness = "current";
   #checkedAt = 0;
   #poll: Timer | undefined = undefined;
@@ -39,17 +39,17 @@ export class Fence {
   }
 
   get isRaised(): boolean {
-    return this.#judge !== undefined && this.#read() === "stale";
+    return this.#assess !== undefined && this.#read() === "stale";
   }
 
   /** Whether the node may destroy a message by a rule that could have been lifted. */
   get mayDrop(): boolean {
-    return this.#judge === undefined || this.#read() === "current";
+    return this.#assess === undefined || this.#read() === "current";
   }
 
   /** Without this call the fence is never raised. */
-  checkWith(judge: () => Freshness): void {
-    this.#judge = judge;
+  checkWith(assess: () => Freshness): void {
+    this.#assess = assess;
   }
 
   /** `observer` is called after each change, and never from inside another call. */
@@ -68,7 +68,7 @@ export class Fence {
       const check = (): void => {
         if (this.#isStopped || !this.isRaised) finish();
       };
-      const timer = this.#turn.clock.after(this.isLasting ? 0 : PATIENCE_MILLISECONDS, finish);
+      const timer = this.#turn.clock.after(this.isLasting ? 0 : MAX_WAIT_MILLISECONDS, finish);
       this.#observers.add(check);
       check();
     });
@@ -87,10 +87,10 @@ export class Fence {
 
   /** Call this when the verdict may have changed. */
   review(): void {
-    if (this.#isStopped || this.#judge === undefined) return;
+    if (this.#isStopped || this.#assess === undefined) return;
     const { clock, now } = this.#turn;
     const previous = this.#freshness;
-    const freshness = (this.#freshness = this.#judge());
+    const freshness = (this.#freshness = this.#assess());
     this.#checkedAt = now;
     if (freshness !== "current") {
       this.#poll ??= clock.after(POLL_MILLISECONDS, () => {

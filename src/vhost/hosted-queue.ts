@@ -40,7 +40,7 @@ export class HostedQueue implements BoundQueue, QueueOwner {
   readonly handle: QueueHandle;
   readonly stats = new MessageStats();
   /** The route of a message that comes here and nowhere else. */
-  readonly alone: readonly Target[] = [this];
+  readonly asTargets: readonly Target[] = [this];
 
   policies: AppliedPolicies;
   settings: QueueSettings;

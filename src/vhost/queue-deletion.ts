@@ -25,7 +25,7 @@ export async function closeQueue(queue: HostedQueue, cause: DeletionCause): Prom
   if (cause === "abandoned" && (fence.isRaised || cluster.hasEtcd === false)) {
     throw new BrokerError("unavailable", "definitions cannot be changed without etcd");
   }
-  let counts = judge(queue, local, cause, local.hasStuckLetters, undefined);
+  let counts = checkDeletable(queue, local, cause, local.hasStuckDeadLetters, undefined);
 
   const steps = cluster.closingOf?.(queue.definition.id);
   let isSent = false;
@@ -38,7 +38,7 @@ export async function closeQueue(queue: HostedQueue, cause: DeletionCause): Prom
       // A plan is run again only when its last transaction has failed for good.
       isSent = false;
       steps?.guard(change);
-      counts = judge(queue, local, cause, local.hasLetters, useElsewhere);
+      counts = checkDeletable(queue, local, cause, local.hasDeadLetters, useElsewhere);
       return (isSent = true);
     });
   } catch (error) {
@@ -52,7 +52,7 @@ export async function closeQueue(queue: HostedQueue, cause: DeletionCause): Prom
 }
 
 /** Throws `BrokerError` unless the queue is to go. */
-function judge(
+function checkDeletable(
   queue: HostedQueue,
   local: Queue,
   cause: DeletionCause,
@@ -77,6 +77,7 @@ function judge(
 
 /** Whoever deletes a queue is told how many messages it had. All that goes with it untold is counted as dropped. */
 function countDrops(queue: HostedQueue, counts: QueueCounts, cause: DeletionCause): void {
-  const untold = counts.heldDeadLetters + (cause === "abandoned" ? counts.ready + counts.delayed + counts.unacked : 0);
-  if (untold > 0) queue.dropped("queue_deleted", untold);
+  const unreported =
+    counts.heldDeadLetters + (cause === "abandoned" ? counts.ready + counts.delayed + counts.unacked : 0);
+  if (unreported > 0) queue.dropped("queue_deleted", unreported);
 }

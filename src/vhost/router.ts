@@ -124,7 +124,7 @@ export class Router implements Envelope {
 
   #named(name: string): readonly Target[] {
     const queue = this.#vhost.findQueue(name);
-    if (queue) return queue.alone;
+    if (queue) return queue.asTargets;
     const replyConsumer = this.#vhost.findReplyConsumer(name);
     return replyConsumer ? [replyConsumer] : NOWHERE;
   }

@@ -10,14 +10,14 @@ import { readConsumerArguments } from "./consumer-arguments.ts";
 export class ChannelMethods {
   readonly #session: Session;
   readonly #output: ChannelOutput;
-  readonly #isToldOfCancel: boolean;
+  readonly #supportsCancelNotify: boolean;
   /** An empty queue name stands for the last queue that the channel declared. */
   #lastQueue = "";
 
-  constructor(session: Session, output: ChannelOutput, isToldOfCancel: boolean) {
+  constructor(session: Session, output: ChannelOutput, supportsCancelNotify: boolean) {
     this.#session = session;
     this.#output = output;
-    this.#isToldOfCancel = isToldOfCancel;
+    this.#supportsCancelNotify = supportsCancelNotify;
   }
 
   /** If this returns a promise, the channel's next frame must wait for it. */
@@ -27,12 +27,20 @@ export class ChannelMethods {
     switch (method.name) {
       case "exchange.declare":
         if (!method.passive) {
-          return this.#answer(method, "exchange.declare-ok", topology.declareExchange(clean(method.exchange), method));
+          return this.#answer(
+            method,
+            "exchange.declare-ok",
+            topology.declareExchange(stripLineBreaks(method.exchange), method),
+          );
         }
-        topology.useExchange(clean(method.exchange));
+        topology.useExchange(stripLineBreaks(method.exchange));
         return this.#reply(method, "exchange.declare-ok");
       case "exchange.delete":
-        return this.#answer(method, "exchange.delete-ok", topology.deleteExchange(clean(method.exchange), method));
+        return this.#answer(
+          method,
+          "exchange.delete-ok",
+          topology.deleteExchange(stripLineBreaks(method.exchange), method),
+        );
       case "exchange.bind":
         return this.#answer(method, "exchange.bind-ok", topology.bind(exchangeBinding(method)));
       case "exchange.unbind":
@@ -64,7 +72,7 @@ export class ChannelMethods {
           isAutoAck: method.noAck,
           isExclusive: method.exclusive,
           accepted: (consumerTag) => this.#reply(method, "basic.consume-ok", { consumerTag }),
-          createOutput: (consumerTag) => this.#output.forConsumer(consumerTag, this.#isToldOfCancel),
+          createOutput: (consumerTag) => this.#output.forConsumer(consumerTag, this.#supportsCancelNotify),
         });
       case "basic.cancel":
         return session.cancel(method.consumerTag).then(() => this.#reply(method, "basic.cancel-ok", method));
@@ -104,7 +112,7 @@ export class ChannelMethods {
 
   async #declareQueue(method: Method<"queue.declare">): Promise<void> {
     const { client } = this.#session;
-    const name = clean(method.queue);
+    const name = stripLineBreaks(method.queue);
     const isReplyName = name.startsWith(`${DIRECT_REPLY_QUEUE}.`);
     if (name === DIRECT_REPLY_QUEUE || (isReplyName && (await client.vhost.hasReplyConsumer(name)))) {
       return this.#reply(method, "queue.declare-ok", { queue: name, consumerCount: 1 });
@@ -126,13 +134,13 @@ export class ChannelMethods {
 
   #queueName(given: string): string {
     if (given === "" && this.#lastQueue === "") throw new AmqpError("NOT_FOUND", "no previously declared queue");
-    return given === "" ? this.#lastQueue : clean(given);
+    return given === "" ? this.#lastQueue : stripLineBreaks(given);
   }
 
   #queueBinding(method: Method<"queue.bind" | "queue.unbind">): BindingRequest {
     const destination = this.#queueName(method.queue);
     const routingKey = method.queue === "" && method.routingKey === "" ? destination : method.routingKey;
-    const source = clean(method.exchange);
+    const source = stripLineBreaks(method.exchange);
     return { source, destinationKind: "queue", destination, routingKey, arguments: method.arguments };
   }
 
@@ -147,15 +155,15 @@ export class ChannelMethods {
 }
 
 /** RabbitMQ drops line breaks from names, and programs that read names from files rely on it. */
-function clean(name: string): string {
+function stripLineBreaks(name: string): string {
   return name.replaceAll(/[\r\n]/g, "");
 }
 
 function exchangeBinding(method: Method<"exchange.bind" | "exchange.unbind">): BindingRequest {
   return {
     ...method,
-    source: clean(method.source),
+    source: stripLineBreaks(method.source),
     destinationKind: "exchange",
-    destination: clean(method.destination),
+    destination: stripLineBreaks(method.destination),
   };
 }

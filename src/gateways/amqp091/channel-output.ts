@@ -64,7 +64,7 @@ export class ChannelOutput {
   }
 
   /** `isToldOfCancel` says whether the client understands a `basic.cancel` from the broker. */
-  forConsumer(consumerTag: string, isToldOfCancel: boolean): ConsumerOutput {
+  forConsumer(consumerTag: string, supportsCancelNotify: boolean): ConsumerOutput {
     const writer = new ByteWriter();
     beginFrame(writer, FrameType.method, this.#channel);
     writer.uint32(methodCode("basic.deliver")).shortText(consumerTag);
@@ -72,7 +72,7 @@ export class ChannelOutput {
     return {
       deliver: (deliveryTag, message) => this.#deliver(prefix, deliveryTag, message),
       cancelled: () => {
-        if (isToldOfCancel) this.send("basic.cancel", { consumerTag, noWait: true });
+        if (supportsCancelNotify) this.send("basic.cancel", { consumerTag, noWait: true });
       },
     };
   }

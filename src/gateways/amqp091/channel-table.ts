@@ -15,7 +15,7 @@ export interface ChannelTableOptions {
   readonly connection: Connection;
   readonly client: Client;
   readonly tuning: Tuning;
-  readonly isToldOfCancel: boolean;
+  readonly supportsCancelNotify: boolean;
   readonly failOn: (error: unknown, code: number) => void;
 }
 
@@ -23,7 +23,7 @@ export interface ChannelTableOptions {
 export class ChannelTable implements ChannelHost {
   readonly inbox: Inbox;
   readonly outbox: Outbox;
-  readonly isToldOfCancel: boolean;
+  readonly supportsCancelNotify: boolean;
   readonly maxMessageBytes: number;
   reservedBytes = 0;
   readonly #options: ChannelTableOptions;
@@ -44,7 +44,7 @@ export class ChannelTable implements ChannelHost {
     this.#options = options;
     this.inbox = options.connection.link.inbox;
     this.outbox = options.connection.link.outbox;
-    this.isToldOfCancel = options.isToldOfCancel;
+    this.supportsCancelNotify = options.supportsCancelNotify;
     this.maxMessageBytes = options.client.vhost.context.settings.maxMessageBytes;
   }
 
@@ -151,7 +151,7 @@ export class ChannelTable implements ChannelHost {
   }
 
   #forgetIfClosed(channel: Channel): void {
-    if (!channel.isSpent) return;
+    if (!channel.isFinished) return;
     this.#channels.delete(channel.number);
     this.#closedNumbers.add(channel.number);
     this.#last = undefined;

@@ -42,7 +42,7 @@ function isSettlement(code: number): boolean {
 
 /** What a channel needs of its connection. */
 export interface ChannelHost extends BodyBudget {
-  readonly isToldOfCancel: boolean;
+  readonly supportsCancelNotify: boolean;
   /** Closes the whole connection. `code` is the method to blame. */
   failOn(error: unknown, code: number): void;
   readonly outbox: Outbox;
@@ -94,7 +94,7 @@ export class Channel {
   }
 
   /** It is closed, and has no frames left. */
-  get isSpent(): boolean {
+  get isFinished(): boolean {
     return this.#state === "closed" && this.isIdle;
   }
 
@@ -266,7 +266,7 @@ export class Channel {
       returned: (message) => output.sendReturn(message),
       failed: (error) => this.#fail(error, 0),
     });
-    this.#methods = new ChannelMethods(this.#session, output, this.#host.isToldOfCancel);
+    this.#methods = new ChannelMethods(this.#session, output, this.#host.supportsCancelNotify);
     this.#state = "open";
     output.send("channel.open-ok");
   }

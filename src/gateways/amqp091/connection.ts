@@ -8,7 +8,12 @@ import { type Arguments, type Method, methodCode, type MethodName } from "../../
 import { BrokerError } from "../../runtime/broker-error.ts";
 import { Cost } from "../../runtime/budget.ts";
 import type { Broker } from "../../session/broker.ts";
-import { Connection, PARTING_MILLISECONDS, type ProtocolDetails, type Timeout } from "../../session/connection.ts";
+import {
+  Connection,
+  SHORT_CLOSING_MILLISECONDS,
+  type ProtocolDetails,
+  type Timeout,
+} from "../../session/connection.ts";
 import type { Link } from "../../sockets/listener.ts";
 import { asAmqpError } from "../reply-codes.ts";
 import { ChannelTable } from "./channel-table.ts";
@@ -127,7 +132,7 @@ export class AmqpConnection extends Connection implements FrameHandler {
       this.#send(reason === undefined ? "connection.unblocked" : "connection.blocked", { reason });
   }
 
-  protected mayGoOn(): void {
+  protected resumeWork(): void {
     this.#channels?.retry();
   }
 
@@ -199,8 +204,8 @@ export class AmqpConnection extends Connection implements FrameHandler {
     const isLoggedIn = this.logIn(login, { mechanism });
     if (!(isLoggedIn instanceof Promise)) return this.#answerLogin(isLoggedIn);
     inbox.hold();
-    void isLoggedIn.then((slowed) => {
-      if (this.phase === "handshake") this.#answerLogin(slowed);
+    void isLoggedIn.then((isAccepted) => {
+      if (this.phase === "handshake") this.#answerLogin(isAccepted);
       inbox.release();
     });
   }
@@ -233,7 +238,7 @@ export class AmqpConnection extends Connection implements FrameHandler {
       connection: this,
       client: this.enter(virtualHost),
       tuning: this.#tuning,
-      isToldOfCancel: hasCapability(this.#clientProperties, "consumer_cancel_notify"),
+      supportsCancelNotify: hasCapability(this.#clientProperties, "consumer_cancel_notify"),
       failOn: (error, code) => this.#failOn(error, code),
     });
     this.#state = "running";
@@ -249,7 +254,7 @@ export class AmqpConnection extends Connection implements FrameHandler {
       this.#state = "finished";
       this.#send("connection.close-ok");
       // Some clients take it for a failure if the stream ends before they have dealt with the answer.
-      this.setDeadline(this.hasPeerEnded ? 0 : PARTING_MILLISECONDS, () => this.end());
+      this.setDeadline(this.hasPeerEnded ? 0 : SHORT_CLOSING_MILLISECONDS, () => this.end());
     };
     this.#state = "finishing";
     if (this.#channels) this.#channels.whenIdle(() => void answer());

@@ -11,7 +11,7 @@ import type { Inbox } from "../../sockets/inbox.ts";
 /** Method code and a reserved short come before the route of `basic.publish`. */
 const ROUTE_OFFSET = 6;
 /** A smaller body is summed only if it is stored, which takes ten milliseconds at most. */
-const SUMMED_BODY_BYTES = 16 * 2 ** 20;
+const CHECKSUMMED_BODY_BYTES = 16 * 2 ** 20;
 
 /** The bodies that one connection has begun and not finished. */
 export interface BodyBudget {
@@ -133,7 +133,7 @@ export class IncomingMessage {
     const { body } = this.message;
     block.copyTo(body, offset, start, length);
     // Storage may need it, and summing it all at once would hold up other clients.
-    if (body.length > SUMMED_BODY_BYTES)
+    if (body.length > CHECKSUMMED_BODY_BYTES)
       body.checksum = crc32(block.bytes.subarray(start, start + length), body.checksum);
   }
 

@@ -64,8 +64,8 @@ export class Commands {
   /** Unlike the other methods, this one sees to the frame's receipt. */
   send(headers: HeadersOf<"SEND">, text: TextHeaders, body: Uint8Array): Promise<void> | undefined {
     const transaction = this.#transactionOf(headers);
-    const backPressure = this.#waitBefore(headers, text);
-    if (backPressure !== undefined) return this.#sendAfter(backPressure, headers, text, body.slice());
+    const firstWait = this.#waitBefore(headers, text);
+    if (firstWait !== undefined) return this.#sendAfter(firstWait, headers, text, body.slice());
     this.#publish(headers, body, transaction);
     return undefined;
   }
@@ -124,7 +124,7 @@ export class Commands {
   }
 
   async #sendAfter(
-    backPressure: Promise<void>,
+    firstWait: Promise<void>,
     headers: HeadersOf<"SEND">,
     text: TextHeaders,
     body: Uint8Array,
@@ -133,7 +133,7 @@ export class Commands {
     const session = this.#session;
     account.charge(body.length);
     try {
-      for (let waiting: Promise<void> | undefined = backPressure; waiting;) {
+      for (let waiting: Promise<void> | undefined = firstWait; waiting;) {
         // The first time, the connection is still in the middle of this frame.
         queueMicrotask(this.#host.blockChanged);
         await waiting;

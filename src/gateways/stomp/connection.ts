@@ -129,7 +129,7 @@ export class StompConnection extends Connection {
   protected peerEnded(): void {
     if (!this.#takesFrames) return;
     this.stopHeartbeats();
-    if (this.#waits > 0) return this.#giveBackIfBlocked();
+    if (this.#waits > 0) return this.#requeueIfPeerGone();
     this.setDeadline(CLOSING_MILLISECONDS, () => this.end());
     void this.#disconnect();
   }
@@ -143,7 +143,7 @@ export class StompConnection extends Connection {
     else wait();
   }
 
-  protected mayGoOn(): void {
+  protected resumeWork(): void {
     this.#commands?.retry();
   }
 
@@ -291,13 +291,13 @@ export class StompConnection extends Connection {
       .then(() => {
         this.#waits--;
         this.link.inbox.spend(Cost.request);
-        this.#goOn();
+        this.#resumeFrames();
         if (this.hasPeerEnded) this.peerEnded();
       });
   }
 
   /** Works off the frames that were held back, as far as is possible now. */
-  #goOn(): void {
+  #resumeFrames(): void {
     this.#pauseOrRead();
     this.#readFrames(() => {
       while (this.#waits === 0 && this.#held.takeFirst(this.#applyHeld));
@@ -330,7 +330,7 @@ export class StompConnection extends Connection {
     };
     if (!(isLoggedIn instanceof Promise)) return answer(isLoggedIn, content);
     const kept = content.copy();
-    return isLoggedIn.then((slowed) => (this.#takesFrames ? answer(slowed, kept) : undefined));
+    return isLoggedIn.then((isAccepted) => (this.#takesFrames ? answer(isAccepted, kept) : undefined));
   }
 
   #enter(headers: HeadersOf<"CONNECT">, content: Content): Promise<void> | void {
@@ -354,13 +354,13 @@ export class StompConnection extends Connection {
       replies: this.#replies,
       fail: (error) => this.#refuse(error),
       blockChanged: () => {
-        this.#goOn();
-        this.#giveBackIfBlocked();
+        this.#resumeFrames();
+        this.#requeueIfPeerGone();
       },
     });
     this.#reader.limits.maxHeadBytes = MAX_HEAD_BYTES;
     this.#reader.limits.maxBodyBytes = this.broker.context.settings.maxMessageBytes;
-    this.#wire.trust();
+    this.#wire.loggedIn();
     this.#heartBeat = agreeHeartBeat(offer);
     this.startHeartbeats({
       sendInterval: this.#heartBeat[0],
@@ -386,7 +386,7 @@ export class StompConnection extends Connection {
   }
 
   /** No more ACKs can come, and another consumer may need these messages to end the alarm. */
-  #giveBackIfBlocked(): void {
+  #requeueIfPeerGone(): void {
     if (!this.hasPeerEnded || this.#isPaused || !this.#commands?.isBlocked || this.#isPeerGone) return;
     this.#isPeerGone = true;
     this.#commands.requeueAll();

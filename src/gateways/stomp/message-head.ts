@@ -13,9 +13,15 @@ import { PROPERTIES } from "./headers.ts";
 const blockOf = (text: string): Block => new Block(Buffer.from(text));
 
 /** The broker vouches for these, so a publisher's headers of the same names are left out. */
-const VOUCHED = ["subscription", "destination", "message-id", "ack", "redelivered", "content-length", "user-id"].map(
-  blockOf,
-);
+const BROKER_HEADERS = [
+  "subscription",
+  "destination",
+  "message-id",
+  "ack",
+  "redelivered",
+  "content-length",
+  "user-id",
+].map(blockOf);
 const NAMED_PROPERTIES = PROPERTIES.map(({ flag, header, kind }) => ({ flag, header, kind, name: blockOf(header) }));
 const FIRST_DELIVERY = blockOf("redelivered:false\ncontent-length:");
 const REDELIVERY = blockOf("redelivered:true\ncontent-length:");
@@ -91,7 +97,7 @@ export class MessageHead {
     const nameEnd = table.position;
     const type = table.uint8();
     const start = skipValue(table, type);
-    for (const name of VOUCHED) {
+    for (const name of BROKER_HEADERS) {
       if (name.length === nameEnd - nameStart && name.equals(0, block, nameStart, name.length)) return;
     }
     if (type === Tag.text) return this.#copy(block, nameStart, nameEnd, block, start, table.position);

@@ -11,7 +11,7 @@ import type { Wire } from "./wire.ts";
 
 const PATH = "/ws";
 /** `ws` gathers a whole message before it shows any of it, so this much is all that it may gather before a login. */
-const STRANGER_BYTES = 2 ** 20;
+const MAX_BYTES_BEFORE_LOGIN = 2 ** 20;
 /** So that a frame somewhat over the limit is still read, and gets an ERROR that says so. */
 const SPARE_MESSAGE_BYTES = 16 * 2 ** 20;
 
@@ -79,10 +79,10 @@ export class WebSocketUpgrader {
     const watchBytes = (): void => {
       // Part of a long message is a sign of life too.
       inbox.hasHeard = true;
-      if (!isTrusted && socket.bytesRead > STRANGER_BYTES) socket.destroy();
+      if (!isLoggedIn && socket.bytesRead > MAX_BYTES_BEFORE_LOGIN) socket.destroy();
       if (!inbox.account.mayRead()) webSocket.pause();
     };
-    let isTrusted = false;
+    let isLoggedIn = false;
     socket.on("data", watchBytes);
     const { origin } = headers;
     const otherSite = origin === undefined || this.#isOwnSite(origin) ? undefined : origin;
@@ -92,7 +92,7 @@ export class WebSocketUpgrader {
       isLocal: otherSite === undefined && isLocalClient(link.peer.address, headers),
       otherSite,
       whenEnded: (action) => webSocket.once("close", action),
-      trust: () => (isTrusted = true),
+      loggedIn: () => (isLoggedIn = true),
       end: () => webSocket.close(1000),
     });
   }

@@ -11,7 +11,7 @@ export interface Wire {
   /** Calls `action` when the peer has sent its last byte, perhaps more than once. */
   whenEnded(action: () => void): void;
   /** Lifts the limits on a stranger. */
-  trust(): void;
+  loggedIn(): void;
   /** Ends our side, after all that the outbox has flushed. */
   end(): void;
 }
@@ -23,7 +23,7 @@ export function socketWire(link: Link): Wire {
     isLocal: link.peer.isLocal,
     otherSite: undefined,
     whenEnded: (action) => link.socket.once("end", action).once("close", action),
-    trust: () => {},
+    loggedIn: () => {},
     end: () => link.socket.end(),
   };
 }

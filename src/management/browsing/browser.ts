@@ -10,7 +10,7 @@ import { type ListingRequest, listMessages, type MessageListing } from "./listin
 const MAX_RUNNING_JOBS = 4;
 const REMEMBERED_JOBS = 20;
 /** Most jobs end sooner, and so need no second request. */
-const PATIENCE_MILLISECONDS = 1000;
+const MAX_WAIT_MILLISECONDS = 1000;
 
 type AtLeader<Request, Result> = (queue: HostedQueue, request: Request) => Promise<Result>;
 
@@ -77,7 +77,7 @@ export class Browser {
 
   #awaitBriefly(job: Job): Promise<void> {
     return new Promise((resolve) => {
-      const timer = this.#broker.context.turn.clock.after(PATIENCE_MILLISECONDS, resolve);
+      const timer = this.#broker.context.turn.clock.after(MAX_WAIT_MILLISECONDS, resolve);
       void job.finished.then(() => timer.cancel()).then(resolve);
     });
   }

@@ -29,7 +29,7 @@ export function address(
   message: Message,
 ): readonly Target[] | string {
   if (to === "origin") return addressToOrigin(vhost, message);
-  if ("queue" in to) return vhost.requireQueue(to.queue).alone;
+  if ("queue" in to) return vhost.requireQueue(to.queue).asTargets;
   const key = to.routingKey ?? message.readRoute().routingKey;
   message.setRoute(to.exchange, key);
   const targets = vhost.router.route(checkPublish(vhost, access, to.exchange, [key]), [key], message);
@@ -45,7 +45,7 @@ function addressToOrigin(vhost: VirtualHost, message: Message): readonly Target[
   const exchange = asText(death.get("exchange"));
   const key = asText(asArray(death.get("routing-keys"))?.[0]);
   if (isName(exchange) && isName(key)) message.setRoute(exchange, key);
-  return queue.alone;
+  return queue.asTargets;
 }
 
 /** A publisher can put anything in `x-death`. */

@@ -3,14 +3,21 @@ import type { Access } from "../../access/access.ts";
 import { Forwarder } from "../../queue/forwarder.ts";
 import type { Message } from "../../queue/message.ts";
 import type { Queue } from "../../queue/queue.ts";
-import { countOn, ListedWalk, type MessageState, OrderedWalk, type Place, STATE_FILTERS } from "../../queue/walk.ts";
+import {
+  countMatching,
+  ListedWalk,
+  type MessageState,
+  OrderedWalk,
+  type Place,
+  STATE_FILTERS,
+} from "../../queue/walk.ts";
 import { BrokerError } from "../../runtime/broker-error.ts";
 import { Cost } from "../../runtime/budget.ts";
 import { sleep, yieldTurn } from "../../runtime/clock.ts";
 import { State } from "../../storage/chunk.ts";
 import type { HostedQueue } from "../../vhost/hosted-queue.ts";
 import { address, checkDestination, type Destination } from "./destination.ts";
-import { type Filter, ledQueue, Search } from "./search.ts";
+import { type Filter, requireLocalQueue, Search } from "./search.ts";
 
 const SHARES_PER_BATCH = 10;
 const HELD_POLL_MILLISECONDS = 20;
@@ -68,12 +75,12 @@ export class Job {
   /** Throws `BrokerError` if the job cannot begin. */
   constructor(hosted: HostedQueue, access: Access, { state, ids, filter, to, isRelease = false }: JobRequest) {
     this.#hosted = hosted;
-    this.#queue = ledQueue(hosted);
+    this.#queue = requireLocalQueue(hosted);
     this.#access = access;
     this.#to = to;
     this.#forwarder = new Forwarder(hosted.vhost.context.turn, {
       onFailure: "stop",
-      concluded: (transfer, failedTargets) => this.#concludeTransfer(transfer, failedTargets.length === 0),
+      concluded: (move, failedTargets) => this.#concludeMove(move, failedTargets.length === 0),
       wake: () => this.#onProgress?.(),
     });
     this.#check();
@@ -90,7 +97,7 @@ export class Job {
       action: isRelease ? "release" : to === undefined ? "delete" : to === "origin" ? "redrive" : "move",
       user: access.userName,
       startedAt: hosted.vhost.context.turn.now,
-      total: listed?.size ?? countOn(log, stateFilter),
+      total: listed?.size ?? countMatching(log, stateFilter),
       status: "running",
       examined: 0,
       processed: 0,
@@ -132,7 +139,7 @@ export class Job {
 
   /** The user may lose a right, and the destination may go, while the job runs. */
   #check(): void {
-    ledQueue(this.#hosted, this.#queue);
+    requireLocalQueue(this.#hosted, this.#queue);
     this.#access.check("read", ...this.#hosted.resource);
     if (this.#to) checkDestination(this.#hosted.vhost, this.#access, this.#to);
   }
@@ -143,7 +150,7 @@ export class Job {
     } finally {
       const missing = this.#walk instanceof ListedWalk ? this.#walk.missingCount : 0;
       if (missing > 0) this.report.skipped["it is gone, or no longer in that state"] = missing;
-      await this.#conclude(Math.min(this.report.total, this.#search.examined + missing));
+      await this.#finishBatch(Math.min(this.report.total, this.#search.examined + missing));
     }
   }
 
@@ -153,7 +160,7 @@ export class Job {
     if (chunk.state(slot) !== State.waiting) {
       this.#skip("it is being passed on");
     } else if (this.#to) {
-      this.#transfer(message, place, this.#to);
+      this.#move(message, place, this.#to);
     } else {
       if (this.report.action === "release") this.#queue.releaseEarly(lane, chunk, slot);
       else lane.settleRecord(chunk, slot);
@@ -162,7 +169,7 @@ export class Job {
     return true;
   }
 
-  #transfer(stored: Message, { lane, chunk, slot }: Place, to: Destination): void {
+  #move(stored: Message, { lane, chunk, slot }: Place, to: Destination): void {
     const targets = address(this.#hosted.vhost, this.#access, to, stored);
     if (typeof targets === "string") return this.#skip(targets);
     // Appending to a lane can give away the block that is being read.
@@ -176,7 +183,7 @@ export class Job {
   }
 
   /** This may come long after the job has ended, if the destination was not sure at first. */
-  #concludeTransfer({ lane, position, size }: Move, hasArrived: boolean): void {
+  #concludeMove({ lane, position, size }: Move, hasArrived: boolean): void {
     this.#queue.settle(lane, position, 1, size, hasArrived ? "ack" : "release");
     if (hasArrived) this.#settledCount++;
     // Held letters that were put back are to be offered again.
@@ -184,7 +191,7 @@ export class Job {
   }
 
   /** Waits for the answers to a batch. Throws unless all of it has arrived. */
-  async #conclude(examined: number): Promise<void> {
+  async #finishBatch(examined: number): Promise<void> {
     while (this.#forwarder.isBusy) await new Promise<void>((resolve) => (this.#onProgress = resolve));
     if (this.#settledCount > this.report.processed) await this.#commit();
     this.report.examined = examined;
@@ -196,7 +203,7 @@ export class Job {
   }
 
   async #commit(): Promise<void> {
-    if (await ledQueue(this.#hosted, this.#queue).barrier().outcome()) return;
+    if (await requireLocalQueue(this.#hosted, this.#queue).barrier().outcome()) return;
     throw new BrokerError("unavailable", "the queue could not store its changes");
   }
 

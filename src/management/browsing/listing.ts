@@ -1,6 +1,6 @@
-import { countOn, idOf, type MessageState, OrderedWalk, STATE_FILTERS } from "../../queue/walk.ts";
+import { countMatching, idOf, type MessageState, OrderedWalk, STATE_FILTERS } from "../../queue/walk.ts";
 import type { HostedQueue } from "../../vhost/hosted-queue.ts";
-import { bodyOf, type Filter, ledQueue, Search } from "./search.ts";
+import { bodyOf, type Filter, requireLocalQueue, Search } from "./search.ts";
 
 const SHARES_PER_LISTING = 100;
 const PAGE_BYTES = 4 * 2 ** 20;
@@ -35,7 +35,7 @@ export interface MessageListing {
 
 /** Runs on the queue's leader. */
 export async function listMessages(hosted: HostedQueue, request: ListingRequest): Promise<MessageListing> {
-  const { log } = ledQueue(hosted);
+  const { log } = requireLocalQueue(hosted);
   const stateFilter = STATE_FILTERS[request.state];
   const walk = new OrderedWalk(log, stateFilter, log.rule?.committedBelow ?? Infinity, request.after);
   const items: ListedMessage[] = [];
@@ -58,5 +58,5 @@ export async function listMessages(hosted: HostedQueue, request: ListingRequest)
     });
     return true;
   });
-  return { items, next: isAtEnd ? null : walk.cursor, total: countOn(log, stateFilter) };
+  return { items, next: isAtEnd ? null : walk.cursor, total: countMatching(log, stateFilter) };
 }

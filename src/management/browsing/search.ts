@@ -19,7 +19,7 @@ export interface Filter {
 export type Visitor = (message: Message, place: Place) => boolean;
 
 /** Throws unless this node leads the queue, and has done so ever since `since` was got from here. */
-export function ledQueue(hosted: HostedQueue, since = hosted.handle.local): Queue {
+export function requireLocalQueue(hosted: HostedQueue, since = hosted.handle.local): Queue {
   const name = (): string => hosted.vhost.describe(...hosted.resource);
   if (hosted.isGone) throw new BrokerError("not-found", `${name()} was deleted`);
   if (since && since === hosted.handle.local && !hosted.vhost.isClosed) return since;
@@ -41,7 +41,7 @@ export class Search {
 
   constructor(hosted: HostedQueue, walk: Walk, filter: Filter, needsBody: boolean) {
     this.#hosted = hosted;
-    this.#queue = ledQueue(hosted);
+    this.#queue = requireLocalQueue(hosted);
     this.#walk = walk;
     this.#filter = filter;
     this.#text = filter.body ? Buffer.from(filter.body) : undefined;
@@ -52,7 +52,7 @@ export class Search {
   async run(shares: number, visit: Visitor): Promise<boolean> {
     this.budget.reset();
     for (let used = 0; used < shares;) {
-      ledQueue(this.#hosted, this.#queue);
+      requireLocalQueue(this.#hosted, this.#queue);
       const outcome = this.#runSlice(visit);
       this.#message.forget();
       if (typeof outcome === "boolean") return outcome;

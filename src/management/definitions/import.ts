@@ -68,7 +68,7 @@ export async function importDefinitions(
   if (mistake) throw new DefinitionsError([mistake]);
   const result: ImportResult = { changes: [], notices: [] };
   const problems: string[] = [];
-  const steps = await rehearse(
+  const steps = await planSteps(
     broker,
     stepsOf(json as Step["entry"], vhost, result.notices, problems),
     result,
@@ -98,7 +98,7 @@ function* stepsOf(
 }
 
 /** Plays every step against a draft of the catalog. Returns those that change something. */
-async function rehearse(
+async function planSteps(
   broker: Broker,
   steps: Iterable<Step>,
   result: ImportResult,

@@ -6,8 +6,8 @@ function start() {
   /** The wait in milliseconds, or "away". */
   return (password: string, { now = 0, ...login } = {}) => {
     const attempt = { userName: "ann", address: "192.0.2.1", isLocal: false, password, ...login };
-    const { waitMilliseconds, isTurnedAway } = throttle.judge(attempt, password === "right", now);
-    return isTurnedAway ? "away" : waitMilliseconds;
+    const { waitMilliseconds, isLockedOut } = throttle.judge(attempt, password === "right", now);
+    return isLockedOut ? "away" : waitMilliseconds;
   };
 }
 
