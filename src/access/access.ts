@@ -18,7 +18,10 @@ interface GuardedExchange {
   readonly routingType: string;
 }
 
-/** What one user may do in one vhost, as of now: a change of permissions holds from the next operation. */
+/**
+ * What one user may do in one vhost. It caches permissions only until the definitions' version changes, so a change
+ * holds from the next operation.
+ */
 export class Access {
   readonly userName: string;
   readonly #userId: string;

@@ -1,7 +1,7 @@
 import { createHash } from "node:crypto";
 import { isIPv6 } from "node:net";
 
-/** So many failures cost nothing, which is enough for a person's mistakes. One is forgiven at each interval. */
+/** This many failures cause no delay, which allows for typing mistakes. One failure is forgiven at each interval. */
 const FREE_FAILURES = 5;
 const INTERVAL_MILLISECONDS = 1000;
 /** Well within the time that a client has for its handshake. */
@@ -25,11 +25,12 @@ export interface Verdict {
 }
 
 /**
- * Limits how fast passwords can be guessed. Delaying only refusals would not, since a guesser can hang up when success
- * does not come at once, or use many connections. So the guesses of one source at one user take turns, right or wrong.
+ * Limits how fast passwords can be guessed. Delaying only refusals would not do: a guesser can hang up when success
+ * does not come at once, or use many connections. So after a few failures, every attempt from that address at that user
+ * is delayed, right or wrong.
  *
- * Clients behind one address must not lock each other out. So a user who has got in from a source never waits there, and
- * a wrong password that is merely repeated, as by a client that missed a change, takes no turn.
+ * Clients behind one address must not lock each other out. So the right password is never delayed where the user has
+ * logged in before, and repeating one wrong password, as a misconfigured client does, counts as a single guess.
  */
 export class LoginThrottle {
   /** When all failures will have been forgiven: for each source, and for each source and user. */

@@ -7,12 +7,14 @@ import { type Login, LoginThrottle } from "./login-throttle.ts";
 /** The user, or else the reason for the log. A client must not learn which reason it was. */
 export type LoginResult = UserDefinition | string;
 
-/** Everybody knows the password `guest`, so whoever has it is confined if the user `guest` is. */
+/**
+ * Whether the user may log in only from this machine. If `guest` is listed, so is any user with the password `guest`.
+ */
 export function isLoopbackUser(user: UserDefinition, loopbackUsers: readonly string[]): boolean {
   return loopbackUsers.includes(user.name) || (loopbackUsers.includes("guest") && isPasswordOf(user, "guest"));
 }
 
-/** Every protocol's logins come through here, and so share one limit on guesses. */
+/** Checks user names and passwords. Every protocol's logins come through here, and so share one limit on guesses. */
 export class LoginGate {
   readonly #catalog: Catalog;
   readonly #clock: Clock;
@@ -38,7 +40,7 @@ export class LoginGate {
     });
   }
 
-  /** A mistyped login can hold its password, as in `ann:secret`. So a name that is no user's is cut where one could start. */
+  /** A mistyped name can include the password, as in `ann:secret`. So an unknown name is cut at its first separator. */
   nameForLog({ userName, password }: Login): string {
     const isName = password === undefined || this.#catalog.get("user", userName);
     return isName ? userName : userName.replace(/([ \t\r:=,;]).*/s, "$1…");

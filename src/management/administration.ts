@@ -14,7 +14,7 @@ export interface Moves {
 
 /** What an operator can do to a cluster, from any of its nodes. The methods throw `BrokerError` to refuse. */
 export interface Administration {
-  /** What forgetting the node would cost. */
+  /** The queues that would be deleted, or could lose messages, if the node were forgotten. */
   lossesWithout(node: string): Promise<Losses>;
   forget(node: string): Promise<Losses>;
   drain(node: string): Promise<Moves>;

@@ -4,7 +4,7 @@ import type { Broker } from "../session/broker.ts";
 
 const NAMES_PER_LINE = 100;
 
-/** Names the queues that pass over a policy which matches them, and would otherwise be theirs. */
+/** Logs the queues that a policy matches by name and priority, but that ignore it because of their type. */
 export async function logPassedOverPolicies({ vhosts, context: { logger } }: Broker): Promise<void> {
   for (const vhost of vhosts) {
     await vhost.policiesApplied;

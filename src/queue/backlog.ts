@@ -5,8 +5,9 @@ import type { QueueLog } from "../storage/queue-log.ts";
 import type { Message } from "./message.ts";
 
 /**
- * A queue's log has a pair of lanes for each rank: one transient, one durable. Ranks up to 255 are the priorities of
- * ready messages, and these follow.
+ * A queue's log keeps its records in lanes, two for each rank: one transient, one durable. Ranks up to 255 are the
+ * priorities of ready messages. The higher ones hold dead letters on their way (`outgoing`) or without a destination
+ * (`stranded`), delayed messages, deduplication keys, and messages that await deduplication (`unchecked`).
  */
 export const Rank = {
   lastPriority: 255,
@@ -17,7 +18,10 @@ export const Rank = {
   unchecked: 260,
 } as const;
 
-/** The waiting messages of some ranks, read in order: highest rank first, and by sequence number within a rank. */
+/**
+ * The waiting records of a range of ranks, read in order: highest rank first, and by sequence number within a rank. It
+ * is a view of the log's lanes, and sees a new lane only if that was made by its own `append`.
+ */
 export class Backlog {
   /** Highest id first, so that the two lanes of a rank are neighbours. */
   readonly lanes: Lane[];
@@ -26,7 +30,7 @@ export class Backlog {
   lane!: Lane;
   chunk!: Chunk;
   slot = 0;
-  /** The waiting records that follow it up to this slot come next, and can be read too. */
+  /** The run that begins at `slot` ends before this slot. Its waiting records come next, and can be read too. */
   endSlot = 0;
   /** After `seek` has returned false: when to try again, or nothing if the backlog is empty. */
   loading: Promise<void> | undefined = undefined;
@@ -73,12 +77,15 @@ export class Backlog {
     return this.#lastLane!;
   }
 
-  /** Marks the record that was appended last. */
+  /** Sets the delivery count of the record that was appended last. */
   setLastDeliveryCount(deliveryCount: number): void {
     this.#lastLane!.setDeliveryCount(this.#lastLane!.nextPosition - 1, deliveryCount);
   }
 
-  /** The time by which deadlines are judged. It stands still at a message that is not committed, which nobody could take. */
+  /**
+   * The time to compare deadlines with. A replicated queue delivers a message only once it is committed, so this stays
+   * just before the oldest pending entry: a slow commit must not expire a message that nobody could take.
+   */
   horizon(now: number): number {
     return Math.min(now, (this.#log.rule?.pendingSince ?? Infinity) - 1);
   }
@@ -91,7 +98,7 @@ export class Backlog {
     let low = this.slot;
     for (let high = this.endSlot; low < high;) {
       const middle = (low + high) >>> 1;
-      // A settled record may not have been read back, but it ends a run anyway.
+      // A settled record's sequence number may not be in memory. A run of deliveries stops at such a record anyway.
       if (this.chunk.state(middle) === State.settled || this.chunk.sequence(middle) >= committedBelow) high = middle;
       else low = middle + 1;
     }

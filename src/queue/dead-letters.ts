@@ -16,15 +16,15 @@ import { OrderedWalk, type Place } from "./walk.ts";
 export interface DeadLetterSink {
   /** The queue's own name, as a target. */
   readonly name: string;
-  /** This node may have missed a change of definitions, so no rule of the queue may be applied for now. */
+  /** This node may have missed a change of definitions, so the queue must not expire, drop or dead-letter anything. */
   readonly isFenced: boolean;
   /** Returns nothing if the exchange, or the queue that the letter names, does not exist. */
   route(letter: Message): readonly Target[] | undefined;
-  /** A letter is held until it has somewhere to go. */
+  /** Reports a letter whose exchange or queue does not exist. It is held until that is declared. */
   stranded(letter: Message): void;
-  /** Whether a letter that was reported as stranded since the last yes may have somewhere to go now. */
+  /** Whether a letter that was reported to `stranded` may have a destination now. A true answer clears the reports. */
   hasNewRoutes(): boolean;
-  /** Only the route of `message` can be read. */
+  /** Counts messages that were dropped by rule. Of `message`, only the route may be read. */
   dropped(reason: DropReason, count: number, message?: Message): void;
 }
 
@@ -32,7 +32,7 @@ export interface DeadLetterSink {
 const RESCAN_MILLISECONDS = 200;
 const STRANDED = { ranks: [Rank.stranded, Rank.stranded], state: State.waiting } as const;
 
-/** A letter that is taken from its lane until its targets have it. */
+/** A letter that is being forwarded. Its record stays taken, and is settled once its targets have it. */
 interface Letter {
   readonly lane: Lane;
   readonly position: number;
@@ -50,7 +50,7 @@ type Step = boolean | Promise<unknown>;
  */
 export class DeadLetters implements Source<Letter> {
   #isAtMostOnce = false;
-  /** The letters are an exchange's messages. Each passes once, so none is part of a cycle. */
+  /** In an exchange's hidden queue the letters are the exchange's own messages, so no check for cycles applies. */
   #belongsToExchange = false;
   readonly #log: QueueLog;
   readonly #turn: Turn;
@@ -63,7 +63,7 @@ export class DeadLetters implements Source<Letter> {
   /** In an unreplicated log, the letters before this sequence number are on disk. */
   #storedBelow = 0;
   #storing: Commit | undefined = undefined;
-  /** Goes through the stranded letters, ahead of the newer ones, when some may have a target. */
+  /** Set while the stranded letters are being routed again. Newer letters wait until it has finished. */
   #scan: { walk: OrderedWalk; startedAt: number } | undefined = undefined;
   #scanPause: Timer | undefined = undefined;
   #poll: Timer | undefined = undefined;
@@ -172,7 +172,10 @@ export class DeadLetters implements Source<Letter> {
     return true;
   }
 
-  /** If a letter left before its entry was on disk, a crash would bring back its message, to die a second time. */
+  /**
+   * Whether the letter is on disk, starting a sync if not. If it were forwarded sooner, a crash would bring back the
+   * original message, which would then be dead-lettered a second time.
+   */
   #isStored({ lane, chunk, slot }: Place): boolean {
     const log = this.#log;
     if (!lane.isDurable || log.isReplicated || chunk.sequence(slot) < this.#storedBelow) return true;
@@ -234,7 +237,9 @@ export class DeadLetters implements Source<Letter> {
     return targets.filter(({ name }) => !cycle.includes(name));
   }
 
-  /** A full queue can answer its own letter with a new one, and appending that can give away the block being read. */
+  /**
+   * A letter that goes back to its own queue is copied, because an append there can reuse the block that it lies in.
+   */
   #detach(letter: Message, targets: readonly Target[]): Message {
     return targets.some(({ name }) => name === this.#sink.name) ? letter.clone() : letter;
   }
@@ -260,7 +265,7 @@ export class DeadLetters implements Source<Letter> {
     this.#task.schedule();
   }
 
-  /** An exchange is declared before it is bound, so a stranded letter waits for a queue, not just for its exchange. */
+  /** A stranded letter stays until a queue takes it. An exchange that has just been declared may not be bound yet. */
   #scanNext(walk: OrderedWalk): Step {
     const place = walk.seek();
     if (place === "end") this.#endScan();
@@ -277,7 +282,7 @@ export class DeadLetters implements Source<Letter> {
     return true;
   }
 
-  /** Newer letters wait during a scan, so they get as long a time before the next. */
+  /** A scan holds up newer letters, so the next scan waits for as long as this one took. */
   #endScan(): void {
     const duration = Math.min(this.#turn.now - this.#scan!.startedAt, 60_000);
     this.#scan = undefined;

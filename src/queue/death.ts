@@ -40,13 +40,14 @@ interface Entry {
   readonly fields: ByteReader | undefined;
   readonly queue: string | undefined;
   readonly reason: string | undefined;
-  /** Set if it is to be written with another count than it has. */
+  /** The count to write in place of the one that it has, if any. */
   newCount: number | undefined;
 }
 
 /**
  * Turns a message into its dead letter: a new route, no expiration, and this death at the front of `x-death`. The new
- * route and properties lie in `writer`. Headers are written as bytes, which is several times as fast as building tables.
+ * route and properties lie in `writer`. Headers are written as bytes, which is several times as fast as building
+ * tables.
  */
 export function recordDeath(message: Message, death: Death, writer: ByteWriter): void {
   const { exchange, routingKey } = message.readRoute();
@@ -101,7 +102,7 @@ function historyOf(message: Message): Entry[] {
   });
 }
 
-/** Old brokers wrote an entry for each death, with no count. There is to be one for each queue and reason. */
+/** Old RabbitMQ versions wrote an entry for each death, with no count. This leaves one for each queue and reason. */
 function mergeRepeats(history: Entry[]): Entry[] {
   if (history.length === 0) return history;
   const firsts = new Map<string, Entry>();

@@ -11,7 +11,7 @@ import { Message } from "./message.ts";
 import { QueuedKeys } from "./queued-keys.ts";
 import type { QueueSettings } from "./settings.ts";
 
-/** The queue behind a deduplicator. */
+/** What a deduplicator needs of its queue. */
 export interface Admission {
   /** Returns the outcome of a message that there is no room for, and otherwise nothing. */
   refuseIfFull(message: Message, isDurable: boolean): Commit | undefined;
@@ -21,8 +21,8 @@ export interface Admission {
 }
 
 /**
- * Keeps duplicates out of a queue. After a restart or a failover its keys must first be read from disk. Messages that
- * come meanwhile are stored and confirmed as ever, but apart, and are checked in order once they have been.
+ * Keeps duplicates out of a queue. After a restart or a failover the known keys must first be read from disk. Messages
+ * that come meanwhile are stored and confirmed in the `unchecked` backlog, and are checked later, in order of arrival.
  */
 export class Deduplicator {
   /** Since this node began to lead the queue. */
@@ -33,7 +33,7 @@ export class Deduplicator {
   readonly #turn: Turn;
   readonly #discarder: Discarder;
   readonly #admission: Admission;
-  /** Covers every message that has come in so far, unless it has failed. */
+  /** The commit of the latest durable message. Unless it has failed, it covers all earlier ones too. */
   #lastCommit = Commit.UNAVAILABLE;
 
   constructor(log: QueueLog, { deduplication }: QueueSettings, turn: Turn, discarder: Discarder, admission: Admission) {
@@ -45,14 +45,15 @@ export class Deduplicator {
     if (typeof deduplication === "object") {
       this.#keys = new KeyWindow(log, deduplication, turn, discarder, admission.wake);
     } else {
-      // Format 1 kept a window for every such queue.
+      // Storage format 1 wrote key records for this kind of queue too. They are not needed, so any that remain are
+      // removed.
       new Backlog(log, Rank.keys).purge();
       this.#keys = new QueuedKeys(log, discarder);
     }
     admission.wake();
   }
 
-  /** A message that comes from a queue may be going back to one that it left, so it is never a duplicate. */
+  /** A dead letter or a moved message may be returning to a queue that knows its key, so it is never a duplicate. */
   publish(message: Message, isDurable: boolean): Commit {
     const { now } = this.#turn;
     if ((!this.#canCheck || this.unchecked.count > 0) && !message.wasQueued) {
@@ -85,7 +86,7 @@ export class Deduplicator {
     this.#keys.close?.();
   }
 
-  /** A rejected message is settled a little after its rejection, and its key must not count in between. */
+  /** A rejected message stays live until the discarder has read it back. Checks wait, or its key would still count. */
   get #canCheck(): boolean {
     return this.#keys.isLoaded && !(this.#keys instanceof QueuedKeys && this.#discarder.hasPending);
   }
@@ -104,7 +105,7 @@ export class Deduplicator {
 
   #checkSome(): Promise<void> | undefined {
     const { unchecked } = this;
-    // A check is counted as no more than a publish, or the unchecked messages might never run out.
+    // A check has about the cost of a publish, so that checks keep up with publishers and `unchecked` can empty.
     for (let left = perShare(Cost.duplicateCheck); left > 0; left--) {
       if (!unchecked.seekFirst(true)) return unchecked.loading;
       const { lane, chunk, slot } = unchecked;

@@ -25,7 +25,7 @@ export function delayOf(headers: FieldTable): number {
   return delay > 0 ? Math.min(Math.ceil(delay), LONGEST_DELAY_MILLISECONDS) : 0;
 }
 
-/** A delay that has been served turns negative, so that no exchange keeps the message again. */
+/** Makes `x-delay` negative once the message has waited, so that no delayed exchange holds it again. */
 function markDelayServed(message: Message): void {
   message.editHeaders(new Map([[DELAY_HEADER, field.integer(-delayOf(message.readHeaders()))]]));
 }
@@ -36,7 +36,7 @@ export function isRetried(outcome: Outcome, { type }: RetrySettings): boolean {
 }
 
 export interface DelaysHost {
-  /** Its messages go on to their exchange when due. Those of any other queue are retries. */
+  /** True for an exchange's hidden queue, whose messages are routed when due. Any other queue delays only retries. */
   readonly belongsToExchange: boolean;
   /** Makes a retry ready again. Returns false if it has expired. */
   readmit(message: Message, isDurable: boolean, deliveryCount: number): boolean;
@@ -46,7 +46,10 @@ export interface DelaysHost {
   wake(): void;
 }
 
-/** Messages that wait for a time: a queue's retries, or all that a delayed exchange keeps. A record's deadline is its due time. */
+/**
+ * Messages that wait for a time: a queue's retries, or all that a delayed exchange holds. Each is a record of the rank
+ * `delayed` whose deadline is its due time, so `Expiry` finds it, and to expire here means to be released.
+ */
 export class Delays implements ExpiryHandler {
   readonly needsBody = true;
   readonly backlog: Backlog;
@@ -72,7 +75,7 @@ export class Delays implements ExpiryHandler {
     return this.#add(message, isDurable, this.#turn.now, this.#dueAfter(delayOf(message.readHeaders())));
   }
 
-  /** Takes over a range of returned deliveries. */
+  /** Moves a range of requeued deliveries here, to wait for their retry. */
   retry(fromLane: Lane, first: number, count: number, { min, max }: RetrySettings): void {
     this.#discarder.readBack(fromLane, first, count, (lane, chunk, slot) => {
       const message = new Message().readFrom(lane, chunk, slot);
@@ -104,7 +107,7 @@ export class Delays implements ExpiryHandler {
     this.budget.spend(Cost.move + message.bodyLength * Cost.copiedByte);
   }
 
-  /** The turn's time may be from before the message came, and the clock rounds down: either would make it early. */
+  /** `turn.now` may date from before the message came, and the clock rounds down. Neither may make it due early. */
   #dueAfter(milliseconds: number): number {
     return this.#turn.clock.now() + 1 + milliseconds;
   }

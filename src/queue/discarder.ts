@@ -12,7 +12,7 @@ import type { ExpiryHandler } from "./expiry.ts";
 import { Message } from "./message.ts";
 import type { DeathReason, QueueSettings } from "./settings.ts";
 
-/** A range of any length is dropped at a bounded cost, so the rest of it is only counted. */
+/** When a range is dropped, only this many of its routes are read for the report. The rest is just counted. */
 const ROUTES_READ_PER_RANGE = 16;
 
 /** Past this many bytes of held dead letters, their queue refuses publishes. */
@@ -30,9 +30,12 @@ interface PendingDiscard {
   position: number;
 }
 
-/** Ends the messages of one queue that are rejected, expired or pushed out: as dead letters, or by dropping them. */
+/**
+ * Ends the messages of one queue that are rejected, expired or over a limit: it dead-letters or drops them. A message
+ * whose body must first be read back stays taken, as a pending discard, until `drain` reaches it.
+ */
 export class Discarder implements ExpiryHandler {
-  /** Shared by all of the queue's work on messages that no consumer asked for. */
+  /** Bounds the queue's background work in one turn: expiry, limits, retries and deduplication keys. */
   readonly budget = new Budget();
   readonly #queueName: string;
   readonly #log: QueueLog;
@@ -54,6 +57,7 @@ export class Discarder implements ExpiryHandler {
     this.#sink = sink;
   }
 
+  /** Whether discarded messages become dead letters, for which their bodies must be read. */
   get needsBody(): boolean {
     return this.#settings.deadLetterExchange !== undefined;
   }
@@ -103,7 +107,7 @@ export class Discarder implements ExpiryHandler {
     lane.settleRecord(chunk, slot);
   }
 
-  /** Ends a message that was never enqueued. */
+  /** Dead-letters or drops a message that a full queue has refused under `reject-publish-dlx`. */
   discardRefused(message: Message, isDurable: boolean): Commit {
     if (this.needsBody) return this.#addLetter(message.clone(), "maxlen", isDurable);
     this.#sink.dropped("maxlen", 1, message);
@@ -120,12 +124,12 @@ export class Discarder implements ExpiryHandler {
     }
   }
 
-  /** Has `drain` hand each of a range of taken messages to its fate. */
+  /** Queues a range of taken messages. `drain` fetches each of them, and calls `action` on it. */
   readBack(lane: Lane, first: number, count: number, action: DiscardAction): void {
     this.#pending.push({ lane, action, position: first, end: first + count });
   }
 
-  /** Sends a message on as it is, by the way that dead letters take. */
+  /** Routes a message of an exchange's hidden queue onward, unchanged, with the guarantees of a dead letter. */
   forward(message: Message, isDurable: boolean): Commit {
     this.budget.spend(Cost.deadLetter);
     return this.#useLetters().add(message, isDurable);

@@ -9,7 +9,10 @@ import { Message } from "./message.ts";
 import type { QueueSettings } from "./settings.ts";
 import type { Subscribers } from "./subscribers.ts";
 
-/** Hands a queue's ready messages to its subscribers. */
+/**
+ * Hands a queue's ready messages to its subscribers, in the backlog's order. It never delivers one for which
+ * `hasExpired` holds, or that the log's `CommitRule` still holds back.
+ */
 export class Dispatcher {
   /** Whether a redelivery says how often its message was returned. */
   countsDeliveries = false;
@@ -30,8 +33,8 @@ export class Dispatcher {
   }
 
   /**
-   * Without a reaper it stops at an expired message. Returns a promise if it must wait for the disk, and otherwise
-   * whether it stopped only to let others have a turn.
+   * Delivers for one share of the turn. An expired message goes to `handler`, or stops the deliveries if there is none.
+   * Returns a promise if it must wait for the disk, and otherwise whether it has work left for the next turn.
    */
   dispatch(handler: ExpiryHandler | undefined): Promise<void> | boolean {
     const backlog = this.#backlog;
@@ -47,7 +50,10 @@ export class Dispatcher {
     return allowance <= 0;
   }
 
-  /** A message with no time to live still reaches a consumer that was waiting for it, once. */
+  /**
+   * At its exact deadline a message may still be delivered for the first time, so a TTL of 0 reaches a waiting
+   * consumer.
+   */
   hasExpired(lane: Lane, chunk: Chunk, slot: number): boolean {
     if (chunk.nextExpiry === Infinity) return false;
     const lateness = this.#backlog.horizon(this.#turn.now) - chunk.deadline(slot);

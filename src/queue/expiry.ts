@@ -12,7 +12,10 @@ export interface ExpiryHandler {
   expire(lane: Lane, chunk: Chunk, slot: number): void;
 }
 
-/** Finds expired messages wherever they wait. It has one timer, and needs only each chunk's earliest deadline. */
+/**
+ * Finds the expired messages of a backlog, wherever in it they wait. It has one timer, for the earliest deadline, and
+ * keeps nothing for each message: every chunk knows its own earliest deadline.
+ */
 export class Expiry {
   readonly #backlog: Backlog;
   readonly #turn: Turn;
@@ -48,7 +51,7 @@ export class Expiry {
   /** Expires what is due, until the budget is spent. Returns a promise if it must wait for the disk. */
   sweep(handler: ExpiryHandler): Promise<void> | undefined {
     const backlog = this.#backlog;
-    // Going back to the head could evict that chunk again, and so on for ever.
+    // Resume at the chunk that was just loaded. Reading the head first could evict it again, in an endless loop.
     if (this.#pausedAt !== undefined) return this.#sweepDueChunks(this.#pausedAt, handler);
     const now = backlog.horizon(this.#turn.now);
     // The head goes first, so that messages with the same time to live die in the order of the queue.
@@ -119,8 +122,8 @@ export class Expiry {
     this.#timer?.cancel();
     if (this.#next === Infinity) return;
     const { clock } = this.#turn;
-    // Timers and the wall clock can disagree by a little, and a sweep goes by the time at which its turn began.
-    // Waiting for no time at all could come round again before that turn has ended.
+    // A sweep compares with `turn.now`, which may still be short of the deadline when the timer fires. Then wait again.
+    // The wait is never 0, or the timer could fire again and again within that turn.
     this.#timer = clock.after(Math.max(this.#next - clock.now(), 1), () =>
       this.#next <= this.#turn.now ? this.#onDue() : this.#arm(),
     );

@@ -10,7 +10,7 @@ const WINDOW_BYTES = 8 * 2 ** 20;
 const FIRST_RETRY_MILLISECONDS = 5;
 const LAST_RETRY_MILLISECONDS = 500;
 
-/** Something that takes messages: a queue, or a caller that waits for direct replies. */
+/** Something that takes messages: a queue, or a `ReplyConsumer`. */
 export interface Target {
   readonly name: string;
   publish(message: Message): Commit;
@@ -89,7 +89,7 @@ export class Forwarder<Item> {
     );
   }
 
-  /** The first target that has not stored a message that it was offered, or that is not sure. */
+  /** The first target whose latest offer has failed, or has timed out with an unknown outcome. */
   get failingTarget(): string | undefined {
     for (const [target, chain] of this.#chains) if (hasFailed(chain)) return target;
     return undefined;

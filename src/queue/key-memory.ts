@@ -9,7 +9,7 @@ import type { Message } from "./message.ts";
 export const KEY_HEADER = "x-deduplication-header";
 const KEY_FIELD = fieldName(KEY_HEADER);
 
-/** The hash that a message is told apart by, if it has one. */
+/** The hash of the message's deduplication header, if it has one. */
 export function keyOf(message: Content): Block | undefined {
   const value = message.readHeader(KEY_FIELD);
   if (value === undefined || value.tag === "V") return undefined;

@@ -1,7 +1,7 @@
 /** A key is this many bytes of a hash. Among a million keys, a new one is taken for an old one once in 10^23 times. */
 export const KEY_BYTES = 12;
 const KEY_WORDS = KEY_BYTES / 4;
-/** Each grows by itself, so that no pause is long. */
+/** Each shard is rehashed alone, which keeps the pause short. */
 const SHARDS = 64;
 const FIRST_CAPACITY = 4;
 const WORD_RANGE = 2 ** 32;
@@ -20,7 +20,7 @@ interface Shard {
 export class KeySet {
   readonly #shards: (Shard | undefined)[] = [];
   readonly #isCurrent: ((value: number) => boolean) | undefined;
-  /** The item in question. Its first word is odd, so a zero marks a free place. */
+  /** Scratch space for the key being looked up. Its first word is made odd, so that a zero can mark a free place. */
   readonly #item: Int32Array;
 
   constructor(isCurrent?: (value: number) => boolean) {

@@ -81,7 +81,7 @@ export class LengthLimits {
     return Commit.REFUSED;
   }
 
-  /** Under `drop-head`, discards from the head until the limits hold. Returns a promise if it must wait for the disk. */
+  /** Under `drop-head`, discards until the limits hold. Returns a promise if it must wait for the disk. */
   trim(): Promise<void> | undefined {
     // As in RabbitMQ, a requeued message that is both expired and over the limit dies with the reason `maxlen`.
     const mayExpire = !this.#hasRequeues;

@@ -23,7 +23,10 @@ export function enqueuedAtOf(chunk: Chunk, slot: number): number {
   return chunk.block.view.getFloat64(chunk.payloadStart(slot) + ENQUEUED_AT, true);
 }
 
-/** A message in passing. One instance is filled again for each message, so it is valid only during the call it is given to. */
+/**
+ * A message on its way through the broker: a view of bytes that lie in a socket's buffer or in a queue's log. One
+ * instance is refilled for each message, so it is valid only during the call that it is passed to. `clone` keeps it.
+ */
 export class Message extends Content {
   isPersistent = false;
   priority = 0;
@@ -36,7 +39,7 @@ export class Message extends Content {
   /** `body` is a block of its own that nobody will change, so it can become a shared body without a copy. */
   ownsBody = false;
   isDeadLetter = false;
-  /** It comes from a queue, and may be going back to one that it left, where it must not count as a duplicate. */
+  /** It is a dead letter or was moved. It may be returning to a queue that knows its key, so it is not deduplicated. */
   wasQueued = false;
   /** Another copy of it may have reached its queue, so even its first delivery is marked as redelivered. */
   mayRepeat = false;
@@ -71,7 +74,7 @@ export class Message extends Content {
   clone(): Message {
     const copy = Object.assign(new Message(), this);
     const keepsBody = this.ownsBody || this.sharedBody !== undefined;
-    // This loan never ends, which leaves the body to the collector.
+    // A block that is on loan is never reused. This loan is not given back, so the garbage collector frees the body.
     if (keepsBody) this.body.loans++;
     const bodyLength = keepsBody ? 0 : this.bodyLength;
     const block = new Block(Buffer.allocUnsafe(this.routeLength + this.propertiesLength + bodyLength));
@@ -146,7 +149,7 @@ export class Message extends Content {
     return this;
   }
 
-  /** A record does not keep the priority and the time to live apart from the properties that they came from. */
+  /** Fills in both fields from the properties, because a stored record has no separate copy of them. */
   readPriorityAndTimeToLive(): this {
     this.priority = this.readProperty("priority") ?? 0;
     this.timeToLive = Number(this.readProperty("expiration") ?? Infinity);

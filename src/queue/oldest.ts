@@ -3,7 +3,10 @@ import type { Lane } from "../storage/lane.ts";
 import type { Backlog } from "./backlog.ts";
 import { enqueuedAtOf } from "./message.ts";
 
-/** Dates the longest-waiting message of a backlog, for monitoring. What it has seen it remembers after an eviction. */
+/**
+ * Finds when the longest-waiting message of a backlog was enqueued, for monitoring. It remembers the time of each
+ * lane's head, so the answer stays known after that chunk has left the cache.
+ */
 export class Oldest {
   readonly #backlog: Backlog;
   #heads: Map<Lane, { position: number; enqueuedAt: number }> | undefined = undefined;
@@ -12,7 +15,7 @@ export class Oldest {
     this.#backlog = backlog;
   }
 
-  /** Never reads the disk. `Infinity` if nothing waits, and nothing if it takes `learn` to tell. */
+  /** Never reads the disk. Returns `Infinity` if no message waits, and nothing if `learn` must be called first. */
   enqueuedAt(): number | undefined {
     const times = this.#backlog.lanes.map((lane) => this.#dateHead(lane));
     return times.includes(undefined) ? undefined : Math.min(...(times as number[]));

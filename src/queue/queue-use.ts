@@ -3,7 +3,10 @@ import type { Clock, Timer } from "../runtime/clock.ts";
 /** Long enough for clients to connect again. */
 const GRACE_MILLISECONDS = 60_000;
 
-/** Whether anybody still uses a queue. A queue that is abandoned stops being so if it is used before it is deleted. */
+/**
+ * Decides when a queue is abandoned: unused for its `x-expires`, or auto-delete and without its last consumer. A
+ * declare or a new consumer undoes that, for as long as the queue has not been deleted.
+ */
 export class QueueUse {
   readonly #clock: Clock;
   readonly #onAbandoned: () => void;
@@ -35,13 +38,15 @@ export class QueueUse {
     this.#expireIn(this.#expiresAfter);
   }
 
-  /** For a while no client could use the queue, so those that tried get time to come back. */
+  /**
+   * Call this after an outage. Clients could not use the queue during it, so they get time to return before it expires.
+   */
   reachableAgain(): void {
     const grace = Math.min(this.#expiresAfter, GRACE_MILLISECONDS);
     if (this.#expiresAt < this.#clock.now() + grace) this.#expireIn(grace);
   }
 
-  /** Whoever declares a queue has been told that it exists, so what was decided before no longer holds. */
+  /** The client is told that the queue exists, so a declare cancels a deletion that was due. */
   declared(): void {
     this.#isMarkedForDeletion = false;
     this.touch();

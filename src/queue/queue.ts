@@ -18,12 +18,12 @@ import { QueueUse } from "./queue-use.ts";
 import type { QueueSettings } from "./settings.ts";
 import { type Subscriber, Subscribers, type Subscription } from "./subscribers.ts";
 
-/** How often a request looks again at a queue that may not go on for now. */
+/** How often a waiting request looks again while the queue is fenced, or may not deliver or commit. */
 const RETRY_MILLISECONDS = 50;
 
 /**
- * `return` is a requeue by a nack, which a queue's retry settings can tell from the others. `release` is one that does
- * not count as a delivery, because no client gave the message back.
+ * How a delivery ends. `requeue`, `return` and `release` all put the message back. `return` comes from a nack, which
+ * retry settings can treat differently. `release` is the broker's own doing, and does not raise the delivery count.
  */
 export type Outcome = "ack" | "requeue" | "return" | "reject" | "release";
 
@@ -43,7 +43,11 @@ export interface QueueOwner extends LimitsOwner {
   abandoned(): void;
 }
 
-/** The one queue. It knows neither the protocol of its clients nor how many copies of its log exist. */
+/**
+ * The queue engine, for every queue type, on the node that leads the queue. All its messages are records in its log,
+ * and they carry AMQP 0-9-1 properties whichever protocol published them. It learns what is committed only from the
+ * log's `CommitRule`, and asks `log.isReplicated` in the few places where replication makes a difference.
+ */
 export class Queue {
   readonly oldest: Oldest;
   readonly use: QueueUse;
@@ -105,7 +109,7 @@ export class Queue {
     return this;
   }
 
-  /** Call this when more of the log is committed, or the queue may do again what it could not. */
+  /** Call this when more of the log is committed, or when the queue may deliver again, as after a fence. */
   wake(): void {
     this.#work();
     this.#discarder.wake();
@@ -242,7 +246,7 @@ export class Queue {
     return this.#discarder.hasStuckDeadLetters;
   }
 
-  /** Whether `settle` must be told of each message apart, because each may meet a different end. */
+  /** Whether requeues must be passed to `settle` one by one, because each may or may not exceed the delivery limit. */
   get settlesSingly(): boolean {
     return this.#settings.deliveryLimit !== Infinity;
   }
@@ -351,7 +355,8 @@ export class Queue {
 
   #deadlineOf(message: Message, enqueuedAt: number): number {
     const { messageTimeToLive } = this.#settings;
-    // A fenced node gets publishes only from other nodes, which have applied the queue's time to live as they know it.
+    // On a fenced node the queue's TTL may be out of date. Its publishes come from other nodes, which have applied
+    // theirs.
     const isInForce = messageTimeToLive !== Infinity && !this.#owner.isFenced;
     return enqueuedAt + (isInForce ? Math.min(message.timeToLive, messageTimeToLive) : message.timeToLive);
   }
@@ -367,7 +372,7 @@ export class Queue {
 
   #readmit(message: Message, isDurable: boolean, deliveryCount: number): boolean {
     if (this.#deadlineOf(message.readPriorityAndTimeToLive(), message.enqueuedAt) <= this.#turn.now) return false;
-    // A retry has waited its turn once. Where priorities do not claim the ranks, the next one up puts it first.
+    // A retry goes ahead of messages that were never delivered. A queue without priorities has rank 1 free for that.
     this.#enqueue(message, isDurable, message.enqueuedAt, this.#settings.maxPriority === 0 ? 1 : undefined);
     this.#backlog.setLastDeliveryCount(deliveryCount);
     return true;
@@ -383,7 +388,7 @@ export class Queue {
     if (this.#deduplicator !== undefined) this.#continueAfter(this.#deduplicator.work());
     if (this.#delays !== undefined) this.#sweep(this.#delays.expiry, this.#delays);
     this.#dispatch(discarder);
-    // As in RabbitMQ, a newcomer with no time to live pushes out the head only if it is to be a dead letter.
+    // As in RabbitMQ, a new message with a TTL of 0 counts against the limits only if the queue dead-letters.
     if (discarder.needsBody) this.#trim();
     this.#sweep(this.#expiry, discarder);
     this.#trim();
@@ -404,7 +409,7 @@ export class Queue {
     else if (rest !== false) this.#continueAfter(rest);
   }
 
-  /** A record's mark is the number of its deliveries that were returned. Returns the last record's. */
+  /** Adds one to the delivery count of each record in the range. Returns the last record's new count. */
   #raiseDeliveryCounts(lane: Lane, first: number, count: number): number {
     let deliveryCount = 0;
     for (let position = first; position < first + count; position++) {
@@ -428,7 +433,7 @@ export class Queue {
     this.#continueAfter(this.#limits.trim());
   }
 
-  /** Works on as soon as the load is done, before the cache can evict what it brought. */
+  /** Runs `#work` as soon as the load is done. By the end of the turn the cache could have evicted what was loaded. */
   #continueAfter(loading: Promise<void> | undefined): void {
     if (loading === undefined || this.#awaitedLoads.includes(loading)) return;
     this.#awaitedLoads.push(loading);

@@ -9,7 +9,7 @@ import { KeySet } from "./key-set.ts";
 import { Message } from "./message.ts";
 import { OrderedWalk } from "./walk.ts";
 
-/** A message's place is one number: its position times this, and its lane. */
+/** A message's place is packed into one number: `position * LANES + lane`. */
 const LANES = 1024;
 
 /**

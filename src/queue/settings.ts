@@ -40,7 +40,7 @@ export interface QueueSettings {
   readonly retry: RetrySettings | undefined;
   /** With `queued`, a key counts for as long as its message is in the queue. */
   readonly deduplication: KeyWindowSettings | "queued" | undefined;
-  /** It belongs to an exchange: each message waits for its time, or is checked for a duplicate, and is then routed. */
+  /** It is an exchange's hidden queue: each message is delayed or checked for a duplicate, and is then routed. */
   readonly belongsToExchange: boolean;
 }
 

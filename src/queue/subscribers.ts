@@ -12,7 +12,7 @@ export interface Subscriber {
   /** How many more messages, and bytes of them, its prefetch allows. */
   readonly room: number;
   readonly roomBytes: number;
-  /** After answering no, it is not asked again until it calls `Subscription.wake`. */
+  /** Whether it has room for a body of this size. After a no, it is not asked again until `Subscription.wake`. */
   canTake(size: number): boolean;
   deliver(message: Message): void;
   /** The queue is gone. */
@@ -29,11 +29,11 @@ export interface Subscription {
   cancel(): Promise<void> | void;
 }
 
-/** A subscriber's place in the ring of those of its priority that may have room. */
+/** A subscriber's link in the ring of its priority. It is in the ring only while it is active and may have room. */
 export class Registration {
   readonly subscriber: Subscriber;
   readonly ring: Ring;
-  /** Both are unset while the seat is out of the ring. */
+  /** Both are unset while it is out of the ring. */
   next: Registration | undefined = undefined;
   previous: Registration | undefined = undefined;
 
@@ -53,7 +53,7 @@ export class Registration {
     first.previous = this;
   }
 
-  /** Delivers the message, and passes the turn on. */
+  /** Delivers the message, and makes the next in the ring the first in line. */
   deliver(message: Message): void {
     if (this.next !== this) this.ring.current = this.next;
     this.subscriber.deliver(message);
@@ -77,7 +77,10 @@ interface Ring {
 
 export type Activation = "all" | "first" | "highest-priority";
 
-/** Chooses who gets the next message: in turn among the highest priority that has room. Those with none cost nothing. */
+/**
+ * The consumers of one queue. It chooses who gets the next message: round-robin, within the highest priority that has
+ * room. A subscriber without room leaves its ring until it is woken, so it costs nothing meanwhile.
+ */
 export class Subscribers {
   /** In order of arrival. */
   readonly registrations = new Set<Registration>();
@@ -135,7 +138,7 @@ export class Subscribers {
     return false;
   }
 
-  /** The seat whose turn it is to take a message of this size. */
+  /** The next in line that can take a message of this size. */
   choose(size: number): Registration | undefined {
     const rings = this.#rings;
     for (let index = 0; index < rings.length; index++) {

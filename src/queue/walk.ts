@@ -23,7 +23,9 @@ export type MessageState = keyof typeof STATE_FILTERS;
 export const ID_PATTERN = /^\d{1,3}-\d{1,15}-[\da-z]{1,11}$/;
 export const CURSOR_PATTERN = /^\d{1,3}-\d{1,15}-\d{1,15}$/;
 
-/** A transient lane counts from 0 again after a restart. The time keeps an old id from naming a new message. */
+/**
+ * A message's id, for browsing. Transient positions start again after a restart, so the id includes the enqueue time.
+ */
 export function idOf({ lane, position, enqueuedAt }: Pick<Message, "lane" | "position" | "enqueuedAt">): string {
   return `${lane}-${position}-${Math.floor(enqueuedAt).toString(36)}`;
 }
@@ -54,7 +56,10 @@ interface Bookmark {
   sequence: number | undefined;
 }
 
-/** Goes through a shelf in the order of delivery: highest rank first, and by sequence number within a rank. */
+/**
+ * Visits the records that match a filter, in the order of delivery: highest rank first, and by sequence number within a
+ * rank. It leaves out those from `sequenceBelow` on, and pins no chunk between calls.
+ */
 export class OrderedWalk implements Walk {
   readonly #log: QueueLog;
   readonly #stateFilter: MessageFilter;
@@ -128,9 +133,9 @@ export class OrderedWalk implements Walk {
   }
 }
 
-/** Goes to the messages with the given ids, in the order of their lanes. */
+/** Visits the messages with the given ids, once each, by lane and position. It skips those that miss the filter. */
 export class ListedWalk implements Walk {
-  /** The ids so far that named nothing on the shelf. */
+  /** How many ids so far named no message that matches the filter. */
   missingCount = 0;
   readonly #log: QueueLog;
   readonly #stateFilter: MessageFilter;

@@ -10,7 +10,10 @@ interface Group {
   readonly closesAt: number;
 }
 
-/** Notices a delivery that stays unacked for too long, without keeping a time for each. */
+/**
+ * Notices a delivery that stays unacked for too long. Deliveries that are close in time share one timer, so it keeps no
+ * time for each, and may fire a little late but never early.
+ */
 export class AckTimeouts {
   readonly #turn: Turn;
   readonly #unacked: Unacked;

@@ -126,7 +126,9 @@ export class Broker {
     return this.clients.admit(user, vhost, (registration) => new Client(vhost, access, transport, registration));
   }
 
-  /** From now on nothing is deleted for want of a consumer or an owner: it is the broker that is leaving. */
+  /**
+   * Call this before closing the clients at shutdown, so that their auto-delete and exclusive queues are not deleted.
+   */
   beginClosing(): void {
     this.context.fence.stop();
     for (const vhost of this.#vhosts.values()) vhost.close();
@@ -140,7 +142,7 @@ export class Broker {
     for (const vhost of this.#vhosts.values()) vhost.stopQueues();
   }
 
-  /** Takes up all that the fence has stopped. */
+  /** Once the fence is lifted, restarts the deliveries and the queue work that it had stopped. */
   #resume(): void {
     if (this.context.fence.isRaised) return;
     for (const client of this.clients) client.drained();
@@ -176,7 +178,7 @@ export class Broker {
       case "milestone":
         return;
       case "permission": {
-        // The clients of a deleted user have been closed.
+        // If the user is gone too, its clients have been disconnected already.
         const user = context.catalog.byId(definition.userId);
         for (const client of user?.kind === "user" ? this.clients.of(user.name) : []) {
           if (client.vhost.id === definition.vhostId) client.reviewRights();

@@ -16,7 +16,9 @@ interface Usage<Client> {
   sessionCount: number;
 }
 
-/** The clients of a node, in order of arrival. It holds users and vhosts to their limits on connections and channels. */
+/**
+ * The clients of a node, in order of arrival. It holds users and vhosts to their limits on connections and channels.
+ */
 export class ClientRegistry<Client extends { readonly id: string }> {
   readonly #byId = new Map<string, Client>();
   readonly #byUser = new Map<string, Usage<Client>>();

@@ -11,7 +11,7 @@ import { WaitList } from "./consumer.ts";
 import { Session, type SessionOutput } from "./session.ts";
 import type { Transport } from "./transport.ts";
 
-/** One logged-in connection, of any protocol. */
+/** One logged-in connection, of any protocol: a user in a vhost. Its sessions and its exclusive queues end with it. */
 export class Client {
   readonly id = newId();
   readonly connectedAt: number;

@@ -12,22 +12,25 @@ import type { ConnectionDetails, Transport } from "./transport.ts";
 
 /** How long a peer gets to answer a close, or to read what is left for it. */
 export const CLOSING_MILLISECONDS = 30_000;
-/** The same for a peer that never got in. */
+/** The shorter wait, for a peer that never entered a vhost, or whose own close has been answered. */
 export const SHORT_CLOSING_MILLISECONDS = 1000;
 /** How far a connection is read past a publish that an alarm blocks, to find the acks that would end the alarm. */
 export const BLOCKED_READ_AHEAD_BYTES = 4 * 2 ** 20;
 
 export type ProtocolDetails = Omit<ConnectionDetails, "socket" | "isBlocked">;
 
-/** Why the broker has lost patience with a peer: it never logged in, fell silent, or sat on an unfinished message. */
+/**
+ * What the peer took too long over: the handshake, its heartbeats, or an unfinished message that holds input memory.
+ */
 export type Timeout = "handshake" | "heartbeats" | "input";
 
 /**
  * What every client's connection goes through, whatever its protocol: a deadline for the handshake, the login,
  * heartbeats, back-pressure in both directions, alarms, and closing. A gateway extends it with its codec.
  *
- * The phase only moves on. In `handshake` no request may reach the broker. From `leaving` on no further frame is
- * applied, and from `ended` on none is sent. Until it is `open`, and again once it has ended, a deadline is running.
+ * The phase only moves forward. In `handshake` no request may reach the broker, from `leaving` on none is applied, and
+ * after `end` or `abandon` nothing is sent. A deadline runs during the handshake, and from `end` until the socket
+ * closes.
  */
 export abstract class Connection implements InboxReader, Transport {
   readonly link: Link;
@@ -57,7 +60,7 @@ export abstract class Connection implements InboxReader, Transport {
     inbox.account.onEvicted = (reason) => this.timedOut("input", reason);
     outbox.events = {
       drained: () => this.client?.drained(),
-      // A peer that asks for replies and does not read them is not read either.
+      // Stop reading from a peer that does not read its replies, or they would pile up without limit.
       overflowChanged: () => {
         if (outbox.isOverflowing) return inbox.hold();
         inbox.release();
@@ -81,7 +84,7 @@ export abstract class Connection implements InboxReader, Transport {
   protected abstract timedOut(timeout: Timeout, reason: string): void;
   /** `hasPeerEnded` has become true. */
   protected abstract peerEnded(): void;
-  /** What was waiting, for `awaitFlow` or for the peer to read, may try again. */
+  /** Retries the frames that were waiting, after `awaitFlow` or for the peer to read its replies. */
   protected abstract resumeWork(): void;
   /** The connection is leaving: drop the frames that have not been applied. This may be called more than once. */
   protected abstract stopWork(): void;
@@ -134,7 +137,7 @@ export abstract class Connection implements InboxReader, Transport {
     });
   }
 
-  /** Sets `user` and says whether it did. A login that is slowed gives a promise. A refusal is logged with `details`. */
+  /** Sets `user` and says whether it did. A throttled login gives a promise. A refusal is logged with `details`. */
   protected logIn(login: Login | undefined, details: object): boolean | Promise<boolean> {
     const { logins } = this.broker;
     const conclude = (result: UserDefinition | string): boolean => {
@@ -180,7 +183,7 @@ export abstract class Connection implements InboxReader, Transport {
     this.setDeadline(this.client ? CLOSING_MILLISECONDS : SHORT_CLOSING_MILLISECONDS, () => this.drop(reason));
   }
 
-  /** Takes effect at once, and resolves when the queues that end with the connection are gone. */
+  /** Stops applying frames and closes the `Client` at once. Resolves when the queues that end with it are gone. */
   protected async leave(): Promise<void> {
     if (this.phase !== "ended") this.phase = "leaving";
     this.broker.context.flow.forget(this.#flowChanged);
@@ -188,7 +191,10 @@ export abstract class Connection implements InboxReader, Transport {
     await this.client?.close();
   }
 
-  /** Sends what is left, and ends our side. Reading goes on, or the kernel would reset the connection and lose that. */
+  /**
+   * Sends what is left, and ends our side of the stream. The socket stays open for reading, because closing it with
+   * unread input makes the kernel send a reset, and the peer could lose our last frames.
+   */
   protected end(): void {
     if (this.phase === "ended") return;
     this.abandon();
@@ -198,7 +204,7 @@ export abstract class Connection implements InboxReader, Transport {
     this.awaitPeer("the peer did not close its socket");
   }
 
-  /** Closes the socket without a word to the peer. */
+  /** Destroys the socket, with no closing frame. */
   protected drop(reason: string): void {
     this.log("warn", { reason }, "dropping a connection");
     this.link.socket.destroy();

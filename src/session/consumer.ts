@@ -13,7 +13,7 @@ export interface Prefetch {
   readonly maxSize: number;
 }
 
-/** A prefetch limit and what counts against it. */
+/** A prefetch limit, and the count and size of the unacked deliveries that it applies to. A limit of 0 means none. */
 export class PrefetchWindow {
   maxCount = 0;
   maxSize = 0;
@@ -45,7 +45,7 @@ export class PrefetchWindow {
   }
 }
 
-/** Consumers that wait for something they share. */
+/** Consumers that wait for something they share: a session's prefetch window, or a socket. Waking empties the list. */
 export class WaitList {
   #consumers: Set<Consumer> | undefined = undefined;
 
@@ -57,7 +57,7 @@ export class WaitList {
     this.#consumers?.delete(consumer);
   }
 
-  /** Whoever is woken first can take all the room, so that is the one served longest ago. */
+  /** The first to be woken can take all the room, so they are woken starting with the one served longest ago. */
   wakeAll(): void {
     if (this.#consumers === undefined) return;
     const consumers = [...this.#consumers].sort((left, right) => left.lastServed - right.lastServed);
@@ -98,6 +98,10 @@ export interface ConsumerOutput {
   cancelled(): void;
 }
 
+/**
+ * A client's subscription to a queue. It takes a message only while its credit, its own prefetch window, its session's
+ * window and its connection all have room, and wakes its subscription when there is room again.
+ */
 export class Consumer implements Subscriber, Holder {
   readonly tag: string;
   readonly isAutoAck: boolean;
@@ -111,7 +115,7 @@ export class Consumer implements Subscriber, Holder {
   subscription: Subscription | undefined = undefined;
   lastServed = 0;
 
-  /** Behind it, the consumer's user may have been deleted. */
+  /** While it is raised nothing is delivered, because the consumer's user may have been deleted. */
   readonly #fence: Fence;
   readonly #output: ConsumerOutput;
   readonly #timeout: number | undefined;
@@ -215,7 +219,7 @@ export class Consumer implements Subscriber, Holder {
     if (hadStarted) this.#output.cancelled();
   }
 
-  /** Takes effect at once, and resolves when an auto-delete queue has gone with it. Its deliveries can still be settled. */
+  /** Takes effect at once. Resolves when an auto-delete queue has gone with it. Its deliveries can still be settled. */
   async stop(): Promise<void> {
     const { session } = this;
     this.queue.removeConsumer(this);

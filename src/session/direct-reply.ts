@@ -8,7 +8,7 @@ import type { Transport } from "./transport.ts";
 
 export const DIRECT_REPLY_QUEUE = "amq.rabbitmq.reply-to";
 
-/** A caller's name ends with that of its node. */
+/** The node that a `ReplyConsumer` is on, which is encoded in the last part of its name. */
 export function nodeOfReplyConsumer(name: string): string | undefined {
   if (!name.startsWith(`${DIRECT_REPLY_QUEUE}.`)) return undefined;
   return Buffer.from(name.slice(name.lastIndexOf(".") + 1), "base64url").toString();
@@ -19,7 +19,10 @@ interface ReplySession {
   track(holder: undefined, message: Message): number;
 }
 
-/** A session that waits for direct replies. They go straight to its socket, through no queue. */
+/**
+ * The consumer of a session that waits for direct replies. They go straight to its socket, through no queue, so they
+ * are never stored or acked. Its vhost lists it until `stop`.
+ */
 export class ReplyConsumer implements Target {
   readonly name: string;
   readonly tag: string;
@@ -38,7 +41,7 @@ export class ReplyConsumer implements Target {
 
   publish(message: Message): Commit {
     const session = this.#session;
-    // A publisher may still remember the route to a caller who has left.
+    // A publisher's cached route may still lead here after `stop`.
     if (this.#isStopped) {
       session.client.vhost.unroutable(message);
       return Commit.DONE;

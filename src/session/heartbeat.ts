@@ -33,7 +33,7 @@ export function startHeartbeats({ inbox, outbox }: Link, clock: Clock, options: 
   });
   let silentTicks = 0;
   repeat(1, options.receiveInterval, () => {
-    // A peer that we are not reading cannot be heard, unless it is the peer that has stopped reading.
+    // While we do not read, the peer's silence is our doing and does not count, unless the peer is not reading either.
     const isUnread = inbox.isHeld || inbox.account.isWaiting;
     silentTicks = inbox.hasHeard || (isUnread && !outbox.isOverflowing) ? 0 : silentTicks + 1;
     inbox.hasHeard = false;

@@ -18,7 +18,10 @@ import { MessageStats } from "../vhost/message-stats.ts";
 import type { VirtualHost } from "../vhost/virtual-host.ts";
 import { DIRECT_REPLY_QUEUE } from "./direct-reply.ts";
 
-/** A body is stored once, apart from its records, if its copies, with one that it came in, would add up to this much. */
+/**
+ * A body is stored once and shared by its queues if its copies would add up to this much. If it arrived in a block of
+ * its own, that counts as a copy.
+ */
 const SHARED_TOTAL_BYTES = 256 * 1024;
 /** Below this, keeping track of a shared body costs more than copying it. */
 const SMALLEST_SHARED_BYTES = 4096;
@@ -28,7 +31,10 @@ const WIDE_ROUTE_TARGETS = 32;
 
 const CHECKED_PROPERTIES = PropertyFlag.userId | PropertyFlag.expiration | PropertyFlag.replyTo;
 
-/** Checks messages, routes them and hands them to their queues, with the rights of one user. */
+/**
+ * Checks messages, routes them and hands them to their queues, with the rights of one user. It caches the last route,
+ * which holds only until a definition changes.
+ */
 export class Publisher {
   /** The name under which direct replies reach this publisher, while it waits for them. */
   #replyName: string | undefined = undefined;
@@ -57,7 +63,9 @@ export class Publisher {
     this.#onReturn = onReturn;
   }
 
-  /** Whether to wait, with `Flow.whenChanged`, before the next publish: for the node's sake, or for a queue that is behind. */
+  /**
+   * Whether to wait, with `Flow.whenChanged`, before the next publish: because of `Flow`, or a queue's back-pressure.
+   */
   get isHeld(): boolean {
     return this.#context.flow.isHeld || this.#backPressure !== undefined;
   }

@@ -80,7 +80,7 @@ export class Session implements ConsumerSession {
     this.#settler = new Settler(this.stats);
   }
 
-  /** Every protocol's messages come in here. Those of a transaction are only checked for now, and their commit is done. */
+  /** Every protocol's messages come in here. In a transaction they are only checked and kept, and it returns `DONE`. */
   publish(message: Message, isMandatory: boolean, transaction = this.transaction): Commit {
     if (transaction !== undefined) {
       transaction.publish(message, isMandatory);
@@ -148,7 +148,7 @@ export class Session implements ConsumerSession {
   async cancel(tag: string): Promise<void> {
     if (this.#replyConsumer?.tag === tag) this.#stopAwaitingReplies();
     const consumer = this.consumers.get(tag);
-    // What was published before the cancel is still this consumer's.
+    // Messages that were published before the cancel are delivered first, as they would be without batching.
     const caughtUp = consumer?.subscription?.catchUp();
     if (caughtUp) await caughtUp;
     await consumer?.stop();
@@ -196,8 +196,8 @@ export class Session implements ConsumerSession {
   }
 
   /**
-   * Settles all deliveries up to the tag, or all for 0. If they are too many for one turn it returns a promise, and lets
-   * other clients in between slices.
+   * Settles all deliveries up to the tag, or all for 0. If they are too many for one turn it returns a promise, and
+   * lets other clients in between slices.
    */
   settleUpTo(tag: number, outcome: Outcome): Promise<void> | undefined {
     const isLong = this.unacked.endOfSlice < (tag || Infinity) && (tag === 0 || this.unacked.has(tag));
@@ -232,13 +232,13 @@ export class Session implements ConsumerSession {
     this.#stopAwaitingReplies();
     const stopped = [...this.consumers.values()].map((consumer) => consumer.stop());
     this.transaction?.rollback();
-    // It is not the client that gives its messages back when the broker stops.
+    // When the broker stops, the client is not at fault, so its messages go back without a higher delivery count.
     const recovered = this.#settleInSlices(this.#lastTag, this.client.vhost.isClosed ? "release" : "requeue");
     this.client.vhost.pastStats.add(this.stats);
     await Promise.allSettled([recovered, ...stopped]);
   }
 
-  /** The user may lose the right while the request waits. */
+  /** Checks the permission again after each wait, because the user may have lost it meanwhile. */
   #readableQueue(name: string): Eventually<HostedQueue> {
     this.client.access.check("read", "queue", name);
     const queue = this.client.topology.liveQueue(name);

@@ -2,7 +2,10 @@ import type { Outcome } from "../queue/queue.ts";
 import type { MessageStats } from "../vhost/message-stats.ts";
 import type { DeliveryVisitor, Holder } from "./unacked.ts";
 
-/** Passes settled deliveries on to their queues, neighbours together as one range. */
+/**
+ * Passes settled deliveries on to their queues, with neighbouring messages joined into one range. The last range is
+ * held back until `flush`.
+ */
 export class Settler implements DeliveryVisitor {
   readonly #stats: MessageStats | undefined;
   #outcome: Outcome = "ack";
@@ -12,7 +15,7 @@ export class Settler implements DeliveryVisitor {
   #count = 0;
   #size = 0;
 
-  /** Acks are counted on the node of the client that sent them. */
+  /** Without `stats` no acks are counted. That is for forwarded acks, which the client's own node has counted. */
   constructor(stats: MessageStats | undefined) {
     this.#stats = stats;
   }

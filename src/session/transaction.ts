@@ -12,7 +12,10 @@ import type { Delivery, DeliveryVisitor, Unacked } from "./unacked.ts";
 const MAX_TRANSACTION_BYTES = 512 * 2 ** 20;
 const OVERHEAD_BYTES_PER_MESSAGE = 400;
 
-/** Publishes and settlements that take effect together at `commit`, or not at all. */
+/**
+ * Publishes and settlements that wait in memory until `commit`. Its deliveries are out of `Unacked` meanwhile, and
+ * `rollback` puts them back. As in RabbitMQ, a commit that fails may have published some of its messages.
+ */
 export class Transaction implements DeliveryVisitor {
   /** What `visit` records. */
   outcome: Outcome = "ack";
@@ -49,7 +52,8 @@ export class Transaction implements DeliveryVisitor {
     const publishes = this.#publishes.splice(0);
     const settlements = this.#settlements.splice(0);
     this.#bytes = 0;
-    // Publishing would repeat work whose message is about to be delivered again.
+    // If a change of leader has voided an ack, that message will be delivered again. Publishing would duplicate its
+    // work.
     const isComplete = settlements.every(canTakeEffect);
     const commits = new Set<Commit>();
     const budget = new Budget();
@@ -62,7 +66,7 @@ export class Transaction implements DeliveryVisitor {
     }
     const arePublished = (await allSucceed(commits)) && settlements.every(canTakeEffect);
 
-    // A failed commit closes the channel, which returns its deliveries.
+    // If publishing failed, the deliveries are requeued, as the closing of the channel that follows would do.
     const settler = new Settler(this.#publisher.stats);
     for (const [outcome, delivery] of settlements) settler.as(arePublished ? outcome : "requeue").visit(...delivery);
     settler.flush();
@@ -83,7 +87,7 @@ export class Transaction implements DeliveryVisitor {
   }
 }
 
-/** After a change of leader a delivery is back in its queue, which is all that a requeue asks for. */
+/** A change of leader puts deliveries back in their queue. That voids an ack or a reject, but satisfies a requeue. */
 function canTakeEffect([outcome, [, { queue }, lane]]: [Outcome, Delivery]): boolean {
   return (outcome !== "ack" && outcome !== "reject") || queue.isGone || queue.handle.isOutstanding?.(lane) !== false;
 }

@@ -2,7 +2,10 @@ import type { DeliveryVisitor, Holder, Reach } from "./unacked.ts";
 
 /** Each delivery is three numbers: its tag, its position, and its size and lane in one. */
 const STRIDE = 3;
-/** Above its lane, a delivery carries which leader it came from. Together with a size of 512 MiB they fill 53 bits. */
+/**
+ * A delivery's lane number is `epoch * LANES_PER_EPOCH + lane`, where the epoch tells which leader it came from. With a
+ * size of up to 512 MiB, that fills the 53 bits of a number.
+ */
 export const LANES_PER_EPOCH = 1024;
 export const EPOCHS = 8192;
 const LANES = LANES_PER_EPOCH * EPOCHS;

@@ -1,7 +1,10 @@
 import { UnackedPage } from "./unacked-page.ts";
 import type { DeliveryVisitor, Holder } from "./unacked.ts";
 
-/** A page of neighbouring messages that went to one holder under consecutive tags. Only their sizes differ. */
+/**
+ * The compact form of a full page whose deliveries are neighbouring messages that went to one holder under consecutive
+ * tags. It stores only their sizes, and must become a page again before a single one is removed.
+ */
 export class UnackedRun implements DeliveryVisitor {
   count = 0;
   lastTag = 0;

@@ -19,7 +19,9 @@ export type Reach = boolean | "same holder";
 
 export type Delivery = Parameters<DeliveryVisitor["visit"]>;
 
-/** A session's unacked deliveries in order of tag. They are in pages, so that a long list grows without being copied. */
+/**
+ * A session's unacked deliveries in order of tag. They are in pages, so that a long list grows without being copied.
+ */
 export class Unacked {
   readonly #pageSize: number;
   /** Oldest first. None is empty, and none is added to. */
@@ -49,7 +51,9 @@ export class Unacked {
     return this.#page(this.#pageOf(tag)).holderOf(tag) !== undefined;
   }
 
-  /** Removes the delivery with this tag, and those within reach. Returns false, removing none, if it is not there. */
+  /**
+   * Removes the delivery with this tag, and the earlier ones that `reach` covers. Returns false if the tag is unknown.
+   */
   remove(tag: number, reach: Reach, visitor: DeliveryVisitor): boolean {
     const full = this.#full;
     if (full.length === 0) return this.#open.remove(tag, reach, visitor);
@@ -101,7 +105,7 @@ export class Unacked {
     this.#open = new UnackedPage(this.#pageSize);
   }
 
-  /** In a form that single deliveries can be removed from. The open page follows the full ones. */
+  /** The page at this index, expanded if it was a run. The index after the full pages gives the open one. */
   #page(index: number): UnackedPage {
     const page = this.#full[index] ?? this.#open;
     return page instanceof UnackedRun ? (this.#full[index] = page.toPage()) : page;

@@ -4,7 +4,7 @@ import type { Logger } from "../runtime/logger.ts";
 
 const MAX_REMEMBERED = 1000;
 
-/** An unknown `x-` argument is accepted, as clients expect. It is usually a typing mistake, so each is logged once. */
+/** Warns of unknown `x-` arguments, once for each name. Clients expect them to be accepted, but most are typos. */
 export class ArgumentAdvice {
   readonly #logger: Logger;
   readonly #logged = new Set<string>();

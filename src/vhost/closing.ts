@@ -2,7 +2,7 @@ import { BrokerError } from "../runtime/broker-error.ts";
 import type { Clock, Timer } from "../runtime/clock.ts";
 import { Commit } from "../storage/commit.ts";
 
-/** Only a deletion that etcd has left unanswered lasts this long. What waits for it is then refused. */
+/** If etcd leaves a deletion unanswered for this long, the requests that wait for it are refused. */
 const MAX_WAIT_MILLISECONDS = 30_000;
 /** With this much waiting, the queue's publishers are held back. */
 const WAITING_BYTES = 2 ** 20;
@@ -11,7 +11,10 @@ const OVERHEAD_BYTES_PER_WAITER = 512;
 /** `unknown` if the outcome has not come in time. */
 export type ClosingOutcome = "live" | "gone" | "unknown";
 
-/** The time in which a queue may or may not be about to be deleted. All who would use it wait for the outcome, in order. */
+/**
+ * The period in which a queue's leader decides whether to delete it. Publishes and other requests for the queue wait
+ * here, and are told the outcome once, in order of arrival.
+ */
 export class Closing {
   /** The nodes that are deciding on it. Around a change of leader there can be two. */
   readonly deciders = new Set<string>();

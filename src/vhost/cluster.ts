@@ -21,14 +21,14 @@ export interface ReplicaStatus {
   readonly sync_bytes_left?: number;
 }
 
-/** A client's command and its conditions, or else the queue's own rule. */
+/** A client's delete with its conditions, or `abandoned` for an auto-delete, expired or ownerless exclusive queue. */
 export type DeletionCause = { readonly ifUnused: boolean; readonly ifEmpty: boolean } | "abandoned";
 
 /** What a leader in a cluster does around one attempt to delete its queue. */
 export interface ClusterClosing {
   /**
-   * Stops the other nodes' publishes, and makes sure that no later leader takes any while this attempt may still land.
-   * Resolves to why the queue may be in use elsewhere, if it may. Rejects if this node does not lead any more.
+   * Stops the other nodes' publishes, and makes sure that no later leader takes any while this deletion may still
+   * commit in etcd. Resolves to a reason if the queue may be in use elsewhere. Rejects if this node no longer leads.
    */
   prepare(cause: DeletionCause): Promise<string | undefined>;
   /** Makes the change conditional on this node's term. Throws if that is over. */
@@ -49,7 +49,10 @@ export interface Remote {
   ): (node: string, request: Request) => Promise<Result>;
 }
 
-/** Where queues live. The broker asks nothing else about other nodes, and a single node needs none of the optional parts. */
+/**
+ * Where queues live. The broker asks nothing else about other nodes, and a single node needs none of the optional
+ * parts.
+ */
 export interface Cluster {
   readonly nodeName: string;
   /** Deletes this node's messages of a queue whose handle is closed. Resolves to whether that is durable. */

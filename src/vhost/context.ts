@@ -36,7 +36,7 @@ export interface Context {
   readonly churn: Record<`${"connections" | "channels"}Opened` | `queues${"Declared" | "Created" | "Deleted"}`, number>;
   /** Stored queues that the catalog has lost, by vhost and name. Declaring one again takes its messages back. */
   readonly unclaimedQueues: Map<string, string>;
-  /** Raised by every change that can alter a route or a permission, so that what was remembered is worked out again. */
+  /** Rises with every change that can alter a route or a permission. Caches of either are valid for one version. */
   version: number;
 }
 

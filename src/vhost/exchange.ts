@@ -16,9 +16,10 @@ export interface BoundQueue extends Target {
   readonly kind: "queue";
   readonly definition: QueueDefinition;
   readonly incoming: Set<Binding>;
+  /** A list of just this queue, so that routing to it allocates nothing. */
   readonly asTargets: readonly Target[];
   readonly isGone: boolean;
-  /** The router's own mark, so that it reaches the queue only once for each message. */
+  /** The number of the last routing that reached it, so that one message reaches the queue only once. */
   visitedBy: number;
 }
 
@@ -53,6 +54,7 @@ export function builtInExchanges(vhostId: string): ExchangeDefinition[] {
   }));
 }
 
+/** An exchange as routing uses it. Its `VirtualHost` keeps `matcher` and `outgoing` filled with the same bindings. */
 export class Exchange {
   readonly kind = "exchange";
   readonly definition: ExchangeDefinition;
@@ -70,7 +72,7 @@ export class Exchange {
   /** Messages published here, and the copies of them that reached queues. */
   publishedIn = 0;
   publishedOut = 0;
-  /** The last routing that came through here. */
+  /** The number of the last routing that passed it, so that one message passes it only once. */
   visitedBy = 0;
 
   constructor(definition: ExchangeDefinition) {

@@ -19,7 +19,10 @@ const MAX_WAIT_MILLISECONDS = 5000;
 
 export const FENCED_REASON = "this node is out of touch with etcd, and may have missed a change of definitions";
 
-/** Stops all that depends on definitions, while a node of a cluster may have missed a change to them. */
+/**
+ * Is raised while this node may have missed a change of definitions, because it is out of touch with etcd. Logins,
+ * publishes, deliveries and queue rules then wait, since a user or a policy may be gone. A single node never raises it.
+ */
 export class Fence {
   /** It has been raised for so long that the node should hand over its queues. */
   isLasting = false;
@@ -85,7 +88,7 @@ export class Fence {
     this.check();
   }
 
-  /** Call this when the verdict may have changed. */
+  /** Call this when the node's freshness may have changed. */
   review(): void {
     if (this.#isStopped || this.#assess === undefined) return;
     const { clock, now } = this.#turn;
@@ -104,7 +107,9 @@ export class Fence {
     this.#notify();
   }
 
-  /** A stopping node gives its lease back, which changes nothing for what it still has to finish. */
+  /**
+   * Freezes the fence. A stopping node gives up its etcd lease, and that must not hold up the work that it has left.
+   */
   stop(): void {
     this.#isStopped = true;
     this.#poll?.cancel();
@@ -112,7 +117,10 @@ export class Fence {
     this.#notify();
   }
 
-  /** A lease can run out while the process stands still, and a queue's timer may then fire before any that says so. */
+  /**
+   * Assesses anew whenever the time has moved on. The lease can run out while the process is paused, and a queue's
+   * timer may then fire before the timer that would report it.
+   */
   #read(): Freshness {
     if (this.#turn.now !== this.#checkedAt) this.review();
     return this.#freshness;

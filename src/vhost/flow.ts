@@ -5,7 +5,10 @@ import type { Fence } from "./fence.ts";
 /** `journal` means that a write or sync has failed, and storage has yet to recover. */
 export type Alarm = "memory" | "disk" | "journal";
 
-/** Says when publishers must wait: during an alarm, which they are told of, behind the fence, or while the disk catches up. */
+/**
+ * Says when this node's publishers must wait: during an alarm on any node, while the fence is raised, or while the disk
+ * catches up. Clients are told only of alarms.
+ */
 export class Flow {
   readonly alarms = new Set<Alarm>();
   /** Called when `alarms` has changed. */
@@ -80,7 +83,7 @@ export class Flow {
     if (this.#listeners.size === 0) return;
     const listeners = this.#listeners;
     this.#listeners = new Set();
-    // Not from here: a change can come from deep inside a queue's work.
+    // A change can come from deep inside a queue's work, where a listener must not publish. So they are called later.
     queueMicrotask(() => listeners.forEach((listener) => listener()));
   }
 }

@@ -39,7 +39,7 @@ export class HostedQueue implements BoundQueue, QueueOwner {
   readonly name: string;
   readonly handle: QueueHandle;
   readonly stats = new MessageStats();
-  /** The route of a message that comes here and nowhere else. */
+  /** A list of just this queue, so that routing to it allocates nothing. */
   readonly asTargets: readonly Target[] = [this];
 
   policies: AppliedPolicies;
@@ -49,7 +49,7 @@ export class HostedQueue implements BoundQueue, QueueOwner {
   isGone = false;
   /** This node's attempt to delete it as abandoned, with the auto-delete exchanges that go with it. Never rejects. */
   removal: Promise<void> | undefined = undefined;
-  /** The last routing that came through here. */
+  /** The number of the last routing that reached it, so that one message reaches it only once. */
   visitedBy = 0;
   /** Made on first use. */
   #consumers: Set<Subscriber> | undefined = undefined;
@@ -73,7 +73,7 @@ export class HostedQueue implements BoundQueue, QueueOwner {
     return (this.#incoming ??= new Set());
   }
 
-  /** What users know it as, and have rights to. A hidden queue is known as its exchange. */
+  /** The resource that errors name and permissions apply to. For a hidden queue that is its exchange. */
   get resource(): [kind: "queue" | "exchange", name: string] {
     const exchange = this.definition.exchangeId && this.vhost.exchangeById(this.definition.exchangeId);
     return exchange ? ["exchange", exchange.name] : ["queue", this.name];
@@ -98,7 +98,7 @@ export class HostedQueue implements BoundQueue, QueueOwner {
     return new Queue(this.name, log, this.settings, this.vhost.context.turn, this);
   }
 
-  /** Those of this node's own clients, in order of arrival. */
+  /** The consumers of this node's own clients, in order of arrival. */
   get consumers(): Iterable<Subscriber> {
     return this.#consumers ?? [];
   }
@@ -137,7 +137,9 @@ export class HostedQueue implements BoundQueue, QueueOwner {
     return (this.#consumers?.size ?? 0) > 0 || this.vhost.queuesBeingCreated.has(this.name);
   }
 
-  /** A queue that is not live takes nothing. `Publisher` waits for it, and a forwarder comes again. */
+  /**
+   * A queue that is closing or gone refuses. `Publisher` waits for the outcome beforehand, and a `Forwarder` retries.
+   */
   publish(message: Message): Commit {
     if (this.closing !== undefined || this.isGone) return Commit.UNAVAILABLE;
     this.stats.published++;
@@ -177,7 +179,7 @@ export class HostedQueue implements BoundQueue, QueueOwner {
     (this.closing ??= new Closing(this.vhost.context.turn.clock)).deciders.add(node);
   }
 
-  /** `node` is not going to delete the queue, or has no say any more. */
+  /** `node` has decided to keep the queue, or no longer leads it. */
   reopen(node: string): void {
     if (this.closing?.deciders.delete(node) && this.closing.deciders.size === 0) this.#endClosing("live");
   }

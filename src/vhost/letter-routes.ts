@@ -19,11 +19,14 @@ interface RoutingVhost extends Destinations {
   exchangeById(id: string): Exchange | undefined;
 }
 
-/** Routes the letters of one queue, and knows what those that have nowhere to go are waiting for. */
+/**
+ * Routes the dead letters of one queue. It remembers which missing exchanges and queues its stranded letters need, so
+ * that they are scanned again only when one of those may have been declared.
+ */
 export class LetterRoutes {
   readonly #vhost: RoutingVhost;
   readonly #queueName: string;
-  /** Set for an exchange's own queue. */
+  /** Set for an exchange's hidden queue. */
   readonly #exchangeId: string | undefined;
   readonly #awaitedExchanges = new Set<string>();
   readonly #awaitedQueues = new Set<string>();

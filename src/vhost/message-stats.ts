@@ -1,4 +1,4 @@
-/** What has passed through a session, a queue or a whole node. Plain fields, because they are raised for every message. */
+/** What has passed through a session, a queue or a node. They are plain fields, because every message raises some. */
 export class MessageStats {
   published = 0;
   publishedWithConfirm = 0;

@@ -32,10 +32,10 @@ export async function closeQueue(queue: HostedQueue, cause: DeletionCause): Prom
   queue.beginClosing(cluster.nodeName);
   try {
     const useElsewhere = await steps?.prepare(cause);
-    // Not sooner, or the messages that came meanwhile could die too late to be passed on.
+    // Flush only once publishes have stopped, or a later message could become a dead letter that is deleted unsent.
     await local.flushDeadLetters();
     await removeQueue(queue, (change) => {
-      // A plan is run again only when its last transaction has failed for good.
+      // The catalog runs this again only after the previous transaction has definitely failed, so none is in flight.
       isSent = false;
       steps?.guard(change);
       counts = checkDeletable(queue, local, cause, local.hasDeadLetters, useElsewhere);
@@ -75,7 +75,7 @@ function checkDeletable(
   return counts;
 }
 
-/** Whoever deletes a queue is told how many messages it had. All that goes with it untold is counted as dropped. */
+/** Counts as dropped the messages that no client is told of: held dead letters, and all of an abandoned queue. */
 function countDrops(queue: HostedQueue, counts: QueueCounts, cause: DeletionCause): void {
   const unreported =
     counts.heldDeadLetters + (cause === "abandoned" ? counts.ready + counts.delayed + counts.unacked : 0);

@@ -14,7 +14,7 @@ export class LeaderlessError extends BrokerError {
   }
 }
 
-/** A queue as sessions use it, wherever it is led. `Queue` is the handle of a local one, and documents each operation. */
+/** A queue as sessions use it, wherever it is led. `Queue` implements it for a local one, and documents each method. */
 export interface QueueHandle {
   /** The queue itself, if this node leads it. */
   readonly local: Queue | undefined;

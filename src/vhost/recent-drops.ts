@@ -18,7 +18,10 @@ export interface Drop {
   count: number;
 }
 
-/** What a node has lately dropped in one vhost. In a flood, a drop costs a few comparisons and allocates nothing. */
+/**
+ * The latest drops of one vhost on this node, grouped by reason, queue and route, in at most `MAX_ENTRIES` entries. In
+ * a flood, a drop costs a few comparisons and allocates nothing.
+ */
 export class RecentDrops {
   readonly #turn: Turn;
   /** The entry that was longest unused comes first. */

@@ -15,7 +15,7 @@ export async function removeQueue(queue: HostedQueue, isDue = (_change: Change):
     if (change.current(queue.definition)?.id !== queue.definition.id || !isDue(change)) return false;
     for (const source of sourcesOf(queue.incoming)) sources.add(source);
     change.remove(queue.definition);
-    // An exchange whose own queue was lost with its nodes starts again with an empty one.
+    // An exchange cannot work without its hidden queue. If that was lost with its nodes, it gets an empty one.
     if (queue.resource[0] === "exchange") change.put(queue.vhost.place({ ...queue.definition, id: newId() }));
     return true;
   });
@@ -44,7 +44,7 @@ export async function removeAbandonedExchanges(vhost: VirtualHost, exchanges: It
   }
 }
 
-/** By id, so that a late clean-up spares a newer namesake. */
+/** Compares ids, so that a late clean-up does not remove a newer exchange of the same name. */
 function removeIfCurrent(change: Change, definition: ExchangeDefinition): boolean {
   const isCurrent = change.current(definition)?.id === definition.id;
   if (isCurrent) change.remove(definition);

@@ -20,7 +20,10 @@ export interface Destinations {
 
 const NOWHERE: Target[] = [];
 
-/** Follows a message through the exchanges of one vhost. */
+/**
+ * Follows a message through the exchanges of one vhost. It is reused for every message and holds the state of the
+ * present routing, so one routing must end before the next begins.
+ */
 export class Router implements Envelope {
   keys: readonly string[] = [];
   /** Whether the last route depended on more than exchange and keys. */
@@ -51,7 +54,7 @@ export class Router implements Envelope {
     return this.#route(first, keys, content, watch, undefined);
   }
 
-  /** For a message that leaves the exchange's own queue, and so must not go there again. */
+  /** Routes a message that leaves the exchange's hidden queue, and so must not be put there again. */
   release(exchange: Exchange, keys: readonly string[], content: Content): readonly Target[] {
     return this.#route(exchange, keys, content, undefined, exchange);
   }
@@ -69,11 +72,11 @@ export class Router implements Envelope {
     this.#content = content;
     first.visitedBy = ++this.#routing;
     this.#targets = NOWHERE;
-    // A malformed message can end a routing halfway.
+    // The previous routing may have thrown halfway, on a malformed message, and left exchanges here.
     if (this.#onward.length > 0) this.#onward = [];
     for (let exchange: Exchange | undefined = first; exchange !== undefined; exchange = this.#onward.shift()) {
       if (exchange.name === "") this.#passDefaultExchange();
-      // A watcher is shown where the message would go once it is due.
+      // With a watcher the hidden queue is skipped, to show where the message would go in the end.
       else if (exchange.hiddenQueue && !watch && exchange !== released && this.#isStoredBy(exchange))
         this.#reach(exchange.hiddenQueue);
       else this.#pass(exchange, watch);
@@ -84,7 +87,7 @@ export class Router implements Envelope {
     return targets;
   }
 
-  /** As in a queue, a message that comes from a queue is never a duplicate. */
+  /** Whether the message must go to the hidden queue. A dead letter or a moved message is never deduplicated. */
   #isStoredBy({ definition, outgoing, alternateName }: Exchange): boolean {
     const headers = this.headers();
     if (definition.type === DELAYED_EXCHANGE_TYPE) return delayOf(headers) > 0;

@@ -8,7 +8,10 @@ import type { Context } from "./context.ts";
 const BATCH_SIZE = MAX_OPERATIONS / 2;
 const RETRY_MILLISECONDS = 1000;
 
-/** Finishes deletions in the background: for each tombstone it removes the dependents, then the messages, then the tombstone. */
+/**
+ * Finishes deletions in the background. For each tombstone it removes the dependent definitions, then this node's
+ * messages, and the tombstone last, so a deletion that a crash interrupts is taken up again.
+ */
 export class Sweeper {
   readonly #context: Context;
   readonly #pending = new Map<string, Tombstone>();
@@ -75,7 +78,7 @@ export class Sweeper {
   }
 }
 
-/** The node has nothing more of what was deleted. The tombstone goes with its last holder. */
+/** Records that `node` has no messages of the deleted queue left. The tombstone is removed with its last holder. */
 export function removeHolder(change: Change, tombstone: Tombstone, node: string): void {
   const current = change.current(tombstone);
   if (!current) return;

@@ -26,7 +26,9 @@ export interface BindingRequest {
   readonly arguments: FieldTable;
 }
 
-/** Declares, binds and deletes in one vhost, with the rights of one user. Every method throws `BrokerError` to refuse. */
+/**
+ * Declares, binds and deletes in one vhost, with the rights of one user. Every method throws `BrokerError` to refuse.
+ */
 export class Topology {
   readonly #vhost: VirtualHost;
   readonly #access: Access;
@@ -88,7 +90,7 @@ export class Topology {
         closeQueue(queue, conditions));
     } catch (error) {
       if (queue.isGone && error instanceof BrokerError && error.kind === "not-found") return 0;
-      // Otherwise a queue that has lost its copies could never be got rid of.
+      // A queue that has lost its copies has no leader to decide. An unconditional delete removes it from here.
       if (!(error instanceof LeaderlessError) || ifEmpty || ifUnused) throw error;
       await removeQueue(queue);
       return 0;
@@ -167,7 +169,7 @@ export class Topology {
       exchangeType(source.definition.type).checkBinding?.(request, loadTable(source.definition.arguments));
       if (change.current(binding)) return;
       change.put(binding);
-      // Touching the exchange makes a pending auto-delete think again.
+      // Rewriting the exchange makes a concurrent auto-delete conflict, so that it runs again and sees this binding.
       if (source.definition.autoDelete && !isKeptByBinding(change, source)) change.put(source.definition);
     });
   }
@@ -232,7 +234,7 @@ export class Topology {
         const limit = `queue limit in vhost "${vhost.name}" (${maxQueues}) is reached`;
         throw new BrokerError("precondition-failed", `cannot declare queue "${name}": ${limit}`);
       }
-      // Touching the vhost makes declares that race for the last place take turns.
+      // Rewriting the vhost makes concurrent declares conflict, so that they cannot exceed the limit together.
       if (change.current(vhost.definition)?.id === vhost.id) change.put(vhost.definition);
     }
     vhost.context.advice.review(request.arguments, KNOWN_QUEUE_ARGUMENTS, resource);
@@ -244,7 +246,7 @@ export class Topology {
     );
   }
 
-  /** Naming a dead-letter or alternate exchange is a way to read from the one and write to the other. */
+  /** A dead-letter or alternate exchange passes messages on, so it needs read on the source and write on the target. */
   #checkForwarding(kind: "queue" | "exchange", name: string, targetExchange: string | undefined): void {
     if (targetExchange === undefined) return;
     this.#access.check("read", kind, name);
@@ -294,7 +296,10 @@ export class Topology {
   }
 }
 
-/** Makes the change depend on a binding that the exchange has. Unlike touching it, many changes can do that at once. */
+/**
+ * Whether an existing binding keeps the exchange from auto-deletion. Reading it makes the change conditional on it, and
+ * unlike a rewrite of the exchange does not make concurrent binds conflict.
+ */
 function isKeptByBinding(change: Change, exchange: Exchange): boolean {
   const [binding] = exchange.outgoing;
   if (!binding || !change.current(binding.definition)) return false;

@@ -43,10 +43,12 @@ export class VirtualHost {
   policiesApplied: Promise<void> = Promise.resolve();
   /** Resolves when the queues and exchanges that have been deleted so far have no bindings left. */
   deadBindingsRemoved: Promise<void> = Promise.resolve();
-  /** The sum of the sessions that have closed. */
+  /** The stats of the sessions that have closed, added up. */
   readonly pastStats = new MessageStats();
   readonly drops: RecentDrops;
-  /** By name, the new queues whose declare has yet to be answered. That can take longer than they may be unused. */
+  /**
+   * The names of new queues whose declare is unanswered. They count as in use, so a short `x-expires` cannot hit first.
+   */
   readonly queuesBeingCreated = new Set<string>();
 
   /** How many of its queues are closing. */
@@ -78,7 +80,7 @@ export class VirtualHost {
     return `${kind} '${name}' in vhost '${this.name}'`;
   }
 
-  /** It may be closing. */
+  /** The queue may be closing. Hidden queues are not found. */
   findQueue(name: string): HostedQueue | undefined {
     return this.queues.get(name);
   }
@@ -88,7 +90,7 @@ export class VirtualHost {
     return endpoint?.kind === "exchange" ? endpoint : undefined;
   }
 
-  /** It may be hidden. */
+  /** Finds hidden queues too. */
   queueById(id: string): HostedQueue | undefined {
     const endpoint = this.#byId.get(id);
     return endpoint?.kind === "queue" ? endpoint : undefined;
@@ -119,7 +121,7 @@ export class VirtualHost {
     return { ...definition, node };
   }
 
-  /** Queues that are alike share them. */
+  /** Queues with the same arguments and policies share one object, to save memory. */
   settingsFor(definition: QueueDefinition, policies: AppliedPolicies): QueueSettings {
     const { type, durable, autoDelete, exchangeId, arguments: table } = definition;
     const { policy, operatorPolicy } = policies;
@@ -159,7 +161,7 @@ export class VirtualHost {
     this.closingCount += change;
   }
 
-  /** From now on it takes no new client, and deletes no queue for want of one. */
+  /** From now on it takes no new client, and deletes no queue because its clients have left. */
   close(): void {
     this.isClosed = true;
   }
@@ -237,7 +239,9 @@ export class VirtualHost {
     }
   }
 
-  /** Nothing is routed by these any more, so a great many can go in slices. */
+  /**
+   * Removes the bindings of a deleted queue or exchange. They route nothing any more, so this may take several turns.
+   */
   async #removeDeadBindings(bindings: Set<Binding>): Promise<void> {
     const budget = new Budget();
     for (const binding of bindings) {

@@ -6,7 +6,10 @@ import type { BindingRequest } from "../../vhost/topology.ts";
 import type { ChannelOutput } from "./channel-output.ts";
 import { readConsumerArguments } from "./consumer-arguments.ts";
 
-/** Turns the requests of one channel into calls on its session, and answers them. Publishes and settlements do not come here. */
+/**
+ * Turns the requests of one channel into calls on its session, and answers them. Publishes and settlements do not come
+ * here.
+ */
 export class ChannelMethods {
   readonly #session: Session;
   readonly #output: ChannelOutput;

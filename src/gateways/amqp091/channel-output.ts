@@ -22,7 +22,9 @@ const LENT_BODY_BYTES = 32 * 1024;
 /** The delivery tag and the redelivered flag. */
 const DELIVERY_BYTES = 9;
 
-/** Writes the frames of one channel. */
+/**
+ * Writes the frames of one channel to the connection's outbox. A message's frames are never interleaved with others.
+ */
 export class ChannelOutput {
   readonly #outbox: Outbox;
   readonly #channel: number;
@@ -63,7 +65,7 @@ export class ChannelOutput {
     this.#sendContent(this.#outbox.open(), message);
   }
 
-  /** `isToldOfCancel` says whether the client understands a `basic.cancel` from the broker. */
+  /** `supportsCancelNotify` says whether the client understands a `basic.cancel` from the broker. */
   forConsumer(consumerTag: string, supportsCancelNotify: boolean): ConsumerOutput {
     const writer = new ByteWriter();
     beginFrame(writer, FrameType.method, this.#channel);

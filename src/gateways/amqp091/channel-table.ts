@@ -19,7 +19,10 @@ export interface ChannelTableOptions {
   readonly failOn: (error: unknown, code: number) => void;
 }
 
-/** The open channels of one connection, and what they share. */
+/**
+ * The channels of one connection, by number. It adds up the frames that they have deferred, and stops the reading of
+ * the socket while those exceed the read-ahead limit.
+ */
 export class ChannelTable implements ChannelHost {
   readonly inbox: Inbox;
   readonly outbox: Outbox;
@@ -27,9 +30,9 @@ export class ChannelTable implements ChannelHost {
   readonly maxMessageBytes: number;
   reservedBytes = 0;
   readonly #options: ChannelTableOptions;
-  /** The numbers in use. */
+  /** By channel number. A channel is removed once it is closed and has no frames left. */
   readonly #channels = new Map<number, Channel>();
-  /** Numbers that have been open. A settlement may race with the close of its channel. */
+  /** Numbers that have been open before. An ack that races with its channel's close is ignored, and is no error. */
   readonly #closedNumbers = new Set<number>();
   #openCount = 0;
   #last: Channel | undefined = undefined;

@@ -27,8 +27,8 @@ const CLOSE_OK = methodCode("channel.close-ok");
 /** Method code, delivery tag and flags. */
 const SETTLEMENT_BYTES = 13;
 /**
- * The close for a bad publish or settlement waits this long for the channel's next request. Programs written for
- * RabbitMQ, which is never quicker, expect the error from that request, and get another one if it comes before.
+ * After a bad publish or settlement, `channel.close` waits this long for the channel's next request. RabbitMQ is slower
+ * to close, so programs written for it expect that request to fail, and see a different error if the close comes first.
  */
 const LATE_CLOSE_MILLISECONDS = 20;
 
@@ -58,8 +58,8 @@ export interface ChannelHost extends BodyBudget {
 }
 
 /**
- * The frames of one channel number, in order, through any number of opens and closes. While a request is being answered,
- * or a publish is held back, later frames are set aside, so that the connection's other channels carry on.
+ * The frames of one channel number, in order, through any number of opens and closes. While a request is being
+ * answered, or a publish is held back, later frames are set aside, so that the connection's other channels carry on.
  */
 export class Channel {
   readonly number: number;
@@ -109,7 +109,10 @@ export class Channel {
     this.#host.deferred(this.#deferred.bytes - bytesBefore);
   }
 
-  /** Takes messages of three whole frames each, with the checks that hold for all of them made once. */
+  /**
+   * The fast path for publishes: takes consecutive messages that are each three whole frames (method, header, body),
+   * and checks the channel's state once for all of them. Returns the position of the first frame that it left.
+   */
   takePublishes(block: Block, start: number, end: number, maxFrameBytes: number): number {
     const incoming = this.#incoming;
     if (!this.isIdle || this.#state !== "open" || incoming.expects !== "method" || this.#session.publisher.isHeld)
@@ -158,7 +161,7 @@ export class Channel {
       budget.spend(cost);
       return cost > 0;
     });
-    // Settlements that were set aside before the alarm held this channel must not be passed by later ones.
+    // During an alarm new settlements overtake held publishes. Apply the deferred ones first, to keep their order.
     if (this.#isHeldByAlarm) deferred.takeAny((...frame) => this.#mayOvertake(...frame) && this.#process(...frame) > 0);
     this.#incoming.detach();
     this.#host.deferred(deferred.bytes - bytesBefore);
@@ -234,7 +237,7 @@ export class Channel {
     const isRequeued = (bits & (code === NACK ? 2 : 1)) !== 0;
     const outcome = code === ACK ? "ack" : !isRequeued ? "reject" : code === NACK ? "return" : "requeue";
     const isMultiple = code !== REJECT && (bits & 1) !== 0;
-    // A settlement that is passing held publishes cannot make the channel wait for something else.
+    // A settlement that overtakes held publishes is done in one go, because the channel is already waiting for flow.
     if (isMultiple && this.isIdle) {
       const longJob = this.#session.settleUpTo(tag, outcome);
       if (longJob) this.#await(longJob, code);
@@ -294,7 +297,10 @@ export class Channel {
     );
   }
 
-  /** Answers can come without any I/O, so a long pipeline of requests would otherwise never leave the microtask queue. */
+  /**
+   * Resumes, in a later turn if the connection has used its share. Requests can be answered without any I/O, so a long
+   * pipeline of them would otherwise starve the event loop.
+   */
   #resumeFairly(): void {
     if (this.#deferred.bytes > 0) this.#host.inbox.spend(Cost.request);
     if (this.#deferred.bytes > 0 && this.#host.inbox.isHeld) void this.#yieldTurn().then(() => this.#resume());

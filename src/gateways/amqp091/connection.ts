@@ -50,7 +50,10 @@ type State =
   /** We have sent `connection.close`. */
   | "closing";
 
-/** One AMQP connection: its handshake, its channel 0, and the exchange of methods that closes it. */
+/**
+ * One AMQP connection: its handshake, its channel 0, and the exchange of methods that closes it. Frames reach the other
+ * channels only while `#state` is `running` and the phase is `open`.
+ */
 export class AmqpConnection extends Connection implements FrameHandler {
   readonly #settings: AmqpSettings;
   readonly #frames: FrameReader;
@@ -215,7 +218,7 @@ export class AmqpConnection extends Connection implements FrameHandler {
       this.#state = "connection.tune-ok";
       return this.#send("connection.tune", this.#tuning);
     }
-    // Clients that do not announce this capability take a bare close for a refused login.
+    // A client without this capability expects a refused login to close the socket, with no `connection.close`.
     if (!hasCapability(this.#clientProperties, "authentication_failure_close")) return this.end();
     const problem = `Login was refused using authentication mechanism ${this.#mechanism}. For details see the broker logfile.`;
     this.#sendClose(new AmqpError("ACCESS_REFUSED", problem), 0);
@@ -253,7 +256,7 @@ export class AmqpConnection extends Connection implements FrameHandler {
       if (this.#state !== "finishing" || this.phase === "ended") return;
       this.#state = "finished";
       this.#send("connection.close-ok");
-      // Some clients take it for a failure if the stream ends before they have dealt with the answer.
+      // Some clients report a failure if the stream ends before they have handled `close-ok`, so let them close first.
       this.setDeadline(this.hasPeerEnded ? 0 : SHORT_CLOSING_MILLISECONDS, () => this.end());
     };
     this.#state = "finishing";

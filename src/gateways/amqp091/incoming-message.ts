@@ -10,7 +10,7 @@ import type { Inbox } from "../../sockets/inbox.ts";
 
 /** Method code and a reserved short come before the route of `basic.publish`. */
 const ROUTE_OFFSET = 6;
-/** A smaller body is summed only if it is stored, which takes ten milliseconds at most. */
+/** A larger body gets its checksum piece by piece as it arrives. A smaller one gets it in one go, if it is stored. */
 const CHECKSUMMED_BODY_BYTES = 16 * 2 ** 20;
 
 /** The bodies that one connection has begun and not finished. */
@@ -20,7 +20,10 @@ export interface BodyBudget {
   reservedBytes: number;
 }
 
-/** Puts a published message together from its frames, leaving its bytes where they were read if it can. */
+/**
+ * Puts one channel's published message together from its frames. Where it can, it leaves the bytes in the socket's read
+ * buffer, so `detach` must be called before that is reused.
+ */
 export class IncomingMessage {
   readonly message = new Message();
   isMandatory = false;
@@ -132,7 +135,7 @@ export class IncomingMessage {
   #fill(offset: number, block: Block, start: number, length: number): void {
     const { body } = this.message;
     block.copyTo(body, offset, start, length);
-    // Storage may need it, and summing it all at once would hold up other clients.
+    // Storage may need the checksum, and computing it for the whole body at once would hold up other clients.
     if (body.length > CHECKSUMMED_BODY_BYTES)
       body.checksum = crc32(block.bytes.subarray(start, start + length), body.checksum);
   }

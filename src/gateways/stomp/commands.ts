@@ -16,7 +16,7 @@ const MAX_OPEN_TRANSACTIONS = 1024;
 
 interface OpenTransaction {
   readonly work: Transaction;
-  /** Those of its SEND frames, which are due only after the commit. */
+  /** The receipt ids of its SEND frames, which are answered only after the commit. */
   readonly receipts: string[];
 }
 
@@ -29,7 +29,10 @@ export interface CommandsHost {
   readonly blockChanged: () => void;
 }
 
-/** What the frames of a logged-in connection do. A method that returns a promise must finish before the next frame. */
+/**
+ * Carries out the frames of a logged-in connection, on its one session, and keeps its open transactions. A method that
+ * returns a promise must finish before the next frame, apart from settlements that overtake a blocked SEND.
+ */
 export class Commands {
   readonly subscriptions: Subscriptions;
   readonly #host: CommandsHost;
@@ -134,7 +137,7 @@ export class Commands {
     account.charge(body.length);
     try {
       for (let waiting: Promise<void> | undefined = firstWait; waiting;) {
-        // The first time, the connection is still in the middle of this frame.
+        // On the first pass the connection is still applying this frame, so it is told in a microtask.
         queueMicrotask(this.#host.blockChanged);
         await waiting;
         this.#onFlowChanged = undefined;

@@ -43,7 +43,10 @@ export interface StompSettings extends Protocol {
 
 type Action<Headers = Values> = (headers: Headers, content: Content) => Promise<void> | void;
 
-/** One STOMP connection: its CONNECT, the order of its frames, and the receipts that it owes at its end. */
+/**
+ * One STOMP connection: its CONNECT, the order of its frames, and the receipts that it owes at its end. Frames are
+ * applied one at a time, in order. Only an ACK or a NACK may overtake, and only a SEND that an alarm blocks.
+ */
 export class StompConnection extends Connection {
   readonly #wire: Wire;
 
@@ -61,7 +64,7 @@ export class StompConnection extends Connection {
   #peer: StompPeer | undefined = undefined;
   #heartBeat: HeartBeat = [0, 0];
 
-  /** How many frames' work is unfinished. There are two when a settlement that passed a blocked SEND waits as well. */
+  /** How many frames are unfinished: 0 or 1, or 2 when a settlement that overtook a blocked SEND has to wait too. */
   #waits = 0;
   #isPaused = false;
   /** The frame in hand is passing a blocked SEND. */
@@ -136,7 +139,7 @@ export class StompConnection extends Connection {
 
   /** Frames that arrived before the close still count: a page may send, and close its WebSocket at once. */
   protected override socketClosed(wasReset: boolean): void {
-    // An alarm may last for any time.
+    // A SEND that an alarm blocks may have to wait for any length of time, so the deadline is renewed for it.
     const wait = (): void =>
       this.setDeadline(CLOSING_MILLISECONDS, () => (this.#commands?.isBlocked ? wait() : this.abandon()));
     if (!this.#takesFrames || (wasReset && this.#commands?.isBlocked)) this.abandon();
@@ -182,7 +185,9 @@ export class StompConnection extends Connection {
     account.charge(growth);
   }
 
-  /** While a frame waits, the reader runs only if that frame is a blocked SEND. */
+  /**
+   * Gets each frame from the reader. If an earlier one is unfinished, that is a blocked SEND: others pause the reader.
+   */
   readonly #take = (command: string, text: TextHeaders, body: Uint8Array): void => {
     if (this.#waits === 0) return this.#apply(command, text, body);
     if (mayOvertake(command, text)) this.#apply(command, text, body);
@@ -213,7 +218,7 @@ export class StompConnection extends Connection {
 
   #checkBeforeLogin(command: string): void {
     if (command === "CONNECT" || command === "STOMP") return;
-    // A web page can send this port an HTTP request with frames in its body, which must never be reached.
+    // A web page can POST to this port with STOMP frames in the body. So an unknown command, such as POST, closes it.
     const closesConnection = !this.#settings.specification.rules.has(command);
     throw new Refusal("Illegal command", "You must log in using CONNECT first", { closesConnection });
   }
@@ -257,13 +262,13 @@ export class StompConnection extends Connection {
     };
   }
 
-  /** A receipt vouches for all earlier frames, so that of a settlement stays behind the SEND which it passed. */
+  /** A receipt confirms all earlier frames too. So the receipt of a settlement waits for the SEND that it overtook. */
   #sendReceipt(receipt: string | undefined): void {
     if (!this.#isOvertaking) this.#replies.receipt(receipt);
     else if (receipt !== undefined) this.#held.add(undefined, { receipt });
   }
 
-  /** A user's handler gets content that it may keep. */
+  /** Runs an extension's handler before the built-in action. The content is copied, so that the handler may keep it. */
   #precededBy(handler: UntypedHandler, action: Action): Action {
     const refuse = (cause: unknown): never => {
       throw cause instanceof FrameError ? cause : new Refusal("Refused", toError(cause).message);
@@ -385,7 +390,10 @@ export class StompConnection extends Connection {
     this.end();
   }
 
-  /** No more ACKs can come, and another consumer may need these messages to end the alarm. */
+  /**
+   * A peer that has gone, leaving a blocked SEND, can ack nothing more. Its deliveries are requeued at once, because
+   * the alarm may end only when another consumer takes them.
+   */
   #requeueIfPeerGone(): void {
     if (!this.hasPeerEnded || this.#isPaused || !this.#commands?.isBlocked || this.#isPeerGone) return;
     this.#isPeerGone = true;
@@ -403,7 +411,7 @@ export class StompConnection extends Connection {
     const headers = { "receipt-id": text.receipt };
     const isLoginHalfDone = this.client !== undefined && this.#commands === undefined;
     if (!refusal.closesConnection && !isLoginHalfDone) {
-      // A COMMIT may already be on its way, and must not commit the rest without this frame.
+      // Abort the frame's transaction. Its COMMIT may be on its way, and must not commit the rest without this frame.
       if (text.transaction !== undefined) this.#commands?.discard(text.transaction);
       this.link.inbox.spend(Cost.request);
       return this.#replies.error(refusal, headers);

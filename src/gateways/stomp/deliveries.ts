@@ -9,7 +9,7 @@ const BLANK_LINE = (LF << 8) | LF;
 const FRAME_END = (NUL << 8) | LF;
 const ZERO = "0".charCodeAt(0);
 
-/** Writes one subscription's MESSAGE frames. */
+/** Writes one subscription's MESSAGE frames, in the STOMP version that was agreed at login. */
 export class Deliveries {
   readonly #output: Output;
   readonly #head: MessageHead;

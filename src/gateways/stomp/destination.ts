@@ -49,8 +49,8 @@ export function formatReplyTo(replyTo: string): string {
 }
 
 /**
- * For a topic this is RabbitMQ's name, the MD5 of key and id as an Erlang term, so a subscriber finds the queue that came
- * over with RabbitMQ's definitions. Other exchanges are hashed too, or subscribers of two could share one queue.
+ * For a topic this is RabbitMQ's name, the MD5 of key and id as an Erlang term, so a subscriber finds the queue that
+ * came over with RabbitMQ's definitions. Other exchanges are hashed too, or subscribers of two could share one queue.
  */
 export function durableQueueName({ exchange, key }: Destination, id: string): string {
   const [VERSION, TUPLE, STRING] = [131, 104, 107];

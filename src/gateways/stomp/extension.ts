@@ -23,7 +23,10 @@ type StompHandler<S extends Specification, Name extends string> = (
   peer: StompPeer<S>,
 ) => unknown;
 
-/** One for each new command. That of a built-in command runs before the broker acts, and CONNECT's serves STOMP too. */
+/**
+ * A handler is required for each new command. A built-in command may have one, which runs before the broker acts. The
+ * handler of CONNECT also gets STOMP frames.
+ */
 export type StompHandlers<S extends Specification> = {
   readonly [Name in Exclude<SentBy<S, "client">, BuiltIn>]: StompHandler<S, Name>;
 } & { readonly [Name in Exclude<BuiltIn, "STOMP">]?: StompHandler<S, Name> };

@@ -5,7 +5,10 @@ function frameBytes(payloadBytes: number): number {
   return 2 + (payloadBytes < 126 ? 0 : payloadBytes < 65_536 ? 2 : 8) + 4 + payloadBytes;
 }
 
-/** Charges the input budget for the part of a message that `ws` has gathered, which it does not tell. */
+/**
+ * Charges the input budget for the unfinished message that the `ws` package has buffered. The package does not report
+ * that size, so it is estimated: the bytes read from the socket, less the frames that have been completed.
+ */
 export class GatheredBytes {
   readonly #account: InputAccount;
   #bytes = 0;
@@ -21,7 +24,9 @@ export class GatheredBytes {
     this.#set(this.#bytes + readBytes);
   }
 
-  /** A message in fragments had more heads than one. Whatever follows it came in the last read, so the error stays small. */
+  /**
+   * A fragmented message had more framing than is subtracted here. What remains came in the last read, which caps it.
+   */
   endMessage(length: number): void {
     this.#set(Math.min(this.#bytes - frameBytes(length), this.#lastReadBytes));
   }

@@ -22,7 +22,9 @@ export function mayOvertake(command: string, text: TextHeaders): boolean {
   return isSettlement(command) && text.transaction === undefined;
 }
 
-/** The frames that were read past a SEND which an alarm blocks, in order. */
+/**
+ * The frames that were read past a SEND which an alarm blocks, in order. Each is a copy, charged to the input budget.
+ */
 export class HeldFrames {
   readonly #account: InputAccount;
   readonly #frames: HeldFrame[] = [];
@@ -32,7 +34,10 @@ export class HeldFrames {
     this.#account = account;
   }
 
-  /** Nothing may pass a DISCONNECT, nor a transaction's settlement, whose messages a later ACK could cover too. */
+  /**
+   * Whether reading ahead must stop: at the byte limit, at a DISCONNECT, or at a settlement within a transaction. A
+   * later ACK must not overtake that one, because it could cover the same messages.
+   */
   get isFull(): boolean {
     const last = this.#frames.at(-1)?.command;
     return this.#bytes > BLOCKED_READ_AHEAD_BYTES || last === "DISCONNECT" || isSettlement(last);

@@ -22,7 +22,7 @@ export function agreeVersion(offered: readonly string[] = ["1.0"]): Version {
   return version;
 }
 
-/** The broker does as the client asks, within reason. */
+/** The broker takes the client's intervals, raised to a second if they are shorter. */
 export function agreeHeartBeat([sendMs, receiveMs]: HeartBeat = [0, 0]): HeartBeat {
   const limit = (period: number): number => (period === 0 ? 0 : Math.max(period, SHORTEST_HEART_BEAT_MILLISECONDS));
   return [limit(receiveMs), limit(sendMs)];

@@ -12,15 +12,10 @@ import { PROPERTIES } from "./headers.ts";
 
 const blockOf = (text: string): Block => new Block(Buffer.from(text));
 
-/** The broker vouches for these, so a publisher's headers of the same names are left out. */
+/** Subscribers trust these to come from the broker, so a publisher's headers of the same names are left out. */
+// oxfmt-ignore
 const BROKER_HEADERS = [
-  "subscription",
-  "destination",
-  "message-id",
-  "ack",
-  "redelivered",
-  "content-length",
-  "user-id",
+  "subscription", "destination", "message-id", "ack", "redelivered", "content-length", "user-id",
 ].map(blockOf);
 const NAMED_PROPERTIES = PROPERTIES.map(({ flag, header, kind }) => ({ flag, header, kind, name: blockOf(header) }));
 const FIRST_DELIVERY = blockOf("redelivered:false\ncontent-length:");
@@ -103,7 +98,7 @@ export class MessageHead {
     if (type === Tag.text) return this.#copy(block, nameStart, nameEnd, block, start, table.position);
     const value = { tag: String.fromCharCode(type), data: block.bytes.subarray(start, table.position) };
     if ("AFV".includes(value.tag)) return;
-    // A 64-bit integer's fingerprint is all of its digits, which a number would round.
+    // `display` would round a 64-bit integer, while its fingerprint has all of its digits.
     this.#add(
       block.bytes.toString("utf8", nameStart, nameEnd),
       "lL".includes(value.tag) ? fingerprint(value) : display(value),

@@ -18,12 +18,12 @@ const SPARE_MESSAGE_BYTES = 16 * 2 ** 20;
 export interface WebSocketOptions {
   readonly clock: Clock;
   readonly maxMessageBytes: number;
-  /** Pages from these origins count as being where their visitor is. */
+  /** Pages from these origins are trusted like local ones: a visitor on this machine counts as a local client. */
   readonly allowedOrigins: readonly string[];
   readonly accept: (wire: Wire) => void;
 }
 
-/** Takes connections through HTTP's upgrade to WebSocket. */
+/** Takes accepted sockets through HTTP's upgrade to WebSocket. One that does not upgrade in time is destroyed. */
 export class WebSocketUpgrader {
   readonly #options: WebSocketOptions;
   /** It never listens: the node's own listeners accept the sockets, and count them. */
@@ -74,7 +74,7 @@ export class WebSocketUpgrader {
     });
     for (const control of ["ping", "pong"]) webSocket.on(control, (bytes: Buffer) => gathered.endControl(bytes.length));
     webSocket.on("ping", (bytes) => outbox.isCongested || socket.writableNeedDrain || webSocket.pong(bytes));
-    // The close that follows is what matters.
+    // `ws` closes the connection after an error, and the close is what is handled.
     webSocket.on("error", () => {});
     const watchBytes = (): void => {
       // Part of a long message is a sign of life too.

@@ -4,13 +4,13 @@ import type { Link } from "../../sockets/listener.ts";
 export interface Wire {
   readonly link: Link;
   readonly isWebSocket: boolean;
-  /** Whether the client is on the broker's own machine. A page from another site only acts through a browser that is. */
+  /** Whether the client is on the broker's own machine. A page from another site is not, even if its browser is. */
   readonly isLocal: boolean;
   /** The `Origin` of a web page that is neither on this machine nor among the allowed ones. */
   readonly otherSite: string | undefined;
   /** Calls `action` when the peer has sent its last byte, perhaps more than once. */
   whenEnded(action: () => void): void;
-  /** Lifts the limits on a stranger. */
+  /** Lifts the limit on how much a peer may send before its login. */
   loggedIn(): void;
   /** Ends our side, after all that the outbox has flushed. */
   end(): void;

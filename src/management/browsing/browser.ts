@@ -9,16 +9,19 @@ import { type ListingRequest, listMessages, type MessageListing } from "./listin
 
 const MAX_RUNNING_JOBS = 4;
 const REMEMBERED_JOBS = 20;
-/** Most jobs end sooner, and so need no second request. */
+/** How long a request waits for its job to end. Most end sooner, and so need no polling. */
 const MAX_WAIT_MILLISECONDS = 1000;
 
 type AtLeader<Request, Result> = (queue: HostedQueue, request: Request) => Promise<Result>;
 
-/** The way to the messages and jobs of any queue, from any node. Each operation rejects with `BrokerError`. */
+/**
+ * Lists messages, and runs jobs on them, for any queue from any node. The work is done on the queue's leader, which
+ * alone keeps the jobs, in memory. Each operation rejects with `BrokerError`.
+ */
 export class Browser {
   readonly listMessages: AtLeader<ListingRequest, MessageListing>;
   readonly startJob: AtLeader<JobRequest & { userName: string }, JobReport>;
-  /** Newest first. A job that is named to be cancelled has been given time to stop. */
+  /** Newest first. If `cancel` names a job, that is cancelled and briefly awaited first. */
   readonly listJobs: AtLeader<{ cancel?: string }, JobReport[]>;
   readonly #broker: Broker;
   readonly #readDrops: (node: string, vhosts: readonly string[]) => Promise<(Drop & { vhost: string })[]>;

@@ -2,7 +2,7 @@ import type { Content } from "../../protocols/amqp091/content.ts";
 import type { Binding, Exchange } from "../../vhost/exchange.ts";
 import type { VirtualHost } from "../../vhost/virtual-host.ts";
 
-/** One step of a message. Only a step along a binding has one. */
+/** One step of a message's route. `binding` is set only if `via` is `binding`. */
 export interface Hop {
   readonly via: "binding" | "alternate-exchange" | "default";
   readonly source: Exchange;
@@ -54,7 +54,7 @@ function whyUnmatched(exchange: Exchange, keys: readonly string[], alternate: Ex
   return isMissing ? `${reason}, and its alternate exchange '${alternateName}' does not exist` : reason;
 }
 
-/** A `CC` header can hold thousands. */
+/** Names only the first key, because a `CC` header can hold thousands. */
 function quoted(keys: readonly string[]): string {
   return `'${keys[0]}'${keys.length > 1 ? ", or any in CC or BCC" : ""}`;
 }

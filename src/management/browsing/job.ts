@@ -27,7 +27,7 @@ export interface JobRequest {
   readonly state: Exclude<MessageState, "unacked">;
   readonly ids?: readonly string[] | undefined;
   readonly filter: Filter;
-  /** Delayed messages are to go their own way now. */
+  /** Ends the wait of delayed messages, which then go where they would have gone when due. */
   readonly isRelease?: boolean | undefined;
   /** Without this or `isRelease`, the messages are deleted. */
   readonly to?: Destination | undefined;
@@ -55,7 +55,10 @@ interface Move {
   readonly size: number;
 }
 
-/** Moves or deletes chosen messages, on their queue's leader. A message is settled only when its copies are committed. */
+/**
+ * Moves, releases or deletes chosen messages, on their queue's leader. A moved message is settled only when its copies
+ * are committed, so a crash can repeat it but not lose it.
+ */
 export class Job {
   readonly report: JobReport;
   /** Never rejects. */
@@ -87,7 +90,7 @@ export class Job {
     const { log } = this.#queue;
     const stateFilter = STATE_FILTERS[state];
     const listed = ids && new Set(ids);
-    // Newcomers are left out, or a message that dies again at once would go round for ever.
+    // Messages that arrive after the start are left out, or one that is dead-lettered back here would move for ever.
     this.#walk = listed
       ? new ListedWalk(log, stateFilter, listed)
       : new OrderedWalk(log, stateFilter, log.nextSequence);
@@ -172,7 +175,7 @@ export class Job {
   #move(stored: Message, { lane, chunk, slot }: Place, to: Destination): void {
     const targets = address(this.#hosted.vhost, this.#access, to, stored);
     if (typeof targets === "string") return this.#skip(targets);
-    // Appending to a lane can give away the block that is being read.
+    // A message that moves to its own queue is copied, because the append can reuse the block that it lies in.
     const message = targets.includes(this.#hosted) ? stored.clone() : stored;
     message.prepareToPassOn(lane);
     message.wasQueued = message.mustFit = true;
@@ -182,7 +185,7 @@ export class Job {
     this.#search.budget.spend(targets.length * 2 * Cost.browse);
   }
 
-  /** This may come long after the job has ended, if the destination was not sure at first. */
+  /** This may come long after the job has ended, if the destination's commit timed out and was decided later. */
   #concludeMove({ lane, position, size }: Move, hasArrived: boolean): void {
     this.#queue.settle(lane, position, 1, size, hasArrived ? "ack" : "release");
     if (hasArrived) this.#settledCount++;

@@ -18,7 +18,7 @@ export interface Filter {
 /** Returns false to stop before this message, which the next run then offers again. */
 export type Visitor = (message: Message, place: Place) => boolean;
 
-/** Throws unless this node leads the queue, and has done so ever since `since` was got from here. */
+/** The queue's engine on this node. Throws unless this node leads the queue, and the engine is still `since`. */
 export function requireLocalQueue(hosted: HostedQueue, since = hosted.handle.local): Queue {
   const name = (): string => hosted.vhost.describe(...hosted.resource);
   if (hosted.isGone) throw new BrokerError("not-found", `${name()} was deleted`);
@@ -26,9 +26,12 @@ export function requireLocalQueue(hosted: HostedQueue, since = hosted.handle.loc
   throw new BrokerError("unavailable", `this node no longer serves ${name()}: try again`);
 }
 
-/** Reads the messages along a walk that match a filter, from disk if need be, and lets other clients in between. */
+/**
+ * Reads the messages along a walk that match a filter, from disk if need be. It yields after each share of work, and
+ * fails if this node has stopped leading the queue meanwhile.
+ */
 export class Search {
-  /** A visitor adds what it does beyond reading. */
+  /** A visitor spends from this for the work that it does beyond reading. */
   readonly budget = new Budget();
   examined = 0;
   readonly #hosted: HostedQueue;

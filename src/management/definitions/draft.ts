@@ -13,7 +13,10 @@ import {
 import { BrokerError } from "../../runtime/broker-error.ts";
 import { builtInExchanges } from "../../vhost/exchange.ts";
 
-/** The catalog as it will be once the earlier entries of an import are in it. */
+/**
+ * The catalog as it will be once the earlier entries of an import are in it. It reads through to the catalog, and
+ * writes only to `pending`.
+ */
 export class Draft {
   readonly #change: Change;
   readonly #pending: Map<string, Definition>;
@@ -38,7 +41,7 @@ export class Draft {
     return builtInExchanges(vhost.id).find((exchange) => exchange.name === name);
   }
 
-  /** Says what that changes, if anything. */
+  /** Adds the definition to the draft. Returns nothing if an equal one exists already. */
   put(definition: Definition): "create" | "update" | undefined {
     const key = keyOf(definition);
     const current = this.#pending.get(key) ?? this.#change.current(definition);

@@ -42,11 +42,11 @@ export class DefinitionsError extends BrokerError {
 interface Step {
   readonly section: Section;
   readonly entry: Readonly<Record<string, unknown>>;
-  /** What it adds to a change. Known once it has been rehearsed. */
+  /** How much it adds to a catalog change. Set by `planSteps`. */
   readonly bytes?: number;
 }
 
-/** What an export says about itself. */
+/** The top-level keys with which an export describes itself. They are ignored without a notice. */
 // oxfmt-ignore
 const HEADINGS = [
   "rabbit_version", "rabbitmq_version", "product_name", "product_version", "rabbitmq_definition_format",
@@ -117,7 +117,7 @@ async function planSteps(
 
   const needed: Step[] = [];
   for await (const batch of inBatches(broker, steps)) {
-    // With nothing put, this only reads, and runs once.
+    // This change writes nothing, so it cannot conflict and be run twice.
     await catalog.change((change) => {
       const draft = new Draft(change, pending);
       for (const step of batch) {
@@ -183,7 +183,10 @@ function place(broker: Broker, { entry }: Step, definition: QueueDefinition, pla
   return queue;
 }
 
-/** Other clients are served between batches. Exchanges and queues begin one, since live vhosts and policies place queues. */
+/**
+ * Splits the steps into batches, and yields to other clients between them. Exchanges and queues each begin a new batch,
+ * because choosing a queue's node needs its vhost and policies to be committed.
+ */
 async function* inBatches(broker: Broker, steps: Iterable<Step>): AsyncGenerator<Step[]> {
   const batch: Step[] = [];
   // The other half is for the keys that the steps read, and for what placing adds.

@@ -34,11 +34,11 @@ export interface Section {
   readonly noun: string;
   /** Whether it can be imported into a single vhost. */
   readonly isInVhost: boolean;
-  /** The definition that the entry asks for, or none if there is nothing to store. Throws `BrokerError` to refuse it. */
+  /** The definition that the entry asks for, or none if there is nothing to store. Throws `BrokerError` to refuse. */
   readonly plan: (entry: Readonly<Record<string, unknown>>, importing: Importing) => Definition | undefined;
 }
 
-/** Of one entry. */
+/** At most this many unknown keys or arguments of one entry are named in notices. */
 const UNKNOWN_WORDS_NAMED = 20;
 
 const { nameSchema: name, shortText, flagSchema: flag, tableSchema, parseBody, shorten } = schemas;
