@@ -22,7 +22,7 @@ export class UnreachableError extends BrokerError {
   }
 }
 
-/** Calls that end together, whether or not their answers have come. */
+/** Calls that can be cancelled together. That only rejects their promises: the peer may still carry them out. */
 export class CallGroup {
   readonly #rejecters = new Set<(error: Error) => void>();
 
@@ -41,12 +41,15 @@ export class CallGroup {
 
 export type RemoteProcedure<Request, Result> = (node: string, request: Request) => Promise<Result>;
 
-/** Requests and answers between nodes, as plain JSON. A call keeps its place among the other messages on its link. */
+/**
+ * Remote procedure calls between nodes, as plain JSON. A request keeps its place among the other messages on its link,
+ * is never sent again, and fails when the link goes down.
+ */
 export class Calls {
   readonly #network: Network;
   readonly #procedures = new Map<string, (request: never, from: string) => unknown>();
   readonly #pending = new Map<number, { node: string; resolve(result: unknown): void; reject(error: Error): void }>();
-  /** By node, something new for each link, so that an answer is never sent on a later one. */
+  /** By node, a token that is replaced when its link goes down, so that an answer is never sent on a later link. */
   readonly #links = new Map<string, object>();
   #lastId = 0;
 

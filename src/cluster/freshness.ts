@@ -2,7 +2,9 @@ import type { Freshness } from "../vhost/fence.ts";
 import type { Progress } from "./membership.ts";
 import type { ClusterParts } from "./parts.ts";
 
-/** What a node says of itself. One without etcd can learn only in this way that it may be missing changes. */
+/**
+ * What a node tells its peers about its definitions. A node without etcd has no other way to learn that it is behind.
+ */
 interface Report extends Progress {
   readonly type: "currency";
   readonly hasLease: boolean;
@@ -10,13 +12,13 @@ interface Report extends Progress {
 }
 
 /**
- * Judges whether this node's definitions are the cluster's. They are while it has a lease. Without one they are only if
- * nobody has etcd, and nobody had got further before it was lost.
+ * Tells the fence whether this node's definitions are up to date. They are while it has a lease. Without one they can
+ * be only if no peer has etcd either, and no peer had seen a later change before etcd was lost.
  */
 export class FreshnessCheck {
   readonly #parts: ClusterParts;
   readonly #members: () => readonly string[];
-  /** Each node's latest. It outlasts the link, since what a node has seen stays true. */
+  /** Each node's latest report. It is kept when the link goes down, since what a node has seen stays true. */
   readonly #reports = new Map<string, Report>();
   /** The nodes that have reported on their present link. */
   readonly #heard = new Set<string>();
@@ -80,7 +82,7 @@ export class FreshnessCheck {
 
     const { length } = this.#members();
     if (withoutEtcd >= length) return "current";
-    // Losing etcd and most peers at once is what a node sees when its own network fails.
+    // A node that has lost etcd and most peers at once is probably cut off itself, while the others go on changing.
     return isMissingLeaseHolder && withoutEtcd * 2 <= length ? "stale" : "unverified";
   }
 }

@@ -33,10 +33,13 @@ import { Watermarks } from "./watermarks.ts";
 /** How long a stopping node waits for its queues to have new leaders, and then for its publishes to have outcomes. */
 const HANDING_OVER_MILLISECONDS = 5000;
 const CONFIRMING_MILLISECONDS = 3000;
-/** Probes for queues that this node has not heard of yet. The leader would repeat a forgotten one. */
+/** A leader's probe can arrive before its queue's definition. This many are kept, and the leader repeats any other. */
 const REMEMBERED_PROBES = 4096;
 
-/** A broker's queues, when it is one node of several. This passes each event to the sites that it concerns. */
+/**
+ * The broker's queues on one node of a cluster. It has a `QueueSite` for every queue, wherever that is led, and passes
+ * each message and each change of the catalog or the links to the sites that it concerns.
+ */
 export class MultiNode implements BrokerCluster {
   readonly nodeName: string;
   readonly parts: SiteParts;
@@ -77,7 +80,7 @@ export class MultiNode implements BrokerCluster {
     this.#replyConsumers = new RemoteReplyConsumers(parts, () => this.#broker);
     this.#orphanCleaner = new OrphanCleaner(parts, nodes, this.sites);
     this.#watermarks = new Watermarks(parts, this.parts.origin.run, () => this.#markRestored());
-    // Damage in the journal can hit any log, and a lost vote or last entry leaves no trace. So all are suspect.
+    // Damage in the journal can hit any log, and a lost vote or last entry leaves no trace. So every copy is suspect.
     const isSuspect = recoveryDamage.some(({ lostMessages }) => lostMessages !== 0);
     for (const log of store.storedLogs.values()) {
       const isOrphan =

@@ -13,8 +13,8 @@ export interface PeerObserver {
 }
 
 /**
- * The links from one node to all others. On one link messages arrive once and in order. Handlers and observers are never
- * called from inside `send`.
+ * The links from one node to all others. On one link messages arrive once and in order. Handlers and observers are
+ * never called from inside `send`.
  */
 export interface Network {
   readonly self: string;

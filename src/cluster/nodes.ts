@@ -7,7 +7,7 @@ import type { ClusterParts } from "./parts.ts";
 /** How long the clients of a node that may only be frozen or cut off are expected back. */
 export const ABSENCE_MILLISECONDS = 60_000;
 
-interface Condition {
+interface NodeStatus {
   readonly type: "condition";
   readonly alarms: Alarm[];
   readonly isLeaving: boolean;
@@ -38,7 +38,7 @@ export class Nodes {
       this.#fenced[isFenced ? "add" : "delete"](node);
       return hasChanged;
     };
-    network.handle<Condition>("condition", (from, { alarms, isLeaving, isFenced }) => {
+    network.handle<NodeStatus>("condition", (from, { alarms, isLeaving, isFenced }) => {
       flow.setPeerAlarms(from, alarms);
       if (update(from, isLeaving, isFenced)) onChange();
     });
@@ -79,8 +79,8 @@ export class Nodes {
   }
 
   /**
-   * False once an operator has forgotten the node. That it has no definition is no proof, because this node's view may be
-   * older than its joining. A node that can be reached is never given up.
+   * False once an operator has forgotten the node. That it has no definition is no proof, because this node's view may
+   * be older than its joining. A node that can be reached is never given up.
    */
   exists(node: string): boolean {
     return this.#definitions.has(node) || this.isUp(node) || !this.#parts.catalog.get("watermark", node)?.isForgotten;
@@ -158,7 +158,7 @@ export class Nodes {
     // A failed journal is not passed on: its queues move to other nodes, which should carry on.
     const alarms = [...flow.alarms].filter((alarm) => alarm !== "journal");
     for (const node of peers)
-      network.send<Condition>(node, {
+      network.send<NodeStatus>(node, {
         type: "condition",
         alarms,
         isLeaving: this.hasLeft(network.self),

@@ -7,7 +7,10 @@ import type { QueueSite } from "./queues/queue-site.ts";
 /** Leaves time for the links of a node that has just started, and for leases after an etcd hiccup. */
 const PATIENCE_MILLISECONDS = 2000;
 
-/** Deletes the queues that end with their node, once that node has no lease and no peer reaches it. */
+/**
+ * Deletes a dead node's orphans: its queues that are neither durable nor replicated. A node counts as dead only when it
+ * has no lease and no peer reaches it.
+ */
 export class OrphanCleaner {
   readonly #parts: ClusterParts;
   readonly #nodes: Nodes;
@@ -32,7 +35,7 @@ export class OrphanCleaner {
       if (!endsWithItsNode(site) || this.#timers.has(node) || !this.#seemsDead(node)) continue;
       this.#timers.set(
         node,
-        this.#parts.turn.clock.after(PATIENCE_MILLISECONDS, () => void this.#reap(node)),
+        this.#parts.turn.clock.after(PATIENCE_MILLISECONDS, () => void this.#deleteOrphans(node)),
       );
     }
   }
@@ -47,7 +50,7 @@ export class OrphanCleaner {
     return membership.leaseHolders.has(network.self) && !membership.leaseHolders.has(node) && !this.#nodes.isUp(node);
   }
 
-  async #reap(node: string): Promise<void> {
+  async #deleteOrphans(node: string): Promise<void> {
     const answers = [...this.#parts.network.peers].map((peer) => this.#reaches(peer, node).catch(() => true));
     const isReached = (await Promise.all(answers)).includes(true);
     const orphans = [...this.#sites.values()].filter((site) => endsWithItsNode(site) && site.roster.leader === node);

@@ -3,7 +3,9 @@ import type { Eventually } from "../vhost/queue-handle.ts";
 
 const POLL_MILLISECONDS = 20;
 
-/** Resolves to whether the condition came to hold in time. The limit is a timer, which no change of the date can move. */
+/**
+ * Resolves to whether the condition came to hold in time. The limit is a timer, which no change of the date can move.
+ */
 export async function pollUntil(
   clock: Clock,
   milliseconds: number,

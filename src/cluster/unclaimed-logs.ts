@@ -5,18 +5,19 @@ import type { ClusterParts } from "./parts.ts";
 
 /** No queue has this id. */
 const LOG_ID = "~unclaimed";
-/** Names the milestone that each restore of etcd leaves, with a digest of its own. Only a restore can lose definitions. */
+/** Names the milestone that each restore of etcd writes, with a new digest. Only a restore can lose definitions. */
 export const RESTORED = "restored";
 /** The digest of the last restore whose losses this disk has recorded. */
 const LAST_RESTORE = new MetadataKey<string>("~restored");
 
 /**
- * The logs on this node's disk that have no definition. Normally that means the definition was lost, and the log is kept
- * for whoever declares its queue again. But a disk from a backup also has the logs of queues that were deleted since.
+ * The logs on this node's disk that have no definition. Normally that means the definition was lost, and the log is
+ * kept for whoever declares its queue again. But a disk from a backup also has the logs of queues that were deleted
+ * since.
  */
 export class UnclaimedLogs {
   readonly #parts: ClusterParts;
-  /** Has a note for each log that was found without a definition on a sound disk. */
+  /** Its metadata has a key for each log that was found without a definition, on a disk that is not from a backup. */
   readonly #record: QueueLog;
   #isFromBackup = false;
 
@@ -46,8 +47,8 @@ export class UnclaimedLogs {
   }
 
   /**
-   * The catalog must be open. What had a definition at the time of the backup and has none now was deleted, unless etcd
-   * has been restored since: then the definition may have been lost, and the log is kept.
+   * On a disk from a backup, drops the logs of queues that were deleted since. If etcd was restored since too, their
+   * definitions may only have been lost, so the logs are kept. The catalog must be open.
    */
   review(): void {
     const { store, membership, logger } = this.#parts;

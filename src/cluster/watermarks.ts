@@ -11,14 +11,14 @@ const RAISING_MILLISECONDS = 1000;
 
 type Level = Pick<Watermark, "height" | "run">;
 
-interface Reminder extends Level {
+interface WatermarkNotice extends Level {
   readonly type: "watermark";
 }
 
 /**
- * Notices that this node's disk has been turned back, by a backup or by the loss of the journal's end, which the disk
- * alone cannot show. While the node replicates, it raises a number in its journal, and then in etcd. The journal of a
- * sound disk is therefore never behind.
+ * Notices that this node's disk was restored from a backup or has lost the end of its journal, which the disk alone
+ * cannot show. While the node replicates, it raises a counter in its journal, and then in etcd. So a journal that is
+ * behind etcd has lost writes.
  */
 export class Watermarks {
   readonly #parts: ClusterParts;
@@ -38,15 +38,16 @@ export class Watermarks {
     this.#onRestoredFromBackup = onRestoredFromBackup;
     this.#log = store.openLog(LOG_ID, "", true);
     this.#level = LEVEL.read(this.#log) ?? { height: 0, run: "" };
-    // A node that starts while etcd is down hears it from its peers, before anything that they say about a queue.
-    network.handle<Reminder>("watermark", (_from, level) => this.#compareWith(level));
-    network.observe({ up: (node) => this.#remind(node) });
+    // A node that starts while etcd is down learns its watermark from its peers, before they say anything about a
+    // queue.
+    network.handle<WatermarkNotice>("watermark", (_from, level) => this.#compareWith(level));
+    network.observe({ up: (node) => this.#sendWatermarkOf(node) });
   }
 
   /** The catalog must be open. */
   start(): void {
     this.review();
-    for (const node of this.#parts.network.peers) this.#remind(node);
+    for (const node of this.#parts.network.peers) this.#sendWatermarkOf(node);
   }
 
   /** Call this when a watermark in the catalog has changed. */
@@ -73,9 +74,10 @@ export class Watermarks {
     return this.#parts.catalog.get("watermark", this.#parts.network.self);
   }
 
-  #remind(node: string): void {
+  #sendWatermarkOf(node: string): void {
     const known = this.#parts.catalog.get("watermark", node);
-    if (known) this.#parts.network.send<Reminder>(node, { type: "watermark", height: known.height, run: known.run });
+    if (known)
+      this.#parts.network.send<WatermarkNotice>(node, { type: "watermark", height: known.height, run: known.run });
   }
 
   #compareWith({ height, run }: Level): void {
@@ -92,7 +94,8 @@ export class Watermarks {
 
   async #raiseAndPause(): Promise<void> {
     if (this.#isStopped) return;
-    // It stays at most one step ahead of etcd, so that an old disk cannot climb past a mark that it has yet to hear of.
+    // The journal stays at most one step ahead of etcd. Otherwise a restored disk could count past a watermark that it
+    // has yet to hear of, and look sound.
     if ((this.#recorded?.height ?? 0) >= this.#level.height) {
       this.#isDue = false;
       this.#store({ height: this.#level.height + 1, run: this.#run });

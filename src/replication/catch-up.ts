@@ -9,11 +9,11 @@ import type { LocalCopy } from "./local-copy.ts";
 import type { GroupMessageBody, SyncStep } from "./messages.ts";
 import { contentsOf, type Manifest, NO_CONTENTS } from "./sync-plan.ts";
 
-/** A trim that frees this many pieces' worth of disk is not answered until the space is back. */
+/** When a trim frees this many pieces' worth of disk, its answer waits for the checkpoint that reclaims the space. */
 const PIECES_WORTH_A_CHECKPOINT = 16;
 
-/** One transfer. It is valid for as long as the copy is as its manifest said. */
-interface Incoming {
+/** The transfer that is being received. It is valid only while the copy is still as its manifest described it. */
+interface Session {
   readonly id: string;
   readonly leader: string;
   pieces: number;
@@ -23,18 +23,20 @@ interface Incoming {
 }
 
 /**
- * A copy's side of a transfer. The records that it lacks gather in a staging log, which outlasts a lost link, a restart
- * and a change of leader. The copy itself stays at its old entry until the two are merged, in one step.
+ * The follower's side of a transfer, which takes the place of Raft's InstallSnapshot and sends only the difference. The
+ * missing records gather in a staging log, which survives a lost link, a restart and a change of leader. The copy
+ * itself stays at its old entry until the two are merged, in one step.
  */
 export class CatchUp {
   readonly #replica: LocalCopy;
-  #session: Incoming | undefined = undefined;
+  #session: Session | undefined = undefined;
   #mayHaveStaging = true;
 
   constructor(replica: LocalCopy) {
     this.#replica = replica;
   }
 
+  /** Begins a transfer by sending the leader a manifest: which records this copy and its staging log hold. */
   describe(leader: string, { number }: GroupMessageBody & { kind: "manifest-request" }): void {
     const replica = this.#replica;
     const id = replica.host.newId();
@@ -43,7 +45,8 @@ export class CatchUp {
       staged: contentsOf(this.#staging()),
     };
     this.#session = { id, leader, pieces: 0, keptBelow: {}, answered: Promise.resolve() };
-    // The answer follows those to all that came before, which the leader would otherwise take for newer.
+    // Earlier replies may still wait for the disk. The manifest queues behind them, or the leader would take them for
+    // newer than it.
     replica.whenStored(() =>
       replica.send(leader, { kind: "manifest", number, session: id }, Buffer.from(JSON.stringify(manifest))),
     );
@@ -65,12 +68,12 @@ export class CatchUp {
     session.answered = session.answered.then(() => this.#answer(session, step.piece, isWorthCheckpoint));
   }
 
-  /** The transfer is over, and what it has brought is kept for the next. */
+  /** Ends the transfer, and keeps the staging log for the next one. */
   interrupt(): void {
     this.#session = undefined;
   }
 
-  /** What transfers have brought is of no use. */
+  /** Ends the transfer, and drops the staging log. */
   discard(): void {
     this.#session = undefined;
     if (this.#mayHaveStaging) this.#replica.host.store.dropStagingOf(this.#replica.log);
@@ -87,8 +90,11 @@ export class CatchUp {
     if (facts.length > 0) this.#replica.host.store.copyEntry(log, log.term, log.index, facts);
   }
 
-  /** Returns about how many bytes it has freed. A damaged copy is of no use to anybody, so it makes room at once. */
-  #begin(session: Incoming, keptBelow: LanePositions, stagedBelow: LanePositions): number {
+  /**
+   * Cuts the staging log back to what the leader shares with it. A copy that needs a rebuild keeps no record, so it is
+   * emptied at once to make room. Returns about how many bytes that has freed.
+   */
+  #begin(session: Session, keptBelow: LanePositions, stagedBelow: LanePositions): number {
     const staging = this.#staging();
     const writer = new ByteWriter();
     session.keptBelow = keptBelow;
@@ -97,8 +103,8 @@ export class CatchUp {
     return this.#replica.hardState.needsRebuild ? this.#trim(session, Buffer.alloc(0)) : 0;
   }
 
-  /** Drops what the leader has settled, and what it never had. Returns about how many bytes that has freed. */
-  #trim({ keptBelow }: Incoming, settlements: Buffer): number {
+  /** Drops the records that the leader has settled, and those it never had. Returns about how many bytes are freed. */
+  #trim({ keptBelow }: Session, settlements: Buffer): number {
     const replica = this.#replica;
     const { log } = replica;
     const before = storedBytes(log);
@@ -118,8 +124,10 @@ export class CatchUp {
     return before - storedBytes(log);
   }
 
-  /** Holding the answer back is what slows the leader to the pace of this disk. */
-  async #answer(session: Incoming, piece: number, awaitsCheckpoint: boolean): Promise<void> {
+  /**
+   * Acknowledges a piece once it is stored. The leader limits its unanswered pieces, so it keeps to this disk's pace.
+   */
+  async #answer(session: Session, piece: number, awaitsCheckpoint: boolean): Promise<void> {
     const replica = this.#replica;
     const { store } = replica.host;
     if (awaitsCheckpoint && session === this.#session) await store.checkpoint();
@@ -135,7 +143,7 @@ export class CatchUp {
   }
 
   #merge(
-    { leader, keptBelow }: Incoming,
+    { leader, keptBelow }: Session,
     { lastTerm, lastIndex }: SyncStep & { kind: "sync-end" },
     summary: Buffer,
   ): void {

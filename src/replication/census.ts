@@ -1,30 +1,36 @@
 import { isDeepStrictEqual } from "node:util";
 import type { CopyStatus, GroupMessageBody } from "./messages.ts";
 
-interface Count {
+interface Round {
   readonly number: number;
   readonly awaited: Set<string>;
-  readonly holdings: CopyStatus[];
-  readonly conclude: (holdings: CopyStatus[]) => void;
+  readonly statuses: CopyStatus[];
+  readonly conclude: (statuses: CopyStatus[]) => void;
 }
 
-/** Asks nodes what they hold of one log. It concludes only if all of them answer. */
+/**
+ * Asks nodes for the status of their copies of one log, so that a group without a leader can be recovered. One round is
+ * open at a time, and it concludes only if every node that was asked answers.
+ */
 export class Census {
-  readonly #send: (node: string, statement: GroupMessageBody) => void;
-  readonly #ownHolding: () => CopyStatus;
-  #count: Count | undefined = undefined;
+  readonly #send: (node: string, body: GroupMessageBody) => void;
+  readonly #ownStatus: () => CopyStatus;
+  #round: Round | undefined = undefined;
   #number = 0;
 
-  constructor(send: (node: string, statement: GroupMessageBody) => void, ownHolding: () => CopyStatus) {
+  constructor(send: (node: string, body: GroupMessageBody) => void, ownStatus: () => CopyStatus) {
     this.#send = send;
-    this.#ownHolding = ownHolding;
+    this.#ownStatus = ownStatus;
   }
 
-  /** Asks twice, because only two equal results show that all the answers were true at one moment. */
+  /**
+   * Nodes answer at different times. So if the result `isDecisive`, this asks again and calls `act` only if nothing has
+   * changed, which shows that all the answers were true at one moment.
+   */
   take(
     others: readonly string[],
-    isDecisive: (holdings: CopyStatus[]) => boolean,
-    act: (holdings: CopyStatus[]) => void,
+    isDecisive: (statuses: CopyStatus[]) => boolean,
+    act: (statuses: CopyStatus[]) => void,
   ) {
     this.#ask(others, (first) => {
       if (isDecisive(first)) this.#ask(others, (second) => isDeepStrictEqual(first, second) && act(second));
@@ -32,22 +38,22 @@ export class Census {
   }
 
   receive(from: string, { number, holding }: GroupMessageBody & { kind: "holding" }): void {
-    const count = this.#count;
-    if (count?.number !== number || !count.awaited.delete(from)) return;
-    if (holding) count.holdings.push(holding);
-    this.#concludeIfComplete(count);
+    const round = this.#round;
+    if (round?.number !== number || !round.awaited.delete(from)) return;
+    if (holding) round.statuses.push(holding);
+    this.#concludeIfComplete(round);
   }
 
-  #ask(others: readonly string[], conclude: Count["conclude"]): void {
+  #ask(others: readonly string[], conclude: Round["conclude"]): void {
     const number = ++this.#number;
-    this.#count = { number, awaited: new Set(others), holdings: [], conclude };
+    this.#round = { number, awaited: new Set(others), statuses: [], conclude };
     for (const node of others) this.#send(node, { kind: "census", number });
-    this.#concludeIfComplete(this.#count);
+    this.#concludeIfComplete(this.#round);
   }
 
-  #concludeIfComplete({ awaited, holdings, conclude }: Count): void {
+  #concludeIfComplete({ awaited, statuses, conclude }: Round): void {
     if (awaited.size > 0) return;
-    this.#count = undefined;
-    conclude([...holdings, this.#ownHolding()].sort((left, right) => (left.node < right.node ? -1 : 1)));
+    this.#round = undefined;
+    conclude([...statuses, this.#ownStatus()].sort((left, right) => (left.node < right.node ? -1 : 1)));
   }
 }

@@ -19,22 +19,25 @@ export interface Leader {
 }
 
 /**
- * What a leader knows of one other copy, and the sending of all that this copy lacks. No entry is kept for it: a copy
- * that is in sync is sent each as it is written, and one that has missed any catches up by a transfer.
+ * What a leader knows of one other copy, and the sending of all that this copy lacks. Unlike in the Raft paper, old
+ * entries are never resent: a copy in sync gets each as it is written, and one that has missed any needs a transfer.
  */
 export class Follower implements TransferOwner {
   readonly node: string;
   /** Unknown until the node has answered. */
   copy: string | undefined = undefined;
-  /** `waiting` is for a transfer that the policy, or an operator, does not allow yet. */
+  /**
+   * `probing`: the copy's position is unknown. `waiting`: it is behind, and the policy or an operator does not allow a
+   * transfer yet. `syncing`: a transfer is under way. `streaming`: it is sent each entry as that is written.
+   */
   state: "probing" | "waiting" | "syncing" | "streaming" = "probing";
-  /** Whether it has answered since its link was last made. While that was down, it may have chosen another leader. */
+  /** Whether the node has answered on its present link. While the link was down, it may have chosen another leader. */
   isInTouch = false;
-  /** The copy has this entry of the present term on disk, and so all before it. */
+  /** Raft's `matchIndex`: the last entry of the present term that the copy has on disk, or 0. */
   syncedIndex = 0;
-  /** How many of the leader's ticks have passed with something owed and nothing answered. */
+  /** How many of the leader's ticks have passed with an answer due and none received. */
   idleTicks = 0;
-  /** How many have passed since a transfer was begun. */
+  /** How many ticks have passed since the transfer began. */
   syncingTicks = 0;
   /** Set while the state is `syncing`. */
   transfer: Transfer | undefined = undefined;
@@ -47,6 +50,7 @@ export class Follower implements TransferOwner {
   #expected: Position | undefined = undefined;
   /** The leader's last index when streaming began. */
   #joinIndex = 0;
+  /** What was sent and is not answered yet, oldest first. Each item also counts in the peer's window. */
   #unanswered: Unanswered[] = [];
   #answersAtLastTick = 0;
   #wasCaughtUp = false;
@@ -81,7 +85,7 @@ export class Follower implements TransferOwner {
     return this.state === "streaming" ? this.#peer.window.backPressure : this.transfer?.backPressure;
   }
 
-  /** Sends nothing until the copy has said where it stands. */
+  /** Stops sending until the copy has reported its position. `loss` is why it has left sync, for the operator's log. */
   pause(loss?: SyncLoss): void {
     if (loss && this.#wasCaughtUp) {
       this.#replica.host.observer.leftSync(this.#replica.log.id, this.node, loss);
@@ -99,7 +103,7 @@ export class Follower implements TransferOwner {
     this.pause("link");
   }
 
-  /** `expected` is where the copy is, if it has missed nothing. */
+  /** Asks the copy for its position. `expected` is the position that it has if it has missed nothing. */
   probe(loss?: SyncLoss, expected?: Position): void {
     this.pause(loss);
     this.#expected = expected;
@@ -107,7 +111,7 @@ export class Follower implements TransferOwner {
     this.send({ kind: "probe" }, {});
   }
 
-  /** On behalf of an operator. A copy that its queue cannot do without is brought up to date all the same. */
+  /** An operator asks for a transfer, or cancels one. A copy that is needed for commits is synced even if cancelled. */
   request(request: "sync" | "cancel"): void {
     if (this.isCaughtUp) return;
     this.#request = request;
@@ -119,15 +123,15 @@ export class Follower implements TransferOwner {
     this.review();
   }
 
-  append(statement: GroupMessageBody & { kind: "append" }, facts: Buffer): void {
-    if (this.state === "streaming" || this.#expected) this.send(statement, { index: statement.index }, facts);
+  append(body: GroupMessageBody & { kind: "append" }, facts: Buffer): void {
+    if (this.state === "streaming" || this.#expected) this.send(body, { index: body.index }, facts);
     else this.transfer?.appended(facts.length);
   }
 
-  send(statement: GroupMessageBody, { index, piece }: Pick<Unanswered, "index" | "piece">, payload?: Buffer): void {
+  send(body: GroupMessageBody, { index, piece }: Pick<Unanswered, "index" | "piece">, payload?: Buffer): void {
     const { host } = this.#replica;
     if (!host.isUp(this.node)) return;
-    this.#replica.send(this.node, statement, payload);
+    this.#replica.send(this.node, body, payload);
     const sent = { bytes: payload?.length ?? 0, offset: host.sentBytes(this.node), index, piece };
     this.#unanswered.push(sent);
     this.#peer.window.add(sent);
@@ -141,7 +145,8 @@ export class Follower implements TransferOwner {
       this.syncedIndex = 0;
     }
     if (message.kind === "position") this.#takePosition(message);
-    else if (message.kind === "manifest") this.#releaseIf(this.transfer?.takeManifest(message, payload), isQuestion);
+    else if (message.kind === "manifest")
+      this.#releaseIf(this.transfer?.takeManifest(message, payload), isProbeOrManifestRequest);
     else
       this.#releaseIf(
         this.transfer?.takeReceipt(message) ?? this.state === "streaming",
@@ -174,7 +179,10 @@ export class Follower implements TransferOwner {
     this.#stream();
   }
 
-  /** Time that is spent on a busy link, or behind other queues on the peer's disk, is not held against the copy. */
+  /**
+   * Counts the ticks without an answer, and probes a copy that has stalled. Time that a message spends on a busy link,
+   * or behind other queues on the peer's disk, does not count.
+   */
   tick(): void {
     const { window } = this.#peer;
     const { host } = this.#replica;
@@ -197,7 +205,7 @@ export class Follower implements TransferOwner {
     if (this.state === "probing") {
       const { lastTerm, lastIndex } = this.#expected ?? this.#leader.sealedPosition;
       const isLevel = (message.lastTerm === lastTerm && message.lastIndex === lastIndex) || syncedIndex > lastIndex;
-      this.#releaseIf(true, isQuestion);
+      this.#releaseIf(true, isProbeOrManifestRequest);
       if (isLevel && !message.isTrimmed && !message.isStuck) return this.#stream();
     } else if (!message.isStuck || (this.state !== "streaming" && this.transfer?.stage !== "sending")) {
       return;
@@ -220,7 +228,7 @@ export class Follower implements TransferOwner {
     this.transfer = undefined;
   }
 
-  /** An answer covers all that was sent before what it answers. */
+  /** A copy answers in order, so an answer to one message also releases all that were sent before it. */
   #releaseIf(isAwaited: boolean | undefined, isAnswered: (sent: Unanswered) => boolean): void {
     if (isAwaited) this.#release(this.#unanswered.findLastIndex(isAnswered) + 1, true);
   }
@@ -236,6 +244,7 @@ export class Follower implements TransferOwner {
   }
 }
 
-function isQuestion({ index, piece }: Unanswered): boolean {
+/** A probe or a request for a manifest, as opposed to an entry or a piece of a transfer. */
+function isProbeOrManifestRequest({ index, piece }: Unanswered): boolean {
   return index === undefined && piece === undefined;
 }

@@ -1,15 +1,18 @@
 import type { Clock, Timer } from "../runtime/clock.ts";
 
-/** Few enough that none runs out of time behind the others, on either node or in etcd. */
+/** Few enough that no hand-over times out while it waits behind the others, on either node or in etcd. */
 export const HAND_OVERS_AT_ONCE = 50;
-/** A hand-over gives up its place after this long, even if its queue has no new leader yet. */
-const TURN_MILLISECONDS = 1500;
+/** After this long a hand-over no longer counts towards the limit, even if its queue has no new leader yet. */
+const SLOT_MILLISECONDS = 1500;
 
 interface Reviewable {
   review(): void;
 }
 
-/** Paces the hand-overs of one node, which may have to give away thousands of queues at once. */
+/**
+ * Limits how many hand-overs (Raft's leadership transfers) a node runs at once. A node that stops or is drained may
+ * have thousands of queues to give away.
+ */
 export class HandOvers {
   readonly #clock: Clock;
   readonly #underWay = new Map<Reviewable, Timer>();
@@ -23,7 +26,7 @@ export class HandOvers {
     return this.#underWay.size === 0 && this.#waiting.size === 0;
   }
 
-  /** A leader that is turned away is reviewed when there is room. */
+  /** If there is no room, the leader is remembered, and its `review` is called when there is. */
   hasRoomFor(leader: Reviewable): boolean {
     if (this.#underWay.size < HAND_OVERS_AT_ONCE) return true;
     this.#waiting.add(leader);
@@ -34,7 +37,7 @@ export class HandOvers {
     this.#underWay.get(leader)?.cancel();
     this.#underWay.set(
       leader,
-      this.#clock.after(TURN_MILLISECONDS, () => this.end(leader)),
+      this.#clock.after(SLOT_MILLISECONDS, () => this.end(leader)),
     );
   }
 

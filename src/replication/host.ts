@@ -9,7 +9,7 @@ import type { TransferQueue } from "./transfer-queue.ts";
 export interface ReplicationSizes {
   /** How much of all logs a peer may have yet to store, before the publishers of their queues are held back. */
   readonly windowBytes: number;
-  /** The same for what one log has yet to commit. */
+  /** How much one log may have uncommitted, before the publishers of its queue are held back. */
   readonly uncommittedBytes: number;
   /** A transfer is sent in pieces of about this size. */
   readonly pieceBytes: number;
@@ -46,9 +46,9 @@ export interface ReplicaHost {
   /** False for a node that is down, stopping or drained. */
   mayLead(node: string): boolean;
   send(node: string, logId: string, message: GroupMessage, payload?: Buffer): void;
-  /** New for each link. */
+  /** The state of the present link to the node. It starts afresh with each new link. */
   peer(node: string): PeerLink;
-  /** How much has been sent on the link, and whether so much has reached the other end. */
+  /** How many bytes have been sent on the link. `hasArrived` says whether that many have reached the other end. */
   sentBytes(node: string): number;
   hasArrived(node: string, sentBytes: number): boolean;
 }

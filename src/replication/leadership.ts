@@ -8,10 +8,10 @@ import type { Member, Position } from "./messages.ts";
 import type { Replica } from "./replica.ts";
 import { recordTerm, termsOf } from "./term-history.ts";
 
-/** The leader ticks only while something is owed to it, so an idle group costs nothing. */
+/** The leader ticks only while it waits for its disk or for a follower, so an idle group costs nothing. */
 const TICK_MILLISECONDS = 500;
 
-/** Stands for the term before an adopted log's first entry. No copy has it, so none catches up without a transfer. */
+/** The `previousTerm` of an adopted log's first entry. It matches no copy, so each must catch up by a transfer. */
 const NO_TERM = -1;
 
 interface PendingEntry {
@@ -28,19 +28,22 @@ export interface MemberChange {
   readonly remove?: Member;
 }
 
-/** One term as leader: it sends each entry to the followers while the local disk syncs it, and commits by the policy. */
+/**
+ * One term as leader: it sends each entry to the followers while the local disk syncs it, and commits when the policy
+ * allows. Entries commit in order, and `committedIndex` never falls.
+ */
 export class Leadership implements CommitRule, Leader {
   commit = new Commit();
   committedIndex = 0;
   committedBelow = 0;
   pendingSince = Infinity;
-  /** The index of the last entry that is complete. */
+  /** The index of the last sealed entry. An entry is open while changes are added to it, and is sent once sealed. */
   sealedIndex: number;
   hasOpenEntry = false;
   readonly followers = new Map<string, Follower>();
   readonly #replica: Replica;
   readonly #log: QueueLog;
-  /** Copies that have been told to go. What they said before they heard it must not make members of them. */
+  /** Copies that were dismissed. Their messages may still be on the way, and must not make them members again. */
   readonly #dismissed = new Set<string>();
   #pending: PendingEntry[] = [];
   #pendingBytes = 0;
@@ -69,7 +72,7 @@ export class Leadership implements CommitRule, Leader {
     return { lastTerm: this.#sealedTerm, lastIndex: this.sealedIndex };
   }
 
-  /** Earlier terms' entries count as committed only with an entry of this one, so it writes one at once. */
+  /** As in Raft, earlier terms' entries commit only along with one of this term, so the leader writes one at once. */
   begin(): void {
     const earlierTerms = this.#sealedTerm === NO_TERM ? [] : termsOf(this.#log);
     this.#log.lead(this, this.#replica.hardState.term);
@@ -77,7 +80,7 @@ export class Leadership implements CommitRule, Leader {
     recordTerm(this.#log, earlierTerms, this.#replica.host.newId());
   }
 
-  /** What is not committed yet is in doubt, since the next leader may still commit it. */
+  /** Entries that are not committed end as in doubt, since the next leader may still commit them. */
   end(): void {
     this.#log.lead(undefined);
     this.#isOver = true;
@@ -130,7 +133,8 @@ export class Leadership implements CommitRule, Leader {
 
     const synced = host.store.commit;
     synced.whenFinished(() => {
-      // A failure can be known at once, while the log is in the middle of a change.
+      // A halted journal fails a commit at once, from inside `append`. Step down in a later task, when the entry is
+      // whole.
       if (synced.succeeded) this.#synced(index);
       else host.turn.clock.soon(() => this.#stepDown());
     });
@@ -152,7 +156,10 @@ export class Leadership implements CommitRule, Leader {
     this.#keepTicking();
   }
 
-  /** Only a leader that has committed in its term knows for sure who the members are. */
+  /**
+   * Tells a node outside the group to drop its copy. A leader is sure who the members are only once it has committed an
+   * entry of its term, so until then this does nothing.
+   */
   dismissNonMember(node: string, copy: string): void {
     if (this.committedIndex === 0 || this.followers.has(node)) return;
     this.#dismissed.add(copy);
@@ -175,7 +182,7 @@ export class Leadership implements CommitRule, Leader {
     const committed = this.#pending.splice(0, count < 0 ? Infinity : count);
     for (const { bytes } of committed) this.#pendingBytes -= bytes;
     this.committedBelow = committed.at(-1)!.nextSequence;
-    // The queue goes first, so that a message with no time to live reaches a waiting consumer before it expires.
+    // Deliver before `pendingSince` moves on, or a message with a TTL of 0 would expire while a consumer waits for it.
     this.#replica.events.mayDeliverMore();
     this.pendingSince = this.#pending[0]?.begunAt ?? (this.hasOpenEntry ? this.#begunAt : Infinity);
     for (const { commit } of committed) commit.latest.finish("stored");
@@ -211,7 +218,10 @@ export class Leadership implements CommitRule, Leader {
     );
   }
 
-  /** Feeds the members and the wanted nodes. Others are dismissed, if `isSettled` says that no change is under way. */
+  /**
+   * Keeps a `Follower` for each member and each wanted node. Any other is dismissed, if `isSettled` says that no change
+   * of members is under way.
+   */
   follow(members: readonly Member[], wanted: readonly string[], isSettled: boolean): void {
     const replica = this.#replica;
     const nodes = new Set([...members.map(({ node }) => node), ...wanted]);
@@ -233,7 +243,10 @@ export class Leadership implements CommitRule, Leader {
     this.#keepTicking();
   }
 
-  /** A copy is dropped only once those that replace it are members. */
+  /**
+   * The next step from `members` towards `wanted`. An unwanted member is removed only after the wanted nodes that are
+   * up have been added.
+   */
   nextChange(members: readonly Member[], wanted: readonly string[]): MemberChange {
     const { host } = this.#replica;
     const others = members.filter(({ node }) => node !== host.self);
@@ -259,7 +272,10 @@ export class Leadership implements CommitRule, Leader {
     if (!this.#replica.isSteady) this.#replica.review();
   }
 
-  /** The only copy keeps serving, as an unreplicated queue does, and its publishes are in doubt until the disk recovers. */
+  /**
+   * This node's disk has failed or stalled, so another member should lead. If there is none, the queue keeps serving,
+   * as an unreplicated one does, and its publishes are in doubt until the disk recovers.
+   */
   #stepDown(): void {
     if (this.#isOver) return;
     if (this.#replica.policy.members.length > 1) this.#replica.resign();
@@ -280,7 +296,7 @@ export class Leadership implements CommitRule, Leader {
     const followers = [...this.followers.values()];
     for (const follower of followers) follower.tick();
     if (this.#syncedIndex < this.sealedIndex) {
-      // After a failure, this is how the only copy learns that its disk has recovered.
+      // A write that failed is never reported as synced. Asking again shows an only member that its disk has recovered.
       const index = this.sealedIndex;
       this.#replica.whenStored(() => index > this.#syncedIndex && this.#synced(index));
       const isOvertaken = followers.some(({ syncedIndex }) => syncedIndex > this.#syncedIndex);

@@ -13,6 +13,6 @@ export interface LocalCopy {
   readonly position: Position;
   remember(changes: Partial<HardState>): void;
   whenStored(action: () => void): void;
-  send(node: string, statement: GroupMessageBody, payload?: Buffer): void;
+  send(node: string, body: GroupMessageBody, payload?: Buffer): void;
   reportTo(node: string, isStuck: boolean): void;
 }

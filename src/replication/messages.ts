@@ -1,6 +1,9 @@
 import type { LanePositions } from "../storage/ranges.ts";
 
-/** One copy of a log. A copy that is lost or damaged comes back as another, so it can never break a promise of the old one. */
+/**
+ * One copy of a log: its node, and its id. A copy that is lost or damaged comes back with a new id, so the votes and
+ * acknowledgements of the old one are never credited to it.
+ */
 export interface Member {
   readonly node: string;
   readonly copy: string;
@@ -12,7 +15,7 @@ export interface Position {
   readonly lastIndex: number;
 }
 
-/** What a node has of a log. The position and the members are the log's own word, even if it is void. */
+/** A node's answer to a census. The position and the members are what it has on record, even if `needsRebuild`. */
 export interface CopyStatus extends Member, Position {
   readonly formerCopies: readonly string[];
   readonly term: number;
@@ -21,9 +24,9 @@ export interface CopyStatus extends Member, Position {
   readonly members: readonly Member[];
 }
 
-/** The payload of each is facts. */
+/** One piece of a transfer. Its payload is a list of facts, encoded as in a log entry. */
 export type SyncPiece =
-  /** Says which of the copy's records, and of those that it has staged, are the leader's. */
+  /** Below these positions, the records of the copy and of its staging log are the same as the leader's. */
   | { kind: "sync-begin"; keptBelow: LanePositions; stagedBelow: LanePositions }
   /** Records that the copy lacks, or settlements that are committed. */
   | { kind: "records" | "trim" };
@@ -43,12 +46,12 @@ export type GroupMessageBody =
   | { kind: "resigned"; successor?: string | undefined }
   | { kind: "dismissed"; dismissedCopy: string }
   // To the leader.
-  /** A position that is on disk. A copy is stuck if it has been sent something that does not fit. */
+  /** The reply to a probe or an entry, sent once that position is on disk. `isStuck`: the copy needs a transfer. */
   | ({ kind: "position"; isStuck: boolean; isTrimmed?: boolean | undefined } & Position)
-  /** Carries a `Manifest`, and names the session in which the copy will take the answer to it. */
+  /** Carries a `Manifest`. The pieces of the transfer must name this `session`. */
   | { kind: "manifest"; number: number; session: string }
   | { kind: "piece-stored"; session: string; piece: number }
-  /** Says nothing but its term. */
+  /** Tells a former leader of the newer term, which is in the envelope. */
   | { kind: "superseded" }
   // Between the members of a Raft group.
   | ({ kind: "vote-request"; round: "pre-vote" | "vote"; wantedTerm: number } & Position)
@@ -57,7 +60,7 @@ export type GroupMessageBody =
   | { kind: "census"; number: number }
   | { kind: "holding"; number: number; holding?: CopyStatus };
 
-/** A statement, with the term and the copy of whoever makes it. */
+/** A message with its envelope: the sender's current term and the id of its copy. */
 export type GroupMessage = GroupMessageBody & { term: number; copy: string };
 
 export function isBehind(position: Position, other: Position): boolean {

@@ -6,9 +6,9 @@ import type { ReplicationPolicy } from "./policy.ts";
 import type { Replica } from "./replica.ts";
 import { mirrorRecoveryLeader } from "./salvage.ts";
 
-/** Each mirror leaves the older ones this long to take over. */
+/** Mirrors try to take over in order of age, this far apart. */
 const STAGGER_MILLISECONDS = 500;
-/** How long a copy that has not heard from any leader leaves one time to get in touch. */
+/** A copy that has not heard from any leader yet waits this long for one, before it tries to take over. */
 const GRACE_MILLISECONDS = 1000;
 /** How long a copy that is not in sync waits for one that is, before it accepts the loss of messages. */
 const LAST_RESORT_MILLISECONDS = 3000;
@@ -18,14 +18,17 @@ const RETRY_MILLISECONDS = 250;
 export interface Roster {
   readonly leader: string;
   readonly term: number;
-  /** The leader among them, oldest first. */
+  /** The copies that are in sync, the leader's included, oldest first. */
   readonly members: readonly Member[];
 }
 
 export interface MirrorSurroundings {
   /** As this node last saw it. */
   roster(): Roster;
-  /** Compares and swaps. `plan` gets the roster of that moment, and returns nothing to give up. Rejects if the outcome is unknown. */
+  /**
+   * Compares and swaps. `plan` gets the roster of that moment, and returns nothing to give up. Rejects if the outcome
+   * is unknown.
+   */
   update(plan: (current: Roster) => Roster | undefined): Promise<boolean>;
   /** The nodes that should have a copy, given those that do. None once the queue is to be mirrored no more. */
   wanted(members: readonly Member[]): string[];
@@ -33,29 +36,33 @@ export interface MirrorSurroundings {
   syncsAutomatically(): boolean;
   /** Whether a copy that is not in sync may take over when no other can. */
   acceptsLoss(): boolean;
-  /** Whether that may happen without word from a member that is out of reach. */
+  /** Whether such a takeover may go ahead without an answer from this member, which is out of reach. */
   mayGiveUp(node: string): boolean;
   promotingWithLoss(): void;
 }
 
 /**
- * Mirroring: an entry is committed on every member, and the oldest member takes over by swapping the roster. An old leader
- * cannot commit, because its successor is a member and refuses it; nor drop that member, because its roster is stale.
+ * Mirroring: an entry is committed once every member has it, and the oldest mirror takes over by a compare-and-swap of
+ * the roster. A deposed leader cannot commit, because its successor is a member and refuses its entries. Nor can it
+ * drop that member, because its own swap fails on the stale roster.
  */
 export class Mirroring implements ReplicationPolicy {
   readonly isReady = true;
   readonly keepsMembersInLog = false;
-  /** Set while the log has messages that only the next checkpoint will store. */
-  #isHoldingBack = false;
+  /** Set while an adopted log has messages that are not on disk yet. No mirror is synced until they are. */
+  #isStoringAdoptedLog = false;
   readonly #replica: Replica;
   readonly #surroundings: MirrorSurroundings;
-  /** Waited for from before it is proposed until it is a member, or a later swap shows that it never will be. */
+  /**
+   * The copy that is being added. Commits wait for it from before the swap is proposed, so that it has every committed
+   * entry when the swap lands. Cleared once it is a member, or a later swap shows that it never will be.
+   */
   #joining: Member | undefined = undefined;
 
   #isUpdating = false;
   #timer: { timer: Timer; delay: number } | undefined = undefined;
   #retry: Timer | undefined = undefined;
-  #greeted: string | undefined = undefined;
+  #reportedTo: string | undefined = undefined;
   #lastLossyTerm = 0;
 
   constructor(replica: Replica, surroundings: MirrorSurroundings) {
@@ -77,17 +84,17 @@ export class Mirroring implements ReplicationPolicy {
     const { store } = replica.host;
     const hasTransients = [...replica.log.lanes.values()].some((lane) => !lane.isDurable && lane.liveCount > 0);
     replica.adoptLog(copy, isServing);
-    this.#isHoldingBack = true;
+    this.#isStoringAdoptedLog = true;
     replica.review();
     if (hasTransients || !(await store.barrier().outcome())) await store.checkpoint();
-    this.#isHoldingBack = false;
+    this.#isStoringAdoptedLog = false;
     replica.review();
   }
 
   committedIndex(syncedIndex: (member: Member) => number): number {
-    // A newer roster's members are no measure for this leader's entries.
+    // Once the roster has moved to another term, its members cannot commit this leader's entries.
     if (this.#surroundings.roster().term !== this.#replica.hardState.term || this.members.length === 0) return 0;
-    return Math.min(...this.#awaited().map(syncedIndex));
+    return Math.min(...this.#membersAndJoining().map(syncedIndex));
   }
 
   hasLease(inLease: (member: Member) => boolean): boolean {
@@ -95,8 +102,8 @@ export class Mirroring implements ReplicationPolicy {
   }
 
   maySync(node: string, isRequested: boolean): boolean {
-    if (this.#isHoldingBack) return false;
-    const isMember = this.#awaited().some((member) => member.node === node);
+    if (this.#isStoringAdoptedLog) return false;
+    const isMember = this.#membersAndJoining().some((member) => member.node === node);
     const isFree = this.#replica.log.liveCount === 0;
     return isRequested || isMember || isFree || this.#surroundings.syncsAutomatically();
   }
@@ -126,7 +133,10 @@ export class Mirroring implements ReplicationPolicy {
     this.#retry?.cancel();
   }
 
-  /** A term is led at most once, even across a restart: only by the step that enters it. */
+  /**
+   * Enters the roster's term, and leads if the roster names this copy. Only this step begins to lead, and it stores the
+   * term, so a node that restarts does not lead the same term twice.
+   */
   #enter({ leader, term }: Roster): void {
     const replica = this.#replica;
     const isMine = leader === replica.host.self && replica.isMember;
@@ -150,9 +160,9 @@ export class Mirroring implements ReplicationPolicy {
     const replica = this.#replica;
     const { host } = replica;
     const { self } = host;
-    if (!replica.isMember && host.isUp(roster.leader) && this.#greeted !== roster.leader)
+    if (!replica.isMember && host.isUp(roster.leader) && this.#reportedTo !== roster.leader)
       replica.reportTo(roster.leader, false);
-    this.#greeted = host.isUp(roster.leader) ? roster.leader : undefined;
+    this.#reportedTo = host.isUp(roster.leader) ? roster.leader : undefined;
 
     const successors = roster.members.filter(
       ({ node }) => node !== roster.leader && (node === self || host.isUp(node)),
@@ -160,22 +170,25 @@ export class Mirroring implements ReplicationPolicy {
     const rank = successors.findIndex(({ node }) => node === self);
     let delay: number;
     if (!replica.isMember) delay = LAST_RESORT_MILLISECONDS;
-    else if (roster.leader === self) delay = this.#comebackDelay(roster);
+    else if (roster.leader === self) delay = this.#delayAfterRestart(roster);
     else delay = (replica.hasLostLeader ? 0 : GRACE_MILLISECONDS) + rank * STAGGER_MILLISECONDS;
     if (this.#retry || (this.#timer && this.#timer.delay <= delay)) return;
     if (!replica.isMember && !this.#mayRecover(roster)) return;
     this.#stopWaiting();
     const timer = host.turn.clock.after(delay, () => {
       // A node whose disk is failing must not take over.
-      replica.whenStored(() => (replica.isMember ? this.#takeOver(roster.term, () => false) : this.#salvageIfLost()));
+      replica.whenStored(() => (replica.isMember ? this.#takeOver(roster.term, () => false) : this.#recoverIfLost()));
       this.#timer = undefined;
       this.#reviewLater();
     });
     this.#timer = { timer, delay };
   }
 
-  /** A leader that has restarted would drop the mirrors it cannot reach yet, so they get time to take over from it. */
-  #comebackDelay({ members }: Roster): number {
+  /**
+   * How long a leader that has restarted waits before it leads again. It would drop the mirrors that it cannot reach
+   * yet, so they first get time to take over.
+   */
+  #delayAfterRestart({ members }: Roster): number {
     const { host } = this.#replica;
     if (members.length === 1) return 0;
     const reachesAll = members.every(({ node }) => node === host.self || host.isUp(node));
@@ -185,7 +198,7 @@ export class Mirroring implements ReplicationPolicy {
   /** Whether this copy, which is not in sync, could take over if it turns out that no member has its copy. */
   #mayRecover({ members }: Roster): boolean {
     const { host, hardState } = this.#replica;
-    // An only member that is running starts afresh by itself.
+    // If the only member's node is running, it recovers the queue by itself.
     if (hardState.needsRebuild || (members.length === 1 && host.isUp(members[0]!.node))) return false;
     const wasMember = members.some(({ copy }) => hardState.formerCopies?.includes(copy));
     return (
@@ -194,14 +207,14 @@ export class Mirroring implements ReplicationPolicy {
     );
   }
 
-  #salvageIfLost(): void {
+  #recoverIfLost(): void {
     const { census, host } = this.#replica;
     const roster = this.#surroundings.roster();
     if (!this.#mayRecover(roster)) return;
     const reachable = (): string[] => roster.members.map(({ node }) => node).filter((node) => host.isUp(node));
     const asked = reachable();
-    const isRecoveryLeader = (holdings: CopyStatus[]): boolean =>
-      mirrorRecoveryLeader(roster.members, holdings, host.self) === host.self;
+    const isRecoveryLeader = (statuses: CopyStatus[]): boolean =>
+      mirrorRecoveryLeader(roster.members, statuses, host.self) === host.self;
     const isStillSo = (current: Roster): boolean =>
       current === roster && this.#mayRecover(roster) && reachable().every((node) => asked.includes(node));
     census.take(asked, isRecoveryLeader, () => this.#takeOver(roster.term, isStillSo));
@@ -216,7 +229,7 @@ export class Mirroring implements ReplicationPolicy {
       const next = { leader: self, term: Math.max(term, replica.hardState.term) + 1 };
       if (!current.members.some(({ node, copy }) => node === self && copy === me.copy)) {
         if (!acceptsLoss(current)) return undefined;
-        // It is told beforehand, because this process may never learn that the swap was made.
+        // The loss is logged before the swap, because this process may never learn that the swap succeeded.
         if (this.#lastLossyTerm !== term) this.#surroundings.promotingWithLoss();
         this.#lastLossyTerm = term;
         return { ...next, members: [me] };
@@ -235,18 +248,18 @@ export class Mirroring implements ReplicationPolicy {
     const { members } = this;
     if (members.some(({ copy }) => copy === this.#joining?.copy)) this.#joining = undefined;
     const wanted = this.#surroundings.wanted(members);
-    leadership.follow(this.#awaited(), wanted, !this.#isUpdating);
+    leadership.follow(this.#membersAndJoining(), wanted, !this.#isUpdating);
     leadership.advance();
     if (this.#isUpdating || this.#retry || !replica.isServing) return;
 
     const isFailing = ({ node, copy }: Member): boolean => {
       const follower = leadership.followers.get(node);
       if (!follower) return false;
-      const isHoldingUp = follower.state === "syncing" ? follower.syncingTicks : follower.idleTicks;
-      return !host.isUp(node) || isHoldingUp >= PATIENCE_TICKS || (follower.copy ?? copy) !== copy;
+      const stalledTicks = follower.state === "syncing" ? follower.syncingTicks : follower.idleTicks;
+      return !host.isUp(node) || stalledTicks >= PATIENCE_TICKS || (follower.copy ?? copy) !== copy;
     };
     const joining = this.#joining;
-    if (this.#awaited().some(isFailing)) {
+    if (this.#membersAndJoining().some(isFailing)) {
       this.#setMembers(
         members.filter((member) => !isFailing(member)),
         () => (this.#joining = undefined),
@@ -305,7 +318,7 @@ export class Mirroring implements ReplicationPolicy {
     });
   }
 
-  #awaited(): readonly Member[] {
+  #membersAndJoining(): readonly Member[] {
     return this.#joining ? [...this.members, this.#joining] : this.members;
   }
 

@@ -3,9 +3,9 @@ import { Commit } from "../storage/commit.ts";
 /** Something that was sent to a copy, and that the copy has yet to answer. */
 export interface Unanswered {
   readonly bytes: number;
-  /** How much had been sent on the link, once this had. */
+  /** The link's count of bytes sent, just after this was sent. */
   readonly offset: number;
-  /** The entry that answers it, or else its number within a transfer. Neither is set for a question. */
+  /** An entry has its `index`, and a piece of a transfer its number. A probe or manifest request has neither. */
   readonly index?: number;
   readonly piece?: number;
 }
@@ -17,7 +17,7 @@ export interface Unanswered {
 export class PeerWindow {
   entryBytes = 0;
   pieceBytes = 0;
-  /** Counts the answers, and says how far along the link they have come. */
+  /** How many messages the peer has answered, and the greatest `offset` among them. They show that it is at work. */
   answerCount = 0;
   answeredOffset = 0;
   readonly #maxBytes: number;

@@ -2,7 +2,7 @@ import type { GroupMessage, Member } from "./messages.ts";
 
 /** Says who leads and what counts as committed. Everything else about replication is the same for all queue types. */
 export interface ReplicationPolicy {
-  /** The copies that count. */
+  /** The copies that count towards a commit. */
   readonly members: readonly Member[];
   /** The highest index that is committed, given how far each member has synced. */
   committedIndex(syncedIndex: (member: Member) => number): number;
@@ -19,7 +19,7 @@ export interface ReplicationPolicy {
   /** Called after anything that might call for an election or a change of members. */
   review(): void;
   receive(from: string, message: GroupMessage): void;
-  /** The leader has stopped serving, and the successor has every entry. */
+  /** Passes the lead on. By now the leader has stopped serving, and the successor has every entry. */
   transfer(successor: string): void;
   close(): void;
 }

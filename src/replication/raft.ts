@@ -9,15 +9,18 @@ import { quorumRecoveryLeader } from "./salvage.ts";
 const STAGGER_MILLISECONDS = 20;
 const FIRST_RETRY_MILLISECONDS = 25;
 const LAST_RETRY_MILLISECONDS = 800;
-/** A real round waits for syncs, so it gets this much longer. */
+/** Unlike a pre-vote, a vote must be synced to disk, so its round gets this much longer. */
 const VOTE_MILLISECONDS = 250;
-/** How long a copy that has not heard from any leader leaves one time to get in touch. */
+/** A copy that has not heard from any leader yet waits this long for one, before it campaigns. */
 const GRACE_MILLISECONDS = 150;
 /** How long a new group waits for its members before it serves with fewer. */
 const GROWTH_MILLISECONDS = 2000;
-/** How often a copy without a leader asks around. */
-const INQUIRY_MILLISECONDS = 1000;
-/** A group that starts afresh skips the terms that a missing disk may have seen, or two logs could agree by chance. */
+/** How often a copy without a leader reports to the announced one, or else checks whether the group needs recovery. */
+const SEEK_MILLISECONDS = 1000;
+/**
+ * A group that is recovered skips this many terms. A missing disk may have entries of the next few, and if it came
+ * back, two different logs could end in the same term and index.
+ */
 const SKIPPED_TERMS = 100_000;
 
 /** What an operator has asked for. It is kept in the log. */
@@ -38,7 +41,7 @@ export interface RaftSurroundings {
   candidates(): string[];
   /** All nodes of the cluster. None until the group's founding is on record. */
   everyNode(): readonly string[];
-  /** Whether the copy was found without a definition, so that no other may be left. */
+  /** Whether the log was found on disk without its queue's definition. It may then be the only copy left. */
   wasUnclaimed(): boolean;
   /** The group has been started afresh from this copy. */
   salvaged(): void;
@@ -47,8 +50,8 @@ export interface RaftSurroundings {
 }
 
 /**
- * Raft: an entry is committed on a majority, and the members elect their leader, with a trial round first. There are no
- * heartbeats. A follower trusts its leader for as long as the link between their nodes is up.
+ * Raft: an entry is committed on a majority, and the members elect their leader, with a pre-vote first. Members change
+ * one at a time. There are no heartbeats: a follower trusts its leader while the link between their nodes is up.
  */
 export class Raft implements ReplicationPolicy {
   readonly keepsMembersInLog = true;
@@ -56,14 +59,14 @@ export class Raft implements ReplicationPolicy {
   readonly #surroundings: RaftSurroundings;
   readonly #recordedMembers: () => readonly Member[] | undefined;
   #campaign: { round: "pre-vote" | "vote"; term: number; voters: Set<string> } | undefined = undefined;
-  #timer: Timer | undefined = undefined;
+  #electionTimer: Timer | undefined = undefined;
   #attempts = 0;
-  #inquiry: Timer | undefined = undefined;
+  #seekTimer: Timer | undefined = undefined;
   /** The entry that last changed the members. No other change may begin until it is committed. */
   #changeIndex = 0;
   /** The entry of the last change that has been reviewed as committed. */
   #settledIndex = 0;
-  #growth: Timer | undefined = undefined;
+  #growthTimer: Timer | undefined = undefined;
   #isFounding = false;
   /** Set if a member has asked for a vote with a log that is behind this one. */
   #isAhead = false;
@@ -85,7 +88,7 @@ export class Raft implements ReplicationPolicy {
   }
 
   get isReady(): boolean {
-    return this.#growth === undefined;
+    return this.#growthTimer === undefined;
   }
 
   /** Makes this copy a group of one, which then grows. */
@@ -133,10 +136,10 @@ export class Raft implements ReplicationPolicy {
     if (!reachesMajority) replica.resign();
     if (replica.leadership) this.#reviewMembers();
     if (replica.leadership && !this.#isMajority((node) => !this.#isReplaced(node))) replica.resign();
-    if (replica.leader === undefined) this.#inquireLater();
+    if (replica.leader === undefined) this.#seekLeaderLater();
     else this.#isAhead = false;
     if (replica.leader !== undefined || !reachesMajority || !this.#mayCampaign()) return this.#stopCampaigning();
-    if (this.#timer) return;
+    if (this.#electionTimer) return;
     const rank = this.members
       .filter(({ node }) => node === replica.host.self || replica.host.isUp(node))
       .findIndex(({ node }) => node === replica.host.self);
@@ -151,47 +154,53 @@ export class Raft implements ReplicationPolicy {
     const replica = this.#replica;
     if (message.kind === "resigned") {
       if (message.successor === replica.host.self && replica.isMember) this.#beginRound("vote");
-      // Otherwise the successor would race with the first in line.
+      // Wait for the successor, or the member that is first in line would campaign against it.
       else if (message.successor !== undefined) replica.expectSuccessor();
     } else if (message.kind === "vote-request") {
-      this.#answer(from, message);
+      this.#answerVoteRequest(from, message);
     } else if (message.kind === "vote" && message.isGranted) {
       const campaign = this.#campaign;
       const isMember = this.members.some(({ node, copy }) => node === from && copy === message.copy);
-      if (isMember && campaign?.round === message.round && campaign.term === message.wantedTerm) this.#count(from);
+      if (isMember && campaign?.round === message.round && campaign.term === message.wantedTerm) this.#countVote(from);
     }
   }
 
   close(): void {
     this.#stopCampaigning();
-    this.#growth?.cancel();
-    this.#inquiry?.cancel();
+    this.#growthTimer?.cancel();
+    this.#seekTimer?.cancel();
   }
 
-  /** A copy that was removed while it was away may know none of the present members, and must still be dismissed. */
-  #inquireLater(): void {
+  /**
+   * While there is no leader, reports to the one that the cluster has announced. A copy that was removed while its node
+   * was down may know none of the present members, and this is how it gets dismissed.
+   */
+  #seekLeaderLater(): void {
     const replica = this.#replica;
-    this.#inquiry ??= replica.host.turn.clock.after(INQUIRY_MILLISECONDS, () => {
-      this.#inquiry = undefined;
+    this.#seekTimer ??= replica.host.turn.clock.after(SEEK_MILLISECONDS, () => {
+      this.#seekTimer = undefined;
       if (replica.leader !== undefined) return;
       const leader = this.#surroundings.announcedLeader();
-      this.#inquireLater();
-      if (leader === undefined) this.#salvageIfLost();
+      this.#seekLeaderLater();
+      if (leader === undefined) this.#recoverIfLost();
       else replica.reportTo(leader, false);
     });
   }
 
-  /** Any node could have the best copy, so all must be running. */
-  #salvageIfLost(): void {
+  /**
+   * Restarts the group from this copy, if no election can succeed and this copy is the best. Any node could have a
+   * better one, so all must be running.
+   */
+  #recoverIfLost(): void {
     const replica = this.#replica;
     const { host } = replica;
     const others = this.#surroundings.everyNode().filter((node) => node !== host.self);
     if (this.#surroundings.everyNode().length === 0 || !others.every((node) => host.isUp(node))) return;
-    const isRecoveryLeader = (holdings: CopyStatus[]): boolean =>
-      quorumRecoveryLeader(holdings)?.node === host.self ||
-      (holdings.length === 1 && this.#surroundings.wasUnclaimed());
-    replica.census.take(others, isRecoveryLeader, (holdings) => {
-      replica.enterTerm(Math.max(...holdings.map(({ term }) => term)) + SKIPPED_TERMS, host.self);
+    const isRecoveryLeader = (statuses: CopyStatus[]): boolean =>
+      quorumRecoveryLeader(statuses)?.node === host.self ||
+      (statuses.length === 1 && this.#surroundings.wasUnclaimed());
+    replica.census.take(others, isRecoveryLeader, (statuses) => {
+      replica.enterTerm(Math.max(...statuses.map(({ term }) => term)) + SKIPPED_TERMS, host.self);
       replica.whenStored(() => {
         this.#leadAlone();
         this.#surroundings.salvaged();
@@ -202,9 +211,9 @@ export class Raft implements ReplicationPolicy {
 
   #leadAlone(): void {
     const replica = this.#replica;
-    this.#growth?.cancel();
-    this.#growth = replica.host.turn.clock.after(GROWTH_MILLISECONDS, () => {
-      this.#growth = undefined;
+    this.#growthTimer?.cancel();
+    this.#growthTimer = replica.host.turn.clock.after(GROWTH_MILLISECONDS, () => {
+      this.#growthTimer = undefined;
       replica.review();
     });
     replica.adoptLog();
@@ -218,7 +227,7 @@ export class Raft implements ReplicationPolicy {
     return copy !== undefined && !this.members.some((member) => member.copy === copy);
   }
 
-  #answer(from: string, request: GroupMessage & { kind: "vote-request" }): void {
+  #answerVoteRequest(from: string, request: GroupMessage & { kind: "vote-request" }): void {
     const replica = this.#replica;
     const { round, wantedTerm } = request;
     const { term, votedFor } = replica.hardState;
@@ -227,7 +236,7 @@ export class Raft implements ReplicationPolicy {
       const isGranted = wantedTerm > term && isUpToDate && (replica.leader ?? from) === from;
       replica.send(from, { kind: "vote", round, wantedTerm, isGranted });
       replica.leadership?.dismissNonMember(from, request.copy);
-      // A leader that asks for votes has resigned, and a follower that does has lost touch.
+      // If the candidate was the leader, it has resigned. If it was a follower, it has lost touch and needs a probe.
       replica.stopFollowing(from);
       replica.leadership?.followers.get(from)?.probe("asked");
       this.#isAhead ||= !isUpToDate && this.members.some(({ node }) => node === from);
@@ -266,12 +275,12 @@ export class Raft implements ReplicationPolicy {
     replica.whenStored(() => {
       if (this.#campaign !== campaign) return;
       if (round === "pre-vote") ask();
-      this.#count(self);
+      this.#countVote(self);
       replica.review();
     });
   }
 
-  #count(voter: string): void {
+  #countVote(voter: string): void {
     const replica = this.#replica;
     const { round, term, voters } = this.#campaign!;
     voters.add(voter);
@@ -282,8 +291,9 @@ export class Raft implements ReplicationPolicy {
   }
 
   /**
-   * A copy can have the entry that removes it while the members lack that entry and still need its vote. It then leads,
-   * with no vote of its own, until it can hand over.
+   * Members may campaign, and so may a removed copy in one case: it has the entry that removes it, and the others lack
+   * that entry and still need its vote, which it refuses to their shorter logs. It then leads, without counting its own
+   * vote, until it can hand over.
    */
   #mayCampaign(): boolean {
     const { isMember, host, hardState } = this.#replica;
@@ -300,16 +310,16 @@ export class Raft implements ReplicationPolicy {
   }
 
   #campaignAfter(milliseconds: number): void {
-    this.#timer?.cancel();
-    this.#timer = this.#replica.host.turn.clock.after(milliseconds, () => {
-      this.#timer = undefined;
+    this.#electionTimer?.cancel();
+    this.#electionTimer = this.#replica.host.turn.clock.after(milliseconds, () => {
+      this.#electionTimer = undefined;
       if (this.#replica.leader === undefined && this.#mayCampaign()) this.#beginRound("pre-vote");
     });
   }
 
   #stopCampaigning(): void {
-    this.#timer?.cancel();
-    this.#timer = this.#campaign = undefined;
+    this.#electionTimer?.cancel();
+    this.#electionTimer = this.#campaign = undefined;
     this.#attempts = 0;
   }
 
@@ -327,7 +337,7 @@ export class Raft implements ReplicationPolicy {
 
     const { add, remove } = leadership.nextChange(members, wanted);
     const remaining = members.filter((member) => member !== remove);
-    // A link is not enough: the node may have come back without its copy.
+    // Only members that are in sync count here. A node that is merely up may have come back without its copy.
     const sound = remove ? [replica.host.self, ...leadership.successors()] : [];
     const wouldReachMajority = remaining.filter(({ node }) => sound.includes(node)).length * 2 > remaining.length;
     if (members.length < (this.#recordedMembers()?.length ?? 0)) this.#setMembers(members);
@@ -335,9 +345,9 @@ export class Raft implements ReplicationPolicy {
     else if (remove && wouldReachMajority) this.#setMembers(remaining);
     else if (!wanted.includes(replica.host.self) || !replica.isMember)
       replica.giveLeadTo((node) => wanted.includes(node));
-    else if (this.#growth && members.length >= wanted.length && this.#surroundings.candidates().length > 0) {
-      this.#growth.cancel();
-      this.#growth = undefined;
+    else if (this.#growthTimer && members.length >= wanted.length && this.#surroundings.candidates().length > 0) {
+      this.#growthTimer.cancel();
+      this.#growthTimer = undefined;
     }
   }
 
@@ -361,7 +371,7 @@ export class Raft implements ReplicationPolicy {
     this.#changeIndex = this.#replica.log.index;
   }
 
-  /** This node always counts as passing the test. */
+  /** Whether most members are on nodes that pass the test. This node always passes. */
   #isMajority(test: (node: string) => boolean): boolean {
     const { members } = this;
     return members.filter(({ node }) => node === this.#replica.host.self || test(node)).length * 2 > members.length;

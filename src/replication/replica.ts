@@ -16,22 +16,23 @@ export interface ReplicaEvents {
   stopServing(): void;
   /** More of the log is committed, or the leader is sure again that it leads. */
   mayDeliverMore(): void;
-  /** The leader has no use for this copy. */
+  /** The leader says that this copy is not wanted, so it should be dropped. */
   dismissed(): void;
 }
 
 const HAND_OVER_MILLISECONDS = 1000;
 
 /**
- * This node's copy of one replicated log. A follower applies each entry as it arrives. One that has missed entries, or
- * has some that its leader lacks, is made equal to the leader's log by a transfer of the difference.
+ * This node's copy of one replicated log, as leader or follower; `policy` decides which. A follower applies each entry
+ * as it arrives, without waiting for its commit. One that has missed entries, or has some that its leader lacks, is
+ * made equal to the leader's log by a transfer of the difference.
  */
 export class Replica implements LocalCopy {
   readonly host: ReplicaHost;
 
   readonly census = new Census(
-    (node, statement) => this.send(node, statement),
-    () => this.#holding(),
+    (node, body) => this.send(node, body),
+    () => this.#status(),
   );
   readonly log: QueueLog;
   readonly events: ReplicaEvents;
@@ -65,7 +66,7 @@ export class Replica implements LocalCopy {
     this.remember({ isSuspect: undefined });
   }
 
-  /** Makes what the log holds, as an unreplicated queue's, the beginning of a group's. */
+  /** Makes the log's present contents the start of a new history: for a new group, or for one that is recovered. */
   adoptLog(copy = this.hardState.copy, isServing = this.isServing): void {
     this.isServing = isServing;
     this.log.seal();
@@ -91,6 +92,7 @@ export class Replica implements LocalCopy {
     return this.policy.members.some(({ node, copy }) => node === this.host.self && copy === this.hardState.copy);
   }
 
+  /** Changes the hard state and writes it to the journal. Use `whenStored` to wait for the disk. */
   remember(changes: Partial<HardState>): void {
     this.hardState = { ...this.hardState, ...changes };
     this.host.store.saveHardState(this.log, JSON.stringify(this.hardState));
@@ -105,13 +107,13 @@ export class Replica implements LocalCopy {
     });
   }
 
-  send(node: string, statement: GroupMessageBody, payload?: Buffer): void {
+  send(node: string, body: GroupMessageBody, payload?: Buffer): void {
     const { term, copy } = this.hardState;
-    // Several times as fast as a spread of objects of different shapes.
-    this.host.send(node, this.log.id, Object.assign({ term, copy }, statement), payload);
+    // `Object.assign` is several times as fast as a spread here, because the bodies have many shapes.
+    this.host.send(node, this.log.id, Object.assign({ term, copy }, body), payload);
   }
 
-  /** From now on, entries from the leader of an earlier term are refused. */
+  /** Moves to a newer term. Entries from the leader of an earlier one are refused after this. */
   enterTerm(term: number, votedFor?: string): void {
     this.resign();
     this.#catchUp.interrupt();
@@ -119,7 +121,7 @@ export class Replica implements LocalCopy {
     this.leader = undefined;
     this.hasLostLeader = false;
     this.remember({ term, votedFor });
-    // An idle leader that cannot reach its successor would not find out, and would go on delivering.
+    // There are no heartbeats, so an idle leader might not learn of the new term, and would go on delivering.
     if (former !== undefined && former !== this.host.self) this.send(former, { kind: "superseded" });
   }
 
@@ -128,7 +130,7 @@ export class Replica implements LocalCopy {
     this.leader = this.host.self;
   }
 
-  /** The node does not lead, if this copy took it for the leader. */
+  /** Forgets the leader, if it is this node. */
   stopFollowing(node: string): void {
     if (this.leader === node) this.leader = undefined;
   }
@@ -138,7 +140,7 @@ export class Replica implements LocalCopy {
     this.hasLostLeader = false;
   }
 
-  /** The present term, and this node's claim to it, must be on disk. */
+  /** Begins to lead. The present term, and this node's vote for itself, must be on disk already. */
   lead(): void {
     this.leader = this.host.self;
     if (!this.isServing) for (const lane of this.log.lanes.values()) lane.reset();
@@ -159,7 +161,10 @@ export class Replica implements LocalCopy {
     for (const node of leadership.followers.keys()) this.send(node, { kind: "resigned", successor });
   }
 
-  /** Lets what is under way be committed, and then passes the lead on. Returns false if the node cannot take it. */
+  /**
+   * Stops serving, and passes the lead on once the successor has every entry. Returns false if it is not in sync, or if
+   * a hand-over is under way.
+   */
   handOver(successor: string): boolean {
     if (this.#handOver || !this.leadership?.successors().includes(successor)) return false;
     const timer = this.host.turn.clock.after(HAND_OVER_MILLISECONDS, () => {
@@ -174,7 +179,9 @@ export class Replica implements LocalCopy {
     return true;
   }
 
-  /** Hands over to the first successor that will do, when the node has room for that. Says whether it has begun. */
+  /**
+   * Hands over to the first successor that `willDo`, if the node's limit on hand-overs allows. True if it has begun.
+   */
   giveLeadTo(willDo: (node: string) => boolean): boolean {
     const successor = this.leadership?.successors().find(willDo);
     return successor !== undefined && this.host.handOvers.hasRoomFor(this) && this.handOver(successor);
@@ -193,7 +200,7 @@ export class Replica implements LocalCopy {
     if (members.length !== 1 || members[0]!.node !== this.host.self) this.#becomeEmpty();
   }
 
-  /** The node's disk is older than its peers think. The copy keeps its log, but has no say until it is a member again. */
+  /** The disk was restored from a backup. The copy keeps its log under a new id, so it must become a member again. */
   markRestored(): void {
     this.#becomeAnother(restoredFromBackup(this.hardState, this.host.newId()));
   }
@@ -201,7 +208,7 @@ export class Replica implements LocalCopy {
   receive(from: string, message: GroupMessage, payload: Buffer): void {
     if (message.kind === "holding") return this.census.receive(from, message);
     if (message.kind === "census")
-      return this.send(from, { kind: "holding", number: message.number, holding: this.#holding() });
+      return this.send(from, { kind: "holding", number: message.number, holding: this.#status() });
     if (this.#isRoutine(from, message)) return this.#receiveInTerm(from, message, payload);
     const isPreVote = "round" in message && message.round === "pre-vote";
     if (message.term > this.hardState.term && !(isPreVote && message.kind === "vote-request"))
@@ -271,7 +278,7 @@ export class Replica implements LocalCopy {
     this.#catchUp.interrupt();
   }
 
-  /** Whether it only passes on one more entry, which gives no cause for a review. Nearly all messages do. */
+  /** Whether the message only carries or acknowledges data, as nearly all do. Those skip the policy's review. */
   #isRoutine(from: string, message: GroupMessage): boolean {
     if (message.term !== this.hardState.term) return false;
     if (message.kind === "append" || message.kind === "records") return from === this.leader;
@@ -315,7 +322,7 @@ export class Replica implements LocalCopy {
     this.reportTo(from, !isNext && !isRepeat);
   }
 
-  #holding(): CopyStatus {
+  #status(): CopyStatus {
     const { copy, term, formerCopies = [], needsRebuild = false } = this.hardState;
     const { term: lastTerm, index: lastIndex } = this.log;
     const [node, isLeading, members] = [this.host.self, this.leader === this.host.self, this.policy.members];

@@ -1,49 +1,54 @@
-// Who starts a group afresh, once too many of its members have lost their copies for it to find a leader by itself.
-// Each function is given what every node that matters holds, in one order, so that all nodes choose the same heir.
+// Chooses the recovery leader: the copy that restarts a group after too many members have lost theirs to elect one.
+// Every node passes these functions the same census in the same order, so all choose the same copy.
 import { type CopyStatus, isBehind, type Member } from "./messages.ts";
 
-/** Nobody, if an election can still succeed, or if most members have nothing left: an operator may yet find their disks. */
-export function quorumRecoveryLeader(holdings: readonly CopyStatus[]): CopyStatus | undefined {
-  if (holdings.some((holding) => holding.isLeading || canBeElected(holding, holdings))) return undefined;
-  const best = mostAdvanced(holdings.filter(({ needsRebuild }) => !needsRebuild));
-  const accountedFor = best?.members.filter((member) => holdings.some((holding) => descendsFrom(holding, member)));
+/**
+ * The most advanced copy of a Raft group. None if an election can still succeed, or if most members have nothing left,
+ * since an operator may yet find their disks.
+ */
+export function quorumRecoveryLeader(statuses: readonly CopyStatus[]): CopyStatus | undefined {
+  if (statuses.some((status) => status.isLeading || canBeElected(status, statuses))) return undefined;
+  const best = mostAdvanced(statuses.filter(({ needsRebuild }) => !needsRebuild));
+  const accountedFor = best?.members.filter((member) => statuses.some((status) => descendsFrom(status, member)));
   // Half of the members are enough, because every majority includes one of them.
   if (best && accountedFor!.length > 0 && accountedFor!.length * 2 >= best.members.length) return best;
 
   // A damaged copy will do only if no node knows of any other member.
-  const named = new Set(holdings.flatMap(({ members }) => members.map(({ node }) => node)));
-  return mostAdvanced(holdings.filter(({ node }) => [...named].every((each) => each === node)));
+  const named = new Set(statuses.flatMap(({ members }) => members.map(({ node }) => node)));
+  return mostAdvanced(statuses.filter(({ node }) => [...named].every((each) => each === node)));
 }
 
-/** Nobody, while any member still has its copy. Otherwise the best that was only turned back, or else the `outsider`. */
+/**
+ * The node that is to lead a mirrored queue. None while any member still has its copy. Otherwise the most advanced
+ * member that was restored from a backup, or failing that the `outsider`, which is not in sync.
+ */
 export function mirrorRecoveryLeader(
   members: readonly Member[],
-  holdings: readonly CopyStatus[],
+  statuses: readonly CopyStatus[],
   outsider: string,
 ): string | undefined {
-  if (members.some((member) => holdings.some((holding) => isCopy(holding, member)))) return undefined;
+  if (members.some((member) => statuses.some((status) => isCopy(status, member)))) return undefined;
   return (
-    mostAdvanced(holdings.filter((holding) => members.some((member) => descendsFrom(holding, member))))?.node ??
-    outsider
+    mostAdvanced(statuses.filter((status) => members.some((member) => descendsFrom(status, member))))?.node ?? outsider
   );
 }
 
-function canBeElected(candidate: CopyStatus, holdings: readonly CopyStatus[]): boolean {
+function canBeElected(candidate: CopyStatus, statuses: readonly CopyStatus[]): boolean {
   const { members, node, needsRebuild } = candidate;
   if (needsRebuild || members.some((member) => member.node === node && !isCopy(candidate, member))) return false;
-  const voters = holdings.filter((voter) => members.some((member) => isCopy(voter, member)));
+  const voters = statuses.filter((voter) => members.some((member) => isCopy(voter, member)));
   return voters.filter((voter) => !isBehind(candidate, voter)).length * 2 > members.length;
 }
 
-function isCopy(holding: CopyStatus, { node, copy }: Member): boolean {
-  return holding.node === node && holding.copy === copy;
+function isCopy(status: CopyStatus, { node, copy }: Member): boolean {
+  return status.node === node && status.copy === copy;
 }
 
-function descendsFrom(holding: CopyStatus, member: Member): boolean {
-  return isCopy(holding, member) || (holding.node === member.node && holding.formerCopies.includes(member.copy));
+function descendsFrom(status: CopyStatus, member: Member): boolean {
+  return isCopy(status, member) || (status.node === member.node && status.formerCopies.includes(member.copy));
 }
 
-function mostAdvanced(holdings: readonly CopyStatus[]): CopyStatus | undefined {
-  const used = holdings.filter(({ needsRebuild, lastIndex }) => needsRebuild || lastIndex > 0);
+function mostAdvanced(statuses: readonly CopyStatus[]): CopyStatus | undefined {
+  const used = statuses.filter(({ needsRebuild, lastIndex }) => needsRebuild || lastIndex > 0);
   return used.reduce<CopyStatus | undefined>((best, each) => (!best || isBehind(best, each) ? each : best), undefined);
 }

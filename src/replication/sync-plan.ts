@@ -5,7 +5,7 @@ import { sharedPositions, type TermRecord, termsOf } from "./term-history.ts";
 /** Which records a log holds, and where they came from. */
 export interface Contents {
   readonly terms: readonly TermRecord[];
-  /** By lane. */
+  /** By lane, the positions of the records that are not settled. */
   readonly live: Readonly<Record<number, readonly Range[]>>;
 }
 
@@ -18,7 +18,7 @@ export interface Manifest {
 export const NO_CONTENTS: Contents = { terms: [], live: {} };
 
 export interface SyncPlan {
-  /** Below these positions, the records of the copy, and those of its staging log, are the leader's. */
+  /** Below these positions, the records of the copy and of its staging log are the same as the leader's. */
   readonly keptBelow: LanePositions;
   readonly stagedBelow: LanePositions;
   /** By lane, the positions that the copy has no record for. */
@@ -47,7 +47,8 @@ export function planSync(leader: Contents, { own, staged }: Manifest): SyncPlan 
     const kept = intersection(own.live[lane] ?? [], ownRange);
     const gathered = intersection(staged.live[lane] ?? [], [[0, validBelow[lane] ?? 0]]);
     const lacking = intersection(complement(kept, Infinity), complement(gathered, Infinity));
-    // A staging log only grows at its end, and must not reach into what the copy keeps. Otherwise it is cut back.
+    // A staging log can only be appended to, and must not overlap what the copy keeps. So it is cut back to its first
+    // gap that the leader can fill, or to its first overlap.
     const stagedEnd = Math.min(
       gathered.at(-1)?.[1] ?? 0,
       intersection(lacking, live)[0]?.[0] ?? Infinity,

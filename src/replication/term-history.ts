@@ -2,13 +2,13 @@ import { MetadataKey } from "../storage/metadata.ts";
 import type { QueueLog } from "../storage/queue-log.ts";
 import type { LanePositions } from "../storage/ranges.ts";
 
-/** The last term has no ends, since it is still being written. */
+/** The log's recent terms, as `TermRecord`s. The last has no `ends`, since it is still being written. */
 export const TERMS = new MetadataKey<(readonly [id: string, ends?: LanePositions])[]>("terms");
 const REMEMBERED_TERMS = 16;
 
 /**
- * One leader's part of a log, and where each lane ended with it. The id is random, since a group that has started
- * afresh may use a term's number again.
+ * One term of a log, and the position at which each lane ended in it. The id is random, because a group that was
+ * recovered may use a term's number again.
  */
 export type TermRecord = readonly [id: string, ends: LanePositions];
 
@@ -24,7 +24,7 @@ export function termsOf(log: QueueLog): TermRecord[] {
 export function recordTerm(log: QueueLog, earlier: readonly TermRecord[], id: string): void {
   const kept = [...earlier];
   if (kept.length >= REMEMBERED_TERMS) {
-    // A term that added no record tells no more than the one before it.
+    // To make room, drop a term that added no record, which says no more than the one before it. Or else the oldest.
     const idle = kept.findIndex(([, ends], index) => JSON.stringify(ends) === JSON.stringify(kept[index - 1]?.[1]));
     kept.splice(Math.max(idle, 0), 1);
   }
@@ -32,8 +32,8 @@ export function recordTerm(log: QueueLog, earlier: readonly TermRecord[], id: st
 }
 
 /**
- * The positions below which two logs have had the same records. In a term that both know, each holds a beginning of
- * what that leader wrote, so they agree as far as the shorter goes.
+ * The positions below which two logs have had the same records. In the latest term that both know, each holds a prefix
+ * of what that leader wrote, so they agree as far as the shorter goes.
  */
 export function sharedPositions(one: readonly TermRecord[], other: readonly TermRecord[]): LanePositions {
   const theirs = new Map(other);

@@ -2,12 +2,12 @@ import { Cost, perShare } from "../runtime/budget.ts";
 import { Phase, Task, type Turn } from "../runtime/turn.ts";
 import type { PeerWindow } from "./peer-window.ts";
 
-/** Asking costs little, and most copies that return have missed little, so many are asked at once. */
-const QUESTIONS_AT_ONCE = 64;
+/** How many manifests are requested at once. That costs little, and most copies that return have missed little. */
+const MANIFESTS_AT_ONCE = 64;
 const TRANSFERS_AT_ONCE = 4;
 const PIECES_IN_FLIGHT = 4;
 
-/** A transfer, as far as taking turns goes. */
+/** What a `TransferQueue` needs of a `Transfer`. */
 export interface Paced {
   readonly stage: "queued" | "asking" | "sending";
   /** Its queue's publishers are waiting for it. */
@@ -52,7 +52,7 @@ export class TransferQueue {
     const urgent = new Set([...this.#transfers].filter(({ isUrgent }) => isUrgent));
     const inOrder = [...urgent, ...[...this.#transfers].filter((transfer) => !urgent.has(transfer))];
     const at = (stage: Paced["stage"]): Paced[] => inOrder.filter((transfer) => transfer.stage === stage);
-    const room = Math.max(0, QUESTIONS_AT_ONCE - at("asking").length);
+    const room = Math.max(0, MANIFESTS_AT_ONCE - at("asking").length);
     for (const transfer of at("queued").slice(0, room)) transfer.ask();
 
     const sending = at("sending").sort(

@@ -9,25 +9,28 @@ import { contentsOf, type Manifest, planSync, type SyncPlan } from "./sync-plan.
 import { TERMS } from "./term-history.ts";
 import type { Paced } from "./transfer-queue.ts";
 
-/** How often the copy is told what has been settled, so that it does not keep all that has passed through. */
+/** How often the copy is told what the leader has settled, so that it can free that space during a long transfer. */
 const PIECES_PER_TRIM = 8;
-/** After this many of the leader's ticks in which the transfer has run and gained nothing, publishers are slowed. */
+/** After this many ticks in which the backlog has hardly shrunk although pieces were sent, publishers are slowed. */
 const LOSING_TICKS = 6;
 
 /** The follower that a transfer is for. */
 export interface TransferOwner {
   /** Whether nothing can be committed until this copy has caught up. */
   readonly isNeeded: boolean;
-  /** The leader's. */
+  /** The leader's commit index. */
   readonly committedIndex: number;
-  send(statement: GroupMessageBody, awaited: Pick<Unanswered, "index" | "piece">, payload?: Buffer): void;
+  send(body: GroupMessageBody, awaited: Pick<Unanswered, "index" | "piece">, payload?: Buffer): void;
   /** The transfer can go on. */
   wake(): void;
   /** All up to the leader's latest entry has been sent. */
   finished(): void;
 }
 
-/** The leader's side of bringing one copy up to date: it asks what the copy has, and sends the rest from its own log. */
+/**
+ * The leader's side of bringing one copy up to date: it asks what the copy has, and sends the rest from its own log.
+ * The queue keeps running meanwhile, and the last piece brings the copy to the leader's latest entry.
+ */
 export class Transfer implements Paced {
   stage: Paced["stage"] = "queued";
   sentBytes = 0;
@@ -42,7 +45,7 @@ export class Transfer implements Paced {
   #storedPieces = 0;
   /** For a copy that gets back settled records: how many pieces it must have stored before the end is sent. */
   #revivingPieces: number | undefined = undefined;
-  /** What had been read when the disk had to be waited for. */
+  /** The piece that is being filled. It keeps what was read so far while the transfer waits for the disk. */
   readonly #piece: ByteWriter;
   #isLoading = false;
   /** Settlements that wait for their entry to be committed. */
@@ -50,7 +53,10 @@ export class Transfer implements Paced {
   #nextTrimAt = 0;
   #atLastTick = { sentBytes: 0, remainingBytes: 0 };
   #losingTicks = 0;
-  /** While publishers are slowed: twice what they have added, less what the copy has stored. */
+  /**
+   * While publishers are slowed: twice the bytes that they have added, less those that the copy has stored. They wait
+   * while this exceeds a piece, so the copy stores about two bytes for each one that is published.
+   */
   #debt = 0;
   #relief: Commit | undefined = undefined;
 
@@ -94,13 +100,13 @@ export class Transfer implements Paced {
     return true;
   }
 
-  /** The copy has stored so much. */
+  /** The copy has stored this many more bytes. */
   stored(bytes: number): void {
     this.#debt = Math.max(0, this.#debt - bytes);
     if (this.#debt <= this.#replica.host.sizes.pieceBytes) this.#relieve();
   }
 
-  /** The leader's log has grown by so much. */
+  /** The leader's log has grown by this many bytes. */
   appended(bytes: number): void {
     if (this.#losingTicks >= LOSING_TICKS) this.#debt += 2 * bytes;
   }
@@ -156,8 +162,8 @@ export class Transfer implements Paced {
   }
 
   /**
-   * A copy cannot take a settlement back, so it is told only of those that are committed. It then lacks a committed
-   * entry, and cannot be elected with what it has left.
+   * Tells the copy what the leader has settled, but only once that is committed, because a trim cannot be undone. The
+   * trimmed copy then lacks a committed entry, so it cannot win an election with what it has left.
    */
   #sendTrim(): void {
     const { log, host } = this.#replica;
@@ -172,7 +178,10 @@ export class Transfer implements Paced {
     this.#nextTrimAt = this.#sentPieces + PIECES_PER_TRIM;
   }
 
-  /** Entries follow the end at once, so a copy that needs its disk to merge must have done that part before. */
+  /**
+   * Sends the last piece. Entries follow it at once, so the copy must merge without waiting for its disk. One that gets
+   * settled records back reads its disk as it stores them, so the end waits until it has.
+   */
   #end(): boolean {
     if (this.#plan.revives && this.#storedPieces < (this.#revivingPieces ??= this.#sentPieces)) return false;
     const { log, position } = this.#replica;

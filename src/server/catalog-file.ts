@@ -10,8 +10,8 @@ import { CATALOG_FILE, FORMAT_NAME, recordFormat } from "./data-folder.ts";
 import { StartupError } from "./startup-error.ts";
 import { logChangesSinceFormat1 } from "./upgrade-notices.ts";
 
-/** The catalog's checksum at a clean stop. While it holds, the file can be opened without a trial. */
-const SEAL_NAME = "catalog.checksum";
+/** The catalog's checksum at a clean stop. While it matches, the file can be opened without probing it for damage. */
+const CHECKSUM_NAME = "catalog.checksum";
 const DRAFT_NAME = "draft-catalog.mdb";
 const LEAST_FREE_BYTES = 256 * 1024;
 
@@ -29,13 +29,13 @@ export async function surveyCatalog(folder: Disk, file: string): Promise<Catalog
   // LMDB would take an empty file for a new one, and write to it.
   const isEmpty = (await readFile(folder, CATALOG_FILE, 0, 1)).length === 0;
   if (isEmpty) return { entries: new Map(), problem: "file is empty" };
-  // The trial cannot tell a refusal from damage.
+  // The probe would report a file that this user may not open as damaged, so permissions are checked first.
   await access(file, constants.R_OK | constants.W_OK);
   const { probeLmdb } = await import("../catalog/lmdb-probe.ts");
   const { entries, isReadable, lostCount } = await probeLmdb(file);
   if (!isReadable) return { entries, problem: "file is unreadable", lostDefinitions: lostCount };
   if (lostCount !== 0) return { entries, problem: "rows are missing or damaged", lostDefinitions: lostCount };
-  return (await readSeal(folder)) === "broken" ? { entries, problem: "checksum does not match" } : { entries };
+  return (await verifyChecksum(folder)) === "broken" ? { entries, problem: "checksum does not match" } : { entries };
 }
 
 /** Opens the catalog of a locked data folder. A damaged one is kept aside, and replaced by what can be read of it. */
@@ -45,9 +45,9 @@ export async function openCatalogFile(folder: Disk, logger: Logger): Promise<Per
   const isNew = !names.includes(FORMAT_NAME) && !names.includes(CATALOG_FILE);
   if (!names.includes(`${CATALOG_FILE}-lock`)) await requireRoom(folder);
   if (isNew) await createCatalog(folder, new Map());
-  else if ((await readSeal(folder)) !== "intact") await rebuild(folder, file, logger);
+  else if ((await verifyChecksum(folder)) !== "intact") await rebuild(folder, file, logger);
   const formerFormat = await recordFormat(folder);
-  await folder.remove(SEAL_NAME);
+  await folder.remove(CHECKSUM_NAME);
   await folder.syncFolder();
 
   const persistence = new LmdbPersistence(file);
@@ -57,12 +57,17 @@ export async function openCatalogFile(folder: Disk, logger: Logger): Promise<Per
     write: (operations) => persistence.write(operations),
     async close() {
       await persistence.close();
-      await writeSeal(folder).catch((error: unknown) => logger.warn({ file, error }, "could not record a checksum"));
+      await writeChecksum(folder).catch((error: unknown) =>
+        logger.warn({ file, error }, "could not record a checksum"),
+      );
     },
   };
 }
 
-/** Even a file whose rows are all there is replaced: damage to its list of free pages would show only in a later write. */
+/**
+ * Writes the catalog afresh, even if all its rows can be read: damage to LMDB's list of free pages would show only in a
+ * later write.
+ */
 async function rebuild(folder: Disk, file: string, logger: Logger): Promise<void> {
   const { entries, problem, lostDefinitions } = await surveyCatalog(folder, file);
   if (problem === undefined) {
@@ -78,12 +83,12 @@ async function rebuild(folder: Disk, file: string, logger: Logger): Promise<void
     { file, problem, keptAs, keptDefinitions: entries.size, lostDefinitions },
     "the catalog is damaged: import your definitions again. If it has lost all users, the default one may return",
   );
-  await folder.remove(SEAL_NAME);
+  await folder.remove(CHECKSUM_NAME);
   await folder.syncFolder();
   await createCatalog(folder, entries);
 }
 
-/** The file gets its name when it is whole, so one that is not is always damage. */
+/** Writes a draft and then renames it, so an incomplete catalog file always means damage and never a crash here. */
 async function createCatalog(folder: Disk, entries: ReadonlyMap<string, string>): Promise<void> {
   await requireRoom(folder);
   await folder.remove(DRAFT_NAME);
@@ -94,7 +99,7 @@ async function createCatalog(folder: Disk, entries: ReadonlyMap<string, string>)
   await folder.syncFolder();
 }
 
-/** LMDB maps a new lock file before it has its blocks, and is sent SIGBUS if there are none. */
+/** LMDB maps a new lock file before the disk has given it blocks. On a full disk the process would die of SIGBUS. */
 async function requireRoom(folder: Disk): Promise<void> {
   if ((await folder.freeBytes()) >= LEAST_FREE_BYTES) return;
   throw new StartupError(`the disk of the data folder ${folder.location} is full: free a megabyte, and start again`);
@@ -104,12 +109,12 @@ async function checksumOf(folder: Disk): Promise<string> {
   return `${crc32(await readFile(folder, CATALOG_FILE))}\n`;
 }
 
-async function writeSeal(folder: Disk): Promise<void> {
-  await replaceFile(folder, SEAL_NAME, [Buffer.from(await checksumOf(folder))]);
+async function writeChecksum(folder: Disk): Promise<void> {
+  await replaceFile(folder, CHECKSUM_NAME, [Buffer.from(await checksumOf(folder))]);
 }
 
-async function readSeal(folder: Disk): Promise<"intact" | "broken" | "absent"> {
+async function verifyChecksum(folder: Disk): Promise<"intact" | "broken" | "absent"> {
   const names = await folder.list();
-  if (!names.includes(SEAL_NAME) || !names.includes(CATALOG_FILE)) return "absent";
-  return (await readFile(folder, SEAL_NAME)).toString() === (await checksumOf(folder)) ? "intact" : "broken";
+  if (!names.includes(CHECKSUM_NAME) || !names.includes(CATALOG_FILE)) return "absent";
+  return (await readFile(folder, CHECKSUM_NAME)).toString() === (await checksumOf(folder)) ? "intact" : "broken";
 }

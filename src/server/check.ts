@@ -60,7 +60,7 @@ export async function checkDataFolder(given: string): Promise<CheckReport> {
   }
 }
 
-/** LMDB writes a lock file beside whatever it opens. */
+/** Surveys a temporary copy, because LMDB writes a lock file beside whatever it opens. */
 async function surveyCopy(folder: Disk): Promise<CatalogSurvey> {
   const scratch = await mkdtemp(join(tmpdir(), "leveret-check-"));
   const [original, copy] = [join(folder.location, CATALOG_FILE), join(scratch, CATALOG_FILE)];

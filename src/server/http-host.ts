@@ -63,7 +63,9 @@ export class HostProbe {
     this.#delays.disable();
   }
 
-  /** Listing them takes a microsecond for each, so between counts only the sockets are followed. */
+  /**
+   * Listing descriptors takes a microsecond each. So it is done once a second, and only sockets are tracked between.
+   */
   async #countDescriptors(): Promise<number | undefined> {
     if (performance.now() >= this.#recountAt) {
       const open = await readdir("/proc/self/fd").catch(() => undefined);
@@ -74,7 +76,7 @@ export class HostProbe {
   }
 
   #readDelay(): Delay {
-    // Node records the whole time between two looks, in nanoseconds.
+    // Node records the whole interval between two samples, in nanoseconds. The delay is what exceeds the resolution.
     const seconds = (interval: number): number =>
       Math.max(0, Math.round(interval / 1000 - DELAY_RESOLUTION_MILLISECONDS * 1000) / 1e6);
     const present = { p99: seconds(this.#delays.percentile(99)), max: seconds(this.#delays.max) };

@@ -9,11 +9,14 @@ const ANSWER_MILLISECONDS = 5000;
 
 interface ReadingBatch {
   readonly items: Observation<Subject>[];
-  /** What to ask with for the rest. */
+  /** The cursor for the next page, if there is one. */
   readonly next?: number;
 }
 
-/** Opens this node's observer to its peers, and reaches theirs. */
+/**
+ * Lets peers query this node's `Observer`, and gives this node an `Observer` for each peer. The rest of a long answer
+ * is kept only until it is fetched or expires.
+ */
 export class PeerObservers {
   readonly #cluster: MultiNode;
   readonly #local: Observer;

@@ -25,7 +25,9 @@ const PROTOCOL_NAMES: Record<string, string> = {
   metrics: "http/prometheus",
 };
 
-/** The management API and the metrics. Until the first request, only the sockets and the sampling of figures are loaded. */
+/**
+ * The management API and the metrics. Until the first request, only the sockets and the sampling of figures are loaded.
+ */
 export class HttpService {
   readonly #core: Core;
   readonly #settings: Settings;

@@ -12,7 +12,7 @@ interface BoundPort extends Pick<ListenerOptions, "host" | "port" | "tls"> {
   readonly protocol: string;
 }
 
-/** The open ports of a node. */
+/** The open ports of a node. Those for clients share one limit on sockets and one on buffered input. */
 export class Listeners {
   readonly ports = new Map<string, number>();
   readonly bound: BoundPort[] = [];
@@ -71,7 +71,9 @@ export class Listeners {
     await Promise.all(this.#open.map((listener) => listener.close(GRACE_MILLISECONDS)));
   }
 
-  /** Most fences are lifted within a moment, so a client that connects just then is not heard until it is. */
+  /**
+   * While the node is fenced, a new client's input is held back and not refused: most fences are lifted in a moment.
+   */
   #admit(link: Link, accept: (link: Link) => void): void {
     const { fence } = this.#core.broker.context;
     if (fence.isRaised) {

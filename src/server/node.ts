@@ -65,7 +65,7 @@ export async function startNode(settings: Settings, logger: Logger): Promise<Run
       });
     }
     await listenForAmqp(listeners, core, settings);
-    // Peers ask a member for its figures, and have it act, even if it has no HTTP ports of its own.
+    // A cluster member needs the service even without HTTP ports, because its peers' APIs query it and act through it.
     if (member || settings.httpPort !== false || settings.httpTls || settings.metricsPort !== false) {
       const http = new HttpService(core, monitor, listeners, settings);
       undo.push(() => http.stop());

@@ -30,7 +30,7 @@ export function availableMemory(): number {
   return Math.min(totalmem(), cgroupMemoryLimit());
 }
 
-/** Only Linux tells. */
+/** The limit on open files. It is known only on Linux. */
 export async function descriptorLimit(): Promise<number | undefined> {
   const limits = await readFile("/proc/self/limits", "utf8").catch(() => "");
   return Number(/^Max open files\s+(\d+)/m.exec(limits)?.[1]) || undefined;
@@ -42,7 +42,7 @@ export async function descriptorsForSockets(): Promise<number> {
   return Math.max(limit - RESERVED_DESCRIPTORS, Math.floor(limit / 4));
 }
 
-/** Raises and clears the memory and disk alarms. */
+/** Raises and clears the memory and disk alarms. It polls, and more often the nearer a limit is. */
 export class ResourceMonitor {
   readonly memoryLimit: number;
   readonly diskFreeLimit: number;
@@ -111,7 +111,7 @@ export class ResourceMonitor {
     this.#nextCollectionAt = startedAt + Math.max(COLLECTION_INTERVAL_MILLISECONDS, COLLECTION_PAUSE_FACTOR * pause);
   }
 
-  /** Linux tells through a file, so a process that is out of descriptors has to go by its last reading. */
+  /** On Linux this reads a file, which fails when descriptors have run out. The last reading then has to do. */
   #measureResident(): number {
     try {
       return (this.#resident = process.memoryUsage.rss());

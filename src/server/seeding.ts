@@ -19,7 +19,7 @@ export async function seedCatalog(broker: Broker, settings: Settings): Promise<v
   await importAtStart(broker, { global_parameters: [{ name: "cluster_name", value: settings.clusterName }] });
 }
 
-/** Once only, so that a deleted default user stays deleted. Says whether it created one. */
+/** Creates the default user and vhost, at the first start only, so that a deleted one stays deleted. True if it did. */
 function createDefaults(catalog: Catalog, settings: Settings): Promise<boolean> {
   return catalog.change((change) => {
     if (change.get("milestone", "defaults")) return false;

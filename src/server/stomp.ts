@@ -45,7 +45,7 @@ export async function listenForStomp(listeners: Listeners, broker: Broker, setti
   if (wsTls) await listeners.open("wss", "web_stomp.ssl.port", { ...web, port: wsTls.port, tls: wsTls });
 }
 
-/** As a browser sends it. */
+/** Returns the origin in the form that a browser sends in its `Origin` header. */
 function normaliseOrigin(text: string): string {
   const origin = URL.parse(text)?.origin ?? "null";
   if (origin !== "null") return origin;

@@ -35,9 +35,9 @@ export class Administrator implements Administration {
 
   async forget(node: string): Promise<Losses> {
     this.#requireNode(node);
-    const casualties = await findCasualties(this.#cluster, this.#ask, node);
-    await forgetNode(this.#cluster, node, casualties);
-    const losses = describeCasualties(casualties);
+    const affected = await findCasualties(this.#cluster, this.#ask, node);
+    await forgetNode(this.#cluster, node, affected);
+    const losses = describeCasualties(affected);
     this.#cluster.parts.logger.warn({ node, ...losses }, "an operator has forgotten a node");
     return losses;
   }
@@ -48,7 +48,7 @@ export class Administrator implements Administration {
     if (!nodes.all.some((other) => other !== node && nodes.mayLead(other)))
       refuse(`no node but '${node}' can lead queues: the others are down or drained`);
     const sites = [...this.#cluster.sites.values()].filter(({ leader }) => leader === node);
-    // Left to itself, a drained node gives each queue to its first successor, however many that one leads.
+    // A drained node would give each queue to its first successor, however busy. So spread them evenly beforehand.
     const others = this.#cluster.candidates().filter(({ name }) => name !== node);
     if (nodes.isUp(node)) await this.#spread(await this.#ask.led(node, null), others);
     await this.#setDrained(node, true);
@@ -152,7 +152,7 @@ export class Administrator implements Administration {
     return (await Promise.all(running.map((node) => this.#ask.led(node, null)))).flat();
   }
 
-  /** Whether each has a leader that is staying, and that this node knows of. */
+  /** Whether each queue has a leader that is not handing over, and this node knows who that is. */
   async #haveLeaders(sites: readonly QueueSite[]): Promise<boolean> {
     const settled = (await this.#allLed()).filter(({ isHandingOver }) => !isHandingOver);
     const leaders = new Map(settled.map(({ id, leader }) => [id, leader]));

@@ -7,8 +7,8 @@ export interface Movable {
 }
 
 /**
- * Chooses new leaders, and returns those of the queues that should move. First no node is above its maximum, then none
- * below its minimum, and then all lead about as many. Each step improves one of these and spoils no earlier one, so it ends.
+ * Returns the new leader of each queue that should move. The goals, in order: no node is above its maximum, none is
+ * below its minimum, and all lead about as many. Each move helps one goal and spoils no earlier one, so the loop ends.
  */
 export function planBalance<Queue extends Movable>(
   candidates: readonly Candidate[],

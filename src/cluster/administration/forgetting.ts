@@ -12,7 +12,7 @@ export interface AffectedQueues {
   readonly endangered: readonly QueueSite[];
 }
 
-/** Refuses if any sign says that the node is running. */
+/** The queues that forgetting the node would delete or endanger. Refuses if the node has a link or a lease. */
 export async function findCasualties(cluster: MultiNode, ask: Procedures, node: string): Promise<AffectedQueues> {
   const { nodes, membership } = cluster.parts;
   const running = nodes.all.filter((each) => nodes.isUp(each));
@@ -24,7 +24,7 @@ export async function findCasualties(cluster: MultiNode, ask: Procedures, node: 
   const leaderless = sites.filter(({ isReplicated, leader }) => isReplicated && !(leader && nodes.isUp(leader)));
   const ids = leaderless.map(({ id }) => id);
   const held = new Set((await Promise.all(running.map((each) => ask.holding(each, ids)))).flat());
-  // A node that is down cannot say what it holds, so it gets the benefit of the doubt.
+  // A node that is down cannot say what it holds, and may have a copy. So no queue counts as gone while one is.
   const hasAskedAll = nodes.all.every((each) => each === node || running.includes(each));
   const isGone = ({ id }: QueueSite): boolean => hasAskedAll && !held.has(id);
   const mayDependOnIt = ({ group, roster }: QueueSite): boolean =>
@@ -39,7 +39,7 @@ export function describeCasualties({ deleted, endangered }: AffectedQueues): Los
   return { deleted: deleted.map(addressOfSite), endangered: endangered.map(addressOfSite) };
 }
 
-/** The node's definition goes late, so that an attempt that was interrupted can be repeated. */
+/** Removes a node for good. Its definition goes after its queues, so that an interrupted attempt can be repeated. */
 export async function forgetNode(cluster: MultiNode, node: string, { deleted }: AffectedQueues): Promise<void> {
   const { catalog, membership } = cluster.parts;
   for (const batch of inBatches(deleted)) await Promise.all(batch.map(({ hosted }) => removeQueue(hosted)));
@@ -48,7 +48,7 @@ export async function forgetNode(cluster: MultiNode, node: string, { deleted }: 
     if (membership.leaseHolders.has(node)) refuse(`node '${node}' has started meanwhile`);
     const definition = change.get("node", node);
     if (definition) change.remove(definition);
-    // A namesake carries on from this height, which shows the forgotten folder to be old if it ever comes back.
+    // A new node of this name continues from this height, so the old data folder is seen to be stale if it returns.
     const height = (change.get("watermark", node)?.height ?? 0) + 1;
     change.put({ kind: "watermark", name: node, height, run: "", isForgotten: true });
   });
@@ -61,7 +61,8 @@ async function releaseTombstones({ parts: { catalog }, nodeName }: MultiNode, no
     await catalog.change((change) => {
       for (const tombstone of batch) {
         const current = change.current(tombstone);
-        // Only holders remove a deleted queue's bindings, so this node takes the place of the last one.
+        // A deleted queue's bindings are removed by the last holder of its tombstone. If that was the forgotten node,
+        // this node takes its place.
         if (current?.holders?.every((holder) => holder === node)) change.put({ ...current, holders: [nodeName] });
         else removeHolder(change, tombstone, node);
       }

@@ -39,7 +39,7 @@ export function defineProcedures(cluster: MultiNode) {
   return {
     isUp: define("admin-is-up", (node: string) => nodes.isUp(node)),
 
-    /** Which of the queues it has a copy of that could lead. */
+    /** Those of the given queues of which the node has a copy that could lead. */
     holding: define("admin-holding", (ids: string[]) =>
       ids.filter((id) => {
         const replica = cluster.sites.get(id)?.replica;
@@ -47,7 +47,7 @@ export function defineProcedures(cluster: MultiNode) {
       }),
     ),
 
-    /** The replicated queues that it leads. */
+    /** The replicated queues that the node leads. */
     led: define<null, Led[]>("admin-led", () =>
       [...cluster.sites.values()].flatMap(({ id, replica }) =>
         replica?.leadership
@@ -56,7 +56,7 @@ export function defineProcedures(cluster: MultiNode) {
       ),
     ),
 
-    /** Null unless it serves the queue. */
+    /** The status of a queue's copies, or null unless the node serves the queue. */
     replicas: define("admin-replicas", (id: string) => (cluster.sites.get(id)?.served ? cluster.replicasOf(id) : null)),
 
     handOver: define("admin-hand-over", ({ id, node }: { id: string; node: string }) => {

@@ -3,7 +3,7 @@ import type { StoreEntry } from "../../catalog/store.ts";
 import type { Logger } from "../../runtime/logger.ts";
 import type { EtcdPosition } from "./layout.ts";
 
-/** A row among the definitions, so that it is written in one step with them. */
+/** The key of the copy's position in etcd. It is a row among the definitions, so both are written in one step. */
 const POSITION_KEY = "position";
 /** Changes that nobody waits for are gathered for this long. */
 const GATHER_MILLISECONDS = 200;
@@ -21,7 +21,10 @@ export async function readCopy(persistence: Pick<Persistence, "readAll">): Promi
   return { entries, position: position === undefined ? undefined : (JSON.parse(position) as EtcdPosition) };
 }
 
-/** Keeps the definitions in the data folder too: to start from while etcd is down, and to restore etcd from. */
+/**
+ * Keeps the definitions in the data folder too: to start from while etcd is down, and to restore etcd from. The copy
+ * may lag, but always holds the definitions as of the position that is stored with them.
+ */
 export class CatalogCopy {
   readonly #persistence: Persistence;
   readonly #logger: Logger;

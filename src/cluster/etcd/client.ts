@@ -19,7 +19,7 @@ export interface KeyValue {
   readonly lease: string | undefined;
 }
 
-/** In the gateway's JSON, bytes are base64, 64-bit numbers are text, and whatever is zero, false or empty is left out. */
+/** In etcd's JSON, bytes are base64, 64-bit numbers are text, and whatever is zero, false or empty is left out. */
 interface WireKeyValue {
   key: string;
   value?: string;
@@ -88,15 +88,15 @@ export const step = {
 
 /** The part of etcd's API that a cluster uses. Every read is linearizable, and every failure an `EtcdError`. */
 export class EtcdClient {
-  readonly #gateway: JsonApi;
+  readonly #api: JsonApi;
 
   constructor(options: EtcdOptions) {
-    this.#gateway = new JsonApi(options);
+    this.#api = new JsonApi(options);
   }
 
   /** As it is now, or as it was at `revision`. */
   async get(key: string, revision?: number): Promise<KeyValue | undefined> {
-    const { kvs } = await this.#gateway.call<WireRange>("kv/range", { key: encode(key), revision });
+    const { kvs } = await this.#api.call<WireRange>("kv/range", { key: encode(key), revision });
     return kvs?.[0] && fromWire(kvs[0]);
   }
 
@@ -107,7 +107,7 @@ export class EtcdClient {
         return await read();
       } catch (error) {
         const mayPass = error instanceof EtcdError && error.outcome !== "refused";
-        if (!mayPass || tries === this.#gateway.memberCount) throw error;
+        if (!mayPass || tries === this.#api.memberCount) throw error;
       }
     }
   }
@@ -118,28 +118,28 @@ export class EtcdClient {
     let revision: number | undefined;
     for (let from = folder; ; from = `${entries.at(-1)!.key}\0`) {
       const request = { key: encode(from), range_end: encode(endOf(folder)), limit: pageSize, revision };
-      const { header, kvs = [], more } = await this.#gateway.call<WireRange>("kv/range", request, BULK_MILLISECONDS);
+      const { header, kvs = [], more } = await this.#api.call<WireRange>("kv/range", request, BULK_MILLISECONDS);
       revision ??= Number(header.revision);
       for (const each of kvs) entries.push(fromWire(each));
       if (!more) return { revision, entries };
     }
   }
 
-  /** It takes the right to read all keys. */
+  /** Needs the permission to read all of etcd's keys. */
   async hasKeysOutside(folder: string): Promise<boolean> {
-    // As the start of a range, a zero byte is the least key. As its end, it means that there is none.
+    // A zero byte is the least key at the start of a range, and means "no end" at its end.
     for (const [from, to] of [
       ["\0", folder],
       [endOf(folder), "\0"],
     ] as const) {
       const request = { key: encode(from), range_end: encode(to), limit: 1, keys_only: true };
-      if ((await this.#gateway.call<WireRange>("kv/range", request, BULK_MILLISECONDS)).kvs) return true;
+      if ((await this.#api.call<WireRange>("kv/range", request, BULK_MILLISECONDS)).kvs) return true;
     }
     return false;
   }
 
   async transact(transaction: EtcdTransaction, milliseconds?: number): Promise<TransactionResult> {
-    const answer = await this.#gateway.call<WireTransaction>("kv/txn", transaction, milliseconds);
+    const answer = await this.#api.call<WireTransaction>("kv/txn", transaction, milliseconds);
     const found = (answer.responses ?? []).flatMap((each) => each.response_range?.kvs ?? []).map(fromWire);
     return {
       succeeded: answer.succeeded ?? false,
@@ -150,9 +150,10 @@ export class EtcdClient {
 
   /** Yields the changes after a revision, a whole revision at a time. It ends only by throwing. */
   async *watch(folder: string, after: number, stop: AbortController): AsyncGenerator<KeyValue[]> {
-    // One revision early: before 3.4.34 and 3.5.16, a watch that starts just where history was cut misses deletions there.
+    // One revision early: before 3.4.34 and 3.5.16, a watch that starts just where history was cut misses deletions
+    // there.
     const request = { key: encode(folder), range_end: encode(endOf(folder)), start_revision: after };
-    for await (const answer of this.#gateway.stream<WireWatch>("watch", { create_request: request }, stop)) {
+    for await (const answer of this.#api.stream<WireWatch>("watch", { create_request: request }, stop)) {
       if (Number(answer.compact_revision ?? 0) > 0) throw new EtcdError("refused", "the history has been compacted");
       if (answer.canceled) throw new EtcdError("refused", `the watch was cancelled: ${answer.cancel_reason}`);
       let changes: KeyValue[] = [];
@@ -168,35 +169,38 @@ export class EtcdClient {
     }
   }
 
-  /** etcd grants no less than one and a half of its election timeouts, whatever is asked. It picks the id if none is given. */
+  /**
+   * etcd grants no less than one and a half of its election timeouts, whatever is asked. It picks the id if none is
+   * given.
+   */
   async grantLease(seconds: number, id?: string): Promise<{ id: string; seconds: number }> {
-    const { ID, TTL } = await this.#gateway.call<{ ID: string; TTL: string }>("lease/grant", { TTL: seconds, ID: id });
+    const { ID, TTL } = await this.#api.call<{ ID: string; TTL: string }>("lease/grant", { TTL: seconds, ID: id });
     return { id: ID, seconds: Number(TTL) };
   }
 
   /** 0 if there is no such lease. */
   async grantedSeconds(id: string): Promise<number> {
-    return Number((await this.#gateway.call<{ grantedTTL?: string }>("lease/timetolive", { ID: id })).grantedTTL ?? 0);
+    return Number((await this.#api.call<{ grantedTTL?: string }>("lease/timetolive", { ID: id })).grantedTTL ?? 0);
   }
 
   /** False if the lease has run out. */
   async renewLease(id: string): Promise<boolean> {
-    return Number((await this.#gateway.call<{ TTL?: string }>("lease/keepalive", { ID: id })).TTL ?? 0) > 0;
+    return Number((await this.#api.call<{ TTL?: string }>("lease/keepalive", { ID: id })).TTL ?? 0) > 0;
   }
 
   /** The lease need not exist. */
   async revokeLease(id: string): Promise<void> {
-    await this.#gateway.call("lease/revoke", { ID: id }).catch((error: EtcdError) => {
+    await this.#api.call("lease/revoke", { ID: id }).catch((error: EtcdError) => {
       if (!error.message.includes("lease not found")) throw error;
     });
   }
 
   async compact(revision: number): Promise<void> {
-    await this.#gateway.call("kv/compaction", { revision }, BULK_MILLISECONDS);
+    await this.#api.call("kv/compaction", { revision }, BULK_MILLISECONDS);
   }
 
   close(): void {
-    this.#gateway.close();
+    this.#api.close();
   }
 }
 

@@ -10,17 +10,20 @@ import type { EtcdContext, View } from "./view.ts";
 /** Long enough for etcd to elect a leader. */
 const PATIENCE_MILLISECONDS = LEASE_MILLISECONDS;
 const RETRY_MILLISECONDS = 50;
-/** Each takes a connection. More would only queue inside etcd, where waiting looks like failure. */
+/** Each commit takes a connection. More would only queue inside etcd, where a long wait looks like a failure. */
 const MAX_IN_FLIGHT = 64;
 /** Three comparisons guard every transaction. */
 export const MAX_CONDITIONS = MAX_STEPS - 3;
 
-/** Gets transactions into etcd, each at most once. */
+/**
+ * Commits transactions to etcd, each at most once. When an answer is lost, it has the lease's token replaced, which
+ * shuts the old request out, and sends the transaction again only if the view then shows that it did not land.
+ */
 export class Committer {
   readonly #context: EtcdContext;
   readonly #view: View;
   readonly #lease: Lease;
-  /** The changes on their way, by name, and where the view has seen each land. */
+  /** The changes in flight, by their random id, each with its position once the view has seen it land. */
   readonly #landings = new Map<string, EtcdPosition | undefined>();
   readonly #queued = new Set<() => void>();
   #inFlight = 0;
@@ -42,7 +45,7 @@ export class Committer {
     else await new Promise<void>((resolve) => this.#queued.add(resolve));
     this.#landings.set(change, undefined);
     try {
-      return await this.#persist(transaction, change, loadCount);
+      return await this.#commitWithRetries(transaction, change, loadCount);
     } finally {
       this.#landings.delete(change);
       const [next] = this.#queued;
@@ -51,7 +54,11 @@ export class Committer {
     }
   }
 
-  async #persist(transaction: Transaction, change: string, loadCount: number): Promise<EtcdPosition | undefined> {
+  async #commitWithRetries(
+    transaction: Transaction,
+    change: string,
+    loadCount: number,
+  ): Promise<EtcdPosition | undefined> {
     const { waiting } = this.#context;
     const [view, lease] = [this.#view, this.#lease];
     const deadline = performance.now() + PATIENCE_MILLISECONDS;
@@ -67,7 +74,8 @@ export class Committer {
       if (hasLanded()) return this.#landings.get(change);
       const { token } = lease;
       const hasReloaded = view.loadCount !== loadCount;
-      // The view has all that came before a new token, and nothing sent under an older one can come after it.
+      // With a new token, the view has all that was committed before it, and no request with the old token can succeed.
+      // So a change that is not in the view has failed, unless a reload skipped over it.
       if (token !== undefined && !hasReloaded) isInDoubt = false;
       if (token === undefined || isInDoubt || isHopeless() || performance.now() >= deadline || waiting.isClosed) {
         throw unavailable(lease.failure ?? failure, isInDoubt);
@@ -88,7 +96,7 @@ export class Committer {
     }
   }
 
-  /** Resolves when the view has all that decided the outcome. */
+  /** Sends the request, and resolves when the view has caught up with the revision that decided its outcome. */
   async #send(request: EtcdTransaction, token: string, deadline: number): Promise<void> {
     const { etcd, layout, clusterId, waiting } = this.#context;
     const known = this.#view.position!;

@@ -2,7 +2,7 @@ import type { Membership } from "../membership.ts";
 import type { EtcdError } from "./json-api.ts";
 import type { EtcdContext, View } from "./view.ts";
 
-/** History is kept for between one and two of these. A node that is further behind reads everything afresh. */
+/** History is kept for one to two intervals. A node that is further behind reads everything afresh. */
 const INTERVAL_MILLISECONDS = 60_000;
 
 export interface CompactionOptions {

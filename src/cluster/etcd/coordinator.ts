@@ -21,13 +21,16 @@ export interface CoordinatorOptions {
   readonly persistence: Persistence;
   /** What `persistence` holds. */
   readonly storedCopy: StoredCopy;
-  /** Unset to find out by looking. */
+  /** Whether other programs use this etcd too. If unset, the node looks for their keys. */
   readonly isEtcdShared: boolean | undefined;
   /** Called once the node is a member, and before its own definitions give way to the cluster's. */
   readonly recordMembership: () => Promise<void>;
 }
 
-/** All that one node does with etcd. It starts when its store is opened. */
+/**
+ * Owns all that one node does with etcd: its view, its lease, and its copy on disk. The node joins the cluster when the
+ * catalog opens `store`, and takes no lease before that.
+ */
 export class Coordinator {
   readonly store: EtcdStore;
   readonly membership: EtcdMembership;
@@ -71,7 +74,10 @@ export class Coordinator {
     await this.#copy.flush();
   }
 
-  /** A restored etcd may lack this node too, but it begins another generation. */
+  /**
+   * Notices that an operator has forgotten this node: its definition vanishes within one generation. A restored etcd
+   * may lack the definition too, but a restore begins another generation.
+   */
   #watchOwnDefinition(onRemoval: () => void): void {
     const { self, storedCopy } = this.#options;
     let memberOf = storedCopy.entries.has(keyOf(self)) ? storedCopy.position?.generation : undefined;
@@ -125,7 +131,7 @@ export class Coordinator {
     const changed = [...view.entries.values()].filter(({ key, value }) => stored.get(key) !== value);
     stored.clear();
     this.#copy.record([...gone, ...changed], view.position!);
-    // The folder must go on saying that it is a member's, or it could start again as a newcomer's.
+    // A forgotten node stops copying. If its folder lost its own definition, it could start again as a new member.
     view.listen((changes, position) => this.wasForgotten || this.#copy.record(changes, position));
     return this.#copy.flush();
   }
@@ -138,7 +144,9 @@ export class Coordinator {
     this.#options.network.setAddresses(new Map(others.map(({ name, address }) => [name, address])));
   }
 
-  /** The node may have started without etcd, or etcd may be restored from a copy that has an older address. */
+  /**
+   * Keeps this node's address in etcd. The node may have started without etcd, or a restore may bring an old address.
+   */
   async #stayRegistered(): Promise<void> {
     const { waiting } = this.#context;
     while (!waiting.isClosed) {

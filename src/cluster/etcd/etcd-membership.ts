@@ -2,7 +2,7 @@ import type { Membership, Progress } from "../membership.ts";
 import type { Lease } from "./lease.ts";
 import type { EtcdContext, View } from "./view.ts";
 
-/** Who holds a lease, by this node's view of etcd. */
+/** Which nodes hold a lease, by this node's view of etcd. This node counts only while it is sure of its own. */
 export class EtcdMembership implements Membership {
   readonly #self: string;
   readonly #view: View;

@@ -11,8 +11,9 @@ import { type Lease, LEASE_MILLISECONDS } from "./lease.ts";
 import type { EtcdContext, View } from "./view.ts";
 import type { WatermarkStore } from "./watermark-store.ts";
 
-interface Comparand extends Pick<EtcdPosition, "generation" | "revision"> {
-  /** It is to be in the node's copy on disk too. */
+/** A point in etcd's history that a node is asked to catch up with. */
+interface ApplyTarget extends Pick<EtcdPosition, "generation" | "revision"> {
+  /** The node must also have written it to its copy on disk. */
   readonly isDurable: boolean;
 }
 
@@ -27,7 +28,10 @@ export interface StoreParts {
   readonly join: () => Promise<void>;
 }
 
-/** The definitions of a cluster. */
+/**
+ * The catalog's store in a cluster. Reads come from the view, and changes go to etcd. Unless it is urgent, a commit
+ * resolves only when every node with a lease has applied it, or the length of a lease has passed.
+ */
 export class EtcdStore implements CatalogStore {
   /** The rest of a request is for the prefix of each key, and the keys of the conditions. */
   readonly maxBytes = MAX_REQUEST_BYTES - 8192;
@@ -38,20 +42,20 @@ export class EtcdStore implements CatalogStore {
     (transaction) => this.#commitAndSpread(transaction),
     (transaction) => this.#parts.view.meets(transaction),
   );
-  readonly #askToApply: (node: string, target: Comparand) => Promise<boolean>;
+  readonly #askToApply: (node: string, target: ApplyTarget) => Promise<boolean>;
   /** The keys whose latest change another node may still lack, and until when. */
-  readonly #recent = new Map<string, { target: Comparand; deadline: number }>();
+  readonly #recent = new Map<string, { target: ApplyTarget; deadline: number }>();
   #pruneAt = 0;
   #isClosed = false;
   /** Every live node is known to have got this far. */
-  #spreadTo: Comparand | undefined;
+  #spreadTo: ApplyTarget | undefined;
   #listener: ((changes: readonly StoreEntry[]) => void) | undefined;
 
   constructor(context: EtcdContext, parts: StoreParts) {
     this.#context = context;
     this.#parts = parts;
     this.#committer = new Committer(context, parts.view, parts.lease);
-    this.#askToApply = parts.calls.define("apply-definitions", (target: Comparand) => this.#apply(target));
+    this.#askToApply = parts.calls.define("apply-definitions", (target: ApplyTarget) => this.#apply(target));
     parts.view.listen((changes, position) => {
       if (!this.#listener || changes.length === 0) return;
       this.#remember(changes, position);
@@ -61,7 +65,8 @@ export class EtcdStore implements CatalogStore {
 
   async open(listener: (changes: readonly StoreEntry[]) => void): Promise<StoreEntry[]> {
     await this.#parts.join();
-    // Changes that are already on their way must wait until the caller has taken in the entries.
+    // The view must not report a change between this method's return and the catalog's reading of the entries. Starting
+    // a fresh task lets the changes that have already arrived be applied first.
     await new Promise(setImmediate);
     this.#listener = listener;
     return [...this.#parts.view.entries.values()];
@@ -104,7 +109,7 @@ export class EtcdStore implements CatalogStore {
     for (const [key, { deadline }] of this.#recent) if (deadline < now) this.#recent.delete(key);
   }
 
-  async #awaitOthers(target: Comparand, deadline: number): Promise<void> {
+  async #awaitOthers(target: ApplyTarget, deadline: number): Promise<void> {
     const isSpread = (): boolean =>
       this.#spreadTo?.generation === target.generation && this.#spreadTo.revision >= target.revision;
     if (!target.isDurable && isSpread()) return;
@@ -113,7 +118,7 @@ export class EtcdStore implements CatalogStore {
     if (!isSpread()) this.#spreadTo = target;
   }
 
-  async #apply(target: Comparand): Promise<boolean> {
+  async #apply(target: ApplyTarget): Promise<boolean> {
     const { view, copy } = this.#parts;
     const deadline = performance.now() + LEASE_MILLISECONDS;
     if (!(await this.#context.waiting.until(() => view.hasReached(target), deadline))) return false;
@@ -122,7 +127,7 @@ export class EtcdStore implements CatalogStore {
   }
 
   /** A node that stays silent for the length of a lease has either applied the change or knows that it is behind. */
-  async #awaitNode(node: string, target: Comparand, deadline: number): Promise<void> {
+  async #awaitNode(node: string, target: ApplyTarget, deadline: number): Promise<void> {
     const { waiting } = this.#context;
     const { view, network } = this.#parts;
     const lease = view.leases.get(node);

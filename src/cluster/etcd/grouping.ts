@@ -1,7 +1,7 @@
 import { MAX_OPERATIONS, type Transaction } from "../../catalog/store.ts";
 import { MAX_CONDITIONS } from "./committer.ts";
 
-/** A larger transaction gains little from company. A full group of these stays within etcd's limit on a request. */
+/** Larger transactions gain little from batching, and go alone. A full group of small ones fits in one request. */
 const SMALL_STEPS = 16;
 const SMALL_BYTES = 8192;
 
@@ -10,7 +10,10 @@ interface Request {
   readonly resolve: (outcome: Promise<boolean> | boolean) => void;
 }
 
-/** Joins the small transactions that arrive during one commit, since a round trip to etcd costs far more than a key. */
+/**
+ * Joins the small transactions that arrive during one commit, since a round trip to etcd costs far more than a key. No
+ * transaction in a group touches a key that another changes.
+ */
 export class Grouping {
   readonly #commit: (transaction: Transaction) => Promise<boolean>;
   readonly #holds: (transaction: Transaction) => boolean;

@@ -10,7 +10,10 @@ const LOGIN_MILLISECONDS = 3000;
 
 /** The gRPC statuses that blame the request, so that another member would say the same. */
 const REFUSALS = new Set([3, 5, 7, 8, 9, 11, 16]);
-/** A member turns these away before it acts, and another may take them. A learner's status is 14, and from 3.6 on 9. */
+/**
+ * A member rejects these before it acts, so another can be tried. They are matched by text, because a learner's status
+ * is 14 before etcd 3.6 and 9 from then on.
+ */
 const TURNED_AWAY = /rpc not supported for learner|too many requests/;
 const QUOTA_REACHED = "database space exceeded";
 const STALE_TOKEN = /invalid auth token|user name is empty|revision of auth store is old/;
@@ -48,12 +51,15 @@ interface Status {
   message?: string;
 }
 
-/** Requests to etcd's JSON gateway. All go to one member, until it fails and the next takes its place. */
+/** Requests to etcd's JSON API. All go to one member, until it fails and the next takes its place. */
 export class JsonApi {
   readonly #options: EtcdOptions;
   readonly #agents: { http: http.Agent; https: https.Agent };
-  /** One spell with one member, so that many failures together move on only once. */
-  #spell = { index: 0, streams: new Set<AbortController>() };
+  /**
+   * The member in use, and the streams open to it. It is replaced as a whole, so requests that fail together move on to
+   * the next member only once.
+   */
+  #member = { index: 0, streams: new Set<AbortController>() };
   #token: Promise<string | undefined> | undefined;
   #isClosed = false;
 
@@ -84,7 +90,7 @@ export class JsonApi {
   /** Ends with `EtcdError` when `stop` is aborted, or its member fails this or any other request. */
   async *stream<Answer>(path: string, body: object, stop: AbortController): AsyncGenerator<Answer> {
     const token = await this.#logIn();
-    const { index, streams } = this.#spell;
+    const { index, streams } = this.#member;
     const endpoint = this.#options.endpoints[index]!;
     streams.add(stop);
     try {
@@ -125,19 +131,19 @@ export class JsonApi {
 
   async #callAny<Answer>(path: string, body: object, milliseconds: number, token?: string): Promise<Answer> {
     for (let tries = 1; ; tries++) {
-      const spell = this.#spell;
-      const endpoint = this.#options.endpoints[spell.index]!;
+      const member = this.#member;
+      const endpoint = this.#options.endpoints[member.index]!;
       const late = new AbortController();
-      // After a stall of this process, an answer that is already here gets read first.
+      // After a stall of this process, the answer may be in the socket already. `setImmediate` lets it be read first.
       const timer = setTimeout(() => setImmediate(() => late.abort()), milliseconds);
       try {
         const response = await this.#post(endpoint, path, body, token, late.signal);
         return parseAnswer<Answer>(endpoint, response, await text(response));
       } catch (cause) {
         const error = asEtcdError(endpoint, cause);
-        if (error.outcome !== "refused" && !error.isFull && spell === this.#spell && this.memberCount > 1) {
-          this.#spell = { index: (spell.index + 1) % this.memberCount, streams: new Set() };
-          for (const stream of spell.streams) stream.abort();
+        if (error.outcome !== "refused" && !error.isFull && member === this.#member && this.memberCount > 1) {
+          this.#member = { index: (member.index + 1) % this.memberCount, streams: new Set() };
+          for (const stream of member.streams) stream.abort();
         }
         if (error.outcome !== "unsent" || late.signal.aborted || tries === this.memberCount) throw error;
       } finally {

@@ -1,11 +1,14 @@
 import type { KeyValue } from "./client.ts";
 
-/** The key that every change of definitions also writes. It says whose history etcd holds, and how much of it. */
+/**
+ * The value of the head key, which every change of definitions also writes. It says which cluster's history etcd holds,
+ * and where that ends.
+ */
 export interface Head {
   readonly clusterId: string;
   /** New each time that etcd is seeded. A later one sorts after an earlier one. */
   readonly generation: string;
-  /** A random name of the latest change. */
+  /** The random id of the latest change. */
   readonly change: string;
 }
 
@@ -45,7 +48,7 @@ export function positionOf(head: KeyValue | undefined): EtcdPosition | undefined
   return { ...(JSON.parse(head.value) as Head), revision: head.revision, version: head.version };
 }
 
-const ESTRANGEMENTS = {
+const MISMATCHES = {
   emptied: "etcd no longer holds this cluster's definitions",
   different: "etcd holds the definitions of another cluster",
   "rolled-back": "etcd has been rolled back to before definitions that this node has seen",
@@ -54,16 +57,19 @@ const ESTRANGEMENTS = {
 /** etcd does not continue the history that this node knows, so following it could undo definitions. */
 export class HistoryMismatchError extends Error {
   override readonly name = "HistoryMismatchError";
-  readonly kind: keyof typeof ESTRANGEMENTS;
+  readonly kind: keyof typeof MISMATCHES;
 
   constructor(kind: HistoryMismatchError["kind"]) {
     const cure = "check --etcd and --etcd-prefix, or else stop one node and run `leveret cluster restore` on it";
-    super(`${ESTRANGEMENTS[kind]}: ${cure}`);
+    super(`${MISMATCHES[kind]}: ${cure}`);
     this.kind = kind;
   }
 }
 
-/** Returns `found` if it can have followed from `known`, which must date from before `found` was asked for. */
+/**
+ * Returns `found` if it can be a continuation of `known`, and otherwise throws `HistoryMismatchError`. `known` must
+ * have been read before `found` was requested.
+ */
 export function requireSuccessor(
   clusterId: string,
   known: EtcdPosition | undefined,

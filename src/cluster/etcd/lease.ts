@@ -4,7 +4,9 @@ import { ANSWER_MILLISECONDS, EtcdError } from "./json-api.ts";
 import { type EtcdPosition, HistoryMismatchError } from "./layout.ts";
 import type { EtcdContext, View } from "./view.ts";
 
-/** What a node asks for, and all that it counts on. etcd may grant more, and looks for expired leases twice a second. */
+/**
+ * What a node asks for, and all that it counts on. etcd may grant more, and looks for expired leases twice a second.
+ */
 export const LEASE_MILLISECONDS = 4000;
 const RENEW_MILLISECONDS = 500;
 const RETRY_MILLISECONDS = 100;
@@ -16,11 +18,13 @@ export class NameTakenError extends Error {
 }
 
 /**
- * A node's claim to its name, and its promise to be up to date: whoever is sure of a lease has applied every change
- * that is older than `LEASE_MILLISECONDS`.
+ * A node's lease in etcd. It reserves the node's name, and bounds how stale the node can be: each renewal first waits
+ * for the view, so while `isSure` the node has applied every change older than `LEASE_MILLISECONDS`.
  */
 export class Lease {
-  /** The value of the lease's key. Every commit compares it, so a new one shuts out all commits still on their way. */
+  /**
+   * A fencing token: the value of the lease's key. Every commit compares it, so a new one shuts out those in flight.
+   */
   token: string | undefined;
   /** Why the latest renewal failed, if it did, and how many in a row have. */
   failure: Error | undefined;
@@ -43,12 +47,14 @@ export class Lease {
     this.key = context.layout.leases + context.nodeName;
   }
 
-  /** A full etcd counts as one that is down: it grants no lease to a node that restarts, and takes no change. */
+  /** Whether the lease certainly still stands. A full etcd counts as down: it takes no change and grants no lease. */
   get isSure(): boolean {
     return this.#isInView && performance.now() < this.#sureUntil && !this.isEtcdFull;
   }
 
-  /** One failure proves little: it may be this node that was frozen. */
+  /**
+   * Whether etcd is out of reach. That takes two failures in a row, since one may mean that this process was frozen.
+   */
   get isCutOff(): boolean {
     return this.failureCount >= 2;
   }
@@ -57,7 +63,7 @@ export class Lease {
     return this.failure instanceof EtcdError && this.failure.isFull;
   }
 
-  /** Has the token replaced, unless it already has been. */
+  /** Asks for a new token, unless this one has been replaced already. */
   retire(token: string): void {
     if (this.token !== token) return;
     this.token = undefined;

@@ -3,8 +3,9 @@ import type { Lease } from "./lease.ts";
 import type { Waiting } from "./waiting.ts";
 
 /**
- * A full etcd still renews leases, so a node that writes nothing would not notice, and would go on telling its peers that
- * it can change definitions. Those without a lease would then stay fenced. So whoever finds etcd full tells the others.
+ * A full etcd still renews leases, so a node that writes nothing would not notice, and would go on telling its peers
+ * that it can change definitions. Those without a lease would then stay fenced. So whoever finds etcd full tells the
+ * others.
  */
 export function shareFullEtcd(lease: Lease, waiting: Waiting, network: Network): void {
   const tell = (node: string): void => network.send(node, { type: "etcd-full" });

@@ -8,7 +8,7 @@ import type { Waiting } from "./waiting.ts";
 import { WATERMARK_KEYS, withLatestHeight } from "./watermark-leases.ts";
 
 const RETRY_MILLISECONDS = 100;
-/** For entries from the local copy. No key in etcd has it, so no condition on it can hold. */
+/** The revision of entries that come from the copy on disk. No key in etcd has it, so a condition on it fails. */
 const UNKNOWN_REVISION = 1;
 
 /** What the parts of a node that deal with etcd share. */
@@ -25,7 +25,10 @@ export interface EtcdContext {
 /** Told of one transaction, or of all that differs after a reload. */
 type ViewListener = (changes: readonly StoreEntry[], position: EtcdPosition) => void;
 
-/** This node's picture of the cluster's keys. It follows etcd for as long as etcd continues the history seen so far. */
+/**
+ * This node's in-memory copy of the cluster's keys, kept up to date by a watch. It applies whole revisions in order,
+ * and stops following an etcd that does not continue the history seen so far.
+ */
 export class View {
   readonly entries = new Map<string, StoreEntry>();
   /** The lease that each node holds, by its name. */
@@ -33,7 +36,7 @@ export class View {
   position: EtcdPosition | undefined;
   /** Everything up to this revision of etcd is in the view. It is 0 until the first load. */
   revision = 0;
-  /** Each load skips the single changes that led to what it finds. */
+  /** Counts the full reads of etcd. Listeners do not see the single changes that led to what such a read finds. */
   loadCount = 0;
   readonly #context: EtcdContext;
   readonly #listeners: ViewListener[] = [];
@@ -59,7 +62,7 @@ export class View {
     return [...conditions].every(([key, revision]) => (this.entries.get(key)?.revision ?? 0) === revision);
   }
 
-  /** Changes the value of an entry and keeps its revision, for what etcd holds outside the entry's key. */
+  /** Changes an entry's value and keeps its revision. This is for watermark heights, which etcd holds in leases. */
   amend(key: string, value: string): void {
     const entry = { ...this.entries.get(key)!, value };
     this.entries.set(key, entry);
@@ -118,7 +121,7 @@ export class View {
     }
   }
 
-  /** Gives up the present watch, which may be silent only because its member is. */
+  /** Restarts the watch. A silent watch may mean that its etcd member has failed, and not that nothing has changed. */
   interrupt(): void {
     this.#watch.abort();
   }

@@ -1,4 +1,4 @@
-/** Lets tasks wait for conditions on state whose owners say when it has changed. */
+/** A condition variable: tasks wait for a condition, which is checked at each `notify`. Closing ends every wait. */
 export class Waiting {
   readonly #checks = new Set<() => void>();
   #isClosed = false;

@@ -3,9 +3,10 @@ import type { Watermark } from "../../catalog/definitions.ts";
 import type { EtcdClient } from "./client.ts";
 
 /*
- * A node that replicates raises its watermark once a second. etcd keeps every write to a key until somebody compacts its
- * history, which Leveret may not always do, so those writes would fill it. A lease is as durable as a key, and has no
- * history. So the key is written once for each run of a node, and later heights are kept as the TTL of a lease with no keys.
+ * A node that replicates raises its watermark once a second. etcd keeps every write to a key until somebody compacts
+ * its history, which Leveret may not always do, so those writes would fill it. A lease is as durable as a key, and has
+ * no history. So the key is written once for each run of a node, and later heights are kept as the TTL of a lease with
+ * no keys.
  *
  * A TTL cannot be changed, only revoked and granted anew. Odd and even heights therefore have a lease each, and one of
  * them stands while the other is replaced.

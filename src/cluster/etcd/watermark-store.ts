@@ -7,13 +7,15 @@ import { dropHeights, readHeight, WATERMARK_KEYS, writeHeight } from "./watermar
 
 const SHARING_MILLISECONDS = 1000;
 
-/** etcd has this watermark. */
+/** Tells a peer a watermark that etcd has already stored. */
 interface HeightNotice {
   readonly type: "watermark-height";
   readonly watermark: Watermark;
 }
 
-/** Makes the heights that `watermark-leases.ts` keeps look like part of their keys, to the catalog and the local copy. */
+/**
+ * Makes the heights that `watermark-leases.ts` keeps look like part of their keys, to the catalog and the local copy.
+ */
 export class WatermarkStore {
   readonly #context: EtcdContext;
   readonly #view: View;
@@ -28,7 +30,7 @@ export class WatermarkStore {
     network.handle<HeightNotice>("watermark-height", (_from, { watermark }) => this.#learn(watermark));
   }
 
-  /** Any transaction but the next step of a watermark goes to `commitToKeys`. */
+  /** Stores a watermark's next height in a lease. Any other transaction goes to `commitToKeys`. */
   async commit(transaction: Transaction, commitToKeys: () => Promise<boolean>): Promise<boolean> {
     const { etcd } = this.#context;
     const operation = transaction.operations.find(({ key }) => key.startsWith(WATERMARK_KEYS));
@@ -50,7 +52,9 @@ export class WatermarkStore {
     return true;
   }
 
-  /** The node's last run may have gone on after this one read etcd, until its lease ended. Never rejects. */
+  /**
+   * Reads this node's height again: its previous process may have raised it since the view was loaded. Never rejects.
+   */
   readOwn(): Promise<void> {
     return this.#read(this.#network.self);
   }
@@ -79,7 +83,7 @@ export class WatermarkStore {
   async #read(node: string): Promise<void> {
     const stored = this.#stored(keyFor("watermark", node));
     if (!stored || !this.#isInTouch) return;
-    // The lease reports an etcd that is out of reach.
+    // A failure needs no report here: `Lease` logs that etcd is out of reach.
     const height = await readHeight(this.#context.etcd, stored).catch(() => stored.height);
     this.#learn({ ...stored, height });
   }

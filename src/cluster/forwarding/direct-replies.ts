@@ -15,7 +15,9 @@ interface Address {
 
 type DirectReply = Address & { type: "direct-reply" };
 
-/** Carries direct replies to callers on other nodes. As on one node, a reply to a caller who has left is dropped. */
+/**
+ * Carries direct replies to reply consumers on other nodes. As on one node, a reply to one that has left is dropped.
+ */
 export class RemoteReplyConsumers {
   readonly #parts: ClusterParts;
   readonly #broker: () => Broker;
@@ -35,7 +37,9 @@ export class RemoteReplyConsumers {
     });
   }
 
-  /** Routes are remembered, so the answer does not depend on links: those are looked at for each reply. */
+  /**
+   * The result is cached in routes, so it must not depend on which links are up. `#send` checks that for each reply.
+   */
   find(vhost: string, name: string): Target | undefined {
     const { network, catalog } = this.#parts;
     const node = nodeOfReplyConsumer(name);
@@ -56,7 +60,7 @@ export class RemoteReplyConsumers {
       network.send<DirectReply>(node, { type: "direct-reply", ...address }, writer.written());
       return Commit.DONE;
     }
-    // A node with a lease is running, so its caller may well be waiting still.
+    // A node with a lease is running, so its reply consumer may well be waiting still.
     if (membership.leaseHolders.has(node)) return Commit.UNAVAILABLE;
     this.#broker().findVhost(address.vhost)?.unroutable(message);
     return Commit.DONE;

@@ -84,11 +84,14 @@ class RemoteSubscriber implements Subscriber {
     this.#downlink.deliver(message, this.#id);
   }
 
-  /** Its node learns of the queue's end from the catalog, or from being detached. */
+  /** Nothing is sent: the consumer's node learns of the queue's end from the catalog, or from being detached. */
   cancelled(): void {}
 }
 
-/** The leader's side of another node's attachment to a queue. */
+/**
+ * The leader's side of an `Uplink`: it carries out one other node's publishes, requests and settlements on one queue.
+ * Each delivery to that node stays unacked here until the node settles it, or the downlink closes.
+ */
 export class Downlink implements Holder {
   readonly epoch: number;
   readonly queue: HostedQueue;
@@ -153,7 +156,9 @@ export class Downlink implements Holder {
 
   settled(): void {}
 
-  /** The node's consumers stop. What they held returns to the queue, but not as a requeue: they have not given it back. */
+  /**
+   * Cancels the node's consumers. Their unacked messages are released and not requeued, since no client gave them back.
+   */
   close(): void {
     this.#send({ kind: "detached" });
     this.#isClosed = true;
@@ -185,7 +190,7 @@ export class Downlink implements Holder {
     for (const credit of credits) this.#subscribers.get(credit.subscriber)?.grant(credit);
   }
 
-  /** It goes through the queue's handle, which stamps each delivery with this spell of leadership. */
+  /** Requests go through the queue's handle, which marks each delivery with the epoch of the present leader. */
   async #carryOut(request: Request): Promise<unknown> {
     const { handle } = this.queue;
     switch (request.operation) {
@@ -215,7 +220,7 @@ export class Downlink implements Holder {
         return left;
       }
       case "purge":
-        // The handle would repeat it at the next leader, which the other node does too, and perhaps sooner.
+        // This bypasses the handle, which would repeat a purge at the next leader. The asking node does that itself.
         return this.#served.queue.purge();
       case "counts":
         return handle.counts();

@@ -34,7 +34,7 @@ export class Downlinks {
     }
   }
 
-  /** If the attachment is over, the node has been told so before, and ignores the answer. */
+  /** Returns nothing if the attachment has ended. The node was sent `detached` earlier, so it ignores the answer. */
   answer(from: string, { epoch, request }: LeaderRequest): Promise<unknown> | undefined {
     const downlink = this.#find(from, epoch);
     const answer = downlink?.answer(request);

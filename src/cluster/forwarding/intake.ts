@@ -28,7 +28,7 @@ export function takeBatch(queue: Queue, log: QueueLog, from: string, name: Batch
   const sender = readSender(log, from, name);
   if (name.number <= sender.last) return { commit: log.barrier(), taken: takenOf(sender, name.number) };
 
-  // Not within the batch, whose messages must share an entry with its note.
+  // A long entry is sealed here, because a batch's messages must be in the same entry as the metadata that records it.
   log.sealIfLong();
   const block = new Block(payload);
   const message = new Message();
@@ -50,7 +50,8 @@ export function takeBatch(queue: Queue, log: QueueLog, from: string, name: Batch
 
   const taken = isRefused ? count : undefined;
   const next = afterBatch(sender, name, taken);
-  // An unreplicated queue may gain a mirror, and then the batch may be resent. The note must last as long as its messages.
+  // An unreplicated queue may gain a mirror, and the batch may then be resent. So it is recorded here too, and on disk
+  // only if its messages are.
   if (!log.isReplicated && commit === Commit.DONE) keyOf(from).writeInMemory(log, next);
   else keyOf(from).write(log, next);
   return { commit: log.isReplicated ? log.rule!.commit : commit, taken };
@@ -61,7 +62,7 @@ export function noteBatch(log: QueueLog, from: string, name: BatchName): void {
   keyOf(from).write(log, afterBatch(readSender(log, from, name), name, undefined));
 }
 
-/** Reports the batch's outcome, and after one that is in doubt also how that ends. */
+/** Reports the batch's outcome. If that is in doubt, it reports again when the doubt is resolved. */
 export function whenConcluded({ commit, taken }: Receipt, report: (outcome: BatchOutcome) => void): void {
   commit.whenEachFinishes((result) =>
     report(result === "stored" && taken !== undefined ? { result: "refused", taken } : { result }),
@@ -77,7 +78,7 @@ function readSender(log: QueueLog, from: string, { run }: BatchName): Sender {
   return known?.run === run ? known : { run, last: 0, refused: [] };
 }
 
-/** Nothing, unless the batch was refused. */
+/** How many messages of a refused batch were stored. Undefined if the batch was not refused. */
 function takenOf({ refused }: Sender, number: number): number | undefined {
   const range = refused.find(([first, last]) => first <= number && number <= last);
   return range && (number === range[0] ? range[2] : 0);

@@ -21,10 +21,10 @@ export interface Origin {
 interface Batch {
   name: BatchName;
   readonly writer: ByteWriter;
-  /** Clients' messages share one. A forwarder's have one each, since the queue may take only the first few. */
+  /** Clients' messages share one commit. A forwarder's have one each, since the queue may take only the first few. */
   readonly commits: Commit[];
   readonly backPressure: Commit | undefined;
-  /** Set for a forwarder's messages. */
+  /** Set for a forwarder's messages, which must not overtake each other: see `Message.chain`. */
   readonly chain: object | undefined;
   /** Set if the queue was led here, and took the messages as they came: the commit of the entry that has them. */
   readonly entry: Commit | undefined;
@@ -81,7 +81,7 @@ export class PendingPublishes {
     if (batch?.entry !== entry || batch.chain !== message.chain) {
       this.flush();
       batch = this.#open = this.#begin(message.chain, entry);
-      // Its outcome may be known at once, so the message comes first.
+      // `onBatch` may conclude the batch at once, so the message must be in it before that.
       const commit = this.#write(batch, message);
       onBatch(batch.name);
       return commit;
@@ -105,7 +105,7 @@ export class PendingPublishes {
     this.flush();
     this.#sender = sender;
     for (const batch of this.#batches.values()) {
-      // While it waited, its source may have got a new leader, which has sent the same messages.
+      // While a forwarder's batch waited, its source queue may have got a new leader, which sent the same messages.
       if (batch.chain) batch.name = { ...batch.name, mayRepeat: true };
       this.#send(batch);
     }
@@ -142,7 +142,10 @@ export class PendingPublishes {
     else commits[0]!.finish(taken > 0 ? "in-doubt" : result);
   }
 
-  /** No answer is to be expected for now, or, if the queue `isGone`, ever. */
+  /**
+   * No leader will answer for now, or ever if the queue `isGone`. Batches that were sent are in doubt, and the others
+   * fail as unavailable.
+   */
   giveUp(isGone: boolean): void {
     this.flush();
     for (const [number, { wasSent }] of this.#batches) {

@@ -19,13 +19,18 @@ export interface BatchName {
   readonly mayRepeat?: boolean | undefined;
 }
 
-/** One that is in doubt may be followed by another. Of a forwarder's batch that is refused, the first `taken` are stored. */
+/**
+ * A result that is in doubt may be followed by a final one. Of a refused batch, the first `taken` messages are stored.
+ */
 export interface BatchOutcome {
   readonly result: CommitResult;
   readonly taken?: number | undefined;
 }
 
-/** How much the leader may send to one subscriber. The numbers are totals since it subscribed, so none can be lost in flight. */
+/**
+ * How much the leader may send to one subscriber. The limits are totals since it subscribed, so they stay right however
+ * many deliveries are in flight.
+ */
 export interface Credit {
   readonly subscriber: number;
   readonly maxCount: number;
@@ -66,7 +71,10 @@ export type Downward =
   /** The messages have consecutive tags. */
   | { kind: "deliver"; firstTag: number };
 
-/** An attachment is one spell of using a queue through one leader. Its `epoch` is chosen by the clients' node. */
+/**
+ * The envelope of a message within an attachment, which is one `Uplink` with its `Downlink`. The clients' node numbers
+ * its attachments by `epoch`, so that messages of an earlier one can be ignored.
+ */
 export type Attached<Type extends string, Body> = Body & { type: Type; queue: string; epoch: number };
 
 const Flag = { persistent: 1, redelivered: 2, deadLetter: 4, queued: 8, mayRepeat: 16, mustFit: 32 } as const;

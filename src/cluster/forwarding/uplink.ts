@@ -44,8 +44,9 @@ interface Subscribed {
 }
 
 /**
- * A queue that is led by another node, for as long as that lasts. The leader knows each delivery by a tag, which stands
- * in for its position, and counts it as unacked until it is settled from here, even if the consumer never acks.
+ * This node's side of a queue that another node leads. It serves one leader, and is never used again once closed. Each
+ * delivery has a tag in place of its position, and the leader counts it as unacked until it is settled from here, even
+ * for a consumer with automatic acks.
  */
 export class Uplink implements Omit<QueueHandle, "publish" | "configure" | "local" | "checkAvailable"> {
   readonly node: string;
@@ -83,7 +84,7 @@ export class Uplink implements Omit<QueueHandle, "publish" | "configure" | "loca
   }
 
   sendBatch(name: BatchName, payload: Buffer): void {
-    // The leader must hear of the room that acks have made before it judges a publish.
+    // Acks go first: they make room in a queue with a length limit, which might otherwise refuse this batch.
     this.#reportProgress();
     this.#send({ kind: "publish", ...name }, payload);
   }
@@ -217,7 +218,7 @@ export class Uplink implements Omit<QueueHandle, "publish" | "configure" | "loca
       let handed = 0;
       while (handed < held.length && this.#hand(subscribed, held[handed]!)) handed++;
       if (handed > 0) subscribed.held = held.slice(handed);
-      // A subscriber that says no wakes its subscription when that changes.
+      // A subscriber whose `canTake` is false calls `wake` when that changes, and so gets new credit then.
       const room = subscriber.canTake(0) ? Math.min(subscriber.room, CREDIT_COUNT) : 0;
       const fitsAnySize = subscriber.canTake(Infinity);
       const maxSize = subscribed.handedSize + Math.min(subscriber.roomBytes, CREDIT_BYTES);
@@ -232,7 +233,7 @@ export class Uplink implements Omit<QueueHandle, "publish" | "configure" | "loca
     this.#ranges = [];
   }
 
-  /** A request comes after all that clients did before it. */
+  /** Pending publishes and settlements are sent first, so that the leader sees the request after them. */
   async #ask<Result>(request: Request): Promise<Result> {
     if (this.#isClosed) throw new DetachedError();
     this.flush();

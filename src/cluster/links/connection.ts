@@ -16,7 +16,7 @@ import { CREDIT_BYTES, Pacer, PART_HEADER } from "./pacer.ts";
 
 export type Wire = Omit<Link, "peer">;
 
-/** Those who send keep to their own credit, so congestion needs no answer here. */
+/** The pacer and each sender's own window limit what is written, so the outbox's congestion events are not needed. */
 const IGNORE_CONGESTION: OutboxEvents = { drained() {}, overflowChanged() {} };
 
 /** `at` is by the monotonic clock of the node that pings, and the pong repeats it. */
@@ -25,7 +25,7 @@ interface Beat {
   readonly at: number;
 }
 
-/** How much of what is paced has been received. */
+/** How many of the bytes that went through the peer's pacer have been received, in all. */
 interface LinkCredit {
   readonly type: "link-credit";
   readonly bytes: number;
@@ -151,7 +151,7 @@ export class PeerConnection {
     const { socket, outbox } = this.#wire;
     const none = Buffer.alloc(0);
     const loopbackPorts = this.#owner.encryptsLoopback ? undefined : loopbackPortsOf(socket);
-    // The peer's proof will answer a nonce that is sent after this moment.
+    // The peer's proof signs a nonce that is sent after this moment, so it shows that the peer heard this node since.
     this.#freshUntil = performance.now() + FRESH_MILLISECONDS;
     this.#handshake = new Handshake({
       secret: this.#owner.secret,
@@ -188,7 +188,7 @@ export class PeerConnection {
     this.#sendAhead({ type: "link-credit", bytes: this.#receivedBytes });
   }
 
-  /** Passes all that waits in the pacer. */
+  /** Writes straight to the socket, ahead of all that waits in the pacer. */
   #sendAhead(message: Beat | LinkCredit): void {
     if (this.#state === "linked") writeFrame(this.#wire.outbox.open(), JSON.stringify(message));
   }
@@ -206,7 +206,10 @@ export class PeerConnection {
     );
   }
 
-  /** The old reader is dropped: anybody on the way could have put bytes into it, behind the peer's hello. */
+  /**
+   * Switches to the encrypted socket with a new reader. An attacker could have put plain bytes into the old one, behind
+   * the peer's hello.
+   */
   #continueOn(socket: TLSSocket): void {
     if (this.#state !== "encrypting") return void socket.destroy();
     const { inbox } = this.#wire;
@@ -238,13 +241,17 @@ export class PeerConnection {
     if (!wasFresh && this.isFresh) this.#owner.refreshed(this.node!);
   }
 
-  /** Timers run before sockets are read, so the verdict waits for `soon`. */
+  /**
+   * After a stall, timers run before sockets are read. The check waits for `soon`, so that it sees what has arrived.
+   */
   #scheduleBeat(): void {
     const { clock } = this.#owner.turn;
     this.#timer = clock.after(BEAT_MILLISECONDS, () => clock.soon(() => this.#beat()));
   }
 
-  /** Silence is counted in beats, not by the clock, so a stall of this process counts as one beat however long it is. */
+  /**
+   * Silence is counted in beats, not by the clock, so a stall of this process counts as one beat however long it is.
+   */
   #beat(): void {
     const { socket, inbox } = this.#wire;
     if (socket.destroyed) return;

@@ -2,7 +2,9 @@ import type { Socket } from "node:net";
 import { connect, createServer, type SecureContextOptions, type TLSSocket } from "node:tls";
 import { isLoopback } from "../../sockets/locality.ts";
 
-/** OpenSSL uses a key from `pskCallback` in TLS 1.3 only with a suite that hashes with SHA-256. No authority is trusted. */
+/**
+ * OpenSSL uses a key from `pskCallback` in TLS 1.3 only with a suite that hashes with SHA-256. No authority is trusted.
+ */
 const TLS_OPTIONS: SecureContextOptions = { minVersion: "TLSv1.3", ciphers: "TLS_AES_128_GCM_SHA256", ca: [] };
 
 /** The two ports of a connection over loopback, as one of its ends sees them. */

@@ -2,7 +2,7 @@ import type { BlockPool } from "../../bytes/block-pool.ts";
 import { ByteWriter } from "../../bytes/byte-writer.ts";
 import { frameBytesOf, writeFrame } from "./frames.ts";
 
-/** A node says how much it has received each time that has grown by this much. It is also the size of a part. */
+/** A receiver reports its total each time that has grown by this much. It is also the largest size of a part. */
 export const CREDIT_BYTES = 128 * 1024;
 const FIRST_WINDOW_BYTES = 2 ** 20;
 const LEAST_WINDOW_BYTES = 4 * CREDIT_BYTES;
@@ -57,13 +57,15 @@ export class Pacer {
     this.#write();
   }
 
-  /** The peer has received so much in all. */
+  /** The peer has received this many bytes in all. */
   credit(receivedBytes: number): void {
     this.#receivedBytes = receivedBytes;
     this.#write();
   }
 
-  /** Only a window that was in the way shows how much the link can carry. */
+  /**
+   * Sizes the window to what the link carried since the last beat. That shows its capacity only if data had to wait.
+   */
   beat(): void {
     const carried = this.#receivedBytes - this.#receivedAtLastBeat;
     this.#receivedAtLastBeat = this.#receivedBytes;
@@ -74,7 +76,7 @@ export class Pacer {
     this.#write();
   }
 
-  /** The link is about to be closed. */
+  /** Writes all that waits, whatever the window, because the link is about to be closed. */
   flush(): void {
     this.#windowBytes = Infinity;
     this.#write();

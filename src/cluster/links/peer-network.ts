@@ -50,7 +50,10 @@ interface Contact {
 
 type Handler = (from: string, message: never, payload: Buffer) => void;
 
-/** The network over TCP or TLS. A link is never replaced: while one stands, other connections from its node are declined. */
+/**
+ * The network over TCP or TLS. A link is never replaced: while one stands, other connections from its node are
+ * declined.
+ */
 export class PeerNetwork implements Network {
   readonly self: string;
   readonly peers = new Set<string>();
@@ -115,7 +118,9 @@ export class PeerNetwork implements Network {
     return this.#listener.port;
   }
 
-  /** Says whom to dial, as `host:port` by name. The map may lag, so it neither ends links nor limits who may dial in. */
+  /**
+   * Says whom to dial, as `host:port` by name. The map may lag, so it neither ends links nor limits who may dial in.
+   */
   setAddresses(addresses: ReadonlyMap<string, string>): void {
     if (this.#closing) return;
     this.#isStarted = true;
@@ -202,7 +207,7 @@ export class PeerNetwork implements Network {
   }
 
   #linked(node: string, connection: PeerConnection): void {
-    // Were a rival kept, an older link of the peer's could come up after this one.
+    // Other connections with the node are closed, or one that the peer has since given up could become the link later.
     for (const rival of this.#connections) if (rival !== connection && rival.node === node) rival.destroy();
     const contact = this.#contacts.get(node);
     if (contact) {

@@ -21,8 +21,8 @@ interface LiveNotice {
 }
 
 /**
- * What nodes say to each other about deleting queues. A node that is told that a queue is closing holds its clients'
- * publishes itself, so that it can return them if the queue goes. One that is not told is held by the leader.
+ * The messages between nodes about deleting a queue. A node that is told that the queue is closing holds back its
+ * clients' publishes, so that it can return them if the queue goes. The leader holds back those of any other node.
  */
 export class Deletions implements ClosingNotices {
   readonly #parts: ClusterParts;
@@ -67,7 +67,7 @@ export class Deletions implements ClosingNotices {
     const { network, turn } = this.#parts;
     const { id } = queue.definition;
     for (let attempts = 0; attempts < ATTEMPTS; attempts++) {
-      // This waits for a leader, which then has all that this node's clients did before.
+      // `counts` waits for a leader, and its answer shows that the leader has all that this node's clients sent before.
       await queue.handle.counts();
       const leader = queue.handle.local ? network.self : this.#siteOf(id)?.leader;
       const count = leader === undefined ? null : await this.#delete(leader, { id, cause });

@@ -7,12 +7,15 @@ export interface Epoch {
   outstanding: number;
 }
 
-/** Settlements under it are always ignored, which can repeat a message but never settle the wrong one. */
+/**
+ * Used when all other offsets are taken. Its settlements are ignored, which can repeat a message but never settles the
+ * wrong one.
+ */
 const SPARE_OFFSET = (EPOCHS - 1) * LANES_PER_EPOCH;
 
 /**
- * Tells which leader a delivery came from. A delivery has room for only a small number, so numbers are used again, but
- * never while a client still holds a delivery that has it.
+ * Tells which leader a delivery came from, by an offset that is added to its lane. There are few offsets, so they are
+ * used again, but never while a client still holds a delivery that has one.
  */
 export class DeliveryEpochs {
   current: Epoch = { laneOffset: 0, outstanding: 0 };

@@ -7,7 +7,10 @@ interface Announcement {
   readonly queues: [id: string, term: number][];
 }
 
-/** Who leads each quorum queue. Leaders tell every node themselves, so finding one needs no etcd. */
+/**
+ * Who leads each quorum queue. Leaders tell every node themselves, so finding one needs no etcd. If several nodes claim
+ * a queue, the highest term wins, and a node's claims end with its link.
+ */
 export class Directory {
   readonly #network: Network;
   /** By queue, the term of each node that claims it. A deposed leader may not know yet. */

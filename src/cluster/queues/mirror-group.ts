@@ -8,7 +8,9 @@ import { ReplicaGroup } from "./replica-group.ts";
 
 /** How long the declare of a new queue waits for its mirrors. */
 const MIRRORING_MILLISECONDS = 4000;
-/** In a partition both sides race to swap a mirrored queue's roster. The smaller side gives the larger this head start. */
+/**
+ * In a partition both sides race to swap a mirrored queue's roster. The smaller side gives the larger this head start.
+ */
 const HEAD_START_MILLISECONDS = 1500;
 
 /** A classic queue's copies. It has one until a policy asks for mirrors, and keeps running as they come and go. */
@@ -41,7 +43,7 @@ export class MirrorGroup extends ReplicaGroup {
     if (members.length === 0 && this.#wanted([]).length === 0) return;
     const basis = site.placement;
     const founder = { node: leader, copy: (this.#founderCopy ??= replicaHost.newId()) };
-    // One term is skipped, because the unreplicated log may yet write an entry in the next.
+    // The unreplicated log may yet write an entry in the next term, so mirroring begins in the one after that.
     const next = { leader, term: Math.max(term, site.served!.log.term) + 2, members: [founder] };
     this.found(async () => (current) => (current === basis ? next : undefined));
   }

@@ -125,7 +125,7 @@ export class QueueSite implements QueueLocation, GroupSite {
     if (this.isClosed) return;
     if (!this.replica && message.kind === "probe" && !this.#served) {
       const replica = this.openReplica();
-      // A leader wants a copy here. An unreplicated log that this node still has is no beginning for that.
+      // A leader wants a copy here. If this node still has an unreplicated log of the queue, that must be rebuilt.
       if (replica.log.index > 0) replica.remember({ needsRebuild: true });
     }
     if (this.replica) this.replica.receive(from, message, payload);

@@ -5,7 +5,10 @@ import type { Epoch } from "./delivery-epochs.ts";
 
 type Source = Pick<QueueHandle, "subscribe">;
 
-/** Stands between a consumer and whichever node leads its queue, so that the consumer can outlast that leader. */
+/**
+ * Stands between a consumer and whichever node leads its queue, so that the consumer can outlast that leader. It is
+ * attached to at most one leader at a time, and marks each delivery with that leader's epoch.
+ */
 export class Relay implements Subscriber, Subscription {
   readonly priority: number;
   readonly isExclusive: boolean;
@@ -52,7 +55,7 @@ export class Relay implements Subscriber, Subscription {
     this.#subscriber.deliver(message);
   }
 
-  /** One leader's queue has stopped. Whether the consumer ends with it is for the handle to say. */
+  /** One leader's queue has stopped. `RoutedQueue` decides whether the consumer ends with it, so this does nothing. */
   cancelled(): void {}
 
   catchUp(): Eventually<void> {

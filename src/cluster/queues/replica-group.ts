@@ -28,7 +28,10 @@ export interface GroupSite {
 
 type RosterPlan = (current: Placement | undefined) => Roster | undefined;
 
-/** Decides where a queue's copies are and who leads them. There is a subclass for each way to replicate. */
+/**
+ * Decides where a queue's copies are and who leads them. There is a subclass for each way to replicate, and a
+ * `QueueSite` keeps the same group for its whole life.
+ */
 export abstract class ReplicaGroup {
   /** True if the copies choose their leader and members themselves. Otherwise the roster in etcd names them. */
   abstract readonly electsLeader: boolean;

@@ -13,7 +13,10 @@ interface Swap {
   readonly reject: (error: unknown) => void;
 }
 
-/** Writes placements. When a node fails, all of its queues change at once, so the swaps of one turn go together. */
+/**
+ * Writes rosters to the catalog by compare-and-swap. When a node fails, all of its queues change at once, so the swaps
+ * of one turn share transactions.
+ */
 export class Rosters {
   readonly #catalog: Catalog;
   readonly #clock: Clock;
@@ -35,7 +38,8 @@ export class Rosters {
 
   async #write(swaps: readonly Swap[]): Promise<void> {
     try {
-      // It is urgent: the failed node, which must not be waited for, still has its lease.
+      // The change is urgent, so it does not wait for every node with a lease to apply it: the failed node still has
+      // one.
       const written = await this.#catalog.change((change) => {
         const queueIds = new Set<string>();
         return swaps.map(({ queueId, plan }) => {

@@ -20,7 +20,7 @@ const LEADERLESS_MILLISECONDS = 30_000;
 const FIRST_RETRY_MILLISECONDS = 5;
 const LAST_RETRY_MILLISECONDS = 250;
 
-/** What the handle needs to know of its queue's whereabouts. */
+/** What the handle needs to know of where its queue runs. */
 export interface QueueLocation {
   readonly id: string;
   /** Unset if no leader is known. */
@@ -51,11 +51,14 @@ export class RoutedQueue implements QueueHandle {
   /** The subscribers that wait for the leader's answer. */
   #joiningCount = 0;
   #publishes: PendingPublishes | undefined = undefined;
-  /** A queue without copies delivers before it stores, so a client's batch is not resent to one that may have crashed. */
+  /**
+   * The latest publish to an unreplicated queue. Such a queue delivers before it stores, so after a crash it could not
+   * recognise a resent batch. If the link is lost while this is pending, the batches are given up.
+   */
   #lastUnreplicated = Commit.DONE;
   #target: LeaderHandle | undefined = undefined;
   #local: Queue | undefined = undefined;
-  /** Counts the targets, to tell one attachment from the next. */
+  /** Counts the uplinks so far. Each takes the next number as its epoch. */
   #attachments = 0;
   readonly #epochs = new DeliveryEpochs();
   #waiters: (() => void)[] = [];
@@ -96,7 +99,7 @@ export class RoutedQueue implements QueueHandle {
     const commit = local.publish(message);
     if (!local.log.isReplicated || commit.storedNothing) return commit;
     const timeToLive = this.#applyTimeToLive(message);
-    const kept = this.#pending().keep(message, local.log.rule!.commit, this.#noteOwnBatch);
+    const kept = this.#pending().keep(message, local.log.rule!.commit, this.#recordOwnBatch);
     message.timeToLive = timeToLive;
     return kept;
   }
@@ -146,14 +149,16 @@ export class RoutedQueue implements QueueHandle {
     return this.#target?.barrier() ?? Commit.UNAVAILABLE;
   }
 
-  /** One that its leader could not commit is made again by the next. */
+  /** A purge that its leader could not commit is repeated at the next leader. */
   async purge(): Promise<number> {
     const purge = (target: LeaderHandle): Promise<number> =>
       target.purge().catch((error: unknown) => Promise.reject(target === this.#target ? error : new DetachedError()));
     return this.#withTarget(purge);
   }
 
-  /** These are the answer to a declare, after which a client may rely on the queue's having its copies. */
+  /**
+   * A declare is answered with these counts, and its client then relies on the queue's copies. So this waits for them.
+   */
   counts(): Eventually<QueueCounts> {
     if (this.#site.ready.isPending) return this.#site.ready.outcome().then(() => this.counts());
     return this.#withTarget((target) => target.counts());
@@ -290,7 +295,7 @@ export class RoutedQueue implements QueueHandle {
     publishes.redirect((name, payload) => this.#concludeHere(name, takeBatch(target, log, self, name, payload)));
   }
 
-  readonly #noteOwnBatch = (name: BatchName): void => {
+  readonly #recordOwnBatch = (name: BatchName): void => {
     const { log } = this.#local!;
     noteBatch(log, this.#parts.network.self, name);
     this.#concludeHere(name, { commit: log.rule!.commit });
@@ -311,7 +316,7 @@ export class RoutedQueue implements QueueHandle {
     return !this.#isClosed && (isReplicated || (leader !== undefined && this.#parts.network.peers.has(leader)));
   }
 
-  /** Says whether it is worth waiting, and makes sure that the wait ends. */
+  /** Says whether a leader is worth waiting for, and if so sets a deadline for the wait. */
   #awaitLeader(): boolean {
     if (!this.#mayReturn() || this.#isOverdue) return false;
     this.#deadline ??= this.#parts.turn.clock.after(LEADERLESS_MILLISECONDS, () => {
@@ -335,7 +340,10 @@ export class RoutedQueue implements QueueHandle {
     this.#deadline = undefined;
   }
 
-  /** Runs at once if there is a target, so that it keeps its place among publishes. */
+  /**
+   * Runs the operation on the leader, and again on the next if that one is lost. With a leader at hand it runs at once,
+   * so that it keeps its place among publishes.
+   */
   #withTarget<Result>(operation: (target: LeaderHandle) => Eventually<Result>, refusals = 0): Eventually<Result> {
     const target = this.#target;
     if (target === undefined) {

@@ -9,7 +9,9 @@ import type { Served } from "../forwarding/downlink.ts";
 import type { Nodes } from "../nodes.ts";
 import type { ClusterParts } from "../parts.ts";
 
-/** Its value is the `deletionEpoch` that a deletion was conditional on, which may be on its way to etcd. */
+/**
+ * Marks a log whose deletion may be on its way to etcd. The value is the `deletionEpoch` that the deletion requires.
+ */
 const CLOSING = new MetadataKey<number>("closing");
 const RETRY_MILLISECONDS = 250;
 /** Longer than a leader waits for a copy that has stalled. */
@@ -27,7 +29,9 @@ export interface LedSite {
 
 /** What the other nodes are told. */
 export interface ClosingNotices {
-  /** Resolves when their publishes so far have arrived, to the nodes that have consumers of the queue. */
+  /**
+   * Says that the queue is closing. Resolves, once their publishes so far have arrived, to the nodes with consumers.
+   */
   closing(queueId: string): Promise<string[]>;
   live(queueId: string): void;
 }
@@ -35,8 +39,8 @@ export interface ClosingNotices {
 export type ClosingParts = ClusterParts & { readonly nodes: Nodes; readonly notices: ClosingNotices };
 
 /**
- * One attempt by a leader to delete its queue. Before the deletion goes to etcd it is noted in the queue's log, and
- * whoever leads a log with that note takes no publish until it has made sure that the deletion cannot land.
+ * One attempt by a leader to delete its queue. Before the deletion goes to etcd, it is marked in the log's metadata.
+ * Whoever leads a log with that mark takes no publish until it has made sure that the deletion cannot land.
  */
 export class SiteClosing implements ClusterClosing {
   readonly #site: LedSite;
@@ -83,7 +87,8 @@ export class SiteClosing implements ClusterClosing {
         .then(resolve);
     });
     this.#checkLeading();
-    // Deleting a queue is how an operator frees a full disk, so that needs no write.
+    // An operator frees a full disk by deleting a queue, so an unconditional delete goes ahead even if the write
+    // failed.
     const isCommand = cause !== "abandoned" && !cause.ifEmpty && !cause.ifUnused;
     if (!commit.succeeded && !isCommand) {
       throw new BrokerError("unavailable", `${this.#queue.describe()} cannot store changes for now`);
@@ -93,7 +98,7 @@ export class SiteClosing implements ClusterClosing {
 
   guard(change: Change): void {
     this.#checkLeading();
-    // Reading it makes a change of a mirrored queue's leader fail this transaction.
+    // Reading the placement makes it a condition, so the deletion fails if a mirrored queue changes its leader.
     change.get("placement", this.#queue.definition.id);
     if ((change.current(this.#queue.definition)?.deletionEpoch ?? 0) !== this.#epoch)
       throw new NotLeaderError(this.#queue);
@@ -122,7 +127,10 @@ export class SiteClosing implements ClusterClosing {
     if (!this.#isLeading) throw new NotLeaderError(this.#queue);
   }
 
-  /** A lost link is not a consumer that left. A replicated queue's consumers wait for it, and others may come back. */
+  /**
+   * Says why the queue may be in use on another node, if it may. A lost link does not mean that consumers have left:
+   * those of a replicated queue wait for it, and others may come back.
+   */
   #useElsewhere(asked: readonly string[], consumerNodes: readonly string[], cause: DeletionCause): string | undefined {
     const { nodes } = this.#parts;
     if (consumerNodes.length > 0) return `it has consumers on node '${consumerNodes[0]}'`;
@@ -133,7 +141,9 @@ export class SiteClosing implements ClusterClosing {
     return node && `it may have consumers on node '${node}', which has been out of reach`;
   }
 
-  /** Resolves to whether no deletion under this attempt's epoch can land any more. */
+  /**
+   * Raises the queue's `deletionEpoch`, so that this attempt's deletion cannot land. Resolves to whether that is sure.
+   */
   #callOff(): Promise<boolean> {
     const { definition } = this.#queue;
     const raiseEpoch = (change: Change): boolean => {

@@ -14,7 +14,9 @@ const REASONS: Record<SyncLoss, string> = {
   asked: "the node has lost touch with this leader",
 };
 
-/** Logs the copies that leave sync, and their return. A node's failure hits all its copies, which then share one line. */
+/**
+ * Logs the copies that leave sync, and their return. A node's failure hits all its copies, which then share one line.
+ */
 export class SyncLog implements SyncObserver {
   readonly #logger: Logger;
   readonly #clock: Clock;

@@ -69,7 +69,7 @@ export function createReceiver(specification: Specification, side: Side, handler
     }
     if (headers !== lastHeaders) sharedValues = undefined;
     const values = sharedValues ?? parseHeaders(rules, headers);
-    // A reader passes the same frozen headers while heads repeat, and those need no second look.
+    // While frames repeat their head, a reader passes the same frozen headers. Those are not parsed each time.
     if (sharedValues === undefined && headers === lastHeaders && Object.isFrozen(headers)) {
       sharedValues = Object.freeze(values);
     }

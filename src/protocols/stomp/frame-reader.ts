@@ -27,7 +27,7 @@ export class FrameReader {
   readonly limits: Limits;
   readonly #onFrame: FrameListener;
   readonly #specification: Specification | undefined;
-  /** One for each of the last two commands, as a peer often takes turns at two commands, such as SEND and ACK. */
+  /** A template for each of the last two commands, since a peer often alternates between two, such as SEND and ACK. */
   #template = new HeadTemplate();
   #olderTemplate = new HeadTemplate();
   #version: Version = "1.2";

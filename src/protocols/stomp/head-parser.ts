@@ -20,7 +20,7 @@ export interface Line {
 }
 
 export interface ParsedHead extends Head {
-  /** Absent if a header is repeated, or if characters and bytes do not line up. */
+  /** Absent if a header is repeated, or if the head is not all ASCII, so that offsets in text and bytes differ. */
   readonly lines: readonly Line[] | undefined;
 }
 

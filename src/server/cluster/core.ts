@@ -17,7 +17,7 @@ import { createEtcdClient, explainEtcdError, usableTls } from "./etcd-access.ts"
 import { findCluster } from "./founding.ts";
 import { readClusterRecord, writeClusterRecord } from "./record.ts";
 
-/** Anybody who can reach the port can try guesses at the secret, at leisure. */
+/** Anybody who can reach the port can guess at the secret without limit, so it must be long. */
 const LEAST_SECRET_LENGTH = 16;
 
 /** Opens the core of a node that is part of a cluster. What has to be closed after the core is added to `undo`. */
@@ -66,7 +66,7 @@ export async function openClusterCore(
     );
     undo.push(() => coordinator.close());
     await coordinator.check();
-    // Its old copies could otherwise outvote, or take over from, those that have gone on without it.
+    // A forgotten node must not run: its old copies could outvote or replace those that have gone on without it.
     const verdict = `the cluster has forgotten node '${nodeName}': start it with an empty data folder`;
     if (coordinator.wasForgotten) throw new StartupError(verdict);
 
@@ -94,7 +94,7 @@ function checkSettings({ clusterSecret = "", clusterTls, clusterPort, nodeName, 
   );
   need(/^[\w.@-]{1,255}$/.test(nodeName), "--node-name is wrong: use up to 255 letters, digits and the signs _ . @ -");
   need((settings.minLeaders ?? 0) <= (settings.maxLeaders ?? Infinity), "--min-leaders is above --max-leaders");
-  // Without an authority of its own, Node would trust every public one.
+  // Without a CA of its own, Node would trust every public one.
   const isComplete = !clusterTls || Boolean(clusterTls.ca && (clusterTls.cert ?? clusterTls.pfx));
   need(isComplete, "TLS between nodes needs --cluster-ca-file and --cluster-cert-file");
   const tls = clusterTls && usableTls("cluster", clusterTls);

@@ -10,7 +10,7 @@ import type { Disk } from "../../storage/disk.ts";
 import { StartupError } from "../startup-error.ts";
 import { readClusterRecord, removeClusterRecord, writeClusterRecord } from "./record.ts";
 
-/** etcd and its first nodes are often started together. */
+/** How long a new node waits for etcd, since the two are often started together. */
 const FIRST_CONTACT_MILLISECONDS = 10_000;
 /** What a node makes for itself at its first start. */
 const DEFAULT_KINDS = ["milestone", "vhost", "user", "permission"];
@@ -24,7 +24,9 @@ export interface Applicant {
   readonly logger: Logger;
 }
 
-/** The id of the cluster that a data folder belongs to, is to join, or has hereby founded. */
+/**
+ * Returns the id of the data folder's cluster. A new folder joins the cluster in etcd, or founds one if there is none.
+ */
 export async function findCluster(applicant: Applicant): Promise<string> {
   const { etcd, layout, nodeName, folder, storedCopy, logger } = applicant;
   let record = await readClusterRecord(folder);
@@ -36,7 +38,7 @@ export async function findCluster(applicant: Applicant): Promise<string> {
   if (storedCopy.position) return storedCopy.position.clusterId;
 
   for (;;) {
-    const head = positionOf(await patiently(() => etcd.get(layout.head), logger));
+    const head = positionOf(await retryUntilReachable(() => etcd.get(layout.head), logger));
     if (head && head.clusterId === record?.clusterId) return head.clusterId;
     if (head) {
       await removeClusterRecord(folder);
@@ -71,7 +73,7 @@ function refuseOwnDefinitions({ storedCopy, folder }: Applicant): void {
   );
 }
 
-async function patiently<Result>(read: () => Promise<Result>, logger: Logger): Promise<Result> {
+async function retryUntilReachable<Result>(read: () => Promise<Result>, logger: Logger): Promise<Result> {
   const deadline = performance.now() + FIRST_CONTACT_MILLISECONDS;
   for (let tries = 0; ; tries++) {
     try {

@@ -31,7 +31,7 @@ export async function removeClusterRecord(folder: Disk): Promise<void> {
   await folder.syncFolder();
 }
 
-/** A cluster's definitions are changed in etcd alone. */
+/** Throws for a cluster member's folder. Its definitions are only a copy of etcd's, and must not be changed here. */
 export async function refuseClusterFolder(folder: Disk, cure: string): Promise<void> {
   const record = await readClusterRecord(folder);
   if (!record) return;

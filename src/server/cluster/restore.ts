@@ -55,7 +55,7 @@ export async function restoreCluster(settings: Settings, logger: Logger, { force
 }
 
 async function readStoppedCopy(dataDir: string, logger: Logger) {
-  // Locking would create a folder whose name was mistyped.
+  // Check first that it is a data folder, because `lockDataFolder` would create one whose name was mistyped.
   await (await holdStoppedFolder(dataDir))?.close();
   const folder = await lockDataFolder(dataDir);
   try {

@@ -1,7 +1,7 @@
 import { custom, type Row, setting } from "./rows.ts";
 import * as value from "./values.ts";
 
-/** Editors add a line end, and some a byte order mark, which `trim` also takes. */
+/** Reads a secret from a file. `trim` removes the line end that editors add, and a byte order mark too. */
 const secretFile: value.Parser<string> = (text, place) =>
   value.fileContents(text, place).toString().trim() || value.refuse("name a file that is not empty");
 

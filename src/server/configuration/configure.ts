@@ -123,7 +123,7 @@ function tlsOptions(prefix: string, all: Record<string, TlsChoices>): TlsOptions
     if (isMissing) throw new StartupError(`${what} needs ${prefix}.${setting}: add it to the configuration file`);
   };
   need(!options.cert, "a TLS listener", "certfile");
-  // Without an authority of its own, Node would trust every public one.
+  // Without a CA of its own, Node would trust every public one.
   need(verifiesPeer && !options.ca, "verify_peer", "cacertfile");
   need(requiresCertificate && !verifiesPeer, "fail_if_no_peer_cert", "verify = verify_peer");
   const ordered = versions.toSorted();

@@ -67,7 +67,10 @@ function parseObject({ path, text }: TextFile): object {
   return json as object;
 }
 
-/** V8 gives a position, or else quotes ten characters to each side. The quote is not shown, since it may hold a password. */
+/**
+ * V8 gives a position, or else quotes ten characters to each side. The quote is not shown, since it may hold a
+ * password.
+ */
 function errorPosition(message: string, text: string): number {
   const position = /at position (\d+)/.exec(message)?.[1];
   if (position) return Number(position);

@@ -23,7 +23,10 @@ const WITHOUT_EFFECT = [
   "web_stomp.ws_opts",
 ];
 
-/** They protect something, or clients rely on them. Each comes with the values that ask for what Leveret does anyway. */
+/**
+ * Keys that cannot be ignored, because they protect something or clients rely on them. Each lists the values that are
+ * accepted, since they ask for what Leveret does anyway.
+ */
 const UNSUPPORTED: Readonly<Record<string, readonly string[]>> = {
   anonymous_login_pass: ["none"],
   anonymous_login_user: ["none"],

@@ -30,17 +30,17 @@ export interface Choices extends Partial<Settings> {
 }
 
 interface Names {
-  /** With its value's name, as commander takes it. */
+  /** The flag with its value's name, such as `--bind <address>`, as commander takes it. */
   readonly flag?: string;
   readonly help?: string;
-  /** For one that is not named after the flag. */
+  /** The environment variable, if it is not named after the flag. */
   readonly variable?: string;
 }
 
 export interface Row extends Names {
-  /** A last part of `*` stands for any word. */
+  /** Its keys in the configuration file. A last part of `*` stands for any word. */
   readonly keys: readonly string[];
-  /** Of several keys that differ only in that word, the first alone counts, unless a later one says `none`. */
+  /** A protocol has one listener. Of several keys for it only the first counts, unless a later one says `none`. */
   readonly isListener?: boolean;
   /** Throws `ValueError` to refuse. */
   readonly apply: (choices: Choices, text: string, place: value.Place) => void;

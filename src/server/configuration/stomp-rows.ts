@@ -22,7 +22,7 @@ export const STOMP_ROWS: readonly Row[] = [
 function loginRow(part: "user" | "password", key: string): Row {
   return custom(key, (choices, text) => {
     const current = choices.stompDefaultLogin ?? DEFAULT_SETTINGS.stompDefaultLogin;
-    // Only a user who is chosen by name is lent to clients from the network.
+    // The built-in default login works only from this machine. One whose user is configured works from anywhere.
     const reach = part === "user" && { isLocalOnly: false };
     choices.stompDefaultLogin = current && { ...current, ...reach, [part]: value.text(text) };
   });

@@ -38,7 +38,7 @@ export const TABLE: readonly Row[] = [
 
   ...FIRST_USER_ROWS,
   setting("loopbackUsers", value.choice({ none: [] }), "loopback_users"),
-  custom("loopback_users.*", confine),
+  custom("loopback_users.*", setLoopbackUser),
   custom("auth_mechanisms.*", (choices, text) => {
     choices.authMechanisms = [...(choices.authMechanisms ?? []), value.oneOf(...DEFAULTS.authMechanisms)(text)];
   }),
@@ -65,7 +65,7 @@ export const TABLE: readonly Row[] = [
   setting("diskFreeLimit", (text) => Math.floor(value.fraction(text) * availableMemory()), "disk_free_limit.relative"),
 ];
 
-function confine(choices: Choices, text: string, { label: user }: value.Place): void {
+function setLoopbackUser(choices: Choices, text: string, { label: user }: value.Place): void {
   const others = (choices.loopbackUsers ?? DEFAULTS.loopbackUsers).filter((each) => each !== user);
   choices.loopbackUsers = value.boolean(text) ? [...others, user] : others;
 }

@@ -2,7 +2,9 @@ import { readFileSync } from "node:fs";
 import { isIP } from "node:net";
 import { resolve } from "node:path";
 
-/** A value that cannot be used. The message says what to write instead, and never repeats the value: it may be secret. */
+/**
+ * A value that cannot be used. The message says what to write instead, and never repeats the value: it may be secret.
+ */
 export class ValueError extends Error {}
 
 /** Where a value was written. */
@@ -31,7 +33,7 @@ export const integer =
 export const fraction = (value: string): number =>
   /^\d*\.?\d+$/.test(value) ? Number(value) : refuse("use a number with a decimal point, such as 0.6");
 
-/** In either case. */
+/** One of the given words, in upper or lower case. */
 export const choice =
   <const Value>(meanings: Readonly<Record<string, Value>>) =>
   (value: string): Value => {

@@ -24,7 +24,7 @@ export interface ConnectionListener {
 /** A batch of this size leaves at once, so that the server can work while the rest is being written. */
 const BATCH_BYTES = 64 * 1024;
 const HIGH_WATER_BYTES = 1024 * 1024;
-/** A longer timer would fire at once. */
+/** The longest delay that `setTimeout` takes. With a longer one it fires at once. */
 const MAX_TIMER_MS = 2 ** 31 - 1;
 
 /** One socket's life: the handshake, batched writes, receipts and heart-beats. It never reconnects. */
@@ -109,7 +109,7 @@ export class Connection {
   /** Writes a validated frame, and takes over its headers. Without a waiter, the frame is counted as posted. */
   submit(command: string, headers: Record<string, string>, body: Uint8Array | undefined, waiter?: Waiter): void {
     if (waiter === undefined) {
-      // One copied from a received message could be taken for the receipt of another frame.
+      // A `receipt` header that was copied from a received message could be mistaken for that of another frame.
       if (headers.receipt !== undefined) delete headers.receipt;
       this.#write(command, headers, body);
       this.#posts++;
@@ -126,13 +126,13 @@ export class Connection {
     if (this.isCongested && !this.loss) await new Promise<void>((resolve) => this.#drainWaiters.push(resolve));
   }
 
-  /** Tells whether a subscription holds more messages than it wants to. */
+  /** While a subscription holds more messages than it wants to, reading from the socket pauses. */
   setBacklogged(isBacklogged: boolean): void {
     this.#isBacklogged = isBacklogged;
     this.#adjustReading();
   }
 
-  /** Says goodbye, and waits for the receipts of all earlier frames too, which a server may send later. */
+  /** Disconnects, after waiting for the receipts of all earlier frames, which a server may send out of order. */
   async disconnect(): Promise<void> {
     const { timeoutMs } = this.#settings;
     this.isClosing = true;
@@ -263,7 +263,7 @@ export class Connection {
   }
 }
 
-/** A promise that settles along with the waiter. */
+/** Replaces the waiter with one that also settles the returned promise. */
 function observe(pending: { waiter: Waiter }): Promise<void> {
   const { waiter } = pending;
   return new Promise<void>((resolve, reject) => (pending.waiter = { resolve, reject })).then(

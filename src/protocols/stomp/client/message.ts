@@ -28,6 +28,7 @@ export interface MessageSource {
   readonly isActive: boolean;
 }
 
+/** A received message. It can be settled only on the connection that brought it. */
 export class Delivery {
   readonly headers: Values;
   readonly content: Content;

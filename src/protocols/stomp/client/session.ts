@@ -18,13 +18,16 @@ interface Waiting {
   reject: ((error: Error) => void) | undefined;
 }
 
-/** What stands behind `Client`: subscriptions and waiting work, carried from one connection to the next. */
+/**
+ * The implementation of `Client`. It carries subscriptions and waiting work from one connection to the next, and sends
+ * waiting frames in the order in which they were given.
+ */
 export class Session {
   #state: ClientState = "reconnecting";
   readonly #settings: Settings;
   readonly #sendRules: CommandRules;
   readonly #inboxes = new Map<string, Inbox>();
-  /** Those that the server has accepted, and that a new connection therefore needs, each with its latest one. */
+  /** The subscriptions that the server has accepted, each with its latest connection. A new connection renews them. */
   readonly #established = new Map<Inbox, Connection>();
   readonly #backlogged = new Set<Inbox>();
   readonly #waiting: Waiting[] = [];
@@ -149,7 +152,7 @@ export class Session {
     inbox.deactivate();
     try {
       if (connection === undefined) return;
-      // Headers ask for more than an end to deliveries, so those must reach the server.
+      // Headers can ask for more, such as deleting a durable subscription, so that frame waits for a reconnection.
       if (headers !== undefined) await this.request("UNSUBSCRIBE", values);
       else await connection.ask("UNSUBSCRIBE", values);
     } catch (error) {

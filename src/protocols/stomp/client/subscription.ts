@@ -25,7 +25,10 @@ type Result = IteratorResult<Delivery, undefined>;
 const HIGH_WATER_MESSAGES = 1024;
 const HIGH_WATER_BYTES = 4 * 1024 * 1024;
 
-/** A subscription's messages, on their way to a callback or an iterator. */
+/**
+ * A subscription's messages, in order, on their way to a callback or an iterator. It tells its owner when too many
+ * wait, so that the connection can stop reading.
+ */
 export class Inbox {
   readonly id: string;
   readonly headers: Values;
