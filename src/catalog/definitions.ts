@@ -237,7 +237,7 @@ export function keyOf(item: Definition): string {
     case "topic-permission":
       return keyFor(item.kind, item.vhostId, item.userId, item.exchange);
     case "binding":
-      return keyFor(item.kind, item.sourceId, item.destinationId, item.routingKey, hashTable(item.arguments));
+      return keyFor(item.kind, item.sourceId, item.destinationId, item.routingKey, hashOfTable(item.arguments));
     case "parameter":
       return keyFor(item.kind, item.vhostId, item.component, item.name);
     case "placement":
@@ -279,7 +279,7 @@ export function loadTable(stored: StoredTable): FieldTable {
 }
 
 /** The same for equivalent tables, and empty for an empty one. */
-export function hashTable(stored: StoredTable): string {
+export function hashOfTable(stored: StoredTable): string {
   if (stored === "") return "";
   return createHash("sha256")
     .update(tableFingerprint(loadTable(stored)))

@@ -15,6 +15,13 @@ interface Answer {
   readonly error?: { kind: ErrorKind; message: string };
 }
 
+interface PendingCall {
+  readonly node: string;
+  readonly group: CallGroup | undefined;
+  resolve(result: unknown): void;
+  reject(error: Error): void;
+}
+
 /** The link to the node is down, so the call may or may not have been carried out. */
 export class UnreachableError extends BrokerError {
   constructor(node: string) {
@@ -22,24 +29,25 @@ export class UnreachableError extends BrokerError {
   }
 }
 
-/** Calls that can be cancelled together. That only rejects their promises: the peer may still carry them out. */
+/** Calls that can be given up together. The peer may still carry them out, and an answer that has arrived stands. */
 export class CallGroup {
-  readonly #rejecters = new Set<(error: Error) => void>();
+  readonly #pending = new Set<PendingCall>();
 
-  /** Settles as `call` does, unless `cancel` comes first. */
-  add<Result>(call: Promise<Result>): Promise<Result> {
-    return new Promise((resolve, reject) => {
-      this.#rejecters.add(reject);
-      void call.then(resolve, reject).then(() => this.#rejecters.delete(reject));
-    });
+  add(call: PendingCall): void {
+    this.#pending.add(call);
+  }
+
+  delete(call: PendingCall): void {
+    this.#pending.delete(call);
   }
 
   cancel(error: Error): void {
-    for (const reject of this.#rejecters) reject(error);
+    for (const call of this.#pending) call.reject(error);
+    this.#pending.clear();
   }
 }
 
-export type RemoteProcedure<Request, Result> = (node: string, request: Request) => Promise<Result>;
+export type RemoteProcedure<Request, Result> = (node: string, request: Request, group?: CallGroup) => Promise<Result>;
 
 /**
  * Remote procedure calls between nodes, as plain JSON. A request keeps its place among the other messages on its link,
@@ -48,7 +56,7 @@ export type RemoteProcedure<Request, Result> = (node: string, request: Request) 
 export class Calls {
   readonly #network: Network;
   readonly #procedures = new Map<string, (request: never, from: string) => unknown>();
-  readonly #pending = new Map<number, { node: string; resolve(result: unknown): void; reject(error: Error): void }>();
+  readonly #pending = new Map<number, PendingCall>();
   /** By node, a token that is replaced when its link goes down, so that an answer is never sent on a later link. */
   readonly #links = new Map<string, object>();
   #lastId = 0;
@@ -59,6 +67,7 @@ export class Calls {
     network.handle<Answer>("answer", (_from, { id, result, error }) => {
       const pending = this.#pending.get(id);
       this.#pending.delete(id);
+      pending?.group?.delete(pending);
       if (error) pending?.reject(new BrokerError(error.kind, error.message));
       else pending?.resolve(result);
     });
@@ -79,12 +88,16 @@ export class Calls {
   ): RemoteProcedure<Request, Result> {
     const network = this.#network;
     this.#procedures.set(name, procedure);
-    return async (node, request) => {
+    return async (node, request, group) => {
       if (node === network.self) return procedure(request, node);
       if (!network.peers.has(node)) throw new UnreachableError(node);
       const id = ++this.#lastId;
       network.send<Call>(node, { type: "call", id, name, request });
-      return new Promise<Result>((resolve, reject) => this.#pending.set(id, { node, resolve, reject }));
+      return new Promise<Result>((resolve, reject) => {
+        const pending = { node, group, resolve, reject };
+        this.#pending.set(id, pending);
+        group?.add(pending);
+      });
     };
   }
 

@@ -131,7 +131,7 @@ export class CatchUp {
     const replica = this.#replica;
     const { store } = replica.host;
     if (awaitsCheckpoint && session === this.#session) await store.checkpoint();
-    if (store.isCongested) await new Promise<void>((resolve) => store.whenRelieved(resolve));
+    if (store.isCongested) await new Promise<void>((resolve) => store.whenUncongested(resolve));
     while (session === this.#session) {
       const loading = makeRoomToMerge(replica.log, this.#staging(), session.keptBelow);
       if (!loading)

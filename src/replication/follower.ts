@@ -1,7 +1,7 @@
 import type { Commit } from "../storage/commit.ts";
 import type { PeerLink, SyncLoss } from "./host.ts";
 import type { LocalCopy } from "./local-copy.ts";
-import type { GroupMessage, GroupMessageBody, Position } from "./messages.ts";
+import type { GroupMessage, GroupMessageBody, LastEntry } from "./messages.ts";
 import type { Unanswered } from "./peer-window.ts";
 import { Transfer, type TransferOwner } from "./transfer.ts";
 
@@ -13,7 +13,7 @@ export type FollowerMessage = GroupMessage & { kind: "position" | "manifest" | "
 /** What a `Follower` needs of the `Leadership` that it belongs to. */
 export interface Leader {
   readonly committedIndex: number;
-  readonly sealedPosition: Position;
+  readonly sealedPosition: LastEntry;
   needs(follower: Follower): boolean;
   nextTransferNumber(): number;
 }
@@ -47,7 +47,7 @@ export class Follower implements TransferOwner {
   /** What an operator has asked for since the copy was last in sync. */
   #request: "sync" | "cancel" | undefined = undefined;
   /** While probing: where the copy is expected to be. Entries are then sent without waiting for its answer. */
-  #expected: Position | undefined = undefined;
+  #expected: LastEntry | undefined = undefined;
   /** The leader's last index when streaming began. */
   #joinIndex = 0;
   /** What was sent and is not answered yet, oldest first. Each item also counts in the peer's window. */
@@ -68,7 +68,7 @@ export class Follower implements TransferOwner {
   }
 
   /** Whether an answer is due, or a transfer is under way. */
-  get isOwing(): boolean {
+  get awaitsAnswer(): boolean {
     return this.#replica.host.isUp(this.node) && (this.#unanswered.length > 0 || this.state === "syncing");
   }
 
@@ -104,7 +104,7 @@ export class Follower implements TransferOwner {
   }
 
   /** Asks the copy for its position. `expected` is the position that it has if it has missed nothing. */
-  probe(loss?: SyncLoss, expected?: Position): void {
+  probe(loss?: SyncLoss, expected?: LastEntry): void {
     this.pause(loss);
     this.#expected = expected;
     this.#peer = this.#replica.host.peer(this.node);

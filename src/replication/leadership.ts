@@ -4,7 +4,7 @@ import type { CommitRule } from "../storage/commit-rule.ts";
 import { Commit } from "../storage/commit.ts";
 import type { QueueLog } from "../storage/queue-log.ts";
 import { Follower, type FollowerMessage, type Leader, PATIENCE_TICKS } from "./follower.ts";
-import type { Member, Position } from "./messages.ts";
+import type { LastEntry, Member } from "./messages.ts";
 import type { Replica } from "./replica.ts";
 import { recordTerm, termsOf } from "./term-history.ts";
 
@@ -68,7 +68,7 @@ export class Leadership implements CommitRule, Leader {
     return this.#replica.policy.hasLease(this.#inLease);
   }
 
-  get sealedPosition(): Position {
+  get sealedPosition(): LastEntry {
     return { lastTerm: this.#sealedTerm, lastIndex: this.sealedIndex };
   }
 
@@ -285,7 +285,11 @@ export class Leadership implements CommitRule, Leader {
 
   #keepTicking(): void {
     if (this.#ticker || this.#isOver) return;
-    if (this.#syncedIndex === this.sealedIndex && ![...this.followers.values()].some(({ isOwing }) => isOwing)) return;
+    if (
+      this.#syncedIndex === this.sealedIndex &&
+      ![...this.followers.values()].some(({ awaitsAnswer }) => awaitsAnswer)
+    )
+      return;
     this.#ticker = this.#replica.host.turn.clock.after(TICK_MILLISECONDS, () => {
       this.#ticker = undefined;
       this.#tick();

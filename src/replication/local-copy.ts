@@ -1,7 +1,7 @@
 import type { QueueLog } from "../storage/queue-log.ts";
 import type { HardState } from "./hard-state.ts";
 import type { ReplicaHost } from "./host.ts";
-import type { GroupMessageBody, Position } from "./messages.ts";
+import type { GroupMessageBody, LastEntry } from "./messages.ts";
 import type { ReplicationPolicy } from "./policy.ts";
 
 /** What the two ends of a transfer need of their own node's `Replica`, which documents each member. */
@@ -10,7 +10,7 @@ export interface LocalCopy {
   readonly log: QueueLog;
   readonly policy: ReplicationPolicy;
   readonly hardState: HardState;
-  readonly position: Position;
+  readonly position: LastEntry;
   remember(changes: Partial<HardState>): void;
   whenStored(action: () => void): void;
   send(node: string, body: GroupMessageBody, payload?: Buffer): void;

@@ -10,13 +10,13 @@ export interface Member {
 }
 
 /** The last entry of a log. Two logs that agree in it agree in everything. */
-export interface Position {
+export interface LastEntry {
   readonly lastTerm: number;
   readonly lastIndex: number;
 }
 
 /** A node's answer to a census. The position and the members are what it has on record, even if `needsRebuild`. */
-export interface CopyStatus extends Member, Position {
+export interface CopyStatus extends Member, LastEntry {
   readonly formerCopies: readonly string[];
   readonly term: number;
   readonly needsRebuild: boolean;
@@ -32,7 +32,7 @@ export type SyncPiece =
   | { kind: "records" | "trim" };
 
 /** The pieces of a transfer are numbered from 0. The last has the summary of the log at one entry. */
-export type SyncStep = (SyncPiece | ({ kind: "sync-end" } & Position)) & { session: string; piece: number };
+export type SyncStep = (SyncPiece | ({ kind: "sync-end" } & LastEntry)) & { session: string; piece: number };
 
 /** What the copies of one log say to each other. */
 export type GroupMessageBody =
@@ -47,14 +47,14 @@ export type GroupMessageBody =
   | { kind: "dismissed"; dismissedCopy: string }
   // To the leader.
   /** The reply to a probe or an entry, sent once that position is on disk. `isStuck`: the copy needs a transfer. */
-  | ({ kind: "position"; isStuck: boolean; isTrimmed?: boolean | undefined } & Position)
+  | ({ kind: "position"; isStuck: boolean; isTrimmed?: boolean | undefined } & LastEntry)
   /** Carries a `Manifest`. The pieces of the transfer must name this `session`. */
   | { kind: "manifest"; number: number; session: string }
   | { kind: "piece-stored"; session: string; piece: number }
   /** Tells a former leader of the newer term, which is in the envelope. */
   | { kind: "superseded" }
   // Between the members of a Raft group.
-  | ({ kind: "vote-request"; round: "pre-vote" | "vote"; wantedTerm: number } & Position)
+  | ({ kind: "vote-request"; round: "pre-vote" | "vote"; wantedTerm: number } & LastEntry)
   | { kind: "vote"; round: "pre-vote" | "vote"; wantedTerm: number; isGranted: boolean }
   // From a copy without a leader to any node, and back.
   | { kind: "census"; number: number }
@@ -63,7 +63,7 @@ export type GroupMessageBody =
 /** A message with its envelope: the sender's current term and the id of its copy. */
 export type GroupMessage = GroupMessageBody & { term: number; copy: string };
 
-export function isBehind(position: Position, other: Position): boolean {
+export function isBehind(position: LastEntry, other: LastEntry): boolean {
   return position.lastTerm === other.lastTerm
     ? position.lastIndex < other.lastIndex
     : position.lastTerm < other.lastTerm;

@@ -22,7 +22,7 @@ export interface Roster {
   readonly members: readonly Member[];
 }
 
-export interface MirrorSurroundings {
+export interface MirrorEnvironment {
   /** As this node last saw it. */
   roster(): Roster;
   /**
@@ -52,7 +52,7 @@ export class Mirroring implements ReplicationPolicy {
   /** Set while an adopted log has messages that are not on disk yet. No mirror is synced until they are. */
   #isStoringAdoptedLog = false;
   readonly #replica: Replica;
-  readonly #surroundings: MirrorSurroundings;
+  readonly #environment: MirrorEnvironment;
   /**
    * The copy that is being added. Commits wait for it from before the swap is proposed, so that it has every committed
    * entry when the swap lands. Cleared once it is a member, or a later swap shows that it never will be.
@@ -65,13 +65,13 @@ export class Mirroring implements ReplicationPolicy {
   #reportedTo: string | undefined = undefined;
   #lastLossyTerm = 0;
 
-  constructor(replica: Replica, surroundings: MirrorSurroundings) {
+  constructor(replica: Replica, environment: MirrorEnvironment) {
     this.#replica = replica;
-    this.#surroundings = surroundings;
+    this.#environment = environment;
   }
 
   get members(): readonly Member[] {
-    return this.#surroundings.roster().members;
+    return this.#environment.roster().members;
   }
 
   get awaitsProgress(): boolean {
@@ -93,7 +93,7 @@ export class Mirroring implements ReplicationPolicy {
 
   committedIndex(syncedIndex: (member: Member) => number): number {
     // Once the roster has moved to another term, its members cannot commit this leader's entries.
-    if (this.#surroundings.roster().term !== this.#replica.hardState.term || this.members.length === 0) return 0;
+    if (this.#environment.roster().term !== this.#replica.hardState.term || this.members.length === 0) return 0;
     return Math.min(...this.#membersAndJoining().map(syncedIndex));
   }
 
@@ -105,7 +105,7 @@ export class Mirroring implements ReplicationPolicy {
     if (this.#isStoringAdoptedLog) return false;
     const isMember = this.#membersAndJoining().some((member) => member.node === node);
     const isFree = this.#replica.log.liveCount === 0;
-    return isRequested || isMember || isFree || this.#surroundings.syncsAutomatically();
+    return isRequested || isMember || isFree || this.#environment.syncsAutomatically();
   }
 
   transfer(successor: string): void {
@@ -114,14 +114,14 @@ export class Mirroring implements ReplicationPolicy {
       current.term === term && current.members.some(({ node }) => node === successor)
         ? { ...current, leader: successor, term: term + 1 }
         : undefined;
-    this.#surroundings.update(plan).catch(() => {});
+    this.#environment.update(plan).catch(() => {});
   }
 
   receive(): void {}
 
   review(): void {
     const replica = this.#replica;
-    const roster = this.#surroundings.roster();
+    const roster = this.#environment.roster();
     if (roster.term > replica.hardState.term) this.#enter(roster);
     if (replica.leadership) this.#reviewMembers(replica.leadership);
     if (replica.leader !== undefined) this.#stopWaiting();
@@ -202,14 +202,14 @@ export class Mirroring implements ReplicationPolicy {
     if (hardState.needsRebuild || (members.length === 1 && host.isUp(members[0]!.node))) return false;
     const wasMember = members.some(({ copy }) => hardState.formerCopies?.includes(copy));
     return (
-      (wasMember || this.#surroundings.acceptsLoss()) &&
-      members.every(({ node }) => node === host.self || host.isUp(node) || this.#surroundings.mayGiveUp(node))
+      (wasMember || this.#environment.acceptsLoss()) &&
+      members.every(({ node }) => node === host.self || host.isUp(node) || this.#environment.mayGiveUp(node))
     );
   }
 
   #recoverIfLost(): void {
     const { census, host } = this.#replica;
-    const roster = this.#surroundings.roster();
+    const roster = this.#environment.roster();
     if (!this.#mayRecover(roster)) return;
     const reachable = (): string[] => roster.members.map(({ node }) => node).filter((node) => host.isUp(node));
     const asked = reachable();
@@ -230,7 +230,7 @@ export class Mirroring implements ReplicationPolicy {
       if (!current.members.some(({ node, copy }) => node === self && copy === me.copy)) {
         if (!acceptsLoss(current)) return undefined;
         // The loss is logged before the swap, because this process may never learn that the swap succeeded.
-        if (this.#lastLossyTerm !== term) this.#surroundings.promotingWithLoss();
+        if (this.#lastLossyTerm !== term) this.#environment.promotingWithLoss();
         this.#lastLossyTerm = term;
         return { ...next, members: [me] };
       }
@@ -247,7 +247,7 @@ export class Mirroring implements ReplicationPolicy {
     const { host } = replica;
     const { members } = this;
     if (members.some(({ copy }) => copy === this.#joining?.copy)) this.#joining = undefined;
-    const wanted = this.#surroundings.wanted(members);
+    const wanted = this.#environment.wanted(members);
     leadership.follow(this.#membersAndJoining(), wanted, !this.#isUpdating);
     leadership.advance();
     if (this.#isUpdating || this.#retry || !replica.isServing) return;
@@ -288,14 +288,14 @@ export class Mirroring implements ReplicationPolicy {
 
   /** Gives up if the roster has changed since the members were chosen. */
   #setMembers(members: readonly Member[], onSuccess?: () => void): void {
-    const basis = this.#surroundings.roster();
+    const basis = this.#environment.roster();
     this.#update((current) => (current === basis ? { ...current, members } : undefined), onSuccess);
   }
 
   #update(plan: (current: Roster) => Roster | undefined, onSuccess?: () => void): void {
     if (this.#isUpdating) return;
     this.#isUpdating = true;
-    this.#surroundings.update(plan).then(
+    this.#environment.update(plan).then(
       (wasWritten) => {
         this.#isUpdating = false;
         if (wasWritten) onSuccess?.();

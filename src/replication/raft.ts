@@ -33,7 +33,7 @@ interface Plan {
 const PLAN = new MetadataKey<Plan>("plan");
 const MEMBERS = new MetadataKey<readonly Member[]>("members");
 
-export interface RaftSurroundings {
+export interface RaftEnvironment {
   readonly initialSize: number;
   /** False for a node that an operator has declared lost for good. */
   exists(node: string): boolean;
@@ -44,7 +44,7 @@ export interface RaftSurroundings {
   /** Whether the log was found on disk without its queue's definition. It may then be the only copy left. */
   wasUnclaimed(): boolean;
   /** The group has been started afresh from this copy. */
-  salvaged(): void;
+  recoveredWithLoss(): void;
   /** The node that has told the whole cluster that it leads. */
   announcedLeader(): string | undefined;
 }
@@ -56,7 +56,7 @@ export interface RaftSurroundings {
 export class Raft implements ReplicationPolicy {
   readonly keepsMembersInLog = true;
   readonly #replica: Replica;
-  readonly #surroundings: RaftSurroundings;
+  readonly #environment: RaftEnvironment;
   readonly #recordedMembers: () => readonly Member[] | undefined;
   #campaign: { round: "pre-vote" | "vote"; term: number; voters: Set<string> } | undefined = undefined;
   #electionTimer: Timer | undefined = undefined;
@@ -71,15 +71,15 @@ export class Raft implements ReplicationPolicy {
   /** Set if a member has asked for a vote with a log that is behind this one. */
   #isAhead = false;
 
-  constructor(replica: Replica, surroundings: RaftSurroundings) {
+  constructor(replica: Replica, environment: RaftEnvironment) {
     this.#replica = replica;
-    this.#surroundings = surroundings;
+    this.#environment = environment;
     this.#recordedMembers = MEMBERS.readerOf(replica.log);
   }
 
   get members(): readonly Member[] {
     const recorded = this.#recordedMembers() ?? [];
-    const exists = ({ node }: Member): boolean => this.#surroundings.exists(node);
+    const exists = ({ node }: Member): boolean => this.#environment.exists(node);
     return recorded.every(exists) ? recorded : recorded.filter(exists);
   }
 
@@ -180,7 +180,7 @@ export class Raft implements ReplicationPolicy {
     this.#seekTimer ??= replica.host.turn.clock.after(SEEK_MILLISECONDS, () => {
       this.#seekTimer = undefined;
       if (replica.leader !== undefined) return;
-      const leader = this.#surroundings.announcedLeader();
+      const leader = this.#environment.announcedLeader();
       this.#seekLeaderLater();
       if (leader === undefined) this.#recoverIfLost();
       else replica.reportTo(leader, false);
@@ -194,16 +194,15 @@ export class Raft implements ReplicationPolicy {
   #recoverIfLost(): void {
     const replica = this.#replica;
     const { host } = replica;
-    const others = this.#surroundings.everyNode().filter((node) => node !== host.self);
-    if (this.#surroundings.everyNode().length === 0 || !others.every((node) => host.isUp(node))) return;
+    const others = this.#environment.everyNode().filter((node) => node !== host.self);
+    if (this.#environment.everyNode().length === 0 || !others.every((node) => host.isUp(node))) return;
     const isRecoveryLeader = (statuses: CopyStatus[]): boolean =>
-      quorumRecoveryLeader(statuses)?.node === host.self ||
-      (statuses.length === 1 && this.#surroundings.wasUnclaimed());
+      quorumRecoveryLeader(statuses)?.node === host.self || (statuses.length === 1 && this.#environment.wasUnclaimed());
     replica.census.take(others, isRecoveryLeader, (statuses) => {
       replica.enterTerm(Math.max(...statuses.map(({ term }) => term)) + SKIPPED_TERMS, host.self);
       replica.whenStored(() => {
         this.#leadAlone();
-        this.#surroundings.salvaged();
+        this.#environment.recoveredWithLoss();
         replica.review();
       });
     });
@@ -345,7 +344,7 @@ export class Raft implements ReplicationPolicy {
     else if (remove && wouldReachMajority) this.#setMembers(remaining);
     else if (!wanted.includes(replica.host.self) || !replica.isMember)
       replica.giveLeadTo((node) => wanted.includes(node));
-    else if (this.#growthTimer && members.length >= wanted.length && this.#surroundings.candidates().length > 0) {
+    else if (this.#growthTimer && members.length >= wanted.length && this.#environment.candidates().length > 0) {
       this.#growthTimer.cancel();
       this.#growthTimer = undefined;
     }
@@ -353,16 +352,16 @@ export class Raft implements ReplicationPolicy {
 
   #wanted(): string[] {
     const { size, included, excluded } = this.#plan();
-    const isAllowed = (node: string): boolean => !excluded.includes(node) && this.#surroundings.exists(node);
+    const isAllowed = (node: string): boolean => !excluded.includes(node) && this.#environment.exists(node);
     const wanted = new Set([...this.members.map(({ node }) => node), ...included].filter(isAllowed));
     if (wanted.size < size) {
-      for (const node of this.#surroundings.candidates()) if (wanted.size < size && isAllowed(node)) wanted.add(node);
+      for (const node of this.#environment.candidates()) if (wanted.size < size && isAllowed(node)) wanted.add(node);
     }
     return [...wanted];
   }
 
   #plan(): Plan {
-    return PLAN.read(this.#replica.log) ?? { size: this.#surroundings.initialSize, included: [], excluded: [] };
+    return PLAN.read(this.#replica.log) ?? { size: this.#environment.initialSize, included: [], excluded: [] };
   }
 
   /** A change of members holds as soon as it is in the log. */

@@ -7,7 +7,7 @@ import { type HardState, isWhole, readHardState, restoredFromBackup } from "./ha
 import type { ReplicaHost } from "./host.ts";
 import { Leadership } from "./leadership.ts";
 import type { LocalCopy } from "./local-copy.ts";
-import type { CopyStatus, GroupMessage, GroupMessageBody, Position } from "./messages.ts";
+import type { CopyStatus, GroupMessage, GroupMessageBody, LastEntry } from "./messages.ts";
 import type { ReplicationPolicy } from "./policy.ts";
 
 export interface ReplicaEvents {
@@ -82,7 +82,7 @@ export class Replica implements LocalCopy {
     return this.isServing && !this.policy.awaitsProgress;
   }
 
-  get position(): Position {
+  get position(): LastEntry {
     return this.hardState.needsRebuild
       ? { lastTerm: 0, lastIndex: 0 }
       : { lastTerm: this.log.term, lastIndex: this.log.index };

@@ -13,7 +13,7 @@ import { type BrokerSettings, type Context, unclaimedKey } from "../vhost/contex
 import type { Fence } from "../vhost/fence.ts";
 import type { Flow } from "../vhost/flow.ts";
 import type { HostedQueue, QueueServices } from "../vhost/hosted-queue.ts";
-import { closeQueue } from "../vhost/queue-deletion.ts";
+import { deleteOnLeader } from "../vhost/queue-deletion.ts";
 import type { QueueHandle } from "../vhost/queue-handle.ts";
 import { Sweeper } from "../vhost/sweeper.ts";
 import { VirtualHost } from "../vhost/virtual-host.ts";
@@ -77,7 +77,7 @@ export class Broker {
     this.#cluster = parts.cluster;
     this.#queueServices = {
       open: (queue) => parts.cluster.openQueue(queue),
-      deleteAbandoned: (queue) => closeQueue(queue, "abandoned"),
+      deleteAbandoned: (queue) => deleteOnLeader(queue, "abandoned"),
     };
     parts.fence.observe(() => this.#resume());
   }

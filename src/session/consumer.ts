@@ -5,7 +5,7 @@ import type { Fence } from "../vhost/fence.ts";
 import type { HostedQueue } from "../vhost/hosted-queue.ts";
 import type { MessageStats } from "../vhost/message-stats.ts";
 import type { Transport } from "./transport.ts";
-import type { Holder } from "./unacked.ts";
+import type { DeliveryOwner } from "./unacked.ts";
 
 /** How many unacked messages, and bytes of them, are allowed. 0 means no limit. */
 export interface Prefetch {
@@ -88,7 +88,7 @@ export interface ConsumerSession {
   readonly waiting: WaitList;
   readonly consumers: Map<string, Consumer>;
   readonly client: { readonly transport: Transport; readonly waiting: WaitList; nextDeliveryNumber(): number };
-  track(holder: Holder | undefined, message: Message): number;
+  track(holder: DeliveryOwner | undefined, message: Message): number;
 }
 
 /** How a gateway sends one consumer's messages. */
@@ -102,7 +102,7 @@ export interface ConsumerOutput {
  * A client's subscription to a queue. It takes a message only while its credit, its own prefetch window, its session's
  * window and its connection all have room, and wakes its subscription when there is room again.
  */
-export class Consumer implements Subscriber, Holder {
+export class Consumer implements Subscriber, DeliveryOwner {
   readonly tag: string;
   readonly isAutoAck: boolean;
   readonly isExclusive: boolean;

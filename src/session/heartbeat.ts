@@ -25,18 +25,18 @@ export function startHeartbeats({ inbox, outbox }: Link, clock: Clock, options: 
   };
 
   repeat(0, options.sendInterval, () => {
-    if (!outbox.hasSpoken) {
+    if (!outbox.hasSent) {
       options.send();
       outbox.flush();
     }
-    outbox.hasSpoken = false;
+    outbox.hasSent = false;
   });
   let silentTicks = 0;
   repeat(1, options.receiveInterval, () => {
     // While we do not read, the peer's silence is our doing and does not count, unless the peer is not reading either.
     const isUnread = inbox.isHeld || inbox.account.isWaiting;
-    silentTicks = inbox.hasHeard || (isUnread && !outbox.isOverflowing) ? 0 : silentTicks + 1;
-    inbox.hasHeard = false;
+    silentTicks = inbox.hasReceived || (isUnread && !outbox.isOverflowing) ? 0 : silentTicks + 1;
+    inbox.hasReceived = false;
     if (silentTicks === SILENT_TICKS) options.timedOut();
   });
   return {

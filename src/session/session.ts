@@ -16,14 +16,14 @@ import {
   type ConsumerOutput,
   type ConsumerSession,
   type Prefetch,
-  WaitList,
   PrefetchWindow,
+  WaitList,
 } from "./consumer.ts";
 import { DIRECT_REPLY_QUEUE, ReplyConsumer } from "./direct-reply.ts";
 import { Publisher } from "./publisher.ts";
 import { Settler } from "./settler.ts";
 import { Transaction } from "./transaction.ts";
-import { type Holder, type Reach, Unacked } from "./unacked.ts";
+import { type DeliveryOwner, type Reach, Unacked } from "./unacked.ts";
 
 /** What a session sends to its client, apart from deliveries and confirms. */
 export interface SessionOutput {
@@ -58,7 +58,7 @@ export class Session implements ConsumerSession {
   readonly window = new PrefetchWindow();
   readonly waiting = new WaitList();
   /** The prefetch limit of each consumer that starts from now on. */
-  consumerWindow: Prefetch = { maxCount: 0, maxSize: 0 };
+  consumerPrefetch: Prefetch = { maxCount: 0, maxSize: 0 };
   readonly unacked = new Unacked();
   confirms: Confirms | undefined = undefined;
   transaction: Transaction | undefined = undefined;
@@ -120,7 +120,7 @@ export class Session implements ConsumerSession {
   /** A limit for each new consumer also lifts the shared one, as in RabbitMQ. */
   setPrefetch(maxCount: number, maxSize: number, isShared: boolean): void {
     this.window.limit(isShared ? { maxCount, maxSize } : { maxCount: 0, maxSize: 0 });
-    if (!isShared) this.consumerWindow = { maxCount, maxSize };
+    if (!isShared) this.consumerPrefetch = { maxCount, maxSize };
     this.waiting.wakeAll();
   }
 
@@ -134,7 +134,7 @@ export class Session implements ConsumerSession {
     const found = this.#readableQueue(request.queue);
     const queue = found instanceof Promise ? await found : found;
     const consumer = new Consumer(this, queue, tag, request, request.createOutput(tag));
-    consumer.window.limit(this.consumerWindow);
+    consumer.window.limit(this.consumerPrefetch);
     const subscription = await queue.handle.subscribe(consumer);
     if (!subscription) throw new BrokerError("access-refused", `${queue.describe()} in exclusive use`);
     if (this.isClosed) return subscription.cancel();
@@ -162,7 +162,7 @@ export class Session implements ConsumerSession {
   ): Promise<boolean> {
     const found = this.#readableQueue(queueName);
     const queue = found instanceof Promise ? await found : found;
-    const holder: Holder = { queue, timeout: queue.settings.consumerTimeout, settled: () => {} };
+    const holder: DeliveryOwner = { queue, timeout: queue.settings.consumerTimeout, settled: () => {} };
     // The session may close while the message is read from disk, so it is settled only once it has been handed over.
     const hadMessage = await queue.handle.get((message, remaining) => {
       if (this.isClosed) return "release";
@@ -175,7 +175,7 @@ export class Session implements ConsumerSession {
   }
 
   /** Gives a delivery its tag. It has no holder if it needs no ack. */
-  track(holder: Holder | undefined, message: Message): number {
+  track(holder: DeliveryOwner | undefined, message: Message): number {
     const tag = ++this.#lastTag;
     if (holder === undefined) return tag;
     this.unacked.add(tag, holder, message.lane, message.position, message.bodyLength);

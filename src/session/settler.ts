@@ -1,6 +1,6 @@
 import type { Outcome } from "../queue/queue.ts";
 import type { MessageStats } from "../vhost/message-stats.ts";
-import type { DeliveryVisitor, Holder } from "./unacked.ts";
+import type { DeliveryOwner, DeliveryVisitor } from "./unacked.ts";
 
 /**
  * Passes settled deliveries on to their queues, with neighbouring messages joined into one range. The last range is
@@ -9,7 +9,7 @@ import type { DeliveryVisitor, Holder } from "./unacked.ts";
 export class Settler implements DeliveryVisitor {
   readonly #stats: MessageStats | undefined;
   #outcome: Outcome = "ack";
-  #holder: Holder | undefined = undefined;
+  #holder: DeliveryOwner | undefined = undefined;
   #lane = 0;
   #first = 0;
   #count = 0;
@@ -27,7 +27,7 @@ export class Settler implements DeliveryVisitor {
     return this;
   }
 
-  visit(_tag: number, holder: Holder, lane: number, position: number, size: number): void {
+  visit(_tag: number, holder: DeliveryOwner, lane: number, position: number, size: number): void {
     const isNext = holder === this.#holder && lane === this.#lane && position === this.#first + this.#count;
     if (!isNext || ((this.#outcome === "requeue" || this.#outcome === "return") && holder.queue.handle.settlesSingly)) {
       this.flush();

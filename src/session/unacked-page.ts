@@ -1,4 +1,4 @@
-import type { DeliveryVisitor, Holder, Reach } from "./unacked.ts";
+import type { DeliveryOwner, DeliveryVisitor, Reach } from "./unacked.ts";
 
 /** Each delivery is three numbers: its tag, its position, and its size and lane in one. */
 const STRIDE = 3;
@@ -19,13 +19,13 @@ export class UnackedPage {
   count = 0;
   #numbers: Float64Array;
   /** Settled deliveries leave a hole here until the list is next packed. */
-  #holders: (Holder | undefined)[];
+  #holders: (DeliveryOwner | undefined)[];
   #start = 0;
   #end = 0;
 
   constructor(capacity: number) {
     this.#numbers = capacity === 0 ? NO_NUMBERS : new Float64Array(capacity * STRIDE);
-    this.#holders = Array<Holder | undefined>(capacity);
+    this.#holders = Array<DeliveryOwner | undefined>(capacity);
   }
 
   /** There must be a delivery. */
@@ -46,12 +46,12 @@ export class UnackedPage {
     return true;
   }
 
-  holderOf(tag: number): Holder | undefined {
+  holderOf(tag: number): DeliveryOwner | undefined {
     const index = this.#indexOf(tag);
     return index < 0 ? undefined : this.#holders[index];
   }
 
-  add(tag: number, holder: Holder, lane: number, position: number, size: number): void {
+  add(tag: number, holder: DeliveryOwner, lane: number, position: number, size: number): void {
     if (this.#end * STRIDE === this.#numbers.length) this.#makeRoom();
     const offset = this.#end * STRIDE;
     this.#numbers[offset] = tag;
@@ -75,7 +75,7 @@ export class UnackedPage {
     this.#removeRange(this.#start, end, visitor);
   }
 
-  removeAll(visitor: DeliveryVisitor, only?: Holder): void {
+  removeAll(visitor: DeliveryVisitor, only?: DeliveryOwner): void {
     this.#removeRange(this.#start, this.#end, visitor, only);
   }
 
@@ -84,7 +84,7 @@ export class UnackedPage {
     if (this.count * STRIDE * 8 < this.#numbers.length) this.#pack(new Float64Array(this.count * STRIDE));
   }
 
-  hasUpTo(tag: number, test: (holder: Holder) => boolean): boolean {
+  hasUpTo(tag: number, test: (holder: DeliveryOwner) => boolean): boolean {
     for (let index = this.#start; index < this.#end && this.#numbers[index * STRIDE]! <= tag; index++) {
       const holder = this.#holders[index];
       if (holder && test(holder)) return true;
@@ -92,7 +92,7 @@ export class UnackedPage {
     return false;
   }
 
-  #removeRange(from: number, to: number, visitor: DeliveryVisitor, only?: Holder): void {
+  #removeRange(from: number, to: number, visitor: DeliveryVisitor, only?: DeliveryOwner): void {
     const numbers = this.#numbers;
     const holders = this.#holders;
     for (let index = from; index < to; index++) {

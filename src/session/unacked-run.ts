@@ -1,5 +1,5 @@
 import { UnackedPage } from "./unacked-page.ts";
-import type { DeliveryVisitor, Holder } from "./unacked.ts";
+import type { DeliveryOwner, DeliveryVisitor } from "./unacked.ts";
 
 /**
  * The compact form of a full page whose deliveries are neighbouring messages that went to one holder under consecutive
@@ -9,7 +9,7 @@ export class UnackedRun implements DeliveryVisitor {
   count = 0;
   lastTag = 0;
   readonly #sizes: Uint32Array;
-  #holder!: Holder;
+  #holder!: DeliveryOwner;
   #lane = 0;
   #lastPosition = 0;
 
@@ -19,7 +19,7 @@ export class UnackedRun implements DeliveryVisitor {
     page.removeAll(this);
   }
 
-  visit(tag: number, holder: Holder, lane: number, position: number, size: number): void {
+  visit(tag: number, holder: DeliveryOwner, lane: number, position: number, size: number): void {
     this.#sizes[this.count++] = size;
     this.lastTag = tag;
     this.#holder = holder;
@@ -27,7 +27,7 @@ export class UnackedRun implements DeliveryVisitor {
     this.#lastPosition = position;
   }
 
-  hasUpTo(tag: number, test: (holder: Holder) => boolean): boolean {
+  hasUpTo(tag: number, test: (holder: DeliveryOwner) => boolean): boolean {
     return this.lastTag - this.count < tag && test(this.#holder);
   }
 

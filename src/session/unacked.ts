@@ -3,7 +3,7 @@ import { UnackedPage } from "./unacked-page.ts";
 import { UnackedRun } from "./unacked-run.ts";
 
 /** Who a delivery went to: a consumer, or a `basic.get`. */
-export interface Holder {
+export interface DeliveryOwner {
   readonly queue: HostedQueue;
   /** Milliseconds that a delivery may stay unacked, or `Infinity`. */
   readonly timeout: number;
@@ -11,7 +11,7 @@ export interface Holder {
 }
 
 export interface DeliveryVisitor {
-  visit(tag: number, holder: Holder, lane: number, position: number, size: number): void;
+  visit(tag: number, holder: DeliveryOwner, lane: number, position: number, size: number): void;
 }
 
 /** Whether the deliveries before a tag are meant too: none, all, or those that went to the same holder. */
@@ -42,7 +42,7 @@ export class Unacked {
   }
 
   /** Tags must rise. */
-  add(tag: number, holder: Holder, lane: number, position: number, size: number): void {
+  add(tag: number, holder: DeliveryOwner, lane: number, position: number, size: number): void {
     if (this.#open.count === this.#pageSize) this.#startPage();
     this.#open.add(tag, holder, lane, position, size);
   }
@@ -95,7 +95,7 @@ export class Unacked {
   }
 
   /** Whether a delivery up to this tag went to a holder that passes the test. */
-  hasUpTo(tag: number, test: (holder: Holder) => boolean): boolean {
+  hasUpTo(tag: number, test: (holder: DeliveryOwner) => boolean): boolean {
     return this.#full.some((page) => page.hasUpTo(tag, test)) || this.#open.hasUpTo(tag, test);
   }
 

@@ -48,7 +48,7 @@ export function readInto(accepted: Socket, block: Block, inbox: Inbox): Socket {
  */
 export class Inbox {
   /** Whether anything has arrived since the heartbeat check last cleared this. */
-  hasHeard = false;
+  hasReceived = false;
   reader!: InboxReader;
   /** Set by a reader that goes on working through its input after the socket closes. Resolves when it is done. */
   finished: Promise<void> | undefined = undefined;
@@ -83,7 +83,7 @@ export class Inbox {
 
   /** Returns whether the socket should go on reading. */
   receive(block: Block, length: number): boolean {
-    this.hasHeard = true;
+    this.hasReceived = true;
     this.account.receivedBytes += length;
     const position = this.#holds > 0 || this.#unread.length > 0 ? 0 : this.reader.read(block, 0, length);
     if (position < length) this.#unread.copy(block, position, length - position);

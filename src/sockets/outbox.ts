@@ -32,7 +32,7 @@ export class Outbox {
   isCongested = false;
   isOverflowing = false;
   /** Whether anything has been sent since the heartbeat check last cleared this. */
-  hasSpoken = false;
+  hasSent = false;
   events!: OutboxEvents;
   readonly #socket: Writable;
   readonly #pool: BlockPool;
@@ -106,7 +106,7 @@ export class Outbox {
   }
 
   #checkCongestion(bytesWhileCongested: number): void {
-    this.hasSpoken = true;
+    this.hasSent = true;
     this.isCongested ||= this.#socket.writableLength >= CONGESTED_BYTES;
     this.#bytesWhileCongested += bytesWhileCongested;
     if (this.isOverflowing || this.#bytesWhileCongested < OVERFLOW_BYTES) return;

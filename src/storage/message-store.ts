@@ -144,7 +144,7 @@ export class MessageStore implements CommitRule {
     return this.#journal.syncSeconds;
   }
 
-  /** The disk is not keeping up. Publishers should wait for `whenRelieved`. */
+  /** The disk is not keeping up. Publishers should wait for `whenUncongested`. */
   get isCongested(): boolean {
     return this.#resources.cache.isOverfull || this.#journal.pendingBytes > this.#options.sizes.cacheBytes / 3;
   }
@@ -155,7 +155,7 @@ export class MessageStore implements CommitRule {
   }
 
   /** Calls `listener` once, the next time that storage makes progress and is not congested. */
-  whenRelieved(listener: () => void): void {
+  whenUncongested(listener: () => void): void {
     this.#reliefListeners.push(listener);
   }
 

@@ -69,7 +69,7 @@ export interface Cluster {
   replicasOf?(queueId: string): ReplicaStatus[];
   /** The nodes that may have messages of the queue. */
   holdersOf?(queue: QueueDefinition): string[];
-  /** Has the queue's leader run `closeQueue`. */
+  /** Has the queue's leader run `deleteOnLeader`. */
   deleteAtLeader?(queueId: string, cause: DeletionCause): Promise<number>;
   /** For one attempt to delete a queue that this node leads. */
   closingOf?(queueId: string): ClusterClosing;

@@ -83,7 +83,7 @@ export class Fence {
   }
 
   /** Waits for a fence that is raised for a moment, and rejects as `check` throws if it stays. */
-  async pass(): Promise<void> {
+  async awaitLifted(): Promise<void> {
     if (this.isRaised) await this.settled();
     this.check();
   }

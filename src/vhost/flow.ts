@@ -64,7 +64,7 @@ export class Flow {
     this.#listeners.add(listener);
     if (this.#isAwaitingRelief || !this.#store.isCongested) return;
     this.#isAwaitingRelief = true;
-    this.#store.whenRelieved(() => {
+    this.#store.whenUncongested(() => {
       this.#isAwaitingRelief = false;
       this.notify();
     });

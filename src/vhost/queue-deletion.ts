@@ -16,7 +16,7 @@ export class NotLeaderError extends BrokerError {
  * On a queue's leader: stops it taking messages, decides whether it is to go, and deletes it or lets it live on.
  * Resolves to the number of messages that went with it, and rejects with `BrokerError` if it stays.
  */
-export async function closeQueue(queue: HostedQueue, cause: DeletionCause): Promise<number> {
+export async function deleteOnLeader(queue: HostedQueue, cause: DeletionCause): Promise<number> {
   const { cluster, fence } = queue.vhost.context;
   while (queue.closing) await queue.settled();
   if (queue.isGone) return 0;

@@ -6,7 +6,7 @@ import type { VirtualHost } from "./virtual-host.ts";
 
 /**
  * Takes the queue out of the catalog, if `isDue` still says so when the change commits. A queue that has a leader is
- * deleted through `closeQueue` instead, or a message could slip in after the decision.
+ * deleted through `deleteOnLeader` instead, or a message could slip in after the decision.
  */
 export async function removeQueue(queue: HostedQueue, isDue = (_change: Change): boolean => true): Promise<void> {
   const { context } = queue.vhost;

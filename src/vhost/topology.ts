@@ -11,7 +11,7 @@ import { BrokerError } from "../runtime/broker-error.ts";
 import { unclaimedKey } from "./context.ts";
 import type { Exchange } from "./exchange.ts";
 import type { HostedQueue } from "./hosted-queue.ts";
-import { closeQueue } from "./queue-deletion.ts";
+import { deleteOnLeader } from "./queue-deletion.ts";
 import { type Eventually, LeaderlessError } from "./queue-handle.ts";
 import { removeAbandonedExchanges, removeExchange, removeQueue } from "./removal.ts";
 import type { VirtualHost } from "./virtual-host.ts";
@@ -53,12 +53,12 @@ export class Topology {
     const { fence } = this.#vhost.context;
     const queue = this.#vhost.findQueue(name);
     if (queue?.closing) return queue.settled().then(() => this.liveQueue(name));
-    return fence.isRaised ? fence.pass().then(() => this.liveQueue(name)) : this.useQueue(name);
+    return fence.isRaised ? fence.awaitLifted().then(() => this.liveQueue(name)) : this.useQueue(name);
   }
 
   /** An empty name asks for a generated one. */
   async declareQueue(requestedName: string, asked: QueueRequest): Promise<HostedQueue> {
-    await this.#vhost.context.fence.pass();
+    await this.#vhost.context.fence.awaitLifted();
     const vhost = this.#vhost;
     const { exclusive, autoDelete } = asked;
     const request = { durable: asked.durable && !exclusive, exclusive, autoDelete, arguments: asked.arguments };
@@ -79,7 +79,7 @@ export class Topology {
 
   /** Returns the number of messages that went with the queue. */
   async deleteQueue(name: string, conditions: { ifUnused: boolean; ifEmpty: boolean }): Promise<number> {
-    await this.#vhost.context.fence.pass();
+    await this.#vhost.context.fence.awaitLifted();
     this.#access.check("configure", "queue", name);
     if (!this.#vhost.findQueue(name)) return 0;
     const queue = this.#unlockedQueue(name);
@@ -87,7 +87,7 @@ export class Topology {
     const { ifUnused, ifEmpty } = conditions;
     try {
       return await (cluster.deleteAtLeader?.(queue.definition.id, { ifUnused, ifEmpty }) ??
-        closeQueue(queue, conditions));
+        deleteOnLeader(queue, conditions));
     } catch (error) {
       if (queue.isGone && error instanceof BrokerError && error.kind === "not-found") return 0;
       // A queue that has lost its copies has no leader to decide. An unconditional delete removes it from here.
@@ -111,7 +111,7 @@ export class Topology {
   }
 
   async declareExchange(name: string, request: ExchangeRequest): Promise<void> {
-    await this.#vhost.context.fence.pass();
+    await this.#vhost.context.fence.awaitLifted();
     const vhost = this.#vhost;
     const resource = vhost.describe("exchange", name);
     const type = exchangeType(request.type);
@@ -147,7 +147,7 @@ export class Topology {
   }
 
   async deleteExchange(name: string, conditions: { ifUnused: boolean }): Promise<void> {
-    await this.#vhost.context.fence.pass();
+    await this.#vhost.context.fence.awaitLifted();
     const resource = this.#vhost.describe("exchange", name);
     checkNotDefault(name);
     if (name.startsWith("amq.")) throw new BrokerError("access-refused", `deletion of system ${resource} not allowed`);
@@ -162,7 +162,7 @@ export class Topology {
   }
 
   async bind(request: BindingRequest): Promise<void> {
-    await this.#vhost.context.fence.pass();
+    await this.#vhost.context.fence.awaitLifted();
     this.#checkBindingRights(request);
     await this.#vhost.context.catalog.change((change) => {
       const { source, binding } = this.#resolveBinding(request);
@@ -175,7 +175,7 @@ export class Topology {
   }
 
   async unbind(request: BindingRequest): Promise<void> {
-    await this.#vhost.context.fence.pass();
+    await this.#vhost.context.fence.awaitLifted();
     const vhost = this.#vhost;
     this.#checkBindingRights(request);
     const source = await vhost.context.catalog.change((change) => {

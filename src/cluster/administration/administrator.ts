@@ -8,8 +8,8 @@ import type { Candidate } from "../queues/locator.ts";
 import type { QueueSite } from "../queues/queue-site.ts";
 import { planBalance } from "./balance.ts";
 import { inBatches } from "./batches.ts";
-import { describeCasualties, findCasualties, forgetNode } from "./forgetting.ts";
-import { defineProcedures, type Led, type Procedures, refuse } from "./procedures.ts";
+import { describeAffectedQueues, findAffectedQueues, forgetNode } from "./forgetting.ts";
+import { defineProcedures, type LedQueue, type Procedures, refuse } from "./procedures.ts";
 import { addressOfSite } from "./replicas.ts";
 
 /** How long an operation waits to see its effect. */
@@ -30,14 +30,14 @@ export class Administrator implements Administration {
 
   async lossesWithout(node: string): Promise<Losses> {
     this.#requireNode(node);
-    return describeCasualties(await findCasualties(this.#cluster, this.#ask, node));
+    return describeAffectedQueues(await findAffectedQueues(this.#cluster, this.#ask, node));
   }
 
   async forget(node: string): Promise<Losses> {
     this.#requireNode(node);
-    const affected = await findCasualties(this.#cluster, this.#ask, node);
+    const affected = await findAffectedQueues(this.#cluster, this.#ask, node);
     await forgetNode(this.#cluster, node, affected);
-    const losses = describeCasualties(affected);
+    const losses = describeAffectedQueues(affected);
     this.#cluster.parts.logger.warn({ node, ...losses }, "an operator has forgotten a node");
     return losses;
   }
@@ -120,7 +120,7 @@ export class Administrator implements Administration {
     return site.leader;
   }
 
-  async #spread(queues: readonly Led[], candidates: readonly Candidate[]): Promise<Moves> {
+  async #spread(queues: readonly LedQueue[], candidates: readonly Candidate[]): Promise<Moves> {
     const led = queues.filter(({ isHandingOver }) => !isHandingOver);
     const moves = [...planBalance(candidates, led)].flatMap(([{ id, leader }, node]) => {
       const site = this.#cluster.sites.get(id);
@@ -146,7 +146,7 @@ export class Administrator implements Administration {
     });
   }
 
-  async #allLed(): Promise<Led[]> {
+  async #allLed(): Promise<LedQueue[]> {
     const { nodes } = this.#cluster.parts;
     const running = nodes.all.filter((node) => nodes.isUp(node));
     return (await Promise.all(running.map((node) => this.#ask.led(node, null)))).flat();

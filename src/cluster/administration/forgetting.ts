@@ -13,7 +13,7 @@ export interface AffectedQueues {
 }
 
 /** The queues that forgetting the node would delete or endanger. Refuses if the node has a link or a lease. */
-export async function findCasualties(cluster: MultiNode, ask: Procedures, node: string): Promise<AffectedQueues> {
+export async function findAffectedQueues(cluster: MultiNode, ask: Procedures, node: string): Promise<AffectedQueues> {
   const { nodes, membership } = cluster.parts;
   const running = nodes.all.filter((each) => nodes.isUp(each));
   const isReached = (await Promise.all(running.map((each) => ask.isUp(each, node)))).includes(true);
@@ -35,7 +35,7 @@ export async function findCasualties(cluster: MultiNode, ask: Procedures, node: 
   };
 }
 
-export function describeCasualties({ deleted, endangered }: AffectedQueues): Losses {
+export function describeAffectedQueues({ deleted, endangered }: AffectedQueues): Losses {
   return { deleted: deleted.map(addressOfSite), endangered: endangered.map(addressOfSite) };
 }
 

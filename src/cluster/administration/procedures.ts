@@ -7,7 +7,7 @@ import type { Movable } from "./balance.ts";
 /** Every procedure answers at once, so only a fault makes a call last this long. */
 const ANSWER_MILLISECONDS = 10_000;
 
-export interface Led extends Movable {
+export interface LedQueue extends Movable {
   readonly id: string;
   readonly isHandingOver: boolean;
 }
@@ -48,7 +48,7 @@ export function defineProcedures(cluster: MultiNode) {
     ),
 
     /** The replicated queues that the node leads. */
-    led: define<null, Led[]>("admin-led", () =>
+    led: define<null, LedQueue[]>("admin-led", () =>
       [...cluster.sites.values()].flatMap(({ id, replica }) =>
         replica?.leadership
           ? { id, leader: cluster.nodeName, successors: successorsOf(replica), isHandingOver: replica.isHandingOver }

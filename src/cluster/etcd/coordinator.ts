@@ -97,7 +97,7 @@ export class Coordinator {
     const { waiting } = this.#context;
     const [view, lease] = [this.#view, this.#lease];
     this.#tasks.push(
-      view.follow((error) => lease.noteViewFailure(error)),
+      view.follow((error) => lease.recordViewFailure(error)),
       lease.keep(),
     );
     const isSettled = (): boolean =>

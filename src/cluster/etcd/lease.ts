@@ -72,7 +72,7 @@ export class Lease {
   }
 
   /** The reason to give if the view turns out to have fallen behind. */
-  noteViewFailure(error: Error): void {
+  recordViewFailure(error: Error): void {
     this.#viewFailure = error;
   }
 

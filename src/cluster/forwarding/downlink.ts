@@ -4,7 +4,7 @@ import type { Queue } from "../../queue/queue.ts";
 import type { Subscriber, Subscription } from "../../queue/subscribers.ts";
 import { Phase, Task } from "../../runtime/turn.ts";
 import { Settler } from "../../session/settler.ts";
-import { type Holder, Unacked } from "../../session/unacked.ts";
+import { type DeliveryOwner, Unacked } from "../../session/unacked.ts";
 import { Commit } from "../../storage/commit.ts";
 import type { QueueLog } from "../../storage/queue-log.ts";
 import type { HostedQueue } from "../../vhost/hosted-queue.ts";
@@ -31,7 +31,7 @@ export interface Served {
   readonly queue: Queue;
   readonly log: QueueLog;
   /** Set while the queue may be about to be deleted. What other nodes send to it then waits. */
-  readonly isSealed: boolean;
+  readonly isHoldingPublishes: boolean;
 }
 
 /** A consumer on another node. It takes what its credit allows. */
@@ -92,7 +92,7 @@ class RemoteSubscriber implements Subscriber {
  * The leader's side of an `Uplink`: it carries out one other node's publishes, requests and settlements on one queue.
  * Each delivery to that node stays unacked here until the node settles it, or the downlink closes.
  */
-export class Downlink implements Holder {
+export class Downlink implements DeliveryOwner {
   readonly epoch: number;
   readonly queue: HostedQueue;
   readonly timeout = Infinity;
@@ -104,7 +104,7 @@ export class Downlink implements Holder {
   readonly #settler = new Settler(undefined);
   readonly #deliveries: ByteWriter;
   readonly #task: Task;
-  /** What has come while the queue was sealed, in order. */
+  /** What has come while the queue was holding publishes, in order. */
   readonly #waiting: (() => void)[] = [];
   #lastTag = 0;
   #sentTag = 0;
@@ -124,7 +124,7 @@ export class Downlink implements Holder {
     return this.#subscribers.size > 0;
   }
 
-  /** The queue is no longer sealed. */
+  /** The queue takes publishes again. */
   resume(): void {
     for (const action of this.#waiting.splice(0)) action();
   }
@@ -132,14 +132,14 @@ export class Downlink implements Holder {
   receive(message: Upward, payload: Buffer): void {
     if (message.kind === "progress") return this.#progress(message.ranges, message.credits);
     if (message.kind !== "publish" || this.#isClosed) return;
-    if (!this.#served.isSealed) return this.#publish(message, payload);
+    if (!this.#served.isHoldingPublishes) return this.#publish(message, payload);
     const kept = Buffer.from(payload);
     this.#waiting.push(() => this.receive(message, kept));
   }
 
   async answer(request: Request): Promise<unknown> {
     if (this.#isClosed) return undefined;
-    if (this.#served.isSealed && (this.#waiting.length > 0 || USES.includes(request.operation)))
+    if (this.#served.isHoldingPublishes && (this.#waiting.length > 0 || USES.includes(request.operation)))
       return new Promise((resolve) => this.#waiting.push(() => resolve(this.answer(request))));
     const result = await this.#carryOut(request);
     // What the request has delivered must arrive before its answer.
@@ -176,7 +176,7 @@ export class Downlink implements Holder {
     whenConcluded(receipt, (outcome) => {
       const answer = (): void => this.#send({ kind: "outcome", number: name.number, ...outcome });
       // Holding the outcome back is what slows the other node's publishers to the pace of this disk, and of the copies.
-      backPressure.whenFinished(() => (store.isCongested ? store.whenRelieved(answer) : answer()));
+      backPressure.whenFinished(() => (store.isCongested ? store.whenUncongested(answer) : answer()));
     });
   }
 

@@ -42,7 +42,7 @@ export class Downlinks {
     return answer;
   }
 
-  /** The queue is no longer sealed. */
+  /** The queue takes publishes again. */
   resume(): void {
     for (const downlink of this.#byNode.values()) downlink.resume();
   }

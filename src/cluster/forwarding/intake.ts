@@ -58,7 +58,7 @@ export function takeBatch(queue: Queue, log: QueueLog, from: string, name: Batch
 }
 
 /** Records a batch whose messages are published one by one, all in the entry that is open now. */
-export function noteBatch(log: QueueLog, from: string, name: BatchName): void {
+export function recordBatch(log: QueueLog, from: string, name: BatchName): void {
   keyOf(from).write(log, afterBatch(readSender(log, from, name), name, undefined));
 }
 

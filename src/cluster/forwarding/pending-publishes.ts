@@ -115,7 +115,7 @@ export class PendingPublishes {
    * This node's own queue has refused the batch. Its forwarder hears of that only once it is committed, and what it
    * publishes meanwhile must not overtake.
    */
-  noteRefusal(number: number): void {
+  recordRefusal(number: number): void {
     const chain = this.#batches.get(number)?.chain;
     if (chain) (this.#refusedChains ??= new WeakSet()).add(chain);
   }

@@ -238,13 +238,13 @@ export class Uplink implements Omit<QueueHandle, "publish" | "configure" | "loca
     if (this.#isClosed) throw new DetachedError();
     this.flush();
     this.#attach();
+    const asked = { queue: this.#queueId, epoch: this.epoch, request };
     try {
-      const call = this.#parts.askLeader(this.node, { queue: this.#queueId, epoch: this.epoch, request });
-      const result = await this.#calls.add(call);
-      if (!this.#isClosed) this.#onAnswer();
-      return result as Result;
+      return (await this.#parts.askLeader(this.node, asked, this.#calls)) as Result;
     } catch (error) {
       throw error instanceof UnreachableError ? new DetachedError() : error;
+    } finally {
+      if (!this.#isClosed) this.#onAnswer();
     }
   }
 

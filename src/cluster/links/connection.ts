@@ -256,8 +256,8 @@ export class PeerConnection {
     const { socket, inbox } = this.#wire;
     if (socket.destroyed) return;
     const isProving = this.#state === "proving" || this.#state === "encrypting";
-    this.#silentBeats = inbox.hasHeard && !isProving ? 0 : this.#silentBeats + 1;
-    inbox.hasHeard = false;
+    this.#silentBeats = inbox.hasReceived && !isProving ? 0 : this.#silentBeats + 1;
+    inbox.hasReceived = false;
     if (this.#silentBeats * BEAT_MILLISECONDS >= SILENCE_MILLISECONDS) {
       this.wasSilent = true;
       return this.destroy(new LinkError(isProving ? "a peer's handshake took too long" : "a node has gone silent"));

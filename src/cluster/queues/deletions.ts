@@ -1,7 +1,7 @@
 import { sleep } from "../../runtime/clock.ts";
 import type { DeletionCause } from "../../vhost/cluster.ts";
 import type { HostedQueue } from "../../vhost/hosted-queue.ts";
-import { closeQueue, NotLeaderError } from "../../vhost/queue-deletion.ts";
+import { deleteOnLeader, NotLeaderError } from "../../vhost/queue-deletion.ts";
 import type { ClusterParts } from "../parts.ts";
 import type { RoutedQueue } from "./routed-queue.ts";
 import type { ClosingNotices } from "./site-closing.ts";
@@ -44,7 +44,7 @@ export class Deletions implements ClosingNotices {
     this.#delete = calls.define("delete-queue", async ({ id, cause }) => {
       const site = siteOf(id);
       if (!site) return null;
-      return closeQueue(site.hosted, cause).catch((error: unknown) =>
+      return deleteOnLeader(site.hosted, cause).catch((error: unknown) =>
         error instanceof NotLeaderError ? null : Promise.reject(error),
       );
     });

@@ -36,7 +36,7 @@ export class QueueSite implements QueueLocation, GroupSite {
   isClosed = false;
   readonly #parts: SiteParts;
   readonly #leaderlessWarning: LeaderlessWarning;
-  #served: (Served & { isSealed: boolean }) | undefined = undefined;
+  #served: (Served & { isHoldingPublishes: boolean }) | undefined = undefined;
 
   constructor(hosted: HostedQueue, parts: SiteParts) {
     this.id = hosted.definition.id;
@@ -82,10 +82,10 @@ export class QueueSite implements QueueLocation, GroupSite {
     return this.hosted.describe();
   }
 
-  setSealed(isSealed: boolean): void {
-    this.#served!.isSealed = isSealed;
-    if (isSealed) return;
-    this.handle.unsealed();
+  setHoldingPublishes(isHoldingPublishes: boolean): void {
+    this.#served!.isHoldingPublishes = isHoldingPublishes;
+    if (isHoldingPublishes) return;
+    this.handle.resumePublishes();
     this.downlinks?.resume();
   }
 
@@ -136,7 +136,7 @@ export class QueueSite implements QueueLocation, GroupSite {
   /** Starts the queue on this node: without a log, as an unreplicated one. */
   serve(log = this.#openLog(this.hosted.definition.durable)): void {
     const { hosted } = this;
-    this.#served = { hosted, log, queue: hosted.createEngine(log), isSealed: false };
+    this.#served = { hosted, log, queue: hosted.createEngine(log), isHoldingPublishes: false };
     this.downlinks = new Downlinks(this.#served, this.#parts);
     SiteClosing.resume(this, this.#parts);
     this.group.servingChanged(true);

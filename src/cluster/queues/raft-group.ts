@@ -37,7 +37,7 @@ export class RaftGroup extends ReplicaGroup {
       initialSize: size ?? DEFAULT_GROUP_SIZE,
       exists: (node) => nodes.exists(node),
       everyNode: () => (site.placement ? nodes.all : []),
-      salvaged: () =>
+      recoveredWithLoss: () =>
         this.logLoss("too few copies were sound for an election, so the best one leads: what it lacks is lost"),
       wasUnclaimed: () => unclaimed.has(site.id),
       announcedLeader: () => this.leader,

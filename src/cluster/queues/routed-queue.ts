@@ -7,7 +7,7 @@ import type { Timer } from "../../runtime/clock.ts";
 import { Commit } from "../../storage/commit.ts";
 import { type Eventually, LeaderlessError, type QueueHandle } from "../../vhost/queue-handle.ts";
 import type { Served } from "../forwarding/downlink.ts";
-import { noteBatch, type Receipt, takeBatch, whenConcluded } from "../forwarding/intake.ts";
+import { type Receipt, recordBatch, takeBatch, whenConcluded } from "../forwarding/intake.ts";
 import { PendingPublishes } from "../forwarding/pending-publishes.ts";
 import type { Attached, BatchName, Downward } from "../forwarding/protocol.ts";
 import { DetachedError, Uplink } from "../forwarding/uplink.ts";
@@ -65,7 +65,7 @@ export class RoutedQueue implements QueueHandle {
   #deadline: Timer | undefined = undefined;
   #isOverdue = false;
   #retry: Timer | undefined = undefined;
-  #awaitsUnsealing = false;
+  #awaitsResumption = false;
   #retryMilliseconds = FIRST_RETRY_MILLISECONDS;
   #isClosed = false;
 
@@ -184,8 +184,8 @@ export class RoutedQueue implements QueueHandle {
   }
 
   /** The queue that is led here takes publishes again. */
-  unsealed(): void {
-    if (!this.#awaitsUnsealing) return;
+  resumePublishes(): void {
+    if (!this.#awaitsResumption) return;
     this.#stopDeadline();
     this.#redirectPublishes(this.#target);
   }
@@ -276,7 +276,7 @@ export class RoutedQueue implements QueueHandle {
       return;
     }
     if (this.#local || !this.#retry) this.#isOverdue = false;
-    if (this.#awaitsUnsealing) this.#awaitLeader();
+    if (this.#awaitsResumption) this.#awaitLeader();
     else if (this.#local || (this.#relays.size === 0 && this.#publishes?.isEmpty !== false)) this.#stopDeadline();
     for (const relay of this.#relays) relay.reattach(target, this.#epochs.current);
     for (const wake of this.#waiters.splice(0)) wake();
@@ -284,27 +284,27 @@ export class RoutedQueue implements QueueHandle {
 
   #redirectPublishes(target: LeaderHandle | undefined): void {
     const publishes = this.#publishes;
-    this.#awaitsUnsealing = false;
+    this.#awaitsResumption = false;
     if (!publishes) return;
     if (target instanceof Uplink) return publishes.redirect((name, payload) => target.sendBatch(name, payload));
     if (target === undefined) return publishes.redirect(undefined);
-    const { log, isSealed } = this.#site.served!;
-    this.#awaitsUnsealing = isSealed;
-    if (isSealed) return publishes.redirect(undefined);
+    const { log, isHoldingPublishes } = this.#site.served!;
+    this.#awaitsResumption = isHoldingPublishes;
+    if (isHoldingPublishes) return publishes.redirect(undefined);
     const { self } = this.#parts.network;
     publishes.redirect((name, payload) => this.#concludeHere(name, takeBatch(target, log, self, name, payload)));
   }
 
   readonly #recordOwnBatch = (name: BatchName): void => {
     const { log } = this.#local!;
-    noteBatch(log, this.#parts.network.self, name);
+    recordBatch(log, this.#parts.network.self, name);
     this.#concludeHere(name, { commit: log.rule!.commit });
   };
 
   /** If this node stops leading before the batch is committed, it goes to the next leader. */
   #concludeHere({ number }: BatchName, receipt: Receipt): void {
     const queue = this.#local;
-    if (receipt.taken !== undefined) this.#publishes!.noteRefusal(number);
+    if (receipt.taken !== undefined) this.#publishes!.recordRefusal(number);
     whenConcluded(receipt, (outcome) => {
       if (outcome.result !== "in-doubt" || this.#local === queue) this.#publishes!.conclude(number, outcome);
     });

@@ -23,8 +23,8 @@ export interface LedSite {
   readonly isReplicated: boolean;
   /** The nodes whose consumers were cut off a short while ago. */
   readonly lostConsumerNodes: Iterable<string>;
-  /** Sets `Served.isSealed`. */
-  setSealed(isSealed: boolean): void;
+  /** Sets `Served.isHoldingPublishes`. */
+  setHoldingPublishes(isHoldingPublishes: boolean): void;
 }
 
 /** What the other nodes are told. */
@@ -65,7 +65,7 @@ export class SiteClosing implements ClusterClosing {
     if (epoch === undefined) return;
     const closing = new SiteClosing(site, parts);
     closing.#epoch = epoch;
-    site.setSealed(true);
+    site.setHoldingPublishes(true);
     served.hosted.beginClosing(parts.network.self);
     void closing.abort(true);
   }
@@ -76,7 +76,7 @@ export class SiteClosing implements ClusterClosing {
     const asked = [network.self, ...network.peers];
     const consumerNodes = await notices.closing(this.#queue.definition.id);
     this.#checkLeading();
-    this.#site.setSealed(true);
+    this.#site.setHoldingPublishes(true);
     CLOSING.write(log, this.#epoch);
     const commit = log.barrier();
     await new Promise<void>((resolve) => {
@@ -113,8 +113,8 @@ export class SiteClosing implements ClusterClosing {
       await sleep(turn.clock, RETRY_MILLISECONDS);
     }
     if (!this.#isLeading) return;
-    if (this.#served.isSealed) CLOSING.remove(this.#served.log);
-    this.#site.setSealed(false);
+    if (this.#served.isHoldingPublishes) CLOSING.remove(this.#served.log);
+    this.#site.setHoldingPublishes(false);
     notices.live(queue.definition.id);
     queue.reopen(network.self);
   }

@@ -10,8 +10,8 @@ import { Cost } from "../../runtime/budget.ts";
 import type { Broker } from "../../session/broker.ts";
 import {
   Connection,
-  SHORT_CLOSING_MILLISECONDS,
   type ProtocolDetails,
+  SHORT_CLOSING_MILLISECONDS,
   type Timeout,
 } from "../../session/connection.ts";
 import type { Link } from "../../sockets/listener.ts";

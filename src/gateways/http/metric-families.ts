@@ -208,11 +208,11 @@ export async function perObjectFamilies(
   queues: readonly Observation<"queue">[],
   channels: readonly Observation<"channel">[],
 ): Promise<Family[]> {
-  type Led = Observation<"queue"> & { details: object };
+  type LedQueue = Observation<"queue"> & { details: object };
   // While a leader changes, two nodes can report one queue. Prometheus refuses a repeated series, so keep only one.
-  const led = new Map<string, Led>();
+  const led = new Map<string, LedQueue>();
   await mapInSlices(clock, queues, (queue) => {
-    if (queue.details) led.set(labelled({ vhost: queue.vhost, queue: queue.name }), queue as Led);
+    if (queue.details) led.set(labelled({ vhost: queue.vhost, queue: queue.name }), queue as LedQueue);
   });
   function* eachReplica(read: (replica: ReplicaStatus) => Series): Generator<Series> {
     for (const [labels, { details }] of led) {
@@ -222,7 +222,7 @@ export async function perObjectFamilies(
       }
     }
   }
-  function* eachQueue(read: (queue: Led) => Series["value"]): Generator<Series> {
+  function* eachQueue(read: (queue: LedQueue) => Series["value"]): Generator<Series> {
     for (const [labels, queue] of led) yield { labels, value: read(queue) };
   }
   const consumers = channels.map(({ name, details }) => ({

@@ -78,7 +78,7 @@ export class WebSocketUpgrader {
     webSocket.on("error", () => {});
     const watchBytes = (): void => {
       // Part of a long message is a sign of life too.
-      inbox.hasHeard = true;
+      inbox.hasReceived = true;
       if (!isLoggedIn && socket.bytesRead > MAX_BYTES_BEFORE_LOGIN) socket.destroy();
       if (!inbox.account.mayRead()) webSocket.pause();
     };

@@ -15,7 +15,7 @@ const FIRST_CONTACT_MILLISECONDS = 10_000;
 /** What a node makes for itself at its first start. */
 const DEFAULT_KINDS = ["milestone", "vhost", "user", "permission"];
 
-export interface Applicant {
+export interface JoiningNode {
   readonly etcd: EtcdClient;
   readonly layout: Layout;
   readonly nodeName: string;
@@ -27,7 +27,7 @@ export interface Applicant {
 /**
  * Returns the id of the data folder's cluster. A new folder joins the cluster in etcd, or founds one if there is none.
  */
-export async function findCluster(applicant: Applicant): Promise<string> {
+export async function findCluster(applicant: JoiningNode): Promise<string> {
   const { etcd, layout, nodeName, folder, storedCopy, logger } = applicant;
   let record = await readClusterRecord(folder);
   if (record && record.nodeName !== nodeName) {
@@ -62,7 +62,7 @@ function placedOn(node: string, value: string): string {
 }
 
 /** A joining node's definitions give way to the cluster's, so it may have none that anybody would miss. */
-function refuseOwnDefinitions({ storedCopy, folder }: Applicant): void {
+function refuseOwnDefinitions({ storedCopy, folder }: JoiningNode): void {
   const kinds = Array.from(storedCopy.entries.values(), (value) => (JSON.parse(value) as Definition).kind);
   const isDefault = (kind: Kind, index: number): boolean =>
     DEFAULT_KINDS.includes(kind) && kinds.indexOf(kind) === index;

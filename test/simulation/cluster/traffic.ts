@@ -18,6 +18,9 @@ export class Traffic {
   /** For each transfer, the records that it has sent. */
   readonly #sent = new Map<string, Set<string>>();
 
+  /** An entry that is held back on purpose can reach a copy after it has said what it has. */
+  #hasSeenDisorder = false;
+
   constructor(world: World) {
     this.#world = world;
   }
@@ -28,8 +31,9 @@ export class Traffic {
 
   sent(from: string, to: string, message: GroupEnvelope, payload: Buffer = Buffer.alloc(0)): void {
     this.#bytes.set(to, this.bytesTo(to) + JSON.stringify(message).length + payload.length);
+    this.#hasSeenDisorder ||= this.#world.network.disorder !== undefined;
     if (message.kind !== "records") return;
-    const held = this.#usableLog(from, to, message);
+    const held = this.#hasSeenDisorder ? undefined : this.#usableLog(from, to, message);
     const sent = this.#sent.get(message.session) ?? new Set();
     this.#sent.set(message.session, sent);
     let lackingBytes = 0;

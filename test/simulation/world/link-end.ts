@@ -36,7 +36,7 @@ export class LinkEnd {
   #inbound: { frames: Frame[]; isDue: boolean }[] = [];
   #isSevered = false;
   #silentBeats = 0;
-  #hasHeard = false;
+  #hasReceived = false;
   #freshUntil: number;
 
   constructor(owner: EndOwner) {
@@ -120,7 +120,7 @@ export class LinkEnd {
   #receive(frame: Frame): void {
     if (this.#state === "closed") return;
     if (frame.kind === "close") return this.close();
-    this.#hasHeard = true;
+    this.#hasReceived = true;
     this.receivedBytes += sizeOf(frame);
     if (this.#state === "pending") this.open();
     if (frame.kind === "message") return this.#owner.received(frame.header, frame.payload);
@@ -137,8 +137,8 @@ export class LinkEnd {
 
   #beat(): void {
     if (this.#state === "closed") return;
-    this.#silentBeats = this.#hasHeard ? 0 : this.#silentBeats + 1;
-    this.#hasHeard = false;
+    this.#silentBeats = this.#hasReceived ? 0 : this.#silentBeats + 1;
+    this.#hasReceived = false;
     if (this.#silentBeats * BEAT_MILLISECONDS >= SILENCE_MILLISECONDS) return this.close();
     this.send({ kind: "ping", at: this.#owner.clock.now() });
     this.#scheduleBeat();

@@ -266,7 +266,7 @@ function channelDetails(session: Session): Details["channel"] {
     confirm: session.confirms !== undefined,
     transactional: session.transaction !== undefined,
     consumer_count: session.consumers.size,
-    prefetch_count: session.consumerWindow.maxCount,
+    prefetch_count: session.consumerPrefetch.maxCount,
     global_prefetch_count: session.window.maxCount,
     messages_unacknowledged: session.unacked.count,
     messages_unconfirmed: session.confirms?.unconfirmedCount ?? 0,

@@ -1,5 +1,5 @@
 import * as v from "valibot";
-import { hashTable, type StoredTable, storeTable } from "../../../catalog/definitions.ts";
+import { hashOfTable, type StoredTable, storeTable } from "../../../catalog/definitions.ts";
 import { shortText, tableSchema } from "../../../management/definitions/schemas.ts";
 import { bindingToJson } from "../../../management/definitions/to-json.ts";
 import { tableFromJson } from "../../../protocols/amqp091/field-value.ts";
@@ -130,5 +130,5 @@ function keyOf(binding: Listed): string {
  */
 function propertiesKey(routingKey: string, table: StoredTable): string {
   const encoded = new URLSearchParams({ "": routingKey }).toString().slice(1).replaceAll("*", "%2A");
-  return table === "" ? encoded || "~" : `${encoded}~${hashTable(table)}`;
+  return table === "" ? encoded || "~" : `${encoded}~${hashOfTable(table)}`;
 }
