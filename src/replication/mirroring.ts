@@ -98,7 +98,8 @@ export class Mirroring implements ReplicationPolicy {
   }
 
   hasLease(inLease: (member: Member) => boolean): boolean {
-    return this.members.every(inLease);
+    // A mirror that is joining may be in the roster already, and so may have taken over.
+    return this.#membersAndJoining().every(inLease);
   }
 
   maySync(node: string, isRequested: boolean): boolean {

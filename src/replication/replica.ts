@@ -47,6 +47,8 @@ export class Replica implements LocalCopy {
   isClosed = false;
 
   readonly #catchUp = new CatchUp(this);
+  /** It was damaged while it was the only member, and went on with what it has. */
+  #isDamagedAlone = false;
   #report: { commit: Commit; to: string; message: GroupMessage & { kind: "position" } } | undefined = undefined;
   #handOver: { successor: string; timer: Timer; isDone: boolean } | undefined = undefined;
 
@@ -198,6 +200,7 @@ export class Replica implements LocalCopy {
     const { members } = this.policy;
     this.#catchUp.discard();
     if (members.length !== 1 || members[0]!.node !== this.host.self) this.#becomeEmpty();
+    else this.#isDamagedAlone = true;
   }
 
   /** The disk was restored from a backup. The copy keeps its log under a new id, so it must become a member again. */
@@ -240,6 +243,7 @@ export class Replica implements LocalCopy {
       this.policy.transfer(handOver.successor);
     }
     this.policy.review();
+    if (this.#isDamagedAlone) this.#yieldToSoundCopy();
     const { host, leadership } = this;
     if (this.leader !== undefined && !this.#handOver) host.handOvers.end(this);
     if (!leadership || this.#handOver || this.isClosed) return;
@@ -327,6 +331,17 @@ export class Replica implements LocalCopy {
     const { term: lastTerm, index: lastIndex } = this.log;
     const [node, isLeading, members] = [this.host.self, this.leader === this.host.self, this.policy.members];
     return { node, copy, formerCopies, term, lastTerm, lastIndex, needsRebuild, isLeading, members };
+  }
+
+  /**
+   * A transfer drops the damaged records that it would have to send. So if any are left once another copy is a member,
+   * that copy had them from before, and should lead.
+   */
+  #yieldToSoundCopy(): void {
+    if (!this.isSteady || !this.leadership?.successors().length) return;
+    this.#isDamagedAlone = false;
+    if ([...this.log.lanes.values()].some(({ chunks }) => chunks.some(({ isDamaged }) => isDamaged)))
+      this.markDamaged();
   }
 
   #becomeEmpty(): void {

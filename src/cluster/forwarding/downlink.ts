@@ -1,15 +1,13 @@
 import { ByteWriter } from "../../bytes/byte-writer.ts";
 import type { Message } from "../../queue/message.ts";
-import type { Queue } from "../../queue/queue.ts";
 import type { Subscriber, Subscription } from "../../queue/subscribers.ts";
 import { Phase, Task } from "../../runtime/turn.ts";
 import { Settler } from "../../session/settler.ts";
 import { type DeliveryOwner, Unacked } from "../../session/unacked.ts";
 import { Commit } from "../../storage/commit.ts";
-import type { QueueLog } from "../../storage/queue-log.ts";
 import type { HostedQueue } from "../../vhost/hosted-queue.ts";
 import type { ClusterParts } from "../parts.ts";
-import { takeBatch, whenConcluded } from "./intake.ts";
+import { type Intake, takeBatch, whenConcluded } from "./intake.ts";
 import {
   type Attached,
   type BatchName,
@@ -26,10 +24,8 @@ const BATCH_BYTES = 224 * 1024;
 const USES: readonly Request["operation"][] = ["subscribe", "get", "touch"];
 
 /** A queue that runs on this node. */
-export interface Served {
+export interface Served extends Intake {
   readonly hosted: HostedQueue;
-  readonly queue: Queue;
-  readonly log: QueueLog;
   /** Set while the queue may be about to be deleted. What other nodes send to it then waits. */
   readonly isHoldingPublishes: boolean;
 }
@@ -171,7 +167,7 @@ export class Downlink implements DeliveryOwner {
 
   #publish(name: BatchName, payload: Buffer): void {
     const { store } = this.#parts;
-    const receipt = takeBatch(this.#served.queue, this.#served.log, this.#node, name, payload);
+    const receipt = takeBatch(this.#served, this.#node, name, payload);
     const { backPressure = Commit.DONE } = receipt.commit;
     whenConcluded(receipt, (outcome) => {
       const answer = (): void => this.#send({ kind: "outcome", number: name.number, ...outcome });

@@ -5,6 +5,7 @@ import { Commit } from "../../storage/commit.ts";
 import { MetadataKey } from "../../storage/metadata.ts";
 import type { QueueLog } from "../../storage/queue-log.ts";
 import { type BatchName, type BatchOutcome, readMessage } from "./protocol.ts";
+import type { RecentRepeats } from "./recent-repeats.ts";
 
 /** Consecutive batches that were refused. `taken` messages of the first were stored. */
 type Refusals = readonly [first: number, last: number, taken: number];
@@ -23,8 +24,15 @@ export interface Receipt {
   readonly taken?: number | undefined;
 }
 
+/** What takes the batches of a queue that is led here. */
+export interface Intake {
+  readonly queue: Queue;
+  readonly log: QueueLog;
+  readonly repeats: RecentRepeats;
+}
+
 /** Publishes a forwarded batch, unless the log has it already: then the batch gets its first outcome again. */
-export function takeBatch(queue: Queue, log: QueueLog, from: string, name: BatchName, payload: Buffer): Receipt {
+export function takeBatch({ queue, log, repeats }: Intake, from: string, name: BatchName, payload: Buffer): Receipt {
   const sender = readSender(log, from, name);
   if (name.number <= sender.last) return { commit: log.barrier(), taken: takenOf(sender, name.number) };
 
@@ -33,12 +41,15 @@ export function takeBatch(queue: Queue, log: QueueLog, from: string, name: Batch
   const block = new Block(payload);
   const message = new Message();
   const isOrdered = name.after !== undefined;
+  const mayBeOvertaken = repeats.mayHaveOvertaken(from);
   let commit = Commit.DONE;
   let count = 0;
   let isRefused = isOrdered && takenOf(sender, name.after) !== undefined;
   for (let offset = 0; offset < block.length && !(isRefused && isOrdered);) {
     offset = readMessage(block, offset, message);
     message.mayRepeat ||= name.mayRepeat === true;
+    if (message.mayRepeat) repeats.add(from);
+    else if (mayBeOvertaken) message.mayRepeat = message.isDeadLetter;
     const outcome = queue.publish(message);
     if (outcome.isPending || !outcome.storedNothing) {
       commit = Commit.both(commit, outcome);

@@ -9,6 +9,7 @@ import type { QueueLog } from "../../storage/queue-log.ts";
 import type { HostedQueue } from "../../vhost/hosted-queue.ts";
 import type { Served } from "../forwarding/downlink.ts";
 import { Downlinks } from "../forwarding/downlinks.ts";
+import { RecentRepeats } from "../forwarding/recent-repeats.ts";
 import { LeaderlessWarning } from "./leaderless-warning.ts";
 import { MirrorGroup } from "./mirror-group.ts";
 import { RaftGroup } from "./raft-group.ts";
@@ -136,7 +137,8 @@ export class QueueSite implements QueueLocation, GroupSite {
   /** Starts the queue on this node: without a log, as an unreplicated one. */
   serve(log = this.#openLog(this.hosted.definition.durable)): void {
     const { hosted } = this;
-    this.#served = { hosted, log, queue: hosted.createEngine(log), isHoldingPublishes: false };
+    const repeats = new RecentRepeats(this.#parts.turn);
+    this.#served = { hosted, log, queue: hosted.createEngine(log), repeats, isHoldingPublishes: false };
     this.downlinks = new Downlinks(this.#served, this.#parts);
     SiteClosing.resume(this, this.#parts);
     this.group.servingChanged(true);

@@ -95,6 +95,7 @@ export class RoutedQueue implements QueueHandle {
     const local = this.#local;
     if (local === undefined) return this.#forward(message);
     if (message.chain !== undefined && this.#publishes?.isRefused(message.chain)) return Commit.REFUSED;
+    if (message.mayRepeat) this.#site.served?.repeats.add(this.#parts.network.self);
     local.log.sealIfLong();
     const commit = local.publish(message);
     if (!local.log.isReplicated || commit.storedNothing) return commit;
@@ -288,11 +289,12 @@ export class RoutedQueue implements QueueHandle {
     if (!publishes) return;
     if (target instanceof Uplink) return publishes.redirect((name, payload) => target.sendBatch(name, payload));
     if (target === undefined) return publishes.redirect(undefined);
-    const { log, isHoldingPublishes } = this.#site.served!;
+    const served = this.#site.served!;
+    const { isHoldingPublishes } = served;
     this.#awaitsResumption = isHoldingPublishes;
     if (isHoldingPublishes) return publishes.redirect(undefined);
     const { self } = this.#parts.network;
-    publishes.redirect((name, payload) => this.#concludeHere(name, takeBatch(target, log, self, name, payload)));
+    publishes.redirect((name, payload) => this.#concludeHere(name, takeBatch(served, self, name, payload)));
   }
 
   readonly #recordOwnBatch = (name: BatchName): void => {

@@ -1,10 +1,11 @@
 import { describe, expect, onTestFinished, test } from "vitest";
-import { Queue } from "../../../src/queue/queue.ts";
+
 import { HAND_OVERS_AT_ONCE } from "../../../src/replication/hand-overs.ts";
 import { Mirroring } from "../../../src/replication/mirroring.ts";
 import { Raft } from "../../../src/replication/raft.ts";
 import { Replica } from "../../../src/replication/replica.ts";
 import { Commit } from "../../../src/storage/commit.ts";
+import { QueueLog } from "../../../src/storage/queue-log.ts";
 import type { ClusterNode } from "./node.ts";
 import { patch } from "./patches.ts";
 import { awaitConfirm, awaitSuccessor, castOf, expectRecovery } from "./scripts.ts";
@@ -77,7 +78,7 @@ describe.for(["quorum", "mirrored"] as const)("the leader of a %s queue", (type)
     expectRecovery(type, 3, purgeWhileDeposed));
 
   test("would be caught answering a purge too early", async () => {
-    onTestFinished(patch(Queue.prototype, "barrier", () => () => Commit.DONE));
+    onTestFinished(patch(QueueLog.prototype, "barrier", () => () => Commit.DONE));
     await expect(expectRecovery(type, 3, purgeWhileDeposed)).rejects.toThrow("came back from a purge");
   });
 
@@ -124,4 +125,18 @@ test("an idle leader that is cut off from its successor is told of it by the thi
     await awaitSuccessor(world, former);
     await world.pass(3000);
     await expectNoDelivery(world, former);
+  }));
+
+test("a leader that is paused just as its first mirror joins delivers nothing when it wakes after a failover", () =>
+  expectRecovery("mirrored", 1, async (world) => {
+    const leader = world.leader!;
+    const { id } = leader.site!;
+    const undo = patch(world.etcd, "onChange", (onChange) => (entry) => {
+      onChange!(entry);
+      if (world.placementOf(id)?.members.length === 2) leader.pause();
+    });
+    world.attempt(world.setPolicy(leader, { "ha-mode": "exactly", "ha-params": 2 }));
+    await world.waitOut(() => !leader.isPaused && "no mirror joins");
+    undo();
+    await wakeAfterFailover(world);
   }));

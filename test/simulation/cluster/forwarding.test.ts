@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
 import type { Message } from "../../../src/queue/message.ts";
+import { Audit } from "./audit.ts";
 import { QUEUE } from "./clients.ts";
 import { Consumer } from "./consumer.ts";
 import type { Route } from "./ledger.ts";
@@ -40,6 +41,26 @@ test("dead letters stay in order when their target is deleted and declared again
     await world.pass(1000);
     await declare(world, other, "target");
     expect(await drainTarget(world, other, 2)).toEqual([older.id, newer.id]);
+  }));
+
+test("a former leader's dead letter is marked if it arrives after its successor's copy", () =>
+  expectRecovery("quorum", 3, async (world) => {
+    const [former, successor, home] = world.nodes;
+    await declare(world, former, "source", { ...SOURCE, "x-queue-type": "quorum" });
+    await declare(world, home, "target");
+    await new Audit(world).awaitRest();
+    world.network.block(former.name, home.name);
+    await awaitConfirm(world, former.clients!.publisherFor(ROUTE).publish(true));
+    await world.pass(50);
+    expect(former.siteOf("source")!.replica!.handOver(successor.name)).toBe(true);
+    const target = home.siteOf("target")!.served!.queue;
+    await world.waitOut(() => target.counts().ready < 1 && "the successor's copy does not arrive");
+    world.heal();
+    await world.waitOut(() => target.counts().ready < 2 && "the former leader's copy does not arrive");
+    const marks: boolean[] = [];
+    while (await world.clock.run(target.get(({ isRedelivered }) => void marks.push(isRedelivered))));
+    expect(marks).toEqual([true, true]);
+    for (const lane of target.log.lanes.values()) lane.reset();
   }));
 
 test("a deposed leader resends a publish with the time to live of its queue, which a fenced successor would not apply", () =>

@@ -235,3 +235,22 @@ describe("a mirror that is out of sync, and may always be promoted,", () => {
       await expectPromotion(world, stale);
     }));
 });
+
+test("an only member that is damaged hands over to a returning mirror that has what it lost", () =>
+  expectRecovery("mirrored", 2, async (world) => {
+    const [only] = castOf(world);
+    const mirror = world.nodes.find((node) => node !== only && node.site!.replica)!;
+    await world.clock.run(world.setPolicy(only, { "ha-mode": "nodes", "ha-params": [only.name, mirror.name] }));
+    mirror.kill();
+    await awaitMembers(world, 1);
+    await world.clock.run(only.core!.store.checkpoint());
+    await world.clock.run(only.stop());
+    for (const [name] of only.disk.snapshot()) if (name.startsWith("segment")) only.disk.tamper(name, undefined);
+    await only.start();
+    await world.waitOut(() => !world.leader && "there is no leader");
+    const lanes = [...only.site!.served!.log.lanes.values()];
+    await world.clock.run(Promise.all(lanes.flatMap((lane) => lane.chunks.map(async (chunk) => lane.load(chunk)))));
+    await mirror.start();
+    await awaitSuccessor(world, only);
+    expect(mirror.site!.served!.queue.counts().ready).toBe(1);
+  }));

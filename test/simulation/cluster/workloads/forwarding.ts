@@ -20,7 +20,7 @@ export abstract class Forwarding implements Workload {
   /** The exchange that the target is bound to, unless it is missing: then messages name it to the default exchange. */
   protected readonly exchange: string;
   protected route!: Route;
-  readonly #backPressure: Obstacle;
+  readonly #obstacle: Obstacle;
   /** In some runs the exchange has a second queue, which is never in the way. */
   readonly #otherTarget: SideQueue | undefined;
   readonly #arrivals = new Arrivals();
@@ -30,13 +30,12 @@ export abstract class Forwarding implements Workload {
   #hasLostOneTarget = false;
   #unbound!: DropRule;
 
-  constructor(world: World, purpose: string, backPressure: Obstacle) {
+  constructor(world: World, purpose: string, obstacle: Obstacle) {
     this.world = world;
     this.target = new SideQueue(world, `${purpose}-target`);
-    this.exchange = backPressure === "missing" ? "" : purpose;
-    this.#backPressure = backPressure;
-    if (backPressure === "full" && world.random.chance(0.4))
-      this.#otherTarget = new SideQueue(world, `${purpose}-other`);
+    this.exchange = obstacle === "missing" ? "" : purpose;
+    this.#obstacle = obstacle;
+    if (obstacle === "full" && world.random.chance(0.4)) this.#otherTarget = new SideQueue(world, `${purpose}-other`);
   }
 
   /** Declares the exchange and the source. The route's targets are added later. */
@@ -52,14 +51,14 @@ export abstract class Forwarding implements Workload {
     this.route = { ...(await this.declareSource()), target: target.name, otherTarget: this.#otherTarget?.name };
     this.#unbound = new DropRule(world, this.route, (node) => this.#connect(node));
     const limit = { "max-length": world.random.between(1, 2), overflow: "reject-publish" };
-    if (this.#backPressure === "full") await world.insist((node) => world.setLimit(node, target.name, limit));
-    if (this.#backPressure === "none" || this.#backPressure === "full") await world.insist(this.#unbound.lift);
+    if (this.#obstacle === "full") await world.insist((node) => world.setLimit(node, target.name, limit));
+    if (this.#obstacle === "none" || this.#obstacle === "full") await world.insist(this.#unbound.lift);
   }
 
   step(node: ClusterNode): void {
     const { world, target } = this;
     const { random } = world;
-    const comesAndGoes = this.#backPressure === "missing" && !world.mayHarmDisk;
+    const comesAndGoes = this.#obstacle === "missing" && !world.mayHarmDisk;
     if (random.chance(0.02)) this.redefine(node);
     else if (comesAndGoes && random.chance(0.15))
       world.attempt(node.siteOf(target.name) ? target.delete(node, { ifEmpty: true }) : target.declare(node));
@@ -117,7 +116,7 @@ export abstract class Forwarding implements Workload {
   }
 
   async #clearWay(node: ClusterNode): Promise<void> {
-    if (this.#backPressure === "full") await this.world.setLimit(node, this.target.name);
+    if (this.#obstacle === "full") await this.world.setLimit(node, this.target.name);
     if (node.clients) await this.#unbound.lift(node);
   }
 

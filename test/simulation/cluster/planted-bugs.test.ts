@@ -1,4 +1,4 @@
-import { describe, expect, onTestFinished, test } from "vitest";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { RemoteReplyConsumers } from "../../../src/cluster/forwarding/direct-replies.ts";
 import { Nodes } from "../../../src/cluster/nodes.ts";
 import { RoutedQueue } from "../../../src/cluster/queues/routed-queue.ts";
@@ -39,18 +39,18 @@ const withTargets = (change) => () =>
 
 const BUGS: Record<string, Bug> = {
   "a commit without a majority": {
-    seed: 4,
+    seed: 25,
     symptom: /a minority confirmed|was lost/,
     plant: () => wrap(Raft.prototype, "committedIndex", (_, raft, synced) => Math.max(0, ...raft.members.map(synced))),
   },
   "a forgotten vote": {
-    seed: 5,
+    seed: 104,
     symptom: /had two leaders/,
     plant: () =>
       wrap(Replica.prototype, "remember", (remember, _, hardState) => remember({ ...hardState, votedFor: undefined })),
   },
   "the promotion of a stale mirror, because members that are only down are taken to be gone": {
-    seed: 11,
+    seed: 28,
     symptom: /was lost/,
     plant: () => wrap(Nodes.prototype, "exists", (_, nodes, node) => nodes.isUp(node)),
   },
@@ -63,7 +63,7 @@ const BUGS: Record<string, Bug> = {
       ),
   },
   "an ack that requeues": {
-    seed: 1,
+    seed: 3,
     symptom: /came back from an ack/,
     plant: () =>
       wrap(Queue.prototype, "settle", (settle, _, lane, first, count, size, outcome) =>
@@ -71,7 +71,7 @@ const BUGS: Record<string, Bug> = {
       ),
   },
   "a transaction that commits an ack for an earlier leader": {
-    seed: 5,
+    seed: 6,
     symptom: /came back from a committed ack/,
     plant: () => wrap(RoutedQueue.prototype, "isOutstanding", () => true),
   },
@@ -81,7 +81,7 @@ const BUGS: Record<string, Bug> = {
     plant: () => wrap(Transaction.prototype, "rollback", (_, transaction) => void transaction.commit().catch(() => {})),
   },
   "a letter that is repeated without a mark": {
-    seed: 46,
+    seed: 58,
     symptom: /second copy .* is not marked/,
     plant: () =>
       wrap(Message.prototype, "appendTo", (append, message, ...place) => {
@@ -98,7 +98,7 @@ const BUGS: Record<string, Bug> = {
     }),
   },
   "a dead letter that overtakes one that was refused": {
-    seed: 47,
+    seed: 63,
     symptom: /was overtaken/,
     // Order is kept for each name of a target.
     plant: () =>
@@ -115,12 +115,12 @@ const BUGS: Record<string, Bug> = {
     plant: withTargets((target, letter) => (target.publish(letter), Commit.DONE)),
   },
   "letters that stay held once their target exists": {
-    seed: 28,
+    seed: 59,
     symptom: /does not pass on its messages/,
     plant: () => wrap(HostedQueue.prototype, "hasNewRoutes", () => false),
   },
   "a delay that is cut short": {
-    seed: 5,
+    seed: 6,
     symptom: /came early/,
     plant: () =>
       wrap(Delays.prototype, "keep", (keep, _, message, isDurable) => {
@@ -129,17 +129,17 @@ const BUGS: Record<string, Bug> = {
       }),
   },
   "a node without etcd that goes by a lifted limit": {
-    seed: 32,
+    seed: 60,
     symptom: /limited dropped a message by a rule that had been lifted/,
     plant: () => wrap(Fence.prototype, "checkWith", () => {}),
   },
   "a node without etcd that misses a new binding": {
-    seed: 135,
+    seed: 404,
     symptom: /(dying|delayed\S*) dropped a message by a rule that had been lifted/,
     plant: () => wrap(Fence.prototype, "checkWith", () => {}),
   },
   "a drop that is not counted": {
-    seed: 2,
+    seed: 4,
     symptom: /was lost/,
     plant: () =>
       wrap(Discarder.prototype, "discard", (discard, discarder, lane, chunk, slot, reason) =>
@@ -147,7 +147,7 @@ const BUGS: Record<string, Bug> = {
       ),
   },
   "a queue that takes publishes while it is deleted as empty": {
-    seed: 35,
+    seed: 114,
     symptom: /was lost with its queue/,
     plant: () => {
       const undos = [
@@ -158,9 +158,15 @@ const BUGS: Record<string, Bug> = {
     },
   },
   "a queue that is deleted with the letters that it holds": {
-    seed: 50,
+    seed: 59,
     symptom: /was lost with its queue/,
-    plant: withCounts({ heldDeadLetters: 0 }),
+    plant: () => {
+      const spies = (["hasStuckDeadLetters", "hasDeadLetters"] as const).map((name) =>
+        vi.spyOn(Queue.prototype, name, "get").mockReturnValue(false),
+      );
+      const undo = withCounts({ heldDeadLetters: 0 })();
+      return () => (spies.forEach((spy) => spy.mockRestore()), undo());
+    },
   },
   "a deletion that reports too few messages": {
     seed: 2,
@@ -168,12 +174,12 @@ const BUGS: Record<string, Bug> = {
     plant: withCounts({ ready: 0 }),
   },
   "a lost link that is taken for a consumer's leaving": {
-    seed: 45,
+    seed: 51,
     symptom: /deleted while it had a consumer/,
     plant: () => wrap(SiteClosing.prototype, "prepare", (prepare, _, cause) => prepare(cause).then(() => undefined)),
   },
   "an auto-delete queue that goes before its first consumer": {
-    seed: 41,
+    seed: 66,
     symptom: /deleted before it had a consumer/,
     plant: () =>
       wrap(Queue.prototype, "publish", (publish, queue, message) => {
@@ -182,22 +188,22 @@ const BUGS: Record<string, Bug> = {
       }),
   },
   "a declare that does not put off expiry": {
-    seed: 4,
+    seed: 12,
     symptom: /expired \d+ ms after a use/,
     plant: () => wrap(Queue.prototype, "touch", () => {}),
   },
   "a direct reply that has no route to another node": {
-    seed: 7,
+    seed: 15,
     symptom: /direct reply was returned/,
     plant: () => wrap(RemoteReplyConsumers.prototype, "find", () => undefined),
   },
   "a direct reply that is sent twice": {
-    seed: 7,
+    seed: 15,
     symptom: /direct reply \d+ came after/,
     plant: () => wrap(ReplyConsumer.prototype, "publish", (publish, _, reply) => (publish(reply), publish(reply))),
   },
   "direct replies that are dropped": {
-    seed: 7,
+    seed: 15,
     symptom: /direct reply is lost/,
     plant: () => wrap(ReplyConsumer.prototype, "publish", () => Commit.DONE),
   },
