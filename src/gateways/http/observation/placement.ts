@@ -1,3 +1,4 @@
+import { QUEUE_TYPES } from "../../../catalog/queue-types.ts";
 import type { ReplicaStatus } from "../../../vhost/cluster.ts";
 import type { HostedQueue } from "../../../vhost/hosted-queue.ts";
 import type { PlacementJson } from "../answers.ts";
@@ -25,7 +26,7 @@ export function showPlacement(queue: HostedQueue, replicas: readonly ReplicaStat
   return {
     node: leader,
     leader,
-    ...(queue.definition.type === "quorum" && {
+    ...(QUEUE_TYPES[queue.definition.type].replication === "raft" && {
       members: nodesOf(({ role }) => role !== "joining"),
       online: nodesOf(({ role, state }) => role !== "joining" && state !== "down"),
     }),

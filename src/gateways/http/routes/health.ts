@@ -1,3 +1,4 @@
+import { QUEUE_TYPES } from "../../../catalog/queue-types.ts";
 import type { Alarm } from "../../../vhost/flow.ts";
 import type { HostedQueue } from "../../../vhost/hosted-queue.ts";
 import { badRequest } from "../errors.ts";
@@ -80,7 +81,8 @@ export const HEALTH_ROUTES = [
     checkCritical(
       call,
       "There are quorum queues that would lose their majority",
-      (queue, members, syncedElsewhere) => queue.definition.type === "quorum" && syncedElsewhere * 2 <= members,
+      (queue, members, syncedElsewhere) =>
+        QUEUE_TYPES[queue.definition.type].replication === "raft" && syncedElsewhere * 2 <= members,
     ),
   ),
   check(
