@@ -26,7 +26,8 @@ export type Timeout = "handshake" | "heartbeats" | "input";
 
 /**
  * What every client's connection goes through, whatever its protocol: a deadline for the handshake, the login,
- * heartbeats, back-pressure in both directions, alarms, and closing. A gateway extends it with its codec.
+ * heartbeats, back-pressure in both directions, alarms, and closing. A gateway extends it with its codec. Only the
+ * gateway knows which frames are publishes, so it must hold them back itself: see `awaitFlow`.
  *
  * The phase only moves forward. In `handshake` no request may reach the broker, from `leaving` on none is applied, and
  * after `end` or `abandon` nothing is sent. A deadline runs during the handshake, and from `end` until the socket

@@ -251,8 +251,8 @@ export class RoutedQueue implements QueueHandle {
   }
 
   /**
-   * For a message that another node's leader may be given. If that one is fenced it does not go by the queue's time to
-   * live, which it may know wrongly. Returns the message's own, to be put back.
+   * The message may go to a leader on another node. A fenced leader ignores the queue's time to live, since its value
+   * may be out of date, so this node applies it first. Returns the message's own, for the caller to put back.
    */
   #applyTimeToLive(message: Message): number {
     const { timeToLive } = message;
