@@ -5,6 +5,8 @@ import type { PeerWindow } from "./peer-window.ts";
 /** How many manifests are requested at once. That costs little, and most copies that return have missed little. */
 const MANIFESTS_AT_ONCE = 64;
 const TRANSFERS_AT_ONCE = 4;
+/** A transfer that is shorter than a piece mostly waits for one read of the disk, so this many can share a place. */
+const SHORT_TRANSFERS_PER_PLACE = 16;
 const PIECES_IN_FLIGHT = 4;
 
 /** What a `TransferQueue` needs of a `Transfer`. */
@@ -25,12 +27,12 @@ export interface Paced {
 export class TransferQueue {
   readonly #transfers = new Set<Paced>();
   readonly #window: PeerWindow;
-  readonly #maxBytes: number;
+  readonly #pieceBytes: number;
   readonly #task: Task;
 
   constructor(turn: Turn, window: PeerWindow, pieceBytes: number) {
     this.#window = window;
-    this.#maxBytes = PIECES_IN_FLIGHT * pieceBytes;
+    this.#pieceBytes = pieceBytes;
     this.#task = new Task(turn, Phase.seal, () => this.#run());
   }
 
@@ -63,11 +65,13 @@ export class TransferQueue {
     let places = TRANSFERS_AT_ONCE;
     for (const transfer of sending) {
       while (this.#transfers.has(transfer)) {
-        if (this.#window.pieceBytes >= this.#maxBytes) return;
+        if (this.#window.pieceBytes >= PIECES_IN_FLIGHT * this.#pieceBytes) return;
         if (steps-- === 0) return this.wake();
         if (!transfer.step()) break;
       }
-      if (this.#transfers.has(transfer) && --places === 0) return;
+      if (!this.#transfers.has(transfer)) continue;
+      places -= Math.min(1, Math.max(transfer.remainingBytes / this.#pieceBytes, 1 / SHORT_TRANSFERS_PER_PLACE));
+      if (places <= 0) return;
     }
   }
 }
