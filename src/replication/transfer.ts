@@ -113,7 +113,7 @@ export class Transfer implements Paced {
 
   tick(): void {
     if (this.stage !== "sending") return;
-    this.remainingBytes = this.#delta.remainingBytes();
+    this.remainingBytes = this.#delta.remainingBytes() + this.#piece.length;
     const { sentBytes, remainingBytes } = this;
     const sent = sentBytes - this.#atLastTick.sentBytes;
     const gained = this.#atLastTick.remainingBytes - remainingBytes;
