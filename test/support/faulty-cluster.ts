@@ -50,6 +50,8 @@ export async function faultyCluster(mirroring = {}) {
     nodes,
     start,
     logs,
+    dataDirOf: cluster.dataDirOf,
+    proxies,
     etcdProxies,
     view,
     apiOf,

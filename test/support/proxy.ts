@@ -6,12 +6,17 @@ export type Direction = "forward" | "backward";
 const BOTH: Direction[] = ["forward", "backward"];
 
 const OPENING_BYTES = 1024;
+/** A throttled connection makes up for a timer that is late by so much. */
+const BURST_MILLISECONDS = 20;
 
 interface Route {
   readonly direction: Direction;
   readonly other: Socket;
   /** The first bytes of the connection, shared by its two routes. */
   readonly opening: { text: string };
+  /** While throttled: when the bytes that have passed will have used up their time. */
+  busyUntil?: number;
+  timer?: NodeJS.Timeout | undefined;
 }
 
 /** A TCP proxy to a port on loopback, which can fail as networks do. */
@@ -22,6 +27,7 @@ export class FaultyProxy {
   readonly #dropped = new Set<Direction>();
   #marker = "";
   #isCut = false;
+  #limit: { bytesPerSecond: number; marker: string } | undefined;
   targetPort: number;
   /** Sees all bytes on their way. */
   onBytes: (bytes: Buffer, direction: Direction) => void = () => {};
@@ -60,6 +66,11 @@ export class FaultyProxy {
     for (const each of direction ? [direction] : BOTH) this.#dropped.add(each);
   }
 
+  /** Slows each direction of each connection that has the `marker` in its first bytes. */
+  throttle(bytesPerSecond: number, marker = ""): void {
+    this.#limit = { bytesPerSecond, marker };
+  }
+
   /** Closes all connections, and each new one until `pass`. */
   cut(): void {
     this.#isCut = true;
@@ -91,15 +102,28 @@ export class FaultyProxy {
     return this.#dropped.has(direction) && opening.text.includes(this.#marker);
   }
 
+  #charge(socket: Socket, route: Route, bytes: number): void {
+    if (!this.#limit || !route.opening.text.includes(this.#limit.marker)) return;
+    const now = performance.now();
+    route.busyUntil =
+      Math.max(route.busyUntil ?? 0, now - BURST_MILLISECONDS) + (1000 * bytes) / this.#limit.bytesPerSecond;
+    if (route.busyUntil <= now) return;
+    route.timer = setTimeout(() => {
+      route.timer = undefined;
+      this.#pump(socket);
+    }, route.busyUntil - now);
+  }
+
   #pump(socket: Socket): void {
     const route = this.#sockets.get(socket);
     if (!route || this.#isDropped(route)) return;
     const { direction, other, opening } = route;
-    for (let bytes; !this.#isDropped(route) && !other.writableNeedDrain && (bytes = socket.read());) {
+    for (let bytes; !this.#isDropped(route) && !route.timer && !other.writableNeedDrain && (bytes = socket.read());) {
       if (opening.text.length < OPENING_BYTES) opening.text += bytes.toString("latin1", 0, OPENING_BYTES);
       if (this.#isDropped(route)) return socket.unshift(bytes);
       this.onBytes(bytes, direction);
       if (other.writable) other.write(bytes);
+      this.#charge(socket, route, bytes.length);
     }
     if (socket.readableEnded) other.end();
     if (!socket.destroyed) return;

@@ -29,7 +29,7 @@ export async function serve(
 ) {
   const limiter = openFiles ? ["sh", "-c", `ulimit -n ${openFiles} && exec "$@"`, "sh"] : [];
   const [program, ...words] = [...limiter, process.execPath, mainFile, "serve", "--data-dir", dataDir, ...flags];
-  const child = spawn(program, words, {
+  const child = spawn(program!, words, {
     env: { ...process.env, ...FREE_PORTS, LEVERET_LOG_FORMAT: "json", ...env },
     stdio: ["ignore", "pipe", "pipe"],
   });

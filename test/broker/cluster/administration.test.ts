@@ -194,6 +194,18 @@ test("changes a quorum queue's members, and says when a node is critical to it",
   expect(await take("q")).toEqual(["kept", "later"]);
 });
 
+test("says when a node is critical to the messages that a delayed exchange keeps", async () => {
+  const { nodes, api } = await operated(3);
+  const check = () => api("GET health/checks/node-is-quorum-critical");
+  const exchange = { type: "x-delayed-message", durable: true, arguments: { "x-delayed-type": "direct" } };
+  expect((await api("PUT exchanges/%2F/later", exchange)).status).toBe(201);
+  await eventually(async () => expect((await check()).status).toBe(200));
+  await nodes.c.close();
+  await eventually(async () =>
+    expect(await check()).toMatchObject({ status: 503, body: { queues: [{ exchange: "later" }] } }),
+  );
+});
+
 test("syncs mirrors on request", async () => {
   const { api, on, declare, mirror, publish, until } = await operated(2);
   const critical = async () => (await on("b")("GET health/checks/node-is-mirror-sync-critical")).status;

@@ -40,7 +40,7 @@ test("looks after a cluster from the command line", async () => {
   await leveret("cluster add-member safe b");
   await leveret("cluster move-leader safe b");
   expect(await leveret("cluster rebalance")).toBe("moved: 0, not moved: 0\n");
-  expect((await attempt("cluster sync safe")).stderr).toContain("is not mirrored");
+  expect((await attempt("cluster sync plain")).stderr).toContain("is not mirrored");
 
   await nodes.c.close();
   await untilListed(/safe .* running +b .*c \(down/);

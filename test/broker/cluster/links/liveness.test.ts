@@ -82,3 +82,15 @@ test("part of a frame counts as life", async () => {
   await b.hears("up a", "slow");
   expect([reads > 30, a.events]).toEqual([true, ["up b"]]);
 });
+
+test("pings pass the bulk data that waits for a slow link", async () => {
+  const { a, b, proxy } = await openPair();
+  proxy.throttle(4e6);
+  a.network.send("b", note("bulk"), Buffer.alloc(12e6));
+  let wasStale = false;
+  await until(() => {
+    wasStale ||= !a.network.isFresh("b") || !b.network.isFresh("a");
+    expect(b.events).toEqual(["up a", "bulk"]);
+  });
+  expect(wasStale).toBe(false);
+});
