@@ -12,7 +12,8 @@ export type BrokerName = (typeof BROKER_NAMES)[number];
 /** Inside the project, because the system's temporary folder is often in memory, where a sync costs nothing. */
 const DATA_ROOT = resolve("build/bench-data");
 
-export type Setup = "plain" | "stomp" | "operated" | "cluster" | "encrypted-cluster";
+/** With `none`, the load gets only a folder, and starts what it needs. */
+export type Setup = "none" | "plain" | "stomp" | "operated" | "cluster" | "encrypted-cluster";
 
 /** RabbitMQ is given plugins only if they are needed, as they add to its start-up time and memory. */
 const PLUGINS: Partial<Record<Setup, string[]>> = {
@@ -37,7 +38,7 @@ export class Broker {
     const removeData = (): void => rmSync(broker.folder, { recursive: true, force: true, maxRetries: 3 });
     process.once("exit", removeData);
     try {
-      await broker.start();
+      if (setup !== "none") await broker.start();
       return await action(broker);
     } finally {
       await broker.kill();

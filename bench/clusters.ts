@@ -1,10 +1,12 @@
-import { mkdir, writeFile } from "node:fs/promises";
+import { mkdir, readFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { startEtcd } from "../test/support/etcd-server.ts";
 import { type RabbitMq, startRabbitMq } from "../test/support/rabbitmq.ts";
 import { type Server, startLeveret } from "./leveret.ts";
 
-const NODE_NAMES = ["a", "b", "c"];
+export const NODE_NAMES = ["a", "b", "c"] as const;
+export type NodeName = (typeof NODE_NAMES)[number];
+export const SECRET_VARIABLE = { LEVERET_CLUSTER_SECRET: "a secret for the benchmark" };
 
 /** Queues with `mirrored` in their name get three copies, and those with `paired` two. */
 const DEFINITIONS = {
@@ -17,16 +19,21 @@ const DEFINITIONS = {
   ].map((policy) => ({ ...policy, "apply-to": "queues", priority: 0 })),
 };
 
+/** Returns the file's path. */
+export async function writeClusterConfig(folder: string): Promise<string> {
+  const [definitions, config] = [join(folder, "definitions.json"), join(folder, "leveret.conf")];
+  await writeFile(definitions, JSON.stringify(DEFINITIONS));
+  await writeFile(config, `load_definitions = ${definitions}`);
+  return config;
+}
+
 /** Starts three nodes on this machine. The result has the first node's addresses, and the second's in `otherUrl`. */
 export async function startCluster(
   broker: "leveret" | "rabbitmq",
   folder: string,
   isEncrypted: boolean,
 ): Promise<Server> {
-  const definitions = join(folder, "definitions.json");
-  const config = `load_definitions = ${definitions}`;
-  await writeFile(definitions, JSON.stringify(DEFINITIONS));
-  await writeFile(join(folder, "leveret.conf"), config);
+  const configFile = await writeClusterConfig(folder);
   const etcd = broker === "leveret" ? await startEtcd() : undefined;
   const nodes: Server[] = [];
   const stop = async (): Promise<void> => {
@@ -49,12 +56,12 @@ export async function startCluster(
           "--cluster-encrypt-loopback",
           String(isEncrypted),
           "--config",
-          join(folder, "leveret.conf"),
+          configFile,
         ];
-        nodes.push(await startLeveret(own, flags, { LEVERET_CLUSTER_SECRET: "a secret for the benchmark" }));
+        nodes.push(await startLeveret(own, flags, SECRET_VARIABLE));
       } else {
         const cluster = { name, first: nodes[0] as RabbitMq | undefined };
-        nodes.push(await startRabbitMq({ folder: own, extraConfig: config, cluster }));
+        nodes.push(await startRabbitMq({ folder: own, extraConfig: await readFile(configFile, "utf8"), cluster }));
       }
     }
   } catch (error) {

@@ -7,9 +7,9 @@ import type { NamedLoad } from "./named-load.ts";
 import { perf } from "./perf.ts";
 
 /** The cluster's policy mirrors the queues that have `mirrored` in their name. */
-const ARGUMENTS = { quorum: { "x-queue-type": "quorum" }, mirrored: {} };
-type QueueType = keyof typeof ARGUMENTS;
-const TYPES = ["quorum", "mirrored"] as const;
+export const ARGUMENTS = { quorum: { "x-queue-type": "quorum" }, mirrored: {} };
+export type QueueType = keyof typeof ARGUMENTS;
+export const TYPES = ["quorum", "mirrored"] as const;
 
 const MANY_QUEUES = 1000;
 const SETTLE_MILLISECONDS = 2000;
@@ -126,15 +126,15 @@ function manyQueues(type: QueueType): NamedLoad {
 }
 
 /** Opens a confirm channel. Its connection is never closed here, since it ends when the node stops. */
-async function openChannel({ amqpUrl }: Server): Promise<ConfirmChannel> {
+export async function openChannel({ amqpUrl }: Pick<Server, "amqpUrl">): Promise<ConfirmChannel> {
   const connection = await connect(amqpUrl, { noDelay: true });
   return (await connection.on("error", () => {}).createConfirmChannel()).on("error", () => {});
 }
 
 /** Rejects on a nack. */
-function confirmed(channel: ConfirmChannel, queue: string): Promise<void> {
+export function confirmed(channel: ConfirmChannel, queue: string, body: Buffer = BODY): Promise<void> {
   return new Promise((resolve, reject) => {
-    channel.sendToQueue(queue, BODY, { persistent: true }, (error: Error | null) =>
+    channel.sendToQueue(queue, body, { persistent: true }, (error: Error | null) =>
       error ? reject(error) : resolve(),
     );
   });

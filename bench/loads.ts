@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Result } from "../src/cli/perf/run.ts";
 import type { Broker } from "./brokers.ts";
+import { CATCH_UP_LOADS } from "./catch-up/loads.ts";
 import { CLUSTER_MIX } from "./cluster-mix.ts";
 import { DEPTH_LOADS } from "./depth-loads.ts";
 import { ENCRYPTION_LOADS } from "./encryption.ts";
@@ -123,6 +124,7 @@ export const LOADS: NamedLoad[] = [
   CLUSTER_MIX,
   ...ENCRYPTION_LOADS,
   ...FAILOVER_LOADS,
+  ...CATCH_UP_LOADS,
 
   rate("wide", "large", "64 KiB, 200 under way", 1.3, "--size 65536 --under-way 200"),
   rate(

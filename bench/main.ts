@@ -16,6 +16,7 @@ interface Flags {
 }
 
 const SETUPS: Partial<Record<NamedLoad["group"], Setup>> = {
+  "catch-up": "none",
   stomp: "stomp",
   cluster: "cluster",
   failover: "cluster",
@@ -28,7 +29,7 @@ async function bench(names: string[], flags: Flags): Promise<void> {
     if (names.includes(load.name) || names.includes(load.group)) rows.push(...(await compare(load, flags)));
   }
   console.log(`\n${formatTable(rows, flags.only === "leveret" ? "RabbitMQ" : `RabbitMQ ${rabbitMqVersion()}`)}\n`);
-  if (flags.scale > 1) console.log(`Backlogs and crowds are ${flags.scale} times as large as the titles say.`);
+  if (flags.scale !== 1) console.log(`Backlogs and crowds are ${flags.scale} times as large as the titles say.`);
   console.log(`Medians of ${flags.runs}, on ${availableParallelism()} ${process.arch} cores, Node ${process.version}.`);
 }
 
@@ -62,7 +63,7 @@ await new Command("npm run bench --")
   .addArgument(new Argument("[loads...]", "loads or groups").choices([...choices]).default(["core"]))
   .option("--runs <number>", "per load and broker", wholeNumber(1), 3)
   .option("--seconds <number>", "how long to measure a rate, after a warm-up", positiveNumber, 3)
-  .option("--scale <number>", "make backlogs and crowds this many times as large", wholeNumber(1), 1)
+  .option("--scale <number>", "make backlogs and crowds this many times as large", positiveNumber, 1)
   .addOption(new Option("--only <broker>", "leave the other broker out").choices(BROKER_NAMES))
   .action(bench)
   .addCommand(soakCommand())

@@ -4,7 +4,17 @@ import type { Figure } from "./table.ts";
 /** One measurement that can be chosen on the command line, by its name or its group. */
 export interface NamedLoad {
   name: string;
-  group: "core" | "cluster" | "depth" | "encryption" | "failover" | "features" | "operations" | "stomp" | "wide";
+  group:
+    | "catch-up"
+    | "core"
+    | "cluster"
+    | "depth"
+    | "encryption"
+    | "failover"
+    | "features"
+    | "operations"
+    | "stomp"
+    | "wide";
   figures: Figure[];
   /** The other broker is left out. */
   only?: BrokerName;
