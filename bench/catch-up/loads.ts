@@ -127,7 +127,7 @@ function rollingRestart(): NamedLoad {
     const rounds: { seconds: number; waits: number[]; calmWait: number; received: number; written: number }[] = [];
     for (const [index, name] of NODE_NAMES.entries()) {
       const other = NODE_NAMES[(index + 1) % NODE_NAMES.length]!;
-      const stops = await Promise.all(traffics.map((traffic) => traffic.flow(nodes[other], 2.5 * MB)));
+      const stops = await Promise.all(traffics.map((traffic) => traffic.flow(nodes[other], MB)));
       await sleep(3000);
       takeWaits();
       await sleep(3000);
