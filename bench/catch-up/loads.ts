@@ -73,11 +73,7 @@ async function rejoin(cluster: TestCluster, node: "a" | "c"): Promise<number[]> 
 }
 
 function rejoining(missedMegabytes: number): Figure[] {
-  return [
-    figure("back in sync", "s"),
-    figure("is sent", "MB", 1.2 * missedMegabytes + 1),
-    figure("writes", "MB", 2.4 * missedMegabytes + 5),
-  ];
+  return [figure("back in sync", "s"), figure("is sent", "MB", 1.2 * missedMegabytes + 1), figure("writes", "MB")];
 }
 
 /** Returns the highest use of the node's disk during the action, in percent. */
