@@ -6,6 +6,8 @@ import type { Exchange } from "./exchange.ts";
 import type { Destinations, Router } from "./router.ts";
 
 const WARNING_INTERVAL_MILLISECONDS = 60_000;
+/** A new exchange gets its bindings one by one. Letters that went on after the first would miss the other queues. */
+const BINDING_MILLISECONDS = 1000;
 /** With more missing destinations than this, any change of definitions may have brought one. */
 const REMEMBERED_NAMES = 100;
 
@@ -32,6 +34,8 @@ export class LetterRoutes {
   readonly #awaitedQueues = new Set<string>();
   /** The version of the definitions for which all that is awaited has been looked for. */
   #version = -1;
+  /** Set while an awaited exchange exists, and is given time for its bindings. */
+  #exchangeFoundAt: number | undefined = undefined;
   #nextWarningAt = 0;
 
   constructor(vhost: RoutingVhost, queueName: string, exchangeId: string | undefined) {
@@ -71,13 +75,16 @@ export class LetterRoutes {
 
   hasNewRoutes(): boolean {
     const { exchanges, context } = this.#vhost;
-    if (this.#version === context.version) return false;
-    this.#version = context.version;
-    const isWorthLooking =
-      this.#awaitedCount > REMEMBERED_NAMES ||
-      [...this.#awaitedExchanges].some((name) => exchanges.has(name)) ||
-      [...this.#awaitedQueues].some((name) => this.#vhost.findQueue(name));
+    const { now } = context.turn;
+    let isWorthLooking = Math.abs(now - (this.#exchangeFoundAt ?? now)) >= BINDING_MILLISECONDS;
+    if (this.#version !== context.version) {
+      this.#version = context.version;
+      if ([...this.#awaitedExchanges].some((name) => exchanges.has(name))) this.#exchangeFoundAt ??= now;
+      isWorthLooking ||=
+        this.#awaitedCount > REMEMBERED_NAMES || [...this.#awaitedQueues].some((name) => this.#vhost.findQueue(name));
+    }
     if (!isWorthLooking) return false;
+    this.#exchangeFoundAt = undefined;
     this.#awaitedExchanges.clear();
     this.#awaitedQueues.clear();
     return true;

@@ -1,4 +1,4 @@
-import { expect } from "vitest";
+import { expect, vi } from "vitest";
 import { decodeTable } from "../../../src/protocols/amqp091/field-table.ts";
 import { asArray, asTable } from "../../../src/protocols/amqp091/field-value.ts";
 import { readProperty } from "../../../src/protocols/amqp091/properties.ts";
@@ -202,6 +202,25 @@ test("unlike RabbitMQ: a dead letter whose exchange is missing is held, with a w
   );
   expect(await client.count("q")).toBe(0);
   expect(Object.values(broker.dropped()).filter((count) => count > 0)).toEqual([]);
+});
+
+test("unlike RabbitMQ: held dead letters wait until a new exchange has had time for all its bindings", async ({
+  client,
+}) => {
+  const { channel } = client;
+  await channel.assertQueue("source", { maxLength: 0, deadLetterExchange: "late" });
+  for (const queue of ["first", "second"]) await channel.assertQueue(queue);
+  await client.publish("", "source", "held");
+  await channel.assertExchange("late", "fanout");
+  await channel.bindQueue("first", "late", "");
+  await client.publish("", "source", "newer");
+  await channel.bindQueue("second", "late", "");
+  for (const queue of ["first", "second"]) {
+    await vi.waitFor(
+      async () => expect(((await channel.get(queue, { noAck: true })) || undefined)?.content.toString()).toBe("held"),
+      { timeout: 10_000 },
+    );
+  }
 });
 
 test("unlike RabbitMQ: at-most-once drops a dead letter whose exchange is missing", async ({ client, broker }) => {

@@ -15,7 +15,7 @@ test.for([
       for (let count = 0; count < 9; count++) await awaitConfirm(world, clients!.publish(true)!);
       const session = openSession(clients!.client);
       let deliveries = 0;
-      const output = { deliver: () => void deliveries++, cancelled() {} };
+      const output = { deliver: () => deliveries++, cancelled() {} };
       const request = {
         queue: QUEUE,
         tag: "tag",
