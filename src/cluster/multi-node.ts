@@ -33,6 +33,8 @@ import { Watermarks } from "./watermarks.ts";
 /** How long a stopping node waits for its queues to have new leaders, and then for its publishes to have outcomes. */
 const HANDING_OVER_MILLISECONDS = 5000;
 const CONFIRMING_MILLISECONDS = 3000;
+/** In between, it waits this long for the leaders of mirrored queues to stop counting on its copies. */
+const UNMIRRORING_MILLISECONDS = 2000;
 /** A leader's probe can arrive before its queue's definition. This many are kept, and the leader repeats any other. */
 const REMEMBERED_PROBES = 4096;
 
@@ -217,6 +219,13 @@ export class MultiNode implements BrokerCluster {
     nodes.leave();
     this.#reviewAll();
     await pollUntil(turn.clock, HANDING_OVER_MILLISECONDS, () => replicaHost.handOvers.isIdle);
+    const isAwaited = ({ group, roster }: QueueSite): boolean =>
+      !group.electsLeader && nodes.mayLead(roster.leader) && roster.members.some(({ node }) => node === this.nodeName);
+    await pollUntil(
+      turn.clock,
+      UNMIRRORING_MILLISECONDS,
+      () => !this.hasEtcd || ![...this.sites.values()].some(isAwaited),
+    );
     const isOwed = ({ handle }: QueueSite): boolean => handle.hasPublishesUnderWay;
     await pollUntil(turn.clock, CONFIRMING_MILLISECONDS, () => ![...this.sites.values()].some(isOwed));
   }

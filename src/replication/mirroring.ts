@@ -32,6 +32,8 @@ export interface MirrorEnvironment {
   update(plan: (current: Roster) => Roster | undefined): Promise<boolean>;
   /** The nodes that should have a copy, given those that do. None once the queue is to be mirrored no more. */
   wanted(members: readonly Member[]): string[];
+  /** Whether the node has said that it is about to stop. */
+  isLeaving(node: string): boolean;
   /** Whether a new mirror gets the backlog without being asked to. */
   syncsAutomatically(): boolean;
   /** Whether a copy that is not in sync may take over when no other can. */
@@ -256,6 +258,8 @@ export class Mirroring implements ReplicationPolicy {
     const isFailing = ({ node, copy }: Member): boolean => {
       const follower = leadership.followers.get(node);
       if (!follower) return false;
+      // A mirror that is about to stop is dropped while it still answers, so that no commit waits for etcd.
+      if (this.#environment.isLeaving(node) && host.mayLead(host.self)) return true;
       const stalledTicks = follower.state === "syncing" ? follower.syncingTicks : follower.idleTicks;
       return !host.isUp(node) || stalledTicks >= PATIENCE_TICKS || (follower.copy ?? copy) !== copy;
     };
@@ -275,6 +279,7 @@ export class Mirroring implements ReplicationPolicy {
   #makeChange(leadership: Leadership, wanted: readonly string[]): void {
     const { members } = this;
     const { add, remove } = leadership.nextChange(members, wanted);
+    if (add && this.#environment.isLeaving(add.node)) return;
     if (add && leadership.followers.get(add.node)!.idleTicks < PATIENCE_TICKS) {
       this.#joining = add;
       this.#reviewMembers(leadership);

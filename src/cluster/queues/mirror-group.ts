@@ -64,6 +64,7 @@ export class MirrorGroup extends ReplicaGroup {
         return !replica.isClosed && rosters.swap(site.id, (current) => current && plan(current));
       },
       wanted: (members) => this.#wanted(members.map(({ node }) => node)),
+      isLeaving: (node) => nodes.hasLeft(node),
       syncsAutomatically: () => policy()["ha-sync-mode"] !== "manual",
       acceptsLoss: () => promotesAny() || !site.roster.members.some(({ node }) => nodes.exists(node)),
       // A member that is only out of this node's reach may be confirming messages this very moment.
