@@ -206,11 +206,13 @@ test("unlike RabbitMQ: a dead letter whose exchange is missing is held, with a w
 
 test("unlike RabbitMQ: held dead letters wait until a new exchange has had time for all its bindings", async ({
   client,
+  broker,
 }) => {
   const { channel } = client;
   await channel.assertQueue("source", { maxLength: 0, deadLetterExchange: "late" });
   for (const queue of ["first", "second"]) await channel.assertQueue(queue);
   await client.publish("", "source", "held");
+  await eventually(() => expect(JSON.stringify(broker.logs)).toMatch("dead letters are held"));
   await channel.assertExchange("late", "fanout");
   await channel.bindQueue("first", "late", "");
   await client.publish("", "source", "newer");
