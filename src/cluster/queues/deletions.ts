@@ -2,6 +2,7 @@ import { sleep } from "../../runtime/clock.ts";
 import type { DeletionCause } from "../../vhost/cluster.ts";
 import type { HostedQueue } from "../../vhost/hosted-queue.ts";
 import { deleteOnLeader, NotLeaderError } from "../../vhost/queue-deletion.ts";
+import { UnreachableError } from "../calls.ts";
 import type { ClusterParts } from "../parts.ts";
 import type { RoutedQueue } from "./routed-queue.ts";
 import type { ClosingNotices } from "./site-closing.ts";
@@ -13,6 +14,7 @@ interface Site {
   readonly hosted: HostedQueue;
   readonly handle: RoutedQueue;
   readonly leader: string | undefined;
+  readonly isReplicated: boolean;
 }
 
 interface LiveNotice {
@@ -66,11 +68,16 @@ export class Deletions implements ClosingNotices {
   async deleteAtLeader(queue: HostedQueue, cause: DeletionCause): Promise<number> {
     const { network, turn } = this.#parts;
     const { id } = queue.definition;
+    // A lost leader may have deleted the queue already. Asking the next is harmless only if that one cannot refuse.
+    const isUnconditional = cause !== "abandoned" && !cause.ifEmpty && !cause.ifUnused;
+    const mayRepeat = isUnconditional && this.#siteOf(id)?.isReplicated === true;
+    const unlessLost = (error: unknown): Promise<never> | null =>
+      mayRepeat && error instanceof UnreachableError ? null : Promise.reject(error);
     for (let attempts = 0; attempts < ATTEMPTS; attempts++) {
       // `counts` waits for a leader, and its answer shows that the leader has all that this node's clients sent before.
       await queue.handle.counts();
       const leader = queue.handle.local ? network.self : this.#siteOf(id)?.leader;
-      const count = leader === undefined ? null : await this.#delete(leader, { id, cause });
+      const count = leader === undefined ? null : await this.#delete(leader, { id, cause }).catch(unlessLost);
       if (count !== null) return count;
       await sleep(turn.clock, RETRY_MILLISECONDS);
     }

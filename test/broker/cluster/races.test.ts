@@ -56,6 +56,19 @@ test("a conditional delete takes neither a message nor a consumer that came thro
   }
 });
 
+test("a delete whose leader is lost before it answers goes to the next leader", async () => {
+  const { nodes } = await embeddedCluster(etcd, 3);
+  const [leader, deleter] = [await connect(nodes.a.amqpUrl), await connect(nodes.c.amqpUrl)];
+  await leader.declare("doomed", QUORUM);
+  await deleter.send("doomed", numbers(3));
+  let stopped: Promise<void> | undefined;
+  interceptLinks(({ name }, send) => (name === "delete-queue" && !stopped ? (stopped = nodes.a.close()) : send()));
+
+  expect(await deleter.channel.deleteQueue("doomed")).toEqual({ messageCount: 3 });
+  expect(stopped).toBeDefined();
+  expect(await deleter.hasQueue("doomed")).toBe(false);
+});
+
 test("a declare is answered though it takes longer than its queue may be unused", async () => {
   const [client] = await clientsOfThreeNodes();
   // Each change of definitions waits for the other nodes to answer a call.
