@@ -81,6 +81,11 @@ export class LengthLimits {
     return Commit.REFUSED;
   }
 
+  /** Whether messages are due to be pushed out, and wait for their commit, the disk or a later turn. */
+  get isTrimDue(): boolean {
+    return this.#areSet && this.#settings.overflow === "drop-head" && this.#areExceeded();
+  }
+
   /** Under `drop-head`, discards until the limits hold. Returns a promise if it must wait for the disk. */
   trim(): Promise<void> | undefined {
     // As in RabbitMQ, a requeued message that is both expired and over the limit dies with the reason `maxlen`.

@@ -238,7 +238,8 @@ export class Queue {
   /** Whether it has dead letters to pass on, counting messages that are about to become some. */
   get hasDeadLetters(): boolean {
     this.#work();
-    return this.#discarder.heldCount > 0 || this.#hasPendingDeadLetters;
+    const { heldCount, needsBody } = this.#discarder;
+    return heldCount > 0 || this.#hasPendingDeadLetters || (needsBody && this.#limits.isTrimDue);
   }
 
   /** Whether some of its dead letters wait for a target that is missing, full or down. */
@@ -332,7 +333,9 @@ export class Queue {
 
   /** Whether messages have been rejected or have expired that are not dead letters yet. */
   get #hasPendingDeadLetters(): boolean {
-    return this.#discarder.needsBody && (this.#discarder.hasPending || this.#expiry.isDue);
+    const { needsBody, hasPending, budget } = this.#discarder;
+    const isTrimming = this.#limits.isTrimDue && (budget.isSpent || this.#awaitedLoads.length > 0);
+    return needsBody && (hasPending || this.#expiry.isDue || isTrimming);
   }
 
   get #readyCount(): number {

@@ -1,7 +1,9 @@
 import { describe, expect, test } from "vitest";
+import { deleteOnLeader } from "../../../src/vhost/queue-deletion.ts";
+import { declareQueue } from "../world/user.ts";
 import { QUEUE } from "./clients.ts";
 import type { ClusterNode } from "./node.ts";
-import { castOf, expectRecovery } from "./scripts.ts";
+import { awaitConfirm, castOf, expectRecovery } from "./scripts.ts";
 import type { World } from "./world.ts";
 
 /** Slow disks leave time for a link to come or go before the leader decides. */
@@ -39,3 +41,24 @@ describe.for(["quorum", "mirrored"] as const)("a %s queue is in use", (type) => 
       expect(await world.clock.run(answer)).toContain("in use");
     }));
 });
+
+test("a queue is not deleted as unused while messages over its limit are being read back to become dead letters", () =>
+  expectRecovery("quorum", 3, async (world) => {
+    const [node] = world.nodes;
+    const { client } = node.clients!;
+    const dying = { "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "target" };
+    for (const name of ["target", "source"])
+      await world.clock.run(declareQueue(client, name, name === "source" ? dying : {}));
+    const publisher = node.clients!.publisherFor({ queue: "source", target: "target", deletionTakes: "none" });
+    for (let count = 0; count < 40; count++) await awaitConfirm(world, publisher.publish(true));
+    await world.clock.run(node.stop());
+    await node.start();
+    await world.waitOut(() => !node.clients && "the node does not start");
+    // After the restart they are all on disk, and the limit comes just before the deletion.
+    const { hosted, served } = node.siteOf("source")!;
+    served!.queue.configure({ ...hosted.settings, maxLength: 0 });
+    node.diskDelay = 50;
+    await world.clock.run(deleteOnLeader(hosted, { ifUnused: true, ifEmpty: false }), 20_000);
+    node.diskDelay = 0;
+    expect(node.siteOf("target")!.served!.queue.counts().ready).toBe(40);
+  }));

@@ -64,8 +64,11 @@ export class LinkEnd {
     else if (this.#queued.push(frame) === 1) this.#transmitFirst();
   }
 
-  #transmitFirst(): void {
-    this.#owner.clock.after(sizeOf(this.#queued[0]) / this.#owner.bytesPerMillisecond(), () => {
+  /** In steps, so that a large message speeds up when the link does. */
+  #transmitFirst(leftBytes = sizeOf(this.#queued[0])): void {
+    const stepBytes = Math.min(leftBytes, 200 * this.#owner.bytesPerMillisecond());
+    this.#owner.clock.after(stepBytes / this.#owner.bytesPerMillisecond(), () => {
+      if (stepBytes < leftBytes) return this.#transmitFirst(leftBytes - stepBytes);
       this.#write(this.#queued.shift()!);
       if (this.#queued.length > 0 && this.#state === "up") this.#transmitFirst();
     });
