@@ -239,8 +239,7 @@ export class Raft implements ReplicationPolicy {
       replica.stopFollowing(from);
       replica.leadership?.followers.get(from)?.probe("asked");
       this.#isAhead ||= !isUpToDate && this.members.some(({ node }) => node === from);
-      if (!isUpToDate && replica.leader === undefined && this.#mayCampaign() && !this.#campaign)
-        this.#beginRound("pre-vote");
+      if (!isUpToDate && replica.leader === undefined && this.#mayCampaign() && !this.#campaign) this.#beginPreVote();
       return;
     }
     const isGranted = wantedTerm === term && isUpToDate && (votedFor ?? from) === from;
@@ -251,6 +250,30 @@ export class Raft implements ReplicationPolicy {
     }
     // The vote must be on disk before the reply leaves, or a restart could vote twice in one term.
     replica.whenStored(() => replica.send(from, { kind: "vote", round, wantedTerm, isGranted }));
+  }
+
+  /**
+   * With forgotten members left out, a majority of the rest may not overlap the one that committed the latest entries.
+   * Those may even be on members that this copy has not heard of. It then campaigns only if no node has a better copy.
+   */
+  #beginPreVote(): void {
+    const replica = this.#replica;
+    const votesNeeded = (this.members.length >> 1) + 1;
+    if (votesNeeded * 2 > (this.#recordedMembers()?.length ?? 0)) return this.#beginRound("pre-vote");
+    this.#campaignAfter(SEEK_MILLISECONDS);
+    const others = this.#environment.everyNode().filter((node) => node !== replica.host.self);
+    if (!others.every((node) => replica.host.isUp(node))) return;
+    const isBetter = (status: CopyStatus): boolean =>
+      !status.needsRebuild &&
+      status.members.some(({ copy }) => copy === status.copy) &&
+      isBehind(replica.position, status);
+    replica.census.take(
+      others,
+      (statuses) => !statuses.some(isBetter),
+      () => {
+        if (!replica.isClosed && replica.leader === undefined && this.#mayCampaign()) this.#beginRound("pre-vote");
+      },
+    );
   }
 
   #beginRound(round: "pre-vote" | "vote"): void {
@@ -312,7 +335,7 @@ export class Raft implements ReplicationPolicy {
     this.#electionTimer?.cancel();
     this.#electionTimer = this.#replica.host.turn.clock.after(milliseconds, () => {
       this.#electionTimer = undefined;
-      if (this.#replica.leader === undefined && this.#mayCampaign()) this.#beginRound("pre-vote");
+      if (this.#replica.leader === undefined && this.#mayCampaign()) this.#beginPreVote();
     });
   }
 

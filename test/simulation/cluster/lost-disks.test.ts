@@ -181,6 +181,26 @@ describe("a quorum queue", () => {
       expect(world.definitions.map(({ kind }) => kind)).not.toContain("queue");
     }));
 
+  test("does not go on from a member that has missed the joining of another, once the leader is forgotten", () =>
+    expectRecovery("quorum", 2, async (world) => {
+      const [leader, ...others] = castOf(world);
+      const stale = others.find(({ site }) => site!.replica)!;
+      const newcomer = others.find((node) => node !== stale)!;
+      stale.disk.failureRate = 1;
+      (leader.site!.replica!.policy as Raft).plan(newcomer.name, true);
+      await awaitMembers(world, 3);
+      await confirmOne(world);
+      stale.cutPower();
+      stale.disk.failureRate = 0;
+      await forget(world, leader);
+      newcomer.kill();
+      await stale.start();
+      await world.pass(6000);
+      await newcomer.start();
+      await world.waitOut(() => !world.leader && "there is no leader");
+      expect(world.leader!.site!.served!.queue.counts().ready).toBe(2);
+    }));
+
   test("waits for the disks of a majority, which may only be unmounted", () =>
     expectRecovery("quorum", 3, async (world) => {
       const laggard = world.nodes.find((node) => node !== world.leader)!;
