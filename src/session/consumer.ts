@@ -119,7 +119,7 @@ export class Consumer implements Subscriber, DeliveryOwner {
   readonly #fence: Fence;
   readonly #output: ConsumerOutput;
   readonly #timeout: number | undefined;
-  #credit: number;
+  #credit = Infinity;
   #isWindowFull = false;
 
   constructor(
@@ -194,7 +194,7 @@ export class Consumer implements Subscriber, DeliveryOwner {
   deliver(message: Message): void {
     const { session } = this;
     this.lastServed = session.client.nextDeliveryNumber();
-    this.#credit--;
+    if (this.#credit !== Infinity) this.#credit--;
     session.stats.countDelivery(this.isAutoAck, message.isRedelivered);
     this.queue.stats.countDelivery(this.isAutoAck, message.isRedelivered);
     if (!this.isAutoAck) {

@@ -42,6 +42,7 @@ export class Publisher {
   readonly #vhost: VirtualHost;
   readonly #context: Context;
   readonly #access: Access;
+  readonly #maxMessageBytes: number;
   readonly #onReturn: (message: Message) => void;
   readonly #summary = new PropertySummary();
   #backPressure: Commit | undefined = undefined;
@@ -60,6 +61,7 @@ export class Publisher {
     this.#vhost = vhost;
     this.#context = vhost.context;
     this.#access = access;
+    this.#maxMessageBytes = vhost.context.settings.maxMessageBytes;
     this.#onReturn = onReturn;
   }
 
@@ -91,7 +93,7 @@ export class Publisher {
 
   /** Makes all the checks, fills in the rest of the message, and returns where it goes. */
   #prepare(message: Message): readonly Target[] {
-    checkMessageSize(message.bodyLength, this.#context.settings.maxMessageBytes);
+    checkMessageSize(message.bodyLength, this.#maxMessageBytes);
     try {
       const summary = this.#summary;
       summary.scan(message.properties, message.propertiesStart, message.propertiesStart + message.propertiesLength);
