@@ -3,6 +3,7 @@ import { QUEUE_TYPES } from "../catalog/queue-types.ts";
 import type { Target } from "../queue/forwarder.ts";
 import { amendHardState, restoredFromBackup } from "../replication/hard-state.ts";
 import { BrokerError } from "../runtime/broker-error.ts";
+import { sleep } from "../runtime/clock.ts";
 import type { Broker, BrokerCluster } from "../session/broker.ts";
 import type { Damage } from "../storage/damage.ts";
 import { STAGING_SUFFIX } from "../storage/merge.ts";
@@ -37,6 +38,10 @@ const CONFIRMING_MILLISECONDS = 3000;
 const UNMIRRORING_MILLISECONDS = 2000;
 /** A leader's probe can arrive before its queue's definition. This many are kept, and the leader repeats any other. */
 const REMEMBERED_PROBES = 4096;
+/** How the queues take turns when a node returns. However many there are, it takes about two seconds at most. */
+const SITES_AT_ONCE = 8;
+const MOST_BATCHES = 100;
+const BATCH_PAUSE_MILLISECONDS = 20;
 
 /**
  * The broker's queues on one node of a cluster. It has a `QueueSite` for every queue, wherever that is led, and passes
@@ -281,7 +286,7 @@ export class MultiNode implements BrokerCluster {
       if (message.kind === "probe") this.#earlyProbes.set(message.queue, [from, message]);
     });
     network.observe({
-      up: (node) => this.#forEachSite((site) => (site.replica?.peerUp(node), site.review())),
+      up: (node) => void this.#peerUp(node),
       down: (node) => {
         for (const [id, [from]] of this.#earlyProbes) if (from === node) this.#earlyProbes.delete(id);
         this.#forEachSite((site) => site.peerDown(node));
@@ -295,6 +300,27 @@ export class MultiNode implements BrokerCluster {
 
   #siteOf(id: string): QueueSite | undefined {
     return this.#isStarted ? this.sites.get(id) : undefined;
+  }
+
+  /**
+   * Each queue sets off a few messages and syncs when a node returns, and all at once would hold up the clients'
+   * confirms. So the queues that are led here and work without that node take turns.
+   */
+  async #peerUp(node: string): Promise<void> {
+    const { network, turn } = this.parts;
+    const greet = (site: QueueSite): void => {
+      site.replica?.peerUp(node);
+      site.review();
+    };
+    const working: QueueSite[] = [];
+    this.#forEachSite((site) =>
+      site.replica?.isServing && site.replica.leadership?.mayDeliver ? working.push(site) : greet(site),
+    );
+    const batchLength = Math.max(SITES_AT_ONCE, Math.ceil(working.length / MOST_BATCHES));
+    while (working.length > 0 && network.peers.has(node)) {
+      for (const site of working.splice(0, batchLength)) if (!site.isClosed) greet(site);
+      if (working.length > 0) await sleep(turn.clock, BATCH_PAUSE_MILLISECONDS);
+    }
   }
 
   #reviewAll(): void {

@@ -1,7 +1,7 @@
 import type { Clock, Timer } from "../runtime/clock.ts";
 
-/** Few enough that no hand-over times out while it waits behind the others, on either node or in etcd. */
-export const HAND_OVERS_AT_ONCE = 50;
+/** A queue confirms nothing during its hand-over, and each takes longer the more there are at once. */
+export const HAND_OVERS_AT_ONCE = 16;
 /** After this long a hand-over no longer counts towards the limit, even if its queue has no new leader yet. */
 const SLOT_MILLISECONDS = 1500;
 
