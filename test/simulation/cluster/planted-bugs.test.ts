@@ -39,7 +39,7 @@ const withTargets = (change) => () =>
 
 const BUGS: Record<string, Bug> = {
   "a commit without a majority": {
-    seed: 25,
+    seed: 35,
     symptom: /a minority confirmed|was lost/,
     plant: () => wrap(Raft.prototype, "committedIndex", (_, raft, synced) => Math.max(0, ...raft.members.map(synced))),
   },
@@ -50,7 +50,7 @@ const BUGS: Record<string, Bug> = {
       wrap(Replica.prototype, "remember", (remember, _, hardState) => remember({ ...hardState, votedFor: undefined })),
   },
   "the promotion of a stale mirror, because members that are only down are taken to be gone": {
-    seed: 28,
+    seed: 32,
     symptom: /was lost/,
     plant: () => wrap(Nodes.prototype, "exists", (_, nodes, node) => nodes.isUp(node)),
   },

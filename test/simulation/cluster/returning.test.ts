@@ -84,3 +84,13 @@ test.for([
     2,
   ),
 );
+
+test("a node that is stopping leaves its mirrored queues while it still answers, and keeps its copies", () =>
+  expectRecovery("mirrored", 3, async (world) => {
+    const [leader, leaving] = castOf(world);
+    await world.clock.run(leaving.core!.multiNode!.leave());
+    await confirmOne(world);
+    expect(leader.site!.roster.members.map(({ node }) => node)).not.toContain(leaving.name);
+    expect(leaving.site!.storedLog!.liveCount).toBe(2);
+    await world.clock.run(leaving.stop());
+  }));
