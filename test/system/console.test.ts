@@ -1,55 +1,11 @@
 import { readFile } from "node:fs/promises";
-import type { Browser, Locator, Page } from "playwright-core";
-import { afterAll, beforeAll, expect, onTestFinished } from "vitest";
+import { expect } from "vitest";
 import { createAuthority } from "../support/authority.ts";
-import { launchBrowser } from "../support/browser.ts";
 import { embeddedCluster } from "../support/cluster.ts";
+import { answer, fill, follow, newPage, open, PATIENCE, press, publish, shows } from "../support/console.ts";
 import { scratchFolder } from "../support/data-folder.ts";
 import { ownEtcd } from "../support/etcd.ts";
 import { apiAt, FULL_RIGHTS, test } from "../support/http.ts";
-
-const PATIENCE = { timeout: 30_000 };
-
-let browser: Browser;
-beforeAll(async () => void (browser = await launchBrowser()));
-afterAll(() => browser?.close());
-
-/** Logs in at a page. The test fails if the page throws, breaks its security policy or asks another site. */
-async function open({ httpUrl }: { httpUrl?: string }, path = "", user = "guest", password = "guest") {
-  const page = await browser.newPage({ ignoreHTTPSErrors: true });
-  page.setDefaultTimeout(PATIENCE.timeout);
-  const faults: string[] = [];
-  page.on("pageerror", (error) => faults.push(error.message));
-  page.on("console", (line) => /Content Security|Trusted/.test(line.text()) && faults.push(line.text()));
-  page.on("request", (request) => request.url().startsWith(httpUrl!) || faults.push(request.url()));
-  onTestFinished(async () => {
-    await page.close();
-    expect(faults).toEqual([]);
-  });
-  await page.goto(`${httpUrl}/${path && `console/${path}`}`);
-  await fill(page, { User: user, Password: password });
-  await press(page, "Log in");
-  await page.getByRole("navigation").waitFor();
-  return page;
-}
-
-async function fill(within: Page | Locator, values: Record<string, string>) {
-  for (const [label, value] of Object.entries(values)) await within.getByLabel(label, { exact: true }).fill(value);
-}
-
-const press = (within: Page | Locator, name: string) => within.getByRole("button", { name, exact: true }).click();
-const follow = (page: Page, name: string) => page.getByRole("link", { name, exact: true }).first().click();
-const shows = (place: Locator, text: string) => expect.poll(() => place.innerText(), PATIENCE).toContain(text);
-
-async function answer(page: Page, verb: string, values: Record<string, string> = {}) {
-  const dialog = page.getByRole("dialog");
-  await fill(dialog, values);
-  await press(dialog, verb);
-  await dialog.waitFor({ state: "detached" });
-}
-
-const publish = (api, exchange: string, routing_key: string, payload: string, more = {}) =>
-  api(`POST exchanges/%2F/${encodeURIComponent(exchange)}/publish`, { routing_key, payload, ...more });
 
 test("a poison message is found, explained and redriven, and others are moved and deleted", async ({ broker, api }) => {
   const toDead = { "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "orders.dead" };
@@ -358,8 +314,7 @@ test("the console works under a path prefix, and a listed site may call the API"
   await shows(page.locator("main"), "amq.topic");
   expect(page.url()).toContain("/mq/one/console/topology?");
 
-  const other = await browser.newPage();
-  onTestFinished(() => other.close());
+  const other = await newPage();
   const createFrom = async (url: string) => {
     await other.goto(`${url}/healthz`);
     const init = { method: "PUT", headers: { authorization: `Basic ${btoa("guest:guest")}` } };
