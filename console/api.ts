@@ -1,5 +1,6 @@
 import { signal } from "@preact/signals";
 import type { LoginJson, LogoutJson, WhoamiJson } from "../src/gateways/http/answers.ts";
+import { parseExactly } from "./exact-json.ts";
 import { ROOT } from "./root.ts";
 
 const KEY_HEADER = "leveret-session";
@@ -33,12 +34,12 @@ export function path(texts: TemplateStringsArray, ...names: string[]): string {
 }
 
 export async function request<Answer = void>(...call: Parameters<typeof send>): Promise<Answer> {
-  return JSON.parse((await (await send(...call)).text()) || "null") as Answer;
+  return parseExactly((await (await send(...call)).text()) || "null") as Answer;
 }
 
 /** A body is sent as JSON, unless it is a file. */
 export async function send(
-  method: "GET" | "PUT" | "POST" | "DELETE",
+  method: "GET" | "PUT" | "POST" | "PATCH" | "DELETE",
   resource: string,
   body?: object,
   headers: Record<string, string> = { [KEY_HEADER]: localStorage.getItem(KEY_ITEM) ?? "" },

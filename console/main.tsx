@@ -2,6 +2,7 @@ import "uplot/dist/uPlot.min.css";
 import "./styles/base.css";
 import "./styles/parts.css";
 import "./styles/pages.css";
+import "./styles/messages.css";
 import { render } from "preact";
 import { LocationProvider } from "preact-iso";
 import { resumeSession, user } from "./api.ts";

@@ -1,13 +1,17 @@
+import { useState } from "preact/hooks";
 import type { QueueJson } from "../../src/gateways/http/answers.ts";
-import { path, request } from "../api.ts";
 import { duration, rate } from "../format.ts";
 import { type Live, useLive } from "../live.ts";
 import { Action, type Question } from "../parts/dialog.tsx";
-import { Check, Choice, Field, Pairs } from "../parts/fields.tsx";
+import { Check, Choice, NameField } from "../parts/fields.tsx";
 import { Link } from "../parts/links.tsx";
 import { Badge, PageLayout } from "../parts/page.tsx";
+import { QueueSettings, readQueueSettings, type SettingsUse } from "../parts/queue-settings.tsx";
+import { declare } from "../parts/saving.ts";
 import { type Column, figure, List } from "../parts/table.tsx";
 import { useScope, VHOST_COLUMN, VhostField, VhostPicker } from "../parts/vhost.tsx";
+
+const QUEUE_TYPES = ["classic", "quorum"] as const;
 
 // oxfmt-ignore
 export const QUEUE_SETTINGS = [
@@ -86,32 +90,46 @@ export function Lifetime() {
   );
 }
 
-function newQueue(): Question {
-  const suggestions = [...QUEUE_SETTINGS, "max-priority", "single-active-consumer", "message-deduplication"].map(
-    (key) => `x-${key}`,
+function NewQueueFields() {
+  const [type, setType] = useState("default");
+  return (
+    <>
+      <NameField />
+      <div class="row">
+        <VhostField />
+        <Choice
+          label="Type"
+          name="type"
+          options={["default", ...QUEUE_TYPES]}
+          labels={{ default: "The vhost's default" }}
+          onChoose={setType}
+        />
+      </div>
+      <Lifetime />
+      <QueueSettings use={settingsUseOf(type)} />
+    </>
   );
+}
+
+function settingsUseOf(type: string): SettingsUse {
+  return QUEUE_TYPES.find((each) => each === type) ?? "classic";
+}
+
+function newQueue(): Question {
   return {
     title: "New queue",
     verb: "Create",
-    body: (
-      <>
-        <Field label="Name" name="name" required />
-        <div class="row">
-          <VhostField />
-          <Choice label="Type" name="type" options={["default", "classic", "quorum"]} />
-        </div>
-        <Lifetime />
-        <Pairs label="Arguments" suggestions={suggestions} />
-      </>
-    ),
-    async run(entries) {
+    body: <NewQueueFields />,
+    run(entries) {
       const type = entries.text("type");
-      await request("PUT", path`queues/${entries.text("vhost")}/${entries.text("name")}`, {
+      return declare("queue", entries.text("vhost"), entries.text("name"), {
         durable: entries.has("durable"),
         auto_delete: entries.has("auto_delete"),
-        arguments: { ...(type !== "default" && { "x-queue-type": type }), ...entries.table() },
+        arguments: {
+          ...(type !== "default" && { "x-queue-type": type }),
+          ...readQueueSettings(entries, settingsUseOf(type)),
+        },
       });
-      return `Declared queue ${entries.text("name")}.`;
     },
   };
 }

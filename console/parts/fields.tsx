@@ -3,6 +3,8 @@ import { useId, useState } from "preact/hooks";
 import type { JsonTable } from "../../src/gateways/http/answers.ts";
 import { parseJson } from "../format.ts";
 
+const MAX_NAME_BYTES = 255;
+
 /** What a form held when it was sent. */
 export class FormValues {
   readonly #data: FormData;
@@ -25,15 +27,21 @@ export class FormValues {
 
   /** The rows of the form's `Pairs`. */
   table(): JsonTable {
-    const values = this.all("pair-value").map((text) => parseJson(text) ?? text);
-    const rows = this.all("pair-name").map((name, index) => [name.trim(), values[index]] as const);
-    return Object.fromEntries(rows.filter(([name]) => name !== ""));
+    const table = new Map<string, unknown>();
+    const names = this.all("pair-name");
+    for (const [index, text] of this.all("pair-value").entries()) {
+      const [name, json] = [names[index]!.trim(), parseJson(text)];
+      if (name === "" && text !== "") throw new Error(`The value “${text}” has no key.`);
+      if (table.has(name)) throw new Error(`The key “${name}” is given twice.`);
+      if (name !== "") table.set(name, json === undefined ? text : json);
+    }
+    return Object.fromEntries(table);
   }
 }
 
 type FieldProps = Pick<
   InputHTMLAttributes,
-  "name" | "required" | "readOnly" | "placeholder" | "autocomplete" | "onInput"
+  "name" | "required" | "readOnly" | "placeholder" | "autocomplete" | "onInput" | "inputMode"
 > & {
   label: string;
   initial?: string | undefined;
@@ -59,29 +67,66 @@ export function Field({ label, initial, suggestions, type, ...input }: FieldProp
   );
 }
 
+/** The name of something new. A name that cannot be told from another, or that `check` objects to, stops the form. */
+export function NameField({
+  label = "Name",
+  name = "name",
+  check,
+  ...field
+}: Partial<Omit<FieldProps, "onInput">> & { check?: (name: string) => string | undefined }) {
+  const [problem, setProblem] = useState("");
+  const onInput = ({ currentTarget: input }: { currentTarget: HTMLInputElement }): void => {
+    const found = problemWithName(input.value) ?? check?.(input.value) ?? "";
+    input.setCustomValidity(found);
+    setProblem(found);
+  };
+  return (
+    <div class="checked">
+      <Field label={label} name={name} required onInput={onInput} {...field} />
+      {problem && <small role="alert">{problem}</small>}
+    </div>
+  );
+}
+
+function problemWithName(name: string): string | undefined {
+  if (name !== name.trim()) return name.trim() ? "A name cannot begin or end with a space." : "A name cannot be blank.";
+  if (name === "." || name === "..") return "The names “.” and “..” cannot be used over HTTP.";
+  return new Blob([name]).size > MAX_NAME_BYTES ? `A name can have at most ${MAX_NAME_BYTES} bytes.` : undefined;
+}
+
 export function Choice({
   label,
   name,
   options,
+  labels = {},
   initial,
+  onChoose,
 }: {
   label: string;
   name: string;
   options: readonly string[];
+  /** What is shown for an option, if not the option itself. */
+  labels?: Readonly<Record<string, string>>;
   initial?: string | undefined;
+  onChoose?: (option: string) => void;
 }) {
   const [value, setValue] = useState(initial);
+  const choose = (option: string): void => {
+    setValue(option);
+    onChoose?.(option);
+  };
   return (
     <label>
       {label}
       <select
         name={name}
+        aria-label={label}
         value={value !== undefined && options.includes(value) ? value : options[0]}
-        onInput={({ currentTarget }) => setValue(currentTarget.value)}
+        onInput={({ currentTarget }) => choose(currentTarget.value)}
       >
         {options.map((option) => (
           <option key={option} value={option}>
-            {option}
+            {Object.hasOwn(labels, option) ? labels[option] : option}
           </option>
         ))}
       </select>
