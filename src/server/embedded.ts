@@ -2,7 +2,13 @@ import { mkdtemp, rm } from "node:fs/promises";
 import { isIPv6 } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import type { StompExtension } from "../gateways/stomp/extension.ts";
+import type {
+  CommandName,
+  ExtensionKey,
+  ExtensionNames,
+  IfAllHandled,
+  StompExtension,
+} from "../gateways/stomp/extension.ts";
 import type { rabbitmq } from "../protocols/stomp/rabbitmq.ts";
 import type { Specification } from "../protocols/stomp/specification.ts";
 import type { DropReason } from "../queue/settings.ts";
@@ -61,10 +67,15 @@ export interface EmbeddedBroker {
 }
 
 /** Starts a broker in this process: on a free port and in a temporary folder, unless told otherwise. */
-export async function startBroker<S extends Specification = typeof rabbitmq>({
-  logger = silentLogger,
-  ...options
-}: BrokerOptions<S> = {}): Promise<EmbeddedBroker> {
+export function startBroker<
+  S extends Specification = typeof rabbitmq,
+  Given extends ExtensionKey = ExtensionKey,
+  Handled extends CommandName = CommandName,
+>(
+  this: IfAllHandled<S, Given, Handled>,
+  options?: BrokerOptions<S> & { stomp?: ExtensionNames<Given, Handled> },
+): Promise<EmbeddedBroker>;
+export async function startBroker({ logger = silentLogger, ...options }: BrokerOptions = {}): Promise<EmbeddedBroker> {
   refuseUnknownOptions(options);
   const dataDir = options.dataDir ?? (await mkdtemp(join(tmpdir(), "leveret-")));
   const cleanUp = async (): Promise<void> => {

@@ -1,4 +1,8 @@
 import { nearestSpelling } from "../catalog/spelling.ts";
+import { DEFAULT_HTTP_OPTIONS } from "../gateways/http/options.ts";
+import { DEFAULT_MQTT_OPTIONS } from "../gateways/mqtt/options.ts";
+import { DEFAULT_STOMP_OPTIONS } from "../gateways/stomp/options.ts";
+import { DEFAULT_STORAGE_SIZES } from "../storage/message-store.ts";
 import { DEFAULT_SETTINGS, type Settings } from "./settings.ts";
 import { StartupError } from "./startup-error.ts";
 
@@ -19,10 +23,29 @@ const OPTIONAL: Record<OptionalName, true> = {
   eventVhost: true,
 };
 
-export function refuseUnknownOptions(options: object): void {
-  const known = ["logger", ...Object.keys({ ...DEFAULT_SETTINGS, ...OPTIONAL })];
-  const problems = Object.keys(options)
-    .filter((name) => !known.includes(name))
-    .map((name) => `there is no option ${JSON.stringify(name)}; the nearest is ${nearestSpelling(name, known)}`);
+/** The settings that are groups of options, each with all of its names. */
+const GROUPS = {
+  httpOptions: DEFAULT_HTTP_OPTIONS,
+  mqttOptions: DEFAULT_MQTT_OPTIONS,
+  stompOptions: DEFAULT_STOMP_OPTIONS,
+  storage: DEFAULT_STORAGE_SIZES,
+} satisfies Partial<Settings>;
+
+export function refuseUnknownOptions(options: Partial<Record<keyof Settings, unknown>>): void {
+  const problems = [
+    ...describeUnknown(options, { logger: true, ...DEFAULT_SETTINGS, ...OPTIONAL }),
+    ...Object.entries(GROUPS).flatMap(([name, known]) =>
+      describeUnknown(options[name as keyof Settings], known, `${name}.`),
+    ),
+  ];
   if (problems.length > 0) throw new StartupError(problems.join("\n"));
+}
+
+function describeUnknown(given: unknown, known: object, prefix = ""): string[] {
+  return Object.keys(given ?? {})
+    .filter((name) => !Object.hasOwn(known, name))
+    .map(
+      (name) =>
+        `there is no option ${JSON.stringify(prefix + name)}; the nearest is ${nearestSpelling(name, Object.keys(known))}`,
+    );
 }

@@ -84,5 +84,8 @@ test("await using closes a broker", async () => {
 
 test("an unknown option is refused, with the nearest name", async () => {
   await expect(startBroker({ stomPort: 0 })).rejects.toThrow('there is no option "stomPort"; the nearest is stompPort');
+  await expect(startBroker({ stompOptions: { nackRequeue: false } })).rejects.toThrow(
+    '"stompOptions.nackRequeue"; the nearest is nackRequeues',
+  );
   await expect(startBroker({ stomp: { handler: {} } })).rejects.toThrow('"handler" is not one of');
 });

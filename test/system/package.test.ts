@@ -99,12 +99,15 @@ test("a program compiles against both imports, and moves a message over TCP and 
     }
     await Promise.all([sender.close(), receiver.close()]);
     await broker.close();
+    // A declaration file must be able to name these types.
+    export const { send } = sender;
+    export { receiver };
     // @ts-expect-error A port is a number.
     export const wrong = () => startBroker({ amqpPort: "5672" });`;
   await writeFile(join(application, "program.ts"), program);
   await link("@types/node", join(application, "node_modules"));
   onTestFinished(() => rm(join(application, "node_modules/@types/node")));
   await tool("tsc", "--strict", "--noEmit", "--module", "preserve", "program.ts");
-  await tool("tsc", "--strict", "--module", "nodenext", "program.ts");
+  await tool("tsc", "--strict", "--declaration", "--module", "nodenext", "program.ts");
   expect(await output(process.execPath, [join(application, "program.js")])).toBe("two teas\n");
 });

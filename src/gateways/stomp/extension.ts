@@ -2,7 +2,14 @@ import type { Content } from "../../protocols/stomp/content.ts";
 import type { Endpoint } from "../../protocols/stomp/endpoint.ts";
 import { FrameError, quote, SpecificationError, toError } from "../../protocols/stomp/errors.ts";
 import type { TextHeaders } from "../../protocols/stomp/frame.ts";
-import type { DeclaredHeaders, ReceivedContent, ReceivedHeaders, SentBy } from "../../protocols/stomp/inference.ts";
+import type {
+  DeclaredHeaders,
+  Inferring,
+  Or,
+  ReceivedContent,
+  ReceivedHeaders,
+  SentBy,
+} from "../../protocols/stomp/inference.ts";
 import { rabbitmq } from "../../protocols/stomp/rabbitmq.ts";
 import { type CommandRules, formatHeaders, parseHeaders, type Values } from "../../protocols/stomp/rules.ts";
 import type { Specification } from "../../protocols/stomp/specification.ts";
@@ -51,6 +58,28 @@ export type StompExtension<S extends Specification = typeof rabbitmq> = {
 } & NoInfer<
   {} extends StompHandlers<S> ? { readonly handlers?: StompHandlers<S> } : { readonly handlers: StompHandlers<S> }
 >;
+
+/** Names that the compiler cannot list, as in a generic function, are inferred as the whole of these two types. */
+export type ExtensionKey = "specification" | "handlers" | "rewrite";
+export type CommandName = Uppercase<string>;
+
+/** Infers which keys an extension has, and which commands it handles. */
+export type ExtensionNames<Given extends ExtensionKey, Handled extends CommandName> = Inferring<
+  Given,
+  Record<Given, unknown> & { handlers?: Record<Handled, unknown> }
+>;
+
+/** A sentence if a new command has no handler. The compiler's own error would spell out the whole specification. */
+export type IfAllHandled<S extends Specification, Given, Handled> = "handlers" extends Given
+  ? CommandName extends Handled
+    ? unknown
+    : Or<NeedsHandler<S, Handled>, unknown>
+  : Or<NeedsHandler<S, never>, unknown>;
+
+type NeedsHandler<
+  S extends Specification,
+  Handled,
+> = `the command '${Exclude<SentBy<S, "client">, BuiltIn | Handled>}' needs a handler`;
 
 export type UntypedHandler = (headers: Values, content: Content, peer: object) => unknown;
 

@@ -30,6 +30,9 @@ export type ReceivedHeaders<S extends Specification, Name extends string> = Decl
 /** Any headers pass as this. It only lets an editor suggest the declared ones, and `Checked` does the checking. */
 export type Suggested<Declared> = Partial<Declared> | object;
 
+/** Demands nothing of an argument. It only lets the compiler infer `Given` from the place where `Shape` has it. */
+export type Inferring<Given, Shape> = [Given] extends [Given] ? unknown : Shape;
+
 type Undeclared<Given, Declared, Allowed> = keyof {
   [
     Name in keyof Given as Name extends keyof Declared
@@ -66,10 +69,10 @@ type UndeclaredMediaType<S extends Specification, Given> = Given extends { "cont
     : Exclude<MediaTypeOf<Header>, keyof S["contentTypes"]> & string
   : never;
 
-type Or<First, Second> = [First] extends [never] ? Second : First;
+export type Or<First, Second> = [First] extends [never] ? Second : First;
 
 /** The first kind of mistake in the headers, in words, or `never`. */
-type Mistake<S extends Specification, Given, Declared> = Given extends unknown
+export type Mistake<S extends Specification, Given, Declared> = Given extends unknown
   ? Or<
       S["strict"] extends true
         ? Or<

@@ -103,13 +103,15 @@ describe("connecting", () => {
     expect(server.frames[0].headers).toMatchObject({ login: "ann", passcode: "p@ss", host: "a/b" });
   });
 
-  test("a refusal, silence, an untrusted certificate and a wrong address each reject", async () => {
+  test("a refusal, silence, an untrusted certificate, a wrong option and a wrong address each reject", async () => {
     const server = await startScriptedServer({
       script: { CONNECT: (_, peer) => peer.ERROR({ message: "Bad" }, "who?") },
     });
     await expect(connect(server.url)).rejects.toMatchObject({ name: "ServerError", message: "Bad: who?" });
     server.script.CONNECT = () => {};
     await expect(connect(server.url, { timeoutMs: 20 })).rejects.toThrow("no CONNECTED frame within 20 ms");
+    await expect(connect(server.url, { passcod: "a" })).rejects.toThrow('there is no option "passcod"');
+    await expect(connect(server.url, { reconnect: { attempt: 1 } })).rejects.toThrow('no option "reconnect.attempt"');
     await expect(connect(server.url, { tls: {} })).rejects.toThrow("is not encrypted");
     await expect(connect(server.url.replace("stomp", "amqp"))).rejects.toThrow("must start with stomp://");
     for (const scheme of ["stomp+ssl", "wss"]) {

@@ -1,8 +1,8 @@
 import type { UntypedHandlers } from "../endpoint.ts";
-import { SpecificationError } from "../errors.ts";
+import { quote, SpecificationError } from "../errors.ts";
 import type { Limits } from "../frame-reader.ts";
 import type { HeartBeat } from "../heart-beat.ts";
-import type { DeclaredHeaders, Handlers } from "../inference.ts";
+import type { DeclaredHeaders, Handlers, Inferring, Mistake, Or } from "../inference.ts";
 import { rabbitmq } from "../rabbitmq.ts";
 import type { Values } from "../rules.ts";
 import type { Specification } from "../specification.ts";
@@ -73,24 +73,35 @@ export type ClientOptions<S extends Specification = typeof rabbitmq> = CommonOpt
   readonly specification?: S;
 } & NoInfer<
     Needed<"handlers", Omit<Handlers<S, "client">, "CONNECTED" | "MESSAGE" | "RECEIPT" | "ERROR">> &
-      Needed<"headers", DeclaredHeaders<S, "CONNECT", "accept-version" | "host"> & Values>
+      Needed<"headers", DeclaredHeaders<S, "CONNECT", Supplied> & Values>
   >;
 
 /** "unknown" stands for options whose names the compiler cannot list, as in a generic function. */
 export type OptionName = keyof CommonOptions | "specification" | "handlers" | "headers" | "tls" | "unknown";
 
-/** Infers the names of the given options, and demands nothing of them. */
-export type Named<Given extends OptionName> = keyof Given extends never ? Record<Given, unknown> : unknown;
+/** Headers that the compiler cannot list, as in a generic function, are inferred as this, and go unchecked. */
+export type AnyHeaders = Readonly<Record<string, {} | undefined>>;
+
+/** Infers the names of the given options, and the given headers. */
+export type Named<Given extends OptionName, Headers> = Inferring<Given, Record<Given, unknown> & { headers?: Headers }>;
 
 /**
- * `Addresses`, or a sentence if a required option is left out. The compiler's own error, at the options, would spell
- * out the whole specification.
+ * `Addresses`, or a sentence if a required option is left out or a header is amiss. The compiler's own error, at the
+ * options, would spell out the whole specification.
  */
-export type AddressesIfComplete<S extends Specification, Given extends OptionName> = "unknown" extends Given
+export type AddressesIfComplete<S extends Specification, Given extends OptionName, Headers> = "unknown" extends Given
   ? Addresses
-  : [LeftOut<ClientOptions<S>, Given>] extends [never]
-    ? Addresses
-    : `the option '${LeftOut<ClientOptions<S>, Given>}' is required by this specification`;
+  : Or<
+      Or<
+        `the option '${LeftOut<ClientOptions<S>, Given>}' is required by this specification`,
+        string extends keyof Headers ? never : Mistake<S, Headers, ConnectHeaders<S>>
+      >,
+      Addresses
+    >;
+
+/** The client has its own values for these two, which `headers` may replace. */
+type Supplied = "accept-version" | "host";
+type ConnectHeaders<S extends Specification> = DeclaredHeaders<S, "CONNECT", Supplied> & { [_ in Supplied]?: unknown };
 
 type LeftOut<Options, Given> = {
   [Name in "handlers" | "headers"]: Name extends Given ? never : Options extends Record<Name, unknown> ? Name : never;
@@ -102,10 +113,40 @@ export interface UntypedOptions extends CommonOptions {
   readonly headers?: Values;
 }
 
+const OPTIONS: Record<Exclude<OptionName, "unknown">, true> = {
+  login: true,
+  passcode: true,
+  credentials: true,
+  host: true,
+  headers: true,
+  tls: true,
+  heartBeat: true,
+  timeoutMs: true,
+  reconnect: true,
+  retry: true,
+  maxWaitingFrames: true,
+  limits: true,
+  onError: true,
+  onStateChange: true,
+  specification: true,
+  handlers: true,
+  transport: true,
+};
+
+/** In JavaScript, a misspelt option would otherwise be ignored. */
+function refuseUnknown(given: object | undefined, known: readonly string[], prefix = ""): void {
+  const unknown = Object.keys(given ?? {}).find((name) => !known.includes(name));
+  if (unknown) throw new TypeError(`there is no option ${quote(prefix + unknown)}: choose from ${known.join(", ")}`);
+}
+
 export type Settings = ReturnType<typeof resolveSettings>;
 
 export function resolveSettings(addresses: Addresses, options: UntypedOptions, defaultTransport: OpenTransport) {
   const { specification = rabbitmq as Specification, reconnect = {}, retry = {} } = options;
+  refuseUnknown(options, Object.keys(OPTIONS));
+  refuseUnknown(reconnect || {}, ["minDelayMs", "maxDelayMs", "attempts"], "reconnect.");
+  refuseUnknown(retry, ["minDelayMs", "maxDelayMs"], "retry.");
+  refuseUnknown(options.limits, ["maxHeadBytes", "maxHeaders", "maxBodyBytes"], "limits.");
   if (!specification.isBasedOn(stomp12)) throw new SpecificationError("a client needs an extension of stomp12");
   const logins = [addresses].flat().map((address) => loginFor(address, options));
   if (logins.length === 0) throw new TypeError("the list of addresses is empty");

@@ -5,7 +5,8 @@ import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 
 const ROOT = join(import.meta.dirname, "../../../..");
-const PRELUDE = `import { type ClientOptions, type Specification, connect, content, header, rabbitmq, strictRabbitmq } from "${ROOT}/src/protocols/stomp/index.ts";
+const PRELUDE = `import { type ClientOptions, type Specification, connect, content, header, rabbitmq, strictRabbitmq } from "${ROOT}/src/protocols/stomp-node/index.ts";
+import { type BrokerOptions, startBroker } from "${ROOT}/src/index.ts";
 const specification = strictRabbitmq.extend({
   commands: { SEND: { optional: { tenant: header.text } }, PING: { sender: "client", required: { n: header.integer() } } },
   contentTypes: { "application/point+json": content.json<{ x: number }>() },
@@ -16,6 +17,10 @@ const tenants = rabbitmq.extend({ commands: { CONNECT: { required: { tenant: hea
 connect("ws://a", { specification: pongs, handlers: { PONG: (headers) => headers }, onError: (error) => error.message });
 connect<typeof tenants>(["ws://a"], { specification: tenants, headers: { tenant: "a" } });
 const wrapped = <S extends Specification>(options: ClientOptions<S>) => connect("ws://a", options);
+connect("ws://a", { specification: tenants, headers: { tenant: "a", host: "b", other: "c" } });
+startBroker({ stomp: { specification, handlers: { PING: ({ n }) => n + 1 } } });
+startBroker<typeof specification>({ stomp: { specification, handlers: { PING() {} } } });
+const started = <S extends Specification>(options: BrokerOptions<S>) => startBroker(options);
 const destination = "/queue/a";
 strict.send({ destination, tenant: "a", persistent: true, "x-queue-type": "quorum", "content-type": "text/plain" });
 strict.send({ destination, "content-type": "application/point+json;charset=utf-8" }, { x: 1 });
@@ -46,6 +51,13 @@ const MISTAKES = [
   [`connect("ws://a", { specification: pongs })`, "the option 'handlers' is required"],
   [`connect(["ws://a"], { specification: pongs, onError: (error) => error })`, "the option 'handlers' is required"],
   [`connect("ws://a", { specification: tenants })`, "the option 'headers' is required"],
+  [`connect("ws://a", { specification: tenants, headers: {} })`, "the header 'tenant' is required"],
+  [`connect("ws://a", { specification: tenants, headers: { tenant: 1 } })`, "not assignable to type 'string'"],
+  [`connect("ws://a", { specification, headers: { tenant: "a" } })`, "the header 'tenant' is not declared"],
+  [`startBroker({ stomp: { specification } })`, "the command 'PING' needs a handler"],
+  [`startBroker({ stomp: { specification, handlers: { SEND: (headers) => headers } } })`, "'PING' needs a handler"],
+  [`startBroker({ stomp: { handlers: { MESSAGE() {} } } })`, "'MESSAGE' does not exist"],
+  [`startBroker({ stomPort: 0 })`, "Did you mean to write 'stompPort'?"],
   [`connect("ws://a", { passcod: "a" })`, "'passcod' does not exist"],
 ];
 
@@ -54,9 +66,14 @@ test("each mistake gives one short error that names it", () => {
   onTestFinished(() => rmSync(folder, { recursive: true }));
   const lines = [PRELUDE.replaceAll("\n", " "), ...MISTAKES.map(([code]) => `${code};`)];
   writeFileSync(join(folder, "a.mts"), lines.join("\n"));
-  const flags = "--strict --noEmit --skipLibCheck --module nodenext --allowImportingTsExtensions --lib es2023,dom";
+  const flags =
+    "--strict --noEmit --skipLibCheck --module nodenext --allowImportingTsExtensions --lib es2023 --types node";
   const options = { cwd: folder, encoding: "utf8" } as const;
-  const { stdout } = spawnSync(join(ROOT, "node_modules/.bin/tsc"), [...flags.split(" "), "a.mts"], options);
+  const { stdout } = spawnSync(
+    join(ROOT, "node_modules/.bin/tsc"),
+    [...flags.split(" "), "--typeRoots", join(ROOT, "node_modules/@types"), "a.mts"],
+    options,
+  );
   const errors = stdout.split(/^(?=\S)/m);
   for (const error of errors) expect.soft(error.length, error).toBeLessThan(380);
   expect(errors.map((error) => [Number(/\((\d+),/.exec(error)?.[1]), error])).toEqual(
