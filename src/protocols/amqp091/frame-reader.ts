@@ -1,6 +1,6 @@
 import type { BlockSource } from "../../bytes/block-pool.ts";
 import type { Block } from "../../bytes/block.ts";
-import { ByteWriter } from "../../bytes/byte-writer.ts";
+import { type Framing, PartialFrame } from "../../bytes/partial-frame.ts";
 import { AmqpError } from "./errors.ts";
 import { FRAME_END, FRAME_HEAD_BYTES, FRAME_OVERHEAD_BYTES, FrameType } from "./frames.ts";
 import { methodCode } from "./methods.ts";
@@ -35,36 +35,34 @@ export function endOfFrame(view: DataView, start: number, end: number, type: num
 }
 
 /** Cuts a byte stream into frames, in place. Between reads it holds at most one incomplete frame, which it copies. */
-export class FrameReader {
+export class FrameReader implements Framing {
+  readonly headBytes = FRAME_HEAD_BYTES;
   maxFrameBytes: number;
   readonly #handler: FrameHandler;
-  readonly #partial: ByteWriter;
+  readonly #partial: PartialFrame;
 
   constructor(handler: FrameHandler, maxFrameBytes: number, pool?: BlockSource) {
     this.#handler = handler;
     this.maxFrameBytes = maxFrameBytes;
-    this.#partial = new ByteWriter(pool);
+    this.#partial = new PartialFrame(this, pool);
   }
 
   /** Returns how far it read: `end`, unless the handler stopped it. Throws `AmqpError` if the framing is broken. */
   read(block: Block, start: number, end: number): number {
     const view = block.view;
+    const partial = this.#partial.writer;
     let position = start;
     let wantsMore = true;
     let mayTake = true;
 
-    if (this.#partial.length > 0) {
-      const partial = this.#partial;
-      position = this.#fillPartial(FRAME_HEAD_BYTES, block, position, end);
-      if (partial.length < FRAME_HEAD_BYTES) return end;
-      const frameBytes = this.#measure(partial.block.view, 0);
-      position = this.#fillPartial(frameBytes, block, position, end);
-      if (partial.length < frameBytes) return end;
-      wantsMore = this.#emit(partial.block, 0, frameBytes);
+    if (partial.length > 0) {
+      position = this.#partial.fill(block, position, end);
+      if (!this.#partial.isWhole) return end;
+      wantsMore = this.#emit(partial.block, 0, partial.length);
     }
 
     while (wantsMore && end - position >= FRAME_HEAD_BYTES) {
-      const frameBytes = this.#measure(view, position);
+      const frameBytes = this.measure(view, position);
       if (frameBytes > end - position) break;
       if (frameBytes > SHORTEST_PUBLISH_BYTES && view.getUint32(position + FRAME_HEAD_BYTES) === PUBLISH && mayTake) {
         const next = this.#handler.takePublishes?.(view.getUint16(position + 1), block, position, end) ?? position;
@@ -78,19 +76,13 @@ export class FrameReader {
     }
 
     this.#handler.release();
-    this.#partial.release();
+    partial.release();
     if (!wantsMore) return position;
-    if (position < end) this.#partial.copy(block, position, end - position);
+    if (position < end) partial.copy(block, position, end - position);
     return end;
   }
 
-  #fillPartial(wantedLength: number, block: Block, start: number, end: number): number {
-    const count = Math.max(0, Math.min(wantedLength - this.#partial.length, end - start));
-    this.#partial.copy(block, start, count);
-    return start + count;
-  }
-
-  #measure(view: DataView, start: number): number {
+  measure(view: DataView, start: number): number {
     const type = view.getUint8(start);
     if ((type < FrameType.method || type > FrameType.body) && type !== FrameType.heartbeat) {
       throw new AmqpError("FRAME_ERROR", `unknown frame type ${type}`);

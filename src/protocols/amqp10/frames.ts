@@ -1,13 +1,14 @@
 import type { BlockSource } from "../../bytes/block-pool.ts";
 import type { Block } from "../../bytes/block.ts";
-import { ByteWriter } from "../../bytes/byte-writer.ts";
+import type { ByteWriter } from "../../bytes/byte-writer.ts";
+import { type Framing, PartialFrame } from "../../bytes/partial-frame.ts";
 import { ProtocolError } from "./errors.ts";
 import { type Value, writeValue } from "./values.ts";
 
 export const AMQP_HEADER = Buffer.from("AMQP\x00\x01\x00\x00", "latin1");
 export const SASL_HEADER = Buffer.from("AMQP\x03\x01\x00\x00", "latin1");
 export const FrameType = { amqp: 0, sasl: 1 } as const;
-export const FRAME_HEAD_BYTES = 8;
+const FRAME_HEAD_BYTES = 8;
 export const MIN_FRAME_BYTES = 512;
 /** The data offset of a frame with no extended header, in words of four bytes. */
 const PLAIN_OFFSET = 2;
@@ -21,36 +22,31 @@ export interface FrameHandler {
 }
 
 /** Cuts a byte stream into protocol headers and frames, in place. It copies only a frame that is incomplete. */
-export class FrameReader {
+export class FrameReader implements Framing {
+  readonly headBytes = FRAME_HEAD_BYTES;
   maxFrameBytes: number;
   readonly #handler: FrameHandler;
-  readonly #partial: ByteWriter;
+  readonly #partial: PartialFrame;
 
   constructor(handler: FrameHandler, maxFrameBytes: number, pool?: BlockSource) {
     this.#handler = handler;
     this.maxFrameBytes = maxFrameBytes;
-    this.#partial = new ByteWriter(pool);
+    this.#partial = new PartialFrame(this, pool);
   }
 
   /** Returns how far it read: `end`, unless the handler stopped it. Throws `ProtocolError` if the framing is broken. */
   read(block: Block, start: number, end: number): number {
-    const partial = this.#partial;
+    const partial = this.#partial.writer;
     let position = start;
-    while (partial.length > 0) {
-      const size = partial.length < FRAME_HEAD_BYTES ? FRAME_HEAD_BYTES : this.#measure(partial.block.view, 0);
-      if (size === partial.length) {
-        const wantsMore = this.#emit(partial.block, 0, size);
-        partial.release();
-        if (!wantsMore) return position;
-      } else {
-        if (position === end) return end;
-        const count = Math.min(size - partial.length, end - position);
-        partial.copy(block, position, count);
-        position += count;
-      }
+    if (partial.length > 0) {
+      position = this.#partial.fill(block, position, end);
+      if (!this.#partial.isWhole) return end;
+      const wantsMore = this.#emit(partial.block, 0, partial.length);
+      partial.release();
+      if (!wantsMore) return position;
     }
     while (end - position >= FRAME_HEAD_BYTES) {
-      const size = this.#measure(block.view, position);
+      const size = this.measure(block.view, position);
       if (size > end - position) break;
       position += size;
       if (!this.#emit(block, position - size, size)) return position;
@@ -59,7 +55,7 @@ export class FrameReader {
     return end;
   }
 
-  #measure(view: DataView, start: number): number {
+  measure(view: DataView, start: number): number {
     const size = view.getUint32(start);
     if (size === HEADER_MAGIC) return AMQP_HEADER.length;
     if (size > this.maxFrameBytes)
