@@ -6,6 +6,8 @@ export interface Logger {
   info: LogMethod;
   warn: LogMethod;
   error: LogMethod;
+  /** Like `info`, for lines that come in bursts: they may be written together, a moment later. */
+  infoBatched?: LogMethod;
 }
 
 const ignore: LogMethod = () => {};

@@ -9,8 +9,6 @@ type Level = (typeof LOG_LEVELS)[number];
 
 const COLOURS = { debug: "gray", info: "green", warn: "yellow", error: "red" } as const;
 
-const AUDIT_ENDING = '"msg":"audit"}\n';
-
 export type AdjustableLogger = Logger & { adjust(settings: LogSettings): void };
 
 /** Logs to standard output, and to a file if one is set. */
@@ -23,8 +21,9 @@ export function createLogger(first: LogSettings): AdjustableLogger {
   const open = (): DestinationStream => destination({ sync: true }).on("error", () => (output = open()));
   let output = open();
   let unwritten = "";
+  let isBatching = false;
 
-  /** A burst of changes makes a line of audit each. They share one write, which follows the clients' answers. */
+  /** The write comes two turns later, after the answers to the clients who caused the lines, unless `flush` is sooner. */
   function print(text: string): void {
     if (unwritten === "") setImmediate(() => setImmediate(flush));
     unwritten += text;
@@ -52,7 +51,7 @@ export function createLogger(first: LogSettings): AdjustableLogger {
     const reaches = (least: Level): boolean =>
       !file || rankOf((JSON.parse(line) as { level: Level }).level) >= rankOf(least);
     if (reaches(level)) print(format === "json" ? line : toText(line, hasColours));
-    if (!line.endsWith(AUDIT_ENDING)) flush();
+    if (!isBatching) flush();
     if (file && reaches(file.level ?? level)) writeToFile(file, line);
   }
 
@@ -70,7 +69,12 @@ export function createLogger(first: LogSettings): AdjustableLogger {
     settings = next;
     logger.level = lowestLevel(next);
   };
-  return Object.assign(logger, { adjust });
+  const infoBatched = (fields: object, message: string): void => {
+    isBatching = true;
+    logger.info(fields, message);
+    isBatching = false;
+  };
+  return Object.assign(logger, { adjust, infoBatched });
 }
 
 function rankOf(level: Level): number {

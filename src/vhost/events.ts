@@ -59,7 +59,9 @@ export class Events {
 
   /** Writes to the audit log. */
   record(event: string, fields: EventFields, actor: Actor | undefined): void {
-    this.#logger.info(this.#remember(this.#changes, { event, fields, actor }), "audit");
+    const entry = this.#remember(this.#changes, { event, fields, actor });
+    if (this.#logger.infoBatched) this.#logger.infoBatched(entry, "audit");
+    else this.#logger.info(entry, "audit");
   }
 
   /** For a login that the caller has logged, as a warning. */
