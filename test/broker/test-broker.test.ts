@@ -3,6 +3,7 @@ import amqplib from "amqplib";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { startBroker } from "../../src/index.ts";
 import { connect } from "../../src/protocols/stomp-node/index.ts";
+import { Peer } from "../support/amqp10.ts";
 
 const HOUR = 3_600_000;
 
@@ -31,6 +32,18 @@ test("a broker starts, stores, delivers and stops under fake timers", async () =
   expect(value.content.text()).toBe("one");
   await client.close();
   await broker.close();
+});
+
+test("AMQP 1.0 settles its deliveries while microtasks are faked, as they are by Jest", async () => {
+  const { broker, channel, send, counts } = await start();
+  await channel.assertQueue("q");
+  await send("q", "one");
+  vi.useFakeTimers({ toFake: ["queueMicrotask"] });
+  onTestFinished(() => void vi.useRealTimers());
+  const peer = await Peer.connect(broker.amqpUrl);
+  await (await peer.receiver("/queues/q", { snd_settle_mode: 1, max_message_size: 1000 })).next();
+  await peer.close();
+  expect(await counts("q")).toEqual([0]);
 });
 
 test("moving the clock runs a chain of times to live, and keeps clients with heartbeats", async () => {

@@ -6,7 +6,7 @@ import type { Inbox } from "../../sockets/inbox.ts";
 import type { Outbox } from "../../sockets/outbox.ts";
 import { ChannelOutput } from "./channel-output.ts";
 import { Channel, type ChannelHost } from "./channel.ts";
-import type { Tuning } from "./handshake.ts";
+import type { Tuning } from "../amqp/settings.ts";
 
 /** How far the connection reads ahead of channels that are waiting. */
 const READ_AHEAD_BYTES = 256 * 1024;

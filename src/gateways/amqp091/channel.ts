@@ -15,7 +15,7 @@ import type { Flow } from "../../vhost/flow.ts";
 import { asAmqpError } from "../reply-codes.ts";
 import { ChannelMethods } from "./channel-methods.ts";
 import type { ChannelOutput } from "./channel-output.ts";
-import { DeferredFrames } from "./deferred-frames.ts";
+import { DeferredFrames } from "../amqp/deferred-frames.ts";
 import { type BodyBudget, IncomingMessage } from "./incoming-message.ts";
 
 const PUBLISH = methodCode("basic.publish");

@@ -5,32 +5,22 @@ import { type FrameHandler, FrameReader } from "../../protocols/amqp091/frame-re
 import { FrameType, MIN_FRAME_MAX, PROTOCOL_HEADER, writeHeartbeat } from "../../protocols/amqp091/frames.ts";
 import { decodeMethod, writeMethod } from "../../protocols/amqp091/method-codec.ts";
 import { type Arguments, type Method, methodCode, type MethodName } from "../../protocols/amqp091/methods.ts";
-import { BrokerError } from "../../runtime/broker-error.ts";
+import type { BrokerError } from "../../runtime/broker-error.ts";
 import { Cost } from "../../runtime/budget.ts";
 import type { Eventually } from "../../runtime/eventually.ts";
 import type { Broker } from "../../session/broker.ts";
 import type { Client } from "../../session/client.ts";
-import {
-  Connection,
-  type ProtocolDetails,
-  SHORT_CLOSING_MILLISECONDS,
-  type Timeout,
-} from "../../session/connection.ts";
+import { type ProtocolDetails, SHORT_CLOSING_MILLISECONDS } from "../../session/connection.ts";
 import { ORDERED_PUBLISHES } from "../../session/ordered-session.ts";
 import type { Link } from "../../sockets/listener.ts";
+import { BaseAmqpConnection } from "../amqp/connection.ts";
+import type { AmqpSettings, Tuning } from "../amqp/settings.ts";
+import { INTERNAL_ERROR_TEXT, logClose, logInternalError } from "../failures.ts";
 import { asAmqpError } from "../reply-codes.ts";
+import { offeredMechanisms, readLogin } from "../sasl.ts";
 import { ChannelTable } from "./channel-table.ts";
 import { codeOf } from "./channel.ts";
-import {
-  agreeTuning,
-  type AmqpSettings,
-  guessProtocol,
-  hasCapability,
-  offeredMechanisms,
-  readLogin,
-  serverProperties,
-  type Tuning,
-} from "./handshake.ts";
+import { agreeTuning, guessProtocol, hasCapability, serverProperties } from "./handshake.ts";
 
 /** Before login a frame may be this large, plus room for a token, and nothing else is buffered. */
 const HANDSHAKE_FRAME_BYTES = MIN_FRAME_MAX;
@@ -61,7 +51,7 @@ type State =
  * One AMQP connection: its handshake, its channel 0, and the exchange of methods that closes it. Frames reach the other
  * channels only while `#state` is `running` and the phase is `open`.
  */
-export class AmqpConnection extends Connection implements FrameHandler {
+export class AmqpConnection extends BaseAmqpConnection implements FrameHandler {
   readonly #settings: AmqpSettings;
   readonly #frames: FrameReader;
   #state: State = "header";
@@ -127,9 +117,8 @@ export class AmqpConnection extends Connection implements FrameHandler {
     };
   }
 
-  protected timedOut(timeout: Timeout, reason: string): void {
-    if (timeout === "heartbeats") this.drop(reason);
-    else this.fail(new BrokerError(timeout === "input" ? "overloaded" : "not-allowed", reason));
+  protected heartbeatsMissed(reason: string): void {
+    this.drop(reason);
   }
 
   protected peerEnded(): void {
@@ -233,16 +222,8 @@ export class AmqpConnection extends Connection implements FrameHandler {
     this.#after(this.logIn(login, { mechanism }), name, (isAccepted) => this.#answerLogin(isAccepted));
   }
 
-  /** Goes on with a method of channel 0 when its outcome is known. Later frames wait for that. */
   #after<Value>(outcome: Eventually<Value>, method: MethodName, proceed: (value: Value) => void): void {
-    if (!(outcome instanceof Promise)) return proceed(outcome);
-    const { inbox } = this.link;
-    const { phase } = this;
-    inbox.hold();
-    void outcome
-      .then((value) => this.phase === phase && proceed(value))
-      .catch((error: unknown) => this.#failOn(error, methodCode(method)))
-      .then(() => inbox.release());
+    this.after(outcome, proceed, (error) => this.#failOn(error, methodCode(method)));
   }
 
   #answerLogin(isLoggedIn: boolean): void {
@@ -305,25 +286,16 @@ export class AmqpConnection extends Connection implements FrameHandler {
     if (this.#state === "closing" || this.phase === "ended") return;
     if (this.#state === "header" || this.#state === "other-version" || this.#state === "finished") return this.end();
     const error = asAmqpError(cause);
-    if (error) {
-      this.log(
-        error.reply === "CONNECTION_FORCED" ? "debug" : "warn",
-        { reason: error.message },
-        "closing a connection",
-      );
-      this.#sendClose(error, code);
-    } else {
-      this.log("error", { error: cause }, "closing a connection after an internal error");
-      this.#sendClose(new AmqpError("INTERNAL_ERROR", "see the broker's log"), code);
-    }
+    if (error) logClose(this, error.message, error.reply === "CONNECTION_FORCED");
+    else logInternalError(this, cause);
+    this.#sendClose(error ?? new AmqpError("INTERNAL_ERROR", INTERNAL_ERROR_TEXT), code);
   }
 
   #sendClose({ code: replyCode, replyText }: AmqpError, code: number): void {
     this.#state = "closing";
     void this.leave();
     this.#send("connection.close", { replyCode, replyText, classId: code >>> 16, methodId: code & 0xffff });
-    if (this.hasPeerEnded) this.end();
-    else this.awaitPeer("the peer did not answer the close");
+    this.awaitCloseAnswer();
   }
 
   #send<Name extends MethodName>(name: Name, values?: Partial<Arguments<Name>>): void {

@@ -2,18 +2,19 @@ import type { Block } from "../../bytes/block.ts";
 import { composite, type Composite, descriptorOf, parseAs, parseComposite } from "../../protocols/amqp10/composites.ts";
 import { Cursor } from "../../protocols/amqp10/cursor.ts";
 import { framingError } from "../../protocols/amqp10/frames.ts";
+import { SessionOutput } from "../../protocols/amqp10/session-output.ts";
 import { Disposition, DISPOSITION, Transfer, TRANSFER } from "../../protocols/amqp10/transfers.ts";
 import { readValue } from "../../protocols/amqp10/values.ts";
 import { Budget, Cost } from "../../runtime/budget.ts";
-import { yieldTurn } from "../../runtime/clock.ts";
+import { inMicrotask, yieldTurn } from "../../runtime/clock.ts";
 import type { Client } from "../../session/client.ts";
 import type { Link } from "../../sockets/listener.ts";
-import { DeferredFrames } from "../amqp091/deferred-frames.ts";
+import { DeferredFrames } from "../amqp/deferred-frames.ts";
 import { HANDLE_MAX, LinkTable, type LinkTableHost } from "./link-table.ts";
 import { OutgoingLink } from "./outgoing-link.ts";
 import { asProtocolError, scopeOf } from "./refusals.ts";
-import { SessionOutput } from "../../protocols/amqp10/session-output.ts";
 
+const OPEN = descriptorOf("open");
 const FLOW = descriptorOf("flow");
 const END = descriptorOf("end");
 /** What a byte outside a message's body may cost, if it has to be decoded. */
@@ -23,7 +24,7 @@ const DECODED_BYTE_COST = 1 / 8;
 export interface SessionHost extends LinkTableHost {
   readonly link: Link;
   readonly maxFrameBytes: number;
-  /** `retry` is to be called when publishers may go on. */
+  /** Has the session's `retry` called when publishers may go on. */
   awaitFlow(): void;
   /** The session's deferred frames have grown or shrunk by this much. */
   deferred(bytes: number): void;
@@ -31,8 +32,8 @@ export interface SessionHost extends LinkTableHost {
 }
 
 /**
- * The frames of one channel, in order, through any number of sessions. While a request is being answered, or a message
- * is held back, later frames are set aside, so that the connection's other sessions carry on.
+ * Applies the frames of one channel in order. A session may end on it, and another begin. While a request is being
+ * answered, or a message is held back, later frames are set aside, so that the connection's other sessions carry on.
  */
 export class AmqpSession {
   readonly channel: number;
@@ -67,7 +68,7 @@ export class AmqpSession {
   /** The cursor has passed the frame's descriptor. */
   frame(descriptor: number, block: Block, start: number, end: number, cursor: Cursor): void {
     this.holdsBuffers = true;
-    if (descriptor < 0x10 || descriptor > END) throw framingError("unknown frame");
+    if (descriptor < OPEN || descriptor > END) throw framingError("unknown frame");
     if (this.isIdle || this.#mayOvertake(descriptor, block, start, end)) {
       const cost = this.#process(descriptor, cursor, start);
       this.#host.link.inbox.spend(cost);
@@ -98,7 +99,7 @@ export class AmqpSession {
     // The client closes all its sessions together, so that none is given what another had not settled.
     this.#links.session.stopDelivering();
     this.#links.outcomes.close();
-    queueMicrotask(() => void this.#links.close());
+    inMicrotask(() => void this.#links.close());
   }
 
   /** Works off the deferred frames, until one makes the session wait again. */
@@ -138,7 +139,7 @@ export class AmqpSession {
       const { handle } = parseAs("flow", readValue(new Cursor().over(block, start, end)))!;
       return handle === undefined || this.#links.links.get(handle) instanceof OutgoingLink;
     } catch {
-      // It fails in its turn.
+      // A malformed frame keeps its place, and fails when it is reached.
       return false;
     }
   }

@@ -21,20 +21,21 @@ import {
   writeFrame,
 } from "../../protocols/amqp10/frames.ts";
 import { array, mapOf, readValue, symbol, type Value } from "../../protocols/amqp10/values.ts";
-import { BrokerError } from "../../runtime/broker-error.ts";
+import type { BrokerError } from "../../runtime/broker-error.ts";
 import { Cost } from "../../runtime/budget.ts";
 import type { Eventually } from "../../runtime/eventually.ts";
 import type { Broker } from "../../session/broker.ts";
 import type { Client } from "../../session/client.ts";
 import {
   BLOCKED_READ_AHEAD_BYTES,
-  Connection,
   type ProtocolDetails,
   SHORT_CLOSING_MILLISECONDS,
-  type Timeout,
 } from "../../session/connection.ts";
 import type { Link } from "../../sockets/listener.ts";
-import { type AmqpSettings, offeredMechanisms, productProperties, readLogin } from "../amqp091/handshake.ts";
+import { BaseAmqpConnection } from "../amqp/connection.ts";
+import { type AmqpSettings, productProperties } from "../amqp/settings.ts";
+import { INTERNAL_ERROR_TEXT, logClose, logInternalError } from "../failures.ts";
+import { offeredMechanisms, readLogin } from "../sasl.ts";
 import { AmqpSession, type SessionHost } from "./amqp-session.ts";
 import { asProtocolError } from "./refusals.ts";
 
@@ -61,7 +62,7 @@ type State =
   | "closing";
 
 /** One AMQP 1.0 connection, from after its first protocol header: SASL, `open`, `close` and the table of sessions. */
-export class Amqp10Connection extends Connection implements FrameHandler, SessionHost {
+export class Amqp10Connection extends BaseAmqpConnection implements FrameHandler, SessionHost {
   /** The largest frame that may be sent to the peer. */
   maxFrameBytes = MIN_FRAME_BYTES;
   readonly #settings: AmqpSettings;
@@ -130,19 +131,13 @@ export class Amqp10Connection extends Connection implements FrameHandler, Sessio
   failOn(cause: unknown): void {
     if (this.#state === "closing" || this.phase === "ended") return;
     const error = asProtocolError(cause);
-    if (!error) this.log("error", { error: cause }, "closing a connection after an internal error");
-    else
-      this.log(
-        error.condition === "connection:forced" ? "debug" : "warn",
-        { reason: error.message },
-        "closing a connection",
-      );
+    if (error) logClose(this, error.message, error.condition === "connection:forced");
+    else logInternalError(this, cause);
     if (this.#state.startsWith("sasl") || this.#state === "header") return this.end();
     this.#state = "closing";
     void this.leave();
-    this.#sendClose((error ?? new ProtocolError("internal-error", "see the broker's log")).toValue());
-    if (this.hasPeerEnded) this.end();
-    else this.awaitPeer("the peer did not answer the close");
+    this.#sendClose((error ?? new ProtocolError("internal-error", INTERNAL_ERROR_TEXT)).toValue());
+    this.awaitCloseAnswer();
   }
 
   renewToken(token: Buffer): Promise<void> {
@@ -174,9 +169,7 @@ export class Amqp10Connection extends Connection implements FrameHandler, Sessio
     };
   }
 
-  protected timedOut(timeout: Timeout, reason: string): void {
-    if (timeout !== "heartbeats")
-      return this.fail(new BrokerError(timeout === "input" ? "overloaded" : "not-allowed", reason));
+  protected heartbeatsMissed(reason: string): void {
     this.failOn(new ProtocolError("resource-limit-exceeded", "no frame arrived within the idle time-out"));
     this.end();
     this.setDeadline(SHORT_CLOSING_MILLISECONDS, () => this.drop(reason));
@@ -243,14 +236,8 @@ export class Amqp10Connection extends Connection implements FrameHandler, Sessio
     });
   }
 
-  /** Goes on with the handshake when a step's outcome is known. Later frames wait for that. */
   #after<Result>(outcome: Eventually<Result>, proceed: (result: Result) => void): void {
-    if (!(outcome instanceof Promise)) return proceed(outcome);
-    this.link.inbox.hold();
-    void outcome
-      .then((result) => this.phase === "handshake" && proceed(result))
-      .catch((error: unknown) => this.failOn(error))
-      .then(() => this.link.inbox.release());
+    this.after(outcome, proceed, (error) => this.failOn(error));
   }
 
   #open({ containerId, hostname, maxFrameSize = Infinity, idleTimeOut = 0, properties }: Fields<"open">): void {

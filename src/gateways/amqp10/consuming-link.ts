@@ -5,7 +5,7 @@ import { ProtocolError } from "../../protocols/amqp10/errors.ts";
 import { toTable } from "../../protocols/amqp10/field-values.ts";
 import { array, entriesOf, numberOf, symbol, type Value } from "../../protocols/amqp10/values.ts";
 import type { Message } from "../../queue/message.ts";
-import { sleep } from "../../runtime/clock.ts";
+import { inMicrotask, sleep } from "../../runtime/clock.ts";
 import type { Consumer, ConsumerOutput } from "../../session/consumer.ts";
 import { DIRECT_REPLY_QUEUE, ReplyConsumer } from "../../session/direct-reply.ts";
 import { SettleMode } from "./link.ts";
@@ -88,7 +88,7 @@ export class ConsumingLink extends OutgoingLink implements ConsumerOutput {
   }
 
   protected override creditChanged(): void {
-    this.#consumer?.setCredit(this.isParked ? 0 : this.credit);
+    this.#consumer?.setCredit(this.awaitsWindow ? 0 : this.credit);
   }
 
   protected override beginDrain(): void {
@@ -149,7 +149,7 @@ export class ConsumingLink extends OutgoingLink implements ConsumerOutput {
       throw new ProtocolError("invalid-field", "a link for direct replies must ask for settled messages");
     const { client, session } = this.host;
     const isFull = (): boolean =>
-      this.credit === 0 || this.isParked || session.isClosed || client.transport.isOverflowing;
+      this.credit === 0 || this.awaitsWindow || session.isClosed || client.transport.isOverflowing;
     this.#replies = new ReplyConsumer(session, this.name, this, isFull);
     this.address = queueAddress(this.#replies.name);
   }
@@ -165,7 +165,7 @@ export class ConsumingLink extends OutgoingLink implements ConsumerOutput {
     }
     output.deliverEncoded(this, tag, encoded);
     this.delivered();
-    if (this.isSettled) queueMicrotask(() => session.settleRange(tag, tag, "ack"));
+    if (this.isSettled) inMicrotask(() => session.settleRange(tag, tag, "ack"));
   }
 
   async #drainQueue(consumer: Consumer): Promise<void> {
@@ -179,7 +179,8 @@ export class ConsumingLink extends OutgoingLink implements ConsumerOutput {
         if (drain !== this.drain) continue;
         if (isEmpty) break;
         await sleep(clock, DRAIN_PAUSE_MILLISECONDS);
-        if (this.deliveryCount !== deliveryCount || this.isParked || this.host.client.transport.isCongested) tries = 0;
+        if (this.deliveryCount !== deliveryCount || this.awaitsWindow || this.host.client.transport.isCongested)
+          tries = 0;
       }
     } catch {
       // A queue that cannot be reached has nothing to give.

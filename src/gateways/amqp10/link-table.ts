@@ -2,6 +2,7 @@ import type { Block } from "../../bytes/block.ts";
 import type { Json } from "../../protocols/amqp091/field-value.ts";
 import { composite, type Fields } from "../../protocols/amqp10/composites.ts";
 import { ProtocolError } from "../../protocols/amqp10/errors.ts";
+import type { SessionOutput } from "../../protocols/amqp10/session-output.ts";
 import type { Disposition, Transfer } from "../../protocols/amqp10/transfers.ts";
 import { typed, type Value, valueAt } from "../../protocols/amqp10/values.ts";
 import { BrokerError } from "../../runtime/broker-error.ts";
@@ -15,7 +16,6 @@ import { isManagementLink, ReplyLink, RequestLink } from "./management-links.ts"
 import { outcomeOf, PublishOutcomes } from "./outcomes.ts";
 import { PublishingLink } from "./publishing-link.ts";
 import { asLinkError } from "./refusals.ts";
-import type { SessionOutput } from "../../protocols/amqp10/session-output.ts";
 
 export const HANDLE_MAX = 4095;
 

@@ -1,10 +1,10 @@
 import { composite, type Fields } from "../../protocols/amqp10/composites.ts";
 import type { ProtocolError } from "../../protocols/amqp10/errors.ts";
+import type { SessionOutput } from "../../protocols/amqp10/session-output.ts";
 import type { Client } from "../../session/client.ts";
 import type { Session } from "../../session/session.ts";
 import type { InputAccount } from "../../sockets/input-account.ts";
 import type { PublishOutcomes } from "./outcomes.ts";
-import type { SessionOutput } from "../../protocols/amqp10/session-output.ts";
 
 export const SettleMode = { unsettled: 0, settled: 1, mixed: 2 } as const;
 

@@ -41,7 +41,7 @@ export class ReplyLink extends OutgoingLink {
   }
 
   get canReply(): boolean {
-    return !this.isDetached && this.credit > 0 && !this.isParked;
+    return !this.isDetached && this.credit > 0 && !this.awaitsWindow;
   }
 
   protected stopWork(): void {}

@@ -1,12 +1,12 @@
 import { composite, parseAs } from "../../protocols/amqp10/composites.ts";
 import type { ProtocolError } from "../../protocols/amqp10/errors.ts";
+import type { SessionOutput } from "../../protocols/amqp10/session-output.ts";
 import { type Disposition, State, writeSettlement } from "../../protocols/amqp10/transfers.ts";
 import { entriesOf, valueAt } from "../../protocols/amqp10/values.ts";
 import type { Outcome } from "../../queue/returns.ts";
 import { Confirms } from "../../session/confirms.ts";
 import type { Session } from "../../session/session.ts";
 import type { Commit } from "../../storage/commit.ts";
-import type { SessionOutput } from "../../protocols/amqp10/session-output.ts";
 
 /** Publishes whose delivery ids follow each other. */
 interface Run {

@@ -6,7 +6,7 @@ import { AmqpLink, type LinkHost, SettleMode } from "./link.ts";
 export abstract class OutgoingLink extends AmqpLink {
   readonly isSettled: boolean;
   /** Part of a delivery waits for the session's window, so the link takes no further message. */
-  protected isParked = false;
+  protected awaitsWindow = false;
   /** The peer's last flow, if that asked for all credit to be used up. */
   protected drain: object | undefined = undefined;
 
@@ -26,7 +26,7 @@ export abstract class OutgoingLink extends AmqpLink {
     else if (echo) this.#sendFlow(false);
   }
 
-  /** `credit` or `isParked` has changed, other than by a delivery. */
+  /** `credit` or `awaitsWindow` has changed, other than by a delivery. */
   protected creditChanged(): void {}
 
   /** Must deliver what there is, and then call `finishDrain`. */
@@ -46,18 +46,18 @@ export abstract class OutgoingLink extends AmqpLink {
   protected delivered(): void {
     this.credit--;
     this.deliveryCount = (this.deliveryCount + 1) >>> 0;
-    if (this.host.output.isBlocked && !this.isParked) this.#park();
+    if (this.host.output.isBlocked && !this.awaitsWindow) this.#awaitWindow();
   }
 
   protected override sendDetach(closed: boolean, error?: ProtocolError): void {
     this.#afterOwnDeliveries(() => super.sendDetach(closed, error));
   }
 
-  #park(): void {
-    this.isParked = true;
+  #awaitWindow(): void {
+    this.awaitsWindow = true;
     this.creditChanged();
     this.host.output.afterDeliveries(() => {
-      this.isParked = false;
+      this.awaitsWindow = false;
       this.creditChanged();
     });
   }
@@ -68,7 +68,7 @@ export abstract class OutgoingLink extends AmqpLink {
   }
 
   #afterOwnDeliveries(action: () => void): void {
-    if (this.isParked) this.host.output.afterDeliveries(action);
+    if (this.awaitsWindow) this.host.output.afterDeliveries(action);
     else action();
   }
 }

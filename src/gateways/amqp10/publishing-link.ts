@@ -130,7 +130,7 @@ export class PublishingLink extends IncomingLink {
     const chain = this.#chain;
     if (chain?.isBroken && !isSettled) return outcomes.follow(id, Commit.REFUSED);
     const routedBefore = stats.routed;
-    // The session releases a message that is returned, perhaps later, and finds its id here.
+    // An unroutable message comes back to the link table, perhaps later, which reads its delivery id from here.
     message.position = id;
     const commit = chain ? this.#publishInOrder(chain, message, isSettled) : session.publish(message, !isSettled);
     if (stats.routed === routedBefore) this.#checkQueueExists();

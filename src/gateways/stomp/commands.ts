@@ -40,14 +40,12 @@ export class Commands {
   readonly subscriptions: Subscriptions;
   readonly #host: CommandsHost;
   readonly #session: Session;
-
   readonly #sends: Sends;
   readonly #transactions = new Map<string, OpenTransaction>();
   #onFlowChanged: (() => void) | undefined = undefined;
 
   constructor(client: Client, host: CommandsHost) {
     this.#host = host;
-
     // Nothing is published as mandatory, so nothing is returned.
     this.#session = client.openSession(1, { returned: () => {}, failed: host.fail });
     this.subscriptions = new Subscriptions(this.#session, host.output, host.topicExchange, (subscription) => {
