@@ -4,7 +4,7 @@ import type { UserDefinition } from "../catalog/definitions.ts";
 export type BackendName = "internal" | "oauth2" | "http" | "ldap";
 
 /** Where a principal's permissions come from. */
-export type Grant =
+type Grant =
   /** A stored user's, as they are at each check. `addedTags` came from the backend that authenticated. */
   | { readonly kind: "stored"; readonly userId: string; readonly addedTags: readonly string[] }
   /** A token's scopes, without their prefix, and with the claims filled in. Some that lack it are kept for the log. */

@@ -38,7 +38,7 @@ export function completionCommand(program: Command): Command {
 }
 
 /** What the last word, which is still being typed, could become. */
-export function complete(program: Command, words: readonly string[]): string[] {
+function complete(program: Command, words: readonly string[]): string[] {
   const typed = words.at(-1) ?? "";
   let command = program;
   for (const word of words.slice(0, -1)) command = command.commands.find((each) => each.name() === word) ?? command;

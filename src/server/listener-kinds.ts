@@ -2,7 +2,7 @@ import type { Settings } from "./settings.ts";
 import type { TlsName } from "./certificates.ts";
 
 /** A setting that holds a port, or false for no listener. */
-export type PortName = {
+type PortName = {
   [Name in keyof Settings]: false extends Settings[Name] ? (0 extends Settings[Name] ? Name : never) : never;
 }[keyof Settings];
 

@@ -23,7 +23,7 @@ export interface TlsSettings extends ServerTls {
 export type TlsFiles = Readonly<Partial<Record<"cert" | "key" | "ca" | "crl", string>>>;
 
 /** A further port for a protocol that has one already. */
-export interface ExtraListener {
+interface ExtraListener {
   readonly protocol: string;
   /** By default, `bind`. */
   readonly address?: string | undefined;

@@ -3,7 +3,7 @@
 
 import { isIP, SocketAddress } from "node:net";
 
-export interface Endpoint {
+interface Endpoint {
   readonly address: string;
   readonly port: number;
 }

@@ -2,7 +2,7 @@ import type { Principal } from "../principal.ts";
 import { escapeForScope, matchesPattern } from "../scopes.ts";
 import type { ResourceServerSettings } from "../settings.ts";
 
-export const MAX_SCOPES = 2048;
+const MAX_SCOPES = 2048;
 const RIGHTS = ["configure", "write", "read"];
 const TAGS = ["management", "monitoring", "policymaker", "administrator"];
 

@@ -93,7 +93,7 @@ export const TRACING_ACTIONS = {
   },
 } satisfies Record<string, Action>;
 
-export function parseCount({ count }: Flags): number | undefined {
+function parseCount({ count }: Flags): number | undefined {
   const number = count === undefined ? undefined : parseInteger("--count", count);
   if (number !== undefined && number < 1) throw new CommandFailure("--count must be at least 1");
   return number;

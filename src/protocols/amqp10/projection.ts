@@ -14,7 +14,7 @@ import { Section, Sections } from "./sections.ts";
 import { entriesOf, textOf, type Value, valueAt } from "./values.ts";
 
 /** All sections but the body. Their projection must fit one frame of AMQP 0-9-1. */
-export const MAX_METADATA_BYTES = 120 * 1024;
+const MAX_METADATA_BYTES = 120 * 1024;
 
 const KEPT_BYTES = 1024;
 

@@ -2,7 +2,7 @@ import { MalformedError } from "../../bytes/byte-reader.ts";
 import { ByteWriter } from "../../bytes/byte-writer.ts";
 import { Code, Cursor, MAX_DEPTH, tooDeep, WIDE } from "./cursor.ts";
 
-export type NumberType = "ubyte" | "ushort" | "uint" | "byte" | "short" | "int" | "float" | "double" | "char";
+type NumberType = "ubyte" | "ushort" | "uint" | "byte" | "short" | "int" | "float" | "double" | "char";
 
 /** The types that JavaScript has no value for. */
 export type Typed =

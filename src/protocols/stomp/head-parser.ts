@@ -10,7 +10,7 @@ export interface Head {
 }
 
 /** A header, and where it lies in its head. */
-export interface Line {
+interface Line {
   readonly name: string;
   readonly value: string;
   readonly start: number;

@@ -7,7 +7,7 @@ type HeaderValue<Type> = Type extends HeaderType<infer Value> ? Value : never;
 type RequiredValues<Types> = { readonly [Name in keyof Types]: HeaderValue<Types[Name]> };
 type OptionalValues<Types> = { readonly [Name in keyof Types]?: HeaderValue<Types[Name]> | undefined };
 
-export type OtherSide<Own extends Side> = Own extends "client" ? "server" : "client";
+type OtherSide<Own extends Side> = Own extends "client" ? "server" : "client";
 
 /** The names of the commands that a side sends. */
 export type SentBy<S extends Specification, Sender extends Side> = {

@@ -4,7 +4,7 @@ import { type HeaderType, text } from "./header-types.ts";
 import { type CommandRules, compileRules } from "./rules.ts";
 
 export type Side = "client" | "server";
-export type HeaderTypes = Readonly<Record<string, HeaderType>>;
+type HeaderTypes = Readonly<Record<string, HeaderType>>;
 export type ContentTypes = Readonly<Record<string, ContentType>>;
 
 export interface Command {
@@ -46,7 +46,7 @@ interface Shape {
   readonly strict: unknown;
 }
 
-export type Flat<Type> = { [Key in keyof Type]: Type[Key] } & {};
+type Flat<Type> = { [Key in keyof Type]: Type[Key] } & {};
 type Field<Type, Key, Otherwise = {}> = Key extends keyof Type ? Type[Key] : Otherwise;
 type Override<Old, New, Moved = {}> = Flat<Omit<Old, keyof New | keyof Moved> & New>;
 

@@ -3,7 +3,7 @@ import type { Transport, TransportListener } from "./transport.ts";
 export const SUBPROTOCOLS = ["v12.stomp", "v11.stomp", "v10.stomp"];
 
 /** What the WebSocket of browsers and that of the `ws` package have in common. */
-export interface StandardWebSocket {
+interface StandardWebSocket {
   binaryType: string;
   readonly bufferedAmount: number;
   send(bytes: Uint8Array): void;
