@@ -3,10 +3,11 @@ import { ByteReader } from "../bytes/byte-reader.ts";
 import { ByteWriter } from "../bytes/byte-writer.ts";
 import { Chunk } from "./chunk.ts";
 import { decodeFileHeader, encodeFileHeader, FILE_HEADER_BYTES } from "./files.ts";
-import type { Lane } from "./lane.ts";
+import { type Lane, STREAM_LANE } from "./lane.ts";
 import type { Page, SharedBody } from "./page.ts";
 import type { QueueLog } from "./queue-log.ts";
 import type { Segments } from "./segments.ts";
+import { Span } from "./span.ts";
 
 /** Only a checkpoint says where the stored messages are. It is written twice, so that one bad bit cannot lose them. */
 export const CHECKPOINT_NAMES = ["checkpoint-a", "checkpoint-b"];
@@ -35,7 +36,10 @@ export function encodeCheckpoint(head: Omit<Checkpoint, "logs">, logs: Iterable<
     for (const lane of lanes) {
       writer.uint16(lane.id).uint64(lane.nextPosition).uint64(lane.takenBelow).uint64(lane.liveSize);
       writer.uint32(lane.chunks.length);
-      for (const chunk of lane.chunks) writeChunk(writer, chunk);
+      for (const chunk of lane.chunks) {
+        if (lane.id === STREAM_LANE) writer.uint8(Number(chunk instanceof Span)).uint64(chunk.firstSequence);
+        writeChunk(writer, chunk);
+      }
     }
   }
   return [encodeFileHeader(head.generation, crc32(writer.written())), writer.written()];
@@ -91,9 +95,12 @@ export function restoreLogs(reader: ByteReader, target: RestoreTarget): void {
 }
 
 function readChunk(reader: ByteReader, label: string, lane: Lane, target: RestoreTarget): void {
-  const chunk = new Chunk(label, reader.uint64());
+  const [isSpan, firstSequence] = lane.id === STREAM_LANE ? [reader.uint8() === 1, reader.uint64()] : [false, 0];
+  const chunk = new (isSpan ? Span : Chunk)(label, reader.uint64());
+  chunk.firstSequence = firstSequence;
   chunk.restore(reader.uint32(), reader.uint32(), reader.uint64(), reader.uint64() || Infinity);
   readExtent(reader, chunk, target.segments);
+  if (isSpan) chunk.extent!.segment.isArchive = true;
   if (chunk.liveCount < chunk.count) chunk.restoreStates(new Uint8Array(reader.longBytes()));
   for (let slot = 0, deliveryCounts = reader.uint32(); slot < deliveryCounts; slot++)
     chunk.setDeliveryCount(slot, reader.uint32());

@@ -123,7 +123,7 @@ export class Checkpointer {
 
     await segments.removeUnreferenced();
     const mayCompactMore = !this.#lastFailed && !journal.isHalted && (await this.#compact());
-    const freeBytes = segments.all().reduce((sum, segment) => sum + (segment.pages.size === 0 ? segment.size : 0), 0);
+    const freeBytes = segments.all().reduce((sum, segment) => sum + (segment.isUnused ? segment.size : 0), 0);
     const hasJournalToFree = isIdle && (journal.length > slackBytes || this.#mayHaveSpareJournal);
     if (this.#isRequested || journal.isHalted || freeBytes > slackBytes || hasJournalToFree) {
       await this.#checkpoint(isIdle ? "idle" : "busy");
@@ -140,7 +140,7 @@ export class Checkpointer {
    */
   async #compact(): Promise<boolean> {
     const { disk, segments, resources, slackBytes } = this.#parts;
-    const used = segments.all().filter((segment) => segment.pages.size > 0);
+    const used = segments.all().filter((segment) => segment.pages.size > 0 && !segment.isArchive);
     const surveyed = used.map((segment) => ({ segment, useful: segment.usefulBytes() }));
     const usefulBytes = surveyed.reduce((sum, { useful }) => sum + useful, 0);
     const wastedBytes = used.reduce((sum, { size }) => sum + size, 0) - usefulBytes;
@@ -197,7 +197,7 @@ export class Checkpointer {
       for (const page of this.#newPagesOf(log)) if (isUnstored(page)) segments.store(page);
     const head = { generation, isFinal: occasion === "final", nextBodyId: resources.bodies.nextId };
     const contents = encodeCheckpoint(head, logs.values());
-    const unused = segments.all().filter((segment) => segment.pages.size === 0);
+    const unused = segments.all().filter((segment) => segment.isUnused);
     const referenced = segments.all().filter((segment) => segment.pages.size > 0);
     for (const segment of unused) segments.retire(segment);
     this.#isRequested = false;

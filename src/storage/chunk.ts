@@ -34,6 +34,8 @@ export class Chunk extends Page {
   liveCount = 0;
   /** The sum of the sizes of all its messages, settled ones included. */
   totalSize = 0;
+  /** The sequence number of the first record that was live in it. Only a stream's survives a restart. */
+  firstSequence = 0;
   /** No live record has an earlier deadline. */
   earliestDeadline = Infinity;
   /** No waiting record has an earlier deadline. */
@@ -61,6 +63,11 @@ export class Chunk extends Page {
     this.first = first;
   }
 
+  /** The position after its last record. */
+  get end(): number {
+    return this.first + this.count;
+  }
+
   /** Adds a record, for which there must be room, and returns the offset at which its payload is to be written. */
   append(payloadLength: number, size: number, sequence: number, deadline: number): number {
     const view = this.block.view;
@@ -71,7 +78,8 @@ export class Chunk extends Page {
     view.setFloat64(start + Record.deadline, deadline, true);
     this.offsets.push(start);
     this.length = start + Record.payload + payloadLength;
-    this.count++;
+    if (this.liveCount === 0) this.firstSequence = sequence;
+this.count++;
     this.waitingCount++;
     this.liveCount++;
     this.totalSize += size;

@@ -4,6 +4,8 @@ import { beginFact, Fact, writeMetadata, writeSum } from "./entry.ts";
 import type { Lane } from "./lane.ts";
 import type { QueueLog } from "./queue-log.ts";
 import { complement, liveRanges, type Range } from "./ranges.ts";
+import { RecordCursor } from "./record-cursor.ts";
+import { Span } from "./span.ts";
 
 const READ_AHEAD_CHUNKS = 3;
 /** About what a record holds besides its body. */
@@ -58,7 +60,10 @@ export class Delta {
           continue;
         }
         if (writer.length >= maxBytes) return false;
-        const next = writeRun(writer, lane, chunk, [first, end], maxBytes);
+        const next =
+          chunk instanceof Span
+            ? writeArchivedRun(writer, lane, Math.max(first, chunk.first), end, maxBytes)
+            : writeRun(writer, lane, chunk, [first, end], maxBytes);
         if (next instanceof Promise) {
           readAhead(lane, chunk, end);
           return next;
@@ -73,6 +78,20 @@ export class Delta {
     if (!this.#wanted.has(id)) this.#wanted.set(id, [[0, Infinity]]);
     return this.#wanted.get(id)!;
   }
+}
+
+/** Like `writeRun`, for a position in a span. */
+function writeArchivedRun(
+  writer: ByteWriter,
+  lane: Lane,
+  first: number,
+  end: number,
+  maxBytes: number,
+): number | Promise<void> {
+  const cursor = new RecordCursor(lane, first);
+  if (!cursor.seek()) return cursor.loading!;
+  const { chunk, endSlot } = cursor;
+  return writeRun(writer, lane, chunk, [first, Math.min(end, chunk.first + endSlot)], maxBytes);
 }
 
 /** Writes the chunk's first run of live records within the range. Returns the position after it. */

@@ -4,6 +4,7 @@ import type { PageCache } from "./page-cache.ts";
 import type { SharedBody } from "./page.ts";
 import { RecordList } from "./record-list.ts";
 import type { SharedBodies } from "./shared-bodies.ts";
+import type { ArchivedChunk, Span } from "./span.ts";
 
 const READ_AHEAD_CHUNKS = 2;
 
@@ -13,6 +14,17 @@ const READ_AHEAD_CHUNKS = 2;
  */
 export function laneIdOf(rank: number, isDurable: boolean): number {
   return rank * 2 + (isDurable ? 1 : 0);
+}
+
+/** The lane of a stream. Its older records move to archives, and spans take the place of their chunks. */
+export const STREAM_LANE = laneIdOf(262, true);
+
+/** What all lanes of a node share. */
+export interface LaneResources {
+  readonly cache: PageCache;
+  readonly bodies: SharedBodies;
+  /** Unset in a store that is only read. */
+  readonly archiver?: { review(lane: Lane): void };
 }
 
 /** Where a durable lane reports its changes. */
@@ -56,7 +68,7 @@ export class Lane extends RecordList {
   liveCount = 0;
   liveSize = 0;
   observer: LaneObserver | undefined = undefined;
-  readonly #bodies: SharedBodies;
+  readonly #resources: LaneResources;
   /** Where changes are recorded. Unset in a transient lane, and while a log is being recovered. */
   #recorder: LaneRecorder | undefined = undefined;
   /** The records from this position on are in no entry yet. Their chunks and bodies stay resident until they are. */
@@ -65,12 +77,12 @@ export class Lane extends RecordList {
   /** No chunk that begins before this position has a waiting record. */
   #headFloor = 0;
 
-  constructor(id: number, label: string, cache: PageCache, bodies: SharedBodies) {
-    super(label, cache);
+  constructor(id: number, label: string, resources: LaneResources) {
+    super(label, resources.cache);
     this.id = id;
     this.rank = id >> 1;
     this.isDurable = this.isAlwaysDurable = id % 2 === 1;
-    this.#bodies = bodies;
+    this.#resources = resources;
   }
 
   /**
@@ -100,7 +112,7 @@ export class Lane extends RecordList {
   /** Gives a record that is new, or is being read back, its shared body. */
   attach(chunk: Chunk, slot: number, body: SharedBody): void {
     chunk.attach(slot, body);
-    this.#bodies.retain(body, this.isDurable);
+    this.#resources.bodies.retain(body, this.isDurable);
   }
 
   /** The chunk with the first waiting record. It may not be resident. */
@@ -125,6 +137,15 @@ export class Lane extends RecordList {
     body.label = this.label;
     if (!body.isDamaged) return this.cache.load(body);
     this.settleRecord(chunk, slot);
+    return Promise.resolve();
+  }
+
+  /** Like `fetch`, for a chunk of the archive that a span of this lane refers to. */
+  fetchArchived(span: Span, chunk: ArchivedChunk): Promise<void> | undefined {
+    if (!chunk.isDamaged) return chunk.load(this.cache);
+    const first = Math.max(chunk.first, span.first);
+    const count = Math.min(chunk.end, span.end) - first;
+    this.settle(first, count, Math.round((chunk.totalSize * count) / chunk.count));
     return Promise.resolve();
   }
 
@@ -211,7 +232,7 @@ export class Lane extends RecordList {
   makeDurable(): void {
     if (this.isDurable) return;
     this.isDurable = true;
-    for (const chunk of this.chunks) chunk.bodies?.forEach((body) => this.#bodies.makeDurable(body));
+    for (const chunk of this.chunks) chunk.bodies?.forEach((body) => this.#resources.bodies.makeDurable(body));
   }
 
   /** After a crash or a change of leader: makes every live record waiting, and flags all as redelivered. */
@@ -257,6 +278,7 @@ export class Lane extends RecordList {
    * promise if it must wait for the disk: call it again after that.
    */
   splitAround(first: number, end: number): Promise<void> | undefined {
+    if (this.id === STREAM_LANE) this.#remove(first, end - first, 0);
     for (let chunk; (chunk = this.findFrom(first)) && chunk.first < end;) {
       if (chunk.waitingCount < chunk.liveCount) this.reset();
       const loading = this.fetch(chunk, 0, false);
@@ -293,6 +315,10 @@ export class Lane extends RecordList {
     this.settle(0, this.nextPosition, this.liveSize);
   }
 
+  protected override chunkBegun(): void {
+    if (this.id === STREAM_LANE) this.#resources.archiver?.review(this);
+  }
+
   protected override willAppend(chunk: Chunk, size: number, length: number): void {
     const recorder = this.#recorder;
     if (recorder !== undefined) {
@@ -311,6 +337,7 @@ export class Lane extends RecordList {
 
   #remove(first: number, count: number, size: number): void {
     const end = first + count;
+    if (this.id === STREAM_LANE) for (const position of [first, end]) this.cutSpanAt(position);
     const startIndex = this.indexFrom(first);
     let index = startIndex;
     for (; index < this.chunks.length && this.chunks[index]!.first < end; index++) {
@@ -383,7 +410,7 @@ export class Lane extends RecordList {
     if (chunk.bodies === undefined) return;
     for (let slot = startSlot; slot < endSlot; slot++) {
       const body = chunk.bodies.get(slot);
-      if (body && chunk.bodies.delete(slot)) this.#bodies.release(body, this.isDurable);
+      if (body && chunk.bodies.delete(slot)) this.#resources.bodies.release(body, this.isDurable);
     }
   }
 

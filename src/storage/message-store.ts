@@ -4,6 +4,7 @@ import { ByteReader, MalformedError } from "../bytes/byte-reader.ts";
 import { ByteWriter } from "../bytes/byte-writer.ts";
 import type { Distribution } from "../runtime/distribution.ts";
 import type { Turn } from "../runtime/turn.ts";
+import { Archiver } from "./archiver.ts";
 import { Checkpointer } from "./checkpointer.ts";
 import type { CommitRule } from "./commit-rule.ts";
 import type { Commit } from "./commit.ts";
@@ -19,6 +20,7 @@ import { labelsHolding, type LogResources, QueueLog } from "./queue-log.ts";
 import { recover, type Recovered } from "./recovery.ts";
 import { Segments } from "./segments.ts";
 import { SharedBodies } from "./shared-bodies.ts";
+import { Span } from "./span.ts";
 import { WriteTimer } from "./write-timer.ts";
 
 export interface StorageSizes {
@@ -70,6 +72,7 @@ export class MessageStore implements CommitRule {
   readonly #options: StoreOptions;
   readonly #segments: Segments;
   readonly #resources: LogResources;
+  readonly #archiver: Archiver;
   /**
    * The logs that have stored something. A queue that never held a persistent message is not here, and costs no disk.
    */
@@ -90,7 +93,11 @@ export class MessageStore implements CommitRule {
       changed: () => this.#onProgress(),
     });
     this.bodies = new SharedBodies(cache);
-    this.#resources = { turn, pool, cache, bodies: this.bodies, writeTimer: new WriteTimer(turn.clock) };
+    const { clock } = turn;
+    const finished = (error: unknown): void => this.#reportOutcome(error);
+    const archiver = new Archiver({ ...sizes, disk, segments: this.#segments, cache, pool, clock, finished });
+    this.#archiver = archiver;
+    this.#resources = { turn, pool, cache, archiver, bodies: this.bodies, writeTimer: new WriteTimer(clock) };
   }
 
   /** Recovers what the disk holds. Resolves once a new journal file is durable. */
@@ -115,6 +122,11 @@ export class MessageStore implements CommitRule {
     const events = { ...options.events, failed: (error: unknown) => readErrors.push(error), halted() {} };
     const store = new MessageStore({ ...options, disk, events });
     const { cache } = store.#resources;
+    const read = async (into: PageCache, page: Page): Promise<void> => {
+      if (into.isOverfull) await into.idle();
+      await into.load(page);
+      if (readErrors.length > 0) throw readErrors[0];
+    };
     try {
       const recovered = await recover(disk, store.#segments, store.#resources);
       store.#logs = recovered.logs;
@@ -122,9 +134,9 @@ export class MessageStore implements CommitRule {
       // Skip the segments that this recovery made by evicting pages: their writes were discarded.
       const segments = store.#segments.all().filter((segment) => segment.mayBeInCheckpoint);
       for (const page of segments.flatMap((segment) => [...segment.pages])) {
-        await cache.load(page);
-        if (readErrors.length > 0) throw readErrors[0];
-        if (cache.isOverfull) await cache.idle();
+        await read(cache, page);
+        if (!(page instanceof Span && page.isResident)) continue;
+        for (const chunk of Array.from(page.chunksFrom(page.first))) await read(cache.forReplay, chunk);
       }
       return recovered;
     } finally {
@@ -147,7 +159,8 @@ export class MessageStore implements CommitRule {
 
   /** The disk is not keeping up. Publishers should wait for `whenUncongested`. */
   get isCongested(): boolean {
-    return this.#resources.cache.isOverfull || this.#journal.pendingBytes > this.#options.sizes.cacheBytes / 3;
+    const isJournalBehind = this.#journal.pendingBytes > this.#options.sizes.cacheBytes / 3;
+    return isJournalBehind || this.#resources.cache.isOverfull || this.#archiver.isBehind;
   }
 
   /** At most this much is in memory and still to be written. */
@@ -234,6 +247,7 @@ export class MessageStore implements CommitRule {
   /** No log may change after this is called. If the last checkpoint fails, the journal still has what was confirmed. */
   async close(): Promise<void> {
     for (const log of this.#logs.values()) log.seal();
+    await this.#archiver.stop();
     await this.#checkpointer!.stop();
     await this.#resources.cache.close();
     await this.#journal.barrier().outcome();
@@ -272,6 +286,7 @@ export class MessageStore implements CommitRule {
     if (!(await this.#journal.barrier().outcome())) await this.#files.markRunning();
     if (!recovered.wasClean || recovered.damage.length > 0 || recovered.lacksCheckpointCopy)
       this.#checkpointer.request();
+    this.#archiver.start();
   }
 
   #reportDamage(damage: Damage, page: Page): void {

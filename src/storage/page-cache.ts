@@ -57,6 +57,7 @@ export class PageCache {
    */
   #pinnedBody: Page | undefined;
   #unpinTimer: Timer | undefined;
+  #forReplay: PageCache | undefined;
   #exemptBytes = 0;
   #readers = 0;
   #isEvicting = false;
@@ -74,6 +75,14 @@ export class PageCache {
   /** Eviction is not keeping up, so publishers should wait. */
   get isOverfull(): boolean {
     return this.#chargedBytes > this.#budgetBytes * 1.25;
+  }
+
+  /** A smaller cache for the chunks of archives, so that replaying a stream evicts nothing of the queues. */
+  get forReplay(): PageCache {
+    const budget = this.#budgetBytes / 3;
+    this.#forReplay ??= new PageCache(this.#disk, this.#segments, this.#pool, this.#clock, budget, this.#events);
+    this.#forReplay.#isClosed = this.#isClosed;
+    return this.#forReplay;
   }
 
   get #chargedBytes(): number {
@@ -114,6 +123,11 @@ export class PageCache {
     if (page.isExempt) this.#exemptBytes += page.block.length - previous.length;
     this.#account(page.block.length - previous.length);
     if (!this.#mayExempt(page.block)) this.#endExemption(page);
+  }
+
+  /** Says where a page that has never been resident is stored. */
+  place(page: Page, extent: Extent): void {
+    this.#segments.place(page, extent);
   }
 
   /** The page's contents have changed, so its stored copy is out of date. */
@@ -164,7 +178,7 @@ export class PageCache {
     this.#isClosed = true;
     this.#unpinTimer?.cancel();
     for (const retry of this.#retries) retry.cancel();
-    await this.idle();
+    await Promise.all([this.idle(), this.#forReplay?.close()]);
   }
 
   #mayExempt({ length }: Block): boolean {

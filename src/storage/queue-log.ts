@@ -4,8 +4,7 @@ import { Record } from "./chunk.ts";
 import type { CommitRule } from "./commit-rule.ts";
 import { Commit } from "./commit.ts";
 import { readFacts } from "./entry.ts";
-import { Lane } from "./lane.ts";
-import type { PageCache } from "./page-cache.ts";
+import { Lane, type LaneResources } from "./lane.ts";
 import type { SharedBody } from "./page.ts";
 import { Recorder, type RecorderResources } from "./recorder.ts";
 
@@ -15,9 +14,7 @@ const LONG_ENTRY_BYTES = 2 * 2 ** 20;
 const NO_METADATA: ReadonlyMap<string, string> = new Map();
 
 /** What all logs of a node share. */
-export interface LogResources extends RecorderResources {
-  readonly cache: PageCache;
-}
+export type LogResources = RecorderResources & LaneResources;
 
 /**
  * The messages of one queue, in lanes. While it has a commit rule, every change to a durable lane is recorded in an
@@ -66,9 +63,9 @@ export class QueueLog {
     this.nextSequence = nextSequence;
   }
 
-  /** The sequence number for a new record. */
-  takeSequence(): number {
-    return this.nextSequence++;
+  /** The sequence number for a new record. One that stands for several messages takes as many, and has the last. */
+  takeSequence(count = 1): number {
+    return (this.nextSequence += count) - 1;
   }
 
   relabel(label: string): void {
@@ -107,7 +104,7 @@ export class QueueLog {
   lane(id: number): Lane {
     let lane = this.lanes.get(id);
     if (!lane) {
-      lane = new Lane(id, this.label, this.#resources.cache, this.#resources.bodies);
+      lane = new Lane(id, this.label, this.#resources);
       lane.recordIn(this.#recorder, this.isReplicated);
       this.lanes.set(id, lane);
     }

@@ -1,5 +1,4 @@
-import { State } from "./chunk.ts";
-import type { Lane } from "./lane.ts";
+import { type Chunk, State } from "./chunk.ts";
 
 /** Positions from `first` up to, but not including, `end`. Lists of them are in order and do not overlap. */
 export type Range = readonly [first: number, end: number];
@@ -8,14 +7,14 @@ export type Range = readonly [first: number, end: number];
 export type LanePositions = Readonly<Record<number, number>>;
 
 /** The records of a lane that are not settled. It reads nothing from disk. */
-export function liveRanges(lane: Lane): Range[] {
+export function liveRanges({ chunks }: { readonly chunks: readonly Chunk[] }): Range[] {
   const ranges: [number, number][] = [];
   const add = (first: number, end: number): void => {
     const last = ranges.at(-1);
     if (last?.[1] === first) last[1] = end;
     else ranges.push([first, end]);
   };
-  for (const chunk of lane.chunks) {
+  for (const chunk of chunks) {
     const { first, count } = chunk;
     if (chunk.liveCount === count) add(first, first + count);
     else

@@ -1,5 +1,7 @@
 import { Chunk, MAX_CHUNK_BYTES, Record, State } from "./chunk.ts";
 import type { PageCache } from "./page-cache.ts";
+import type { Extent } from "./segments.ts";
+import { Span } from "./span.ts";
 
 /**
  * Records in order of position, packed in chunks that move between memory and disk. It knows nothing of deliveries.
@@ -76,6 +78,26 @@ export class RecordList {
     if (kept < endIndex) this.chunks.splice(kept, endIndex - kept);
   }
 
+  /** Puts spans of an archive in the place of neighbouring chunks that have the same live records. */
+  replace(chunks: readonly Chunk[], spans: readonly Span[], index: Extent): void {
+    for (const span of spans) this.cache.place(span, index);
+    this.chunks.splice(this.indexFrom(chunks[0]!.first), chunks.length, ...spans);
+    for (const chunk of chunks) this.cache.drop(chunk);
+  }
+
+  /** The span must be resident. */
+  readAhead(span: Span, position: number): void {
+    span.readAhead(position, this.cache);
+  }
+
+  /** Makes sure that no span has records both before `position` and from it on. */
+  protected cutSpanAt(position: number): void {
+    const span = this.find(position);
+    if (span instanceof Span && span.first < position) this.replace([span], span.cutAt(position), span.extent!);
+  }
+
+  protected chunkBegun(): void {}
+
   /** Called before each record is added to the chunk. */
   protected willAppend(_chunk: Chunk, _size: number, _length: number): void {}
 
@@ -123,6 +145,7 @@ export class RecordList {
     const chunk = new Chunk(this.label, this.nextPosition);
     this.cache.allocate(chunk, Math.max(length, this.#expectedBytes));
     this.chunks.push(chunk);
+    this.chunkBegun();
     return chunk;
   }
 }

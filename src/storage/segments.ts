@@ -4,13 +4,17 @@ import { encodeFileHeader, FILE_HEADER_BYTES, numberedName } from "./files.ts";
 import type { Page } from "./page.ts";
 
 /**
- * A file of stored pages, end to end. It is only appended to, and has no index: a checkpoint says where each page is.
+ * A file of stored pages, end to end. It is only appended to, and a checkpoint says where each page is.
  */
 export class Segment {
   readonly number: number;
   /** The pages whose current extent is in this file. */
   readonly pages = new Set<Page>();
   size: number;
+  /** It has the records of one stream, and its pages are spans. See `Archive`. */
+  isArchive = false;
+  /** An archive must stay while it is written, although no span may refer to it yet. */
+  isBeingWritten = false;
   /** Whether a checkpoint on disk may point into the file. */
   #mayBeInCheckpoint = false;
 
@@ -21,6 +25,10 @@ export class Segment {
 
   get name(): string {
     return numberedName("segment", this.number);
+  }
+
+  get isUnused(): boolean {
+    return this.pages.size === 0 && !this.isBeingWritten;
   }
 
   get mayBeInCheckpoint(): boolean {
@@ -86,6 +94,12 @@ export class Segments {
     return segment;
   }
 
+  createArchive(): Segment {
+    const segment = this.get(this.#nextNumber);
+    segment.isArchive = true;
+    return segment;
+  }
+
   place(page: Page, extent: Extent): void {
     page.extent = extent;
     extent.segment.pages.add(page);
@@ -134,7 +148,7 @@ export class Segments {
   /** Removes the segments that hold no page and that no checkpoint points into. The others wait for a checkpoint. */
   async removeUnreferenced(): Promise<void> {
     for (const segment of this.all()) {
-      const isInUse = segment.pages.size > 0 || this.#queued.some(({ extent }) => extent.segment === segment);
+      const isInUse = !segment.isUnused || this.#queued.some(({ extent }) => extent.segment === segment);
       if (isInUse || segment.mayBeInCheckpoint || segment === this.#active) continue;
       await this.remove(segment);
     }

@@ -4,6 +4,7 @@ import { type Chunk, Record, State } from "./chunk.ts";
 import { beginFact, Fact } from "./entry.ts";
 import type { Page, SharedBody } from "./page.ts";
 import type { LogResources, QueueLog } from "./queue-log.ts";
+import { ArchivedChunk, Span } from "./span.ts";
 
 const READ_AHEAD_CHUNKS = 3;
 
@@ -72,6 +73,10 @@ export class LogSnapshot {
         this.#release(this.#parts.pop()!);
         continue;
       }
+            if (chunk instanceof Span && (chunk.isResident || chunk.isDamaged)) {
+        this.#expand(part, chunk);
+        continue;
+      }
       const body = part.bodies?.get(part.nextSlot);
       const absent: Page | undefined = !chunk.isResident ? chunk : body && !body.isResident ? body : undefined;
       if (absent?.isDamaged) {
@@ -79,7 +84,7 @@ export class LogSnapshot {
         part.nextSlot++;
       } else if (absent) {
         this.#readAhead();
-        await this.#resources.cache.load(absent);
+        await this.#load(absent);
       } else {
         this.#writeRun(writer, part, body);
       }
@@ -90,6 +95,21 @@ export class LogSnapshot {
   /** Lets go of what has not been read. */
   close(): void {
     for (const part of this.#parts.splice(0)) this.#release(part);
+  }
+
+  /** Puts the chunks of a span's archive first in line. The span stays behind them, so that its file is kept. */
+  #expand(part: Part, span: Span): void {
+    part.nextSlot = part.count;
+    if (span.isDamaged) return void (this.damagedCount += span.count);
+    for (const chunk of Array.from(span.chunksFrom(span.first)).reverse()) {
+      const count = Math.min(chunk.end, span.end) - chunk.first;
+      this.#parts.push({ ...part, chunk, count, nextSlot: Math.max(0, span.first - chunk.first), wasLoaded: false });
+    }
+  }
+
+  #load(page: Page): Promise<void> | undefined {
+    const { cache } = this.#resources;
+    return page instanceof ArchivedChunk ? page.load(cache) : cache.load(page);
   }
 
   #writeRun(writer: ByteWriter, part: Part, body: SharedBody | undefined): void {
@@ -115,11 +135,12 @@ export class LogSnapshot {
     for (const part of this.#parts.slice(-1 - READ_AHEAD_CHUNKS).reverse()) {
       if (part.chunk.isResident) continue;
       part.wasLoaded = true;
-      void this.#resources.cache.load(part.chunk);
+      void this.#load(part.chunk);
     }
   }
 
   #release({ chunk, bodies, wasLoaded }: Part): void {
+    if (chunk instanceof ArchivedChunk) return;
     const { cache } = this.#resources;
     chunk.leaveSnapshot();
     if (chunk.isDropped) cache.drop(chunk);

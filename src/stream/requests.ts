@@ -1,0 +1,26 @@
+/** What a stream's leader can be asked, and what it answers. All is plain JSON, so 64-bit numbers are decimal text. */
+export interface StreamRequests {
+  /** Answers once the offset is committed. */
+  "store-offset": { request: { name: string; offset: string }; answer: null };
+  "stored-offset": { request: { name: string }; answer: string | null };
+  /** The highest publishing id that is stored under a publisher's name. */
+  sequence: { request: { name: string }; answer: string | null };
+  tracking: { request: object; answer: { offsets: Record<string, string>; sequences: Record<string, string> } };
+  report: { request: object; answer: StreamReport };
+}
+
+export type StreamRequest<Kind extends keyof StreamRequests = keyof StreamRequests> = {
+  [Each in Kind]: { readonly kind: Each } & StreamRequests[Each]["request"];
+}[Kind];
+
+export type StreamAnswer<Request extends StreamRequest> = StreamRequests[Request["kind"]]["answer"];
+
+export interface StreamReport {
+  /** The committed messages have the offsets from `firstOffset` up to, but not including, `nextOffset`. */
+  readonly firstOffset: number;
+  readonly nextOffset: number;
+  /** Where a reader of `last` would begin. */
+  readonly lastBatchOffset: number;
+  /** By `Reader.id`, the offset that each reader is to get next. Its lag is the distance from there to `nextOffset`. */
+  readonly readers: readonly { readonly id: string; readonly offset: number }[];
+}
