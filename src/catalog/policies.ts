@@ -16,15 +16,12 @@ const ARGUMENT_KEYS = [
   "expires", "message-ttl", "dead-letter-exchange", "dead-letter-routing-key", "dead-letter-strategy", "max-length",
   "max-length-bytes", "max-in-memory-length", "max-in-memory-bytes", "overflow", "queue-mode", "queue-version",
   "queue-master-locator", "queue-leader-locator", "delivery-limit", "consumer-timeout", "delayed-retry-type",
-  "delayed-retry-min", "delayed-retry-max", "order-by",
+  "delayed-retry-min", "delayed-retry-max", "order-by", "max-age", "stream-max-segment-size-bytes",
+  "stream-filter-size-bytes", "initial-cluster-size",
 ];
 
 /** Keys that are accepted and ignored, because RabbitMQ's exports contain them. */
-// oxfmt-ignore
-export const INERT_KEYS = [
-  "consumer-disconnected-timeout", "ha-sync-batch-size", "target-group-size", "max-age",
-  "stream-max-segment-size-bytes", "stream-filter-size-bytes", "initial-cluster-size",
-];
+export const INERT_KEYS = ["consumer-disconnected-timeout", "ha-sync-batch-size", "target-group-size"];
 
 // oxfmt-ignore
 const OPERATOR_KEYS = [

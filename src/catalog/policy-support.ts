@@ -46,7 +46,8 @@ export function firstSupported(policies: readonly PolicyDefinition[], type: Queu
 }
 
 export function scopesOf(subject: QueueType | "exchange"): string[] {
-  return subject === "exchange" ? ["all", "exchanges"] : ["all", "queues", `${subject}_queues`];
+  if (subject === "exchange") return ["all", "exchanges"];
+  return ["all", "queues", subject === "stream" ? "streams" : `${subject}_queues`];
 }
 
 /** Warnings for the operator: one for each type of queue that the policy applies to, but that would skip it. */
@@ -55,6 +56,8 @@ export function describePassingOver(policy: PolicyDefinition): string[] {
     const [older, newer] = [unsupportedKeys(policy, type, "3.10"), unsupportedKeys(policy, type, "4")];
     const keys = [...new Set([...older, ...newer])];
     if (keys.length === 0 || !scopesOf(type).includes(policy.applyTo)) return [];
+    // Nobody expects a policy for queues to govern streams.
+    if (type === "stream" && policy.applyTo !== "streams" && !("max-age" in policy.definition)) return [];
     const verb = older.length > 0 && newer.length > 0 ? "pass" : "may pass";
     const isExtra = keys.every((key) => EXTRA_CLASSIC_KEYS.includes(key));
     const advice = isExtra ? "; a policy with apply-to classic_queues can give them that" : "";

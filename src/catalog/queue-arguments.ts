@@ -2,6 +2,7 @@ import type { FieldTable, FieldValue } from "../protocols/amqp091/field-table.ts
 import { asInteger, asText, typeName } from "../protocols/amqp091/field-value.ts";
 import { ORDER_BY_FORMS, parseOrderBy } from "../protocols/amqp091/order-by.ts";
 import { BrokerError } from "../runtime/broker-error.ts";
+import { parseAge } from "./max-age.ts";
 import { isQueueType, QUEUE_TYPE_NAMES, QUEUE_TYPES, type QueueType } from "./queue-types.ts";
 
 /** Returns what is wrong with a value, in RabbitMQ's words. */
@@ -37,6 +38,7 @@ const orderBy: Check = (value, all) =>
   name(value, all) ??
   (parseOrderBy(asText(value)!) ? undefined : `expected ${ORDER_BY_FORMS}`) ??
   (all.has("x-max-priority") ? "x-max-priority would reorder the messages of a key" : undefined);
+const age: Check = (value, all) => name(value, all) ?? (parseAge(asText(value)!) ? undefined : "invalid_max_age");
 const locator = oneOf(
   "invalid_queue_locator_arg",
   "client-local",
@@ -49,7 +51,9 @@ const locator = oneOf(
 interface ArgumentRule {
   readonly check: Check;
   /** The only queue type that takes it. */
-  readonly only?: QueueType | "stream";
+  readonly only?: QueueType;
+  /** A stream takes it too. It refuses the others that are not its own. */
+  readonly suitsStreams?: true;
   /** Declaring the queue again with another value is not an error, except that the queue's type must not change. */
   readonly mayDiffer?: true;
   /** RabbitMQ takes any value, so a wrong one is not refused. It has no effect, which `ignoredArguments` points out. */
@@ -71,9 +75,9 @@ export const QUEUE_ARGUMENTS: ReadonlyMap<string, ArgumentRule> = new Map<string
     "x-dead-letter-strategy",
     { check: oneOf("invalid_dlx_strategy", "at-most-once", "at-least-once"), mayDiffer: true },
   ],
-  ["x-internal-purpose", { check: () => undefined, mayDiffer: true }],
+  ["x-internal-purpose", { check: () => undefined, suitsStreams: true, mayDiffer: true }],
   ["x-max-length", { check: integer(0) }],
-  ["x-max-length-bytes", { check: integer(0) }],
+  ["x-max-length-bytes", { check: integer(0), suitsStreams: true }],
   ["x-max-in-memory-length", { check: integer(0) }],
   ["x-max-in-memory-bytes", { check: integer(0) }],
   ["x-max-priority", { check: integer(0, 255, "max_value_exceeded") }],
@@ -82,22 +86,27 @@ export const QUEUE_ARGUMENTS: ReadonlyMap<string, ArgumentRule> = new Map<string
   ["x-queue-version", { check: integer(1, 2), only: "classic" }],
   ["x-single-active-consumer", { check: flag }],
   ["x-order-by", { check: orderBy }],
-  ["x-queue-type", { check: oneOf("invalid_queue_type", ...QUEUE_TYPE_NAMES, "stream", "undefined"), mayDiffer: true }],
+  [
+    "x-queue-type",
+    { check: oneOf("invalid_queue_type", ...QUEUE_TYPE_NAMES, "undefined"), mayDiffer: true, suitsStreams: true },
+  ],
   ["x-queue-master-locator", { check: name, only: "classic" }],
-  ["x-queue-leader-locator", { check: locator, mayDiffer: true }],
+  ["x-queue-leader-locator", { check: locator, mayDiffer: true, suitsStreams: true }],
   ["x-quorum-initial-group-size", { check: integer(1), only: "quorum" }],
   ["x-quorum-target-group-size", { check: integer(1), isLenient: true }],
   // A negative limit is how RabbitMQ 4 spells "none".
   ["x-delivery-limit", { check: integer(-Infinity), mayDiffer: true, isLenient: true }],
-  ["x-consumer-timeout", { check: integer(1), mayDiffer: true, isLenient: true }],
+  ["x-consumer-timeout", { check: integer(1), suitsStreams: true, mayDiffer: true, isLenient: true }],
   ["x-delayed-retry-type", { check: oneOf("invalid_delayed_retry_type", "disabled", "all", "failed", "returned") }],
   ["x-delayed-retry-min", { check: integer(0, MAX_EXPIRY_MILLISECONDS) }],
   ["x-delayed-retry-max", { check: integer(0, MAX_EXPIRY_MILLISECONDS) }],
   ["x-message-deduplication", { isLenient: true, check: flag }],
   ["x-cache-size", { check: integer(1, MAX_CACHE_SIZE) }],
   ["x-cache-ttl", { check: integer(1, MAX_EXPIRY_MILLISECONDS) }],
-  ["x-max-age", { check: name, only: "stream" }],
+  ["x-max-age", { check: age, only: "stream" }],
   ["x-stream-max-segment-size-bytes", { check: integer(0), only: "stream" }],
+  // Filters are exact here, so the size of a Bloom filter changes nothing.
+  ["x-stream-filter-size-bytes", { check: integer(16, 255), only: "stream", mayDiffer: true }],
   ["x-initial-cluster-size", { check: integer(1), only: "stream" }],
 ]);
 
@@ -140,7 +149,8 @@ export function checkNewQueue(request: QueueRequest, type: string, resource: str
     return refuse(`invalid arg 'x-queue-type' for ${resource}: ${type} queues are not supported`);
   }
   for (const argument of request.arguments.keys()) {
-    if ((QUEUE_ARGUMENTS.get(argument)?.only ?? type) !== type) {
+    const rule = QUEUE_ARGUMENTS.get(argument);
+    if (rule && !suits(rule, type)) {
       refuse(`invalid arg '${argument}' for ${resource} of queue type rabbit_${type}_queue`);
     }
   }
@@ -150,4 +160,8 @@ export function checkNewQueue(request: QueueRequest, type: string, resource: str
     if (!request.durable) refuse(`invalid property 'non-durable' for ${resource}`);
   }
   return type;
+}
+
+function suits({ only, suitsStreams }: ArgumentRule, type: QueueType): boolean {
+  return only === undefined ? suitsStreams === true || QUEUE_TYPES[type].engine === "queue" : only === type;
 }

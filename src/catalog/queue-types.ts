@@ -2,6 +2,7 @@ import { MIRROR_KEYS } from "./mirror-keys.ts";
 
 /** All that differs between the types of queue. `QUEUE_ARGUMENTS` says which arguments belong to only one of them. */
 export interface QueueTypeTraits {
+  readonly engine: "queue" | "stream";
   /** Whether it may be exclusive, auto-delete or not durable. */
   readonly mayBeTemporary: boolean;
   /** Whether a message is stored even if it is not persistent. */
@@ -19,6 +20,12 @@ export interface QueueTypeTraits {
 }
 
 const STREAM_KEYS = ["max-age", "stream-max-segment-size-bytes", "initial-cluster-size"];
+// oxfmt-ignore
+const QUEUE_KEYS = [
+  "expires", "message-ttl", "dead-letter-exchange", "dead-letter-routing-key", "max-length", "max-in-memory-length",
+  "max-in-memory-bytes", "overflow", "queue-mode", "queue-master-locator", "target-group-size", "order-by",
+  "delayed-retry-type", "delayed-retry-min", "delayed-retry-max",
+];
 /**
  * RabbitMQ has these keys for quorum queues only. Leveret's classic queues support them too, but only in a policy whose
  * `apply-to` is `classic_queues`.
@@ -27,6 +34,7 @@ export const EXTRA_CLASSIC_KEYS = ["delivery-limit", "dead-letter-strategy"];
 
 export const QUEUE_TYPES = {
   classic: {
+    engine: "queue",
     mayBeTemporary: true,
     storesEveryMessage: false,
     alwaysCountsDeliveries: false,
@@ -36,6 +44,7 @@ export const QUEUE_TYPES = {
     unsupportedPolicyKeys: [...STREAM_KEYS, ...EXTRA_CLASSIC_KEYS],
   },
   quorum: {
+    engine: "queue",
     mayBeTemporary: false,
     storesEveryMessage: true,
     alwaysCountsDeliveries: true,
@@ -45,11 +54,24 @@ export const QUEUE_TYPES = {
     replication: "raft",
     unsupportedPolicyKeys: [...STREAM_KEYS, ...MIRROR_KEYS, "queue-mode", "queue-master-locator"],
   },
+  stream: {
+    engine: "stream",
+    mayBeTemporary: false,
+    storesEveryMessage: true,
+    alwaysCountsDeliveries: false,
+    priorities: { lowest: 0, highest: 0 },
+    activeConsumer: "first",
+    replication: "raft",
+    unsupportedPolicyKeys: [...QUEUE_KEYS, ...EXTRA_CLASSIC_KEYS, ...MIRROR_KEYS],
+  },
 } as const satisfies Record<string, QueueTypeTraits>;
 
 export type QueueType = keyof typeof QUEUE_TYPES;
 
 export const QUEUE_TYPE_NAMES = Object.keys(QUEUE_TYPES) as QueueType[];
+
+/** The types whose messages leave when they are consumed. A queue can be changed from one of them to another. */
+export const CONSUMED_TYPE_NAMES = QUEUE_TYPE_NAMES.filter((name) => QUEUE_TYPES[name].engine === "queue");
 
 export function isQueueType(name: string): name is QueueType {
   return Object.hasOwn(QUEUE_TYPES, name);

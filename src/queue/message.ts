@@ -4,7 +4,7 @@ import { decodeArray, fieldName } from "../protocols/amqp091/field-table.ts";
 import { asArray, asText } from "../protocols/amqp091/field-value.ts";
 import { PERSISTENT_MODE } from "../protocols/amqp091/properties.ts";
 import type { Chunk } from "../storage/chunk.ts";
-import type { Lane } from "../storage/lane.ts";
+import { type Lane, STREAM_LANE } from "../storage/lane.ts";
 import type { SharedBody } from "../storage/page.ts";
 
 export const CC = fieldName("CC");
@@ -62,6 +62,8 @@ export class Message extends Content {
   isRedelivered = false;
   enqueuedAt = 0;
   storedFromPublisher = false;
+  /** Of a delivery from a stream: the offset at which its consumer goes on. */
+  nextOffset = 0;
 
   /** A client sent it to its queue, so any `x-death` in it tells of no loop of dead letters. */
   get isFromPublisher(): boolean {
@@ -112,12 +114,13 @@ export class Message extends Content {
 
   appendTo(lane: Lane, sequence: number, now: number, deadline: number): void {
     const { routeLength, propertiesLength, blindKeys, envelopeLength } = this;
-    const sharedBody = lane.isReplicated ? undefined : this.sharedBody;
+    const isInStream = lane.id === STREAM_LANE;
+    const sharedBody = lane.isReplicated || isInStream ? undefined : this.sharedBody;
     const envelopeBytes = envelopeLength === 0 ? 0 : 4 + envelopeLength;
     const blindLength = envelopeBytes + (blindKeys === undefined ? 0 : blindKeys.length);
     const inlineLength = sharedBody === undefined ? this.bodyLength : 0;
     const length = HEAD_BYTES + routeLength + propertiesLength + blindLength + inlineLength;
-    let offset = lane.append(length, this.bodyLength, sequence, deadline);
+    let offset = lane.append(length, isInStream ? length : this.bodyLength, sequence, deadline);
     const chunk = lane.tail!;
     const block = chunk.block;
     block.view.setFloat64(offset + ENQUEUED_AT, now, true);

@@ -183,6 +183,10 @@ export class Queue {
     return this.#getter.get(receiver, this.#settings.alwaysCountsDeliveries);
   }
 
+  ask(): Promise<never> {
+    return Promise.reject(new BrokerError("precondition-failed", "the queue is not a stream"));
+  }
+
   /** Concludes a range of deliveries. `size` is the sum of their bodies' lengths. */
   settle(laneId: number, first: number, count: number, size: number, outcome: Outcome): void {
     if (this.#isClosed) return;

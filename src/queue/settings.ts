@@ -39,6 +39,9 @@ export interface QueueSettings {
   readonly expiresAfter: number;
   readonly maxLength: number;
   readonly maxLengthBytes: number;
+  /** Only a stream has these two: how long it keeps a message, and how far it outgrows its size for a slow consumer. */
+  readonly maxAge: number;
+  readonly segmentBytes: number;
   readonly overflow: Overflow;
   readonly deliveryLimit: number;
   readonly consumerTimeout: number;
@@ -68,4 +71,4 @@ export function settlesSingly({ deliveryLimit, orderBy, retry }: QueueSettings):
 export type DeathReason = "rejected" | "expired" | "maxlen" | "delivery_limit";
 
 /** Why the broker dropped a message by rule. */
-export type DropReason = DeathReason | "unroutable" | "cycle" | "duplicate" | "queue_deleted";
+export type DropReason = DeathReason | "unroutable" | "cycle" | "duplicate" | "queue_deleted" | "retention";

@@ -20,6 +20,8 @@ export const Cost = {
   coldEnqueue: 8,
   copiedByte: 1 / 512,
   delivery: 8,
+  /** Comparing the filter value of one of a stream's records. */
+  filterCheck: 4,
   /** Reading one message's key, or looking at one key, in a queue with `x-order-by`. */
   orderStep: 2,
   deadlineCheck: 1 / 8,
@@ -60,18 +62,23 @@ export function perShare(cost: number): number {
 
 /** Counts the work that one connection, queue or job has done since it last yielded. */
 export class Budget {
+  readonly #share: number;
   #spent = 0;
+
+  constructor(share = SHARE) {
+    this.#share = share;
+  }
 
   get spent(): number {
     return this.#spent;
   }
 
   get left(): number {
-    return SHARE - this.#spent;
+    return this.#share - this.#spent;
   }
 
   get isSpent(): boolean {
-    return this.#spent >= SHARE;
+    return this.#spent >= this.#share;
   }
 
   spend(cost: number): void {

@@ -83,6 +83,7 @@ export class Broker {
         cycle: 0,
         duplicate: 0,
         queue_deleted: 0,
+        retention: 0,
       },
       churn: { connectionsOpened: 0, channelsOpened: 0, queuesDeclared: 0, queuesCreated: 0, queuesDeleted: 0 },
       unclaimedQueues: new Map(),

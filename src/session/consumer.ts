@@ -1,7 +1,9 @@
 import { EMPTY_TABLE, type FieldTable } from "../protocols/amqp091/field-table.ts";
 import { tableToJson } from "../protocols/amqp091/field-value.ts";
+import { ChunkField } from "../protocols/stream/chunk-header.ts";
 import type { Message } from "../queue/message.ts";
-import type { Subscriber, Subscription } from "../queue/subscribers.ts";
+import type { Subscription } from "../queue/subscribers.ts";
+import type { Reader, Reading } from "../stream/reading.ts";
 import type { EventFields } from "../vhost/events.ts";
 import type { Fence } from "../vhost/fence.ts";
 import type { HostedQueue } from "../vhost/hosted-queue.ts";
@@ -78,6 +80,8 @@ export interface ConsumerOptions {
   readonly cancelsOnFailover?: boolean;
   /** How many messages it may be sent, acked or not, until `Consumer.setCredit` allows more. Unset for no limit. */
   readonly credit?: number;
+  /** What it wants of a stream. By default that is all from the next message on. */
+  readonly reading?: Reading | undefined;
   /** Shown to operators, and not read by the broker. */
   readonly arguments?: FieldTable;
 }
@@ -111,13 +115,15 @@ export interface ConsumerOutput {
  * A client's subscription to a queue. It takes a message only while its credit, its own prefetch window, its session's
  * window and its connection all have room, and wakes its subscription when there is room again.
  */
-export class Consumer implements Subscriber, DeliveryOwner {
+export class Consumer implements Reader, DeliveryOwner {
   readonly tag: string;
   readonly isAutoAck: boolean;
   readonly isExclusive: boolean;
   readonly priority: number;
   readonly arguments: FieldTable;
   readonly cancelsOnFailover: boolean;
+  /** Unset unless its queue is a stream. */
+  readonly reading: Reading | undefined;
   readonly queue: HostedQueue;
   readonly session: ConsumerSession;
   readonly window = new PrefetchWindow();
@@ -147,9 +153,15 @@ export class Consumer implements Subscriber, DeliveryOwner {
     this.priority = options.priority ?? 0;
     this.cancelsOnFailover = options.cancelsOnFailover ?? false;
     this.arguments = options.arguments ?? EMPTY_TABLE;
+    this.reading = queue.isStream ? (options.reading ?? { start: "next" }) : undefined;
     this.#credit = options.credit ?? Infinity;
     this.#timeout = options.timeout;
     this.#output = output;
+  }
+
+  /** Unique among the consumers of a cluster. */
+  get id(): string {
+    return `${this.session.id} ${this.tag}`;
   }
 
   get unackedCount(): number {
@@ -211,7 +223,8 @@ export class Consumer implements Subscriber, DeliveryOwner {
       this.window.add(1, message.bodyLength);
       session.window.add(1, message.bodyLength);
     }
-    if (this.queue.vhost.isTapped) session.reportDelivery(this.queue, message);
+    if (this.reading?.inChunks === true) this.#countRestOfChunk(message);
+    else if (this.queue.vhost.isTapped) session.reportDelivery(this.queue, message);
     this.#output.deliver(session.track(this.isAutoAck ? undefined : this, message), message);
   }
 
@@ -230,6 +243,14 @@ export class Consumer implements Subscriber, DeliveryOwner {
     if (hadStarted) this.#output.cancelled();
   }
 
+  /** Whether its queue has messages ready, or its stream has some that it has not been given. */
+  async hasMoreToCome(): Promise<boolean> {
+    const { handle } = this.queue;
+    if (!this.reading) return (await handle.counts()).ready > 0;
+    const { readers, nextOffset } = await handle.ask({ kind: "report" });
+    return readers.some(({ id, offset }) => id === this.id && offset < nextOffset);
+  }
+
   /** Takes effect at once. Resolves when an auto-delete queue has gone with it. Its deliveries can still be settled. */
   async stop(): Promise<void> {
     const { session } = this;
@@ -242,6 +263,12 @@ export class Consumer implements Subscriber, DeliveryOwner {
     session.client.waiting.remove(this);
     await cancelled;
     await this.queue.removal;
+  }
+
+  #countRestOfChunk({ body, bodyStart }: Message): void {
+    const count = body.view.getUint32(bodyStart + ChunkField.messageCount) - 1;
+    this.session.stats.deliveredAutoAck += count;
+    this.queue.stats.deliveredAutoAck += count;
   }
 
   #report(event: string): void {

@@ -181,9 +181,11 @@ export class Session implements ConsumerSession {
 
     const found = this.#readableQueue(request.queue);
     const queue = found instanceof Promise ? await found : found;
+    if (queue.isStream && request.credit === undefined) this.#checkStreamConsumer(queue, request);
     const consumer = new Consumer(this, queue, tag, request, request.createOutput(tag));
     consumer.window.limit(this.consumerPrefetch);
     const subscription = await queue.handle.subscribe(consumer);
+    if (!subscription && queue.isGone) throw new BrokerError("not-found", `no ${queue.describe()}`);
     if (!subscription) throw new BrokerError("access-refused", `${queue.describe()} in exclusive use`);
     if (this.isClosed) return subscription.cancel();
     consumer.start(subscription);
@@ -197,7 +199,8 @@ export class Session implements ConsumerSession {
     if (this.#replyConsumer?.tag === tag) this.#stopAwaitingReplies();
     const consumer = this.consumers.get(tag);
     // Messages that were published before the cancel are delivered first, as they would be without batching.
-    const caughtUp = consumer?.subscription?.catchUp();
+    // A stream keeps its messages, and its consumer may be far behind.
+    const caughtUp = consumer?.reading ? undefined : consumer?.subscription?.catchUp();
     if (caughtUp) await caughtUp;
     await consumer?.stop();
   }
@@ -310,6 +313,16 @@ export class Session implements ConsumerSession {
     const recovered = this.#settleInSlices(this.#lastTag, this.client.vhost.isClosed ? "release" : "requeue");
     this.client.vhost.pastStats.add(this.stats);
     await Promise.allSettled([recovered, ...stopped]);
+  }
+
+  /** A stream may be endless, so its consumer must say how much it can take. These are RabbitMQ's rules. */
+  #checkStreamConsumer(queue: HostedQueue, { isAutoAck }: ConsumeRequest): void {
+    if (this.window.maxCount > 0)
+      throw new BrokerError("unsupported", `${queue.describe()} does not support global qos`);
+    if (this.consumerPrefetch.maxCount === 0)
+      throw new BrokerError("precondition-failed", `consumer prefetch count is not set for stream ${queue.describe()}`);
+    if (isAutoAck)
+      throw new BrokerError("unsupported", `automatic acknowledgement not supported by stream ${queue.describe()}`);
   }
 
   /** Checks the permission again after each wait, because the user may have lost it meanwhile. */

@@ -122,13 +122,13 @@ export class Archiver {
     for (const chunk of due) {
       const wasResident = chunk.isResident;
       const isWanted = (): boolean => this.#isStarted && lane.find(chunk.first) === chunk;
-      for (let loading; isWanted() && (loading = lane.fetch(chunk, 0, false)); ) await loading;
+      for (let loading; isWanted() && (loading = lane.fetch(chunk, 0, false));) await loading;
       if (!isWanted()) continue;
       for (const range of liveRanges({ chunks: [chunk] })) this.#copy(chunk, range, gathered);
       chunks.push(chunk);
       if (!wasResident) cache.evictIfStored(chunk);
       bytes += chunk.totalSize;
- if (bytes >= cacheBytes / 6) break;
+      if (bytes >= cacheBytes / 6) break;
     }
     return chunks;
   }
@@ -169,7 +169,8 @@ export class Archiver {
     const spans = liveRanges({ chunks: [chunk] }).map((range) => Span.like(chunk, ...range, sizeOf(range)));
     const { first, end, totalSize } = spans[0]!;
     const previous = lane.find(chunk.first - 1);
-    if (previous?.extent?.segment !== index.segment || previous.end !== first) return lane.replace([chunk], spans, index);
+    if (previous?.extent?.segment !== index.segment || previous.end !== first)
+      return lane.replace([chunk], spans, index);
     spans[0] = Span.like(previous, previous.first, end, previous.totalSize + totalSize);
     lane.replace([previous, chunk], spans, index);
   }

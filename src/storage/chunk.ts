@@ -79,7 +79,7 @@ export class Chunk extends Page {
     this.offsets.push(start);
     this.length = start + Record.payload + payloadLength;
     if (this.liveCount === 0) this.firstSequence = sequence;
-this.count++;
+    this.count++;
     this.waitingCount++;
     this.liveCount++;
     this.totalSize += size;

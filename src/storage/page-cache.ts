@@ -289,7 +289,7 @@ export class PageCache {
       },
     );
     const isIntact = found === length && (await checksumInSlices(bytes, () => yieldTurn(this.#clock))) === checksum;
-    if (page.isFreed) return;
+    if (page.isFreed || page.isResident) return;
     if (isIntact && !page.isPooled) block.checksum = checksum;
     if (isIntact) {
       if (!page.isPooled && this.#pinnedBody === undefined) this.#pin(page);

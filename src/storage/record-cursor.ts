@@ -39,7 +39,7 @@ export class RecordCursor {
 
   /** Finds the next run, and says whether it can be read now. */
   seek(): boolean {
-    for (let found; (found = this.#lane.findFrom(this.position)); ) {
+    for (let found; (found = this.#lane.findFrom(this.position));) {
       this.position = Math.max(this.position, found.first);
       this.loading = found instanceof Span ? this.#fetchFrom(found) : this.#lane.fetch((this.chunk = found), 0, false);
       if (this.loading !== undefined) return false;
@@ -80,7 +80,8 @@ export class RecordCursor {
     const goal = this.#goal;
     const limit = Math.min(chunk.count, end - chunk.first);
     let slot = this.position - chunk.first;
-    while (slot < limit && (chunk.state(slot) === State.settled || (goal && chunk[goal.key](slot) < goal.value))) slot++;
+    while (slot < limit && (chunk.state(slot) === State.settled || (goal && chunk[goal.key](slot) < goal.value)))
+      slot++;
     this.position = chunk.first + slot;
     if (slot === limit) return false;
     this.#goal = undefined;

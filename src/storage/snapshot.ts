@@ -73,7 +73,7 @@ export class LogSnapshot {
         this.#release(this.#parts.pop()!);
         continue;
       }
-            if (chunk instanceof Span && (chunk.isResident || chunk.isDamaged)) {
+      if (chunk instanceof Span && (chunk.isResident || chunk.isDamaged)) {
         this.#expand(part, chunk);
         continue;
       }

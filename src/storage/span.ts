@@ -101,7 +101,7 @@ export class Span extends Chunk {
   /** The archive's chunks from the one that holds `position`. The first and last may reach beyond the span. */
   *chunksFrom(position: number): Generator<ArchivedChunk, void> {
     const { block, length } = this;
-    for (let start = this.#search(Entry.first, position + 1) - INDEX_ENTRY_BYTES; start < length; ) {
+    for (let start = this.#search(Entry.first, position + 1) - INDEX_ENTRY_BYTES; start < length;) {
       const entry = readIndexEntry(block.view, start);
       if (entry.first >= this.end) return;
       yield this.#inUse.get(entry.first) ?? new ArchivedChunk(this.label, this.extent!.segment, entry, this.#inUse);
@@ -137,7 +137,7 @@ export class Span extends Chunk {
   /** Where the first entry begins whose field is at least `value`. */
   #search(field: number, value: number): number {
     let low = 0;
-    for (let high = this.length / INDEX_ENTRY_BYTES; low < high; ) {
+    for (let high = this.length / INDEX_ENTRY_BYTES; low < high;) {
       const middle = (low + high) >>> 1;
       if (this.block.view.getFloat64(middle * INDEX_ENTRY_BYTES + field) >= value) high = middle;
       else low = middle + 1;

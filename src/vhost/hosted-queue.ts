@@ -10,13 +10,14 @@ import type { Subscriber } from "../queue/subscribers.ts";
 import type { Timer } from "../runtime/clock.ts";
 import { Commit } from "../storage/commit.ts";
 import type { QueueLog } from "../storage/queue-log.ts";
+import { Stream } from "../stream/stream.ts";
 import { Closing, type ClosingOutcome } from "./closing.ts";
 import type { Binding, BoundQueue } from "./exchange.ts";
 import { LetterRoutes } from "./letter-routes.ts";
 import { labelOf } from "./log-labels.ts";
 import { MessageStats } from "./message-stats.ts";
 import { type DeathCounts, noDeaths } from "./node-counters.ts";
-import type { QueueHandle } from "./queue-handle.ts";
+import type { Engine, QueueHandle } from "./queue-handle.ts";
 import { describeIgnoredPriorities } from "./queue-settings.ts";
 import type { VirtualHost } from "./virtual-host.ts";
 
@@ -93,6 +94,16 @@ export class HostedQueue implements BoundQueue, QueueOwner {
     return exchange ? ["exchange", exchange.name] : ["queue", this.name];
   }
 
+  get isStream(): boolean {
+    return QUEUE_TYPES[this.definition.type].engine === "stream";
+  }
+
+  /** The engine of a queue that this node leads, unless it is a stream. */
+  get localQueue(): Queue | undefined {
+    const { local } = this.handle;
+    return local instanceof Queue ? local : undefined;
+  }
+
   /** Whether a policy asks for mirrors of it. */
   get isMirrored(): boolean {
     const { type, owner } = this.definition;
@@ -108,8 +119,8 @@ export class HostedQueue implements BoundQueue, QueueOwner {
   }
 
   /** Starts the queue itself, on the node that leads it. */
-  createEngine(log: QueueLog): Queue {
-    return new Queue(this.name, log, this.settings, this.vhost.context.turn, this);
+  createEngine(log: QueueLog): Engine {
+    return new (this.isStream ? Stream : Queue)(this.name, log, this.settings, this.vhost.context.turn, this);
   }
 
   /** The consumers of this node's own clients, in order of arrival. */
@@ -201,6 +212,8 @@ export class HostedQueue implements BoundQueue, QueueOwner {
 
   dropped(reason: DropReason, count: number, message?: Message): void {
     this.vhost.context.dropped[reason] += count;
+    // Retention is how every message of a stream ends, and nothing to draw an operator's attention to.
+    if (reason === "retention") return;
     this.vhost.drops.add(reason, this.settings.belongsToExchange ? null : this.name, count, message);
   }
 

@@ -1,9 +1,10 @@
 import { NotCommittedError } from "../catalog/store.ts";
-import type { Queue, QueueCounts } from "../queue/queue.ts";
+import type { QueueCounts } from "../queue/queue.ts";
 import { BrokerError } from "../runtime/broker-error.ts";
 import { totalOf } from "./audit-rules.ts";
 import type { DeletionCause } from "./cluster.ts";
 import type { HostedQueue } from "./hosted-queue.ts";
+import type { Engine } from "./queue-handle.ts";
 import { removeQueue } from "./removal.ts";
 
 /** The node that was asked does not lead the queue, or no longer. */
@@ -21,12 +22,15 @@ export async function deleteOnLeader(queue: HostedQueue, cause: DeletionCause): 
   const { cluster, fence } = queue.vhost.context;
   while (queue.closing) await queue.settled();
   if (queue.isGone) return 0;
-  const { local } = queue.handle;
+  const {
+    localQueue,
+    handle: { local },
+  } = queue;
   if (!local) throw new NotLeaderError(queue);
   if (cause === "abandoned" && (fence.isRaised || cluster.hasEtcd === false)) {
     throw new BrokerError("unavailable", "definitions cannot be changed without etcd");
   }
-  let counts = checkDeletable(queue, local, cause, local.hasStuckDeadLetters, undefined);
+  let counts = checkDeletable(queue, local, cause, localQueue?.hasStuckDeadLetters ?? false, undefined);
 
   const steps = cluster.closingOf?.(queue.definition.id);
   let isSent = false;
@@ -34,12 +38,12 @@ export async function deleteOnLeader(queue: HostedQueue, cause: DeletionCause): 
   try {
     const useElsewhere = await steps?.prepare(cause);
     // Flush only once publishes have stopped, or a later message could become a dead letter that is deleted unsent.
-    await local.flushDeadLetters();
+    await localQueue?.flushDeadLetters();
     await removeQueue(queue, (change) => {
       // The catalog runs this again only after the previous transaction has definitely failed, so none is in flight.
       isSent = false;
       steps?.guard(change);
-      counts = checkDeletable(queue, local, cause, local.hasDeadLetters, useElsewhere);
+      counts = checkDeletable(queue, local, cause, localQueue?.hasDeadLetters ?? false, useElsewhere);
       change.attribute({ actor: cause === "abandoned" ? undefined : cause.actor, messages: totalOf(counts) });
       return (isSent = true);
     });
@@ -56,7 +60,7 @@ export async function deleteOnLeader(queue: HostedQueue, cause: DeletionCause): 
 /** Throws `BrokerError` unless the queue is to go. */
 function checkDeletable(
   queue: HostedQueue,
-  local: Queue,
+  local: Engine,
   cause: DeletionCause,
   holdsLetters: boolean,
   useElsewhere: string | undefined,

@@ -2,10 +2,12 @@ import type { Message } from "../queue/message.ts";
 import type { Queue, QueueCounts } from "../queue/queue.ts";
 import type { Outcome } from "../queue/returns.ts";
 import type { QueueSettings } from "../queue/settings.ts";
-import type { Subscriber, Subscription } from "../queue/subscribers.ts";
 import { BrokerError } from "../runtime/broker-error.ts";
 import type { Eventually } from "../runtime/eventually.ts";
 import type { Commit } from "../storage/commit.ts";
+import type { Reader, ReaderSubscription } from "../stream/reading.ts";
+import type { StreamAnswer, StreamRequest } from "../stream/requests.ts";
+import type { Stream } from "../stream/stream.ts";
 
 /** A replicated queue has been without a leader for longer than anybody waits. */
 export class LeaderlessError extends BrokerError {
@@ -14,15 +16,20 @@ export class LeaderlessError extends BrokerError {
   }
 }
 
-/** A queue as sessions use it, wherever it is led. `Queue` implements it for a local one, and documents each method. */
+/** What runs a queue on its leader. */
+export type Engine = Queue | Stream;
+
+/** A queue as sessions use it, wherever it is led. The engines implement it for a local one, and document each method. */
 export interface QueueHandle {
   /** The queue itself, if this node leads it. */
-  readonly local: Queue | undefined;
+  readonly local: Engine | undefined;
   readonly settlesSingly: boolean;
   /** Throws `BrokerError` if the queue's node is down. */
   checkAvailable?(): void;
   publish(message: Message): Commit;
-  subscribe(subscriber: Subscriber): Eventually<Subscription | undefined>;
+  subscribe(reader: Reader): Eventually<ReaderSubscription | undefined>;
+  /** Only for a stream. */
+  ask<Request extends StreamRequest>(request: Request): Promise<StreamAnswer<Request>>;
   get(receiver: (message: Message, remaining: number) => Outcome | undefined): Promise<boolean>;
   settle(lane: number, first: number, count: number, size: number, outcome: Outcome): void;
   /** False if the delivery came from an earlier leader. It is then in the queue again, and settling it does nothing. */

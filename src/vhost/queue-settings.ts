@@ -1,12 +1,14 @@
 import { loadTable, type QueueDefinition, survivesRestart } from "../catalog/definitions.ts";
+import { parseAge } from "../catalog/max-age.ts";
 import type { AppliedPolicies } from "../catalog/policies.ts";
-import { QUEUE_TYPES } from "../catalog/queue-types.ts";
+import { QUEUE_TYPES, type QueueType } from "../catalog/queue-types.ts";
 import { type Json, tableToJson } from "../protocols/amqp091/field-value.ts";
 import { parseOrderBy } from "../protocols/amqp091/order-by.ts";
 import type { Overflow, QueueSettings, RetrySettings } from "../queue/settings.ts";
 
 const DEFAULT_CACHE_SIZE = 1_000_000;
 const DEFAULT_RETRY_MILLISECONDS = 1000;
+const DEFAULT_SEGMENT_BYTES = 500_000_000;
 
 type SettingSource = "argument" | "policy" | "operator_policy";
 
@@ -19,11 +21,13 @@ export interface EffectiveSetting {
 
 /**
  * Merges a queue's arguments with its policies, by the policies' keys, which lack the `x-`. Of two limits the lower
- * holds. For any other key an operator policy comes first, then the argument, then the policy.
+ * holds. For any other key an operator policy comes first, then the argument, then the policy. In a stream a
+ * policy always beats the argument, as in RabbitMQ.
  */
 export function effectiveSettings(
   queueArguments: Readonly<Record<string, Json>>,
   { settings, operatorPolicy }: AppliedPolicies,
+  type: QueueType,
 ): Map<string, EffectiveSetting> {
   const merged = new Map<string, EffectiveSetting>();
   for (const [name, value] of Object.entries(queueArguments)) {
@@ -34,7 +38,7 @@ export function effectiveSettings(
     const argument = merged.get(key)?.value ?? undefined;
     const policyWins = typeof value === "number" ? asLimit(value) < asLimit(argument) : source === "operator_policy";
     if (argument === undefined) merged.set(key, { value, source });
-    else if (policyWins) merged.set(key, { value, source, overrides: "argument" });
+    else if (policyWins || type === "stream") merged.set(key, { value, source, overrides: "argument" });
     else merged.set(key, { value: argument, source: "argument", overrides: source });
   }
   if (merged.has("order-by")) merged.delete("max-priority");
@@ -56,7 +60,7 @@ export function resolveSettings(
   policies: AppliedPolicies,
   defaultConsumerTimeout: number,
 ): QueueSettings {
-  const effective = effectiveSettings(tableToJson(loadTable(definition.arguments)), policies);
+  const effective = effectiveSettings(tableToJson(loadTable(definition.arguments)), policies, definition.type);
   const value = (key: string): Json | undefined => effective.get(key)?.value ?? undefined;
   const limit = (key: string): number => asLimit(value(key));
   const text = (key: string): string | undefined => value(key) as string | undefined;
@@ -84,6 +88,8 @@ export function resolveSettings(
     expiresAfter: limit("expires"),
     maxLength: limit("max-length"),
     maxLengthBytes: limit("max-length-bytes"),
+    maxAge: parseAge(String(text("max-age"))) ?? Infinity,
+    segmentBytes: finite(limit("stream-max-segment-size-bytes")) ?? DEFAULT_SEGMENT_BYTES,
     overflow: (text("overflow") ?? "drop-head") as Overflow,
     deliveryLimit: limit("delivery-limit"),
     consumerTimeout: consumerTimeout === Infinity ? defaultConsumerTimeout : consumerTimeout,

@@ -1,9 +1,9 @@
-import type { Queue } from "../queue/queue.ts";
 import type { MessageStore } from "../storage/message-store.ts";
 import type { QueueLog } from "../storage/queue-log.ts";
 import type { Cluster, QueueAddress } from "./cluster.ts";
 import type { HostedQueue } from "./hosted-queue.ts";
 import { storedQueuesOf } from "./log-labels.ts";
+import type { Engine } from "./queue-handle.ts";
 
 /** A cluster of one: every queue is led here, and committed means synced on this disk. */
 export class SingleNode implements Cluster {
@@ -17,7 +17,7 @@ export class SingleNode implements Cluster {
     this.#store = store;
   }
 
-  openQueue(queue: HostedQueue): Queue {
+  openQueue(queue: HostedQueue): Engine {
     const { id, durable } = queue.definition;
     const log = this.#store.openLog(id, queue.logLabel, durable);
     this.#openLogs.set(id, log);

@@ -41,7 +41,7 @@ export class QueueLink extends Bridge {
     let isConsuming = false;
     let isChanging = false;
     const review = (): void => {
-      const wantsMessages = this.#queue.handle.local?.isStarved === true;
+      const wantsMessages = this.#queue.localQueue?.isStarved === true;
       if (isChanging || wantsMessages === isConsuming || signal.aborted || this.isStopping) return;
       isChanging = true;
       isConsuming = wantsMessages;

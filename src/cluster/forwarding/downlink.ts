@@ -1,10 +1,11 @@
 import { ByteWriter } from "../../bytes/byte-writer.ts";
 import type { Message } from "../../queue/message.ts";
-import type { Subscriber, Subscription } from "../../queue/subscribers.ts";
+import type { Subscription } from "../../queue/subscribers.ts";
 import { Phase, Task } from "../../runtime/turn.ts";
 import { Settler } from "../../session/settler.ts";
 import { type DeliveryOwner, Unacked } from "../../session/unacked.ts";
 import { Commit } from "../../storage/commit.ts";
+import type { Membership, Reader, Reading } from "../../stream/reading.ts";
 import type { HostedQueue } from "../../vhost/hosted-queue.ts";
 import type { ClusterParts } from "../parts.ts";
 import { type Intake, takeBatch, whenConcluded } from "./intake.ts";
@@ -31,11 +32,14 @@ export interface Served extends Intake {
 }
 
 /** A consumer on another node. It takes what its credit allows. */
-class RemoteSubscriber implements Subscriber {
+class RemoteSubscriber implements Reader {
   readonly isAutoAck = false;
   readonly cancelsOnFailover = false;
   readonly priority: number;
   readonly isExclusive: boolean;
+  readonly id: string | undefined;
+  readonly reading: Reading | undefined;
+  readonly membership: Membership | undefined;
   subscription: Subscription | undefined = undefined;
   readonly #id: number;
   readonly #downlink: Downlink;
@@ -43,11 +47,13 @@ class RemoteSubscriber implements Subscriber {
   #sentCount = 0;
   #sentSize = 0;
 
-  constructor(downlink: Downlink, { subscriber: id, priority, isExclusive }: Request & { operation: "subscribe" }) {
+  constructor(downlink: Downlink, request: Request & { operation: "subscribe" }) {
+    const { subscriber: id, priority, isExclusive } = request;
     this.#downlink = downlink;
     this.#id = id;
     this.priority = priority;
     this.isExclusive = isExclusive;
+    ({ id: this.id, reading: this.reading, membership: this.membership } = request);
     this.#credit = { subscriber: id, maxCount: 0, maxSize: 0, handedCount: 0, unackedCount: 0, fitsAnySize: false };
   }
 
@@ -200,9 +206,10 @@ export class Downlink implements DeliveryOwner {
         const pending = handle.subscribe(subscriber);
         const subscription = pending instanceof Promise ? await pending : pending;
         if (!subscription) return null;
+        if (this.#isClosed) return subscription.cancel();
         subscriber.subscription = subscription;
         this.#subscribers.set(request.subscriber, subscriber);
-        return { isActive: subscription.isActive };
+        return { isActive: subscription.isActive, startOffset: subscription.startOffset };
       }
       case "catch-up":
         return this.#subscribers.get(request.subscriber)?.subscription?.catchUp();
@@ -221,8 +228,10 @@ export class Downlink implements DeliveryOwner {
         return left;
       }
       case "purge":
-        // This bypasses the handle, which would repeat a purge at the next leader. The asking node does that itself.
+        // These two bypass the handle, which would repeat them at the next leader. The asking node does that itself.
         return this.#served.queue.purge();
+      case "ask":
+        return this.#served.queue.ask(request.request);
       case "counts":
         return handle.counts();
       case "barrier":

@@ -1,9 +1,9 @@
 import { Block } from "../../bytes/block.ts";
 import { Message } from "../../queue/message.ts";
-import type { Queue } from "../../queue/queue.ts";
 import { Commit } from "../../storage/commit.ts";
 import { MetadataKey } from "../../storage/metadata.ts";
 import type { QueueLog } from "../../storage/queue-log.ts";
+import type { Engine } from "../../vhost/queue-handle.ts";
 import { type BatchName, type BatchOutcome, readMessage } from "./protocol.ts";
 import type { RecentRepeats } from "./recent-repeats.ts";
 
@@ -26,7 +26,7 @@ export interface Receipt {
 
 /** What takes the batches of a queue that is led here. */
 export interface Intake {
-  readonly queue: Queue;
+  readonly queue: Engine;
   readonly log: QueueLog;
   readonly repeats: RecentRepeats;
 }

@@ -3,6 +3,8 @@ import type { ByteWriter } from "../../bytes/byte-writer.ts";
 import type { Message } from "../../queue/message.ts";
 import type { Outcome } from "../../queue/returns.ts";
 import type { CommitResult } from "../../storage/commit.ts";
+import type { Reader } from "../../stream/reading.ts";
+import type { StreamRequest } from "../../stream/requests.ts";
 import type { RemoteProcedure } from "../calls.ts";
 
 export const OUTCOMES: readonly Outcome[] = ["ack", "requeue", "reject", "release", "return"];
@@ -43,7 +45,11 @@ export interface Credit {
 }
 
 export type Request =
-  | { operation: "subscribe"; subscriber: number; priority: number; isExclusive: boolean }
+  | ({ operation: "subscribe"; subscriber: number } & Pick<
+      Reader,
+      "priority" | "isExclusive" | "id" | "reading" | "membership"
+    >)
+  | { operation: "ask"; request: StreamRequest }
   | { operation: "cancel" | "catch-up"; subscriber: number }
   | { operation: "touch"; isDeclared: boolean }
   | { operation: "get"; recipient: number }
@@ -87,6 +93,8 @@ const Flag = {
   mayRepeat: 16,
   mustFit: 32,
   envelope: 64,
+  /** A stream's delivery, which has its next offset in place of a time to live. */
+  offset: 128,
 } as const;
 const HEAD_BYTES = 28;
 
@@ -98,6 +106,7 @@ export function writeMessage(writer: ByteWriter, message: Message, recipient = 0
   let offset = writer.reserve(HEAD_BYTES + routeLength + propertiesLength + bodyLength + blindLength);
   const { block } = writer;
   const { view } = block;
+  const hasOffset = recipient > 0 && message.nextOffset > 0;
   const flags =
     (message.isPersistent ? Flag.persistent : 0) |
     (message.isRedelivered ? Flag.redelivered : 0) |
@@ -105,7 +114,8 @@ export function writeMessage(writer: ByteWriter, message: Message, recipient = 0
     (message.wasQueued ? Flag.queued : 0) |
     (message.mayRepeat ? Flag.mayRepeat : 0) |
     (message.mustFit ? Flag.mustFit : 0) |
-    (envelopeBytes === 0 ? 0 : Flag.envelope);
+    (envelopeBytes === 0 ? 0 : Flag.envelope) |
+    (hasOffset ? Flag.offset : 0);
   view.setInt32(offset, recipient, true);
   view.setUint8(offset + 4, flags);
   view.setUint8(offset + 5, message.priority);
@@ -113,7 +123,7 @@ export function writeMessage(writer: ByteWriter, message: Message, recipient = 0
   view.setUint32(offset + 8, propertiesLength, true);
   view.setUint32(offset + 12, bodyLength, true);
   view.setUint32(offset + 16, blindLength, true);
-  view.setFloat64(offset + 20, message.timeToLive, true);
+  view.setFloat64(offset + 20, hasOffset ? message.nextOffset : message.timeToLive, true);
   message.route.copyTo(block, (offset += HEAD_BYTES), message.routeStart, routeLength);
   message.properties.copyTo(block, (offset += routeLength), message.propertiesStart, propertiesLength);
   message.body.copyTo(block, (offset += propertiesLength), message.bodyStart, bodyLength);
@@ -139,7 +149,8 @@ export function readMessage(block: Block, offset: number, message: Message): num
   message.routeLength = view.getUint16(offset + 6, true);
   message.propertiesLength = view.getUint32(offset + 8, true);
   message.bodyLength = view.getUint32(offset + 12, true);
-  message.timeToLive = view.getFloat64(offset + 20, true);
+  if ((flags & Flag.offset) === 0) message.timeToLive = view.getFloat64(offset + 20, true);
+  else message.nextOffset = view.getFloat64(offset + 20, true);
   message.route = message.properties = message.body = block;
   message.routeStart = offset + HEAD_BYTES;
   message.propertiesStart = message.routeStart + message.routeLength;

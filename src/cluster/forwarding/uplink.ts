@@ -2,9 +2,11 @@ import { Block } from "../../bytes/block.ts";
 import { Message } from "../../queue/message.ts";
 import type { QueueCounts } from "../../queue/queue.ts";
 import type { Outcome } from "../../queue/returns.ts";
-import type { Subscriber, Subscription } from "../../queue/subscribers.ts";
+import type { Subscriber } from "../../queue/subscribers.ts";
 import { Phase, Task } from "../../runtime/turn.ts";
 import { Commit } from "../../storage/commit.ts";
+import type { Reader, ReaderSubscription } from "../../stream/reading.ts";
+import type { StreamAnswer, StreamRequest } from "../../stream/requests.ts";
 import type { QueueHandle } from "../../vhost/queue-handle.ts";
 import { CallGroup, UnreachableError } from "../calls.ts";
 import type { ClusterParts } from "../parts.ts";
@@ -90,14 +92,17 @@ export class Uplink implements Omit<QueueHandle, "publish" | "configure" | "loca
     this.#send({ kind: "publish", ...name }, payload);
   }
 
-  async subscribe(subscriber: Subscriber): Promise<Subscription | undefined> {
+  async subscribe(subscriber: Reader): Promise<ReaderSubscription | undefined> {
     const id = ++this.#lastId;
-    const { priority, isExclusive } = subscriber;
-    const answer = await this.#ask<{ isActive: boolean } | null>({
+    const { priority, isExclusive, reading, membership } = subscriber;
+    const answer = await this.#ask<{ isActive: boolean; startOffset?: number } | null>({
       operation: "subscribe",
       subscriber: id,
       priority,
       isExclusive,
+      id: subscriber.id,
+      reading,
+      membership,
     });
     if (!answer) return undefined;
     const subscribed: Subscribed = {
@@ -113,6 +118,7 @@ export class Uplink implements Omit<QueueHandle, "publish" | "configure" | "loca
       get isActive() {
         return subscribed.isActive;
       },
+      startOffset: answer.startOffset,
       catchUp: () => this.#ask<void>({ operation: "catch-up", subscriber: id }).catch(() => {}),
       wake: () => this.#task.schedule(),
       cancel: async () => {
@@ -152,6 +158,10 @@ export class Uplink implements Omit<QueueHandle, "publish" | "configure" | "loca
       () => commit.finish("in-doubt"),
     );
     return commit;
+  }
+
+  ask<Asked extends StreamRequest>(request: Asked): Promise<StreamAnswer<Asked>> {
+    return this.#ask({ operation: "ask", request });
   }
 
   purge(): Promise<number> {

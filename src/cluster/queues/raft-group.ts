@@ -70,9 +70,14 @@ export class RaftGroup extends ReplicaGroup {
   }
 }
 
-/** How many members a quorum queue is to have. */
-export function groupSizeOf({ definition, vhost }: HostedQueue): number {
+/** How many members a quorum queue or a stream is to have. */
+export function groupSizeOf({ definition, policies, vhost }: HostedQueue): number {
   const stated = loadTable(definition.arguments);
-  const size = stated.get("x-quorum-initial-group-size") ?? stated.get("x-quorum-target-group-size");
+  const size =
+    stated.get("x-quorum-initial-group-size") ??
+    stated.get("x-quorum-target-group-size") ??
+    stated.get("x-initial-cluster-size");
+  const byPolicy = policies.settings["initial-cluster-size"];
+  if (typeof byPolicy === "number" && byPolicy >= 1) return byPolicy;
   return asInteger(size) ?? vhost.context.settings.quorumGroupSize ?? DEFAULT_GROUP_SIZE;
 }

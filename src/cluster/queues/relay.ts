@@ -1,6 +1,7 @@
 import type { Eventually } from "../../runtime/eventually.ts";
 import type { Message } from "../../queue/message.ts";
-import type { Subscriber, Subscription } from "../../queue/subscribers.ts";
+import type { Subscription } from "../../queue/subscribers.ts";
+import type { Membership, Reader, ReaderSubscription, Reading } from "../../stream/reading.ts";
 import type { QueueHandle } from "../../vhost/queue-handle.ts";
 import type { Epoch } from "./delivery-epochs.ts";
 
@@ -10,24 +11,35 @@ type Source = Pick<QueueHandle, "subscribe">;
  * Stands between a consumer and whichever node leads its queue, so that the consumer can outlast that leader. It is
  * attached to at most one leader at a time, and marks each delivery with that leader's epoch.
  */
-export class Relay implements Subscriber, Subscription {
+export class Relay implements Reader, ReaderSubscription {
   readonly priority: number;
   readonly isExclusive: boolean;
   readonly isAutoAck: boolean;
   readonly cancelsOnFailover: boolean;
-  readonly #subscriber: Subscriber;
+  readonly id: string | undefined;
+  readonly membership: Membership | undefined;
+  /** In a stream: where the next leader is to go on. */
+  startOffset: number | undefined = undefined;
+  readonly #subscriber: Reader;
   readonly #onEnd: () => void;
   #source: Source | undefined = undefined;
   #subscription: Subscription | undefined = undefined;
   #epoch!: Epoch;
 
-  constructor(subscriber: Subscriber, onEnd: () => void) {
+  constructor(subscriber: Reader, onEnd: () => void) {
     this.#subscriber = subscriber;
     this.#onEnd = onEnd;
     this.priority = subscriber.priority;
     this.isExclusive = subscriber.isExclusive;
     this.isAutoAck = subscriber.isAutoAck;
     this.cancelsOnFailover = subscriber.cancelsOnFailover;
+    this.id = subscriber.id;
+    this.membership = subscriber.membership;
+  }
+
+  get reading(): Reading | undefined {
+    const { reading } = this.#subscriber;
+    return this.startOffset === undefined ? reading : { ...reading, start: { offset: this.startOffset } };
   }
 
   get unackedCount(): number {
@@ -53,6 +65,7 @@ export class Relay implements Subscriber, Subscription {
   deliver(message: Message): void {
     message.lane += this.#epoch.laneOffset;
     if (!this.isAutoAck) this.#epoch.outstanding++;
+    if (this.startOffset !== undefined) this.startOffset = message.nextOffset;
     this.#subscriber.deliver(message);
   }
 
@@ -78,9 +91,10 @@ export class Relay implements Subscriber, Subscription {
   attach(source: Source, epoch: Epoch): Eventually<boolean> {
     this.#source = source;
     this.#epoch = epoch;
-    const keep = (subscription: Subscription | undefined): boolean => {
+    const keep = (subscription: ReaderSubscription | undefined): boolean => {
       if (this.#source === source) this.#subscription = subscription;
       else void subscription?.cancel();
+      this.startOffset ??= subscription?.startOffset;
       return subscription !== undefined;
     };
     const subscription = source.subscribe(this);

@@ -1,13 +1,14 @@
 import type { Message } from "../../queue/message.ts";
-import type { Queue, QueueCounts } from "../../queue/queue.ts";
+import type { QueueCounts } from "../../queue/queue.ts";
 import type { Outcome } from "../../queue/returns.ts";
 import type { QueueSettings } from "../../queue/settings.ts";
-import type { Subscriber, Subscription } from "../../queue/subscribers.ts";
 import { BrokerError } from "../../runtime/broker-error.ts";
 import type { Timer } from "../../runtime/clock.ts";
 import type { Eventually } from "../../runtime/eventually.ts";
 import { Commit } from "../../storage/commit.ts";
-import { LeaderlessError, type QueueHandle } from "../../vhost/queue-handle.ts";
+import type { Reader, ReaderSubscription } from "../../stream/reading.ts";
+import type { StreamAnswer, StreamRequest } from "../../stream/requests.ts";
+import { type Engine, LeaderlessError, type QueueHandle } from "../../vhost/queue-handle.ts";
 import type { Served } from "../forwarding/downlink.ts";
 import { type Receipt, recordBatch, takeBatch, whenConcluded } from "../forwarding/intake.ts";
 import { PendingPublishes } from "../forwarding/pending-publishes.ts";
@@ -39,7 +40,7 @@ export interface QueueLocation {
   close(): void;
 }
 
-type LeaderHandle = Queue | Uplink;
+type LeaderHandle = Engine | Uplink;
 
 /**
  * The handle of a queue in a cluster. It stays the same while the leader changes: publishes are sent again, consumers
@@ -59,7 +60,7 @@ export class RoutedQueue implements QueueHandle {
    */
   #lastUnreplicated = 0;
   #target: LeaderHandle | undefined = undefined;
-  #local: Queue | undefined = undefined;
+  #local: Engine | undefined = undefined;
   /** Counts the uplinks so far. Each takes the next number as its epoch. */
   #attachments = 0;
   readonly #epochs = new DeliveryEpochs();
@@ -76,7 +77,7 @@ export class RoutedQueue implements QueueHandle {
     this.#parts = parts;
   }
 
-  get local(): Queue | undefined {
+  get local(): Engine | undefined {
     return this.#local;
   }
 
@@ -105,7 +106,7 @@ export class RoutedQueue implements QueueHandle {
     return commit;
   }
 
-  subscribe(subscriber: Subscriber): Eventually<Subscription | undefined> {
+  subscribe(subscriber: Reader): Eventually<ReaderSubscription | undefined> {
     const relay = new Relay(subscriber, () => this.#relays.delete(relay));
     const conclude = (isAttached: boolean): Relay | undefined =>
       isAttached && this.#relays.add(relay) ? relay : undefined;
@@ -150,11 +151,12 @@ export class RoutedQueue implements QueueHandle {
     return this.#target?.barrier() ?? Commit.UNAVAILABLE;
   }
 
-  /** A purge that its leader could not commit is repeated at the next leader. */
-  async purge(): Promise<number> {
-    const purge = (target: LeaderHandle): Promise<number> =>
-      target.purge().catch((error: unknown) => Promise.reject(target === this.#target ? error : new DetachedError()));
-    return this.#withTarget(purge);
+  purge(): Promise<number> {
+    return this.#atAnyLeader((target) => target.purge());
+  }
+
+  ask<Request extends StreamRequest>(request: Request): Promise<StreamAnswer<Request>> {
+    return this.#atAnyLeader((target) => target.ask(request));
   }
 
   /**
@@ -237,7 +239,7 @@ export class RoutedQueue implements QueueHandle {
     this.#stopDeadline();
   }
 
-  #publishHere(local: Queue, message: Message): Commit {
+  #publishHere(local: Engine, message: Message): Commit {
     if (message.chain !== undefined && this.#publishes?.isRefused(message.chain)) return Commit.REFUSED;
     if (message.mayRepeat) this.#site.served?.repeats.add(this.#parts.network.self);
     local.log.sealIfLong();
@@ -357,6 +359,15 @@ export class RoutedQueue implements QueueHandle {
       if (refusals * LAST_RETRY_MILLISECONDS >= LEADERLESS_MILLISECONDS) throw this.#unavailable();
       return this.#withTarget(operation, refusals + 1);
     });
+  }
+
+  /** What a leader could not commit is repeated at the next. */
+  async #atAnyLeader<Result>(operation: (target: LeaderHandle) => Promise<Result>): Promise<Result> {
+    return this.#withTarget((target) =>
+      operation(target).catch((error: unknown) =>
+        Promise.reject(target === this.#target ? error : new DetachedError()),
+      ),
+    );
   }
 
   #pending(): PendingPublishes {

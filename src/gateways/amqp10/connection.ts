@@ -39,7 +39,7 @@ import { offeredMechanisms, readLogin } from "../sasl.ts";
 import { AmqpSession, type SessionHost } from "./amqp-session.ts";
 import { asProtocolError } from "./refusals.ts";
 
-/** Clients switch features on by this. What RabbitMQ had added by 4.2 works here, apart from filters on streams. */
+/** Clients switch features on by this. What RabbitMQ had added by 4.2 works here, apart from SQL filters. */
 const ANNOUNCED_VERSION = "4.2.0";
 /** Before login a frame may be this large, plus room for a token. */
 const HANDSHAKE_FRAME_BYTES = 8192;

@@ -10,6 +10,7 @@ import type { Consumer, ConsumerOutput } from "../../session/consumer.ts";
 import { DIRECT_REPLY_QUEUE, ReplyConsumer } from "../../session/direct-reply.ts";
 import { SettleMode } from "./link.ts";
 import { OutgoingLink } from "./outgoing-link.ts";
+import { readStreamFilters } from "./stream-filters.ts";
 import { declareDynamicQueue, declareIfMissing, declareSubscriptionQueue, hasCapability } from "./termini.ts";
 
 const OUTCOMES = array(["accepted", "rejected", "released", "modified"].map((name) => symbol(`amqp:${name}:list`)));
@@ -27,16 +28,14 @@ export class ConsumingLink extends OutgoingLink implements ConsumerOutput {
   async attach(request: Fields<"attach">): Promise<void> {
     const source = parseAs("source", request.source);
     if (!source) throw new ProtocolError("invalid-field", "a receiver needs a source");
-    if (source.distributionMode === "copy")
-      throw new ProtocolError("not-implemented", "a link cannot browse a queue: use the HTTP API or the console");
-    const answer = (): void =>
+    const answer = (filter?: Value): void =>
       this.answer({
         senderSettleMode: this.isSettled ? SettleMode.settled : SettleMode.unsettled,
-        // It lists no filter, which tells the peer that none is in force.
+        // The peer learns from this which filters are in force.
         source: composite("source", {
           ...source,
           address: this.address,
-          filter: undefined,
+          filter,
           outcomes: OUTCOMES,
           defaultOutcome: composite("released"),
         }),
@@ -46,7 +45,11 @@ export class ConsumingLink extends OutgoingLink implements ConsumerOutput {
       return answer();
     }
     const queue = await this.#queueOf(source);
-    const { session } = this.host;
+    const { session, client } = this.host;
+    const isStream = client.vhost.findQueue(queue)?.isStream === true;
+    if (source.distributionMode === "copy" && !isStream)
+      throw new ProtocolError("not-implemented", "a link cannot browse a queue: use the HTTP API or the console");
+    const filters = isStream ? readStreamFilters(source.filter, client.vhost.context.turn.clock.now()) : undefined;
     const properties = entriesOf(request.properties);
     const tag =
       this.name === "" || session.consumers.has(this.name) || Buffer.byteLength(this.name) > 255 ? "" : this.name;
@@ -59,13 +62,14 @@ export class ConsumingLink extends OutgoingLink implements ConsumerOutput {
         // A message that proves too large for the peer must stay in its queue, so it cannot be acked in advance.
         isAutoAck: this.isSettled && this.#maxMessageBytes === 0,
         credit: 0,
+        reading: filters?.reading,
         priority: integerIn(properties, "rabbitmq:priority"),
         timeout: Math.max(0, integerIn(properties, "rabbitmq:consumer-timeout") ?? 0) || undefined,
         arguments: toTable(request.properties),
         createOutput: () => this,
         accepted: (givenTag) => {
           this.#consumer = session.consumers.get(givenTag);
-          answer();
+          answer(filters?.inForce);
         },
       }),
     );
@@ -175,7 +179,7 @@ export class ConsumingLink extends OutgoingLink implements ConsumerOutput {
         const { deliveryCount, drain } = this;
         await consumer.subscription?.catchUp();
         if (!this.drain || this.credit === 0 || !consumer.subscription?.isActive) break;
-        const isEmpty = (await consumer.queue.handle.counts()).ready === 0;
+        const isEmpty = !(await consumer.hasMoreToCome());
         if (drain !== this.drain) continue;
         if (isEmpty) break;
         await sleep(clock, DRAIN_PAUSE_MILLISECONDS);

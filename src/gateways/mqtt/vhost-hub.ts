@@ -160,7 +160,7 @@ export class VhostHub {
 
   answerAsLeader(requests: readonly StoreRequest[]): Promise<StoreAnswers> {
     const queue = storeQueueOf(this.vhost);
-    const engine = queue?.handle.local;
+    const engine = queue?.localQueue;
     if (!engine) throw new BrokerError("unavailable", "the store of MQTT's sessions is changing its leader");
     if (this.#leader?.engine !== engine) {
       this.#leader = new StoreLeader(queue, engine, this.options, {

@@ -12,6 +12,7 @@ import { checkShort, type HeadersOf, toQueueArguments } from "./headers.ts";
 import { MessageHead } from "./message-head.ts";
 import type { Output } from "./output.ts";
 import { Refusal } from "./refusal.ts";
+import { readingOf } from "./stream-reading.ts";
 
 /** A message's id is its connection's id, one of these letters and its delivery tag, so an ACK needs no look-up. */
 const ACK_LETTERS = { auto: "a", client: "c", "client-individual": "i" } as const;
@@ -141,6 +142,7 @@ export class Subscriptions {
       queue: subscription.queue,
       tag: tagOf(headers),
       isAutoAck: ack === "auto",
+      reading: readingOf(headers, session.client.vhost.context.turn.clock.now()),
       priority,
       arguments: priority === undefined ? EMPTY_TABLE : new Map([["x-priority", field.integer(priority)]]),
       accepted: (tag) => this.#active.set(tag, subscription),

@@ -1,10 +1,10 @@
 import { holdMoves } from "../../queue/move-hold.ts";
-import type { Queue } from "../../queue/queue.ts";
 import { BrokerError } from "../../runtime/broker-error.ts";
 import type { Timer } from "../../runtime/clock.ts";
 import type { Broker } from "../../session/broker.ts";
 import type { QueueAddress } from "../../vhost/cluster.ts";
 import type { HostedQueue } from "../../vhost/hosted-queue.ts";
+import type { Engine } from "../../vhost/queue-handle.ts";
 import { isBackedUp } from "./definitions.ts";
 import type { QueueContents } from "./frames.ts";
 import { readPieces, type QueueSnapshot, takeSnapshot } from "./snapshots.ts";
@@ -40,7 +40,7 @@ interface Part {
   readonly backupId: string;
   readonly coordinator: string;
   /** For each queue that was known when the hold began, its engine if this node led it. */
-  readonly enginesAtHold: Map<HostedQueue, Queue | undefined>;
+  readonly enginesAtHold: Map<HostedQueue, Engine | undefined>;
   readonly snapshots: Map<string, QueueSnapshot>;
   readonly pieces: AsyncGenerator<Buffer>;
   /** Unset once moves are no longer held. */

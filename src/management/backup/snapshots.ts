@@ -1,8 +1,9 @@
 import { ByteWriter } from "../../bytes/byte-writer.ts";
-import type { Queue } from "../../queue/queue.ts";
 import { BrokerError } from "../../runtime/broker-error.ts";
 import { type Clock, yieldTurn } from "../../runtime/clock.ts";
 import { LogSnapshot } from "../../storage/snapshot.ts";
+import { Stream } from "../../stream/stream.ts";
+import type { Engine } from "../../vhost/queue-handle.ts";
 import { type QueueContents, writeEvent, writePart } from "./frames.ts";
 
 /** About how much is read in one turn, and sent between nodes in one call. */
@@ -17,8 +18,10 @@ export interface QueueSnapshot extends Pick<QueueContents, "logKind" | "records"
   close(): void;
 }
 
-export function takeSnapshot({ log }: Queue): QueueSnapshot {
+export function takeSnapshot(engine: Engine): QueueSnapshot {
+  const { log } = engine;
   const snapshot = new LogSnapshot(log);
+  const state = engine instanceof Stream ? engine.stateAsFacts() : undefined;
   return {
     logKind: "queue-log",
     records: snapshot.recordCount,
@@ -27,6 +30,7 @@ export function takeSnapshot({ log }: Queue): QueueSnapshot {
       const isAtEnd = await snapshot.read(writer, maxBytes);
       // The queue moves to a sound copy once the damage is known, so another attempt gets all of it.
       if (snapshot.damagedCount > 0 && log.isReplicated) throw new BrokerError("unavailable", "a copy is damaged");
+      if (isAtEnd && state) writer.bytes(state);
       return isAtEnd;
     },
     countDamaged: () => snapshot.damagedCount,

@@ -11,9 +11,11 @@ import { type Filter, matchesHead } from "./filter.ts";
 export type Visitor = (message: Message, place: Place) => boolean;
 
 /** The queue's engine on this node. Throws unless this node leads the queue, and the engine is still `since`. */
-export function requireLocalQueue(hosted: HostedQueue, since = hosted.handle.local): Queue {
+export function requireLocalQueue(hosted: HostedQueue, since = hosted.localQueue): Queue {
   const name = (): string => hosted.vhost.describe(...hosted.resource);
   if (hosted.isGone) throw new BrokerError("not-found", `${name()} was deleted`);
+  if (hosted.isStream)
+    throw new BrokerError("precondition-failed", `${name()} is a stream, whose messages only retention removes`);
   if (since && since === hosted.handle.local && !hosted.vhost.isClosed) return since;
   throw new BrokerError("unavailable", `this node no longer serves ${name()}: try again`);
 }

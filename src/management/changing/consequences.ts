@@ -63,7 +63,10 @@ export function consequencesOf(
 /** A policy can apply to one type only, and a quorum queue passes over all of a policy that asks for mirrors. */
 function describeNewPolicies(before: QueueState, after: QueueState): string | false {
   const stated = argumentsOf(after);
-  const [old, next] = [effectiveSettings(stated, before.policies), effectiveSettings(stated, after.policies)];
+  const [old, next] = [
+    effectiveSettings(stated, before.policies, before.definition.type),
+    effectiveSettings(stated, after.policies, after.definition.type),
+  ];
   const show = (value: Json | undefined): string => (value === undefined ? "none" : JSON.stringify(value));
   const differences = [...new Set([...old.keys(), ...next.keys()])]
     .filter((key) => !HARMLESS_KEYS.has(key) && !isDeepStrictEqual(old.get(key)?.value, next.get(key)?.value))
@@ -78,7 +81,7 @@ function describeNewPolicies(before: QueueState, after: QueueState): string | fa
 
 function describeArguments(change: QueueChange, before: QueueState, after: QueueState): (string | false)[] {
   const stated = argumentsOf(after);
-  const effective = effectiveSettings(stated, after.policies);
+  const effective = effectiveSettings(stated, after.policies, after.definition.type);
   const removed = Object.keys(argumentsOf(before)).filter((name) => !(name in stated) && !(name in change.arguments));
   return [
     ...removed.map((name) => `${name} is removed, because a ${after.definition.type} queue does not take it`),

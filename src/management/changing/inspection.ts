@@ -6,6 +6,7 @@ import { OrderedWalk, STATE_FILTERS } from "../../queue/walk.ts";
 import { BrokerError } from "../../runtime/broker-error.ts";
 import { Budget, Cost } from "../../runtime/budget.ts";
 import { type Clock, yieldTurn } from "../../runtime/clock.ts";
+import { Stream } from "../../stream/stream.ts";
 import type { HostedQueue } from "../../vhost/hosted-queue.ts";
 import { NotLeaderError } from "../../vhost/queue-deletion.ts";
 
@@ -26,6 +27,12 @@ export async function inspect(queue: HostedQueue, declaration: Declaration): Pro
   if (!local) throw new NotLeaderError(queue);
   const definition = { ...queue.definition, ...declaration };
   const next = vhost.settingsFor(definition, vhost.policiesFor(definition));
+  if (local instanceof Stream) {
+    const { ready, readyBytes, consumers } = local.counts();
+    // A stream may be far too long to read, so this is an estimate. What a lower age would drop is not counted.
+    const overLimit = Math.floor(ready * Math.max(0, 1 - next.maxLengthBytes / Math.max(readyBytes, 1)));
+    return { messages: ready, consumers, heldDeadLetters: 0, overLimit };
+  }
   if (next.hasSingleActiveConsumer && !settings.hasSingleActiveConsumer && local.hasExclusiveConsumer) {
     const problem = "has an exclusive consumer, which a queue with x-single-active-consumer does not take";
     throw new BrokerError("precondition-failed", `${queue.describe()} ${problem}`);

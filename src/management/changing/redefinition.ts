@@ -1,7 +1,7 @@
 import { loadTable, type QueueDefinition, storeTable } from "../../catalog/definitions.ts";
 import { isSameDeclaration } from "../../catalog/equivalence.ts";
 import { checkNewQueue, QUEUE_ARGUMENTS } from "../../catalog/queue-arguments.ts";
-import { isQueueType, QUEUE_TYPE_NAMES, QUEUE_TYPES } from "../../catalog/queue-types.ts";
+import { isQueueType, CONSUMED_TYPE_NAMES, QUEUE_TYPES } from "../../catalog/queue-types.ts";
 import { nearestSpelling } from "../../catalog/spelling.ts";
 import { field, fromJson, type Json } from "../../protocols/amqp091/field-value.ts";
 import { BrokerError } from "../../runtime/broker-error.ts";
@@ -22,8 +22,9 @@ export interface QueueChange {
 export function redefine(current: QueueDefinition, change: QueueChange, resource: string): QueueDefinition {
   const { [TYPE_ARGUMENT]: typeArgument, ...edits } = change.arguments;
   const type = change.type ?? typeArgument ?? current.type;
-  if (typeof type !== "string" || !isQueueType(type)) {
-    return refuse(`a queue can be changed to ${QUEUE_TYPE_NAMES.join(" or ")}, and not to ${JSON.stringify(type)}`);
+  if (type !== current.type && current.type === "stream") refuse(`${resource} is a stream, and must stay one`);
+  if (typeof type !== "string" || !isQueueType(type) || (type === "stream" && current.type !== type)) {
+    return refuse(`a queue can be changed to ${CONSUMED_TYPE_NAMES.join(" or ")}, and not to ${JSON.stringify(type)}`);
   }
   if (typeArgument === null) refuse(`'${TYPE_ARGUMENT}' cannot be removed: name the type that the queue is to have`);
   if ((typeArgument ?? type) !== type)

@@ -80,7 +80,7 @@ const vhostMetadata = {
       v.string(),
       // `rabbitmqctl` can export the name of the type's Erlang module.
       v.transform((type) => type.replace(/^rabbit_(.+)_queue$/, "$1")),
-      v.picklist([...QUEUE_TYPE_NAMES, "stream", "undefined"]),
+      v.picklist([...QUEUE_TYPE_NAMES, "undefined"]),
     ),
   ),
   protected_from_deletion: v.nullish(flagSchema),

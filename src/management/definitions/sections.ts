@@ -14,7 +14,6 @@ import { MIRROR_KEYS } from "../../catalog/mirror-keys.ts";
 import { choosePolicies, INERT_KEYS } from "../../catalog/policies.ts";
 import { describePassingOver } from "../../catalog/policy-support.ts";
 import { checkNewQueue, QUEUE_ARGUMENTS, requestedType, statedType } from "../../catalog/queue-arguments.ts";
-import { isQueueType } from "../../catalog/queue-types.ts";
 import { nearestSpelling } from "../../catalog/spelling.ts";
 import { field, tableFromJson } from "../../protocols/amqp091/field-value.ts";
 import { EXCHANGE_TYPES, exchangeType } from "../../routing/exchange-types.ts";
@@ -76,12 +75,9 @@ export const SECTIONS = {
     from.userFromJson(entry.name, entry, draft.get("user", entry.name), context.settings.passwordRules),
   ),
 
-  vhosts: section("vhost", { name, ...schemas.vhostSchema.entries }, (entry, { draft, notice }) => {
-    const vhost = from.vhostFromJson(entry.name, entry, draft.get("vhost", entry.name));
-    if (!isQueueType(vhost.defaultQueueType ?? "classic"))
-      notice(`${vhost.defaultQueueType} queues are not supported, so a declare that names no type will be refused`);
-    return vhost;
-  }),
+  vhosts: section("vhost", { name, ...schemas.vhostSchema.entries }, (entry, { draft }) =>
+    from.vhostFromJson(entry.name, entry, draft.get("vhost", entry.name)),
+  ),
 
   permissions: section("permission", { ...permissionOwners, ...schemas.permissionSchema.entries }, (entry, { draft }) =>
     from.permissionFromJson(draft.require("vhost", entry.vhost).id, draft.require("user", entry.user).id, entry),

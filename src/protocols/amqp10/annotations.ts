@@ -21,7 +21,7 @@ import {
 } from "./values.ts";
 
 /** Headers that the broker changes on a message's way, so that their present values replace the publisher's. */
-const BROKER_HEADERS = /^x-((first|last)-death-|delay$|delivery-count$|shovelled|received-from$)/;
+const BROKER_HEADERS = /^x-((first|last)-death-|delay$|delivery-count$|stream-offset$|shovelled|received-from$)/;
 
 /** The message annotations of a delivery: the publisher's, the headers that start with `x-`, and the route. */
 export function annotationsOf(content: Content, headers: FieldTable): Value {

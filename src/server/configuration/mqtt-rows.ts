@@ -1,4 +1,4 @@
-import { QUEUE_TYPE_NAMES } from "../../catalog/queue-types.ts";
+import { CONSUMED_TYPE_NAMES } from "../../catalog/queue-types.ts";
 import { addressOf, listening, listeningWithTls, proxyProtocol } from "./listener-rows.ts";
 import { custom, field, type Row } from "./rows.ts";
 import { tlsRows } from "./tls-rows.ts";
@@ -28,7 +28,7 @@ export const MQTT_ROWS: readonly Row[] = [
   field("mqttOptions", "clientIdNameIndex", value.integer(0), "mqtt.ssl_cert_login_san_index"),
   field("mqttOptions", "disconnectsUnauthorized", value.boolean, "mqtt.disconnect_on_unauthorized"),
   field("mqttOptions", "maxSessionExpirySeconds", value.orUnlimited(value.integer(0)), "mqtt.max_session_expiry_interval_seconds"),
-  field("mqttOptions", "queueType", value.oneOf(...QUEUE_TYPE_NAMES), "mqtt.durable_queue_type"),
+  field("mqttOptions", "queueType", value.oneOf(...CONSUMED_TYPE_NAMES), "mqtt.durable_queue_type"),
   field("mqttOptions", "prefetch", value.integer(1, 1024), "mqtt.prefetch"),
   field("mqttOptions", "maxWaitingQos0", value.integer(0), "mqtt.mailbox_soft_limit"),
   field("mqttOptions", "maxConnectBytes", packetSize, "mqtt.max_packet_size_unauthenticated"),

@@ -7,7 +7,7 @@ import { mapInSlices } from "../slices.ts";
 import { BRIEF_RETENTION, FULL_RETENTION, History, SAMPLE_MILLISECONDS } from "./history.ts";
 import type { HostDetails, Measure, Observation, Observer, Query, StatsGroup, Subject } from "./observer.ts";
 import { clusterDetails } from "./placement.ts";
-import { connectionName, type Figures, ledHere, READERS, type Reading } from "./readings.ts";
+import { connectionName, type Figures, READERS, type Reading } from "./readings.ts";
 
 const SAMPLED: readonly Subject[] = ["node", "vhost", "queue", "exchange", "connection", "channel"];
 /** Of each subject, only this many things have a full history, which bounds its memory. */
@@ -187,7 +187,7 @@ export class LocalObserver implements Observer {
   async #readOldestAges(): Promise<void> {
     for (const vhost of this.#broker.vhosts) {
       const unknownAges = await mapInSlices(this.#clock, vhost.queues.values(), (hosted) => {
-        const oldest = ledHere(hosted)?.oldest;
+        const oldest = hosted.localQueue?.oldest;
         return oldest?.enqueuedAt() === undefined ? oldest : undefined;
       });
       for (const oldest of unknownAges) if (!this.#isStopped) await oldest.learn();

@@ -1,6 +1,6 @@
 import { tableToJson } from "../../../protocols/amqp091/field-value.ts";
 import { Rank } from "../../../queue/backlog.ts";
-import type { Queue, QueueCounts } from "../../../queue/queue.ts";
+import type { QueueCounts } from "../../../queue/queue.ts";
 import type { Broker } from "../../../session/broker.ts";
 import { tlsDetails } from "../../../session/tls-details.ts";
 import type { Client } from "../../../session/client.ts";
@@ -8,6 +8,7 @@ import type { Consumer } from "../../../session/consumer.ts";
 import { consumersOf, type Session } from "../../../session/session.ts";
 import type { HostedQueue } from "../../../vhost/hosted-queue.ts";
 import { MessageStats } from "../../../vhost/message-stats.ts";
+import type { Engine } from "../../../vhost/queue-handle.ts";
 import type { VirtualHost } from "../../../vhost/virtual-host.ts";
 import type { ChannelRate, FigureNames, PeerJson, QueueRate } from "../answers.ts";
 import type { ClientCount, Details, LedQueueDetails, Query, StatsGroup, Subject } from "./observer.ts";
@@ -33,7 +34,7 @@ export interface Reading<Of extends Subject> {
 type Reader<Of extends Subject> = (broker: Broker, query: Query) => Generator<Reading<Of> | undefined>;
 
 /** The queue itself, if this node leads it. */
-export function ledHere({ handle }: HostedQueue): Queue | undefined {
+export function ledHere({ handle }: HostedQueue): Engine | undefined {
   return handle.local;
 }
 
@@ -233,7 +234,7 @@ function ledQueueDetails(queue: HostedQueue, counts: QueueCounts, isAlone: boole
     raft: isUnderRaft(queue)
       ? { term, lastIndex: index, commitIndex: rule?.committedIndex ?? index, commitWaitSeconds: commitWaitOf(queue) }
       : undefined,
-    order: isAlone ? ledHere(queue)!.reportOrder() : undefined,
+    order: isAlone ? queue.localQueue?.reportOrder() : undefined,
     ...counts,
   };
 }
@@ -246,8 +247,9 @@ function commitWaitOf(queue: HostedQueue): number {
 
 /** In seconds, or null if it is not known yet. The queue must be led here. */
 function oldestAgeOf(hosted: HostedQueue, { ready }: QueueCounts): number | null {
-  if (ready === 0) return 0;
-  const enqueuedAt = ledHere(hosted)!.oldest.enqueuedAt();
+  // A stream's messages do not wait for anybody.
+  if (ready === 0 || hosted.isStream) return 0;
+  const enqueuedAt = hosted.localQueue!.oldest.enqueuedAt();
   return enqueuedAt === undefined ? null : Math.max(0, hosted.vhost.context.turn.now - enqueuedAt) / 1000;
 }
 

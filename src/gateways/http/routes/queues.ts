@@ -143,7 +143,7 @@ function showQueue(
     internal: false,
     delivery_limit: queue.settings.deliveryLimit === Infinity ? "unlimited" : queue.settings.deliveryLimit,
     effective_policy_definition: policies.settings,
-    effective_settings: Object.fromEntries(effectiveSettings(declared.arguments, policies)),
+    effective_settings: Object.fromEntries(effectiveSettings(declared.arguments, policies, definition.type)),
     ...showChanges(queue, observations),
     ...showPlacement(queue, reportedReplicas(queue, observations)),
     state: leader ? "running" : "down",
