@@ -6,6 +6,7 @@ import { DEFAULT_SETTINGS, type Settings, withDefaults } from "../settings.ts";
 import { StartupError } from "../startup-error.ts";
 import { resolveAliases } from "./aliases.ts";
 import { assembleAuth } from "./auth-choices.ts";
+import { refuseClusterFormation } from "./cluster-formation.ts";
 import { readConfigurationFiles, readDefinitions } from "./files.ts";
 import { closeKey, findRow } from "./keys.ts";
 import { adviceFor, judgeOtherKey, OTHER_KEYS } from "./other-keys.ts";
@@ -34,6 +35,9 @@ interface Reading {
   readonly fixed: Map<string, unknown>;
 }
 
+/** A line, with the folder from which its paths count. */
+type FileLine = Line & { readonly folder: string };
+
 const OWN_KEYS = TABLE.flatMap(({ keys }) => keys);
 
 function variableOf(flag: string): string {
@@ -49,7 +53,8 @@ export function configure(flags: ReadonlyMap<string, string>, environment: Envir
   const problems = new Problems();
   const reading: Reading = { choices, problems, fixed: new Map() };
   const path = flags.get("--config") ?? environment[variableOf("--config")];
-  const ignored = path ? applyFiles(reading, path, environment) : [];
+  const lines = path ? readLines(path, environment, problems) : [];
+  const ignored = applyLines(reading, lines);
   const here = { folder: ".", label: "", overrides: true };
   for (const row of TABLE) {
     const flag = row.flag?.split(" ")[0];
@@ -63,6 +68,7 @@ export function configure(flags: ReadonlyMap<string, string>, environment: Envir
   // An empty variable counts as unset, but a password that went missing on its way here must not become `guest`.
   if (environment.RABBITMQ_DEFAULT_PASS === "" || environment.RABBITMQ_DEFAULT_PASS_FILE === "")
     choices.defaultPassword ??= "";
+  if (!choices.etcd?.length) problems.attempt(() => refuseClusterFormation(lines));
   const settings = assemble(choices, problems);
   problems.check();
   const fixed = reading.fixed.set("the definitions", settings.definitions);
@@ -82,16 +88,20 @@ function isServiceLink(variable: string, environment: Environment): boolean {
   return variable.endsWith("_PORT") && /^(tcp|udp|sctp):\/\//.test(environment[variable]!);
 }
 
-function applyFiles(reading: Reading, path: string, environment: Environment): Configuration["ignored"] {
-  const { problems } = reading;
+function readLines(path: string, environment: Environment, problems: Problems): FileLine[] {
   // A key that is written again replaces its earlier line.
-  const lines = new Map<string, Line & { folder: string }>();
+  const lines = new Map<string, FileLine>();
   for (const file of readConfigurationFiles(path)) {
     for (const line of parseLines(file, environment, problems))
       lines.set(line.key, { ...line, folder: dirname(file.path) });
   }
+  return [...lines.values()];
+}
+
+function applyLines(reading: Reading, lines: readonly FileLine[]): Configuration["ignored"] {
+  const { problems } = reading;
   const ignored: Configuration["ignored"][number][] = [];
-  for (const { where, key, meant, value, folder } of resolveAliases([...lines.values()])) {
+  for (const { where, key, meant, value, folder } of resolveAliases(lines)) {
     const { row, labels = [] } = findRow(TABLE, meant) ?? {};
     const label = labels[0] ?? key.slice(key.lastIndexOf(".") + 1);
     problems.attempt(() => {

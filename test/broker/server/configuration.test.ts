@@ -144,6 +144,24 @@ test("reads how queues are placed and typed, and says what replaces cluster form
   });
 });
 
+test.for([
+  "peer_discovery_backend = k8s",
+  "peer_discovery_backend = rabbit_peer_discovery_etcd",
+  "classic_config.nodes.1 = rabbit@a",
+  "target_cluster_size_hint = 3",
+])("cluster_formation.%s stops the start, unless etcd is given", async (rest) => {
+  const line = `cluster_formation.${rest}`;
+  await expect(read(line)).rejects.toThrow(/conf:1: cluster_formation\..* asks for a cluster.*set etcd\.endpoints/);
+  expect((await read(line, { flags: { "--etcd": "http://127.0.0.1:1" } })).ignored).toHaveLength(1);
+});
+
+test.for([
+  "peer_discovery_backend = classic_config",
+  "peer_discovery_backend = k8s\ncluster_formation.target_cluster_size_hint = 1",
+])("cluster_formation.%s means a single node", async (rest) => {
+  expect((await read(`cluster_formation.${rest}`)).ignored).not.toEqual([]);
+});
+
 test("a flag overrides a variable, which overrides the file unless it is empty", async () => {
   const { settings } = await read("node_name = file\nbind = file\ndefault_user = file\ndefault_pass = file", {
     flags: { "--node-name": "flag" },
