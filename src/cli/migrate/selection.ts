@@ -59,8 +59,20 @@ export function selectDefinitions(source: Survey, target: Survey, { isWhole, use
       const listed = queues.get(keyOf(queue.vhost, queue.name));
       return listed ? { ...queue, type: listed.type } : [];
     }),
-    bindings: all.bindings.filter(
-      (each) => each.destination_type !== "queue" || queues.has(keyOf(each.vhost, each.destination)),
-    ),
+    bindings: all.bindings
+      .filter((each) => each.destination_type !== "queue" || queues.has(keyOf(each.vhost, each.destination)))
+      .map(withVoids),
+  };
+}
+
+/**
+ * RabbitMQ exports an argument without a value, which matches any value of its header, as the text `undefined`. Taken
+ * as text, the binding would miss its messages.
+ */
+function withVoids(binding: Entry): Entry {
+  const entries = Object.entries(binding.arguments ?? {});
+  return {
+    ...binding,
+    arguments: Object.fromEntries(entries.map(([name, value]) => [name, value === "undefined" ? null : value])),
   };
 }

@@ -24,6 +24,7 @@ test("the plan changes nothing, and then a lived-in vhost arrives as it was", as
   for (const name of ["work", "audit", "twin"])
     await old.declareBound(name, "orders", name === "twin" ? "cc" : "order.#");
   await old.declareBound("dead", "amq.fanout");
+  await old.channel.bindQueue(await old.declare("traced"), "amq.headers", "", { trace: null });
   await old.declare("log", { "x-queue-type": "stream" });
   await old.declare("mine", {}, { exclusive: true });
   await old.declare("unread", {}, { autoDelete: true });
@@ -71,6 +72,8 @@ test("the plan changes nothing, and then a lived-in vhost arrives as it was", as
   const moved = await connect("leveret", "shop", "ann:secret");
   expect([await peek(moved, "dead"), await peek(moved, "audit")]).toEqual(originals);
   expect(await depth(moved, "twin")).toBe(1);
+  await moved.publish("amq.headers", "", "any value", { headers: { trace: 7 } });
+  expect(await depth(moved, "traced")).toBe(1);
   for (const name of ["unread", "full", "safe"]) {
     expect(await moved.drain(name)).toEqual(numbers(300));
     expect(await depth(old, name)).toBe(0);
