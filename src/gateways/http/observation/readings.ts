@@ -285,9 +285,10 @@ function channelName(session: Session): string {
   return `${connectionName(session.client)} (${session.number})`;
 }
 
+/** A bridge's end in this broker has no peer, but `rabbitmqadmin` cannot decode a consumer without one. */
 function peerOf(client: Client): PeerJson {
   const { socket } = client.transport.describe();
-  return { peer_host: socket.remoteAddress, peer_port: socket.remotePort };
+  return { peer_host: socket.remoteAddress ?? "", peer_port: socket.remotePort ?? 0 };
 }
 
 function connectionDetails(client: Client): Details["connection"] {

@@ -100,3 +100,30 @@ test("a hash from the API lets its user log in, and the node counts the logins",
     expect.objectContaining({ protocol: "http", auth_attempts_failed: 1 }),
   );
 });
+
+test("NServiceBus can start, and delay a message through its 28 levels of queues", async ({ api, client }) => {
+  const { channel } = client;
+  const nameOf = (level) => (level < 0 ? "nsb.v2.delay-delivery" : `nsb.v2.delay-level-${level}`);
+  await channel.assertExchange(nameOf(-1), "topic");
+  for (let level = 0; level < 28; level++) {
+    const [name, next, higherBits] = [nameOf(level), nameOf(level - 1), "*.".repeat(27 - level)];
+    await channel.assertExchange(name, "topic");
+    await client.declare(name, {
+      "x-queue-type": "quorum",
+      "x-dead-letter-strategy": "at-least-once",
+      "x-overflow": "reject-publish",
+      // Its unit is a second.
+      "x-message-ttl": { "!": "long", value: 2 ** level * (level < 4 ? 1 : 1000) },
+      "x-dead-letter-exchange": next,
+    });
+    await channel.bindQueue(name, name, `${higherBits}1.#`);
+    await channel.bindExchange(next, name, `${higherBits}0.#`);
+  }
+  await channel.bindQueue(await client.declare("sales", { "x-queue-type": "quorum" }), nameOf(-1), "#.sales");
+  expect((await api("GET overview")).body).toMatchObject({ rabbitmq_version: "3.13.0", disable_stats: false });
+  expect((await api("GET queues/%2F/sales")).body).toMatchObject({ effective_policy_definition: {} });
+
+  await client.publish(nameOf(3), `${"0.".repeat(24)}1.0.1.1.sales`, "late");
+  const { headers } = (await client.take("sales")).properties;
+  expect(headers["x-death"].map(({ queue }) => queue)).toEqual([0, 1, 3].map(nameOf));
+});
