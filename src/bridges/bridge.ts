@@ -1,23 +1,21 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { Connector, type ConnectorOptions, type Surroundings } from "./connector.ts";
 import type { Endpoint, Sink, Source, SourceOptions } from "./ends/endpoint.ts";
+import { HeldCopies, type HeldCopiesOptions } from "./held-copies.ts";
 import { Pump, type Rewrite } from "./pump.ts";
-import { rescue } from "./rescue.ts";
-import type { EndSettings, TransferSettings } from "./settings/fields.ts";
+import type { EndSettings } from "./settings/fields.ts";
+import type { TransferSettings } from "./settings/transfer-settings.ts";
 import type { Progress } from "./status.ts";
 import { until, within } from "./waiting.ts";
 
-/** How long each step of an orderly stop may take: the last confirms, and then the last acks. */
+/** How long each step of an orderly stop may take: the last confirms, the last copies, and the last acks. */
 const STOPPING_MILLISECONDS = 1000;
 const CLEAN_UP_MILLISECONDS = 10_000;
 /** RabbitMQ drops a connection after up to three of our heartbeats in silence. */
 const PREDECESSOR_MILLISECONDS = 35_000;
 const PROBLEM_CHECK_MILLISECONDS = 5000;
 
-export interface BridgeOptions extends Surroundings, TransferSettings {
-  /** Such as `Shovel orders`. */
-  readonly name: string;
-  readonly vhost: string;
+export interface BridgeOptions extends Surroundings, TransferSettings, HeldCopiesOptions {
   readonly source: EndSettings;
   readonly destination: EndSettings;
   /** Another node may have been running it, and its consumer may linger. */
@@ -37,12 +35,12 @@ export abstract class Bridge {
   /** Removes what the bridge made for itself at its source. */
   protected cleanUp: ((endpoint: Endpoint) => Promise<unknown>) | undefined;
   readonly #options: BridgeOptions;
+  readonly #copies: HeldCopies;
   readonly #problemCheck = setInterval(() => this.#log(), PROBLEM_CHECK_MILLISECONDS).unref();
   /** How many consumers the source's queue has apart from this bridge's, if known. */
   #otherConsumers: number | undefined;
   #changedAt = Date.now();
   #logged = "";
-  #rescues = Promise.resolve();
   #stopped: Promise<void> | undefined;
 
   constructor(options: BridgeOptions) {
@@ -52,9 +50,12 @@ export abstract class Bridge {
     this.pump = new Pump({
       turn,
       awaitsConfirms: options.ackMode === "on-confirm",
-      onProgress: () => this.progressed(),
-      onAtRisk: (messages) => void (this.#rescues = this.#rescues.then(() => rescue(options, messages))),
+      onProgress: () => {
+        this.#copies.review();
+        this.progressed();
+      },
     });
+    this.#copies = new HeldCopies(options, this.pump);
     const onChange = (): void => {
       this.#changedAt = Date.now();
       this.#log();
@@ -70,7 +71,10 @@ export abstract class Bridge {
       ...options,
       end: options.source,
       ready: (signal) => until(() => this.destination.isUp && this.pump.heldCount === 0, signal),
-      setUp: (...parts) => this.openSource(...parts),
+      setUp: async (endpoint, signal, fail) => {
+        await this.#copies.replay(this.createRewrite(endpoint), signal, fail);
+        await this.openSource(endpoint, signal, fail);
+      },
       tearDown: () => this.pump.detach(),
       onChange,
     });
@@ -78,6 +82,8 @@ export abstract class Bridge {
 
   protected abstract openSink(endpoint: Endpoint): Promise<Sink>;
   protected abstract openSource(...parts: Parameters<ConnectorOptions["setUp"]>): Promise<void>;
+  /** For the messages of this source. */
+  protected abstract createRewrite(endpoint: Endpoint): Rewrite;
   /** The pump has done a batch of work. */
   protected progressed(): void {}
 
@@ -130,9 +136,12 @@ export abstract class Bridge {
     if (!isDone) broker.context.logger.warn(fields, "a removed bridge has left its queue at the source");
   }
 
-  protected attach(endpoint: Endpoint, options: Omit<SourceOptions, "prefetch">, rewrite: Rewrite): Promise<Source> {
+  protected attach(endpoint: Endpoint, options: Omit<SourceOptions, "prefetch">): Promise<Source> {
     const prefetch = Math.min(this.#options.prefetch, this.pump.allowance);
-    return this.pump.attach((receiver) => endpoint.openSource({ ...options, prefetch }, receiver), rewrite);
+    return this.pump.attach(
+      (receiver) => endpoint.openSource({ ...options, prefetch }, receiver),
+      this.createRewrite(endpoint),
+    );
   }
 
   /**
@@ -157,11 +166,11 @@ export abstract class Bridge {
     clearInterval(this.#problemCheck);
     pump.beginStopping();
     await until(() => !pump.isBusy, AbortSignal.timeout(STOPPING_MILLISECONDS), 5).catch(() => {});
+    await within(STOPPING_MILLISECONDS, this.#copies.close());
     await within(STOPPING_MILLISECONDS, Promise.all([source.close(), destination.close()]));
     pump.close();
     source.destroy();
     destination.destroy();
-    await within(STOPPING_MILLISECONDS, this.#rescues);
   }
 
   #log(): void {

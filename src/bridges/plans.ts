@@ -73,6 +73,7 @@ function planShovel(broker: Broker, vhost: VirtualHost, parameter: ParameterDefi
       ...endsOf(settings),
       ...Object.entries({ "src-protocol": source.protocol, "dest-protocol": destination.protocol }),
     ];
+    const heldQueue = heldQueueOf(description, source.queue, source.exchange, source.routingKey);
     const ownName = source.queue === undefined ? broker.clusterName : "";
     return {
       description: {
@@ -84,9 +85,14 @@ function planShovel(broker: Broker, vhost: VirtualHost, parameter: ParameterDefi
       queue: localQueue(broker, source) ?? localQueue(broker, destination),
       parameter,
       create: (start) =>
-        new Shovel({ ...start, ...settings, name: `Shovel ${name}`, shovelName: name, vhost: vhost.name }),
+        new Shovel({ ...start, ...settings, name: `Shovel ${name}`, heldQueue, shovelName: name, vhost: vhost.name }),
     };
   });
+}
+
+/** `source` is whatever the id leaves out of where the messages come from. */
+function heldQueueOf({ id, name }: Description, ...source: unknown[]): string {
+  return fitName(`held: ${name} ${digestOf(id, source)}`);
 }
 
 function localQueue(broker: Broker, { queue, uris, isLocal, defaultVhost }: ShovelEnd): HostedQueue | undefined {
@@ -119,6 +125,7 @@ function planLink(
       ...settings,
       name: `Federation link (upstream: ${name}, policy: ${downstream.policies.policy?.name})`,
       consumerTag: settings.consumerTag ?? fitName(`federation-link-${name}`),
+      heldQueue: heldQueueOf(description),
       vhost: vhost.name,
       upstreamName,
       destination,

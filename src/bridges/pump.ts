@@ -1,12 +1,13 @@
 import { Block } from "../bytes/block.ts";
 import { MalformedError } from "../bytes/byte-reader.ts";
-import { DEFAULT_DELIVERY_LIMIT, deliveryCountOf } from "../protocols/amqp091-client/delivery-count.ts";
+import { deliveryCountOf } from "../protocols/amqp091-client/delivery-count.ts";
 import type { Content } from "../protocols/amqp091/content.ts";
 import { Forwarder, type Target } from "../queue/forwarder.ts";
-import { Message } from "../queue/message.ts";
+import type { Message } from "../queue/message.ts";
 import { Phase, Task, type Turn } from "../runtime/turn.ts";
 import { Commit } from "../storage/commit.ts";
 import type { Receiver, Sink, SinkListener, Source } from "./ends/endpoint.ts";
+import { HeldMessage } from "./held-message.ts";
 
 /** Above this the source is paused, since a prefetch counts messages of any size. */
 const MAX_HELD_BYTES = 16 * 2 ** 20;
@@ -18,23 +19,12 @@ const WAITING: readonly Target[] = [{ name: "", publish: () => Commit.UNAVAILABL
 /** Changes a message on its way. Returns false to have it acked and dropped. */
 export type Rewrite = (message: Message) => boolean;
 
-/** A copy of a message that its source still has. Retries use it, since a requeue would count as a failed delivery. */
-class HeldMessage extends Message {
-  /** Unset once the source has gone, or has been sent the ack. */
-  source: Source | undefined = undefined;
-  tag = 0;
-  size = 0;
-  isDone = false;
-}
-
 export interface PumpOptions {
   readonly turn: Turn;
   /** If not, a message is acked as soon as it is published. */
   readonly awaitsConfirms: boolean;
   /** Called after each batch of work, before its acks are sent. */
   readonly onProgress: () => void;
-  /** Called once for messages that are held up, and that their source may drop if they come back. */
-  readonly onAtRisk: (messages: readonly Message[]) => void;
 }
 
 /**
@@ -45,6 +35,10 @@ export class Pump implements SinkListener {
   forwardedCount = 0;
   /** How many more messages it may take. The others stay unacked, and so go back to their queue. */
   allowance = Infinity;
+  /** Messages are numbered from 1 as they come. So many have been stored or dropped, and are no longer held. */
+  passedCount = 0;
+  /** The number of the last message that its source has counted towards a delivery limit. */
+  atRiskThrough = 0;
   readonly #options: PumpOptions;
   readonly #task: Task;
   readonly #forwarder: Forwarder<HeldMessage>;
@@ -52,8 +46,6 @@ export class Pump implements SinkListener {
   #held: HeldMessage[] = [];
   #offeredCount = 0;
   #heldBytes = 0;
-  /** The held messages that are at RabbitMQ's default delivery limit, and have not been reported. */
-  #atLimit: HeldMessage[] = [];
   #block = Block.EMPTY;
   #blockLength = 0;
   #source: Source | undefined;
@@ -106,14 +98,15 @@ export class Pump implements SinkListener {
 
   /** Takes the source that `open` makes for the given receiver. */
   async attach(open: (receiver: Receiver) => Promise<Source>, rewrite: Rewrite): Promise<Source> {
-    const source: Source = await open((tag, content, isRedelivered) => {
+    const source: Source = await open((tag, content, isRedelivered, deliveryCount) => {
       if (source !== this.#source || this.allowance === 0) return;
       const message = this.#hold(content);
       message.source = source;
       message.tag = tag;
       message.isRedelivered = message.mayRepeat = isRedelivered;
       try {
-        if (isRedelivered && deliveryCountOf(message) === DEFAULT_DELIVERY_LIMIT) this.#atLimit.push(message);
+        if (isRedelivered && (deliveryCount ?? deliveryCountOf(message)) > 0)
+          this.atRiskThrough = this.passedCount + this.#held.length;
         message.isDone = !rewrite(message);
       } catch (error) {
         // Properties that cannot be read pass as they are, and the sink decides about them.
@@ -124,15 +117,19 @@ export class Pump implements SinkListener {
     return (this.#source = source);
   }
 
-  /** The source has gone, and its broker will deliver again all that was not acked. */
+  /** The source has gone. It may deliver the held messages again or drop them, so they are still passed on. */
   detach(): void {
-    this.#reviewAtLimit(true);
     this.#source = undefined;
     for (const message of this.#held) {
       if (message.source !== undefined) this.allowance++;
       message.source = undefined;
     }
-    for (const { size } of this.#held.splice(this.#offeredCount)) this.#heldBytes -= size;
+  }
+
+  /** The messages numbered from `after + 1` to `through` that the sink still lacks, as they were delivered. */
+  originals(after: number, through: number): Message[] {
+    const [start, end] = [after, through].map((number) => Math.max(0, number - this.passedCount));
+    return this.#held.slice(start, end).flatMap((message) => (message.isDone ? [] : message.original()));
   }
 
   refused(message: Message, reason: string): void {
@@ -156,26 +153,13 @@ export class Pump implements SinkListener {
   }
 
   #hold(content: Content): HeldMessage {
-    const { routeLength, propertiesLength, bodyLength } = content;
-    const message = new HeldMessage();
-    message.size = routeLength + propertiesLength + bodyLength;
-    if (this.#blockLength + message.size > this.#block.length) {
-      this.#block = Block.allocate(Math.max(message.size, BLOCK_BYTES));
+    const size = content.routeLength + content.propertiesLength + content.bodyLength;
+    if (this.#blockLength + size > this.#block.length) {
+      this.#block = Block.allocate(Math.max(size, BLOCK_BYTES));
       this.#blockLength = 0;
     }
-    const block = (message.route = message.properties = message.body = this.#block);
-    message.routeStart = this.#blockLength;
-    message.routeLength = routeLength;
-    message.propertiesStart = message.routeStart + routeLength;
-    message.propertiesLength = propertiesLength;
-    message.bodyStart = message.propertiesStart + propertiesLength;
-    message.bodyLength = bodyLength;
-    content.route.copyTo(block, message.routeStart, content.routeStart, routeLength);
-    content.properties.copyTo(block, message.propertiesStart, content.propertiesStart, propertiesLength);
-    content.body.copyTo(block, message.bodyStart, content.bodyStart, bodyLength);
-    this.#blockLength += message.size;
-    if (content.envelopeLength > 0) message.setEnvelope(Buffer.from(content.readEnvelope()));
-
+    const message = new HeldMessage(content, this.#block, this.#blockLength);
+    this.#blockLength += size;
     this.#held.push(message);
     this.#heldBytes += message.size;
     this.allowance--;
@@ -192,16 +176,11 @@ export class Pump implements SinkListener {
     const tag = this.#takeAckTag(this.#options.awaitsConfirms ? doneCount : this.#offeredCount);
     for (const { size } of held.splice(0, doneCount)) this.#heldBytes -= size;
     this.#offeredCount -= doneCount;
+    this.passedCount += doneCount;
     if (this.#heldBytes <= MAX_HELD_BYTES / 2) this.#setPaused(false);
     if (this.#block.length > BLOCK_BYTES) this.#block = Block.EMPTY;
-    if (this.#atLimit.length > 0) this.#reviewAtLimit(this.#sink === undefined || this.problem !== undefined);
     this.#options.onProgress();
     if (tag !== undefined) this.#source?.ackThrough(tag);
-  }
-
-  #reviewAtLimit(isHeldUp: boolean): void {
-    this.#atLimit = this.#atLimit.filter(({ source, isDone }) => source !== undefined && !isDone);
-    if (isHeldUp && this.#atLimit.length > 0) this.#options.onAtRisk(this.#atLimit.splice(0));
   }
 
   #publish(sink: Sink): void {

@@ -3,7 +3,8 @@ import { EMPTY_TABLE, fieldName, type FieldValue } from "../protocols/amqp091/fi
 import { field } from "../protocols/amqp091/field-value.ts";
 import type { Message } from "../queue/message.ts";
 import { Bridge, type BridgeOptions } from "./bridge.ts";
-import { type Endpoint, ensureQueue, type Sink, type Source } from "./ends/endpoint.ts";
+import type { Endpoint, Sink, Source } from "./ends/endpoint.ts";
+import { ensureQueue } from "./ends/topology.ts";
 import { digestOf, fitName } from "./names.ts";
 import type { Rewrite } from "./pump.ts";
 import { prepended, shareRoute } from "./rewriting.ts";
@@ -62,8 +63,8 @@ export class Shovel extends Bridge {
   protected async openSink(endpoint: Endpoint): Promise<Sink> {
     const { queue, queueArguments, isPredeclared } = this.#options.destination;
     if (queue !== undefined) await ensureQueue(endpoint.topology, queue, queueArguments, !isPredeclared);
-    const { ackMode, overrides } = this.#options;
-    return endpoint.openSink({ isMandatory: true, queue, mayReorder: ackMode !== "on-confirm", overrides }, this.pump);
+    const { mayReorder, overrides } = this.#options;
+    return endpoint.openSink({ isMandatory: true, queue, mayReorder, overrides }, this.pump);
   }
 
   protected async openSource(endpoint: Endpoint, signal: AbortSignal): Promise<void> {
@@ -81,7 +82,7 @@ export class Shovel extends Bridge {
     this.#hasMeasured = true;
     if (this.pump.allowance === 0) return this.#finish();
     const options = { queue, consumerTag, arguments: consumerArguments };
-    const consumer = await this.attach(endpoint, options, this.#createRewrite(endpoint));
+    const consumer = await this.attach(endpoint, options);
     await consumer.start();
     this.#consumer = consumer;
     this.pump.wake();
@@ -99,7 +100,7 @@ export class Shovel extends Bridge {
     if (!this.isStopping) void this.stop().then(() => this.#options.onFinished());
   }
 
-  #createRewrite(endpoint: Endpoint): Rewrite {
+  protected createRewrite(endpoint: Endpoint): Rewrite {
     const { properties, addsForwardHeaders, addsTimestampHeader, broker } = this.#options;
     const reroute = this.#createReroute();
     const setsProperties = Object.keys(properties).length > 0;

@@ -114,27 +114,38 @@ test("a shovel holds what RabbitMQ cannot route or has no room for", async () =>
   await atLength(() => expect(bodies).toEqual(numbers(200)));
 });
 
-test("restarts of a blocked shovel lose nothing to RabbitMQ's delivery limit", async () => {
-  // The limit is the default of RabbitMQ 4.
-  const source = await rabbit.client.declare("limited", { ...QUORUM, "x-delivery-limit": 20 });
-  await rabbit.client.send(source, numbers(5));
-  const ends = { "src-uri": rabbit.uri, "src-queue": source, "dest-exchange": "amq.headers" };
-  await addShovel(leveret.api, "limited", ends);
-  for (let count = 0; count <= 20; count++) {
-    if (count > 0) await leveret.api("DELETE shovels/vhost/%2F/limited/restart");
+test("small messages do not overtake large ones that a queue of RabbitMQ has no room for", async () => {
+  const wanted = numbers(400).map((body, index) => (index % 100 === 99 ? body.padEnd(20_000) : body));
+  await leveret.client.send(await leveret.client.declare("uneven"), wanted);
+  await rabbit.client.declare("uneven", { "x-max-length-bytes": 20_100, "x-overflow": "reject-publish" });
+  await addShovel(leveret.api, "uneven", { "src-queue": "uneven", "dest-uri": rabbit.uri, "dest-queue": "uneven" });
+  await atLength(async () => expect(await shovelStatus(leveret.api, "uneven")).toMatchObject({ state: "blocked" }));
+  const { bodies } = await collect(rabbit.client, "uneven", { prefetch: 1 });
+  await atLength(() => expect(bodies.map(Number)).toEqual(wanted.map(Number)));
+});
+
+test.each([1, 3])("restarts and kills of a blocked shovel lose nothing to a delivery limit of %i", async (limit) => {
+  const name = `limited${limit}`;
+  await rabbit.client.send(await rabbit.client.declare(name, { ...QUORUM, "x-delivery-limit": limit }), numbers(50));
+  await leveret.client.channel.assertExchange(name, "fanout");
+  await addShovel(leveret.api, name, { "src-uri": rabbit.uri, "src-queue": name, "dest-exchange": name });
+  const restart = () => leveret.api(`DELETE shovels/vhost/%2F/${name}/restart`);
+  const copies = async () =>
+    (await leveret.api("GET queues")).body.find((each) => each.name.startsWith(`held: ${name}`));
+  for (const [index, fault] of [leveret.restart, leveret.restart, restart, restart, restart].entries()) {
     await atLength(async () =>
-      expect(await shovelStatus(leveret.api, "limited")).toMatchObject({ state: "blocked", pending: 5 }),
+      expect(await shovelStatus(leveret.api, name)).toMatchObject({ state: "blocked", pending: 50 }),
     );
+    await atLength(async () => expect((await copies())?.messages).toBe(index > 0 ? 50 : undefined));
+    // A confirm shows that all before it has been synced.
+    await leveret.client.publish("", await leveret.client.declare("synced"), "", { persistent: true });
+    await fault();
   }
-  const queue = "rescued: Shovel limited";
-  await atLength(async () =>
-    expect((await leveret.api(`GET queues/%2F/${encodeURIComponent(queue)}`)).body.messages).toBe(5),
-  );
-  await leveret.restart();
-  const { bodies, messages } = await collect(leveret.client, queue);
-  await atLength(() => expect(new Set(bodies)).toEqual(new Set(numbers(5))));
-  expect(messages[0].properties.headers).toMatchObject({ "x-rescued-exchange": "amq.headers" });
-  expect(await rabbit.depth(source)).toBe(0);
+  await rabbit.client.send(name, ["50"]);
+  await leveret.client.declareBound(name, name);
+  const { bodies } = await collect(leveret.client, name);
+  await atLength(() => expect(withoutRepeats(bodies)).toEqual(numbers(51)));
+  await atLength(async () => expect(await copies()).toBeUndefined());
 });
 
 test("nothing is lost or reordered when the link is cut, and each broker is killed, under numbered traffic", async () => {

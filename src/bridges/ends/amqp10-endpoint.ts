@@ -15,7 +15,6 @@ import { ORDERED_PUBLISHES } from "../../session/ordered-session.ts";
 import { Commit } from "../../storage/commit.ts";
 import type {
   Endpoint,
-  EndpointTopology,
   Identity,
   Receiver,
   Sink,
@@ -25,6 +24,7 @@ import type {
   SourceOptions,
 } from "./endpoint.ts";
 import { CONNECT_TIMEOUT_SECONDS, RemoteEndpoint, type RemoteOptions } from "./remote-endpoint.ts";
+import type { EndpointTopology } from "./topology.ts";
 
 const cannot = (): Promise<never> => Promise.reject(new Error("an AMQP 1.0 end has only an address"));
 
@@ -68,9 +68,9 @@ export class Amqp10Endpoint implements Endpoint {
     const link = new ReceivingLink(this.#client, {
       message(id, block, start, end) {
         projector.project(content, block, start, end);
-        const { exchange, routingKey, isRedelivered } = readDelivery(projector.sections.scan(block, start, end));
+        const { exchange, routingKey, header } = readDelivery(projector.sections.scan(block, start, end));
         content.setRoute(exchange, routingKey);
-        receiver(ackedTag + ids.push(id), content, isRedelivered);
+        receiver(ackedTag + ids.push(id), content, !header?.firstAcquirer, header?.deliveryCount ?? 0);
       },
     });
     const topUp = (): void => link.setCredit(isStarted ? Math.max(0, prefetch - ids.length) : 0);
@@ -132,7 +132,7 @@ export class Amqp10Endpoint implements Endpoint {
 }
 
 /** The route is known only from a broker that annotates it, as RabbitMQ does. */
-function readDelivery(sections: Sections): { exchange: string; routingKey: string; isRedelivered: boolean } {
+function readDelivery(sections: Sections) {
   const read = (section: number): Value => (sections.has(section) ? valueAt(sections.at(section)) : null);
   const annotations = entriesOf(read(Section.annotations));
   const nameIn = (key: string): string => {
@@ -142,7 +142,7 @@ function readDelivery(sections: Sections): { exchange: string; routingKey: strin
   const header = sections.has(Section.header)
     ? parseAs("header", described(Section.header, read(Section.header)))
     : undefined;
-  return { exchange: nameIn("x-exchange"), routingKey: nameIn("x-routing-key"), isRedelivered: !header?.firstAcquirer };
+  return { exchange: nameIn("x-exchange"), routingKey: nameIn("x-routing-key"), header };
 }
 
 class Amqp10Sink implements Sink, Target, SenderListener {

@@ -1,10 +1,9 @@
-import type { ExchangeRequest } from "../../catalog/equivalence.ts";
 import type { Content } from "../../protocols/amqp091/content.ts";
 import type { FieldTable } from "../../protocols/amqp091/field-table.ts";
 import type { Overrides } from "../../protocols/amqp10/overrides.ts";
 import type { Target } from "../../queue/forwarder.ts";
 import type { Message } from "../../queue/message.ts";
-import type { BindingRequest } from "../../vhost/topology.ts";
+import type { EndpointTopology } from "./topology.ts";
 
 /** Where a bridge's messages come from. What is not acked when its endpoint ends is delivered again. */
 export interface Source {
@@ -23,8 +22,8 @@ export interface SourceOptions {
   readonly prefetch: number;
 }
 
-/** Tags rise with each message. The content is valid during the call only. */
-export type Receiver = (tag: number, content: Content, isRedelivered: boolean) => void;
+/** Tags rise with each message. The content is valid during the call only. Without `deliveryCount`, its header tells. */
+export type Receiver = (tag: number, content: Content, isRedelivered: boolean, deliveryCount?: number) => void;
 
 /** Where a bridge's messages go. */
 export interface Sink {
@@ -41,7 +40,7 @@ export interface SinkOptions {
   readonly isMandatory: boolean;
   /** Set if all messages are for this queue. */
   readonly queue?: string | undefined;
-  /** For AMQP 1.0: speed matters more than that a refused message keeps its place. */
+  /** Speed matters more than that a refused message keeps its place. */
   readonly mayReorder?: boolean;
   /** For AMQP 1.0. */
   readonly overrides?: Overrides | undefined;
@@ -59,19 +58,12 @@ export interface Identity {
   readonly vhost: string;
 }
 
-/** Queues, exchanges and bindings. All that it makes is durable. */
-export interface EndpointTopology {
-  /** Nothing if there is no such queue. */
-  inspectQueue(name: string): Promise<{ messages: number; consumers: number } | undefined>;
-  declareQueue(name: string, table: FieldTable): Promise<unknown>;
-  deleteQueue(name: string): Promise<unknown>;
-  hasExchange(name: string): Promise<boolean>;
-  declareExchange(name: string, request: ExchangeRequest): Promise<unknown>;
-  /** Like `declareExchange`, but resolves to false if the broker does not know the type. */
-  tryExchangeType(name: string, request: ExchangeRequest): Promise<boolean>;
-  deleteExchange(name: string): Promise<unknown>;
-  bind(request: BindingRequest): Promise<void>;
-  unbind(request: BindingRequest): Promise<void>;
+export interface EndpointOptions {
+  /** Without credentials. */
+  readonly uri: string;
+  /** What its broker lists the connection as. */
+  readonly name: string;
+  readonly onFailure: (error: Error) => void;
 }
 
 /** One end of a bridge: a connection to a vhost, of this broker or of another. It has one source or one sink. */
@@ -90,14 +82,9 @@ export interface Endpoint {
   destroy(): void;
 }
 
-/** Declares the queue only if it is missing, since one that exists may have any arguments. Returns its counts. */
-export async function ensureQueue(topology: EndpointTopology, name: string, table: FieldTable, mayDeclare = true) {
-  const found = await topology.inspectQueue(name);
-  if (found) return found;
-  if (!mayDeclare) throw new Error(`there is no queue '${name}', and the shovel is set not to declare it`);
-  await topology.declareQueue(name, table);
-  return { messages: 0, consumers: 0 };
+/** A source cannot go on once its broker has cancelled the consumer. */
+export function failOnCancel({ onFailure }: EndpointOptions): () => void {
+  return () => onFailure(new Error("the consumer was cancelled; was its queue deleted?"));
 }
 
-export const CANCELLED = "the consumer was cancelled; was its queue deleted?";
 export const UNROUTABLE = "no queue takes it";

@@ -9,18 +9,17 @@ import type { Session } from "../../session/session.ts";
 import type { ConnectionDetails } from "../../session/transport.ts";
 import type { HostedQueue } from "../../vhost/hosted-queue.ts";
 import {
-  CANCELLED,
   type Endpoint,
-  type EndpointTopology,
-  type Identity,
+  type EndpointOptions,
+  failOnCancel,
   type Receiver,
-  type Sink,
   type SinkListener,
   type SinkOptions,
   type Source,
   type SourceOptions,
 } from "./endpoint.ts";
 import { LocalSink } from "./local-sink.ts";
+import { localTopology } from "./local-topology.ts";
 
 /** Rights are checked when a bridge is set, so that it does not stop when whoever set it leaves the company. */
 const BRIDGE_USER: Principal = {
@@ -30,19 +29,16 @@ const BRIDGE_USER: Principal = {
   grant: { kind: "scopes", scopes: ["configure:*/*/*", "write:*/*/*", "read:*/*/*"], prefix: "", ignored: [] },
 };
 
-export interface LocalOptions {
+export interface LocalOptions extends EndpointOptions {
   readonly broker: Broker;
   readonly vhost: string;
-  readonly uri: string;
-  readonly name: string;
-  readonly onFailure: (error: Error) => void;
 }
 
 /** An end in this broker: a session with no socket. */
 export class LocalEndpoint implements Endpoint {
   readonly uri: string;
-  readonly identity: Identity;
-  readonly topology: EndpointTopology;
+  readonly identity;
+  readonly topology;
   readonly #options: LocalOptions;
   readonly #session: Session;
   readonly #transport;
@@ -61,7 +57,7 @@ export class LocalEndpoint implements Endpoint {
     this.#transport = { describe, isCongested: false, isOverflowing: false, fail: onFailure };
     const client = new Client(vhost, new Access(BRIDGE_USER, vhost), this.#transport);
     this.#session = client.openSession(1, { returned() {}, failed: onFailure });
-    this.topology = topologyOf(client);
+    this.topology = localTopology(client);
   }
 
   async open(): Promise<void> {}
@@ -72,7 +68,7 @@ export class LocalEndpoint implements Endpoint {
     const { flow } = client.vhost.context;
     const output = {
       deliver: (tag: number, message: Message) => receiver(tag, message, message.isRedelivered),
-      cancelled: () => this.#options.onFailure(new Error(CANCELLED)),
+      cancelled: failOnCancel(this.#options),
     };
     // The broker wakes only its listed clients when a fence is lifted.
     const wake = (): void => {
@@ -110,7 +106,7 @@ export class LocalEndpoint implements Endpoint {
     };
   }
 
-  async openSink(options: SinkOptions, listener: SinkListener): Promise<Sink> {
+  async openSink(options: SinkOptions, listener: SinkListener): Promise<LocalSink> {
     return new LocalSink(this.#session, options, listener, this.#options.onFailure);
   }
 
@@ -139,25 +135,5 @@ function describeDirect(name: string): ConnectionDetails {
     clientProperties,
     heartbeat: 0,
     isBlocked: false,
-  };
-}
-
-function topologyOf({ vhost, topology }: Client): EndpointTopology {
-  return {
-    async inspectQueue(name) {
-      if (!vhost.findQueue(name)) return undefined;
-      const { ready, consumers } = await (await topology.liveQueue(name)).handle.counts();
-      return { messages: ready, consumers };
-    },
-    async declareQueue(name, table) {
-      await topology.declareQueue(name, { durable: true, exclusive: false, autoDelete: false, arguments: table });
-    },
-    deleteQueue: (name) => topology.deleteQueue(name, { ifUnused: false, ifEmpty: false }),
-    hasExchange: async (name) => vhost.exchanges.has(name),
-    declareExchange: (name, request) => topology.declareExchange(name, request),
-    tryExchangeType: (name, request) => topology.declareExchange(name, request).then(() => true),
-    deleteExchange: (name) => topology.deleteExchange(name, { ifUnused: false }),
-    bind: (request) => topology.bind(request),
-    unbind: (request) => topology.unbind(request),
   };
 }

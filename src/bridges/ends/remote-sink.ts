@@ -6,13 +6,6 @@ import type { Message } from "../../queue/message.ts";
 import { Commit } from "../../storage/commit.ts";
 import { type Sink, type SinkListener, UNROUTABLE } from "./endpoint.ts";
 
-/**
- * RabbitMQ may refuse one publish and take the next, which then overtakes it. So the window starts at one message, grows
- * by one for so many that are confirmed, and stays at one while refusals go on.
- */
-const CONFIRMS_FOR_GROWTH = 64;
-const CAUTIOUS_MILLISECONDS = 30_000;
-
 interface Publish {
   readonly message: Message;
   readonly commit: Commit;
@@ -25,6 +18,7 @@ export interface RemoteSinkParts {
   readonly isMandatory: boolean;
   /** The broker refuses all that follows a refused publish: see `OrderedSession`. */
   readonly keepsOrder: boolean;
+  readonly mayReorder: boolean;
   readonly listener: SinkListener;
 }
 
@@ -39,17 +33,19 @@ export class RemoteSink implements Sink, Target, PublishListener {
   #finishedCount = 0;
   /** The messages confirmed since the last refusal. */
   #streak = 0;
-  #cautiousUntil = 0;
   #mustResume = false;
 
   constructor(parts: RemoteSinkParts) {
     this.#parts = parts;
   }
 
+  /**
+   * RabbitMQ decides on each publish alone, and does not tell whether a queue has a limit. Of any two that are under way
+   * it may refuse the first and store the second, so it is sent one at a time.
+   */
   get hasRoom(): boolean {
-    const { keepsOrder, connection } = this.#parts;
-    const window = keepsOrder ? this.#streak : Math.floor(this.#streak / CONFIRMS_FOR_GROWTH);
-    return this.#unfinished.length <= window && !connection.isCongested;
+    const { keepsOrder, mayReorder, connection } = this.#parts;
+    return this.#unfinished.length <= (keepsOrder || mayReorder ? this.#streak : 0) && !connection.isCongested;
   }
 
   route(): readonly Target[] {
@@ -84,10 +80,9 @@ export class RemoteSink implements Sink, Target, PublishListener {
     }
     const finished = unfinished.splice(0, this.#parts.channel.settledThrough - this.#finishedCount);
     this.#finishedCount += finished.length;
-    if (this.#cautiousUntil !== 0 && Date.now() > this.#cautiousUntil) this.#cautiousUntil = 0;
     for (const { message, commit, refusal } of finished) {
       if (refusal !== undefined) this.#refused(message, refusal);
-      else if (this.#cautiousUntil === 0) this.#streak++;
+      else this.#streak++;
       commit.finish(refusal === undefined ? "stored" : "refused");
     }
   }
@@ -110,8 +105,7 @@ export class RemoteSink implements Sink, Target, PublishListener {
 
   #refused(message: Message, reason: string): void {
     this.#streak = 0;
-    if (this.#parts.keepsOrder) this.#mustResume = true;
-    else this.#cautiousUntil = Date.now() + CAUTIOUS_MILLISECONDS;
+    this.#mustResume = this.#parts.keepsOrder;
     this.#parts.listener.refused(message, reason);
   }
 }

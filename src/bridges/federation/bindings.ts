@@ -5,7 +5,8 @@ import { Budget, Cost } from "../../runtime/budget.ts";
 import { type Clock, yieldTurn } from "../../runtime/clock.ts";
 import type { Binding } from "../../vhost/exchange.ts";
 import type { BindingRequest } from "../../vhost/topology.ts";
-import type { EndpointTopology, Identity } from "../ends/endpoint.ts";
+import type { Identity } from "../ends/endpoint.ts";
+import type { EndpointTopology } from "../ends/topology.ts";
 import { prepended } from "../rewriting.ts";
 
 const BOUND_FROM = "x-bound-from";

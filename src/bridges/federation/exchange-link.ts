@@ -5,7 +5,8 @@ import { field } from "../../protocols/amqp091/field-value.ts";
 import { FEDERATION_EXCHANGE_TYPE, mayFederate, RECEIVED_FROM } from "../../routing/federation-upstream.ts";
 import type { Exchange } from "../../vhost/exchange.ts";
 import { Bridge } from "../bridge.ts";
-import { type Endpoint, ensureQueue, type Identity, type Sink } from "../ends/endpoint.ts";
+import type { Endpoint, Identity, Sink } from "../ends/endpoint.ts";
+import { ensureQueue } from "../ends/topology.ts";
 import { fitName } from "../names.ts";
 import type { Rewrite } from "../pump.ts";
 import { prepended } from "../rewriting.ts";
@@ -71,7 +72,7 @@ export class ExchangeLink extends Bridge {
 
     await this.awaitPredecessor(endpoint, queue, signal);
     const options = { queue, consumerTag, arguments: EMPTY_TABLE };
-    await (await this.attach(endpoint, options, this.#createRewrite(endpoint))).start();
+    await (await this.attach(endpoint, options)).start();
     watchExchanges(endpoint, [upstreamName, ownExchange], signal).catch(fail);
   }
 
@@ -134,7 +135,7 @@ export class ExchangeLink extends Bridge {
     return last;
   }
 
-  #createRewrite(endpoint: Endpoint): Rewrite {
+  protected createRewrite(endpoint: Endpoint): Rewrite {
     const { upstreamName, maxHops, trustsUserId } = this.#options;
     const [first, repeated] = [false, true].map((isRedelivered) =>
       field.table([...originOf(endpoint, isRedelivered), ["exchange", field.text(upstreamName)]]),

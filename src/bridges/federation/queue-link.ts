@@ -5,7 +5,8 @@ import { asArray, asInteger, asTable, asText, field } from "../../protocols/amqp
 import { RECEIVED_FROM } from "../../routing/federation-upstream.ts";
 import type { HostedQueue } from "../../vhost/hosted-queue.ts";
 import { Bridge } from "../bridge.ts";
-import { type Endpoint, ensureQueue, type Sink } from "../ends/endpoint.ts";
+import type { Endpoint, Sink } from "../ends/endpoint.ts";
+import { ensureQueue } from "../ends/topology.ts";
 import type { Rewrite } from "../pump.ts";
 import { shareRoute } from "../rewriting.ts";
 import { dropUserId, type LinkOptions, originOf } from "./link.ts";
@@ -36,7 +37,7 @@ export class QueueLink extends Bridge {
     const { upstreamName: queue, consumerTag } = this.#options;
     await ensureQueue(endpoint.topology, queue, loadTable(this.#queue.definition.arguments));
     const options = { queue, consumerTag, arguments: CONSUMER_ARGUMENTS };
-    const source = await this.attach(endpoint, options, this.#createRewrite(endpoint));
+    const source = await this.attach(endpoint, options);
     signal.throwIfAborted();
     let isConsuming = false;
     let isChanging = false;
@@ -55,7 +56,7 @@ export class QueueLink extends Bridge {
     this.#review?.();
   }
 
-  #createRewrite(endpoint: Endpoint): Rewrite {
+  protected createRewrite(endpoint: Endpoint): Rewrite {
     const { upstreamName, trustsUserId } = this.#options;
     const model = new Content();
     model.setRoute("", this.#queue.name);

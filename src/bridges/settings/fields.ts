@@ -3,8 +3,6 @@ import { parseAmqpUri } from "../../protocols/amqp091-client/uri.ts";
 import { BrokerError } from "../../runtime/broker-error.ts";
 
 const MAX_URIS = 100;
-const MAX_PREFETCH = 65_535;
-export const A_WEEK_IN_SECONDS = 7 * 86_400;
 
 export interface EndSettings {
   /** With their credentials. */
@@ -15,12 +13,6 @@ export interface EndSettings {
   readonly isLocal: boolean;
   /** Unset for AMQP 0-9-1. */
   readonly protocol?: string;
-}
-
-export interface TransferSettings {
-  readonly ackMode: "on-confirm" | "on-publish" | "no-ack";
-  readonly prefetch: number;
-  readonly reconnectSeconds: number;
 }
 
 // Each schema has a message of its own, because the library's would quote the input, which may hold a password.
@@ -48,29 +40,18 @@ export const urisField = v.pipe(
   }),
 );
 
-export const ackModeField = v.optional(oneOf("on-confirm", "on-publish", "no-ack"), "on-confirm");
-/** 0 means no limit. */
-export const prefetchField = v.pipe(
-  v.optional(countField(), 1000),
-  v.transform((count) => Math.min(count || MAX_PREFETCH, MAX_PREFETCH)),
-);
-const DELAY_MESSAGE = "must be a number of seconds, at most a day";
-export const delayField = v.optional(
-  v.pipe(v.number(DELAY_MESSAGE), v.minValue(0, DELAY_MESSAGE), v.maxValue(86_400, DELAY_MESSAGE)),
-  5,
-);
-
 export function isRecord(value: unknown): value is Record<string, unknown> {
   return typeof value === "object" && value !== null && !Array.isArray(value);
 }
 
-/** Throws `BrokerError` that names each wrong key. */
+/** Throws `BrokerError` that names each wrong key. Some tools write `null` for a key that they leave out. */
 export function parseFields<Entries extends v.ObjectEntries>(
   entries: Entries,
   value: unknown,
 ): v.InferOutput<v.ObjectSchema<Entries, string>> {
   if (!isRecord(value)) refuse("the value must be an object");
-  const result = v.safeParse(v.object(entries, "is missing"), value, { abortPipeEarly: true });
+  const given = Object.fromEntries(Object.entries(value).filter(([, each]) => each !== null));
+  const result = v.safeParse(v.object(entries, "is missing"), given, { abortPipeEarly: true });
   if (result.success) return result.output;
   return refuse(result.issues.map((issue) => `'${String(issue.path?.[0].key)}' ${issue.message}`).join("; "));
 }

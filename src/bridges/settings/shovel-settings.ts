@@ -5,22 +5,18 @@ import { type Json, tableFromJson } from "../../protocols/amqp091/field-value.ts
 import type { Properties } from "../../protocols/amqp091/properties.ts";
 import type { Overrides } from "../../protocols/amqp10/overrides.ts";
 import {
-  A_WEEK_IN_SECONDS,
-  ackModeField,
   countField,
-  delayField,
   type EndSettings,
   flagField,
   isRecord,
   nameField,
   oneOf,
   parseFields,
-  prefetchField,
   refuse,
-  type TransferSettings,
   urisField,
 } from "./fields.ts";
 import { readOverrides } from "./overrides.ts";
+import { TRANSFER_FIELDS, transferOf, type TransferSettings } from "./transfer-settings.ts";
 
 export interface ShovelEnd extends EndSettings {
   readonly protocol: string;
@@ -43,10 +39,13 @@ export interface ShovelSettings extends TransferSettings {
   readonly properties: Properties;
   /** The same, for an AMQP 1.0 destination. */
   readonly overrides: Overrides | undefined;
+  /** Speed matters more than that a message which the destination refuses keeps its place. */
+  readonly mayReorder: boolean;
   readonly addsForwardHeaders: boolean;
   readonly addsTimestampHeader: boolean;
 }
 
+const A_WEEK_IN_SECONDS = 7 * 86_400;
 const optionalName = v.optional(nameField);
 const flag = v.optional(flagField, false);
 /** RabbitMQ exports an empty object as an empty list. */
@@ -68,7 +67,7 @@ const FIELDS = {
   "src-exchange-key": optionalName,
   "src-consumer-name": v.optional(nameField, ""),
   "src-consumer-args": objectField,
-  "src-prefetch-count": prefetchField,
+  "src-prefetch-count": v.optional(countField()),
   "src-delete-after": v.optional(
     v.union([oneOf("never", "queue-length"), countField()], "must be never, queue-length or a count"),
     "never",
@@ -82,18 +81,17 @@ const FIELDS = {
   "dest-predeclared": flag,
   "dest-exchange": optionalName,
   "dest-exchange-key": optionalName,
+  "dest-may-reorder": flag,
   "dest-publish-properties": objectField,
   "dest-properties": objectField,
   "dest-application-properties": objectField,
   "dest-message-annotations": objectField,
   "dest-add-forward-headers": flag,
   "dest-add-timestamp-header": flag,
-  "ack-mode": ackModeField,
-  "reconnect-delay": delayField,
+  ...TRANSFER_FIELDS,
 };
 
 const OLD_SPELLINGS = {
-  "prefetch-count": "src-prefetch-count",
   "delete-after": "src-delete-after",
   "publish-properties": "dest-publish-properties",
   "add-forward-headers": "dest-add-forward-headers",
@@ -153,8 +151,7 @@ export function readShovel(value: unknown): ShovelSettings {
   return {
     source,
     destination,
-    ackMode: fields["ack-mode"],
-    prefetch: fields["src-prefetch-count"],
+    ...transferOf(fields, fields["src-prefetch-count"]),
     reconnectSeconds: fields["reconnect-delay"] || Infinity,
     consumerTag: fields["src-consumer-name"],
     consumerArguments: tableFromJson(fields["src-consumer-args"]),
@@ -162,6 +159,7 @@ export function readShovel(value: unknown): ShovelSettings {
     deleteAfterSeconds: fields["src-delete-after-duration"],
     properties: readProperties(fields["dest-publish-properties"]),
     overrides: destination.protocol === "amqp10" ? readOverrides(fields) : undefined,
+    mayReorder: fields["dest-may-reorder"] || fields["ack-mode"] !== "on-confirm",
     addsForwardHeaders: fields["dest-add-forward-headers"],
     addsTimestampHeader: fields["dest-add-timestamp-header"],
   };

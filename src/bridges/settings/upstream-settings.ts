@@ -1,19 +1,16 @@
 import * as v from "valibot";
 import {
-  ackModeField,
   countField,
-  delayField,
   type EndSettings,
   flagField,
   isRecord,
   nameField,
   oneOf,
   parseFields,
-  prefetchField,
   refuse,
-  type TransferSettings,
   urisField,
 } from "./fields.ts";
+import { TRANSFER_FIELDS, transferOf, type TransferSettings } from "./transfer-settings.ts";
 
 export interface UpstreamSettings extends TransferSettings {
   readonly source: EndSettings;
@@ -35,9 +32,7 @@ const FIELDS = {
   exchange: v.optional(nameField),
   queue: v.optional(nameField),
   "consumer-tag": v.optional(nameField),
-  "prefetch-count": prefetchField,
-  "reconnect-delay": delayField,
-  "ack-mode": ackModeField,
+  ...TRANSFER_FIELDS,
   "trust-user-id": v.optional(flagField, false),
   "max-hops": v.optional(countField(32_767), 1),
   expires: v.optional(countField()),
@@ -59,9 +54,7 @@ export function readUpstream(value: unknown, vhost: string): UpstreamSettings {
     exchange: fields.exchange,
     queue: fields.queue,
     consumerTag: fields["consumer-tag"],
-    ackMode: fields["ack-mode"],
-    prefetch: fields["prefetch-count"],
-    reconnectSeconds: fields["reconnect-delay"],
+    ...transferOf(fields),
     trustsUserId: fields["trust-user-id"],
     maxHops: fields["max-hops"],
     expires: fields.expires,

@@ -22,6 +22,9 @@ const far = sharedBroker();
 const expectStatus = (name, status) =>
   eventually(async () => expect(await shovelStatus(near.api, name)).toMatchObject(status));
 
+const heldQueues = async (name) =>
+  (await near.api("GET queues")).body.filter((queue) => queue.name.startsWith(`held: ${name} `));
+
 async function proxyToFar() {
   const proxy = await FaultyProxy.open(far.broker.amqpPort);
   onTestFinished(() => proxy.close());
@@ -210,6 +213,53 @@ test("a destination that keeps failing does not use up a message's delivery limi
   await far.client.channel.assertExchange("late", "fanout");
   await far.client.declareBound("limited", "late");
   expect(text(await far.client.take("limited"))).toBe("only");
+});
+
+test.each([
+  ["amqp091", { "src-queue": "counted-amqp091" }],
+  ["amqp10", { "src-address": "/queues/counted-amqp10" }],
+])("restarts of a blocked shovel lose nothing to the delivery limit of an %s source", async (protocol, source) => {
+  const name = `counted-${protocol}`;
+  await far.client.declare(name, { "x-queue-type": "quorum", "x-delivery-limit": 1 });
+  await far.client.send(name, numbers(30));
+  await near.client.declare(name, { "x-max-length": 5, "x-overflow": "reject-publish" });
+  const value = { ...source, "src-protocol": protocol, "src-uri": far.uri, "dest-add-forward-headers": true };
+  await addShovel(near.api, name, { ...value, "dest-exchange": "amq.headers" });
+  for (let count = 0; count < 4; count++) {
+    await expectStatus(name, { state: "blocked", pending: 30 });
+    await near.api(`DELETE shovels/vhost/%2F/${name}/restart`);
+  }
+  await expectStatus(name, { state: "blocked", pending: 30 });
+  expect(await far.depth(name), "the source has dropped them").toBe(0);
+
+  await far.client.send(name, numbers(5, 30));
+  await addShovel(near.api, name, { ...value, "dest-queue": name });
+  const { bodies, messages } = await collect(near.client, name);
+  await eventually(() => expect(bodies).toEqual(numbers(35)));
+  expect(messages[0].properties.headers["x-shovelled"]).toMatchObject([{ "dest-queue": name }]);
+  await eventually(async () => expect(await heldQueues(name)).toEqual([]));
+});
+
+test("copies of held messages go as the messages pass", async () => {
+  await far.client.declare("passing", { "x-queue-type": "quorum" });
+  await far.client.send("passing", numbers(40));
+  const channel = await far.client.openChannel();
+  for (let count = 0; count < 40; count++) await channel.get("passing");
+  await channel.close();
+  await near.client.declare("passing", { "x-max-length": 1, "x-overflow": "reject-publish" });
+  const ends = { "src-uri": far.uri, "src-queue": "passing", "dest-queue": "passing", "src-prefetch-count": 10 };
+  await addShovel(near.api, "passing", ends);
+  const copies = async () => (await heldQueues("passing"))[0]?.messages;
+  const taken = [];
+  for (const stop of [0, 8, 16, 24]) {
+    while (taken.length < stop) taken.push(text(await near.client.take("passing")));
+    await expectStatus("passing", { forwarded: stop + 1, pending: 10 });
+    await eventually(async () => expect(await copies()).toBeGreaterThanOrEqual(10));
+  }
+  await eventually(async () => expect(await copies()).toBeLessThan(30));
+  const { bodies } = await collect(near.client, "passing");
+  await eventually(() => expect([...taken, ...bodies]).toEqual(numbers(40)));
+  await eventually(async () => expect(await copies()).toBeUndefined());
 });
 
 test("an exchange is read through a queue that outlasts the link, and goes with the shovel", async () => {
