@@ -53,6 +53,7 @@ export class LoginGate {
 
   /** Admits a principal that logged in earlier, as a browser's session does, if it is still valid from this address. */
   resume(principal: Principal, isLocal: boolean): LoginResult {
+    if (!this.#chain.some(({ authn }) => authn.name === principal.backend)) return "its backend is no longer in use";
     const current = refresh(principal, this.#catalog, this.#clock.now());
     if (!current) return "the token has expired, or the user is deleted";
     const user = storedUserOf(current, this.#catalog);

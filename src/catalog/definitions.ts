@@ -188,12 +188,27 @@ export interface Tombstone {
   readonly durable: boolean;
 }
 
-/** Records that something has been done once and for all, such as creating the default user. */
+/** Records that something has been done, such as creating the default user, or a login from a browser. */
 export interface Milestone {
   readonly kind: "milestone";
   readonly name: string;
   /** A hash of the input that was used, for work that must be done again when its input changes. */
   readonly digest?: string;
+  /** Sessions have no kind of their own, since nodes of version 0.1.0 may share the etcd, and stop at an unknown kind. */
+  readonly session?: StoredSession;
+}
+
+export interface StoredSession {
+  readonly user: string;
+  readonly endsAt: number;
+  /** The rest, encrypted with secrets that only the browser has. */
+  readonly sealed: string;
+  /** Until this time, one node is getting the session a new token, and no other should try. */
+  readonly renewingUntil?: number | undefined;
+}
+
+export function isSession(item: Definition): boolean {
+  return item.kind === "milestone" && item.session !== undefined;
 }
 
 export interface Definitions {

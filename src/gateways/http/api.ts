@@ -10,7 +10,7 @@ import { addConsole } from "./console.ts";
 import { badRequest, found, HttpError, notAuthorised, unavailable } from "./errors.ts";
 import { send } from "./listing.ts";
 import { ClusterObserver } from "./observation/cluster-observer.ts";
-import { addProviderLogin } from "./provider-login.ts";
+import { addProviderLogin, ConsoleProviders } from "./provider-login.ts";
 import { RequestInput } from "./request-input.ts";
 import { logIn } from "./requester.ts";
 import { limitBody, refuseIfRestricted } from "./restrictions.ts";
@@ -37,7 +37,8 @@ export function createApi(http: HttpParts): RequestListener {
     options: http.options,
     clusterObserver: new ClusterObserver(observers, turn.clock, logger),
   };
-  const sessions = new BrowserSessions(catalog, turn.clock, http.options);
+  const providers = new ConsoleProviders(http);
+  const sessions = new BrowserSessions(http, providers);
 
   function refuseIfFenced(): void {
     if (fence.isRaised) throw unavailable(FENCED_REASON);
@@ -107,7 +108,7 @@ export function createApi(http: HttpParts): RequestListener {
 
   return createListener(broker, (app) => {
     addConsole(app, http.options);
-    addProviderLogin(app, http, guard, sessions);
+    addProviderLogin(app, http, guard, providers, sessions);
     const routes = allRoutes(version, sessions.routes()).map((route) => limitBody(route, http.options));
     for (const route of routes) {
       const paths = route.paths.map((path) => `/api/${path}`);

@@ -1,64 +1,80 @@
-import { createHash, randomBytes } from "node:crypto";
+import { randomBytes } from "node:crypto";
 import type { IncomingMessage } from "node:http";
 import { parse, serialize } from "hono/utils/cookie";
+import type { Tokens } from "../../access/oauth2/code-flow.ts";
 import { type Principal, refresh } from "../../access/principal.ts";
 import type { Catalog } from "../../catalog/catalog.ts";
+import type { StoredSession } from "../../catalog/definitions.ts";
 import type { Clock } from "../../runtime/clock.ts";
 import type { LoginJson, LogoutJson } from "./answers.ts";
+import type { HttpParts } from "./app.ts";
 import { badRequest, HttpError } from "./errors.ts";
 import type { HttpOptions } from "./options.ts";
 import { showWhoami } from "./requester.ts";
 import { done, type Route, route } from "./route.ts";
+import { SessionSecrets } from "./sessions/secrets.ts";
+import { SessionStore } from "./sessions/store.ts";
 
 const KEY_HEADER = "leveret-session";
-const MAX_PER_USER = 100;
 
 /** A token is renewed this long before it expires. */
 const RENEWAL_MILLISECONDS = 10_000;
 
-/** What a session that began at an OAuth 2 provider can do there. */
-export interface ProviderSession {
-  /** Logs in with a new token. Unset if the provider gave no refresh token. */
-  readonly renew: ((request: IncomingMessage) => Promise<Principal>) | undefined;
-  logoutUrl(): Promise<string | undefined>;
+/** What a session that began at an OAuth 2 provider keeps of that login. `root` is the console's address. */
+export interface ProviderLogin {
+  readonly provider: string;
+  readonly root: string;
+  readonly tokens: Tokens;
 }
 
-interface BrowserSession {
-  user: Principal;
-  readonly provider: ProviderSession | undefined;
-  renewal?: Promise<void> | undefined;
+export interface Providers {
+  /** Logs in with a new token. */
+  renew(request: IncomingMessage, login: ProviderLogin): Promise<Pick<Session, "user" | "login">>;
+  logoutUrl(login: ProviderLogin): Promise<string | undefined>;
+}
+
+/** The part of a session that is stored encrypted. */
+interface Session {
+  readonly user: Principal;
+  readonly login: ProviderLogin | undefined;
   /** Set if the user logged in with a stored password. */
   readonly passwordHash: string | undefined;
-  readonly endsAt: number;
 }
 
 /**
- * The sessions of browsers, on this node. Each takes a cookie, which scripts cannot read, and a key in a header. The
- * cookie alone would not do, because browsers send it to every port of the host, whoever listens there.
+ * The sessions of browsers. Each takes a cookie, which scripts cannot read, and a key in a header. The cookie alone
+ * would not do, because browsers send it to every port of the host, whoever listens there.
  *
- * Only digests of the two are stored, and no user has more than `MAX_PER_USER` sessions. A session is valid until it
- * or its token expires and cannot be renewed, or its user is deleted or given a new password.
+ * The broker stores neither, and what it stores cannot be read without both. A session is valid until it or its token
+ * expires and cannot be renewed, or its user is deleted or given a new password.
  */
 export class BrowserSessions {
   readonly #catalog: Catalog;
   readonly #clock: Clock;
   readonly #options: HttpOptions;
-  /** By the digest of cookie and key, oldest first. */
-  readonly #sessions = new Map<string, BrowserSession>();
+  readonly #takesOnlyTokens: boolean;
+  readonly #providers: Providers;
+  readonly #store: SessionStore;
+  /** By the session's id. Requests that come together share one renewal. */
+  readonly #renewals = new Map<string, Promise<void>>();
 
-  constructor(catalog: Catalog, clock: Clock, options: HttpOptions) {
+  constructor({ broker, options, auth }: HttpParts, providers: Providers) {
+    this.#catalog = broker.context.catalog;
+    this.#clock = broker.context.turn.clock;
     this.#options = options;
-    this.#catalog = catalog;
-    this.#clock = clock;
+    this.#takesOnlyTokens = auth?.disablesBasicAuth === true;
+    this.#providers = providers;
+    this.#store = new SessionStore(broker);
   }
 
   /** Returns nothing for a request that claims no session, and refuses one whose session has ended. */
   async principalOf(request: IncomingMessage): Promise<Principal | undefined> {
     if (!(KEY_HEADER in request.headers)) return undefined;
-    const session = this.#sessions.get(digestOf(request));
-    if (session) await this.#renewIfDue(session, request);
+    const secrets = secretsOf(request);
+    await this.#renewIfDue(secrets, request);
+    const session = this.#find(secrets);
     if (session && this.#isLive(session)) return session.user;
-    this.#sessions.delete(digestOf(request));
+    if (session) await this.#store.remove(secrets.id);
     throw new HttpError(401, "not_authorized", "The session has ended");
   }
 
@@ -78,53 +94,57 @@ export class BrowserSessions {
         summary: "End the session",
         status: 204,
         handle: async ({ request }) => {
-          const session = this.#sessions.get(digestOf(request));
-          this.#sessions.delete(digestOf(request));
+          const secrets = secretsOf(request);
+          const login = this.#find(secrets)?.login;
+          await this.#store.remove(secrets.id);
           const headers = cookieHeader(request, this.#options, "", 0);
-          const url = await session?.provider?.logoutUrl();
+          const url = login && (await this.#providers.logoutUrl(login));
           return url ? Response.json({ url } satisfies LogoutJson, { headers }) : done(204, headers);
         },
       }),
     ];
   }
 
-  begin(request: IncomingMessage, user: Principal, provider?: ProviderSession): Response {
+  async begin(request: IncomingMessage, user: Principal, login?: ProviderLogin): Promise<Response> {
     if (KEY_HEADER in request.headers) throw badRequest("a session cannot renew itself: log in with the password");
-    for (const [id, session] of this.#sessions)
-      if (!this.#isLive(session) && !this.#isRenewable(session)) this.#sessions.delete(id);
-    const own = [...this.#sessions].filter(([, session]) => session.user.name === user.name);
-    if (own.length >= MAX_PER_USER) this.#sessions.delete(own[0]![0]);
-
     const cookie = randomBytes(32).toString("base64url");
     const key = randomBytes(32).toString("base64url");
-    const endsAt = this.#clock.now() + this.#options.sessionSeconds * 1000;
-    this.#sessions.set(digest(cookie, key), { user, provider, passwordHash: this.#passwordHashOf(user), endsAt });
+    const secrets = new SessionSecrets(cookie, key);
+    await this.#store.add(secrets.id, {
+      user: user.name,
+      endsAt: this.#clock.now() + this.#options.sessionSeconds * 1000,
+      sealed: secrets.seal({ user, login, passwordHash: this.#passwordHashOf(user) } satisfies Session),
+    });
     const headers = cookieHeader(request, this.#options, cookie, this.#options.sessionSeconds);
     return Response.json({ ...showWhoami(user), key } satisfies LoginJson, { headers });
   }
 
-  /** Requests that come together share one renewal, because a refresh token may be good for one use only. */
-  #renewIfDue(session: BrowserSession, request: IncomingMessage): Promise<void> | undefined {
-    const { name, expiresAt = Infinity } = session.user;
-    if (!this.#isRenewable(session) || this.#clock.now() < expiresAt - RENEWAL_MILLISECONDS) return undefined;
-    return (session.renewal ??= session.provider!.renew!(request)
-      .then((user) => {
-        if (user.name === name) session.user = user;
-      })
-      // The refusal has been logged. The session ends with the token that it has.
-      .catch(() => {})
-      .finally(() => (session.renewal = undefined)));
+  #find(secrets: SessionSecrets): (Session & { stored: StoredSession }) | undefined {
+    const stored = this.#store.get(secrets.id);
+    if (!stored || this.#clock.now() >= stored.endsAt) return undefined;
+    return { ...(secrets.unseal(stored.sealed) as Session), stored };
   }
 
-  #isRenewable({ provider, endsAt }: BrowserSession): boolean {
-    return provider?.renew !== undefined && this.#clock.now() < endsAt;
+  async #renewIfDue(secrets: SessionSecrets, request: IncomingMessage): Promise<void> {
+    const { id } = secrets;
+    const found = this.#find(secrets);
+    if (found?.login?.tokens.refreshToken === undefined) return;
+    const { stored, login, user } = found;
+    if (this.#clock.now() < (user.expiresAt ?? Infinity) - RENEWAL_MILLISECONDS) return;
+    const renew = async (): Promise<void> => {
+      if (!(await this.#store.claimRenewal(id, stored))) return;
+      // A refusal has been logged. The session then ends with the token that it has.
+      const next = await this.#providers.renew(request, login).catch(() => undefined);
+      const sealed = next?.user.name === user.name ? secrets.seal(next) : stored.sealed;
+      await this.#store.replace(id, { ...stored, sealed, renewingUntil: undefined });
+    };
+    if (!this.#renewals.has(id)) this.#renewals.set(id, renew());
+    await this.#renewals.get(id)!.finally(() => this.#renewals.delete(id));
   }
 
-  #isLive({ user, passwordHash, endsAt }: BrowserSession): boolean {
-    const now = this.#clock.now();
-    return (
-      now < endsAt && refresh(user, this.#catalog, now) !== undefined && this.#passwordHashOf(user) === passwordHash
-    );
+  #isLive({ user, passwordHash }: Session): boolean {
+    if (this.#takesOnlyTokens && user.backend !== "oauth2") return false;
+    return refresh(user, this.#catalog, this.#clock.now()) !== undefined && this.#passwordHashOf(user) === passwordHash;
   }
 
   #passwordHashOf({ name, backend }: Principal): string | undefined {
@@ -148,11 +168,7 @@ function cookieHeader(
   return { "set-cookie": serialize(cookieName(request), value, options) };
 }
 
-function digestOf(request: IncomingMessage): string {
+function secretsOf(request: IncomingMessage): SessionSecrets {
   const name = cookieName(request);
-  return digest(parse(request.headers.cookie ?? "", name)[name] ?? "", String(request.headers[KEY_HEADER]));
-}
-
-function digest(cookie: string, key: string): string {
-  return createHash("sha256").update(`${cookie}\n${key}`).digest("base64");
+  return new SessionSecrets(parse(request.headers.cookie ?? "", name)[name] ?? "", String(request.headers[KEY_HEADER]));
 }

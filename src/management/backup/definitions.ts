@@ -1,11 +1,15 @@
 import type { Catalog } from "../../catalog/catalog.ts";
-import { type Definition, type Kind, KINDS, ownersOf, survivesRestart } from "../../catalog/definitions.ts";
+import { type Definition, isSession, type Kind, KINDS, ownersOf, survivesRestart } from "../../catalog/definitions.ts";
 
 /** These describe the nodes of one cluster, and work that it has yet to finish. */
 const CLUSTER_KINDS: readonly Kind[] = ["node", "watermark", "placement", "tombstone"];
 
-/** A start from a backup is a restart, which ends all that is not durable, and every exclusive queue. */
+/**
+ * A start from a backup is a restart, which ends all that is not durable, and every exclusive queue. Nor may it bring
+ * back a session that has been ended since.
+ */
 export function isBackedUp(definition: Definition): boolean {
+  if (isSession(definition)) return false;
   return survivesRestart(definition) && !(definition.kind === "queue" && definition.owner !== undefined);
 }
 

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { type Definition, type Kind, newId } from "../../catalog/definitions.ts";
+import { type Definition, isSession, type Kind, newId } from "../../catalog/definitions.ts";
 import type { StoredCopy } from "../../cluster/etcd/catalog-copy.ts";
 import type { EtcdClient } from "../../cluster/etcd/client.ts";
 import { EtcdError } from "../../cluster/etcd/json-api.ts";
@@ -63,7 +63,8 @@ function placedOn(node: string, value: string): string {
 
 /** A joining node's definitions give way to the cluster's, so it may have none that anybody would miss. */
 function refuseOwnDefinitions({ storedCopy, folder }: JoiningNode): void {
-  const kinds = Array.from(storedCopy.entries.values(), (value) => (JSON.parse(value) as Definition).kind);
+  const definitions = Array.from(storedCopy.entries.values(), (value) => JSON.parse(value) as Definition);
+  const kinds = definitions.filter((each) => !isSession(each)).map(({ kind }) => kind);
   const isDefault = (kind: Kind, index: number): boolean =>
     DEFAULT_KINDS.includes(kind) && kinds.indexOf(kind) === index;
   if (kinds.every((kind, index) => kind === "tombstone" || isDefault(kind, index))) return;
