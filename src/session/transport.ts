@@ -16,6 +16,8 @@ export interface ConnectionDetails {
   readonly heartbeat: number;
   readonly frameMax?: number;
   readonly channelMax?: number;
+  /** Set if the gateway also awaits acks for messages that came from no queue. It counts both kinds. */
+  readonly unackedCount?: number | undefined;
   /** An alarm is holding its publishes. */
   readonly isBlocked: boolean;
 }

@@ -28,6 +28,13 @@ const MAX_PAGE_ITEMS = 1000;
 const SHOWN_BODY_BYTES = 100;
 const JOB_COLUMNS = ["id", "action", "status", "user", "total", "examined", "processed", "skipped", "error"] as const;
 
+const OUTCOMES = {
+  arrives: "",
+  down: " (down)",
+  refused: " (full: it refuses the message)",
+  displaces: " (full: its oldest message makes room)",
+};
+
 export const MESSAGE_ACTIONS = {
   "messages list": (invocation, queue) => listMessages(invocation, queuePath(invocation, queue)),
   "messages redrive": (invocation, queue) => runJob(invocation, queuePath(invocation, queue), "redrive", "sent back"),
@@ -59,9 +66,12 @@ export const MESSAGE_ACTIONS = {
       routing_key: key,
       headers: parsePairs(flags.header),
     });
-    const paths = json.queues.map(({ path: hops }) => (hops[0]!.source || "amq.default") + hops.map(showHop).join(""));
+    const paths = json.queues.map(
+      ({ path: hops, outcome }) => (hops[0]!.source || "amq.default") + hops.map(showHop).join("") + OUTCOMES[outcome],
+    );
+    const takers = json.queues.filter(({ outcome }) => outcome === "arrives" || outcome === "displaces");
     const reasons = new Set([...json.unmatched.map(({ reason }) => reason), ...(json.reason ? [json.reason] : [])]);
-    return { json, text: lines([...paths, ...reasons, `queues that would get the message: ${paths.length}`]) };
+    return { json, text: lines([...paths, ...reasons, `queues that would get the message: ${takers.length}`]) };
   },
   drops: async ({ api, flags }) => {
     const json = await api.get<DropJson[]>(path`drops/${flags.vhost}`);

@@ -66,14 +66,17 @@ function addGroup(
   return shown;
 }
 
-function details({ rate, samples }: Measure, moments: readonly number[] | undefined): FigureDetails {
-  if (!samples?.length || !moments) return { rate: rounded(rate) };
-  const seconds = (moments[0]! - moments[samples.length - 1]!) / 1000;
+function details({ rate, samples: past }: Measure, moments: readonly number[] | undefined): FigureDetails {
+  if (!past || !moments) return { rate: rounded(rate) };
+  const samples = past.flatMap((sample, index) => (sample === null ? [] : { sample, timestamp: moments[index]! }));
+  const [newest, oldest] = [samples[0], samples.at(-1)];
+  if (!newest || !oldest) return { rate: rounded(rate), samples };
+  const seconds = (newest.timestamp - oldest.timestamp) / 1000;
   return {
     rate: rounded(rate),
-    samples: samples.map((sample, index) => ({ sample, timestamp: moments[index]! })),
-    avg: rounded(samples.reduce((sum, sample) => sum + sample) / samples.length),
-    avg_rate: seconds > 0 ? rounded((samples[0]! - samples.at(-1)!) / seconds) : 0,
+    samples,
+    avg: rounded(samples.reduce((sum, { sample }) => sum + sample, 0) / samples.length),
+    avg_rate: seconds > 0 ? rounded((newest.sample - oldest.sample) / seconds) : 0,
   };
 }
 

@@ -130,6 +130,7 @@ export class MqttConnection extends Connection implements PacketSink, SessionOwn
       mechanism: "PLAIN",
       clientProperties: tableFromJson({ client_id: this.user?.clientId ?? "" }),
       heartbeat: this.#keepAliveSeconds,
+      unackedCount: this.#session?.outbound.unackedCount,
     };
   }
 

@@ -54,6 +54,10 @@ export class Outbound {
     return this.#inFlight.size < this.window;
   }
 
+  get unackedCount(): number {
+    return this.#inFlight.size + this.#held.length;
+  }
+
   get state(): Partial<SessionRecord> {
     const sent = [...(this.#resumed?.byToken ?? [])].map(([token, id]): SentMessage => [id, token, false]);
     const unacknowledged: number[] = [];

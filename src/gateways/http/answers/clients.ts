@@ -7,6 +7,12 @@ export interface PeerJson {
   readonly peer_port: number | undefined;
 }
 
+interface ClientJson {
+  readonly user: string;
+  /** What the client calls itself: its connection's name, its MQTT client id or its AMQP 1.0 container id. */
+  readonly client_name: string | null;
+}
+
 export interface ConsumerJson {
   readonly consumer_tag: string;
   readonly queue: Named;
@@ -19,23 +25,22 @@ export interface ConsumerJson {
   readonly messages_unacknowledged: number;
   readonly active: boolean;
   readonly activity_status: "up" | "single_active" | "waiting";
-  readonly channel_details: PeerJson & {
-    readonly name: string;
-    readonly number: number;
-    readonly connection_name: string;
-    readonly node: string;
-    readonly user: string;
-  };
+  readonly channel_details: PeerJson &
+    ClientJson & {
+      readonly name: string;
+      readonly number: number;
+      readonly connection_name: string;
+      readonly node: string;
+    };
 }
 
-export interface ConnectionJson extends Named, PeerJson, FiguresJson<FigureNames["data_rates"]> {
+export interface ConnectionJson extends Named, PeerJson, ClientJson, FiguresJson<FigureNames["data_rates"]> {
   readonly node: string;
   readonly host: string | undefined;
   readonly port: number | undefined;
   readonly type: string;
   readonly protocol: string;
   readonly state: "running" | "blocking" | "blocked";
-  readonly user: string;
   readonly user_who_performed_action: string;
   /** The client's `connection_name` property, which need not be text. */
   readonly user_provided_name: unknown;
@@ -46,6 +51,7 @@ export interface ConnectionJson extends Named, PeerJson, FiguresJson<FigureNames
   readonly frame_max: number;
   readonly channel_max: number;
   readonly channels: number;
+  readonly messages_unacknowledged: number;
   readonly send_pend: number;
   readonly ssl: boolean;
   readonly ssl_protocol: string | null;
@@ -55,10 +61,9 @@ export interface ConnectionJson extends Named, PeerJson, FiguresJson<FigureNames
   readonly peer_cert_validity: string | null;
 }
 
-export interface ChannelJson extends Named, MessageStatsJson {
+export interface ChannelJson extends Named, ClientJson, MessageStatsJson {
   readonly node: string;
   readonly number: number;
-  readonly user: string;
   readonly state: string;
   readonly connection_details: PeerJson & { readonly name: string };
   readonly confirm: boolean;

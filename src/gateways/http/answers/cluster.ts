@@ -61,6 +61,16 @@ export interface NodeJson extends Partial<RunningNodeJson> {
   readonly max_leaders: number | undefined;
 }
 
+/** Something that is wrong with some of the nodes. */
+export interface TroubleJson {
+  /**
+   * `memory`, `disk` and `journal` are alarms. A node with `no_etcd` still serves, and a `fenced` one does not. An
+   * `unlinked` one cannot reach another that is running.
+   */
+  readonly kind: "down" | "memory" | "disk" | "journal" | "fenced" | "no_etcd" | "unlinked" | "drained";
+  readonly nodes: readonly string[];
+}
+
 export type ReplicaJson = ReplicaStatus;
 
 export interface PlacementJson {

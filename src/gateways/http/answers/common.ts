@@ -11,7 +11,7 @@ export interface Named {
 /** How a figure changes. All but `rate` come only when the request asks for history. */
 export interface FigureDetails {
   readonly rate: number;
-  /** Newest first. */
+  /** Newest first. A moment for which the figure is not known has none. */
   readonly samples?: readonly { readonly sample: number; readonly timestamp: number }[];
   readonly avg?: number;
   readonly avg_rate?: number;

@@ -67,6 +67,8 @@ export interface QueueChangeJson {
 
 export interface QueueJson extends DeclaredJson, ChangesJson, PlacementJson, LengthsJson, Partial<QueueCountsJson> {
   readonly state: "running" | "down";
+  /** By how much `messages` has changed in the last minute, or since the queue's present leader took over. */
+  readonly messages_growth?: number | undefined;
   readonly exclusive: boolean;
   readonly policy: string | null;
   readonly operator_policy: string | null;

@@ -27,9 +27,18 @@ export interface HopJson extends StepJson {
   readonly source: string;
 }
 
+/** What a queue would now do with a message. A full one refuses it, or drops its oldest message to make room. */
+export type ArrivalJson = "arrives" | "down" | "refused" | "displaces";
+
 export interface ExplanationJson {
   readonly routed: boolean;
-  readonly queues: readonly { readonly name: string; readonly path: readonly HopJson[] }[];
+  /** Why publishers must wait, during an alarm. */
+  readonly blocked: string | null;
+  readonly queues: readonly {
+    readonly name: string;
+    readonly outcome: ArrivalJson;
+    readonly path: readonly HopJson[];
+  }[];
   readonly unmatched: readonly {
     readonly exchange: string;
     readonly type: string;

@@ -1,5 +1,5 @@
 export const SAMPLE_MILLISECONDS = 5000;
-const MINUTE = 60_000;
+export const MINUTE = 60_000;
 
 /** In milliseconds: for `fine`, every sample is kept, and for `coarse`, one a minute. */
 export interface Retention {
@@ -25,7 +25,7 @@ export class History {
   record(thing: object, at: number, values: readonly number[], { fine, coarse }: Retention): void {
     const samples = this.#samples.get(thing) ?? [{ at: -Infinity, values: [] }];
     const last = samples.at(-1)!.values;
-    if (values.every((value, index) => value === (last[index] ?? 0))) return;
+    if (values.every((value, index) => Object.is(value, last[index] ?? 0))) return;
     samples.push({ at, values });
     // A sample gives the values from its time until the next sample. Keep it while that span reaches into the fine
     // period, or covers a whole minute's mark in the coarse one.
@@ -36,7 +36,7 @@ export class History {
     this.#samples.set(thing, samples.filter(isNeeded));
   }
 
-  /** A missing value is 0. Returns nothing for a moment that has been forgotten. */
+  /** A missing value is 0, and one that was not known is `NaN`. Returns nothing for a moment that has been forgotten. */
   valuesAt(thing: object, moment: number): readonly number[] | undefined {
     const samples = this.#samples.get(thing);
     return samples ? samples.findLast((sample) => sample.at <= moment)?.values : [];

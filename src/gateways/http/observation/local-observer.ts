@@ -8,6 +8,7 @@ import { BRIEF_RETENTION, FULL_RETENTION, History, SAMPLE_MILLISECONDS } from ".
 import type { HostDetails, Measure, Observation, Observer, Query, StatsGroup, Subject } from "./observer.ts";
 import { clusterDetails } from "./placement.ts";
 import { connectionName, type Figures, READERS, type Reading } from "./readings.ts";
+import { Trend } from "./trend.ts";
 
 const SAMPLED: readonly Subject[] = ["node", "vhost", "queue", "exchange", "connection", "channel"];
 /** Of each subject, only this many things have a full history, which bounds its memory. */
@@ -21,11 +22,14 @@ const ZERO: Measure = { value: 0, rate: 0 };
  */
 export class LocalObserver implements Observer {
   readonly nodeName: string;
+  readonly lastLinkedAt = new Map<string, number>();
   readonly #broker: Broker;
   readonly #clock: Clock;
   readonly #describeHost: () => Promise<HostDetails>;
   readonly #history = new History();
   readonly #startedAt: number;
+  /** The moment of the first round of samples. Nothing is known of the time before. */
+  readonly #firstAt: number;
   /**
    * The node's counters must never fall. Vhosts are remembered so that a deleted one's counts move to `#deletedStats`.
    */
@@ -45,7 +49,8 @@ export class LocalObserver implements Observer {
     this.#describeHost = describeHost;
     this.#sampledAt = this.#startedAt = this.#clock.now();
     // The first sample is backdated by one interval, or messages recovered from disk would show as a burst of new ones.
-    void this.#keepSampling(this.#startedAt - SAMPLE_MILLISECONDS);
+    this.#firstAt = this.#startedAt - SAMPLE_MILLISECONDS;
+    void this.#keepSampling(this.#firstAt);
   }
 
   async observe<Of extends Subject>(subject: Of, query: Query): Promise<Observation<Of>[]> {
@@ -127,25 +132,24 @@ export class LocalObserver implements Observer {
     return stats.add(this.#deletedStats);
   }
 
-  /** A rate runs from the last sample but one up to now, so it covers five to ten seconds. */
   #measure({ thing, figures }: Reading<Subject>, { history }: Query): Observation<Subject>["measures"] {
-    const since = this.#sampledAt - SAMPLE_MILLISECONDS;
-    const seconds = Math.max(this.#clock.now() - since, SAMPLE_MILLISECONDS) / 1000;
-    const before = this.#history.valuesAt(thing, since);
+    const trend = new Trend(this.#history, thing, this.#firstAt, this.#sampledAt, this.#clock.now());
     const measures: { [Of in StatsGroup]?: Record<string, Measure> } = {};
     let count = 0;
     for (const group of Object.keys(figures) as StatsGroup[]) {
-      const past = history?.[group]
-        ?.map((moment) => this.#history.valuesAt(thing, moment))
-        .filter((values) => values !== undefined);
+      const past = history?.[group]?.map((moment) =>
+        moment < this.#firstAt ? undefined : this.#history.valuesAt(thing, moment),
+      );
       const byFigure: Record<string, Measure> = (measures[group] = {});
       const values: Readonly<Record<string, number>> = figures[group]!;
       for (const name in values) {
-        const value = values[name]!;
         const index = count++;
-        const rate = (value - (before?.[index] ?? 0)) / seconds;
-        if (past) byFigure[name] = { value, rate, samples: past.map((earlier) => earlier[index] ?? 0) };
-        else byFigure[name] = value === 0 && rate === 0 ? ZERO : { value, rate };
+        const read = values[name]!;
+        const value = read || 0;
+        const rate = group === "msg_rates" ? trend.eventRate(index, read) : trend.rate(index, read);
+        const growth = name === "messages" && value > 0 ? trend.growth(index, value) : undefined;
+        const samples = past?.map((earlier) => sampleOf(earlier, index));
+        byFigure[name] = value === 0 && rate === 0 && !samples ? ZERO : { value, rate, growth, samples };
       }
     }
     return measures;
@@ -169,13 +173,14 @@ export class LocalObserver implements Observer {
   }
 
   async #sample(moment: number): Promise<void> {
+    for (const node of this.#broker.context.cluster.remote?.peers ?? []) this.lastLinkedAt.set(node, moment);
     for (const subject of SAMPLED) {
       if (this.#isStopped) return;
       let count = 0;
       await mapInSlices(this.#clock, await this.#read(subject, {}), (reading) => {
         if (!reading) return;
         const values = valuesOf(reading.figures);
-        const hasRoom = values.some((value) => value !== 0) && count++ < FULL_HISTORIES;
+        const hasRoom = values.some(Boolean) && count++ < FULL_HISTORIES;
         this.#history.record(reading.thing, moment, values, hasRoom ? FULL_RETENTION : BRIEF_RETENTION);
       });
     }
@@ -193,6 +198,10 @@ export class LocalObserver implements Observer {
       for (const oldest of unknownAges) if (!this.#isStopped) await oldest.learn();
     }
   }
+}
+
+function sampleOf(values: readonly number[] | undefined, index: number): number | null {
+  return !values || Number.isNaN(values[index]) ? null : (values[index] ?? 0);
 }
 
 function valuesOf(figures: Figures): number[] {

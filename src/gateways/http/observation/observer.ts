@@ -17,6 +17,8 @@ import type { ChannelJson, ConnectionJson, ConsumerJson } from "../answers.ts";
  */
 export interface Observer {
   readonly nodeName: string;
+  /** Only this node's own observer has it: for each peer, the latest moment of sampling at which they were linked. */
+  readonly lastLinkedAt?: ReadonlyMap<string, number>;
   observe<Of extends Subject>(subject: Of, query: Query): Promise<Observation<Of>[]>;
   closeConnections(names: readonly string[], reason: string): Promise<void>;
 }
@@ -37,10 +39,12 @@ export type StatsGroup = (typeof STATS_GROUPS)[number];
 
 export interface Measure {
   readonly value: number;
-  /** The change per second, over the last five to ten seconds. */
+  /** The change per second, over the last five to ten seconds. Slow traffic is averaged over a minute. */
   readonly rate: number;
-  /** One for each moment that was asked for, as far back as the history goes. */
-  readonly samples?: readonly number[];
+  /** Only for `messages`: the change over the last minute. */
+  readonly growth?: number | undefined;
+  /** One for each moment that was asked for, and null where it is not known. */
+  readonly samples?: readonly (number | null)[] | undefined;
 }
 
 /** Figures by their names in the API. Those of several nodes add up. */

@@ -1,4 +1,4 @@
-import { tableToJson } from "../../../protocols/amqp091/field-value.ts";
+import { asText, tableToJson } from "../../../protocols/amqp091/field-value.ts";
 import { Rank } from "../../../queue/backlog.ts";
 import type { QueueCounts } from "../../../queue/queue.ts";
 import type { Broker } from "../../../session/broker.ts";
@@ -13,6 +13,9 @@ import type { VirtualHost } from "../../../vhost/virtual-host.ts";
 import type { ChannelRate, FigureNames, PeerJson, QueueRate } from "../answers.ts";
 import type { ClientCount, Details, LedQueueDetails, Query, StatsGroup, Subject } from "./observer.ts";
 import { isUnderRaft, replicasOf } from "./placement.ts";
+
+/** Where a client gives its name: in AMQP of either version, in MQTT, and in any case in AMQP 1.0. */
+const NAMING_PROPERTIES = ["connection_name", "client_id", "container_id"];
 
 export type Figures = { readonly [Of in StatsGroup]?: { readonly [Name in FigureNames[Of]]?: number } };
 
@@ -100,7 +103,11 @@ export const READERS: { readonly [Of in Exclude<Subject, "node">]: Reader<Of> } 
     for (const vhost of vhostsOf(broker, query)) {
       for (const queue of query.includesHidden ? vhost.allQueues() : named(vhost.queues, query)) {
         const own = ledHere(queue)?.counts();
-        const figures = { lengths: lengths(own?.ready ?? 0, own?.unacked ?? 0), msg_rates: queueFigures(queue.stats) };
+        // Only a queue's leader knows its length.
+        const figures = {
+          lengths: lengths(own?.ready ?? NaN, own?.unacked ?? NaN),
+          msg_rates: queueFigures(queue.stats),
+        };
         const details = (): Details["queue"] => (own ? ledQueueDetails(queue, own, query.names?.length === 1) : null);
         const { name, formerDeclares } = queue;
         yield { thing: queue, vhost: vhost.name, name, figures, details, formerDeclares };
@@ -291,6 +298,11 @@ function peerOf(client: Client): PeerJson {
   return { peer_host: socket.remoteAddress ?? "", peer_port: socket.remotePort ?? 0 };
 }
 
+function clientNameOf(client: Client): string | null {
+  const { clientProperties } = client.transport.describe();
+  return NAMING_PROPERTIES.map((name) => asText(clientProperties.get(name))).find(Boolean) ?? null;
+}
+
 function connectionDetails(client: Client): Details["connection"] {
   const connection = client.transport.describe();
   const { socket, isBlocked, clientProperties } = connection;
@@ -305,6 +317,7 @@ function connectionDetails(client: Client): Details["connection"] {
     user: client.access.userName,
     user_who_performed_action: client.access.userName,
     user_provided_name: properties.connection_name,
+    client_name: clientNameOf(client),
     auth_mechanism: connection.mechanism,
     client_properties: properties,
     connected_at: client.connectedAt,
@@ -312,6 +325,8 @@ function connectionDetails(client: Client): Details["connection"] {
     frame_max: connection.frameMax ?? 0,
     channel_max: connection.channelMax ?? 0,
     channels: client.sessions.size,
+    messages_unacknowledged:
+      connection.unackedCount ?? [...client.sessions].reduce((sum, { unacked }) => sum + unacked.count, 0),
     send_pend: socket.writableLength,
     ...tlsDetails(socket),
   };
@@ -323,6 +338,7 @@ function channelDetails(session: Session): Details["channel"] {
     ...session.links?.describe(),
     number: session.number,
     user: client.access.userName,
+    client_name: clientNameOf(client),
     state: "running",
     connection_details: { name: connectionName(client), ...peerOf(client) },
     confirm: session.confirms !== undefined,
@@ -359,6 +375,7 @@ function consumerDetails(consumer: Consumer, session: Session): Details["consume
       connection_name: connectionName(client),
       node: vhost.context.cluster.nodeName,
       user: client.access.userName,
+      client_name: clientNameOf(client),
       ...peerOf(client),
     },
   };

@@ -4,6 +4,7 @@ import { badRequest } from "../errors.ts";
 import { findQueuesByCopies } from "../observation/copies.ts";
 import type { NodeDetails } from "../observation/observer.ts";
 import { isUnderRaft } from "../observation/placement.ts";
+import { findTroubles } from "../observation/troubles.ts";
 import { whyNotReady } from "../probes.ts";
 import { type ApiCall, type Route, route } from "../route.ts";
 import { runningNode } from "./overview.ts";
@@ -35,6 +36,18 @@ function check(paths: string[], summary: string, run: (call: ApiCall) => CheckRe
 }
 
 export const HEALTH_ROUTES = [
+  route({
+    method: "GET",
+    paths: ["health/troubles"],
+    role: "management",
+    summary: "List what is wrong with the nodes: which are down, in an alarm, without etcd, unlinked or drained",
+    isList: true,
+    async handle({ clusterObserver }) {
+      const nodes = clusterObserver.observers().map(({ nodeName }) => nodeName);
+      const reports = await clusterObserver.observe("node");
+      return findTroubles(nodes, new Map(reports.map(({ node, details }) => [node, details])));
+    },
+  }),
   check(["health/checks/alarms"], "no node has an alarm", async ({ clusterObserver }) =>
     checkAlarms((await clusterObserver.observe("node")).map(({ node, details }) => [node, details.alarms])),
   ),

@@ -9,7 +9,7 @@ import { describeIgnoredPriorities, effectiveSettings } from "../../../vhost/que
 import type { OrderJson, QueueCountsJson, QueueJson } from "../answers.ts";
 import { found } from "../errors.ts";
 import { historyParameters, showMeasures, wantedHistory } from "../figures.ts";
-import { sumMeasures } from "../observation/cluster-observer.ts";
+import { sumQueueMeasures } from "../observation/cluster-observer.ts";
 import type { Details, Observation, Query } from "../observation/observer.ts";
 import { reportedReplicas, showPlacement } from "../observation/placement.ts";
 import { type ApiCall, done, route, topologyOf } from "../route.ts";
@@ -133,7 +133,7 @@ function showQueue(
   const leader = observations.find(({ details }) => details !== null);
   const counts = leader?.details;
   const declared = queueToJson(definition);
-  const measures = sumMeasures(observations);
+  const measures = sumQueueMeasures(observations);
   return {
     vhost: queue.vhost.name,
     ...declared,
@@ -150,6 +150,7 @@ function showQueue(
     // Only the leader knows a queue's length. Without one the lengths are left out, rather than shown as 0.
     ...showMeasures(leader ? measures : { msg_rates: measures.msg_rates }, history),
     ...(counts && showCounts(counts)),
+    messages_growth: leader && (leader.measures.lengths?.messages?.growth ?? 0),
   };
 }
 

@@ -6,9 +6,11 @@ import { tableToJson } from "../../../protocols/amqp091/field-value.ts";
 import { Message } from "../../../queue/message.ts";
 import { checkPublish, takeExtraKeys } from "../../../session/publisher.ts";
 import type { Binding } from "../../../vhost/exchange.ts";
+import type { HostedQueue } from "../../../vhost/hosted-queue.ts";
 import type { Drop } from "../../../vhost/recent-drops.ts";
-import type { DropJson, ExplanationJson, HopJson, StepJson } from "../answers.ts";
+import type { ArrivalJson, DropJson, ExplanationJson, HopJson, StepJson } from "../answers.ts";
 import { propertiesFromJson, propertiesSchema } from "../message-properties.ts";
+import type { Observation } from "../observation/observer.ts";
 import { route } from "../route.ts";
 import { mapInSlices } from "../slices.ts";
 import { exchangeName } from "./exchanges.ts";
@@ -35,9 +37,16 @@ export const TRACING_ROUTES = [
       const keys = [body.routing_key, ...message.extraKeys()];
       const exchange = checkPublish(vhost, requester.enter(vhost), exchangeName(call), keys);
       const { queues, unmatched } = explain(vhost, exchange, keys, message);
+      const names = queues.map(({ name }) => name);
+      const observationsOf = await call.clusterObserver.observeByName("queue", { vhost: vhost.name, names });
       return {
         routed: queues.length > 0,
-        queues: await mapInSlices(clock, queues, ({ name, path }) => ({ name, path: path.map(showHop) })),
+        blocked: vhost.context.flow.reason ?? null,
+        queues: await mapInSlices(clock, queues, ({ name, path }) => ({
+          name,
+          outcome: arrivalAt(vhost.findQueue(name), observationsOf(vhost.name, name)),
+          path: path.map(showHop),
+        })),
         unmatched: await mapInSlices(clock, unmatched, ({ exchange: { name, definition, outgoing }, reason }) => ({
           exchange: name,
           type: definition.type,
@@ -70,6 +79,16 @@ export const TRACING_ROUTES = [
     },
   }),
 ];
+
+/** There is no `queue` for a target of another kind, such as an MQTT client. */
+function arrivalAt(queue: HostedQueue | undefined, observations: readonly Observation<"queue">[]): ArrivalJson {
+  if (!queue) return "arrives";
+  const counts = observations.find(({ details }) => details !== null)?.details;
+  if (!counts) return "down";
+  const { maxLength, maxLengthBytes, overflow } = queue.settings;
+  if (counts.ready < maxLength && counts.readyBytes < maxLengthBytes) return "arrives";
+  return overflow === "drop-head" ? "displaces" : "refused";
+}
 
 function maySeeDrop(access: Access, { queue, exchange }: Pick<Drop, "queue" | "exchange">): boolean {
   if (queue !== null) return access.allows("read", "queue", queue);

@@ -56,11 +56,34 @@ test("rates follow the traffic, and history thins out and ends", async () => {
   const busy = await published(0, 5, 59, 65);
   expect(busy.value).toBe(8400);
   expect(busy.rate).toBeCloseTo(2, 0);
-  expect(busy.samples).toEqual([8400, 7800, 1320]);
+  expect(busy.samples).toEqual([8400, 7800, 1320, null]);
 
   await clock.advance(11_000);
   expect((await published()).rate).toBe(0);
   expect(machine.logs.filter(({ level }) => level === "error")).toEqual([]);
+});
+
+test("a message every 20 s shows in the rate and the growth at every look, until it stops", async () => {
+  const machine = new Machine(new Random(1), {});
+  const { clock } = machine;
+  const core = await clock.run(machine.start());
+  await clock.run(user.declareQueue(user.connect(core.broker), "q"));
+  const queue = core.broker.findVhost("/")!.requireQueue("q");
+  const observer = observe(core);
+  const look = async () => {
+    const [{ measures }] = await clock.run(observer.observe("queue", {}));
+    return { rate: measures.msg_rates!.publish.rate, growth: measures.lengths!.messages.growth };
+  };
+  await clock.advance(1000);
+  for (let second = 0; second < 180; second += 2) {
+    if (second % 20 === 0) queue.publish(user.messageFor("q", Buffer.alloc(0), {}));
+    await clock.advance(2000);
+    const { rate, growth } = await look();
+    expect(growth).toBeGreaterThan(0);
+    if (second > 60) expect(Math.abs(rate - 0.05)).toBeLessThan(0.02);
+  }
+  await clock.advance(65_000);
+  expect(await look()).toEqual({ rate: 0, growth: 0 });
 });
 
 test("one node's API and metrics add up the answers of all, and leave out a node that is down", async ({ broker }) => {
@@ -102,9 +125,10 @@ test("one node's API and metrics add up the answers of all, and leave out a node
     { name: "far", running: true },
     { name: "near", running: true },
   ]);
-  const overview = (await api("GET overview?lengths_age=10&lengths_incr=5")).body;
+  const overview = (await api("GET overview?lengths_age=600&lengths_incr=5")).body;
   expect(overview).toMatchObject({ object_totals: { connections: 2 }, queue_totals: { messages: 2 } });
-  expect(overview.queue_totals.messages_details.samples).toHaveLength(3);
+  // Nothing is known of the time before the nodes started.
+  expect(overview.queue_totals.messages_details.samples.length).toBeLessThan(100);
   expect((await api("GET exchanges/%2F/amq.fanout")).body.message_stats.publish_in).toBe(2);
   expect(await scrape(metricsUrl, "/metrics?scope=cluster")).toMatchObject({
     rabbitmq_connections: 2,
