@@ -1,16 +1,20 @@
 import { signal } from "@preact/signals";
 import type { LoginJson, LogoutJson, WhoamiJson } from "../src/gateways/http/answers.ts";
 import { parseExactly } from "./exact-json.ts";
+import { answerTo } from "./contact.ts";
 import { ROOT } from "./root.ts";
 
 const KEY_HEADER = "leveret-session";
 /** Brokers under different prefixes of one site share the browser's storage. */
 const KEY_ITEM = KEY_HEADER + ROOT;
+/** The user whom this tab last served. */
+const USER_ITEM = `leveret-user${ROOT}`;
+const LOGOUT_MILLISECONDS = 5000;
+const RETRY_MILLISECONDS = 2000;
 
 /** Unset until the broker has said, and `null` when nobody is logged in. */
 export const user = signal<WhoamiJson | null | undefined>(localStorage.getItem(KEY_ITEM) ? undefined : null);
 export const hasSessionEnded = signal(false);
-export const isConnected = signal(true);
 /** The broker's warnings about definitions that it stored but does not act on. */
 export const notices = signal<readonly string[]>([]);
 
@@ -46,12 +50,12 @@ export async function send(
 ): Promise<Response> {
   // A browser resolves `.` and `..` in a path, so the request would reach another resource.
   if (/\/\.\.?(?:[/?]|$)/.test(resource)) throw new ApiError(400, "The names “.” and “..” cannot be used over HTTP.");
-  const response = await fetch(`${ROOT}/api/${resource}`, {
+  const sent = fetch(`${ROOT}/api/${resource}`, {
     method,
     headers: { "x-requested-with": "console", ...headers },
     ...(body && { body: body instanceof File ? body : JSON.stringify(body) }),
-  }).catch(() => undefined);
-  isConnected.value = response !== undefined;
+  });
+  const response = await answerTo(sent);
   if (!response) throw new ApiError(0, "The broker did not answer. Check that it is running.");
   if (!response.ok) throw await errorOf(response, headers[KEY_HEADER]);
   const noticed = response.headers.get("leveret-notices");
@@ -67,7 +71,8 @@ async function errorOf(response: Response, key: string | undefined): Promise<Api
   };
   // As in RabbitMQ, `not_authorized` means a failed login, and `not_authorised` only a missing permission.
   const isLoggedOut = error === "not_authorized" || reason === "Not management user";
-  if (isLoggedOut && key === (localStorage.getItem(KEY_ITEM) ?? "")) forgetSession(true);
+  const isOwn = key === localStorage.getItem(KEY_ITEM) || (key === "" && user.value !== undefined);
+  if (isLoggedOut && isOwn) endSession();
   return new ApiError(response.status, problems?.join("\n") ?? reason ?? `The answer was ${response.status}.`);
 }
 
@@ -79,22 +84,47 @@ export async function logIn(name: string, password: string): Promise<void> {
 
 export function beginSession({ key, ...who }: LoginJson): void {
   localStorage.setItem(KEY_ITEM, key);
-  user.value = who;
+  admit(who);
 }
 
 export async function logOut(): Promise<void> {
-  // Forgetting the key makes the session unusable, so logging out works even if this request fails.
-  const atProvider = await request<LogoutJson | null>("POST", "logout").catch(() => null);
-  forgetSession(false);
-  if (atProvider) location.assign(atProvider.url);
-}
-
-export async function resumeSession(): Promise<void> {
-  if (user.value === undefined) user.value = await request<WhoamiJson>("GET", "whoami").catch(() => null);
-}
-
-function forgetSession(isUnasked: boolean): void {
+  const sent = request<LogoutJson | null>("POST", "logout").catch(() => null);
+  // Forgetting the key makes the session unusable, so logging out works even if the broker does not answer.
   localStorage.removeItem(KEY_ITEM);
-  if (user.value !== null) hasSessionEnded.value = isUnasked;
+  sessionStorage.removeItem(USER_ITEM);
+  user.value = undefined;
+  const timeout = new Promise<null>((resolve) => setTimeout(resolve, LOGOUT_MILLISECONDS, null));
+  startAfresh((await Promise.race([sent, timeout]))?.url);
+}
+
+/** Only a refusal ends the session. While the broker is away, this keeps asking. */
+export async function resumeSession(): Promise<void> {
+  if (user.value !== undefined) return;
+  await request<WhoamiJson>("GET", "whoami").then(admit, (error: ApiError) => {
+    if (error.status === 0 || error.status >= 500) setTimeout(() => void resumeSession(), RETRY_MILLISECONDS);
+    else user.value = null;
+  });
+}
+
+/** The tabs of a browser share one session, so each starts again when another has logged in or out. */
+export function followOtherTabs(): void {
+  addEventListener("storage", ({ key }) => key === KEY_ITEM && location.reload());
+}
+
+function admit(who: WhoamiJson): void {
+  const last = sessionStorage.getItem(USER_ITEM) ?? who.name;
+  sessionStorage.setItem(USER_ITEM, who.name);
+  user.value = last === who.name ? who : undefined;
+  if (last !== who.name) startAfresh();
+}
+
+/** A new document keeps nothing of the last user's: not their address, their messages or what they were told. */
+function startAfresh(url = `${ROOT}/`): void {
+  location.replace(url);
+}
+
+function endSession(): void {
+  localStorage.removeItem(KEY_ITEM);
+  if (user.value !== null) hasSessionEnded.value = true;
   user.value = null;
 }

@@ -11,14 +11,20 @@ export const compact = (value: number): string => COMPACT.format(value);
 export const counted = (value: Figure, noun: string): string =>
   `${count(value)} ${value === 1 ? noun : `${noun.replace(/y$/, "ie")}s`}`;
 export const moment = (milliseconds: number): string => new Date(milliseconds).toLocaleString();
+export const timeOfDay = (milliseconds: number): string => new Date(milliseconds).toLocaleTimeString();
 export const exchangeLabel = (name: string): string => name || "(default)";
 /** The default exchange's name is empty, which a path cannot hold, so paths call it `amq.default`. */
 export const exchangePart = (name: string): string => name || "amq.default";
 export const asText = (value: unknown): string => (typeof value === "string" ? value : JSON.stringify(value));
 
 export function rate(value: Figure): string {
-  if (!value) return UNKNOWN;
-  return `${Math.abs(value) < 10 ? value.toFixed(1) : count(value)}/s`;
+  return value ? `${decimal(value)}/s` : UNKNOWN;
+}
+
+/** With as many decimals as it takes for a small figure not to read 0. */
+export function decimal(value: Figure): string {
+  if (!value || Math.abs(value) >= 10) return count(value);
+  return value.toFixed(Math.abs(value) < 1 ? 2 : 1);
 }
 
 export function bytes(value: Figure): string {

@@ -1,6 +1,7 @@
 import { signal } from "@preact/signals";
 import { useEffect, useState } from "preact/hooks";
 import { request } from "./api.ts";
+import { lostSince } from "./contact.ts";
 
 const PAUSE_MILLISECONDS = 2000;
 /** A slow answer is asked for less often, so that watching a broker takes a small share of its time. */
@@ -10,8 +11,11 @@ const LONGEST_PAUSE_MILLISECONDS = 20_000;
 const changes = signal(0);
 
 export function refresh(): void {
-  changes.value++;
+  changes.value = changes.peek() + 1;
 }
+
+// What failed or waited while the broker was away is loaded again as soon as it is back.
+lostSince.subscribe((since) => since === undefined && refresh());
 
 export interface Live<Data> {
   readonly data?: Data;

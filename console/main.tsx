@@ -5,13 +5,17 @@ import "./styles/pages.css";
 import "./styles/messages.css";
 import { render } from "preact";
 import { LocationProvider } from "preact-iso";
-import { resumeSession, user } from "./api.ts";
+import { followOtherTabs, resumeSession, user } from "./api.ts";
+import { lostSince } from "./contact.ts";
 import { Login, showProviderError } from "./pages/login.tsx";
 import { finishAtProvider, isBackFromProvider } from "./provider-login.ts";
 import { Shell } from "./shell.tsx";
 
 function Console() {
-  if (user.value === undefined) return <p class="empty">Loading…</p>;
+  if (user.value === undefined)
+    return (
+      <p class="empty">{lostSince.value ? "The broker is not answering. The console keeps trying." : "Loading…"}</p>
+    );
   return <LocationProvider>{user.value ? <Shell /> : <Login />}</LocationProvider>;
 }
 
@@ -21,6 +25,7 @@ document.addEventListener("keydown", (event) => {
   document.querySelector<HTMLElement>("[type=search]")?.focus();
 });
 
+followOtherTabs();
 if (isBackFromProvider) {
   user.value = undefined;
   finishAtProvider().catch((error: Error) => {

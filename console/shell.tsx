@@ -1,14 +1,16 @@
 import type { FunctionComponent } from "preact";
-import { useEffect, useLayoutEffect } from "preact/hooks";
+import { useEffect, useLayoutEffect, useState } from "preact/hooks";
 import { useLocation } from "preact-iso";
 import type { Named, VhostJson } from "../src/gateways/http/answers.ts";
-import { isConnected, logOut, may, notices, user } from "./api.ts";
+import { logOut, may, notices, user } from "./api.ts";
+import { lostSince } from "./contact.ts";
 import icon from "./icon.svg";
 import { useLive } from "./live.ts";
 import { BindingsPage } from "./pages/bindings.tsx";
 import { ClusterPage } from "./pages/cluster.tsx";
 import { ChannelsPage, ConnectionPage, ConnectionsPage } from "./pages/connections.tsx";
 import { DefinitionsPage } from "./pages/definitions.tsx";
+import { EventsPage } from "./pages/events.tsx";
 import { ExchangePage, ExchangesPage } from "./pages/exchanges.tsx";
 import { OverviewPage } from "./pages/overview.tsx";
 import { PermissionsPage } from "./pages/permissions.tsx";
@@ -21,6 +23,7 @@ import { VhostsPage } from "./pages/vhosts.tsx";
 import { Dialog, outcome, question } from "./parts/dialog.tsx";
 import { href, useQuery } from "./parts/links.tsx";
 import { Loaded, PageLayout, Problem } from "./parts/page.tsx";
+import { Banner } from "./parts/troubles.tsx";
 import { vhostNames } from "./parts/vhost.tsx";
 import { pageAt, ROOT } from "./root.ts";
 
@@ -39,6 +42,7 @@ const PLACES: Record<string, NavigationEntry> = {
   queues: { List: QueuesPage, Item: QueuePage },
   topology: { List: TopologyPage },
   cluster: { List: ClusterPage, tag: "monitoring" },
+  events: { List: EventsPage, tag: "administrator" },
   exchanges: { List: ExchangesPage, Item: ExchangePage, group: "Routing" },
   bindings: { List: BindingsPage },
   policies: { List: PoliciesPage },
@@ -59,7 +63,11 @@ export function Shell() {
   useLayoutEffect(() => {
     vhostNames.value = vhosts ?? [];
   }, [JSON.stringify(vhosts)]);
-  useLayoutEffect(() => () => void (question.value = undefined), [page, name]);
+  const [isMenuOpen, setMenuOpen] = useState(false);
+  useLayoutEffect(() => {
+    scrollTo(0, 0);
+    return () => void (question.value = undefined);
+  }, [page, name]);
 
   const places = Object.entries(PLACES).filter(([, { tag }]) => !tag || may(tag));
   const [current, { List, Item } = { List: Missing }] =
@@ -69,14 +77,17 @@ export function Shell() {
       <button class="skip" onClick={() => document.querySelector("main")!.focus()}>
         Skip to the page
       </button>
-      <aside>
+      <aside class={isMenuOpen ? "open" : undefined}>
         <a class="brand" href={`${ROOT}/`}>
           <img src={icon} alt="" />
           <span>
             Leveret<small class="quiet">{cluster?.name}</small>
           </span>
         </a>
-        <nav>
+        <button class="menu" aria-expanded={isMenuOpen} onClick={() => setMenuOpen(!isMenuOpen)}>
+          Menu
+        </button>
+        <nav onClick={() => setMenuOpen(false)}>
           {places.map(([title, { group }]) => (
             <>
               {group && <small class="quiet">{group}</small>}
@@ -91,12 +102,8 @@ export function Shell() {
           <button onClick={() => void logOut()}>Log out</button>
         </footer>
       </aside>
-      <main tabIndex={-1}>
-        {!isConnected.value && (
-          <Problem>
-            The broker is not answering, so these figures are old. Check that it is running; the console keeps trying.
-          </Problem>
-        )}
+      <main tabIndex={-1} class={lostSince.value ? "stale" : undefined}>
+        <Banner />
         {vhosts?.length === 0 && <Problem>You have no vhost yet. Ask an administrator for permissions in one.</Problem>}
         <Loaded live={{ data: vhosts, error: vhosts ? undefined : seen.error }}>
           {() =>

@@ -10,14 +10,19 @@ import { type Column, figure, List, Table } from "../parts/table.tsx";
 import { useScope, VHOST_COLUMN, VhostPicker } from "../parts/vhost.tsx";
 
 const flow = (value: number | null | undefined): string => (value ? `${bytes(value)}/s` : rate(0));
-const labelOf = (connection: ConnectionJson): string => asText(connection.user_provided_name ?? connection.name);
+const labelOf = (connection: ConnectionJson): string => connection.client_name ?? connection.name;
+const channelLabel = ({
+  client_name: client,
+  number,
+  name,
+}: Pick<ChannelJson, "client_name" | "number" | "name">): string => (client === null ? name : `${client} (${number})`);
 
 const CONNECTION_COLUMNS: readonly Column<ConnectionJson>[] = [
   {
     title: "Name",
     kind: "wide",
     value: (each) => `${labelOf(each)} ${each.name}`,
-    show: (each) => <a href={href("connection", { vhost: each.vhost, name: each.name })}>{labelOf(each)}</a>,
+    show: (each) => <Link kind="connection" vhost={each.vhost} name={each.name} label={labelOf(each)} />,
   },
   VHOST_COLUMN,
   { title: "User", value: (each) => each.user },
@@ -28,6 +33,7 @@ const CONNECTION_COLUMNS: readonly Column<ConnectionJson>[] = [
     show: ({ state }) => <Badge tone={state === "running" ? "good" : "warning"}>{state}</Badge>,
   },
   figure("Channels", (each) => each.channels),
+  figure("Unacked", (each) => each.messages_unacknowledged),
   figure("From client", (each) => each.recv_oct_details?.rate, flow),
   figure("To client", (each) => each.send_oct_details?.rate, flow),
   figure("Age", (each) => Math.max(0, Date.now() - each.connected_at) / 1000, duration),
@@ -37,9 +43,9 @@ const CHANNEL_COLUMNS: readonly Column<ChannelJson>[] = [
   {
     title: "Name",
     kind: "wide",
-    value: ({ name }) => name,
-    show: ({ vhost, name, connection_details: owner }) => (
-      <a href={href("connection", { vhost, name: owner.name })}>{name}</a>
+    value: (each) => `${channelLabel(each)} ${each.name}`,
+    show: (each) => (
+      <Link kind="connection" vhost={each.vhost} name={each.connection_details.name} label={channelLabel(each)} />
     ),
   },
   VHOST_COLUMN,
@@ -80,7 +86,7 @@ export function ConnectionPage({ vhost, name }: Named) {
   const consumers = useLive<ConsumerJson[]>(path`consumers/${vhost}`).data ?? [];
   const { route } = useLocation();
   const { data } = live;
-  const loss = `Its ${counted(data?.channels, "channel")} will close and its exclusive queues will be lost. Messages that it has not acknowledged go back to their queues.`;
+  const loss = `Its ${counted(data?.channels, "channel")} will close and its exclusive queues will be lost. What it has not acknowledged, ${counted(data?.messages_unacknowledged, "message")} now, goes back to its queues.`;
   const close = () =>
     destroying("Close", `connection ${labelOf(data!)}`, loss, () =>
       request("DELETE", base).then(() => route(href("connections"))),
@@ -110,6 +116,7 @@ export function ConnectionPage({ vhost, name }: Named) {
                       ["Vhost", connection.vhost],
                       ["Node", connection.node],
                       ["State", connection.state],
+                      ["Unacked", counted(connection.messages_unacknowledged, "message")],
                       ["Protocol", `${connection.protocol}, ${connection.ssl ? "with" : "without"} TLS`],
                       ["Heartbeat", connection.timeout ? duration(connection.timeout) : "off"],
                       ["Connected", moment(connection.connected_at)],
@@ -147,11 +154,17 @@ export function Consumers({ of }: { of: readonly ConsumerJson[] }) {
           { title: "Tag", value: (each) => each.consumer_tag },
           { title: "Queue", show: ({ queue }) => <Link kind="queue" {...queue} /> },
           {
-            title: "Connection",
+            title: "Client",
             show: ({ queue, channel_details: channel }) => (
-              <Link kind="connection" vhost={queue.vhost} name={channel.connection_name} />
+              <Link
+                kind="connection"
+                vhost={queue.vhost}
+                name={channel.connection_name}
+                label={channelLabel(channel)}
+              />
             ),
           },
+          { title: "User", value: (each) => each.channel_details.user },
           {
             title: "State",
             value: (each) => `${each.activity_status.replace("_", " ")}${each.ack_required ? "" : ", no acks"}`,

@@ -1,26 +1,30 @@
 import type { ComponentChildren } from "preact";
-import type { DropJson, NodeJson, OverviewJson, QueueJson } from "../../src/gateways/http/answers.ts";
+import type { DropJson, NodeJson, OverviewJson, QueueJson, TroubleJson } from "../../src/gateways/http/answers.ts";
 import { may } from "../api.ts";
-import { count, counted, duration, exchangeLabel, exchangePart } from "../format.ts";
-import { useLive } from "../live.ts";
+import { lostSince } from "../contact.ts";
+import { count, counted, decimal, duration, exchangeLabel, exchangePart } from "../format.ts";
+import { type Live, useLive } from "../live.ts";
 import { QueueCharts, SpanPicker, useHistory } from "../parts/chart.tsx";
 import { href, Link } from "../parts/links.tsx";
 import { NodeCards } from "../parts/nodes.tsx";
 import { Badge, Figures, Loaded, PageLayout, Section } from "../parts/page.tsx";
 import { isBehind, Replicas } from "../parts/replicas.tsx";
 import { figure, Table } from "../parts/table.tsx";
-import { QUEUE_COLUMNS, useQueues } from "./queues.tsx";
+import { describeTrouble, TROUBLES, troubles } from "../parts/troubles.tsx";
+import { QUEUE_COLUMNS } from "./queues.tsx";
 
 const RECENT_MILLISECONDS = 15 * 60_000;
 const CONCERNS_SHOWN = 50;
+const QUEUE_FIELDS =
+  "name,vhost,state,consumers,replicas,messages,messages_growth,oldest_message_age,dead_letters_held";
 
 type Concern = readonly [tone: "bad" | "warning", label: string, text: ComponentChildren];
 
 export function OverviewPage() {
   const live = useLive<OverviewJson>(`overview?${useHistory()}`);
   const nodes = useLive<NodeJson[]>(may("monitoring") && "nodes").data;
-  const queues = useQueues("");
-  const drops = useLive<DropJson[]>("drops").data ?? [];
+  const queues = useLive<QueueJson[]>(`queues?columns=${QUEUE_FIELDS}`);
+  const drops = useLive<DropJson[]>("drops");
   return (
     <PageLayout title="Overview" about={live.data && `Leveret ${live.data.product_version}`} actions={<SpanPicker />}>
       <Loaded live={live}>
@@ -30,25 +34,15 @@ export function OverviewPage() {
               of={{
                 Ready: count(overview.queue_totals.messages_ready),
                 Unacked: count(overview.queue_totals.messages_unacknowledged),
-                "Published/s": count(overview.message_stats?.publish_details?.rate),
-                "Delivered/s": count(overview.message_stats?.deliver_get_details?.rate),
+                "Published/s": decimal(overview.message_stats?.publish_details?.rate),
+                "Delivered/s": decimal(overview.message_stats?.deliver_get_details?.rate),
                 Queues: count(overview.object_totals.queues),
                 Consumers: count(overview.object_totals.consumers),
                 Connections: count(overview.object_totals.connections),
               }}
             />
             <Section title="Needs attention">
-              <Loaded live={queues}>
-                {(all) => (
-                  <Concerns
-                    of={[
-                      ...(nodes ?? []).flatMap(nodeConcerns),
-                      ...all.flatMap(queueConcerns),
-                      ...drops.flatMap(dropConcerns),
-                    ]}
-                  />
-                )}
-              </Loaded>
+              <Concerns queues={queues} drops={drops} />
             </Section>
             <QueueCharts lengths={overview.queue_totals} traffic={overview} />
             <div class="columns">
@@ -83,8 +77,17 @@ function longest(queues: readonly QueueJson[]): QueueJson[] {
     .slice(0, 4);
 }
 
-function Concerns({ of }: { of: readonly Concern[] }) {
-  if (of.length === 0) return <p class="empty">Nothing needs attention.</p>;
+function Concerns({ queues, drops }: { queues: Live<QueueJson[]>; drops: Live<DropJson[]> }) {
+  const sources = [troubles.value, queues, drops];
+  const failure = lostSince.value ? "The broker is not answering" : sources.find(({ error }) => error)?.error?.message;
+  const of: Concern[] = [
+    ...(failure === undefined ? [] : [["bad", "unknown", `${failure}. This list may be out of date.`] as const]),
+    ...(troubles.value.data ?? []).map(troubleConcern),
+    ...(queues.data ?? []).flatMap(queueConcerns),
+    ...(drops.data ?? []).flatMap(dropConcerns),
+  ];
+  if (of.length === 0)
+    return <p class="empty">{sources.every(({ data }) => data) ? "Nothing needs attention." : "Loading…"}</p>;
   const gravestFirst = of.toSorted(([left], [right]) => left.localeCompare(right));
   return (
     <ul class="card lines">
@@ -98,12 +101,9 @@ function Concerns({ of }: { of: readonly Concern[] }) {
   );
 }
 
-function nodeConcerns({ name, running, mem_alarm: memory, disk_free_alarm: disk }: NodeJson): Concern[] {
-  const concerns: Concern[] = [];
-  if (!running) concerns.push(["bad", "node down", `${name} cannot be reached.`]);
-  if (memory) concerns.push(["bad", "alarm", `${name} is short of memory. Publishers wait until it has more.`]);
-  if (disk) concerns.push(["bad", "alarm", `${name} is short of disk space, or its writes fail. Publishers wait.`]);
-  return concerns;
+function troubleConcern(trouble: TroubleJson): Concern {
+  const { tone, label, advice } = TROUBLES[trouble.kind];
+  return [tone, label, `${describeTrouble(trouble)} ${advice}`];
 }
 
 function queueConcerns(queue: QueueJson): Concern[] {
@@ -117,8 +117,12 @@ function queueConcerns(queue: QueueJson): Concern[] {
       </>,
     ]);
   if (queue.state === "down") add("bad", "no leader", "is not being served. Bring its nodes back.");
-  if (queue.consumers === 0 && (queue.messages_details?.rate ?? 0) > 0) {
-    add("warning", "growing", `has ${counted(queue.messages, "message")} and no consumer.`);
+  if (queue.consumers === 0 && (queue.messages_growth ?? 0) > 0) {
+    add(
+      "warning",
+      "growing",
+      `has no consumer, and grew by ${count(queue.messages_growth)} to ${counted(queue.messages, "message")} in the last minute.`,
+    );
   }
   if (queue.dead_letters_held) {
     add(

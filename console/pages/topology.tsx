@@ -1,5 +1,5 @@
-import { useErrorBoundary } from "preact/hooks";
-import type { ExplanationJson } from "../../src/gateways/http/answers.ts";
+import { useErrorBoundary, useMemo } from "preact/hooks";
+import type { ArrivalJson, ExplanationJson } from "../../src/gateways/http/answers.ts";
 import { path, request } from "../api.ts";
 import { count, exchangeLabel, exchangePart, parseJson } from "../format.ts";
 import { buildGraph, tracedIds, narrow, type Topology } from "../graph.ts";
@@ -13,6 +13,13 @@ import { vhostNames, VhostPicker } from "../parts/vhost.tsx";
 const MOST_BOXES = 120;
 
 const QUEUE_FIELDS = "name,state,effective_settings,messages,message_stats.publish_details";
+
+const ARRIVALS: Record<ArrivalJson, readonly [tone: "good" | "warning" | "bad", label: string, note?: string]> = {
+  arrives: ["good", "arrives"],
+  displaces: ["warning", "full", "It takes the message, and pushes out its oldest."],
+  refused: ["bad", "full", "It refuses the message."],
+  down: ["bad", "down", "It has no leader, and cannot take the message."],
+};
 
 async function loadTopology(vhost: string): Promise<Topology> {
   const list = <Of extends keyof Topology>(of: Of, query = "") =>
@@ -31,9 +38,16 @@ export function TopologyPage() {
   const { vhost = vhostNames.value[0], key, headers, search = "" } = query;
   const live = useLoaded(vhost ?? false, () => loadTopology(vhost!), true);
   const names = live.data?.exchanges.filter(({ internal }) => !internal).map(({ name }) => name) ?? [];
-  const exchange =
-    query.exchange ??
-    exchangePart(names.find((name) => live.data!.bindings.some(({ source }) => source && source === name)) ?? "");
+  // Chosen once, so that a new binding does not change what is being traced.
+  const suggested = useMemo(
+    () => names.find((name) => live.data!.bindings.some(({ source }) => source && source === name)) ?? "",
+    [vhost, live.data === undefined],
+  );
+  const exchange = query.exchange ?? exchangePart(suggested);
+  const choices = names.map(exchangePart).includes(exchange) ? names : [exchange, ...names];
+  /** The address names the exchange as soon as it names a key, so that it always gives the same trace. */
+  const retrace = (changes: Record<string, string | undefined>): void =>
+    change({ ...(live.data && { vhost, exchange }), ...changes });
   const isTracing = live.data !== undefined && (key !== undefined || headers !== undefined);
   const trace = useLoaded(
     isTracing && JSON.stringify([vhost, exchange, key, headers]),
@@ -50,7 +64,7 @@ export function TopologyPage() {
   const typing = (name: string) => ({
     value: query[name] ?? "",
     spellcheck: false,
-    onInput: (event: Event) => change({ [name]: (event.currentTarget as HTMLInputElement).value || undefined }),
+    onInput: (event: Event) => retrace({ [name]: (event.currentTarget as HTMLInputElement).value || undefined }),
   });
   return (
     <PageLayout
@@ -62,13 +76,13 @@ export function TopologyPage() {
         class="trace"
         onSubmit={(event) => {
           event.preventDefault();
-          change({ key: key ?? "" });
+          retrace({ key: key ?? "" });
         }}
       >
         <label>
           Exchange
           <select {...typing("exchange")} value={exchange}>
-            {names.map((name) => (
+            {choices.map((name) => (
               <option key={name} value={exchangePart(name)}>
                 {exchangeLabel(name)}
               </option>
@@ -134,7 +148,7 @@ function Drawing({
   );
 }
 
-function Verdict({ vhost, of: { queues, unmatched, reason } }: { vhost: string; of: ExplanationJson }) {
+function Verdict({ vhost, of: { queues, unmatched, reason, blocked } }: { vhost: string; of: ExplanationJson }) {
   return (
     <ul class="lines">
       {reason !== null && (
@@ -142,9 +156,14 @@ function Verdict({ vhost, of: { queues, unmatched, reason } }: { vhost: string; 
           <Badge tone="bad">no route</Badge> {reason}
         </li>
       )}
-      {queues.slice(0, MOST_BOXES).map(({ name, path: hops }) => (
+      {blocked !== null && (
         <li>
-          <Badge tone="good">arrives</Badge>{" "}
+          <Badge tone="bad">alarm</Badge> The broker is {blocked}, so a publisher would have to wait.
+        </li>
+      )}
+      {queues.slice(0, MOST_BOXES).map(({ name, outcome, path: hops }) => (
+        <li>
+          <Badge tone={ARRIVALS[outcome][0]}>{ARRIVALS[outcome][1]}</Badge>{" "}
           {hops.map((hop) => (
             <>
               {exchangeLabel(hop.source)}{" "}
@@ -153,7 +172,7 @@ function Verdict({ vhost, of: { queues, unmatched, reason } }: { vhost: string; 
               </span>{" "}
             </>
           ))}
-          <Link kind="queue" vhost={vhost} name={name} />
+          <Link kind="queue" vhost={vhost} name={name} /> <span class="quiet">{ARRIVALS[outcome][2]}</span>
         </li>
       ))}
       {unmatched.map((miss) => !reason?.includes(miss.reason) && <li class="quiet">{miss.reason}</li>)}

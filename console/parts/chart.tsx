@@ -1,7 +1,8 @@
-import { useEffect, useRef } from "preact/hooks";
+import { useEffect, useMemo, useRef } from "preact/hooks";
 import uPlot from "uplot";
 import type { FigureDetails, LengthsJson, MessageStatsJson } from "../../src/gateways/http/answers.ts";
-import { compact, count, rate } from "../format.ts";
+import { compact, count, decimal } from "../format.ts";
+import { align, extend, type Points, pointsOf } from "../series.ts";
 import { useQuery } from "./links.tsx";
 import { Section } from "./page.tsx";
 
@@ -10,15 +11,23 @@ const HEIGHT = 170;
 const COLOURS = ["#2a9d84", "#5b8def", "#d9922e", "#d1609a"];
 const SPANS: Record<string, string> = { "60": "Last minute", "600": "Last 10 minutes", "3600": "Last hour" };
 
+type Lines = Record<string, FigureDetails | undefined>;
+
+/** The span of history that is chosen, and the time between its samples, in seconds. */
+function useSpan(): { span: number; step: number } {
+  const [{ span = "600" }] = useQuery();
+  return { span: Object.hasOwn(SPANS, span) ? Number(span) : 600, step: span === "3600" ? 60 : 5 };
+}
+
 /** The query that asks for the span of history that is chosen. */
 export function useHistory(): string {
-  const [{ span = "600" }] = useQuery();
-  const step = span === "3600" ? 60 : 5;
-  return ["lengths", "msg_rates"].map((chart) => `${chart}_age=${Number(span)}&${chart}_incr=${step}`).join("&");
+  const { span, step } = useSpan();
+  return ["lengths", "msg_rates"].map((chart) => `${chart}_age=${span}&${chart}_incr=${step}`).join("&");
 }
 
 export function SpanPicker() {
-  const [{ span = "600" }, change] = useQuery();
+  const [, change] = useQuery();
+  const { span } = useSpan();
   return (
     <select
       aria-label="Span of the charts"
@@ -59,19 +68,13 @@ export function QueueCharts({
   );
 }
 
-export function Chart({
-  title,
-  lines,
-  isRate = false,
-}: {
-  title: string;
-  lines: Record<string, FigureDetails | undefined>;
-  isRate?: boolean;
-}) {
+export function Chart({ title, lines, isRate = false }: { title: string; lines: Lines; isRate?: boolean }) {
   const element = useRef<HTMLDivElement>(null);
   const plot = useRef<uPlot | undefined>(undefined);
+  const latest = useRef(lines);
+  latest.current = lines;
   useEffect(() => {
-    const chart = new uPlot(options(Object.keys(lines), isRate), undefined, element.current!);
+    const chart = new uPlot(options(latest, isRate), undefined, element.current!);
     const sizer = new ResizeObserver(([entry]) => chart.setSize({ width: entry!.contentRect.width, height: HEIGHT }));
     sizer.observe(element.current!);
     plot.current = chart;
@@ -80,10 +83,17 @@ export function Chart({
       chart.destroy();
     };
   }, []);
-  const data = points(Object.values(lines), isRate);
-  useEffect(() => plot.current!.setData(data), [lines]);
+  const { span, step } = useSpan();
+  const known = useMemo(() => new Map<string, Points>(), [span]);
+  for (const [label, line = { rate: 0 }] of Object.entries(lines))
+    known.set(label, extend(known.get(label) ?? new Map(), pointsOf(line, step * 1000, isRate), span * 1000));
+  const points = [...known.values()];
+  useEffect(() => plot.current!.setData(align(points, step * 1000, span * 1000)), [lines]);
   return (
-    <Section title={title} actions={data[0].length < 2 && <span class="quiet">Gathering samples…</span>}>
+    <Section
+      title={title}
+      actions={points.every(({ size }) => size < 2) && <span class="quiet">Gathering samples…</span>}
+    >
       <div class="card">
         <div class="chart" ref={element} />
       </div>
@@ -91,21 +101,7 @@ export function Chart({
   );
 }
 
-function points(lines: readonly (FigureDetails | undefined)[], isRate: boolean): uPlot.AlignedData {
-  const series = lines.map((line) => line?.samples?.toReversed() ?? []);
-  const seconds = series[0]!.map(({ timestamp }) => timestamp / 1000);
-  const values = series.map((samples) =>
-    seconds.map((second, index) => {
-      const [now, before] = [samples[index], samples[index - 1]];
-      if (!isRate) return now?.sample ?? null;
-      // Counters start from zero when a node restarts, which must not show as a negative rate.
-      return now && before ? Math.max(0, now.sample - before.sample) / (second - before.timestamp / 1000) : null;
-    }),
-  );
-  return [seconds, ...values];
-}
-
-function options(labels: readonly string[], isRate: boolean): uPlot.Options {
+function options(lines: { readonly current: Lines }, isRate: boolean): uPlot.Options {
   const axis = {
     stroke: "#7f8a93",
     font: "11px system-ui",
@@ -113,13 +109,17 @@ function options(labels: readonly string[], isRate: boolean): uPlot.Options {
     grid: { stroke: "#7f8a9326", width: 1 },
   };
   const time = (second: number): string => new Date(second * 1000).toLocaleTimeString("en-GB");
-  const value = (chart: uPlot, pointed: number | null, line: number): string =>
-    (isRate ? rate : count)(pointed ?? chart.data[line]?.at(-1));
+  const labels = Object.keys(lines.current);
+  // The legend gives the value under the pointer, or else the present one.
+  const value = (chart: uPlot, pointed: number | null, line: number, index: number | null): string => {
+    const present = isRate ? lines.current[labels[line - 1]!]?.rate : chart.data[line]?.at(-1);
+    return (isRate ? decimal : count)(index === null ? present : pointed);
+  };
   return {
     width: 300,
     height: HEIGHT,
     cursor: { y: false, drag: { x: false } },
-    scales: { y: { range: (_, __, most) => [0, Math.max(most * 1.1, 4)] } },
+    scales: { y: { range: (_, __, most) => [0, Math.max(most * 1.1, isRate ? 1 : 4)] } },
     axes: [
       { ...axis, size: 26, space: 90, values: (_, ticks) => ticks.map(time) },
       { ...axis, size: 44, values: (_, ticks) => ticks.map(compact) },

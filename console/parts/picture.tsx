@@ -9,8 +9,12 @@ const LETTER_PIXELS = 6;
 /** A wide picture shrinks this far to fit, and then scrolls. */
 const LEAST_SCALE = 0.75;
 
-const clipped = (text: string, length: number): string =>
-  text.length > length ? `${text.slice(0, length - 1)}…` : text;
+/** Keeps more of the end than of the start, since the end is what tells most names apart. */
+function clipped(text: string, length: number): string {
+  const start = Math.floor(length / 3);
+  return text.length > length ? `${text.slice(0, start)}…${text.slice(start + 1 - length)}` : text;
+}
+
 const labelOf = ({ labels }: Arrow): string => clipped(labels.join(", "), 24);
 
 export function Picture({ graph, traced, vhost }: { graph: Graph; traced: ReadonlySet<string>; vhost: string }) {
@@ -80,6 +84,7 @@ export function Picture({ graph, traced, vhost }: { graph: Graph; traced: Readon
 function caption({ thing }: Box): string {
   if (!thing) return "does not exist";
   const { publish_in_details: entering = thing.message_stats?.publish_details } = thing.message_stats ?? {};
+  if ("state" in thing && thing.state === "down") return "down";
   const what = "state" in thing ? `${count(thing.messages)} queued` : thing.type;
   return entering?.rate ? `${what} · ${rate(entering.rate)}` : what;
 }

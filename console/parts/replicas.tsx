@@ -14,7 +14,16 @@ export function Replicas({ of }: { of: readonly ReplicaJson[] | undefined }) {
     <Badge key={replica.node} tone={isBehind(replica) ? "warning" : replica.role === "leader" ? "good" : undefined}>
       {replica.node}: {replica.state === "synced" ? replica.role : replica.state}
       {replica.lag ? `, ${count(replica.lag)} behind` : ""}
-      {replica.sync_bytes_left ? `, ${bytes(replica.sync_bytes_left)} to go` : ""}
+      <Transfer to={replica} />
     </Badge>
   ));
+}
+
+function Transfer({ to: { node, sync_bytes_sent: sent = 0, sync_bytes_left: left } }: { to: ReplicaJson }) {
+  if (!left) return null;
+  return (
+    <>
+      , {bytes(left)} to go <progress aria-label={`Copy on ${node}`} value={sent} max={sent + left} />
+    </>
+  );
 }

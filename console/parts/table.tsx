@@ -1,8 +1,8 @@
 import type { ComponentChildren } from "preact";
-import { useMemo, useState } from "preact/hooks";
+import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import { count, counted } from "../format.ts";
 import type { Live } from "../live.ts";
-import { useQuery } from "./links.tsx";
+import { Name, useQuery } from "./links.tsx";
 import { Loaded } from "./page.tsx";
 
 /** The style sheet gives every row this height. */
@@ -43,6 +43,11 @@ interface TableProps<Row> {
 /** Draws only the rows near the view, so that a long list costs no more than a short one. */
 export function Table<Row>({ rows, columns, empty, order, onOrder }: TableProps<Row>) {
   const [step, setStep] = useState(0);
+  const element = useRef<HTMLDivElement>(null);
+  useLayoutEffect(() => {
+    element.current?.scrollTo({ top: 0 });
+    setStep(0);
+  }, [order]);
   if (rows.length === 0) return <p class="empty">{empty}</p>;
   const first = Math.max(0, Math.min((step - 2) * ROWS_PER_STEP, rows.length - ROWS_DRAWN));
   const drawn = rows.slice(first, first + ROWS_DRAWN);
@@ -64,6 +69,7 @@ export function Table<Row>({ rows, columns, empty, order, onOrder }: TableProps<
   return (
     <div
       class="table"
+      ref={element}
       onScroll={({ currentTarget }) => setStep(Math.floor(currentTarget.scrollTop / ROW_PIXELS / ROWS_PER_STEP))}
     >
       <table aria-rowcount={rows.length + 1}>
@@ -76,7 +82,7 @@ export function Table<Row>({ rows, columns, empty, order, onOrder }: TableProps<
             <tr key={first + index} aria-rowindex={first + index + 2}>
               {columns.map(({ kind, show, value }) => (
                 <td class={kind} title={show ? undefined : String(value?.(row) ?? "")}>
-                  {(show ?? value)?.(row)}
+                  {show ? show(row) : plain(value?.(row))}
                 </td>
               ))}
             </tr>
@@ -86,6 +92,11 @@ export function Table<Row>({ rows, columns, empty, order, onOrder }: TableProps<
       </table>
     </div>
   );
+}
+
+/** Text without spaces is taken for a name. */
+function plain(value: string | number | null | undefined): ComponentChildren {
+  return typeof value === "string" && !value.includes(" ") ? <Name of={value} /> : value;
 }
 
 interface ListProps<Row> {
