@@ -29,8 +29,9 @@ export class QueueRecords {
     return [...this.#byId.values()];
   }
 
+  /** Without streams, which their own workload checks. */
   get live(): QueueRecord[] {
-    return [...this.#byKey.values()];
+ return [...this.#byKey.values()].filter(({ type }) => type !== "stream");
   }
 
   byId(id: string): QueueRecord {
@@ -60,12 +61,12 @@ export class QueueRecords {
         id,
         name,
         type,
-        isQuorum: type === "quorum",
+        isQuorum: type !== "classic",
         ...counts,
         isDeleted: false,
         isWrittenOff: false,
         get isConverting() {
-          return this.isQuorum !== (this.type === "quorum");
+          return this.isQuorum !== (this.type !== "classic");
         },
       };
       this.#byId.set(id, queue);

@@ -26,6 +26,12 @@ export function testChangingStorm(): void {
   });
 }
 
+export function testStreamStorm(): void {
+  test("a stream keeps its promises through a storm of faults, and its copies end equal", async () => {
+    expect(await forEachSeed(25, (seed) => runStorm(seed, print, { hasStream: true }))).toBeGreaterThan(0);
+  });
+}
+
 /** Each type has a test file of its own, so that they run side by side. With TRACE set, all that happens is printed. */
 export function testStorm(type: QueueType): void {
   test(`a cluster whose main queue is ${type} keeps its promises through a storm of faults, and recovers`, async () => {

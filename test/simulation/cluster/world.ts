@@ -33,6 +33,8 @@ export interface Shape {
   readonly changesType?: boolean;
   /** Whether a storm has a queue with `x-order-by`. It has none by default. */
   readonly hasOrderedQueue?: boolean;
+  /** Whether a storm has a stream, in place of its other workloads. */
+  readonly hasStream?: boolean;
 }
 
 /** A simulated cluster with a main queue of the given type, and the rules that must hold in it at every moment. */
@@ -65,6 +67,7 @@ export class World {
   failure: Error | undefined;
   readonly changesType: boolean;
   readonly hasOrderedQueue: boolean;
+  readonly hasStream: boolean;
   hasMovedClock = false;
   hasUpsetEtcd = false;
   /** The queues whose last copy may have been on a node that was forgotten. */
@@ -89,6 +92,7 @@ export class World {
   constructor(type: QueueType, random: Random, shape: Shape = {}) {
     const { nodeCount, groupSize, changesType = false, hasOrderedQueue = false } = shape;
     this.hasOrderedQueue = hasOrderedQueue;
+    this.hasStream = shape.hasStream ?? false;
     this.changesType = changesType;
     this.type = type;
     this.random = random;

@@ -6,6 +6,7 @@ import { DirectReplies } from "./direct-replies.ts";
 import { LengthLimit } from "./length-limit.ts";
 import { ManyQueues } from "./many-queues.ts";
 import { OrderedKeys } from "./ordered-keys.ts";
+import { Streaming } from "./stream.ts";
 import type { Workload } from "./workload.ts";
 
 /** A few for each run. That keeps a run cheap, and lets each workload take enough steps to get somewhere. */
@@ -21,5 +22,6 @@ export function chooseWorkloads(world: World): Workload[] {
     ...DELETION_CAUSES.map((cause): [number, () => Workload] => [deletionChance, () => new Deleting(world, cause)]),
   ];
   const chosen = choices.filter(([chance]) => random.chance(chance)).map(([, create]) => create());
+  if (world.hasStream) return [new Streaming(world)];
   return world.hasOrderedQueue ? [...chosen, new OrderedKeys(world)] : chosen;
 }

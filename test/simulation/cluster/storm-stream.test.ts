@@ -1,0 +1,3 @@
+import { testStreamStorm } from "./storm.ts";
+
+testStreamStorm();
