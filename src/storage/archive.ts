@@ -17,13 +17,15 @@ export interface ChunkImage extends Omit<IndexEntry, "offset" | "length"> {
 export class Archive {
   readonly segment: Segment;
   readonly #disk: Disk;
+  readonly #maxBytes: number;
   readonly #capacity: number;
   readonly #index = new ByteWriter();
   /** The position after its last record. */
   #end = 0;
 
-  /** `capacity` is the number of chunks that its index has room for. */
-  constructor(disk: Disk, segment: Segment, capacity: number) {
+  /** It is full at about `maxBytes`, or with `capacity` chunks, which is what its index has room for. */
+  constructor(disk: Disk, segment: Segment, maxBytes: number, capacity: number) {
+    this.#maxBytes = maxBytes;
     this.#disk = disk;
     this.segment = segment;
     this.#capacity = capacity;
@@ -37,7 +39,9 @@ export class Archive {
   /** One that no span refers to is about to be removed, and takes no more. */
   takes(images: readonly ChunkImage[]): boolean {
     const hasRoom = this.#index.length / INDEX_ENTRY_BYTES + images.length <= this.#capacity;
-    return hasRoom && images[0]!.first >= this.#end && this.segment.pages.size > 0;
+    return (
+      hasRoom && this.segment.size < this.#maxBytes && images[0]!.first >= this.#end && this.segment.pages.size > 0
+    );
   }
 
   /** Resolves to where the index is, once all is durable. After a failure the archive must not be written again. */

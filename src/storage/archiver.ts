@@ -157,7 +157,7 @@ export class Archiver {
     if (open?.takes(images)) return open;
     const bytes = Math.min(Math.max(lane.liveSize / 8, segmentBytes / 4), segmentBytes * 8);
     const capacity = Math.max(images.length, Math.ceil(bytes / chunkBytesOf(segmentBytes)));
-    const archive = new Archive(disk, segments.createArchive(), capacity);
+    const archive = new Archive(disk, segments.createArchive(), bytes, capacity);
     this.#open.set(lane, archive);
     return archive;
   }

@@ -19,6 +19,8 @@ export class Delta {
   readonly #log: QueueLog;
   /** By lane, what is still to be read, last range first. The last range of a lane has no end. */
   readonly #wanted = new Map<number, Range[]>();
+  /** For a stream's lane, of which a log has at most one. */
+  #cursor: RecordCursor | undefined = undefined;
 
   /** `wanted` has the missing ranges of each lane. A lane that it does not list is read in full. */
   constructor(log: QueueLog, wanted: ReadonlyMap<number, readonly Range[]>) {
@@ -62,7 +64,7 @@ export class Delta {
         if (writer.length >= maxBytes) return false;
         const next =
           chunk instanceof Span
-            ? writeArchivedRun(writer, lane, Math.max(first, chunk.first), end, maxBytes)
+            ? this.#writeArchivedRun(writer, lane, [Math.max(first, chunk.first), end], maxBytes)
             : writeRun(writer, lane, chunk, [first, end], maxBytes);
         if (next instanceof Promise) {
           readAhead(lane, chunk, end);
@@ -74,24 +76,18 @@ export class Delta {
     return true;
   }
 
+  /** Like `writeRun`, for a range that begins in a span. */
+  #writeArchivedRun(writer: ByteWriter, lane: Lane, [first, end]: Range, maxBytes: number): number | Promise<void> {
+    const cursor = (this.#cursor ??= new RecordCursor(lane));
+    cursor.position = first;
+    if (!cursor.seek()) return cursor.loading!;
+    return writeRun(writer, lane, cursor.chunk, [first, Math.min(end, cursor.chunk.first + cursor.endSlot)], maxBytes);
+  }
+
   #rangesOf({ id }: Lane): Range[] {
     if (!this.#wanted.has(id)) this.#wanted.set(id, [[0, Infinity]]);
     return this.#wanted.get(id)!;
   }
-}
-
-/** Like `writeRun`, for a position in a span. */
-function writeArchivedRun(
-  writer: ByteWriter,
-  lane: Lane,
-  first: number,
-  end: number,
-  maxBytes: number,
-): number | Promise<void> {
-  const cursor = new RecordCursor(lane, first);
-  if (!cursor.seek()) return cursor.loading!;
-  const { chunk, endSlot } = cursor;
-  return writeRun(writer, lane, chunk, [first, Math.min(end, chunk.first + endSlot)], maxBytes);
 }
 
 /** Writes the chunk's first run of live records within the range. Returns the position after it. */

@@ -31,7 +31,7 @@ export class QueueRecords {
 
   /** Without streams, which their own workload checks. */
   get live(): QueueRecord[] {
- return [...this.#byKey.values()].filter(({ type }) => type !== "stream");
+    return [...this.#byKey.values()].filter(({ type }) => type !== "stream");
   }
 
   byId(id: string): QueueRecord {

@@ -68,7 +68,10 @@ async function runScenario(seed: number, ignoredSyncs?: RegExp): Promise<number>
     await sleep(machine.process, 10_000);
     await traffic.audit(client, held);
     const lane = handle.local!.log.lane(STREAM_LANE);
-    assert(disk.usedBytes < lane.liveSize * 2 + sizes.segmentBytes + 60_000, "disk space did not return");
+    const files = Array.from(disk.snapshot(), ([name, bytes]) => `${name} ${bytes.length}`).join(", ");
+    // An archive may have a tail from before a crash, which goes with the file.
+    const limit = traffic.maxBytes * 3 + sizes.segmentBytes / 2 + 60_000;
+    assert(disk.usedBytes < limit, `disk space did not return: ${files}`);
     return lane.chunks.filter((chunk) => chunk instanceof Span).length;
   };
   const spanCount = failure ? 0 : await clock.run(check());

@@ -78,7 +78,8 @@ export class StreamTraffic {
       const expected = received.length > 0 ? received.at(-1)!.offset! + 1 : start === "first" ? 0 : start["offset"];
       // A chunk begins with the whole sub-batch that holds the offset asked for, and clients drop what precedes that.
       if (inChunks && received.length === 0 && offset < expected) return;
-      const isInOrder = expected === undefined || offset === expected || (offset > expected && this.maxBytes < Infinity);
+      const isInOrder =
+        expected === undefined || offset === expected || (offset > expected && this.maxBytes < Infinity);
       assert(isInOrder, `a consumer got offset ${offset} in place of ${expected}`);
       assert(start !== "next" || !confirmedBefore.includes(sent), `a consumer of what is next got message ${sent.id}`);
       received.push(sent);
@@ -115,7 +116,8 @@ export class StreamTraffic {
     }
     const kept = new Set(held);
     for (const sent of this.#sent) {
-      const mayBeRetired = firstOffset > 0 && !held.some(({ id, publisher }) => publisher === sent.publisher && id < sent.id);
+      const mayBeRetired =
+        firstOffset > 0 && !held.some(({ id, publisher }) => publisher === sent.publisher && id < sent.id);
       assert(!sent.isConfirmed || kept.has(sent) || mayBeRetired, `confirmed message ${sent.id} was lost`);
     }
     const { offsets } = await handle.ask({ kind: "tracking" });
@@ -127,7 +129,13 @@ export class StreamTraffic {
 
   #randomStart(): StreamStart {
     const random = this.#random;
-    return random.pick<StreamStart>(["first", "last", "next", { offset: random.between(0, this.#sent.length) }, { time: 0 }]);
+    return random.pick<StreamStart>([
+      "first",
+      "last",
+      "next",
+      { offset: random.between(0, this.#sent.length) },
+      { time: 0 },
+    ]);
   }
 
   #identify(offset: number, body: Buffer): Sent {

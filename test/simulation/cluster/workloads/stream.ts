@@ -27,9 +27,10 @@ export class Streaming implements Workload {
 
   async finish(): Promise<void> {
     const world = this.#world;
-    if (!world.running[0].siteOf(STREAM)) return assert(world.endangered.length > 0 || world.hasHalfForgotten, "the stream is gone");
+    if (!world.running[0].siteOf(STREAM))
+      return assert(world.endangered.length > 0 || world.hasHalfForgotten, "the stream is gone");
     // Reading may bring damage to light, after which a copy is rebuilt.
-    for (let damageCount = -1; damageCount !== world.damageCount; ) {
+    for (let damageCount = -1; damageCount !== world.damageCount;) {
       ({ damageCount } = world);
       await world.pass(3000);
       await world.waitOut(() => this.#copies().length === 0 && "the copies of the stream are not level");
@@ -49,7 +50,9 @@ export class Streaming implements Workload {
     const leader = this.#world.leaderOf(STREAM)?.siteOf(STREAM)!.replica;
     const members = leader?.policy.members ?? [];
     const copies = members.map(({ node }) => nodes.find(({ name }) => name === node)?.siteOf(STREAM)?.replica);
-    const isLevel = copies.every((copy, index) => copy?.hardState.copy === members[index].copy && copy.log.index === leader!.log.index);
+    const isLevel = copies.every(
+      (copy, index) => copy?.hardState.copy === members[index].copy && copy.log.index === leader!.log.index,
+    );
     return isLevel && copies.length >= Math.min(3, nodes.length) ? copies.map((copy) => copy!.log) : [];
   }
 }
@@ -57,7 +60,7 @@ export class Streaming implements Workload {
 async function read(log: QueueLog): Promise<string[]> {
   const lane = log.lane(STREAM_LANE);
   const lines = [`${log.nextSequence} ${lane.liveSize}`, ...Array.from(log.metadata, String).sort()];
-  for (const cursor = new RecordCursor(lane); ; ) {
+  for (const cursor = new RecordCursor(lane); ;) {
     if (cursor.seek()) {
       const { chunk, slot } = cursor;
       const start = chunk.offsets[slot];
