@@ -1,9 +1,9 @@
 import { type IncomingMessage, request as plainRequest } from "node:http";
 import { request as secureRequest } from "node:https";
 import { text } from "node:stream/consumers";
-import { escapeControls } from "../../server/escaping.ts";
 import { VERSION } from "../../server/version.ts";
 import { CommandFailure } from "./failure.ts";
+import { note } from "./printing.ts";
 
 /** How long to wait while the broker sends nothing. A large import is the slowest request. */
 const SILENCE_MILLISECONDS = 300_000;
@@ -85,7 +85,7 @@ export class Api {
       request.end(content);
     });
     const notices = JSON.parse((response.headers["leveret-notices"] as string | undefined) ?? "[]") as string[];
-    for (const notice of notices) process.stderr.write(`note: ${escapeControls(notice)}\n`);
+    for (const notice of notices) note(notice);
     return response;
   }
 

@@ -4,6 +4,7 @@ import { escapeControls } from "../../server/escaping.ts";
 import { type Api, path } from "./api.ts";
 import { CommandFailure, EXIT_CODES } from "./failure.ts";
 import type { Action, Invocation, Output } from "./invocation.ts";
+import { note } from "./printing.ts";
 
 export const BACKUP_ACTIONS = {
   async backup({ api, flags }, folder) {
@@ -105,7 +106,7 @@ class ProgressLine {
 
   note(text: string): void {
     this.clear();
-    process.stderr.write(`note: ${escapeControls(text)}\n`);
+    note(text);
   }
 
   clear(): void {

@@ -7,11 +7,11 @@ import type {
   PublishedJson,
 } from "../../gateways/http/answers.ts";
 import { readDefinitions } from "../../server/configuration/files.ts";
-import { escapeControls } from "../../server/escaping.ts";
 import { path } from "./api.ts";
 import { CommandFailure } from "./failure.ts";
 import { type Action, givenProperties, parseInteger, parsePairs } from "./invocation.ts";
 import { browse } from "./message-actions.ts";
+import { asLines } from "./printing.ts";
 import { writePrivateFile } from "./private-file.ts";
 import { record, table } from "./tables.ts";
 
@@ -59,7 +59,7 @@ export const BROKER_ACTIONS = {
       ...report.notices.map((notice) => `note: ${notice}`),
       `${flags.dryRun ? "changes that an import would make" : "changes made"}: ${report.changes.length}`,
     ];
-    return { json: report, text: lines.map((line) => `${escapeControls(line)}\n`).join("") };
+    return { json: report, text: asLines(lines) };
   },
 
   publish: async ({ api, vhost, flags }, key, body?: string) => {

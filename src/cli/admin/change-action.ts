@@ -1,8 +1,8 @@
 import type { QueueChangeJson } from "../../gateways/http/answers.ts";
-import { escapeControls } from "../../server/escaping.ts";
 import { path } from "./api.ts";
 import { CommandFailure } from "./failure.ts";
 import { type Action, parsePairs } from "./invocation.ts";
+import { asLines } from "./printing.ts";
 
 export const changeQueue: Action = async ({ api, vhost, flags }, name) => {
   const { type, arg, unset = [], forgetFormer, dryRun, yes } = flags;
@@ -28,5 +28,5 @@ export const changeQueue: Action = async ({ api, vhost, flags }, name) => {
     ...answer.notes.map((note) => `note: ${note}`),
     ...(answer.converting ? ["its copies are still being converted: follow that with `leveret queues show`"] : []),
   ];
-  return { json: answer, text: lines.map((line) => `${escapeControls(line)}\n`).join("") };
+  return { json: answer, text: asLines(lines) };
 };

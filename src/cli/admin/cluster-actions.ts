@@ -1,8 +1,8 @@
 import type { LossesJson, MovesJson, NodeJson, QueueAddressJson } from "../../gateways/http/answers.ts";
-import { escapeControls } from "../../server/escaping.ts";
 import { path } from "./api.ts";
 import { EXIT_CODES } from "./failure.ts";
 import type { Action, Invocation, Output } from "./invocation.ts";
+import { asLines } from "./printing.ts";
 import { table } from "./tables.ts";
 
 export const CLUSTER_ACTIONS = {
@@ -62,5 +62,5 @@ function describe({ vhost, queue }: QueueAddressJson): string {
 }
 
 function output(json: unknown, lines: readonly string[]): Output {
-  return { json, text: lines.map((line) => `${escapeControls(line)}\n`).join("") };
+  return { json, text: asLines(lines) };
 }

@@ -8,7 +8,6 @@ import type {
   MessageJson,
   MessageListJson,
 } from "../../gateways/http/answers.ts";
-import { escapeControls } from "../../server/escaping.ts";
 import { type Api, path } from "./api.ts";
 import { CommandFailure } from "./failure.ts";
 import {
@@ -20,10 +19,11 @@ import {
   parseInteger,
   parsePairs,
 } from "./invocation.ts";
+import { asLines } from "./printing.ts";
 import { table } from "./tables.ts";
 
 const POLL_MILLISECONDS = 500;
-const MAX_PAGE_ITEMS = 1000;
+export const MAX_PAGE_ITEMS = 1000;
 /** A table shows only the start of each body, which is enough to recognise it. */
 const SHOWN_BODY_BYTES = 100;
 const JOB_COLUMNS = ["id", "action", "status", "user", "total", "examined", "processed", "skipped", "error"] as const;
@@ -71,7 +71,7 @@ export const MESSAGE_ACTIONS = {
     );
     const takers = json.queues.filter(({ outcome }) => outcome === "arrives" || outcome === "displaces");
     const reasons = new Set([...json.unmatched.map(({ reason }) => reason), ...(json.reason ? [json.reason] : [])]);
-    return { json, text: lines([...paths, ...reasons, `queues that would get the message: ${takers.length}`]) };
+    return { json, text: asLines([...paths, ...reasons, `queues that would get the message: ${takers.length}`]) };
   },
   drops: async ({ api, flags }) => {
     const json = await api.get<DropJson[]>(path`drops/${flags.vhost}`);
@@ -173,13 +173,9 @@ async function runJob(
   const outcome = `${verb}: ${job.processed}`;
   if (job.status !== "done") throw new CommandFailure(`${job.error ?? "the job was cancelled"} (${outcome})`);
   const skips = Object.entries(job.skip_reasons).map(([reason, count]) => `skipped, because ${reason}: ${count}`);
-  return { json: job, text: lines([outcome, ...skips]) };
+  return { json: job, text: asLines([outcome, ...skips]) };
 }
 
 function showHop({ via, destination, routing_key: key }: HopJson): string {
   return ` -[${key ?? via}]-> ${destination || "amq.default"}`;
-}
-
-function lines(texts: readonly string[]): string {
-  return texts.map((text) => `${escapeControls(text)}\n`).join("");
 }

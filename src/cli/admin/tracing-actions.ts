@@ -12,10 +12,9 @@ import { escapeControls } from "../../server/escaping.ts";
 import { path } from "./api.ts";
 import { CommandFailure, EXIT_CODES } from "./failure.ts";
 import { type Action, type Flags, parseInteger } from "./invocation.ts";
-import { lastDeath, messageQuery } from "./message-actions.ts";
+import { lastDeath, MAX_PAGE_ITEMS, messageQuery } from "./message-actions.ts";
+import { note } from "./printing.ts";
 import { cell, table } from "./tables.ts";
-
-const MAX_PAGE_ITEMS = 1000;
 
 export const TRACING_ACTIONS = {
   find: async ({ api, vhost, flags }) => {
@@ -103,8 +102,4 @@ function showTailed({ at, event, exchange, routing_key: key, queues, properties,
   const route = `${cell(exchange || "amq.default")} -[${escapeControls(key)}]-> ${queues.length > 0 ? cell(queues) : "(no queue)"}`;
   const id = properties.message_id === undefined ? [] : [`id=${cell(properties.message_id)}`];
   return [new Date(at).toISOString(), event, route, ...id, cell(payload)].join("  ");
-}
-
-function note(text: string): void {
-  process.stderr.write(`note: ${escapeControls(text)}\n`);
 }
