@@ -11,7 +11,7 @@ export type LoginResult = Principal | string;
 /** One source of users. */
 export interface Backend {
   readonly name: BackendName;
-  /** Never rejects, and answers within a bound. A login without a password is of a user who is already proved. */
+  /** Never rejects, and answers within a bound. A login has no password if its user is already authenticated. */
   logIn(login: Login): Eventually<LoginResult>;
   close?(): void;
 }

@@ -17,7 +17,7 @@ export interface Login {
   readonly isLocal: boolean;
 }
 
-export interface Verdict {
+export interface Delay {
   /** How long the answer must be held back. */
   readonly waitMilliseconds: number;
   /** Too many guesses are waiting already: refuse the login, whatever its password. */
@@ -39,7 +39,7 @@ export class LoginThrottle {
   /** Digests of source, user and password. */
   readonly #refused = new Map<string, true>();
 
-  judge(login: Login, isRight: boolean, now: number): Verdict {
+  delayFor(login: Login, isRight: boolean, now: number): Delay {
     if (login.password === undefined) return { waitMilliseconds: 0, isLockedOut: false };
     const source = sourceOf(login);
     const account = `${source}\n${login.userName.slice(0, 255)}`;
@@ -51,14 +51,14 @@ export class LoginThrottle {
     if (accountWait > LONGEST_WAIT_MILLISECONDS)
       return { waitMilliseconds: LONGEST_WAIT_MILLISECONDS, isLockedOut: true };
     if (isRight) {
-      keep(this.#admitted, account, true);
+      remember(this.#admitted, account, true);
       return { waitMilliseconds: accountWait, isLockedOut: false };
     }
 
     const sourceWait = this.#waitOf(source, now) > 0 ? INTERVAL_MILLISECONDS : 0;
     this.#charge(source, now);
     if (!isRepeat) this.#charge(account, now);
-    keep(this.#refused, guess, true);
+    remember(this.#refused, guess, true);
     return { waitMilliseconds: Math.max(accountWait, sourceWait), isLockedOut: false };
   }
 
@@ -68,7 +68,7 @@ export class LoginThrottle {
 
   #charge(key: string, now: number): void {
     const latest = now + FREE_FAILURES * INTERVAL_MILLISECONDS + LONGEST_WAIT_MILLISECONDS;
-    keep(this.#clearAt, key, Math.min(Math.max(this.#clearAt.get(key) ?? 0, now) + INTERVAL_MILLISECONDS, latest));
+    remember(this.#clearAt, key, Math.min(Math.max(this.#clearAt.get(key) ?? 0, now) + INTERVAL_MILLISECONDS, latest));
   }
 }
 
@@ -81,7 +81,7 @@ function sourceOf({ address, isLocal }: Login): string {
 }
 
 /** A full map loses the entry that was set longest ago. */
-function keep<Value>(map: Map<string, Value>, key: string, value: Value): void {
+function remember<Value>(map: Map<string, Value>, key: string, value: Value): void {
   map.delete(key);
   if (map.set(key, value).size > MAX_ENTRIES) map.delete(map.keys().next().value!);
 }

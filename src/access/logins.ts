@@ -38,10 +38,11 @@ export class LoginGate {
   /** Returns a promise if a backend does, or the login is slowed. The caller must end the connection after a refusal. */
   attempt(login: Login): Eventually<LoginResult> {
     return andThen(this.#authenticate(login), (result) => {
-      // A token cannot be guessed. Nor must it vouch for the name beside it, which may be anybody's.
+      // A token cannot be guessed, so it skips the throttle. The throttle would also record a success for the user name
+      // sent with the token, which may be anybody's.
       if (typeof result !== "string" && result.backend === "oauth2") return result;
       const clock = this.#clock;
-      const { waitMilliseconds, isLockedOut } = this.#throttle.judge(login, typeof result !== "string", clock.now());
+      const { waitMilliseconds, isLockedOut } = this.#throttle.delayFor(login, typeof result !== "string", clock.now());
       if (waitMilliseconds === 0) return result;
       return sleep(clock, waitMilliseconds).then(() => {
         if (isLockedOut) return "too many failed logins from this address";
@@ -57,7 +58,9 @@ export class LoginGate {
     const current = refresh(principal, this.#catalog, this.#clock.now());
     if (!current) return "the token has expired, or the user is deleted";
     const user = storedUserOf(current, this.#catalog);
-    return !isLocal && user && isLoopbackUser(user, this.#loopbackUsers) ? ONLY_LOCAL : this.#confine(current, isLocal);
+    return !isLocal && user && isLoopbackUser(user, this.#loopbackUsers)
+      ? ONLY_LOCAL
+      : this.#checkLoopback(current, isLocal);
   }
 
   /**
@@ -74,10 +77,10 @@ export class LoginGate {
   }
 
   #authenticate(login: Login): Eventually<LoginResult> {
-    return andThen(logInThrough(this.#chain, login), (result) => this.#confine(result, login.isLocal));
+    return andThen(logInThrough(this.#chain, login), (result) => this.#checkLoopback(result, login.isLocal));
   }
 
-  #confine(result: LoginResult, isLocal: boolean): LoginResult {
+  #checkLoopback(result: LoginResult, isLocal: boolean): LoginResult {
     return typeof result !== "string" && !isLocal && this.#loopbackUsers.includes(result.name) ? ONLY_LOCAL : result;
   }
 }

@@ -43,7 +43,7 @@ export class ScopePermissions implements Permissions {
     return this.#scopes.some((scope) => scope.right === right && matches(scope.name, name));
   }
 
-  /** Unlike a stored user, a token has no topic that a scope does not name. */
+  /** A stored user may use every topic unless a permission restricts it. A token may use only those that a scope names. */
   allowsTopic(right: TopicRight, exchange: string, key: string | undefined): boolean {
     return this.#scopes.some(({ right: given, name, routingKey }) => {
       if (given !== right || routingKey === undefined || !matches(name, exchange)) return false;

@@ -68,13 +68,13 @@ export class ResourceMonitor {
     );
   }
 
-  /** They hold from the next look. The budget for input keeps the size that it had at the start. */
+  /** New limits apply from the next poll. The budget for input keeps the size that it had at the start. */
   setLimits({ memoryLimit, totalMemory = availableMemory(), diskFreeLimit }: Settings): void {
     this.memoryLimit = "bytes" in memoryLimit ? memoryLimit.bytes : Math.floor(memoryLimit.fraction * totalMemory);
     this.diskFreeLimit = diskFreeLimit;
   }
 
-  /** Looks now, and keeps looking until stopped. */
+  /** Polls now, and goes on polling until stopped. */
   async start(): Promise<void> {
     const headroom = Math.min(this.#checkMemory(), await this.#checkDisk());
     if (this.#isStopped) return;

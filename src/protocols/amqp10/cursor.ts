@@ -13,7 +13,7 @@ export const Code = {
 } as const;
 
 export const MAX_DEPTH = 64;
-/** The bit by which a code with a four-byte size differs from its like with a one-byte size. */
+/** Setting this bit turns the code of a type with a one-byte size into that of the same type with a four-byte size. */
 export const WIDE = 0x10;
 
 const UNKNOWN = -2;
@@ -23,7 +23,7 @@ for (const code of Object.values(Code)) {
   if (code !== Code.described) WIDTHS[code] = [0, 1, 2, 4, 8, 16][(code >> 4) - 4] ?? SIZED;
 }
 
-/** Descriptors may be given by name. The numbers of each row run on from its first. */
+/** A descriptor may be a name in place of a number. Each row has the number of its first name, and counts up. */
 // oxfmt-ignore
 const NAMED_DESCRIPTORS = new Map<string, number>(
   Object.entries({

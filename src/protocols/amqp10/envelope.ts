@@ -6,7 +6,10 @@ import { Cursor } from "./cursor.ts";
 import { Section } from "./sections.ts";
 import { readValue } from "./values.ts";
 
-/** Offsets in the head. The last is set if the body was several data sections, whose heads then follow the bare part. */
+/**
+ * Offsets in the head. The byte at `IS_SPLIT` is 1 if the body was several data sections. The head and length of each
+ * then follow the bare message.
+ */
 export const ANNOTATIONS_LENGTH = 0;
 export const BARE_LENGTH = 4;
 export const IS_SPLIT = 8;

@@ -39,7 +39,7 @@ export class Projector {
   readonly sections = new Sections();
   readonly #properties = new ByteWriter();
   readonly #envelope = new ByteWriter();
-  /** The last message up to its body's bytes, if a message that begins alike can reuse its results. */
+  /** The last message's bytes before its body. If the next begins with the same bytes, it is not decoded again. */
   readonly #prefix = new ByteWriter();
   #lastLength = -1;
   readonly #items = new Cursor();
@@ -214,7 +214,7 @@ export class Projector {
       this.#begin(PropertyFlag.timestamp).uint64(Math.floor(getUint64(time.block.view, time.start) / 1000));
     const type = sections.bodyKind > Section.data ? ENCODED_BODY_TYPE : textOf(annotations.get("x-basic-type"));
     if (type !== undefined) this.#writeText(PropertyFlag.type, type);
-    // The broker vouches for the user id, so one that it could not check must not pass.
+    // The broker checks the user id in the projection, so one that cannot be projected must be refused.
     const user = this.#fieldAt(Field.userId);
     if (user && user.length > 0 && !this.#copyField(PropertyFlag.userId, Field.userId))
       throw new ProtocolError("invalid-field", "user-id is not binary of at most 255 bytes");

@@ -3,7 +3,7 @@ import { FrameError, quote, toError } from "./errors.ts";
 import type { CommandRules } from "./rules.ts";
 import type { ContentTypes } from "./specification.ts";
 
-/** What STOMP has without an extension. A body passes as one of these whatever its bytes, as it does in RabbitMQ. */
+/** The media types of plain STOMP. As in RabbitMQ, bodies are not checked against them, unless the specification is strict. */
 export const standardTypes = { "text/plain": text, "application/json": json(), "application/octet-stream": bytes };
 const UNCHECKED = new Set<ContentType>(Object.values(standardTypes));
 

@@ -6,7 +6,7 @@ function start() {
   /** The wait in milliseconds, or "away". */
   return (password: string, { now = 0, ...login } = {}) => {
     const attempt = { userName: "ann", address: "192.0.2.1", isLocal: false, password, ...login };
-    const { waitMilliseconds, isLockedOut } = throttle.judge(attempt, password === "right", now);
+    const { waitMilliseconds, isLockedOut } = throttle.delayFor(attempt, password === "right", now);
     return isLockedOut ? "away" : waitMilliseconds;
   };
 }

@@ -101,12 +101,12 @@ export class Connection {
   }
 
   /** Validates and writes a frame that needs no answer. Throws if the connection has ended. */
-  tell(command: string, values: Values, content?: unknown): void {
+  send(command: string, values: Values, content?: unknown): void {
     sendFrame(findRules(this.#settings.specification, command, "client"), values, content, this.write);
   }
 
   /** Validates and writes a frame, and resolves at its receipt. */
-  ask(command: string, values: Values): Promise<void> {
+  request(command: string, values: Values): Promise<void> {
     return new Promise((resolve, reject) => {
       const rules = findRules(this.#settings.specification, command, "client");
       sendFrame(rules, values, undefined, (_, headers, body) =>
@@ -117,8 +117,8 @@ export class Connection {
 
   /** Resolves when the server has acted on all earlier frames. An empty transaction fetches the receipt. */
   async roundTrip(): Promise<void> {
-    this.tell("BEGIN", { transaction: "empty" });
-    await this.ask("ABORT", { transaction: "empty" });
+    this.send("BEGIN", { transaction: "empty" });
+    await this.request("ABORT", { transaction: "empty" });
   }
 
   /** Writes a validated frame, and takes over its headers. Without a waiter, the frame is counted as posted. */
@@ -156,7 +156,7 @@ export class Connection {
     try {
       // RabbitMQ closes a WebSocket before DISCONNECT's receipt is out.
       if (this.#posts > this.#confirmedPosts) await this.roundTrip();
-      await this.ask("DISCONNECT", {});
+      await this.request("DISCONNECT", {});
       this.end(new Error("the client closed it"));
     } catch (error) {
       this.end(toError(error));

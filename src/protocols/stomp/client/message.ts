@@ -3,7 +3,7 @@ import type { DeclaredHeaders, ReceivedContent, ReceivedHeaders } from "../infer
 import type { rabbitmq } from "../rabbitmq.ts";
 import type { Values } from "../rules.ts";
 import type { Specification } from "../specification.ts";
-import type { OnAbort, Ticket, Unsettled } from "./unsettled.ts";
+import type { OnAbort, PendingAck, Unsettled } from "./unsettled.ts";
 
 /** The headers of ACK or NACK that are the user's to give. They can be left out if none is required. */
 export type SettleArgument<S extends Specification, Name extends string> =
@@ -28,27 +28,27 @@ export class Delivery {
   readonly headers: Values;
   readonly content: Content;
   readonly #unsettled: Unsettled | undefined;
-  readonly #ticket: Ticket | undefined;
+  readonly #pending: PendingAck | undefined;
 
   /** There is no `unsettled` under `ack: "auto"`. */
   constructor(headers: Values, content: Content, unsettled: Unsettled | undefined) {
     this.headers = headers;
     this.content = content;
     this.#unsettled = unsettled;
-    this.#ticket = unsettled?.add(headers);
+    this.#pending = unsettled?.add(headers);
   }
 
   ack(headers?: Values, onAbort?: OnAbort): boolean {
-    return this.#unsettled?.settle("ACK", this.#ticket!, headers, onAbort) ?? true;
+    return this.#unsettled?.settle("ACK", this.#pending!, headers, onAbort) ?? true;
   }
 
   nack(headers?: Values, onAbort?: OnAbort): boolean {
     if (!this.#unsettled) throw new Error('nack needs a subscription with ack: "client" or "client-individual"');
-    return this.#unsettled.settle("NACK", this.#ticket!, headers, onAbort);
+    return this.#unsettled.settle("NACK", this.#pending!, headers, onAbort);
   }
 
   /** The program's handler has thrown. */
   fail(): void {
-    this.#unsettled?.fail(this.#ticket!);
+    this.#unsettled?.fail(this.#pending!);
   }
 }

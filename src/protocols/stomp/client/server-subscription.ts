@@ -5,9 +5,9 @@ import type { Connection } from "./connection.ts";
 import type { Settings } from "./options.ts";
 import { Unsettled } from "./unsettled.ts";
 
-/** How much room is made for held messages at once, and how much more after each pause. */
+/** The most extra consumers that are opened for failed messages, and the most that one pause adds to the prefetch. */
 const STEP = 100;
-/** The protocol under the brokers' STOMP has 16 bits for it. */
+/** Brokers pass `prefetch-count` on to AMQP 0-9-1, which has 16 bits for it. */
 const MAX_PREFETCH = 65_535;
 const EXTRA = "#extra-";
 
@@ -26,7 +26,7 @@ interface Recipient {
  * One subscription as the server has it, on one connection. When failed messages fill its `prefetch-count`, it makes
  * room for the rest. Giving them back would not do that: they return to the head of their queue.
  */
-export class Feed {
+export class ServerSubscription {
   readonly connection: Connection;
   readonly unsettled: Unsettled;
   readonly #settings: Settings;
@@ -37,7 +37,7 @@ export class Feed {
   #prefetch: number;
   /** The headers of the extra consumers. */
   readonly #extras: (Values & { id: string })[] = [];
-  #isWidening = false;
+  #isRaisingPrefetch = false;
 
   constructor(connection: Connection, settings: Settings, inbox: Recipient, openSpare: () => Promise<Connection>) {
     const { headers } = inbox;
@@ -47,7 +47,8 @@ export class Feed {
     this.#openSpare = openSpare;
     this.unsettled = new Unsettled(connection, settings, headers.ack === "client", {
       onHeld: (count) => this.#makeRoom(count),
-      onPauseEnd: (count) => void this.#widen(count).catch((error: unknown) => settings.onError(toError(error))),
+      onPauseEnd: (count) =>
+        void this.#raisePrefetch(count).catch((error: unknown) => settings.onError(toError(error))),
     });
     const needsAcks = (headers.ack ?? "auto") !== "auto";
     this.#headers = needsAcks ? { ...headers, ack: "client-individual" } : headers;
@@ -61,7 +62,7 @@ export class Feed {
   }
 
   open(): Promise<void> {
-    return this.connection.ask("SUBSCRIBE", this.#headers);
+    return this.connection.request("SUBSCRIBE", this.#headers);
   }
 
   /** Call this before the subscription's own UNSUBSCRIBE. */
@@ -76,7 +77,7 @@ export class Feed {
     return /^\/(topic|exchange)\//.test(String(this.#headers.destination)) && !this.#headers["x-queue-name"];
   }
 
-  /** Makes up for the place of each held message at once, so far as that disturbs no other consumer. */
+  /** A held message uses up prefetch. This adds a consumer of one message for each, or else renews a full subscription. */
   #makeRoom(held: number): void {
     if (this.#prefetch === 0) return;
     try {
@@ -88,7 +89,7 @@ export class Feed {
         // It stays until the subscription ends, because RabbitMQ takes no ACK for a consumer that has gone.
         const id = `${String(this.#headers.id)}${EXTRA}${this.#extras.length + 1}`;
         const extra = { ...this.#headers, id, "prefetch-count": 1 };
-        this.connection.tell("SUBSCRIBE", extra);
+        this.connection.send("SUBSCRIBE", extra);
         this.#extras.push(extra);
       }
     } catch (error) {
@@ -104,18 +105,20 @@ export class Feed {
   }
 
   /**
-   * For when extra consumers are too few, or get nothing, as under a single active consumer. It happens only after a
-   * pause, so that a program which fails at everything does not race through its queue.
+   * Subscribes again with a higher prefetch, when the extra consumers are too few or get nothing, as under a single
+   * active consumer. It happens only after a pause, so that a program which fails at everything does not race through
+   * its queue.
    */
-  async #widen(held: number): Promise<void> {
-    if (this.#prefetch === 0 || this.#prefetch >= MAX_PREFETCH || this.#isWidening || !this.#mayBeStalled(held)) return;
-    this.#isWidening = true;
+  async #raisePrefetch(held: number): Promise<void> {
+    if (this.#prefetch === 0 || this.#prefetch >= MAX_PREFETCH || this.#isRaisingPrefetch || !this.#mayBeStalled(held))
+      return;
+    this.#isRaisingPrefetch = true;
     let spare: Connection | undefined;
     try {
       if (this.#isQueueUnnamed && this.#headers["auto-delete"] !== false) {
         // The queue would go with its only consumer. Only the same id reaches it, and that needs another connection.
         spare = await this.#openSpare();
-        await spare.ask("SUBSCRIBE", { ...this.#headers, "prefetch-count": 1 });
+        await spare.request("SUBSCRIBE", { ...this.#headers, "prefetch-count": 1 });
         if (this.unsettled.isTooLate || spare.loss !== undefined) return;
       }
       this.#prefetch = Math.min(this.#prefetch + Math.min(held, STEP), MAX_PREFETCH);
@@ -124,15 +127,18 @@ export class Feed {
       if (spare !== undefined) await this.connection.roundTrip();
     } finally {
       await spare?.disconnect();
-      this.#isWidening = false;
+      this.#isRaisingPrefetch = false;
     }
   }
 
-  /** One at a time, so that an auto-delete queue keeps a consumer, and a single active one is again the first. */
+  /**
+   * Cancels and opens each consumer in turn. An auto-delete queue thus always has one, and under a single active
+   * consumer the program's own is first in line again.
+   */
   #renew(): void {
     for (const headers of [this.#headers, ...this.#extras]) {
       this.connection.write("UNSUBSCRIBE", { id: String(headers.id) }, undefined);
-      this.connection.tell("SUBSCRIBE", headers);
+      this.connection.send("SUBSCRIBE", headers);
     }
   }
 }

@@ -7,7 +7,7 @@ import type { Specification } from "../specification.ts";
 import { Connection, type Waiter } from "./connection.ts";
 import { Dialler } from "./dialler.ts";
 import { type ConnectionLostError, NotSentError, ServerError } from "./errors.ts";
-import { Feed, withoutExtra } from "./feed.ts";
+import { ServerSubscription, withoutExtra } from "./server-subscription.ts";
 import { Delivery } from "./message.ts";
 import type { ClientState, Settings } from "./options.ts";
 import { Inbox, type InboxOwner } from "./subscription.ts";
@@ -93,7 +93,7 @@ export class Session {
     if (temporaryQueueOf(values) !== undefined) return inbox;
     try {
       await this.#withConnection(async (connection) => {
-        await this.#feed(inbox, connection);
+        await this.#subscribeOn(inbox, connection);
         this.#established.add(inbox);
       });
     } catch (error) {
@@ -150,14 +150,14 @@ export class Session {
   }
 
   async #unsubscribe(inbox: Inbox, headers: Values | undefined): Promise<void> {
-    const connection = this.#established.delete(inbox) ? inbox.feed?.connection : undefined;
+    const connection = this.#established.delete(inbox) ? inbox.onServer?.connection : undefined;
     const values = { ...headers, id: inbox.id };
     inbox.deactivate();
     try {
       if (connection === undefined) return;
       // Headers can ask for more, such as deleting a durable subscription, so that frame waits for a reconnection.
       if (headers !== undefined) await this.request("UNSUBSCRIBE", values);
-      else await connection.ask("UNSUBSCRIBE", values);
+      else await connection.request("UNSUBSCRIBE", values);
     } catch (error) {
       if (headers !== undefined || connection?.loss === undefined) throw error;
     } finally {
@@ -186,7 +186,7 @@ export class Session {
     // One at a time, because an ERROR need not say which frame it refuses.
     for (const inbox of this.#established) {
       try {
-        await this.#feed(inbox, connection);
+        await this.#subscribeOn(inbox, connection);
       } catch (error) {
         const refusal = connection.loss?.cause;
         if (!(refusal instanceof ServerError)) throw error;
@@ -199,10 +199,10 @@ export class Session {
     }
   }
 
-  #feed(inbox: Inbox, connection: Connection): Promise<void> {
-    inbox.feed?.close();
-    inbox.feed = new Feed(connection, this.#settings, inbox, () => this.#openSpare());
-    return inbox.feed.open();
+  #subscribeOn(inbox: Inbox, connection: Connection): Promise<void> {
+    inbox.onServer?.close();
+    inbox.onServer = new ServerSubscription(connection, this.#settings, inbox, () => this.#openSpare());
+    return inbox.onServer.open();
   }
 
   /** A short-lived second connection. The messages that it gets return to their queue when it ends. */

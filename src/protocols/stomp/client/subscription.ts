@@ -2,7 +2,7 @@ import { toError } from "../errors.ts";
 import type { rabbitmq } from "../rabbitmq.ts";
 import type { Values } from "../rules.ts";
 import type { Specification } from "../specification.ts";
-import type { Feed } from "./feed.ts";
+import type { ServerSubscription } from "./server-subscription.ts";
 import type { Delivery, Message } from "./message.ts";
 import type { Settings } from "./options.ts";
 import type { Unsettled } from "./unsettled.ts";
@@ -39,7 +39,7 @@ export class Inbox {
   /** False from the moment that unsubscribing starts. */
   isActive = true;
   /** Its latest SUBSCRIBE. A temporary queue has none. */
-  feed: Feed | undefined;
+  onServer: ServerSubscription | undefined;
   readonly #owner: InboxOwner;
   readonly #callback: ((message: Delivery) => unknown) | undefined;
   // A queue made of two stacks: `shift` on a long array costs time in proportion to its length.
@@ -62,7 +62,7 @@ export class Inbox {
   }
 
   get unsettled(): Unsettled | undefined {
-    return this.needsAcks ? this.feed?.unsettled : undefined;
+    return this.needsAcks ? this.onServer?.unsettled : undefined;
   }
 
   /** The program has had every message, and is ready for another. */
@@ -84,7 +84,7 @@ export class Inbox {
   /** Messages that need an ack are dropped, since the server still has them. The others can still be taken. */
   deactivate(): void {
     this.isActive = false;
-    this.feed?.close();
+    this.onServer?.close();
     if (this.needsAcks) this.#arrived.length = this.#leaving.length = 0;
     this.#setBacklogged(false);
   }

@@ -29,19 +29,19 @@ export async function runTransaction<S extends Specification, Result>(
     const isInTime = message[how](within(headers), (undo) => undoes.push(undo));
     if (!isInTime) throw new Error(`too late to ${how}: the message will be delivered again`);
   };
-  const send = (headers: Values, content: unknown) => connection.tell("SEND", within(headers), content);
+  const send = (headers: Values, content: unknown) => connection.send("SEND", within(headers), content);
 
-  connection.tell("BEGIN", { transaction });
+  connection.send("BEGIN", { transaction });
   let result: Result;
   try {
     result = await work({ send, ack: settle("ack"), nack: settle("nack") } as unknown as Transaction<S>);
   } catch (error) {
-    if (connection.loss === undefined) connection.tell("ABORT", { transaction });
+    if (connection.loss === undefined) connection.send("ABORT", { transaction });
     for (const undo of undoes) undo();
     throw error;
   } finally {
     isOpen = false;
   }
-  await connection.ask("COMMIT", { transaction });
+  await connection.request("COMMIT", { transaction });
   return result;
 }

@@ -4,7 +4,7 @@ import type { Connection } from "./connection.ts";
 import type { Settings } from "./options.ts";
 
 /** A message that the server has delivered, and wants an ACK or a NACK for. */
-export interface Ticket {
+export interface PendingAck {
   readonly number: number;
   /** The headers that name it in those frames. */
   readonly identity: Record<string, string>;
@@ -35,8 +35,8 @@ export class Unsettled {
   readonly #settings: Settings;
   readonly #listener: HoldListener;
   /** Under cumulative acks, the open messages that have not failed, oldest first. */
-  #covered: Set<Ticket> | undefined;
-  readonly #held = new Map<Ticket, ReturnType<typeof setTimeout>>();
+  #covered: Set<PendingAck> | undefined;
+  readonly #held = new Map<PendingAck, ReturnType<typeof setTimeout>>();
   #lastNumber = 0;
   #count = 0;
   #delayMs = 0;
@@ -54,16 +54,16 @@ export class Unsettled {
     return this.#count;
   }
 
-  /** On a new connection the same id could name another message. */
+  /** Nothing may be settled once its connection has ended: on a new one, the same id could name another message. */
   get isTooLate(): boolean {
     return this.#isClosed || this.#connection.loss !== undefined || this.#connection.isClosing;
   }
 
   /** `headers` may be parsed or as they travelled. */
-  add(headers: Values): Ticket {
+  add(headers: Values): PendingAck {
     const { ack, subscription, "message-id": messageId } = headers as Record<string, string>;
     const id = (ack ?? messageId)!;
-    const ticket: Ticket = {
+    const pending: PendingAck = {
       number: ++this.#lastNumber,
       identity:
         this.#connection.version === "1.2" ? { id } : { id, subscription: subscription!, "message-id": messageId! },
@@ -71,77 +71,77 @@ export class Unsettled {
       state: "open",
       hasFailed: false,
     };
-    this.#covered?.add(ticket);
+    this.#covered?.add(pending);
     this.#count++;
-    return ticket;
+    return pending;
   }
 
   /** Returns false if it is too late. */
-  settle(command: "ACK" | "NACK", ticket: Ticket, added: Values | undefined, onAbort?: OnAbort): boolean {
-    if (this.isTooLate || ticket.state === "given back") return false;
-    if (ticket.state === "settled") return true;
-    const tickets: Ticket[] = [];
+  settle(command: "ACK" | "NACK", pending: PendingAck, added: Values | undefined, onAbort?: OnAbort): boolean {
+    if (this.isTooLate || pending.state === "given back") return false;
+    if (pending.state === "settled") return true;
+    const settled: PendingAck[] = [];
     for (const earlier of this.#covered ?? []) {
-      if (earlier.number >= ticket.number) break;
-      tickets.push(earlier);
+      if (earlier.number >= pending.number) break;
+      settled.push(earlier);
     }
-    tickets.push(ticket);
-    for (const each of tickets) {
-      this.#connection.tell(command, added === undefined ? each.identity : { ...added, ...each.identity });
+    settled.push(pending);
+    for (const each of settled) {
+      this.#connection.send(command, added === undefined ? each.identity : { ...added, ...each.identity });
       each.state = "settled";
       this.#count--;
       this.#covered?.delete(each);
     }
-    if (ticket.hasFailed) this.#stopHolding(ticket);
-    onAbort?.(() => this.#reopen(tickets));
+    if (pending.hasFailed) this.#stopHolding(pending);
+    onAbort?.(() => this.#reopen(settled));
     return true;
   }
 
-  fail(ticket: Ticket): void {
-    ticket.hasFailed = true;
-    if (this.isTooLate || ticket.state !== "open") return;
-    this.#covered?.delete(ticket);
+  fail(pending: PendingAck): void {
+    pending.hasFailed = true;
+    if (this.isTooLate || pending.state !== "open") return;
+    this.#covered?.delete(pending);
     // A message has a new id at each delivery, so the subscription backs off as a whole.
     const { minDelayMs, maxDelayMs } = this.#settings.retry;
-    if (ticket.isRedelivered) this.#delayMs = Math.min(Math.max(this.#delayMs, minDelayMs) * 2, maxDelayMs);
+    if (pending.isRedelivered) this.#delayMs = Math.min(Math.max(this.#delayMs, minDelayMs) * 2, maxDelayMs);
     else if (this.#held.size === 0) this.#delayMs = minDelayMs;
-    const timer = setTimeout(() => this.#giveBack(ticket), ticket.isRedelivered ? this.#delayMs : minDelayMs);
-    this.#held.set(ticket, timer);
+    const timer = setTimeout(() => this.#giveBack(pending), pending.isRedelivered ? this.#delayMs : minDelayMs);
+    this.#held.set(pending, timer);
     this.#listener.onHeld(this.#held.size);
   }
 
   /** What is unsettled stays with the server. */
   close(): void {
     this.#isClosed = true;
-    for (const ticket of this.#held.keys()) this.#stopHolding(ticket);
+    for (const pending of this.#held.keys()) this.#stopHolding(pending);
   }
 
-  #stopHolding(ticket: Ticket): void {
-    clearTimeout(this.#held.get(ticket));
-    this.#held.delete(ticket);
+  #stopHolding(pending: PendingAck): void {
+    clearTimeout(this.#held.get(pending));
+    this.#held.delete(pending);
   }
 
-  #giveBack(ticket: Ticket): void {
+  #giveBack(pending: PendingAck): void {
     const count = this.#held.size;
-    this.#held.delete(ticket);
-    ticket.state = "given back";
+    this.#held.delete(pending);
+    pending.state = "given back";
     if (this.isTooLate) return;
     try {
-      if (ticket.isRedelivered) this.#listener.onPauseEnd(count);
+      if (pending.isRedelivered) this.#listener.onPauseEnd(count);
       this.#count--;
       // `requeue` is sent whatever the specification, because a server can be set to drop a message without it.
-      this.#connection.write("NACK", { ...ticket.identity, requeue: "true" }, undefined);
+      this.#connection.write("NACK", { ...pending.identity, requeue: "true" }, undefined);
     } catch (error) {
       this.#settings.onError(toError(error));
     }
   }
 
-  #reopen(tickets: readonly Ticket[]): void {
-    this.#covered &&= new Set([...tickets, ...this.#covered].sort((a, b) => a.number - b.number));
-    for (const ticket of tickets) {
-      ticket.state = "open";
+  #reopen(settled: readonly PendingAck[]): void {
+    this.#covered &&= new Set([...settled, ...this.#covered].sort((a, b) => a.number - b.number));
+    for (const pending of settled) {
+      pending.state = "open";
       this.#count++;
-      if (ticket.hasFailed) this.fail(ticket);
+      if (pending.hasFailed) this.fail(pending);
     }
   }
 }
