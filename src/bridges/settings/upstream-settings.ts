@@ -1,4 +1,5 @@
 import * as v from "valibot";
+import { redactUri } from "../../protocols/amqp091-client/uri.ts";
 import {
   countField,
   type EndSettings,
@@ -62,6 +63,12 @@ export function readUpstream(value: unknown, vhost: string): UpstreamSettings {
     queueType: fields["queue-type"],
     cleansUp: fields["resource-cleanup-mode"] === "default",
   };
+}
+
+/** Without passwords. An earlier version stored parameters without checking them, so this takes any value. */
+export function summariseUpstream(value: unknown): { uris: string[]; cleansUp: boolean } {
+  const { uri, "resource-cleanup-mode": mode } = Object(value) as Record<string, unknown>;
+  return { uris: [uri].flat().map((each) => redactUri(String(each))), cleansUp: mode !== "never" };
 }
 
 /** Each member names an upstream, and its other keys override that upstream's. */

@@ -8,5 +8,6 @@ export type * from "./answers/cluster.ts";
 export type * from "./answers/common.ts";
 export type * from "./answers/definitions.ts";
 export type * from "./answers/messages.ts";
+export type * from "./answers/mqtt.ts";
 export type * from "./answers/queues.ts";
 export type * from "./answers/routing.ts";

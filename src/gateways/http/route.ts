@@ -15,6 +15,7 @@ import { found } from "./errors.ts";
 import type { ClusterObserver } from "./observation/cluster-observer.ts";
 import type { RequestInput } from "./request-input.ts";
 import type { HttpOptions } from "./options.ts";
+import { checkPreconditions } from "./preconditions.ts";
 import type { Requester, Role } from "./requester.ts";
 
 /** One request, after its user has been authorised and its body checked. */
@@ -95,10 +96,14 @@ export function stored(isNew: boolean): Response {
 }
 
 export async function remove(
-  { catalog, requester }: ApiCall,
+  { catalog, requester, request }: ApiCall,
   find: (change: Change) => Definition | undefined,
 ): Promise<Response> {
-  await catalog.changeAs(requester.actor, (change) => change.remove(found(find(change))));
+  await catalog.changeAs(requester.actor, (change) => {
+    const current = found(find(change));
+    checkPreconditions(request, current);
+    change.remove(current);
+  });
   return done();
 }
 

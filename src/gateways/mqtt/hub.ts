@@ -5,12 +5,13 @@ import type { MessageStore } from "../../storage/message-store.ts";
 import type { VirtualHost } from "../../vhost/virtual-host.ts";
 import type { MqttOptions } from "./options.ts";
 import type { PeerCall } from "./peers.ts";
+import { answerSessionCall, type SessionCall } from "./session-list.ts";
 import type { StoreRequest } from "./store/protocol.ts";
 import { VhostHub } from "./vhost-hub.ts";
 
 const GREETING_RETRY_MILLISECONDS = 100;
 
-type VhostCall = PeerCall | { readonly kind: "store"; readonly requests: StoreRequest[] };
+type VhostCall = PeerCall | SessionCall | { readonly kind: "store"; readonly requests: StoreRequest[] };
 
 /** What one node asks of another. `run` is answered with the id of the node's process. */
 export type NodeCall = { readonly kind: "run" } | (VhostCall & { readonly vhost: string });
@@ -60,6 +61,7 @@ export class Hub {
     const vhost = this.parts.broker.findVhost(call.vhost);
     if (!vhost || this.#isClosed) throw new BrokerError("unavailable", `vhost '${call.vhost}' is not served here`);
     const hub = this.of(vhost);
+    if (call.kind === "sessions" || call.kind === "end") return answerSessionCall(hub, call);
     return call.kind === "store" ? hub.answerAsLeader(call.requests) : hub.peers.answer(call);
   }
 

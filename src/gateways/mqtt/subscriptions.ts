@@ -40,6 +40,10 @@ export class Subscriptions {
     return this.#all().some(({ noLocal }) => noLocal);
   }
 
+  get texts(): string[] {
+    return this.#all().map(({ text }) => text);
+  }
+
   get state(): Partial<SessionRecord> {
     const { hub, clientId } = this.#session;
     const shared = this.#all().filter(({ isShared }) => isShared);

@@ -5,6 +5,7 @@ import type { Target } from "../../queue/forwarder.ts";
 import { Message } from "../../queue/message.ts";
 import { BrokerError } from "../../runtime/broker-error.ts";
 import type { Timer } from "../../runtime/clock.ts";
+import type { Client } from "../../session/client.ts";
 import { Publisher } from "../../session/publisher.ts";
 import { Commit } from "../../storage/commit.ts";
 import type { Binding } from "../../vhost/exchange.ts";
@@ -26,6 +27,10 @@ const TIDYING_MILLISECONDS = 60_000;
 
 /** The connection that has a client id on this node. */
 export interface Occupant {
+  readonly client: Client;
+  /** Set for a persistent session. */
+  readonly stored: object | undefined;
+  readonly subscriptions: { readonly texts: readonly string[] };
   /** It has yet to hear from the other nodes. */
   readonly isClaiming: boolean;
   /** It is owed messages that come straight from other nodes. */

@@ -1,12 +1,13 @@
 import { Access } from "../../access/access.ts";
 import type { Principal } from "../../access/principal.ts";
 import type { Declaration } from "../../catalog/definitions.ts";
+import type { AppliedPolicies } from "../../catalog/policies.ts";
 import { whenDecided } from "../../access/undecided.ts";
 import { BrokerError } from "../../runtime/broker-error.ts";
 import type { Broker } from "../../session/broker.ts";
 import type { AuditEntry } from "../../vhost/events.ts";
 import type { HostedQueue } from "../../vhost/hosted-queue.ts";
-import { inspect, type Inspection } from "../changing/inspection.ts";
+import { inspect, type Inspection, inspectUnder } from "../changing/inspection.ts";
 import { defineOnAllNodes, defineOnNodes } from "../on-nodes.ts";
 import { type DropEntry, findDrops, type FoundDrop, listDrops } from "./drops.ts";
 import type { Filter } from "./filter.ts";
@@ -32,6 +33,7 @@ export class Browser {
   readonly listJobs: AtLeader<{ cancel?: string }, JobReport[]>;
   /** What a change in place would do to the queue's messages. */
   readonly inspect: AtLeader<Declaration, Inspection>;
+  readonly inspectUnder: AtLeader<AppliedPolicies, Inspection>;
   /** These three ask all nodes. */
   readonly listDrops: (vhosts: readonly string[]) => Promise<(DropEntry & { node: string })[]>;
   readonly findDrops: (request: { vhost: string; filter: Filter }) => Promise<(FoundDrop & { node: string })[]>;
@@ -54,6 +56,7 @@ export class Browser {
       return jobs.map(({ report }) => report);
     });
     this.inspect = this.#defineAtLeader("inspect for change", inspect);
+    this.inspectUnder = this.#defineAtLeader("inspect for policies", inspectUnder);
     const { cluster } = broker.context;
     this.listDrops = defineOnAllNodes(cluster, "read drops", (names) =>
       names.flatMap((name) => broker.findVhost(name) ?? []).flatMap(listDrops),

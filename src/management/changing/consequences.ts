@@ -1,12 +1,12 @@
 import { isDeepStrictEqual } from "node:util";
-import { loadTable, type QueueDefinition } from "../../catalog/definitions.ts";
+import { type ExchangeDefinition, loadTable, type QueueDefinition } from "../../catalog/definitions.ts";
 import { isSameDeclaration } from "../../catalog/equivalence.ts";
 import { MIRROR_KEYS } from "../../catalog/mirror-keys.ts";
 import { type AppliedPolicies, INERT_KEYS } from "../../catalog/policies.ts";
 import { type Json, tableToJson } from "../../protocols/amqp091/field-value.ts";
 import type { QueueSettings } from "../../queue/settings.ts";
 import { effectiveSettings } from "../../vhost/queue-settings.ts";
-import type { Inspection } from "./inspection.ts";
+import { type Inspection, mayPushOut } from "./inspection.ts";
 import { MAX_FORMER_DECLARATIONS, type QueueChange } from "./redefinition.ts";
 
 const LOCATOR_KEYS = ["queue-leader-locator", "queue-master-locator"];
@@ -22,12 +22,22 @@ export interface QueueState {
   readonly settings: QueueSettings;
 }
 
-export interface Consequences {
+export interface Losses {
   /** How many of the messages that are there now the change costs the queue. */
   readonly dropped: number;
   /** A change that has any of these must be confirmed. */
   readonly warnings: readonly string[];
+}
+
+export interface Consequences extends Losses {
   readonly notes: readonly string[];
+}
+
+/** An effective setting that changes. A side on which nothing sets it is undefined. */
+export interface SettingChange {
+  readonly key: string;
+  readonly before: Json | undefined;
+  readonly after: Json | undefined;
 }
 
 /** What the operator must know of a change. */
@@ -38,18 +48,8 @@ export function consequencesOf(
   inspection: Inspection,
   isInCluster: boolean,
 ): Consequences {
-  const { messages, consumers, heldDeadLetters, overLimit } = inspection;
-  const { expiresAfter, deadLetterExchange, isAtMostOnce } = after.settings;
-  const expiring = expiresAfter < before.settings.expiresAfter && consumers === 0 ? messages : 0;
-  const letters = isAtMostOnce && !before.settings.isAtMostOnce ? heldDeadLetters : 0;
-  const verb = deadLetterExchange === undefined ? "drops" : "dead-letters";
-  const warnings = [
-    overLimit > 0 && `the new limit ${verb} ${counted(overLimit, "message")}`,
-    letters > 0 && `at-most-once drops ${counted(letters, "held dead letter")}`,
-    expiring > 0 &&
-      `the queue has no consumer: unless it is used within ${expiresAfter} ms, it expires and drops ${counted(expiring, "message")}`,
-    describeNewPolicies(before, after),
-  ];
+  const { messages } = inspection;
+  const { dropped, warnings } = lossesOf(before.settings, after.settings, inspection);
   const notes = [
     ...describeArguments(change, before, after),
     ...(messages > 0 ? describeBacklog(change, before.settings, after.settings) : []),
@@ -57,20 +57,59 @@ export function consequencesOf(
     forgetsOldest(before.definition, after.definition) &&
       `only the last ${MAX_FORMER_DECLARATIONS} former declarations are kept, so the oldest is no longer accepted`,
   ];
-  return { dropped: Math.max(overLimit, expiring) + letters, warnings: texts(warnings), notes: texts(notes) };
+  return { dropped, warnings: texts([...warnings, describeNewPolicies(before, after)]), notes: texts(notes) };
+}
+
+/** If not, `lossesOf` finds none, whatever the queue holds. */
+export function mayLose(before: QueueSettings, after: QueueSettings): boolean {
+  return (
+    mayPushOut(before, after) ||
+    after.maxAge < before.maxAge ||
+    after.expiresAfter < before.expiresAfter ||
+    (after.isAtMostOnce && !before.isAtMostOnce)
+  );
+}
+
+export function lossesOf(before: QueueSettings, after: QueueSettings, inspection: Inspection): Losses {
+  const { messages, consumers, heldDeadLetters, overLimit } = inspection;
+  const { expiresAfter, deadLetterExchange, isAtMostOnce } = after;
+  const expiring = expiresAfter < before.expiresAfter && consumers === 0 ? messages : 0;
+  const letters = isAtMostOnce && !before.isAtMostOnce ? heldDeadLetters : 0;
+  const verb = deadLetterExchange === undefined ? "drops" : "dead-letters";
+  const warnings = [
+    overLimit > 0 && `the new limit ${verb} ${counted(overLimit, "message")}`,
+    letters > 0 && `at-most-once drops ${counted(letters, "held dead letter")}`,
+    expiring > 0 &&
+      `the queue has no consumer: unless it is used within ${expiresAfter} ms, it expires and drops ${counted(expiring, "message")}`,
+  ];
+  return { dropped: Math.max(overLimit, expiring) + letters, warnings: texts(warnings) };
+}
+
+/** What other policies change for a queue or exchange, given its arguments. */
+export function changedSettings(
+  definition: QueueDefinition | ExchangeDefinition,
+  before: AppliedPolicies,
+  after: AppliedPolicies,
+): SettingChange[] {
+  const isQueue = definition.kind === "queue";
+  const stated = tableToJson(loadTable(definition.arguments));
+  // Of all the arguments that a policy can stand in for, an exchange's alone has no `x-`.
+  const table = isQueue ? stated : { "x-alternate-exchange": stated["alternate-exchange"] ?? null };
+  const type = isQueue ? definition.type : "classic";
+  const [old, next] = [effectiveSettings(table, before, type), effectiveSettings(table, after, type)];
+  const valueIn = (settings: typeof old, key: string): Json | undefined => settings.get(key)?.value ?? undefined;
+  return [...new Set([...old.keys(), ...next.keys()])]
+    .filter((key) => key.startsWith("federation-") || isQueue !== (key === "alternate-exchange"))
+    .map((key) => ({ key, before: valueIn(old, key), after: valueIn(next, key) }))
+    .filter((change) => !isDeepStrictEqual(change.before, change.after));
 }
 
 /** A policy can apply to one type only, and a quorum queue passes over all of a policy that asks for mirrors. */
 function describeNewPolicies(before: QueueState, after: QueueState): string | false {
-  const stated = argumentsOf(after);
-  const [old, next] = [
-    effectiveSettings(stated, before.policies, before.definition.type),
-    effectiveSettings(stated, after.policies, after.definition.type),
-  ];
   const show = (value: Json | undefined): string => (value === undefined ? "none" : JSON.stringify(value));
-  const differences = [...new Set([...old.keys(), ...next.keys()])]
-    .filter((key) => !HARMLESS_KEYS.has(key) && !isDeepStrictEqual(old.get(key)?.value, next.get(key)?.value))
-    .map((key) => `${key} from ${show(old.get(key)?.value)} to ${show(next.get(key)?.value)}`);
+  const differences = changedSettings(after.definition, before.policies, after.policies)
+    .filter(({ key }) => !HARMLESS_KEYS.has(key))
+    .map((change) => `${change.key} from ${show(change.before)} to ${show(change.after)}`);
   const { type } = after.definition;
   return (
     differences.length > 0 &&

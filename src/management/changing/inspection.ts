@@ -1,4 +1,5 @@
 import type { Declaration } from "../../catalog/definitions.ts";
+import type { AppliedPolicies } from "../../catalog/policies.ts";
 import { haveSamePriorities, recordPriorities } from "../../queue/priority-change.ts";
 import type { Queue } from "../../queue/queue.ts";
 import type { QueueSettings } from "../../queue/settings.ts";
@@ -9,6 +10,7 @@ import { type Clock, yieldTurn } from "../../runtime/clock.ts";
 import { Stream } from "../../stream/stream.ts";
 import type { HostedQueue } from "../../vhost/hosted-queue.ts";
 import { NotLeaderError } from "../../vhost/queue-deletion.ts";
+import { resolveSettings } from "../../vhost/queue-settings.ts";
 
 /** What a queue holds, and what new settings would do to it. */
 export interface Inspection {
@@ -27,12 +29,7 @@ export async function inspect(queue: HostedQueue, declaration: Declaration): Pro
   if (!local) throw new NotLeaderError(queue);
   const definition = { ...queue.definition, ...declaration };
   const next = vhost.settingsFor(definition, vhost.policiesFor(definition));
-  if (local instanceof Stream) {
-    const { ready, readyBytes, consumers } = local.counts();
-    // A stream may be far too long to read, so this is an estimate. What a lower age would drop is not counted.
-    const overLimit = Math.floor(ready * Math.max(0, 1 - next.maxLengthBytes / Math.max(readyBytes, 1)));
-    return { messages: ready, consumers, heldDeadLetters: 0, overLimit };
-  }
+  if (local instanceof Stream) return measureStream(local, next, vhost.context.turn.clock);
   if (next.hasSingleActiveConsumer && !settings.hasSingleActiveConsumer && local.hasExclusiveConsumer) {
     const problem = "has an exclusive consumer, which a queue with x-single-active-consumer does not take";
     throw new BrokerError("precondition-failed", `${queue.describe()} ${problem}`);
@@ -42,14 +39,42 @@ export async function inspect(queue: HostedQueue, declaration: Declaration): Pro
     if (!(await local.barrier().outcome()))
       throw new BrokerError("unavailable", `${queue.describe()} cannot store changes for now`);
   }
+  return measure(queue, local, next);
+}
+
+/** The same, before a change of policies. */
+export function inspectUnder(queue: HostedQueue, policies: AppliedPolicies): Promise<Inspection> {
+  const { local } = queue.handle;
+  if (!local) throw new NotLeaderError(queue);
+  // Not `settingsFor`, which would remember these settings under the policy's name.
+  const next = resolveSettings(queue.definition, policies, queue.vhost.context.settings.consumerTimeout);
+  return local instanceof Stream
+    ? measureStream(local, next, queue.vhost.context.turn.clock)
+    : measure(queue, local, next);
+}
+
+export function mayPushOut(before: QueueSettings, after: QueueSettings): boolean {
+  const limits = ["maxLength", "maxLengthBytes"] as const;
+  const wasInForce = before.overflow === "drop-head";
+  return after.overflow === "drop-head" && limits.some((key) => after[key] < (wasInForce ? before[key] : Infinity));
+}
+
+async function measure({ vhost, settings }: HostedQueue, local: Queue, next: QueueSettings): Promise<Inspection> {
   const { ready, unacked, delayed, consumers, heldDeadLetters } = local.counts();
-  const isTighter =
-    settings.overflow !== "drop-head" ||
-    next.maxLength < settings.maxLength ||
-    next.maxLengthBytes < settings.maxLengthBytes;
-  const mayPushOut = next.overflow === "drop-head" && isTighter;
-  const overLimit = mayPushOut ? await countOverLimit(local, next, vhost.context.turn.clock) : 0;
+  const overLimit = mayPushOut(settings, next) ? await countOverLimit(local, next, vhost.context.turn.clock) : 0;
   return { messages: ready + unacked + delayed, consumers, heldDeadLetters, overLimit };
+}
+
+/** A stream may be far too long to read, so what a limit in bytes drops is an estimate. */
+async function measureStream(
+  stream: Stream,
+  { maxAge, maxLengthBytes }: QueueSettings,
+  clock: Clock,
+): Promise<Inspection> {
+  const tooOld = maxAge === Infinity ? 0 : (await stream.resolve({ time: clock.now() - maxAge })) - stream.firstOffset;
+  const { ready, readyBytes, consumers } = stream.counts();
+  const tooMany = Math.floor(ready * Math.max(0, 1 - maxLengthBytes / Math.max(readyBytes, 1)));
+  return { messages: ready, consumers, heldDeadLetters: 0, overLimit: Math.max(tooOld, tooMany) };
 }
 
 /** For a limit in bytes, this reads the sizes of the messages that would go. */

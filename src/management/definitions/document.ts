@@ -16,6 +16,17 @@ export function whyNotDefinitions(json: unknown): string | undefined {
   return `these are not definitions, which have at least one of the sections ${SECTION_NAMES.join(", ")}`;
 }
 
+/** The vhosts that the file puts something in. `undefined` stands for the entries that name none. */
+export function vhostsNamedIn(json: Readonly<Record<string, unknown>>): Set<unknown> {
+  const entries = ["parameters", "policies", "exchanges", "queues", "bindings"].flatMap((name) => json[name]);
+  return new Set(entries.filter(isObject).map(({ vhost }) => vhost));
+}
+
+export function isOfOneVhost(json: Readonly<Record<string, unknown>>): boolean {
+  const named = vhostsNamedIn(json);
+  return "rabbit_version" in json && !("vhosts" in json) && named.size === 1 && named.has(undefined);
+}
+
 export function isObject(value: unknown): value is Record<string, unknown> {
   return typeof value === "object" && value !== null && !Array.isArray(value);
 }

@@ -13,6 +13,9 @@ import {
 import { BrokerError } from "../../runtime/broker-error.ts";
 import { builtInExchanges, type EventSettings, isEventVhost } from "../../vhost/exchange.ts";
 
+/** Sees each definition before it is put, even if it equals the one that exists. It may throw to refuse. */
+export type Review = (edit: { readonly previous: Definition | undefined; readonly next: Definition }) => void;
+
 /**
  * The catalog as it will be once the earlier entries of an import are in it. It reads through to the catalog, and
  * writes only to `pending`.
@@ -21,8 +24,10 @@ export class Draft {
   readonly #change: Change;
   readonly #settings: EventSettings;
   readonly #pending: Map<string, Definition>;
+  readonly #review: Review | undefined;
 
-  constructor(change: Change, pending: Map<string, Definition>, settings: EventSettings) {
+  constructor(change: Change, pending: Map<string, Definition>, settings: EventSettings, review?: Review) {
+    this.#review = review;
     this.#settings = settings;
     this.#change = change;
     this.#pending = pending;
@@ -49,6 +54,7 @@ export class Draft {
   put(definition: Definition): "create" | "update" | undefined {
     const key = keyOf(definition);
     const current = this.#pending.get(key) ?? this.#change.current(definition);
+    this.#review?.({ previous: current, next: definition });
     if (current && (current.kind === "binding" || isDeepStrictEqual(asStored(current), asStored(definition)))) {
       return undefined;
     }

@@ -6,8 +6,8 @@ import { MAX_OPERATIONS } from "../../catalog/store.ts";
 import { BrokerError } from "../../runtime/broker-error.ts";
 import { yieldTurn } from "../../runtime/clock.ts";
 import type { Broker } from "../../session/broker.ts";
-import { isObject, whyNotDefinitions } from "./document.ts";
-import { Draft, missing } from "./draft.ts";
+import { isObject, isOfOneVhost, whyNotDefinitions } from "./document.ts";
+import { Draft, missing, type Review } from "./draft.ts";
 import { previewPolicies } from "./policy-preview.ts";
 import { shorten } from "./schemas.ts";
 import { noteUnknown, type Section, SECTIONS } from "./sections.ts";
@@ -25,6 +25,8 @@ export interface ImportOptions {
   /** Leaves out the entries that are refused, and imports the rest. */
   readonly skipsUnsupported?: boolean | undefined;
   readonly listsPolicies?: boolean | undefined;
+  /** Called while the import is checked, and again inside each change that stores a part of it. */
+  readonly review?: Review | undefined;
 }
 
 export interface ImportResult {
@@ -74,11 +76,13 @@ const HEADINGS = [
 export async function importDefinitions(
   broker: Broker,
   json: unknown,
-  { vhost, dryRun, skipsUnsupported = false, listsPolicies, actor }: ImportOptions = {},
+  { vhost, dryRun, skipsUnsupported = false, listsPolicies, actor, review }: ImportOptions = {},
 ): Promise<ImportResult> {
   if (vhost !== undefined && !broker.findVhost(vhost)) throw new BrokerError("not-found", `no vhost '${vhost}'`);
   const mistake = whyNotDefinitions(json);
   if (mistake) throw new DefinitionsError([mistake]);
+  if (vhost === undefined && !skipsUnsupported && isOfOneVhost(json as Step["entry"]))
+    throw new DefinitionsError(["the file names no vhost, as in an export of one vhost: say which to import it into"]);
   const result: ImportResult = { changes: [], notices: [], skipped: [] };
   const problems: string[] = [];
   const pending = new Map<string, Definition>();
@@ -88,6 +92,7 @@ export async function importDefinitions(
     problems,
     pending,
     skipsUnsupported,
+    review,
   });
   if (problems.length > 0) throw new DefinitionsError(problems);
   if (listsPolicies) {
@@ -101,7 +106,7 @@ export async function importDefinitions(
     await apply(
       broker,
       steps.toSorted((left, right) => isShovel(left) - isShovel(right)),
-      actor,
+      { actor, review },
     );
   return result;
 }
@@ -151,13 +156,14 @@ interface Planning {
   /** The definitions that the import will store, by key. */
   readonly pending: Map<string, Definition>;
   readonly skipsUnsupported: boolean;
+  readonly review: Review | undefined;
 }
 
 /** Plays every step against a draft of the catalog. Returns those that change something. */
 async function planSteps(
   broker: Broker,
   steps: Iterable<Step>,
-  { result, problems, pending, skipsUnsupported }: Planning,
+  { result, problems, pending, skipsUnsupported, review }: Planning,
 ): Promise<Step[]> {
   const { context } = broker;
   const { catalog } = context;
@@ -173,7 +179,7 @@ async function planSteps(
   for await (const batch of inBatches(broker, steps)) {
     // This change writes nothing, so it cannot conflict and be run twice.
     await catalog.change((change) => {
-      const draft = new Draft(change, pending, context.settings);
+      const draft = new Draft(change, pending, context.settings, review);
       for (const step of batch) {
         const notice = (text: string): void => void result.notices.push(`${describe(step)}: ${text}`);
         const skip = (reason: string): void => {
@@ -218,13 +224,13 @@ function measure(definition: Definition, maxBytes: number): number {
 }
 
 /** Each step is planned afresh, since clients carry on meanwhile. */
-async function apply(broker: Broker, steps: readonly Step[], actor: Actor | undefined): Promise<void> {
+async function apply(broker: Broker, steps: readonly Step[], { actor, review }: ImportOptions): Promise<void> {
   const { context } = broker;
   const { catalog } = context;
   for await (const batch of inBatches(broker, steps)) {
     await catalog.changeAs(actor, (change) => {
       const pending = new Map<string, Definition>();
-      const draft = new Draft(change, pending, context.settings);
+      const draft = new Draft(change, pending, context.settings, review);
       const placed: string[] = [];
       for (const step of batch) {
         try {

@@ -8,6 +8,14 @@ export interface ShovelJson {
   readonly reason?: string | undefined;
   readonly src_uri?: string | undefined;
   readonly dest_uri?: string | undefined;
+  readonly src_queue?: string;
+  readonly src_exchange?: string;
+  readonly src_exchange_key?: string;
+  readonly src_address?: string;
+  readonly dest_queue?: string;
+  readonly dest_exchange?: string;
+  readonly dest_exchange_key?: string;
+  readonly dest_address?: string;
   readonly forwarded: number;
   readonly pending: number;
 }
@@ -24,4 +32,13 @@ export interface FederationLinkJson {
   readonly error?: string | undefined;
   readonly uri?: string | undefined;
   readonly forwarded: number;
+}
+
+export interface UpstreamJson {
+  readonly vhost: string;
+  readonly name: string;
+  /** Without their credentials and queries. */
+  readonly uris: readonly string[];
+  /** Whether the queues that its exchange links have made on the upstream are deleted with it. */
+  readonly cleans_up: boolean;
 }

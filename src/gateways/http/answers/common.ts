@@ -60,3 +60,8 @@ export interface DeclaredJson extends Named, MessageStatsJson {
   readonly auto_delete: boolean;
   readonly arguments: JsonTable;
 }
+
+/** What `etags=true` adds to each item of a list of definitions. */
+export interface TaggedJson {
+  readonly etag: string;
+}

@@ -16,6 +16,7 @@ import { HEALTH_ROUTES } from "./health.ts";
 import { LIMIT_ROUTES } from "./limits.ts";
 import { MESSAGE_ROUTES } from "./messages.ts";
 import { MQTT_ROUTES } from "./mqtt.ts";
+import { MQTT_SESSION_ROUTES } from "./mqtt-sessions.ts";
 import { OVERVIEW_ROUTES } from "./overview.ts";
 import { PARAMETER_ROUTES } from "./parameters.ts";
 import { PERMISSION_ROUTES } from "./permissions.ts";
@@ -40,6 +41,7 @@ export function allRoutes(version: string, loginRoutes: readonly Route[]): reado
     ...BROWSING_ROUTES,
     ...DELAYED_ROUTES,
     ...MQTT_ROUTES,
+    ...MQTT_SESSION_ROUTES,
     ...TRACING_ROUTES,
     ...FIND_ROUTES,
     ...TAIL_ROUTES,

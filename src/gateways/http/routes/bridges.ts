@@ -1,5 +1,7 @@
+import { summariseUpstream } from "../../../bridges/settings/upstream-settings.ts";
 import type { BridgeStatus } from "../../../bridges/status.ts";
-import type { FederationLinkJson, ShovelJson } from "../answers.ts";
+import type { ParameterDefinition } from "../../../catalog/definitions.ts";
+import type { FederationLinkJson, ShovelJson, UpstreamJson } from "../answers.ts";
 import { found } from "../errors.ts";
 import { type ApiCall, byName, done, remove, route } from "../route.ts";
 
@@ -38,6 +40,20 @@ export const BRIDGE_ROUTES = [
   }),
   route({
     method: "GET",
+    paths: ["federation-upstreams", "federation-upstreams/:vhost"],
+    role: "management",
+    summary: "List federation upstreams, without their passwords",
+    isList: true,
+    handle(call) {
+      requireReader(call);
+      const names = new Map(call.vhosts.map(({ id, name }) => [id, name]));
+      return byName(call.catalog.all("parameter"))
+        .filter(({ component, vhostId }) => component === "federation-upstream" && names.has(vhostId))
+        .map((upstream) => showUpstream(upstream, names.get(upstream.vhostId)!));
+    },
+  }),
+  route({
+    method: "GET",
     paths: ["federation-links/state/down", "federation-links/:vhost/state/down"],
     role: "management",
     summary: "List the federation links that are not running",
@@ -63,8 +79,13 @@ export const BRIDGE_ROUTES = [
 ];
 
 /** Either tag will do, so the routes themselves ask only for `management`. */
-async function listBridges({ bridges, vhosts, requester }: ApiCall): Promise<BridgeStatus[]> {
+function requireReader({ requester }: ApiCall): void {
   if (!requester.is("policymaker")) requester.require("monitoring");
+}
+
+async function listBridges(call: ApiCall): Promise<BridgeStatus[]> {
+  const { bridges, vhosts } = call;
+  requireReader(call);
   const names = new Set(vhosts.map(({ name }) => name));
   return byName((await bridges.list()).filter(({ vhost }) => names.has(vhost)));
 }
@@ -110,4 +131,9 @@ function showLink(status: BridgeStatus): FederationLinkJson {
   const { id, kind, name, state, reason, sourceUri } = status;
   const outcome = { status: state === "failed" ? "error" : state, error: reason } as const;
   return { id, type: kind, upstream: name, ...showCommon(status), uri: sourceUri, ...outcome };
+}
+
+function showUpstream({ name, value }: ParameterDefinition, vhost: string): UpstreamJson {
+  const { uris, cleansUp } = summariseUpstream(value);
+  return { vhost, name, uris, cleans_up: cleansUp };
 }

@@ -1,4 +1,5 @@
 import * as v from "valibot";
+import type { Definition } from "../../../catalog/definitions.ts";
 import { describeIgnored, ignoredArguments } from "../../../catalog/ignored-arguments.ts";
 import type { SectionName } from "../../../management/definitions/document.ts";
 import { exportDefinitions } from "../../../management/definitions/export.ts";
@@ -12,6 +13,7 @@ import type { FieldTable } from "../../../protocols/amqp091/field-table.ts";
 import type { ImportReportJson } from "../answers.ts";
 import { LARGE_BODY_BYTES } from "../body.ts";
 import { HttpError } from "../errors.ts";
+import { checkPreconditions } from "../preconditions.ts";
 import { type ApiCall, done, route } from "../route.ts";
 
 /** A header has to stay short. The log has every notice. */
@@ -39,6 +41,7 @@ export const DEFINITION_ROUTES = [
       dry_run: "With `true`, nothing changes, and the answer is 200 with `changes` and `notices`",
       skip_unsupported: "With `true`, entries that are refused are left out, and listed in `skipped`. Implies `report`",
       policies: "With `true`, the report lists the `policies` that each of the file's queues will have",
+      warnings: "With `true`, a dry run lists the harm that the import would do, in `warnings`",
       report: "With `true`, a real import has that answer too",
     },
     status: 204,
@@ -46,13 +49,21 @@ export const DEFINITION_ROUTES = [
       const dryRun = call.flag("dry_run");
       const skipsUnsupported = call.flag("skip_unsupported");
       const wantsReport = call.flag("report") || dryRun || skipsUnsupported;
-      const options = {
+      const definitions: Definition[] = [];
+      const options: ImportOptions = {
         vhost: call.optionalPart("vhost"),
         dryRun,
         skipsUnsupported,
         listsPolicies: call.flag("policies"),
+        review: dryRun ? ({ next }) => void definitions.push(next) : undefined,
       };
       const result = await runImport(call, call.body, options);
+      if (dryRun && call.flag("warnings")) {
+        const { warningsOf } = await import("../../../management/definitions/import-warnings.ts");
+        const importer = { broker: call.broker, browser: call.browser, user: call.requester.user };
+        const warnings = await warningsOf(importer, { json: call.body, vhost: options.vhost, definitions });
+        return { ...result, warnings } satisfies ImportReportJson;
+      }
       return wantsReport ? (result satisfies ImportReportJson) : done(204, noticeHeader(result));
     },
   }),
@@ -60,7 +71,14 @@ export const DEFINITION_ROUTES = [
 
 /** Stores one definition as an import would, with the same checks and notices. */
 export async function putDefinition(call: ApiCall, section: SectionName, entry: object): Promise<Response> {
-  const result = await runImport(call, { [section]: [entry] }, { vhost: call.optionalPart("vhost") });
+  const result = await runImport(
+    call,
+    { [section]: [entry] },
+    {
+      vhost: call.optionalPart("vhost"),
+      review: ({ previous }) => checkPreconditions(call.request, previous),
+    },
+  );
   return done(result.changes[0]?.action === "create" ? 201 : 204, noticeHeader(result));
 }
 

@@ -9,12 +9,23 @@ import {
   vhostLimitsSchema,
 } from "../../../management/definitions/schemas.ts";
 import { limitsToJson } from "../../../management/definitions/to-json.ts";
+import type { LimitsJson } from "../answers.ts";
 import { found } from "../errors.ts";
+import { etagOf } from "../preconditions.ts";
 import { type ApiCall, byName, done, type Route, route } from "../route.ts";
+import { mapInSlices } from "../slices.ts";
 
 const NO_LIMIT = -1;
 
 export const LIMIT_ROUTES = [
+  route({
+    method: "GET",
+    paths: ["limits"],
+    role: "administrator",
+    summary: "List all vhosts and users, with their limits and what they use",
+    isList: true,
+    handle: listUsage,
+  }),
   route({
     method: "GET",
     paths: ["vhost-limits", "vhost-limits/:vhost"],
@@ -74,4 +85,27 @@ function showLimits(owners: readonly (VhostDefinition | UserDefinition)[]): obje
   return owners
     .map((owner) => ({ [owner.kind]: owner.name, value: limitsToJson(owner) }))
     .filter(({ value }) => Object.keys(value).length > 0);
+}
+
+async function listUsage({ catalog, vhosts, clusterObserver, clock }: ApiCall): Promise<LimitsJson[]> {
+  const byOwner = new Map<string, Map<string, { connections: number; channels: number }>>();
+  await mapInSlices(clock, await clusterObserver.observe("connection"), ({ node, vhost, details }) => {
+    for (const owner of [`vhost ${vhost}`, `user ${details.user}`]) {
+      if (!byOwner.has(owner)) byOwner.set(owner, new Map());
+      const { connections = 0, channels = 0 } = byOwner.get(owner)!.get(node) ?? {};
+      byOwner.get(owner)!.set(node, { connections: connections + 1, channels: channels + details.channels });
+    }
+  });
+  const show = (owner: VhostDefinition | UserDefinition, queues?: number): LimitsJson => {
+    const { kind, name } = owner;
+    const onNodes = [...(byOwner.get(`${kind} ${name}`)?.values() ?? [])];
+    const most = (what: "connections" | "channels"): number => Math.max(0, ...onNodes.map((used) => used[what]));
+    const used = {
+      "max-connections": most("connections"),
+      [`max-${kind === "user" ? "channels" : "queues"}`]: queues ?? most("channels"),
+    };
+    return { kind, name, limits: limitsToJson(owner), used, etag: etagOf(owner) };
+  };
+  const users = byName(catalog.all("user"));
+  return [...vhosts.map(({ definition, queues }) => show(definition, queues.size)), ...users.map((user) => show(user))];
 }

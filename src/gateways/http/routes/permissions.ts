@@ -5,6 +5,7 @@ import { permissionSchema, topicPermissionSchema } from "../../../management/def
 import { permissionsToJson } from "../../../management/definitions/to-json.ts";
 import type { PermissionJson } from "../answers.ts";
 import { badRequest, found } from "../errors.ts";
+import { checkPreconditions, ETAG_PARAMETER, showEtag } from "../preconditions.ts";
 import { type ApiCall, done, remove, type Route, route, stored } from "../route.ts";
 
 type Kind = "permission" | "topic-permission";
@@ -51,7 +52,10 @@ export const PERMISSION_ROUTES = [
       const permissions = select(call, "topic-permission").filter(({ exchange }) => (wanted ?? exchange) === exchange);
       found(permissions[0]);
       for (const permission of permissions)
-        await call.catalog.changeAs(call.requester.actor, (change) => change.remove(permission));
+        await call.catalog.changeAs(call.requester.actor, (change) => {
+          checkPreconditions(call.request, change.current(permission));
+          change.remove(permission);
+        });
       return done();
     },
   }),
@@ -64,6 +68,7 @@ function listRoute(kind: Kind): Route {
     role: "administrator",
     summary: `List ${kind.replace("-", " ")}s`,
     isList: true,
+    parameters: ETAG_PARAMETER,
     handle: (call) => listed(call, kind),
   });
 }
@@ -80,12 +85,13 @@ function putRoute<Body>(
     summary: `Set a user's ${kind.replace("-", " ")}s in a vhost`,
     body: schema,
     missingVhost: missingOwner,
-    async handle({ catalog, requester, part, body }) {
+    async handle({ catalog, requester, request, part, body }) {
       const isNew = await catalog.changeAs(requester.actor, (change) => {
         const vhost = change.get("vhost", part("vhost"));
         const user = change.get("user", part("user"));
         if (!vhost || !user) throw missingOwner();
         const permission = fromJson(vhost.id, user.id, body);
+        checkPreconditions(request, change.current(permission));
         change.put(permission);
         return !change.current(permission);
       });
@@ -105,5 +111,7 @@ function select<Of extends Kind>({ catalog, optionalPart }: ApiCall, kind: Of): 
 }
 
 function listed(call: ApiCall, kind: Kind): PermissionJson[] {
-  return permissionsToJson(call.catalog, select(call, kind));
+  return select(call, kind).flatMap((permission) =>
+    permissionsToJson(call.catalog, [permission]).map((json) => ({ ...json, ...showEtag(call, permission) })),
+  );
 }

@@ -1,8 +1,12 @@
+import * as v from "valibot";
 import type { PolicyDefinition } from "../../../catalog/definitions.ts";
-import { policySchema } from "../../../management/definitions/schemas.ts";
+import { checkPattern } from "../../../catalog/pattern.ts";
+import { checkPolicy } from "../../../catalog/policies.ts";
+import { policySchema, shortText } from "../../../management/definitions/schemas.ts";
 import { policyToJson } from "../../../management/definitions/to-json.ts";
 import type { PolicyJson } from "../answers.ts";
 import { found } from "../errors.ts";
+import { ETAG_PARAMETER, showEtag } from "../preconditions.ts";
 import type { Role } from "../requester.ts";
 import { type ApiCall, byName, remove, type Route, route } from "../route.ts";
 import { putDefinition } from "./definitions.ts";
@@ -32,11 +36,13 @@ function policyRoutes(
       role: "management",
       summary: `List ${base.replace("-", " ")}`,
       isList: true,
-      handle({ catalog, vhosts }) {
+      parameters: ETAG_PARAMETER,
+      handle(call) {
+        const { catalog, vhosts } = call;
         const byVhost = new Map(vhosts.map(({ id, name }) => [id, { name, policies: [] as PolicyJson[] }]));
         for (const policy of byName(catalog.all(kind))) {
           const vhost = byVhost.get(policy.vhostId);
-          vhost?.policies.push({ vhost: vhost.name, ...policyToJson(policy) });
+          vhost?.policies.push({ vhost: vhost.name, ...policyToJson(policy), ...showEtag(call, policy) });
         }
         return [...byVhost.values()].flatMap(({ policies }) => policies);
       },
@@ -58,6 +64,24 @@ function policyRoutes(
       summary: `Set ${noun}. It is in force when the answer comes`,
       body: policySchema,
       handle: (call) => put(call, call.part("name")),
+    }),
+    route({
+      method: "POST",
+      paths: [`${base}/:vhost/preview`],
+      role,
+      summary: `Say what setting ${noun} would do, or deleting it if \`policy\` is null. Nothing changes`,
+      body: v.object({ name: shortText, policy: v.nullable(policySchema) }),
+      async handle(call) {
+        const { previewPolicy } = await import("../policy-preview.ts");
+        const { catalog, vhost, body } = call;
+        if (!body.policy) return previewPolicy(call, found(catalog.get(kind, vhost.id, body.name)), "delete");
+        const { "apply-to": applyTo, ...rest } = body.policy;
+        const draft = { kind, vhostId: vhost.id, name: body.name, applyTo, ...rest };
+        // A form shows what a pattern matches before it has any settings.
+        if (Object.keys(draft.definition).length === 0) checkPattern(draft.pattern);
+        else checkPolicy(draft);
+        return previewPolicy(call, draft, "store");
+      },
     }),
     route({
       method: "DELETE",

@@ -1,12 +1,19 @@
 import * as v from "valibot";
+import { storedUserOf } from "../../../access/principal.ts";
+import type { Change } from "../../../catalog/catalog.ts";
+import type { UserDefinition } from "../../../catalog/definitions.ts";
 import { hashPassword } from "../../../catalog/passwords.ts";
 import { userFromJson } from "../../../management/definitions/from-json.ts";
+import { canAdminister } from "../../../management/definitions/own-account.ts";
 import { listOf, userSchema } from "../../../management/definitions/schemas.ts";
 import { userToJson } from "../../../management/definitions/to-json.ts";
 import type { UserJson, WhoamiJson } from "../answers.ts";
 import { badRequest, found } from "../errors.ts";
+import { checkPreconditions, ETAG_PARAMETER, showEtag } from "../preconditions.ts";
 import { showWhoami } from "../requester.ts";
-import { byName, done, remove, route, stored } from "../route.ts";
+import { type ApiCall, byName, done, remove, route, stored } from "../route.ts";
+
+const CAREFUL = { careful: "With `true`, the last administrator may not lock themselves out" };
 
 export const USER_ROUTES = [
   route({
@@ -22,7 +29,9 @@ export const USER_ROUTES = [
     role: "administrator",
     summary: "List users",
     isList: true,
-    handle: ({ catalog }): UserJson[] => byName(catalog.all("user")).map(userToJson),
+    parameters: ETAG_PARAMETER,
+    handle: (call): UserJson[] =>
+      byName(call.catalog.all("user")).map((user) => ({ ...userToJson(user), ...showEtag(call, user) })),
   }),
   route({
     method: "GET",
@@ -51,12 +60,17 @@ export const USER_ROUTES = [
     summary:
       "Create or change a user. A new one needs tags, if only an empty list. With neither password nor hash, the user has no password",
     body: userSchema,
-    async handle({ broker, catalog, requester, part, body }) {
+    parameters: CAREFUL,
+    async handle(call) {
+      const { broker, catalog, requester, request, part, body } = call;
       const isNew = await catalog.changeAs(requester.actor, (change) => {
         const current = change.get("user", part("name"));
-        const hasCredentials = body.password !== undefined || body.password_hash !== undefined;
-        if (!body.tags && !(current && hasCredentials)) throw badRequest("'tags' is missing");
-        change.put(userFromJson(part("name"), body, current, broker.context.settings.passwordRules));
+        checkPreconditions(request, current);
+        const changesMore = [body.password, body.password_hash, body.limits].some((given) => given !== undefined);
+        if (!body.tags && !(current && changesMore)) throw badRequest("'tags' is missing");
+        const user = userFromJson(part("name"), body, current, broker.context.settings.passwordRules);
+        refuseLockOut(call, change, user);
+        change.put(user);
         return !current;
       });
       return stored(isNew);
@@ -67,7 +81,12 @@ export const USER_ROUTES = [
     paths: ["users/:name"],
     role: "administrator",
     summary: "Delete a user, and close that user's connections",
-    handle: (call) => remove(call, (change) => change.get("user", call.part("name"))),
+    parameters: CAREFUL,
+    handle: (call) =>
+      remove(call, (change) => {
+        refuseLockOut(call, change);
+        return change.get("user", call.part("name"));
+      }),
   }),
   route({
     method: "GET",
@@ -94,3 +113,13 @@ export const USER_ROUTES = [
     },
   }),
 ];
+
+/** `next` is what becomes of the user in the path. */
+function refuseLockOut({ catalog, requester, part, flag }: ApiCall, change: Change, next?: UserDefinition): void {
+  const own = storedUserOf(requester.user, catalog);
+  if (!flag("careful") || own?.name !== part("name") || !canAdminister(own) || canAdminister(next)) return;
+  const other = catalog.all("user").find((user) => user !== own && canAdminister(user));
+  // Reading the other one makes this change fail, should they step down at the same moment.
+  if (!other || !change.current(other))
+    throw badRequest("you are the only administrator, and nobody could undo this: first make another");
+}

@@ -9,6 +9,7 @@ import { found, HttpError } from "../errors.ts";
 import { historyParameters, showMeasures, wantedHistory } from "../figures.ts";
 import { sumMeasures, sumOf } from "../observation/cluster-observer.ts";
 import type { Observation, Query } from "../observation/observer.ts";
+import { checkPreconditions, ETAG_PARAMETER, showEtag } from "../preconditions.ts";
 import { type ApiCall, done, remove, route, stored } from "../route.ts";
 
 export const VHOST_ROUTES = [
@@ -18,6 +19,7 @@ export const VHOST_ROUTES = [
     role: "management",
     summary: "List the vhosts that the user sees",
     isList: true,
+    parameters: ETAG_PARAMETER,
     async handle(call) {
       const { clusterObserver, vhosts } = call;
       const observationsOf = await clusterObserver.observeByName("vhost", {});
@@ -41,9 +43,10 @@ export const VHOST_ROUTES = [
     role: "administrator",
     summary: "Create or change a vhost. A stored user who creates it gets all permissions in it",
     body: vhostSchema,
-    async handle({ broker, catalog, requester, part, body }) {
+    async handle({ broker, catalog, requester, request, part, body }) {
       const isNew = await catalog.changeAs(requester.actor, (change) => {
         const current = change.get("vhost", part("name"));
+        checkPreconditions(request, current);
         const vhost = vhostFromJson(part("name"), body, current);
         change.put(vhost);
         if (!current) putVhostDefaults(change, broker.context, vhost.name, [vhost]);
@@ -90,12 +93,12 @@ export const VHOST_ROUTES = [
 ];
 
 function showVhost(
-  { clusterObserver }: ApiCall,
+  call: ApiCall,
   vhost: VirtualHost,
   observations: readonly Observation<"vhost">[],
   history?: Query["history"],
 ): VhostJson {
-  const states = clusterObserver
+  const states = call.clusterObserver
     .observers()
     .map(
       ({ nodeName }) =>
@@ -109,6 +112,7 @@ function showVhost(
     protected_from_deletion: vhost.definition.isProtected === true,
     tracing: vhost.definition.isTracing ?? false,
     cluster_state: Object.fromEntries(states),
+    ...showEtag(call, vhost.definition),
     ...showMeasures(sumMeasures(observations), history),
   };
 }

@@ -76,6 +76,8 @@ export class StoreLeader {
         return this.#sessions.open(request);
       case "find":
         return this.#sessions.find(request.clientId);
+      case "sessions":
+        return this.#sessions.list(request);
       case "save":
         return this.#sessions.save(request.clientId, request.record);
       case "isShared":

@@ -62,12 +62,35 @@ export interface RetainedSummary {
   readonly expiresAt?: number | undefined;
 }
 
+export interface SessionQuery {
+  /** A part of the client id, or with `isExact` all of it. */
+  readonly contains: string;
+  readonly isExact?: boolean;
+  readonly user: string | undefined;
+  readonly limit: number;
+}
+
+export interface SessionSummary extends Pick<SessionRecord, "user" | "node" | "disconnectedAt"> {
+  readonly clientId: string;
+  readonly isPersistent: boolean;
+  readonly expiresAt?: number | undefined;
+  /** Those that no binding tells. */
+  readonly filters: readonly string[];
+}
+
+export interface SessionSummaries {
+  readonly items: readonly SessionSummary[];
+  /** Of all that match. */
+  readonly total: number;
+}
+
 /** Each operation, with its request and its answer. */
 export interface Operations {
   /** Answers with the session's record, which is `fresh` unless one is resumed. That is kept only if `isKept`. */
   open: [{ clientId: string; isCleanStart: boolean; isKept: boolean; fresh: SessionRecord }, SessionRecord];
   /** A session's user, and those of its subscriptions that no binding tells. */
   find: [{ clientId: string }, { user: string; shared: readonly SubscriptionRequest[] } | null];
+  sessions: [SessionQuery, SessionSummaries];
   /** Answers false if another connection has opened the session since. */
   save: [{ clientId: string; record: SessionRecord }, boolean];
   /** Whether a persistent session belongs to the shared subscription with this queue. */

@@ -1,7 +1,8 @@
 import { NEVER_SECONDS } from "../../../protocols/mqtt/packets.ts";
 import type { Clock } from "../../../runtime/clock.ts";
 import { sharedQueueName } from "../queue-names.ts";
-import type { Operations, SessionRecord, StoredWill } from "./protocol.ts";
+import type { Operations, SessionQuery, SessionRecord, SessionSummaries, StoredWill } from "./protocol.ts";
+import { selectSessions } from "./select-sessions.ts";
 import type { Row, Table } from "./table.ts";
 
 export const SESSION = "session";
@@ -57,6 +58,20 @@ export class SessionRecords {
   find(clientId: string): Operations["find"][1] {
     const record = this.#entries.get(clientId)?.record;
     return record ? { user: record.user, shared: record.shared ?? [] } : null;
+  }
+
+  list(query: SessionQuery): SessionSummaries {
+    return selectSessions(
+      this.#entries,
+      query,
+      ({ record }) => record.user,
+      (clientId, { record }) => {
+        const { user, node, disconnectedAt, shared = [] } = record;
+        const expiresAt = expiryOf(record) === Infinity ? undefined : expiryOf(record);
+        const filters = shared.map(({ text }) => text);
+        return { clientId, user, node, isPersistent: true, disconnectedAt, expiresAt, filters };
+      },
+    );
   }
 
   save(clientId: string, record: SessionRecord): boolean {

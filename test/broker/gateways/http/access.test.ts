@@ -32,13 +32,13 @@ const RULES: [RegExp, string[]][] = [
   [/ (nodes|rebalance|queues\/quorum)\/|\/(leader|actions)$/, ADMINISTRATOR],
   [/^GET vhosts\/{vhost}(\/connections|\/channels)?$/, IN_SHOP],
   [/^GET (policies|operator-policies|vhost-limits)\/{vhost}/, IN_SHOP],
-  [/ (consumers|exchanges|queues|bindings|drops|find|aliveness-test|mqtt\/retained)\/{vhost}/, IN_SHOP],
+  [/ (consumers|exchanges|queues|bindings|drops|find|aliveness-test|mqtt\/\w+)\/{vhost}/, IN_SHOP],
   [/ (policies|parameters\/{component})\/{vhost}/, SHOP_POLICYMAKERS],
   [/^GET parameters/, POLICYMAKERS],
   [/^DELETE (shovels|federation-links)/, SHOP_POLICYMAKERS],
-  [/^GET (shovels|federation-links).*{vhost}/, ["monitor", ...SHOP_POLICYMAKERS]],
-  [/^GET (shovels|federation-links)/, ["monitor", ...POLICYMAKERS]],
-  [/ (cluster-name|connections|vhosts|users|(topic-)?permissions|(vhost|user)-limits)/, ADMINISTRATOR],
+  [/^GET (shovels|federation-).*{vhost}/, ["monitor", ...SHOP_POLICYMAKERS]],
+  [/^GET (shovels|federation-)/, ["monitor", ...POLICYMAKERS]],
+  [/ (cluster-name|connections|vhosts|users|(topic-)?permissions|(vhost-|user-)?limits)/, ADMINISTRATOR],
   [/ (operator-policies|global-parameters|definitions|events|all-configuration|feature-flags)/, ADMINISTRATOR],
   [/ auth\/hash_password/, ADMINISTRATOR],
 ];
@@ -71,7 +71,7 @@ test.for([...Object.keys(USERS), "stranger"])(
     for (const [path, operations] of Object.entries<object>((await api("GET openapi.json")).body.paths)) {
       for (const method of Object.keys(operations).map((each) => each.toUpperCase())) {
         const line = `${method} ${path.slice("/api/".length)}`;
-        const isOpen = line.includes(" login/");
+        const isOpen = / login[/-]/.test(line);
         wanted[line] = isOpen || RULES.find(([pattern]) => pattern.test(line))![1].includes(name) ? "let in" : 401;
         const { status } = await caller(fill(line), method.startsWith("P") ? {} : undefined);
         seen[line] = status === 401 || status === 500 ? status : "let in";
@@ -91,12 +91,13 @@ test("nothing of another vhost or user shows in any list", async ({ api, broker,
   await api("PUT policies/%2F/hidden", { pattern: "", definition: { expires: 90_000 } });
   await api("PUT operator-policies/%2F/hidden", { pattern: "", definition: { expires: 90_000 } });
   await api("PUT parameters/notes/%2F/hidden", { value: 1 });
+  await api("PUT parameters/federation-upstream/%2F/hidden", { value: { uri: "amqp://" } });
   await api("PUT vhost-limits/%2F/max-queues", { value: 9 });
   await api("PUT user-limits/guest/max-channels", { value: 9 });
 
   const ann = apiAt(broker.httpUrl!, "ann:secret");
   const lists =
-    "connections channels consumers queues bindings policies operator-policies parameters vhost-limits user-limits";
+    "connections channels consumers queues bindings policies operator-policies parameters federation-upstreams vhost-limits user-limits";
   for (const list of lists.split(" ")) {
     expect([list, (await api(`GET ${list}`)).body]).toEqual([list, expect.arrayContaining([expect.any(Object)])]);
     expect([list, (await ann(`GET ${list}`)).body]).toEqual([list, []]);
