@@ -15,7 +15,12 @@ interface Pending {
 export const isBackFromProvider = location.pathname.endsWith("/login-callback.html");
 
 export async function goToProvider(provider: string): Promise<void> {
-  const { url, state, verifier } = await request<AuthorizationJson>("POST", "login/authorize", { provider }, {});
+  const { url, state, verifier } = await request<AuthorizationJson>(
+    "POST",
+    "login/authorize",
+    { provider, prefix: ROOT },
+    {},
+  );
   const pending: Pending = { provider, state, verifier, returnTo: location.pathname + location.search };
   sessionStorage.setItem(PENDING_ITEM, JSON.stringify(pending));
   location.assign(url);
@@ -32,5 +37,5 @@ export async function finishAtProvider(): Promise<void> {
   if (code === null)
     throw new Error(`The provider refused the login: ${answer.get("error_description") ?? answer.get("error")}`);
   const { provider, verifier } = pending;
-  beginSession(await request<LoginJson>("POST", "login/code", { provider, code, verifier }, {}));
+  beginSession(await request<LoginJson>("POST", "login-code", { provider, prefix: ROOT, code, verifier }, {}));
 }

@@ -1,4 +1,4 @@
-/** The path under which the broker serves the console and the API: empty, or its `management.path_prefix`. */
+/** The path under which the browser finds the console and the API: empty, or the prefix of the broker or a proxy. */
 export const ROOT = new URL(import.meta.url).pathname.replace(/\/console\/assets\/[^/]*$/, "");
 
 /** The page that a path names, such as `queues`. */

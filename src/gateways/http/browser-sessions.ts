@@ -97,7 +97,7 @@ export class BrowserSessions {
           const secrets = secretsOf(request);
           const login = this.#find(secrets)?.login;
           await this.#store.remove(secrets.id);
-          const headers = cookieHeader(request, this.#options, "", 0);
+          const headers = cookieHeader(request, "", 0);
           const url = login && (await this.#providers.logoutUrl(login));
           return url ? Response.json({ url } satisfies LogoutJson, { headers }) : done(204, headers);
         },
@@ -115,7 +115,7 @@ export class BrowserSessions {
       endsAt: this.#clock.now() + this.#options.sessionSeconds * 1000,
       sealed: secrets.seal({ user, login, passwordHash: this.#passwordHashOf(user) } satisfies Session),
     });
-    const headers = cookieHeader(request, this.#options, cookie, this.#options.sessionSeconds);
+    const headers = cookieHeader(request, cookie, this.#options.sessionSeconds);
     return Response.json({ ...showWhoami(user), key } satisfies LoginJson, { headers });
   }
 
@@ -157,14 +157,13 @@ function cookieName({ headers }: IncomingMessage): string {
   return `leveret${/:(\d+)$/.exec(headers.host ?? "")?.[1] ?? ""}`;
 }
 
-function cookieHeader(
-  request: IncomingMessage,
-  { pathPrefix }: HttpOptions,
-  value: string,
-  maxAge: number,
-): Record<string, string> {
+/**
+ * It names no path, so the browser takes the folder of the request as it sees it, whatever prefix a proxy has added or
+ * removed. Every route that sets the cookie must therefore lie directly in `/api/`.
+ */
+function cookieHeader(request: IncomingMessage, value: string, maxAge: number): Record<string, string> {
   const secure = "encrypted" in request.socket || request.headers.origin?.startsWith("https:") === true;
-  const options = { httpOnly: true, sameSite: "Strict", path: `${pathPrefix}/api`, maxAge, secure } as const;
+  const options = { httpOnly: true, sameSite: "Strict", maxAge, secure } as const;
   return { "set-cookie": serialize(cookieName(request), value, options) };
 }
 

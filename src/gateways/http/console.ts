@@ -16,17 +16,25 @@ const CONTENT_SECURITY_POLICY = [
 ].join("; ");
 
 /** The console's files hold no data, so they need no login. */
-export function addConsole(app: App, { pathPrefix, headers }: HttpOptions): void {
+export function addConsole(app: App, { headers }: HttpOptions): void {
   const policy = headers["content-security-policy"] ?? CONTENT_SECURITY_POLICY;
-  // The page is served at paths of several depths, so it cannot name its assets by relative ones, as it is built.
-  const placeAssets = (page: Buffer): string =>
-    page.toString().replaceAll('"./assets/', `"${pathPrefix}/console/assets/`);
   // An asset's name changes with its content.
   app.get("/console/assets/:file", ({ req }) => {
     const name = found(/^[\w-]+\.\w+$/.exec(req.param("file"))?.[0]);
     return send(`assets/${name}`, policy, "max-age=31536000, immutable");
   });
-  app.on("GET", ["/", "/console/*", CALLBACK_PATH], () => send("index.html", policy, "no-store", placeAssets));
+  app.on("GET", ["/", "/console/*", CALLBACK_PATH], ({ req }) =>
+    send("index.html", policy, "no-store", (page) => placeAssets(page, new URL(req.url).pathname)),
+  );
+}
+
+/**
+ * The page is served at paths of several depths. It names its assets from where it is, and so works under any prefix,
+ * even one that only a proxy knows of.
+ */
+function placeAssets(page: Buffer, path: string): string {
+  const toRoot = "../".repeat(path.split("/").length - 2);
+  return page.toString().replaceAll('"./assets/', `"./${toRoot}console/assets/`);
 }
 
 async function send(

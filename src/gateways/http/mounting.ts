@@ -21,13 +21,18 @@ export function mount(api: RequestListener, options: HttpOptions): RequestListen
 function removePrefix(request: IncomingMessage, prefix: string): boolean {
   const { url = "" } = request;
   const rest = url.slice(prefix.length);
-  if (!url.startsWith(prefix) || !/^([/?]|$)/.test(rest)) return PROBE.test(url);
-  request.url = rest.startsWith("/") ? rest : `/${rest}`;
+  if (!url.startsWith(prefix) || !rest.startsWith("/")) return PROBE.test(url);
+  request.url = rest;
   return true;
 }
 
-function answerOutside({ url }: IncomingMessage, response: ServerResponse, prefix: string): void {
-  if (url === "/") return void response.writeHead(302, { location: `${prefix}/` }).end();
+function answerOutside({ url = "" }: IncomingMessage, response: ServerResponse, prefix: string): void {
+  const [path] = url.split("?");
+  // The console needs the final slash to find its files. The address is relative, since a proxy may have changed the path.
+  if (path === "/" || path === prefix) {
+    const location = `.${path === "/" ? prefix : prefix.slice(prefix.lastIndexOf("/"))}/`;
+    return void response.writeHead(302, { location }).end();
+  }
   const refusal = { error: "Object Not Found", reason: `this broker's API is under ${prefix}/api/` };
   response.writeHead(404, { "content-type": "application/json" }).end(JSON.stringify(refusal));
 }
@@ -49,7 +54,8 @@ function allowOrigin(
 function answerPreflight(response: ServerResponse, maxAgeSeconds: number): void {
   response.writeHead(204, {
     "access-control-allow-methods": "GET, HEAD, PUT, POST, PATCH, DELETE",
-    "access-control-allow-headers": "authorization, content-type, leveret-session, x-reason, x-requested-with",
+    "access-control-allow-headers":
+      "authorization, content-type, if-match, if-none-match, leveret-session, x-reason, x-requested-with",
     "access-control-max-age": String(maxAgeSeconds),
   });
   response.end();

@@ -15,14 +15,18 @@ import type { SiteGuard } from "./site-guard.ts";
 
 const MAX_BODY_BYTES = 16_384;
 
-const beginSchema = v.object({ provider: v.string() });
-const finishSchema = v.object({ provider: v.string(), code: v.string(), verifier: v.string() });
+/** `prefix` is the console's path as the browser sees it, which a proxy may have changed. */
+const beginSchema = v.object({
+  provider: v.string(),
+  prefix: v.optional(v.pipe(v.string(), v.regex(/^(?:\/[^/?#\\\s]+)*$/, "it must be a path, without a final slash"))),
+});
+const finishSchema = v.object({ ...beginSchema.entries, code: v.string(), verifier: v.string() });
 
 // oxfmt-ignore
 export const PROVIDER_LOGIN_ROUTES: readonly RouteDescription[] = [
   { method: "GET", paths: ["login/options"], summary: "List the ways to log in to the console" },
   { method: "POST", paths: ["login/authorize"], body: beginSchema, summary: "Get the address of an OAuth 2 provider's login, with a state and a verifier. Needs the header Origin" },
-  { method: "POST", paths: ["login/code"], body: finishSchema, summary: "Begin a session with the provider's code. Needs the header Origin" },
+  { method: "POST", paths: ["login-code"], body: finishSchema, summary: "Begin a session with the provider's code. Needs the header Origin" },
 ];
 
 /** The OAuth 2 providers at which the console can log in. */
@@ -74,7 +78,7 @@ export function addProviderLogin(
   const { auth, inputBudget, pool } = http;
   const { flows, failed } = providers;
 
-  async function read<Body extends { provider: string }>(
+  async function read<Body extends v.InferOutput<typeof beginSchema>>(
     request: IncomingMessage,
     schema: v.GenericSchema<unknown, Body>,
   ) {
@@ -83,7 +87,11 @@ export function addProviderLogin(
     if (origin === undefined || !URL.canParse(origin)) throw badRequest("this request needs the header Origin");
     const input = new RequestInput(request, inputBudget, pool);
     const body = await readBody(input, schema, { maxBodyBytes: MAX_BODY_BYTES }).finally(() => input.close());
-    return { body, root: origin + http.options.pathPrefix, flow: found(providers.flowOf(body.provider)) };
+    return {
+      body,
+      root: origin + (body.prefix ?? http.options.pathPrefix),
+      flow: found(providers.flowOf(body.provider)),
+    };
   }
 
   app.get("/api/login/options", () =>
@@ -96,7 +104,7 @@ export function addProviderLogin(
     const { flow, root } = await read(env.incoming, beginSchema);
     return Response.json((await flow.begin(root).catch(failed)) satisfies AuthorizationJson);
   });
-  app.post("/api/login/code", async ({ env: { incoming } }) => {
+  app.post("/api/login-code", async ({ env: { incoming } }) => {
     const { flow, root, body } = await read(incoming, finishSchema);
     const tokens = await flow.redeem(root, body.code, body.verifier).catch(failed);
     return sessions.begin(incoming, await providers.admit(incoming, tokens), { provider: flow.id, root, tokens });

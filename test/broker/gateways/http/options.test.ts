@@ -15,7 +15,7 @@ async function start(lines: string) {
 
 const from = (origin: string) => ({ origin, "sec-fetch-site": "cross-site" });
 
-test("under a prefix the API moves, its cookie follows, and the probes answer at both paths", async () => {
+test("under a prefix the API moves, and the probes answer at both paths", async () => {
   const { api } = await start(
     "management.path_prefix = mq/one/\nmanagement.login_session_timeout = 5\nmanagement.hsts.policy = max-age=9",
   );
@@ -23,8 +23,9 @@ test("under a prefix the API moves, its cookie follows, and the probes answer at
     body: { name: "/" },
     headers: { "strict-transport-security": "max-age=9" },
   });
-  expect((await api("POST /mq/one/api/login")).headers["set-cookie"]![0]).toMatch(/Max-Age=300; Path=\/mq\/one\/api;/);
-  expect(await api("GET /")).toMatchObject({ status: 302, headers: { location: "/mq/one/" } });
+  expect((await api("POST /mq/one/api/login")).headers["set-cookie"]![0]).toMatch(/Max-Age=300; HttpOnly;/);
+  expect(await api("GET /")).toMatchObject({ status: 302, headers: { location: "./mq/one/" } });
+  expect(await api("GET /mq/one")).toMatchObject({ status: 302, headers: { location: "./one/" } });
   for (const path of ["/api/overview", "/mq/oneapi/overview"])
     expect(await api(`GET ${path}`)).toMatchObject({
       status: 404,
