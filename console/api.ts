@@ -41,12 +41,16 @@ export async function request<Answer = void>(...call: Parameters<typeof send>): 
   return parseExactly((await (await send(...call)).text()) || "null") as Answer;
 }
 
+export function sessionHeaders(): Record<string, string> {
+  return { [KEY_HEADER]: localStorage.getItem(KEY_ITEM) ?? "" };
+}
+
 /** A body is sent as JSON, unless it is a file. */
 export async function send(
   method: "GET" | "PUT" | "POST" | "PATCH" | "DELETE",
   resource: string,
   body?: object,
-  headers: Record<string, string> = { [KEY_HEADER]: localStorage.getItem(KEY_ITEM) ?? "" },
+  headers: Record<string, string> = sessionHeaders(),
 ): Promise<Response> {
   // A browser resolves `.` and `..` in a path, so the request would reach another resource.
   if (/\/\.\.?(?:[/?]|$)/.test(resource)) throw new ApiError(400, "The names “.” and “..” cannot be used over HTTP.");

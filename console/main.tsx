@@ -3,6 +3,7 @@ import "./styles/base.css";
 import "./styles/parts.css";
 import "./styles/pages.css";
 import "./styles/messages.css";
+import "./styles/admin.css";
 import { render } from "preact";
 import { LocationProvider } from "preact-iso";
 import { followOtherTabs, resumeSession, user } from "./api.ts";

@@ -12,11 +12,15 @@ import { ChannelsPage, ConnectionPage, ConnectionsPage } from "./pages/connectio
 import { DefinitionsPage } from "./pages/definitions.tsx";
 import { EventsPage } from "./pages/events.tsx";
 import { ExchangePage, ExchangesPage } from "./pages/exchanges.tsx";
+import { FederationPage } from "./pages/federation.tsx";
+import { LimitsPage } from "./pages/limits.tsx";
+import { MqttPage } from "./pages/mqtt.tsx";
 import { OverviewPage } from "./pages/overview.tsx";
 import { PermissionsPage } from "./pages/permissions.tsx";
 import { PoliciesPage } from "./pages/policies.tsx";
 import { QueuePage } from "./pages/queue.tsx";
 import { QueuesPage } from "./pages/queues.tsx";
+import { ShovelsPage } from "./pages/shovels.tsx";
 import { TopologyPage } from "./pages/topology.tsx";
 import { UsersPage } from "./pages/users.tsx";
 import { VhostsPage } from "./pages/vhosts.tsx";
@@ -29,11 +33,15 @@ import { pageAt, ROOT } from "./root.ts";
 
 const OUTCOME_MILLISECONDS = 8000;
 
+type Tag = Parameters<typeof may>[0];
+
 interface NavigationEntry {
   readonly List: FunctionComponent;
   /** The page of one item, whose path is the singular of the list's. */
   readonly Item?: FunctionComponent<Named>;
-  readonly tag?: Parameters<typeof may>[0];
+  /** Of several, any one will do. */
+  readonly tag?: Tag | Tag[];
+  readonly label?: string;
   readonly group?: string;
 }
 
@@ -46,11 +54,15 @@ const PLACES: Record<string, NavigationEntry> = {
   exchanges: { List: ExchangesPage, Item: ExchangePage, group: "Routing" },
   bindings: { List: BindingsPage },
   policies: { List: PoliciesPage },
+  shovels: { List: ShovelsPage, tag: ["policymaker", "monitoring"] },
+  federation: { List: FederationPage, tag: ["policymaker", "monitoring"] },
   connections: { List: ConnectionsPage, Item: ConnectionPage, group: "Clients" },
   channels: { List: ChannelsPage },
+  mqtt: { List: MqttPage, label: "MQTT" },
   users: { List: UsersPage, tag: "administrator", group: "Administration" },
   permissions: { List: PermissionsPage, tag: "administrator" },
   vhosts: { List: VhostsPage, tag: "administrator" },
+  limits: { List: LimitsPage, tag: "administrator" },
   definitions: { List: DefinitionsPage, tag: "administrator" },
 };
 
@@ -69,7 +81,7 @@ export function Shell() {
     return () => void (question.value = undefined);
   }, [page, name]);
 
-  const places = Object.entries(PLACES).filter(([, { tag }]) => !tag || may(tag));
+  const places = Object.entries(PLACES).filter(([, { tag }]) => !tag || [tag].flat().some(may));
   const [current, { List, Item } = { List: Missing }] =
     places.find(([title, place]) => title === page || (place.Item && title === `${page}s`)) ?? [];
   return (
@@ -88,11 +100,11 @@ export function Shell() {
           Menu
         </button>
         <nav onClick={() => setMenuOpen(false)}>
-          {places.map(([title, { group }]) => (
+          {places.map(([title, { group, label }]) => (
             <>
               {group && <small class="quiet">{group}</small>}
               <a href={href(title, { vhost })} aria-current={title === current ? "page" : undefined}>
-                {title[0]!.toUpperCase() + title.slice(1)}
+                {label ?? title[0]!.toUpperCase() + title.slice(1)}
               </a>
             </>
           ))}

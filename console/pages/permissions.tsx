@@ -1,15 +1,17 @@
-import type { PermissionJson, UserJson } from "../../src/gateways/http/answers.ts";
+import type { ExchangeJson, PermissionJson, TaggedJson, UserJson } from "../../src/gateways/http/answers.ts";
 import { path, request } from "../api.ts";
 import { useLive, useLoaded } from "../live.ts";
 import { Action, destroying, type Question } from "../parts/dialog.tsx";
-import { Choice, Field } from "../parts/fields.tsx";
+import { Choice, Field, NameField } from "../parts/fields.tsx";
 import { useQuery } from "../parts/links.tsx";
 import { PageLayout } from "../parts/page.tsx";
-import { save } from "../parts/saving.ts";
+import { remove, save } from "../parts/saving.ts";
 import { buttons, type Column, List } from "../parts/table.tsx";
 import { useScope, VHOST_COLUMN, VhostField, VhostPicker } from "../parts/vhost.tsx";
 
-const COLUMNS: readonly Column<PermissionJson>[] = [
+type Permission = PermissionJson & TaggedJson;
+
+const COLUMNS: readonly Column<Permission>[] = [
   { title: "User", value: ({ user }) => user },
   VHOST_COLUMN,
   {
@@ -31,7 +33,7 @@ const COLUMNS: readonly Column<PermissionJson>[] = [
 
 export function PermissionsPage() {
   const scope = useScope();
-  const list = (base: string) => request<PermissionJson[]>("GET", scope ? `vhosts${scope}/${base}` : base);
+  const list = (base: string) => request<Permission[]>("GET", `${scope && `vhosts${scope}/`}${base}?etags=true`);
   const live = useLoaded(
     scope,
     async () => [...(await list("permissions")), ...(await list("topic-permissions"))],
@@ -57,26 +59,34 @@ export function PermissionsPage() {
   );
 }
 
-function revoking({ vhost, user, exchange }: PermissionJson): Question {
+function revoking(permission: Permission): Question {
+  const { vhost, user, exchange } = permission;
   return exchange === undefined
     ? destroying("Revoke", `the permissions of ${user}`, `They will lose all access to vhost ${vhost}.`, () =>
-        request("DELETE", path`permissions/${vhost}/${user}`),
+        remove(path`permissions/${vhost}/${user}`, permission),
       )
     : destroying(
         "Revoke",
         `the topic limits of ${user}`,
-        `They will be free to use any routing key on exchange ${exchange}.`,
-        () => request("DELETE", path`topic-permissions/${vhost}/${user}/${exchange}`),
+        `They will be free to use any routing key on exchange ${exchange}, in vhost ${vhost}.`,
+        () => remove(path`topic-permissions/${vhost}/${user}/${exchange}`, permission),
       );
 }
 
+/** No user is chosen unless the page has been searched for one, so that rights never go to somebody by default. */
 function UserField() {
   const [{ search }] = useQuery();
-  const names = useLive<UserJson[]>("users?columns=name").data?.map(({ name }) => name);
-  return <Choice label="User" name="user" options={names ?? []} initial={search} />;
+  const names = useLive<UserJson[]>("users?columns=name").data?.map(({ name }) => name) ?? [];
+  return <Choice label="User" name="user" options={["", ...names]} labels={{ "": "Choose…" }} initial={search} />;
 }
 
-function editing(isTopic: boolean, permission?: PermissionJson): Question {
+function ExchangeField() {
+  const exchanges = useLive<ExchangeJson[]>(`exchanges${useScope()}?columns=name,type`).data ?? [];
+  const names = new Set(exchanges.filter(({ type }) => type === "topic").map(({ name }) => name));
+  return <NameField label="Topic exchange" name="exchange" suggestions={[...names]} />;
+}
+
+function editing(isTopic: boolean, permission?: Permission): Question {
   const rights = isTopic ? (["write", "read"] as const) : (["configure", "write", "read"] as const);
   return {
     title: isTopic ? "Limit routing keys" : "Grant permissions",
@@ -86,8 +96,8 @@ function editing(isTopic: boolean, permission?: PermissionJson): Question {
         <div class="row">
           {permission ? (
             <>
-              <Field label="User" name="user" initial={permission.user} readOnly />
-              <Field label="Vhost" name="vhost" initial={permission.vhost} readOnly />
+              <Field label="User" initial={permission.user} readOnly />
+              <Field label="Vhost" initial={permission.vhost} readOnly />
             </>
           ) : (
             <>
@@ -96,27 +106,22 @@ function editing(isTopic: boolean, permission?: PermissionJson): Question {
             </>
           )}
         </div>
-        {isTopic && (
-          <Field
-            label="Topic exchange"
-            name="exchange"
-            initial={permission?.exchange}
-            readOnly={Boolean(permission)}
-            required
-          />
-        )}
+        {isTopic &&
+          (permission ? <Field label="Topic exchange" initial={permission.exchange} readOnly /> : <ExchangeField />)}
         {rights.map((right) => (
           <Field label={`May ${right}`} name={right} initial={permission?.[right] ?? ".*"} />
         ))}
       </>
     ),
     async run(entries) {
-      const body = Object.fromEntries(
-        [...rights, ...(isTopic ? ["exchange"] : [])].map((name) => [name, entries.text(name)]),
-      );
-      const resource = path`${isTopic ? "topic-permissions" : "permissions"}/${entries.text("vhost")}/${entries.text("user")}`;
-      await save(resource, body, !permission && !isTopic);
-      return `Saved the permissions of ${entries.text("user")}.`;
+      const [user, vhost, exchange] = (["user", "vhost", "exchange"] as const).map(
+        (name) => permission?.[name] ?? entries.text(name),
+      ) as [string, string, string];
+      if (user === "") throw new Error("Choose a user.");
+      const patterns = Object.fromEntries(rights.map((right) => [right, entries.text(right)]));
+      if (isTopic) await save(path`topic-permissions/${vhost}/${user}`, { exchange, ...patterns }, permission);
+      else await save(path`permissions/${vhost}/${user}`, patterns, permission);
+      return `Saved the permissions of ${user}.`;
     },
   };
 }

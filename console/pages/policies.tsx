@@ -1,28 +1,32 @@
-import { toByteString } from "../../src/catalog/pcre/byte-sets.ts";
-import { translate } from "../../src/catalog/pcre/translate.ts";
-import { useState } from "preact/hooks";
-import type { PolicyJson, QueueJson } from "../../src/gateways/http/answers.ts";
+import { useEffect, useRef, useState } from "preact/hooks";
+import type { PolicyJson, TaggedJson } from "../../src/gateways/http/answers.ts";
 import { may, path, request } from "../api.ts";
-import { counted, pairs } from "../format.ts";
-import { useLive, useLoaded } from "../live.ts";
-import { Action, destroying, type Question } from "../parts/dialog.tsx";
-import { Choice, FormValues, Field, Pairs } from "../parts/fields.tsx";
-import { useQuery } from "../parts/links.tsx";
+import { pairs } from "../format.ts";
+import { useLoaded } from "../live.ts";
+import { Action, type Question } from "../parts/dialog.tsx";
+import { Choice, Field, FormValues, NameField } from "../parts/fields.tsx";
 import { Badge, PageLayout } from "../parts/page.tsx";
-import { save } from "../parts/saving.ts";
+import { QueueSettings, readQueueSettings } from "../parts/queue-settings.tsx";
+import { remove, save } from "../parts/saving.ts";
 import { buttons, type Column, figure, List } from "../parts/table.tsx";
-import { useScope, VHOST_COLUMN, VhostField, vhostNames, VhostPicker } from "../parts/vhost.tsx";
-import { QUEUE_SETTINGS } from "./queues.tsx";
+import { useScope, VHOST_COLUMN, VhostField, VhostPicker } from "../parts/vhost.tsx";
+import { type PolicyBase, PolicyPreview, PreviewNote, type Proposal, requireConsent } from "./policy-preview.tsx";
 
-const SCOPES = ["queues", "exchanges", "all", "classic_queues", "quorum_queues"];
-const MATCHES_SHOWN = 100;
+const SCOPES = {
+  queues: "Queues",
+  classic_queues: "Classic queues",
+  quorum_queues: "Quorum queues",
+  streams: "Streams",
+  exchanges: "Exchanges",
+  all: "Queues and exchanges",
+};
+const TYPING_MILLISECONDS = 200;
 
-type Base = "policies" | "operator-policies";
-type Row = PolicyJson & { readonly base: Base };
-type Draft = Omit<PolicyJson, "definition">;
+type Row = PolicyJson & TaggedJson & { readonly base: PolicyBase };
 
-const mayChange = (base: Base): boolean => may(base === "policies" ? "policymaker" : "administrator");
-const nounOf = (base: Base): string => (base === "policies" ? "policy" : "operator policy");
+const kindOf = (base: PolicyBase) => (base === "policies" ? "policy" : "operator-policy");
+const mayChange = (base: PolicyBase): boolean => may(base === "policies" ? "policymaker" : "administrator");
+const nounOf = (base: PolicyBase): string => (base === "policies" ? "policy" : "operator policy");
 
 const COLUMNS: readonly Column<Row>[] = [
   {
@@ -43,7 +47,7 @@ const COLUMNS: readonly Column<Row>[] = [
     (row) =>
       mayChange(row.base) && (
         <>
-          <Action asks={() => editing(row.base, row)}>Change</Action>
+          <Action asks={() => editing(row.base, row, row)}>Change</Action>
           <Action look="danger" asks={() => removing(row)}>
             Delete
           </Action>
@@ -54,15 +58,17 @@ const COLUMNS: readonly Column<Row>[] = [
 
 export function PoliciesPage() {
   const scope = useScope();
-  const list = async (base: Base): Promise<Row[]> =>
-    (await request<PolicyJson[]>("GET", base + scope)).map((policy) => ({ ...policy, base }));
+  const list = async (base: PolicyBase): Promise<Row[]> =>
+    (await request<Row[]>("GET", `${base}${scope}?etags=true`)).map((policy) => ({ ...policy, base }));
   const live = useLoaded(scope, async () => [...(await list("policies")), ...(await list("operator-policies"))], true);
   const actions = (
     <>
       <VhostPicker />
-      {mayChange("operator-policies") && <Action asks={() => editing("operator-policies")}>New operator policy</Action>}
+      {mayChange("operator-policies") && (
+        <Action asks={() => editing("operator-policies", {})}>New operator policy</Action>
+      )}
       {mayChange("policies") && (
-        <Action look="primary" asks={() => editing("policies")}>
+        <Action look="primary" asks={() => newPolicy({})}>
           New policy
         </Action>
       )}
@@ -80,92 +86,92 @@ export function PoliciesPage() {
   );
 }
 
-function removing({ base, vhost, name, definition }: Row): Question {
-  const loss = `What it applies to will lose these settings: ${pairs(definition)}.`;
-  return destroying("Delete", `${nounOf(base)} ${name}`, loss, () => request("DELETE", path`${base}/${vhost}/${name}`));
+function removing(row: Row): Question {
+  const { base, vhost, name } = row;
+  const proposal = { base, vhost, name, policy: null };
+  return {
+    title: `Delete ${nounOf(base)} ${name} of vhost ${vhost}?`,
+    verb: "Delete",
+    isDestructive: true,
+    body: <PolicyPreview proposal={proposal} />,
+    async run(entries) {
+      await requireConsent(proposal, entries);
+      await remove(path`${base}/${vhost}/${name}`, row);
+      return `Deleted ${nounOf(base)} ${name}.`;
+    },
+  };
 }
 
-function editing(base: Base, policy?: PolicyJson): Question {
+export function newPolicy(initial: Partial<PolicyJson>): Question {
+  return editing("policies", initial);
+}
+
+function editing(base: PolicyBase, initial: Partial<PolicyJson>, stored?: Row): Question {
   return {
-    title: `${policy ? "Change" : "New"} ${nounOf(base)}`,
+    title: `${stored ? "Change" : "New"} ${nounOf(base)}`,
     verb: "Save",
-    body: <PolicyFields base={base} policy={policy} />,
+    body: <PolicyForm base={base} initial={initial} isNew={!stored} />,
     async run(entries) {
-      const { vhost, name, ...rest } = draftOf(entries);
-      await save(path`${base}/${vhost}/${name}`, { ...rest, definition: entries.table() }, !policy);
+      const proposal = proposalOf(base, entries);
+      const { vhost, name, policy } = proposal;
+      if (Object.keys(policy.definition).length === 0) throw new Error("Give the policy at least one setting.");
+      await requireConsent(proposal, entries);
+      await save(path`${base}/${vhost}/${name}`, policy, stored);
       return `Saved ${nounOf(base)} ${name}.`;
     },
   };
 }
 
-function draftOf(entries: FormValues): Draft {
-  return {
-    vhost: entries.text("vhost"),
-    name: entries.text("name"),
+/** Throws an error for the user if a setting is wrong. */
+function proposalOf(base: PolicyBase, entries: FormValues) {
+  const policy = {
     pattern: entries.text("pattern"),
     "apply-to": entries.text("scope"),
     priority: Number(entries.text("priority")),
+    definition: readQueueSettings(entries, kindOf(base)),
   };
+  return { base, vhost: entries.text("vhost"), name: entries.text("name"), policy } satisfies Proposal;
 }
 
-function PolicyFields({ base, policy }: { base: Base; policy?: PolicyJson }) {
-  const [{ vhost = vhostNames.value[0] ?? "/" }] = useQuery();
-  const [draft, setDraft] = useState<Draft>(
-    policy ?? { vhost, name: "", pattern: "", "apply-to": "queues", priority: 0 },
-  );
+function PolicyForm({ base, initial, isNew }: { base: PolicyBase; initial: Partial<PolicyJson>; isNew: boolean }) {
+  const fields = useRef<HTMLFieldSetElement>(null);
+  const [edits, setEdits] = useState(0);
+  const [draft, setDraft] = useState<Proposal | string>("Asking the broker…");
+  useEffect(() => {
+    const timer = setTimeout(() => {
+      try {
+        setDraft(proposalOf(base, new FormValues(fields.current!.form!)));
+      } catch (error) {
+        setDraft((error as Error).message);
+      }
+    }, TYPING_MILLISECONDS);
+    return () => clearTimeout(timer);
+  }, [edits]);
   return (
-    <fieldset class="spaced" onInput={({ currentTarget }) => setDraft(draftOf(new FormValues(currentTarget.form!)))}>
-      <div class="row">
-        <Field label="Name" name="name" initial={policy?.name} readOnly={Boolean(policy)} required />
-        {policy ? <Field label="Vhost" name="vhost" initial={policy.vhost} readOnly /> : <VhostField />}
-      </div>
-      <Field label="Pattern" name="pattern" initial={policy?.pattern} placeholder="^orders\." />
-      <div class="row">
-        <Choice label="Applies to" name="scope" options={[...new Set([policy?.["apply-to"] ?? "queues", ...SCOPES])]} />
-        <Field label="Priority" name="priority" type="number" initial={String(policy?.priority ?? 0)} />
-      </div>
-      <Matches base={base} draft={draft} />
-      <Pairs
-        label="Settings"
-        initial={policy?.definition}
-        suggestions={[...QUEUE_SETTINGS, "alternate-exchange", "ha-mode", "ha-params"]}
-      />
-    </fieldset>
-  );
-}
-
-function Matches({ base, draft }: { base: Base; draft: Draft }) {
-  type Subject = Pick<QueueJson, "name" | "type"> & Partial<Pick<QueueJson, "policy" | "operator_policy">>;
-  const { vhost, "apply-to": scope } = draft;
-  const columns = "?columns=name,type,policy,operator_policy";
-  const queues = useLive<Subject[]>(path`queues/${vhost}` + columns).data;
-  const exchanges = useLive<Subject[]>(path`exchanges/${vhost}` + columns).data;
-  const rivals = useLive<PolicyJson[]>(path`${base}/${vhost}`).data;
-  if (!queues || !exchanges || !rivals) return <p class="preview quiet">Looking for matches…</p>;
-  let pattern: RegExp;
-  try {
-    pattern = new RegExp(translate(draft.pattern).exact);
-  } catch (error) {
-    return <p class="preview quiet">This pattern is refused: {(error as Error).message}.</p>;
-  }
-  const matches = [
-    ...queues.filter(({ type }) => ["all", "queues", `${type}_queues`].includes(scope)),
-    ...(base === "policies" && ["all", "exchanges"].includes(scope) ? exchanges.filter(({ name }) => name) : []),
-  ].filter(({ name }) => pattern.test(toByteString(name)));
-  const note = (subject: Subject): string | undefined => {
-    const rival = rivals.find(({ name }) => name === (base === "policies" ? subject.policy : subject.operator_policy));
-    if (!rival || rival.name === draft.name) return undefined;
-    const stays = rival.priority === draft.priority ? rival.name < draft.name : rival.priority > draft.priority;
-    return stays ? `stays under ${rival.name}` : `leaves ${rival.name}`;
-  };
-  return (
-    <div class="preview" role="group" aria-label="Matches" tabIndex={0}>
-      <b>Matches {counted(matches.length, "name")}</b>
-      {matches.slice(0, MATCHES_SHOWN).map((subject) => (
-        <p>
-          {subject.name} <span class="quiet">{note(subject)}</span>
-        </p>
-      ))}
+    <div class="policy-form">
+      <fieldset ref={fields} class="spaced" onInput={() => setEdits(edits + 1)}>
+        <div class="row">
+          {isNew ? <NameField /> : <Field label="Name" name="name" initial={initial.name} readOnly />}
+          {isNew ? (
+            <VhostField initial={initial.vhost} />
+          ) : (
+            <Field label="Vhost" name="vhost" initial={initial.vhost} readOnly />
+          )}
+        </div>
+        <Field label="Pattern" name="pattern" initial={initial.pattern} placeholder="^orders\." />
+        <div class="row">
+          <Choice
+            label="Applies to"
+            name="scope"
+            options={Object.keys(SCOPES)}
+            labels={SCOPES}
+            initial={initial["apply-to"]}
+          />
+          <Field label="Priority" name="priority" type="number" initial={String(initial.priority ?? 0)} />
+        </div>
+        <QueueSettings use={kindOf(base)} initial={initial.definition} />
+      </fieldset>
+      {typeof draft === "string" ? <PreviewNote>{draft}</PreviewNote> : <PolicyPreview proposal={draft} />}
     </div>
   );
 }

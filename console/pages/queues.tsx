@@ -14,12 +14,6 @@ import { useScope, VHOST_COLUMN, VhostField, VhostPicker } from "../parts/vhost.
 const QUEUE_TYPES = ["classic", "quorum"] as const;
 
 // oxfmt-ignore
-export const QUEUE_SETTINGS = [
-  "dead-letter-exchange", "dead-letter-routing-key", "delivery-limit", "message-ttl", "expires", "max-length",
-  "max-length-bytes", "overflow", "consumer-timeout",
-];
-
-// oxfmt-ignore
 const FIELDS = [
   "name", "vhost", "type", "state", "node", "durable", "exclusive", "policy", "consumers", "replicas", "messages",
   "messages_details", "messages_ready", "messages_unacknowledged", "oldest_message_age", "dead_letters_held",

@@ -1,29 +1,39 @@
-import type { VhostJson } from "../../src/gateways/http/answers.ts";
-import { path, request } from "../api.ts";
+import type { TaggedJson, VhostJson } from "../../src/gateways/http/answers.ts";
+import { path } from "../api.ts";
 import { counted, rate } from "../format.ts";
 import { useLive } from "../live.ts";
 import { Action, destroying, type Question } from "../parts/dialog.tsx";
-import { Choice, Field } from "../parts/fields.tsx";
+import { Check, Choice, Field, NameField } from "../parts/fields.tsx";
 import { href } from "../parts/links.tsx";
-import { PageLayout } from "../parts/page.tsx";
-import { save } from "../parts/saving.ts";
+import { Badge, Loaded, PageLayout } from "../parts/page.tsx";
+import { remove, save } from "../parts/saving.ts";
 import { buttons, type Column, figure, List } from "../parts/table.tsx";
 
-const COLUMNS: readonly Column<VhostJson>[] = [
+/** As in RabbitMQ, this text stands for a vhost that leaves the type to the broker's configuration. */
+const NO_TYPE = "undefined";
+
+type Vhost = VhostJson & TaggedJson;
+
+const COLUMNS: readonly Column<Vhost>[] = [
   {
     title: "Name",
     value: ({ name }) => name,
-    show: ({ name }) => <a href={href("queues", { vhost: name })}>{name}</a>,
+    show: ({ name, protected_from_deletion: isProtected, tracing }) => (
+      <>
+        <a href={href("queues", { vhost: name })}>{name}</a> {isProtected && <Badge>protected</Badge>}
+        {tracing && <Badge tone="warning">traced</Badge>}
+      </>
+    ),
   },
   { title: "Description", kind: "wide", value: ({ description }) => description },
-  { title: "Default queue type", value: ({ default_queue_type: type }) => (type === "undefined" ? "classic" : type) },
+  { title: "Default queue type", value: ({ default_queue_type: type }) => (type === NO_TYPE ? "the broker's" : type) },
   figure("Messages", ({ messages }) => messages),
   figure("In", (vhost) => vhost.message_stats?.publish_details?.rate, rate),
   figure("Out", (vhost) => vhost.message_stats?.deliver_get_details?.rate, rate),
   buttons((vhost) => (
     <>
       <Action asks={() => editing(vhost)}>Change</Action>
-      <Action look="danger" asks={() => removing(vhost)}>
+      <Action look="danger" disabled={vhost.protected_from_deletion} asks={() => removing(vhost)}>
         Delete
       </Action>
     </>
@@ -41,7 +51,7 @@ export function VhostsPage() {
       }
     >
       <List
-        live={useLive<VhostJson[]>("vhosts")}
+        live={useLive<Vhost[]>("vhosts?etags=true")}
         columns={COLUMNS}
         noun="vhost"
         empty="There are no vhosts, so no client can connect. Choose New vhost."
@@ -50,31 +60,52 @@ export function VhostsPage() {
   );
 }
 
-function removing({ name, messages }: VhostJson): Question {
-  const loss = `All its queues, with ${counted(messages, "message")}, and its exchanges, bindings, policies and permissions will be lost. Its connections will close.`;
-  return destroying("Delete", `vhost ${name}`, loss, () => request("DELETE", path`vhosts/${name}`));
+function removing(vhost: Vhost): Question {
+  const question = destroying("Delete", `vhost ${vhost.name}`, "", () => remove(path`vhosts/${vhost.name}`, vhost));
+  return { ...question, body: <Contents name={vhost.name} /> };
 }
 
-function editing(vhost?: VhostJson): Question {
+function Contents({ name }: { name: string }) {
+  return (
+    <Loaded live={useLive<VhostJson>(path`vhosts/${name}`)}>
+      {({ messages }) => (
+        <p>
+          All its queues will be lost, with {counted(messages, "message")} and any that are delayed, held or retained.
+          So will its exchanges, bindings, policies, shovels, upstreams and permissions. Its connections will close.
+        </p>
+      )}
+    </Loaded>
+  );
+}
+
+function editing(vhost?: Vhost): Question {
+  const type = vhost?.default_queue_type ?? NO_TYPE;
   return {
     title: vhost ? "Change vhost" : "New vhost",
     verb: "Save",
     body: (
       <>
-        <Field label="Name" name="name" initial={vhost?.name} readOnly={Boolean(vhost)} required />
+        {vhost ? <Field label="Name" initial={vhost.name} readOnly /> : <NameField />}
         <Field label="Description" name="description" initial={vhost?.description} />
         <Choice
           label="Default queue type"
           name="type"
-          options={["classic", "quorum"]}
-          initial={vhost?.default_queue_type}
+          options={[...new Set([NO_TYPE, "classic", "quorum", "stream", type])]}
+          labels={{ [NO_TYPE]: "The broker's default" }}
+          initial={type}
         />
+        <Check label="Protect it from deletion" name="protected" initial={vhost?.protected_from_deletion} />
       </>
     ),
     async run(entries) {
-      const body = { description: entries.text("description"), default_queue_type: entries.text("type") };
-      await save(path`vhosts/${entries.text("name")}`, body, !vhost);
-      return `Saved vhost ${entries.text("name")}.`;
+      const name = vhost?.name ?? entries.text("name");
+      const body = {
+        description: entries.text("description"),
+        default_queue_type: entries.text("type"),
+        protected_from_deletion: entries.has("protected"),
+      };
+      await save(path`vhosts/${name}`, body, vhost);
+      return `Saved vhost ${name}.`;
     },
   };
 }

@@ -1,9 +1,15 @@
-import { ApiError, path, request, send } from "../api.ts";
+import type { TaggedJson } from "../../src/gateways/http/answers.ts";
+import { ApiError, path, send, sessionHeaders } from "../api.ts";
 
-/** A PUT overwrites. For a form that was opened with "New", check first that the name is not taken. */
-export async function save(resource: string, body: object, isNew: boolean): Promise<void> {
-  if (isNew && (await exists(resource))) throw new Error("That exists already. Change it from the list instead.");
-  await request("PUT", resource, body);
+/** Overwrites only what the form was opened with, or nothing if it was opened with "New". The broker sees to that. */
+export async function save(resource: string, body: object, seen: TaggedJson | undefined): Promise<void> {
+  const condition: Record<string, string> = seen ? { "if-match": seen.etag } : { "if-none-match": "*" };
+  await send("PUT", resource, body, { ...sessionHeaders(), ...condition }).catch(explainConflict);
+}
+
+/** Deletes it only if it is still as the user has seen it. */
+export async function remove(resource: string, { etag }: TaggedJson): Promise<void> {
+  await send("DELETE", resource, undefined, { ...sessionHeaders(), "if-match": etag }).catch(explainConflict);
 }
 
 /** Resolves to what the user is told. The broker accepts the same declaration twice, and says which it was. */
@@ -13,9 +19,8 @@ export async function declare(kind: "queue" | "exchange", vhost: string, name: s
   throw new Error(`The ${kind} ${name} exists already in vhost ${vhost}. Nothing was changed.`);
 }
 
-function exists(resource: string): Promise<boolean> {
-  return request("GET", resource).then(
-    () => true,
-    (error: unknown) => (error instanceof ApiError && error.status === 404 ? false : Promise.reject(error as Error)),
-  );
+function explainConflict(error: Error): never {
+  const reason =
+    error instanceof ApiError && { 404: "it has been deleted meanwhile", 412: error.message }[error.status];
+  throw reason ? new Error(`Nothing was changed: ${reason}. Close this, and go on from the list.`) : error;
 }

@@ -15,9 +15,9 @@ export function useScope(): string {
   return vhost === undefined ? "" : path`/${vhost}`;
 }
 
-export function VhostField() {
+export function VhostField({ initial }: { initial?: string | undefined }) {
   const [{ vhost }] = useQuery();
-  return <Choice label="Vhost" name="vhost" options={vhostNames.value} initial={vhost} />;
+  return <Choice label="Vhost" name="vhost" options={vhostNames.value} initial={initial ?? vhost} />;
 }
 
 export function VhostPicker({ only }: { only?: string }) {

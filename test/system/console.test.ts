@@ -134,9 +134,10 @@ test("a new user gets permissions, sees only what their tag allows, and makes a 
   const page = await open(broker, "policies", "ann", "pässword");
   expect(await page.getByRole("navigation").innerText()).not.toMatch(/Users|Cluster/);
   await press(page, "New policy");
-  await fill(page, { Name: "cap", Pattern: "^ord", "Key 1": "max-length", "Value 1": "5" });
-  await shows(page.getByRole("group", { name: "Matches" }), "Matches 1 name\n\norders");
-  await answer(page, "Save", { "Key 2": "message-ttl", "Value 2": "9000" });
+  for (const group of ["Limits", "Expiry"]) await page.locator("summary", { hasText: group }).click();
+  await fill(page, { Name: "cap", Pattern: "^ord", "Most messages": "5" });
+  await shows(page.getByRole("group", { name: "Preview" }), "It will govern 1");
+  await answer(page, "Save", { "Messages expire after": "9" });
   await follow(page, "Queues");
   await shows(page.locator("main"), "2 queues");
   await follow(page, "orders");
@@ -219,12 +220,14 @@ test("what is made by hand is exported, and imported elsewhere after a dry run",
   await press(page, "Publish");
   await answer(page, "Publish", { "Routing key": "new", Body: "hello" });
   await follow(page, "Definitions");
-  const [download] = await Promise.all([page.waitForEvent("download"), press(page, "Download this vhost")]);
+  await page.getByLabel("What to export").selectOption("/");
+  const [download] = await Promise.all([page.waitForEvent("download"), press(page, "Download")]);
   const buffer = await readFile(await download.path());
 
   const other = await start();
   const queues = async () => (await apiAt(other.httpUrl!)("GET queues/%2F?columns=name")).body;
-  const importer = await open(other, "definitions?vhost=/");
+  const importer = await open(other, "definitions");
+  await importer.getByLabel("Import into").selectOption("/");
   await importer.locator("[type=file]").setInputFiles({ name: "shop.json", mimeType: "application/json", buffer });
   await shows(importer.getByRole("table"), "queue 'orders'");
   expect(await queues()).toEqual([]);
