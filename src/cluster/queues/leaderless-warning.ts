@@ -10,7 +10,7 @@ const ADVICE = {
   nodes:
     "a queue has no leader, and waits for nodes that are down or out of reach: bring them back, or run `leveret cluster forget` for those that are lost for good",
   disks:
-    "a queue has no leader, because too many of its copies are lost or damaged: put their data folders back, or stop and forget the nodes that lost them, or delete the queue",
+    "a queue has no leader although its nodes run: look in their logs for full or slow disks. Only if too many of its copies are lost or damaged, put their data folders back, or stop and forget the nodes that lost them, or delete the queue",
 };
 
 /** Tells the operator why a replicated queue stays without a leader: once, and again only if the reason changes. */

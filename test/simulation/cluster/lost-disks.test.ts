@@ -274,3 +274,14 @@ test("an only member that is damaged hands over to a returning mirror that has w
     await awaitSuccessor(world, only);
     expect(mirror.site!.served!.queue.counts().ready).toBe(1);
   }));
+
+test("a quorum queue whose election waits for slow disks does not call its copies lost", () =>
+  expectRecovery("quorum", 3, async (world) => {
+    const { leader, nodes } = world;
+    for (const node of nodes) if (node !== leader) node.diskDelay = 20_000;
+    leader!.kill();
+    await leader!.start();
+    await world.pass(15_000);
+    expect(world.logs.findLast((line) => line.includes("a queue has no leader"))).toContain("full or slow disks");
+    for (const node of nodes) node.diskDelay = 0;
+  }));
