@@ -37,6 +37,8 @@ export default defineConfig({
       project("system", 180_000),
       // Slow trials beside other people's servers, such as RabbitMQ and Prometheus. Not part of `npm test`.
       project("interop", 600_000),
+      // Everything at once on a cluster, under random faults. Not part of `npm test`.
+      project("chaos", 60_000),
       // Leveret against RabbitMQ, for as long as ORACLE_RUNS asks. Not part of `npm test`.
       project("oracle", 0),
     ],

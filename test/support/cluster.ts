@@ -50,15 +50,19 @@ export async function embeddedCluster(etcd: Pick<Etcd, "urls">, count: number, c
   return { options, logs, ...(await startNodes(count, launch, (node: EmbeddedBroker) => node.close())) };
 }
 
-/** A cluster of `leveret serve` processes, under a fresh prefix. Freeze one with `child.kill("SIGSTOP")`. */
-export async function servedCluster(etcd: Pick<Etcd, "urls">, count: number, common: ServeOptions = {}) {
-  const env = {
+/** The variables that all `leveret serve` processes of a new cluster share. */
+export function clusterEnvironment(etcd: Pick<Etcd, "urls">) {
+  return {
     LEVERET_ETCD: etcd.urls.join(),
     LEVERET_ETCD_PREFIX: clusterOptions(etcd).etcdPrefix,
     LEVERET_CLUSTER_SECRET: CLUSTER_SECRET,
     LEVERET_CLUSTER_PORT: "0",
-    ...common.env,
   };
+}
+
+/** A cluster of `leveret serve` processes, under a fresh prefix. Freeze one with `child.kill("SIGSTOP")`. */
+export async function servedCluster(etcd: Pick<Etcd, "urls">, count: number, common: ServeOptions = {}) {
+  const env = { ...clusterEnvironment(etcd), ...common.env };
   const launch = (name: string, dataDir: string, own: ServeOptions = {}) =>
     serve(dataDir, {
       flags: ["--node-name", name, ...(common.flags ?? []), ...(own.flags ?? [])],

@@ -8,7 +8,7 @@ import { FaultyProxy } from "./proxy.ts";
 
 export const NAMES = ["a", "b", "c"];
 
-async function openProxy(port: number) {
+export async function openProxy(port: number) {
   const proxy = await FaultyProxy.open(port);
   onTestFinished(() => proxy.close());
   return proxy;

@@ -26,7 +26,7 @@ async function open(url: string) {
 
 test("running out of file descriptors refuses new connections, and harms no data", async () => {
   const folder = await scratchFolder();
-  const { broker, client } = await start(folder, { openFiles: 128 });
+  const { broker, client } = await start(folder, { prelude: "ulimit -n 128" });
   const attempts = await Promise.allSettled(Array.from({ length: 300 }, () => open(broker.amqpUrl)));
   const admitted = attempts.flatMap((attempt) => (attempt.status === "fulfilled" ? attempt.value : []));
   expect(admitted.length).toBeLessThan(128);
