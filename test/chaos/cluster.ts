@@ -49,11 +49,11 @@ export async function startCluster(firstMainFile?: string) {
     const env = Object.fromEntries(Object.entries(settings).map(([key, value]) => [`LEVERET_${key}`, `${value}`]));
     const runs: ReturnType<typeof launch>[] = [];
     const stopped = new Set();
-    const stop = (signal: NodeJS.Signals) => {
+    const stop = async (signal: NodeJS.Signals) => {
       stopped.add(runs.at(-1));
-      return runs.at(-1)?.stop(signal);
+      await runs.at(-1)?.stop(signal);
     };
-    onTestFinished(async () => void (await stop("SIGKILL")));
+    onTestFinished(() => stop("SIGKILL"));
     const start = (mainFile?: string) => {
       const run = launch(join(home, "data"), { env: { ...shared, ...env }, prelude: memory?.prelude, mainFile });
       runs.push(run);

@@ -66,7 +66,7 @@ const GROUPS: Record<string, Fault>[] = [
     },
     "kill the member of etcd beside 1": async ([node], cluster) => {
       await memberBeside(node, cluster).stop();
-      return memberBeside(node, cluster).start;
+      return () => memberBeside(node, cluster).start();
     },
     "freeze the member of etcd beside 1": ([node], cluster) => {
       memberBeside(node, cluster).freeze();

@@ -66,8 +66,10 @@ export class Ledger {
   receive(body: Buffer, isMarked: boolean): number | undefined {
     const id = Number(/^\S+ (\d+);/.exec(body.toString("latin1", 0, 60))?.[1]);
     const fate = this.#fates[id];
-    if (!fate || !body.equals(this.#bodyOf(id)))
-      return void this.#breach("invented or changed", JSON.stringify(body.toString("latin1", 0, 60)));
+    if (!fate || !body.equals(this.#bodyOf(id))) {
+      this.#breach("invented or changed", JSON.stringify(body.toString("latin1", 0, 60)));
+      return undefined;
+    }
     const { repeats, delayMilliseconds = 0 } = this.#promises;
     if (Date.now() < fate.sentAt + delayMilliseconds) this.#breach("early", id);
     if (fate.isSettled) this.#breach("back after a committed ack", id);
