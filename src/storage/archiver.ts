@@ -187,5 +187,5 @@ export class Archiver {
 
 /** 256 KiB by default. */
 function chunkBytesOf(segmentBytes: number): number {
-  return segmentBytes / 128;
+  return Math.max(segmentBytes / 128, 1024);
 }
