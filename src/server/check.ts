@@ -12,6 +12,7 @@ import type { Disk } from "../storage/disk.ts";
 import { STAGING_SUFFIX } from "../storage/merge.ts";
 import { DEFAULT_STORAGE_SIZES, MessageStore } from "../storage/message-store.ts";
 import { NodeDisk } from "../storage/node-disk.ts";
+import { countStreamMessages } from "../stream/stored.ts";
 import type { QueueAddress } from "../vhost/cluster.ts";
 import { addressOf } from "../vhost/log-labels.ts";
 import { type CatalogSurvey, surveyCatalog } from "./catalog-file.ts";
@@ -42,7 +43,11 @@ export async function checkDataFolder(given: string): Promise<CheckReport> {
       catalog: { file: CATALOG_FILE, definitions: definitions.length, ...catalog },
       queues: [...logs.values()]
         .filter((log) => log.liveCount > 0 && !deleted.has(log.id) && !log.id.endsWith(STAGING_SUFFIX))
-        .map((log) => ({ address: addressOf(log.label), messages: log.liveCount, isDefined: defined.has(log.id) })),
+        .map((log) => ({
+          address: addressOf(log.label),
+          messages: countStreamMessages(log) ?? log.liveCount,
+          isDefined: defined.has(log.id),
+        })),
       damage: damage.map(({ file, offset, length, problem, lostMessages, labels }) => ({
         file: join(MESSAGES_NAME, file),
         offset,

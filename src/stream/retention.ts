@@ -2,13 +2,10 @@ import type { QueueSettings } from "../queue/settings.ts";
 import { type Timer, yieldTurn } from "../runtime/clock.ts";
 import type { Turn } from "../runtime/turn.ts";
 import { type Lane, STREAM_LANE } from "../storage/lane.ts";
-import { MetadataKey } from "../storage/metadata.ts";
 import type { QueueLog } from "../storage/queue-log.ts";
 import { RecordCursor } from "../storage/record-cursor.ts";
 import { Span } from "../storage/span.ts";
-
-/** The offset of the oldest message that is kept. */
-export const FIRST_OFFSET = new MetadataKey<number>("first offset");
+import { FIRST_OFFSET } from "./stored.ts";
 
 /** Each pass writes an entry, so passes are at least this far apart. */
 const PASS_MILLISECONDS = 250;

@@ -18,7 +18,8 @@ import { ChunkFeed, MessageFeed } from "./feeds.ts";
 import { Groups, NOTICE_LANE } from "./groups.ts";
 import type { Reader, ReaderSubscription, Reading, StreamStart } from "./reading.ts";
 import type { StreamAnswer, StreamReport, StreamRequest } from "./requests.ts";
-import { FIRST_OFFSET, Retention } from "./retention.ts";
+import { Retention } from "./retention.ts";
+import { FIRST_OFFSET } from "./stored.ts";
 import { isTracked, Tracking } from "./tracking.ts";
 
 /** The messages that share one commit. */

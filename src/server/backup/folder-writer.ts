@@ -8,11 +8,10 @@ import { Rank } from "../../queue/backlog.ts";
 import { systemClock } from "../../runtime/clock.ts";
 import { Turn } from "../../runtime/turn.ts";
 import { replaceFile } from "../../storage/disk.ts";
-import { STREAM_LANE } from "../../storage/lane.ts";
 import { DEFAULT_STORAGE_SIZES, MessageStore } from "../../storage/message-store.ts";
 import { NodeDisk } from "../../storage/node-disk.ts";
 import type { QueueLog } from "../../storage/queue-log.ts";
-import { FIRST_OFFSET } from "../../stream/retention.ts";
+import { countStreamMessages } from "../../stream/stored.ts";
 import { labelOf } from "../../vhost/log-labels.ts";
 import { createCatalog, writeChecksum } from "../catalog-file.ts";
 import { type DataFolder, lockFolder, makeFolder, MESSAGES_NAME, recordFormat } from "../data-folder.ts";
@@ -118,8 +117,7 @@ export class FolderWriter {
       for (const lane of log.lanes.values()) {
         // The broker goes on after its backup, so any of these messages may have been delivered.
         lane.reset();
-        if (lane.id === STREAM_LANE) totals.messages += log.nextSequence - (FIRST_OFFSET.read(log) ?? 0);
-        else if (lane.rank !== Rank.keys) totals.messages += lane.liveCount;
+        if (lane.rank !== Rank.keys) totals.messages += countStreamMessages(log) ?? lane.liveCount;
         totals.bytes += lane.liveSize;
       }
     }

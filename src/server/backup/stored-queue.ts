@@ -19,6 +19,7 @@ import { recover } from "../../storage/recovery.ts";
 import { Segments } from "../../storage/segments.ts";
 import { SharedBodies } from "../../storage/shared-bodies.ts";
 import { WriteTimer } from "../../storage/write-timer.ts";
+import { countStreamMessages, messagesOf } from "../../stream/stored.ts";
 import type { QueueAddress } from "../../vhost/cluster.ts";
 import { builtInExchanges } from "../../vhost/exchange.ts";
 import { readDefinitions } from "../check.ts";
@@ -88,9 +89,13 @@ export async function withStoredQueue<Result>(
     const log = logs.get(queue.id);
     return await use({
       ...describe(queue, definitions),
-      messageCount: log ? MESSAGES.reduce((sum, filter) => sum + countMatching(log, filter), 0) : 0,
+      messageCount: log ? countMessages(log) : 0,
       letterCount: log ? countMatching(log, LETTERS) : 0,
-      batches: () => readBatches(log, () => failure),
+      batches: () =>
+        readBatches(
+          !log ? [] : queue.type === "stream" ? messagesOf(log, queue.name, 0, log.nextSequence) : queueMessages(log),
+          () => failure,
+        ),
     });
   } catch (error) {
     throw explainFolderError(path, error);
@@ -126,24 +131,38 @@ function describe(queue: QueueDefinition, definitions: readonly Definition[]) {
   };
 }
 
-async function* readBatches(log: QueueLog | undefined, readFailure: () => unknown): AsyncGenerator<Batch> {
+function countMessages(log: QueueLog): number {
+  return countStreamMessages(log) ?? MESSAGES.reduce((sum, filter) => sum + countMatching(log, filter), 0);
+}
+
+/** A promise among the messages is a read from disk, to be awaited. */
+type Messages = Iterable<Message | Promise<void>>;
+
+function* queueMessages(log: QueueLog): Messages {
   const message = new Message();
-  let batch = new ByteWriter();
-  for (const walk of log ? MESSAGES.map((filter) => new OrderedWalk(log, filter, Infinity)) : []) {
+  for (const walk of MESSAGES.map((filter) => new OrderedWalk(log, filter, Infinity))) {
     for (let place; (place = walk.seek()) !== "end";) {
       if (place === "again") continue;
       const loading = place instanceof Promise ? place : place.lane.fetch(place.chunk, place.slot, true);
       if (place instanceof Promise || loading) {
-        await loading;
-        if (readFailure() !== undefined) throw readFailure();
+        yield loading!;
         continue;
       }
-      writeMessage(batch, message.readFrom(place.lane, place.chunk, place.slot));
+      yield message.readFrom(place.lane, place.chunk, place.slot);
       walk.advance();
-      if (batch.length < BATCH_BYTES) continue;
-      yield { bytes: batch.written(), isLast: false };
-      batch = new ByteWriter();
     }
+  }
+}
+
+async function* readBatches(messages: Messages, readFailure: () => unknown): AsyncGenerator<Batch> {
+  let batch = new ByteWriter();
+  for (const message of messages) {
+    if (message instanceof Promise) await message;
+    else writeMessage(batch, message);
+    if (readFailure() !== undefined) throw readFailure();
+    if (batch.length < BATCH_BYTES) continue;
+    yield { bytes: batch.written(), isLast: false };
+    batch = new ByteWriter();
   }
   yield { bytes: batch.written(), isLast: true };
 }

@@ -59,6 +59,31 @@ test("an AMQP 1.0 message is restored byte for byte", async ({ broker, client })
   expect(bytes.subarray(-ODD_BARE_MESSAGE.length)).toEqual(ODD_BARE_MESSAGE);
 });
 
+test("a stream comes back with its offsets, from its archives too, and can be restored alone", async ({
+  broker,
+  client,
+}) => {
+  await client.declare("s", { "x-queue-type": "stream", "x-max-length-bytes": 6_000_000 });
+  const bodies = numbered(80, 100_000);
+  await client.send("s", bodies);
+  await client.untilCount("s", 60);
+  const { backup, restore } = commandsAt(broker.httpUrl);
+  const { folder, manifest } = await backup();
+  expect(manifest.messages).toBe(60);
+  await restore(folder, "s", { to: "copy" });
+  const restored = (await startFrom(folder)).client;
+  await restored.send("s", ["next"]);
+  for (const [reader, name, firstOffset, expected] of [
+    [client, "copy", 0, bodies.slice(20)],
+    [restored, "s", 20, [...bodies.slice(20), "next"]],
+  ] as const) {
+    await reader.channel.prefetch(100);
+    const consumer = await reader.consume(name, { arguments: { "x-stream-offset": "first" } });
+    expect(await consumer.received(expected.length)).toEqual(expected);
+    expect(consumer.messages.at(-1).properties.headers["x-stream-offset"]).toBe(firstOffset + expected.length - 1);
+  }
+});
+
 test("a backup holds every kind of message, and starts as a node", async ({ broker, api, client }) => {
   const { channel } = client;
   await api("PUT users/ann", { password: "ann", tags: "management" });
