@@ -1,5 +1,5 @@
 import { Block } from "../bytes/block.ts";
-import { entryLength, messageCountOf } from "../protocols/stream/entries.ts";
+import { entryLength, isSubBatch, messageCountOf } from "../protocols/stream/entries.ts";
 import type { Message } from "../queue/message.ts";
 import { type Lane, STREAM_LANE } from "../storage/lane.ts";
 import type { QueueLog } from "../storage/queue-log.ts";
@@ -10,7 +10,7 @@ const ID_BYTES = 8;
 /** A run ends at this length, so that retention and readers work in small steps. */
 const RUN_BYTES = 32 * 1024;
 
-/** Appends the entries of batches to a stream's lane, in runs. */
+/** Appends the entries of batches to a stream's lane, in runs. A sub-batch is a run by itself. */
 export class BatchWriter {
   readonly #log: QueueLog;
   readonly #lane: Lane;
@@ -48,12 +48,14 @@ export class BatchWriter {
         if (idHigh < high || (idHigh === high && idLow <= low)) continue;
         [high, low] = [idHigh, idLow];
       }
-      if (head.entryCount > 0 && !this.#continuesRun(filterStart, filterLength)) this.#endRun(time);
+      const isAlone = isSubBatch(view, entry);
+      if (head.entryCount > 0 && (isAlone || !this.#continuesRun(filterStart, filterLength))) this.#endRun(time);
       head.filterStart = filterStart;
       head.filterLength = filterLength;
       head.messageCount += messageCountOf(view, entry);
       this.#starts[head.entryCount++] = entry;
       this.#length += length;
+      if (isAlone) this.#endRun(time);
     }
     if (head.entryCount > 0) this.#endRun(time);
     head.block = Block.EMPTY;

@@ -1,4 +1,5 @@
-import { entryLength, messageCountOf } from "../protocols/stream/entries.ts";
+import { loadUnpacker } from "../protocols/stream/compression.ts";
+import { compressionOf, entryLength, isSubBatch, messageCountOf } from "../protocols/stream/entries.ts";
 import type { Lane } from "../storage/lane.ts";
 import { RecordCursor } from "../storage/record-cursor.ts";
 import { entriesStartAt, firstOffsetAt, isRun } from "./records.ts";
@@ -16,10 +17,13 @@ export class Cursor {
   entryOffset = 0;
   /** How far the entry is from the first of its run. The record's own place changes when its chunk is read again. */
   #entryDistance = 0;
+  readonly #unpacks: boolean;
   #lastOffset = -1;
   #loading: Promise<void> | undefined = undefined;
 
-  constructor(lane: Lane, offset: number) {
+  /** Unless `unpacks` is false, `seek` also waits until a sub-batch can be unpacked. */
+  constructor(lane: Lane, offset: number, unpacks = true) {
+    this.#unpacks = unpacks;
     this.lane = lane;
     this.offset = offset;
     this.records = RecordCursor.from(lane, "sequence", offset);
@@ -35,6 +39,10 @@ export class Cursor {
     return entriesStartAt(this.records.chunk, this.records.slot) + this.#entryDistance;
   }
 
+  get isAtSubBatch(): boolean {
+    return this.isInRun && isSubBatch(this.records.chunk.block.view, this.entryStart);
+  }
+
   /** Says whether a message below the offset `end` can be read now. Call `pause` before the next `await`. */
   seek(end: number): boolean {
     const { records } = this;
@@ -46,7 +54,9 @@ export class Cursor {
       return false;
     }
     if (records.chunk.sequence(records.slot) !== this.#lastOffset) this.#enterRecord();
-    return this.offset < end;
+    if (this.#unpacks && this.isAtSubBatch)
+      this.#loading = loadUnpacker(compressionOf(records.chunk.block.view, this.entryStart));
+    return this.offset < end && this.#loading === undefined;
   }
 
   pause(): void {

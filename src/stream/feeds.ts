@@ -89,16 +89,26 @@ export class MessageFeed extends Feed {
   }
 }
 
-/** Delivers chunks of the stream protocol. A chunk has consecutive offsets, so one ends where a filter leaves a gap. */
+/**
+ * Delivers chunks of the stream protocol. A chunk has consecutive offsets, so one ends where a filter leaves a gap. A
+ * sub-batch has a chunk to itself, since RabbitMQ's JavaScript client would pass over whatever else the chunk held.
+ */
 export class ChunkFeed extends Feed {
   readonly #delivery = new Message();
   readonly #messageWriter = new MessageWriter();
+  readonly #lastBatchOffset: () => number;
+
+  constructor(lastBatchOffset: () => number, ...parts: ConstructorParameters<typeof MessageFeed>) {
+    super(...parts);
+    this.#lastBatchOffset = lastBatchOffset;
+  }
 
   protected deliver(end: number, budget: Budget): boolean {
     const { cursor, writer, subscriber } = this;
     const { records } = cursor;
     const firstOffset = cursor.entryOffset;
     const time = records.chunk.deadline(records.slot);
+    const isAlone = cursor.isAtSubBatch;
     let entryCount = 0;
     let nextOffset: number;
     writer.length = 0;
@@ -109,13 +119,16 @@ export class ChunkFeed extends Feed {
       cursor.passRecord();
       nextOffset = cursor.offset;
     } while (
+      !isAlone &&
       entryCount <= MAX_CHUNK_ENTRIES - MAX_RUN_ENTRIES &&
       cursor.seek(end) &&
       cursor.offset === nextOffset &&
+      !cursor.isAtSubBatch &&
       writer.length + records.chunk.size(records.slot) <= CHUNK_BYTES &&
       this.passesFilter(budget)
     );
     finishChunk(writer.block, writer.length, { entryCount, messageCount: nextOffset - firstOffset, time, firstOffset });
+    writer.uint64(this.#lastBatchOffset());
     budget.spend(Cost.delivery + Math.floor(writer.length * Cost.checksummedByte));
 
     const delivery = this.#delivery;

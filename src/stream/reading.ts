@@ -6,7 +6,7 @@ export type StreamStart = "first" | "last" | "next" | { readonly offset: number 
 /** What a consumer wants of a stream. It is plain JSON, since it travels to the stream's leader. */
 export interface Reading {
   readonly start: StreamStart;
-  /** Each delivery's body is then a chunk of the stream protocol, with its header, and holds many messages. */
+  /** Each delivery's body is then a chunk of the stream protocol, with its header, and then `lastBatchOffset` (8). */
   readonly inChunks?: boolean | undefined;
   /** If set, only messages with one of these filter values are delivered. */
   readonly filterValues?: readonly string[] | undefined;

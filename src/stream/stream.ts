@@ -146,7 +146,7 @@ export class Stream {
     return {
       firstOffset: this.firstOffset,
       nextOffset,
-      lastBatchOffset: Math.max(this.firstOffset, Math.min(this.#latest.firstOffset, nextOffset - 1)),
+      lastBatchOffset: this.#lastBatchOffset,
       readers: this.#feeds.map(({ subscriber, cursor }) => ({ id: subscriber.id ?? "", offset: cursor.offset })),
     };
   }
@@ -204,6 +204,10 @@ export class Stream {
     }
   }
 
+  get #lastBatchOffset(): number {
+    return Math.max(this.firstOffset, Math.min(this.#latest.firstOffset, this.committedBelow - 1));
+  }
+
   get #feeds() {
     return [...this.#dispatcher.feeds];
   }
@@ -246,14 +250,9 @@ export class Stream {
     const dispatcher = this.#dispatcher;
     const [first] = dispatcher.feeds;
     if (this.#isClosed || (first && (reader.isExclusive || first.subscriber.isExclusive))) return undefined;
-    const cursor = new Cursor(this.#lane, Math.max(startOffset, this.firstOffset));
-    const feed = new (reading.inChunks ? ChunkFeed : MessageFeed)(
-      reader,
-      cursor,
-      reading,
-      this.name,
-      this.log.resources.pool,
-    );
+    const cursor = new Cursor(this.#lane, Math.max(startOffset, this.firstOffset), !reading.inChunks);
+    const parts = [reader, cursor, reading, this.name, this.log.resources.pool] as const;
+    const feed = reading.inChunks ? new ChunkFeed(() => this.#lastBatchOffset, ...parts) : new MessageFeed(...parts);
     dispatcher.feeds.add(feed);
     return {
       isActive: true,
