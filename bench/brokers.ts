@@ -13,11 +13,12 @@ export type BrokerName = (typeof BROKER_NAMES)[number];
 const DATA_ROOT = resolve("build/bench-data");
 
 /** With `none`, the load gets only a folder, and starts what it needs. */
-export type Setup = "none" | "plain" | "stomp" | "shovel" | "operated" | "cluster" | "encrypted-cluster";
+export type Setup = "none" | "plain" | "stomp" | "stream" | "shovel" | "operated" | "cluster" | "encrypted-cluster";
 
 /** RabbitMQ is given plugins only if they are needed, as they add to its start-up time and memory. */
 const PLUGINS: Partial<Record<Setup, string[]>> = {
   stomp: ["rabbitmq_stomp", "rabbitmq_web_stomp"],
+  stream: ["rabbitmq_stream"],
   shovel: ["rabbitmq_shovel", "rabbitmq_management"],
   operated: ["rabbitmq_stomp", "rabbitmq_web_stomp", "rabbitmq_management", "rabbitmq_prometheus"],
 };
@@ -84,6 +85,10 @@ export class Broker {
     return `stomp://127.0.0.1:${this.#server!.stompPort}`;
   }
 
+  get streamUrl(): string {
+    return `rabbitmq-stream://127.0.0.1:${this.#server!.streamPort}`;
+  }
+
   get wsUrl(): string {
     return `ws://127.0.0.1:${this.#server!.webStompPort}/ws`;
   }
@@ -96,7 +101,7 @@ export class Broker {
     const startedAt = performance.now();
     const isEncrypted = this.setup === "encrypted-cluster";
     if (this.setup === "cluster" || isEncrypted) this.#server = await startCluster(this.name, folder, isEncrypted);
-    else if (this.name === "leveret") this.#server = await startLeveret(folder, ["--config", configFile]);
+    else if (this.name === "leveret") this.#server = await this.#startLeveret(["--config", configFile]);
     else this.#server = await startRabbitMq({ folder, plugins: PLUGINS[this.setup], extraConfig });
     this.startSeconds = (performance.now() - startedAt) / 1000;
     Broker.rabbitMqVersion = this.#server.version ?? Broker.rabbitMqVersion;
@@ -124,6 +129,12 @@ export class Broker {
     const status = await readFile(`/proc/${this.pid}/status`, "utf8");
     const kibibytes = (when === "now" ? /^VmRSS:\s*(\d+)/m : /^VmHWM:\s*(\d+)/m).exec(status)![1];
     return (Number(kibibytes) * 1024) / 1e6;
+  }
+
+  async #startLeveret(flags: string[]): Promise<Server> {
+    if (this.setup !== "stream") return startLeveret(this.folder, flags);
+    const { streamPort } = await freePorts("streamPort");
+    return { ...(await startLeveret(this.folder, [...flags, "--stream-port", String(streamPort)])), streamPort };
   }
 
   /** Prepares TLS, and returns configuration lines for it that both brokers understand. */

@@ -18,6 +18,7 @@ export interface Server {
   metricsPort: number | undefined;
   stompPort: number | undefined;
   webStompPort: number | undefined;
+  streamPort?: number | undefined;
   pid: number;
   /** Only RabbitMQ has one. */
   version?: string;

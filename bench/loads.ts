@@ -15,6 +15,7 @@ import { ORDER_BY_KEY } from "./order-by-key.ts";
 import { perf, perfFor, rate } from "./perf.ts";
 import { compareClients } from "./stomp-clients.ts";
 import { SHOVEL_LOADS } from "./shovel-loads.ts";
+import { STREAM_LOADS } from "./stream-loads.ts";
 import { TOPOLOGY_LOADS } from "./topology-loads.ts";
 
 const DURABLE = "--persistent --confirm 1000 --prefetch 1000";
@@ -82,6 +83,7 @@ export const LOADS: NamedLoad[] = [
     },
   },
   ...DEPTH_LOADS,
+  ...STREAM_LOADS,
 
   stompRate("stomp-tcp", "STOMP over TCP, 256 B", 12, (broker) => broker.stompUrl),
   stompRate("stomp-ws", "STOMP over WebSocket, 256 B", 5, (broker) => broker.wsUrl),

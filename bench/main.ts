@@ -17,6 +17,7 @@ interface Flags {
 const SETUPS: Partial<Record<NamedLoad["group"], Setup>> = {
   "catch-up": "none",
   stomp: "stomp",
+  stream: "stream",
   cluster: "cluster",
   failover: "cluster",
   operations: "operated",

@@ -16,6 +16,7 @@ export interface NamedLoad {
     | "mqtt"
     | "operations"
     | "stomp"
+    | "stream"
     | "wide";
   figures: Figure[];
   /** The other broker is left out. */

@@ -53,6 +53,9 @@ export interface EmbeddedBroker {
   readonly mqttUrl: string | undefined;
   readonly mqttsUrl: string | undefined;
   readonly mqttWsUrl: string | undefined;
+  /** For the stream protocol, as `rabbitmq-stream://` and `rabbitmq-stream+tls://`. Each is set if it was asked for. */
+  readonly streamUrl: string | undefined;
+  readonly streamTlsUrl: string | undefined;
   readonly dataDir: string;
   statistics(): BrokerStatistics;
   /**
@@ -126,6 +129,8 @@ export async function startBroker({ logger = silentLogger, ...options }: BrokerO
     mqttUrl: originOf("mqtt"),
     mqttsUrl: originOf("mqtts"),
     mqttWsUrl: (originOf("ws", "mqtt+ws") ?? originOf("wss", "mqtt+wss"))?.concat(settings.mqttOptions.wsPath ?? "/ws"),
+    streamUrl: urlFor("stream")?.replace("stream", "rabbitmq-stream"),
+    streamTlsUrl: urlFor("stream+ssl")?.replace("stream+ssl", "rabbitmq-stream+tls"),
     dataDir: node.dataDir,
     statistics: () => ({ dropped: { ...broker.context.dropped }, connections: broker.clients.size }),
     async advanceTime(milliseconds) {

@@ -2,6 +2,7 @@ import { nearestSpelling } from "../catalog/spelling.ts";
 import { DEFAULT_HTTP_OPTIONS } from "../gateways/http/options.ts";
 import { DEFAULT_MQTT_OPTIONS } from "../gateways/mqtt/options.ts";
 import { DEFAULT_STOMP_OPTIONS } from "../gateways/stomp/options.ts";
+import { DEFAULT_STREAM_OPTIONS } from "../gateways/stream/options.ts";
 import { DEFAULT_STORAGE_SIZES } from "../storage/message-store.ts";
 import { DEFAULT_SETTINGS, type Settings } from "./settings.ts";
 import { StartupError } from "./startup-error.ts";
@@ -14,6 +15,7 @@ const OPTIONAL: Record<OptionalName, true> = {
   vhostDefaults: true,
   maxVhosts: true,
   maxQueues: true,
+  maxSuperStreamPartitions: true,
   maxExchanges: true,
   maxChannelsPerNode: true,
   maxConsumersPerChannel: true,
@@ -28,6 +30,7 @@ const GROUPS = {
   httpOptions: DEFAULT_HTTP_OPTIONS,
   mqttOptions: DEFAULT_MQTT_OPTIONS,
   stompOptions: DEFAULT_STOMP_OPTIONS,
+  streamOptions: DEFAULT_STREAM_OPTIONS,
   storage: DEFAULT_STORAGE_SIZES,
 } satisfies Partial<Settings>;
 

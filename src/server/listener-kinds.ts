@@ -33,6 +33,8 @@ export const LISTENER_KINDS = {
   mqtts: { tls: "mqttTls", defaultPort: 8883, chosenBy: "mqtt.listeners.ssl.default", listedAs: "mqtt/ssl" },
   "mqtt+ws": { port: "mqttWsPort", chosenBy: "--mqtt-ws-port", listedAs: "http/web-mqtt" },
   "mqtt+wss": { tls: "mqttWsTls", defaultPort: 15_676, chosenBy: "web_mqtt.ssl.port", listedAs: "https/web-mqtt" },
+  stream: { port: "streamPort", chosenBy: "--stream-port", listedAs: "stream" },
+  "stream+ssl": { tls: "streamTls", defaultPort: 5551, chosenBy: "stream.listeners.ssl.default", listedAs: "stream/ssl" },
 } as const satisfies Record<string, ListenerKind>;
 
 export type Protocol = keyof typeof LISTENER_KINDS;

@@ -1,5 +1,6 @@
 import { Bridges } from "../bridges/bridges.ts";
 import { AmqpConnection } from "../gateways/amqp091/connection.ts";
+import type { AmqpSettings } from "../gateways/amqp/settings.ts";
 import { type Clock, systemClock } from "../runtime/clock.ts";
 import { DEFAULT_MQTT_OPTIONS } from "../gateways/mqtt/options.ts";
 import { MqttService } from "../gateways/mqtt/service.ts";
@@ -17,6 +18,7 @@ import { listenForMqtt } from "./mqtt.ts";
 import { descriptorsForSockets, ResourceMonitor } from "./resource-monitor.ts";
 import type { Settings } from "./settings.ts";
 import { listenForStomp } from "./stomp.ts";
+import { listenForStreams } from "./stream.ts";
 import { VERSION } from "./version.ts";
 
 export interface RunningNode {
@@ -85,6 +87,7 @@ export async function startNode(settings: Settings, logger: Logger, clock: Clock
     }
     await listenForStomp(listeners, core.broker, settings);
     await listenForMqtt(listeners, mqtt, settings);
+    await listenForStreams(listeners, core.broker, settings, amqpSettingsOf(settings));
     undo.push(() => bridges.close());
     bridges.start();
     core.broker.phase = "serving";
@@ -107,19 +110,32 @@ export async function startNode(settings: Settings, logger: Logger, clock: Clock
 
 /** Each connection is offered the settings as they are when it opens. */
 function listenForAmqp(listeners: Listeners, { broker }: Core, current: () => Settings): Promise<void> {
-  const { tls, authMechanisms: mechanisms, certificateLogin, anonymousLogin } = current();
-  const fixed = {
-    certificateLogin: tls?.loginFrom ? { from: tls.loginFrom } : certificateLogin,
-    anonymousLogin,
-    mechanisms,
-    // RabbitMQ's Java client for AMQP 1.0 logs in anonymously unless it is given a user.
-    amqp10Mechanisms: current().hasChosenMechanisms ? undefined : [...new Set([...mechanisms, "ANONYMOUS"])],
-    version: VERSION,
-    defaultVhost: current().defaultVhost,
-  };
+  const fixed = amqpSettingsOf(current());
   const accept = (link: Link): unknown => {
     const { channelMax, frameMax, heartbeat } = current();
     return new AmqpConnection(link, broker, { ...fixed, tuning: { channelMax, frameMax, heartbeat } });
   };
   return listeners.open(["amqp", "amqps"], { accept, tellsRefusals: true });
+}
+
+function amqpSettingsOf(settings: Settings): AmqpSettings {
+  const {
+    tls,
+    authMechanisms: mechanisms,
+    certificateLogin,
+    anonymousLogin,
+    channelMax,
+    frameMax,
+    heartbeat,
+  } = settings;
+  return {
+    tuning: { channelMax, frameMax, heartbeat },
+    certificateLogin: tls?.loginFrom ? { from: tls.loginFrom } : certificateLogin,
+    anonymousLogin,
+    mechanisms,
+    // RabbitMQ's Java client for AMQP 1.0 logs in anonymously unless it is given a user.
+    amqp10Mechanisms: settings.hasChosenMechanisms ? undefined : [...new Set([...mechanisms, "ANONYMOUS"])],
+    version: VERSION,
+    defaultVhost: settings.defaultVhost,
+  };
 }

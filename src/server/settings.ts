@@ -2,6 +2,7 @@ import type { AuthSettings } from "../access/settings.ts";
 import type { QueueType } from "../catalog/queue-types.ts";
 import type { HttpOptions } from "../gateways/http/options.ts";
 import type { MqttOptions } from "../gateways/mqtt/options.ts";
+import type { StreamOptions } from "../gateways/stream/options.ts";
 import type { UntypedExtension } from "../gateways/stomp/extension.ts";
 import type { DefaultLogin } from "../gateways/stomp/login.ts";
 import type { StompOptions } from "../gateways/stomp/options.ts";
@@ -81,6 +82,10 @@ export interface Settings extends ClusterSettings, Rules {
   mqttTls: (ServerTls & { port: number }) | undefined;
   mqttWsTls: (ServerTls & { port: number }) | undefined;
   mqttOptions: Partial<MqttOptions>;
+  /** RabbitMQ's stream protocol, and the same with TLS. Each is off unless it is given. */
+  streamPort: number | false;
+  streamTls: (ServerTls & { port: number }) | undefined;
+  streamOptions: Partial<StreamOptions>;
   /** The SASL mechanisms on offer. EXTERNAL is offered only to a client with a trusted certificate. */
   authMechanisms: readonly string[];
   /** Which part of a client's certificate is its user name, unless `tls.loginFrom` says. */
@@ -164,6 +169,9 @@ export const DEFAULT_SETTINGS: Settings = {
   mqttTls: undefined,
   mqttWsTls: undefined,
   mqttOptions: {},
+  streamPort: false,
+  streamTls: undefined,
+  streamOptions: {},
   authMechanisms: ["PLAIN", "AMQPLAIN", "EXTERNAL"],
   certificateLogin: { from: "distinguished_name" },
   hasChosenMechanisms: false,

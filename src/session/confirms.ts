@@ -30,9 +30,9 @@ export class Confirms {
     return this.#lastTag - this.#reportedTag;
   }
 
-  /** Returns the publish's tag. */
-  add(commit: Commit): number {
-    const tag = ++this.#lastTag;
+  /** Returns the tag of the last of the `count` publishes. */
+  add(commit: Commit, count = 1): number {
+    const tag = (this.#lastTag += count);
     if (this.#open?.commit === commit) {
       this.#open.lastTag = tag;
     } else {

@@ -113,6 +113,22 @@ export class Publisher {
     return commit;
   }
 
+  /**
+   * Gives a stream a batch of `count` messages, which passes no exchange. The caller has checked their sizes, and the
+   * user's right to write to the stream.
+   */
+  publishBatch(batch: Message, stream: HostedQueue, count: number): Commit {
+    const commit = stream.closing ? publishAfter(stream.closing, batch.clone(), stream) : stream.publish(batch);
+    if (commit.backPressure !== undefined) this.#holdBackFor(commit.backPressure);
+    this.#cost += Cost.publish + Cost.enqueue;
+    this.stats.published += count;
+    this.stats.publishedWithConfirm += count;
+    this.stats.routed += count;
+    // The stream counts the batch as one.
+    stream.stats.published += count - 1;
+    return commit;
+  }
+
   /** Makes all the checks, fills in the rest of the message, and returns where it goes. */
   #prepare(message: Message): readonly Target[] {
     checkMessageSize(message.bodyLength, this.#maxMessageBytes);
@@ -354,6 +370,14 @@ function prepareToRestore(message: Message, restorer: Restorer): readonly Target
   const expiration = message.readProperty("expiration");
   if (expiration !== undefined) message.timeToLive = parseExpiration(expiration);
   return restorer.asTargets;
+}
+
+/** A stream that has gone meanwhile refuses. */
+function publishAfter(closing: Closing, batch: Message, stream: HostedQueue): Commit {
+  const result = new Commit();
+  result.backPressure = closing.backPressure;
+  closing.wait(batch.bodyLength, () => result.follow(stream.publish(batch)));
+  return result;
 }
 
 function stillExists(target: Target): boolean {

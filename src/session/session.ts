@@ -35,7 +35,7 @@ export interface SessionOutput {
   failed(error: BrokerError): void;
 }
 
-/** What operators see of the links of an AMQP 1.0 session. */
+/** What operators see of the links of an AMQP 1.0 session, or the publishers of the stream protocol. */
 export interface SessionLinks {
   readonly publisherCount: number;
   readonly unconfirmedCount: number;
@@ -73,7 +73,7 @@ export class Session implements ConsumerSession {
   confirms: Confirms | undefined = undefined;
   transaction: Transaction | undefined = undefined;
   isClosed = false;
-  /** Set in AMQP 1.0. */
+  /** Set in AMQP 1.0 and the stream protocol. */
   links: SessionLinks | undefined = undefined;
   readonly #output: SessionOutput;
   readonly #settler: Settler;

@@ -30,6 +30,8 @@ export interface Rules {
   maxExchanges?: number;
   maxChannelsPerNode?: number;
   maxConsumersPerChannel?: number;
+  /** Unset, it is 1,000. */
+  maxSuperStreamPartitions?: number;
   /** The copies of a new quorum queue whose arguments give no number. */
   quorumGroupSize?: number;
   /** Milliseconds from connecting to the end of the login. */

@@ -28,6 +28,7 @@ export interface RabbitMq {
   metricsPort: number | undefined;
   stompPort: number | undefined;
   webStompPort: number | undefined;
+  streamPort: number | undefined;
   /** The Erlang virtual machine. */
   pid: number;
   version: string;
@@ -48,7 +49,7 @@ export async function startRabbitMq(options: RabbitMqOptions = {}): Promise<Rabb
   const { plugins = [], extraConfig = "" } = options;
   requireRabbitMq();
   const folder = options.folder ?? (await mkdtemp(join(tmpdir(), "leveret-rabbitmq-")));
-  const ports = await freePorts("amqp", "distribution", "epmd", "management", "metrics", "stomp", "webStomp");
+  const ports = await freePorts("amqp", "distribution", "epmd", "management", "metrics", "stomp", "webStomp", "stream");
   const { cluster, successorOf } = options;
   ports.amqp = successorOf?.amqpPort ?? ports.amqp;
   ports.management = successorOf?.managementPort ?? ports.management;
@@ -59,6 +60,7 @@ export async function startRabbitMq(options: RabbitMqOptions = {}): Promise<Rabb
   const webStompPort = plugins.includes("rabbitmq_web_stomp") ? ports.webStomp : undefined;
   // Web STOMP switches on the STOMP plugin, which would otherwise listen on every interface.
   const stompPort = webStompPort !== undefined || plugins.includes("rabbitmq_stomp") ? ports.stomp : undefined;
+  const streamPort = plugins.includes("rabbitmq_stream") ? ports.stream : undefined;
 
   const config = [
     `listeners.tcp.default = ${LOOPBACK}:${ports.amqp}`,
@@ -66,6 +68,7 @@ export async function startRabbitMq(options: RabbitMqOptions = {}): Promise<Rabb
     metricsPort && `prometheus.tcp.ip = ${LOOPBACK}\nprometheus.tcp.port = ${metricsPort}`,
     stompPort && `stomp.listeners.tcp.default = ${LOOPBACK}:${stompPort}`,
     webStompPort && `web_stomp.tcp.ip = ${LOOPBACK}\nweb_stomp.tcp.port = ${webStompPort}`,
+    streamPort && `stream.listeners.tcp.default = ${LOOPBACK}:${streamPort}`,
     cluster?.first && "cluster_formation.peer_discovery_backend = classic_config",
     cluster?.first && "cluster_formation.classic_config.nodes.1 = a@localhost",
     extraConfig,
@@ -101,6 +104,7 @@ export async function startRabbitMq(options: RabbitMqOptions = {}): Promise<Rabb
       metricsPort,
       stompPort,
       webStompPort,
+      streamPort,
       pid: server.pid!,
       version: /RabbitMQ (\d+\.\d+\.\d+)/.exec(stripVTControlCharacters(banner))![1]!,
       portMapperPort: ports.epmd,

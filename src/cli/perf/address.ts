@@ -16,6 +16,8 @@ const DEFAULT_PORTS: Record<string, number> = {
   "amqps:": 5671,
   "mqtt:": 1883,
   "mqtts:": 8883,
+  "rabbitmq-stream:": 5552,
+  "rabbitmq-stream+tls:": 5551,
   "stomp:": 61_613,
   "stomp+ssl:": 61_614,
   "ws:": 80,
@@ -28,14 +30,14 @@ export function parseAddress(text: string, password?: string): Address {
   const defaultPort = url && DEFAULT_PORTS[url.protocol];
   if (!url?.hostname || !defaultPort) {
     throw new PerfError(
-      "--url must look like amqp://user:password@host:port/vhost, or start with amqps://, stomp://, stomp+ssl://, ws://, wss://, mqtt:// or mqtts://",
+      "--url must look like amqp://user:password@host:port/vhost, or start with amqps://, stomp://, stomp+ssl://, ws://, wss://, mqtt://, mqtts://, rabbitmq-stream:// or rabbitmq-stream+tls://",
     );
   }
   return {
     url: new URL(`${url.protocol}//${url.host}${url.pathname}`),
     host: url.hostname.replace(/^\[(.*)\]$/, "$1"),
     port: url.port === "" ? defaultPort : Number(url.port),
-    isSecure: url.protocol === "amqps:",
+    isSecure: url.protocol === "amqps:" || url.protocol === "rabbitmq-stream+tls:",
     user: decode(url.username) || "guest",
     password: decode(url.password) || (password ?? "guest"),
     virtualHost: (url.protocol.startsWith("ws") ? url.searchParams.get("vhost") : decode(url.pathname.slice(1))) || "/",

@@ -19,7 +19,7 @@ export interface Flags {
   publishers: number;
   consumers?: number;
   queues: number;
-  queueType: "classic" | "quorum";
+  queueType: "classic" | "quorum" | "stream";
   exchange: (typeof EXCHANGE_TYPES)[number];
   bindings?: number;
   name?: string;
@@ -32,6 +32,7 @@ export interface Flags {
   ack?: number;
   prefetch?: number;
   underWay: number;
+  batch?: number;
   duration?: number;
   warmup?: number;
   count?: number;
@@ -58,6 +59,9 @@ export function planLoad({ url: _url, consumerUrl: _consumerUrl, json: _json, ..
   }
   if (consumers > 0 && consumers < queues) {
     throw new PerfError(`each queue needs a consumer: give --consumers ${queues} or more, or 0`);
+  }
+  if (flags.queueType === "stream" && consumers > queues) {
+    throw new PerfError(`each consumer of a stream gets all its messages: give --consumers ${queues}, or 0`);
   }
   if (flags.bindings !== undefined && exchange !== "direct" && exchange !== "topic") {
     throw new PerfError("--bindings needs --exchange direct or --exchange topic");

@@ -6,6 +6,7 @@ import { formatFaults, formatProgress, formatResult } from "./report.ts";
 import { runLoad } from "./run.ts";
 import { MqttDriver } from "./mqtt/mqtt-driver.ts";
 import { StompDriver } from "./stomp/stomp-driver.ts";
+import { StreamDriver } from "./stream/stream-driver.ts";
 
 /** Runs `leveret perf` and returns its exit status. */
 export async function perf(flags: Flags): Promise<number> {
@@ -21,10 +22,15 @@ export async function perf(flags: Flags): Promise<number> {
   try {
     const address = parseAddress(flags.url, process.env.LEVERET_PERF_PASSWORD);
     const consumerAddress = parseAddress(flags.consumerUrl ?? flags.url, process.env.LEVERET_PERF_PASSWORD);
-    const load = planLoad(flags);
+    const isStreamProtocol = address.url.protocol.startsWith("rabbitmq-stream");
+    const load = planLoad(isStreamProtocol ? { ...flags, queueType: "stream" } : flags);
     const isAmqp = address.url.protocol.startsWith("amqp");
     if (flags.amqp10 && !isAmqp) throw new PerfError("--amqp10 needs a --url that starts with amqp:// or amqps://");
-    const OtherDriver = address.url.protocol.startsWith("mqtt") ? MqttDriver : StompDriver;
+    if (flags.batch !== undefined && !isStreamProtocol) throw new PerfError("--batch needs a rabbitmq-stream:// URL");
+    if (load.queueType === "stream" && !isAmqp && !isStreamProtocol)
+      throw new PerfError("--queue-type stream needs an amqp:// or rabbitmq-stream:// URL");
+    const isMqtt = address.url.protocol.startsWith("mqtt");
+    const OtherDriver = isStreamProtocol ? StreamDriver : isMqtt ? MqttDriver : StompDriver;
     const Driver = flags.amqp10 ? Amqp10Driver : isAmqp ? AmqpDriver : OtherDriver;
     const result = await runLoad(load, (onFailure) => new Driver(address, load, onFailure, consumerAddress), {
       signal: interruption.signal,

@@ -11,3 +11,4 @@ export type * from "./answers/messages.ts";
 export type * from "./answers/mqtt.ts";
 export type * from "./answers/queues.ts";
 export type * from "./answers/routing.ts";
+export type * from "./answers/streams.ts";

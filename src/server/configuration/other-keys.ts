@@ -76,6 +76,7 @@ const ADVICE = {
   "mqtt.max_connections": "connection_max counts the connections of all protocols",
   "mqtt.subscription_ttl": "set mqtt.max_session_expiry_interval_seconds",
   nodename: "set node_name",
+  "stream.max_connections": "connection_max counts the connections of all protocols",
 };
 
 export function adviceFor(key: string): string | undefined {

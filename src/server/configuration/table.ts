@@ -10,6 +10,7 @@ import { MQTT_ROWS } from "./mqtt-rows.ts";
 import { custom, field, reloadable, type Row, setting } from "./rows.ts";
 import { RULE_ROWS } from "./rule-rows.ts";
 import { STOMP_ROWS } from "./stomp-rows.ts";
+import { STREAM_ROWS } from "./stream-rows.ts";
 import { tlsRows } from "./tls-rows.ts";
 import * as value from "./values.ts";
 
@@ -34,6 +35,7 @@ export const TABLE: readonly Row[] = [
   ...HTTP_ROWS,
   ...STOMP_ROWS,
   ...MQTT_ROWS,
+  ...STREAM_ROWS,
   setting("nodeName", value.text, "node_name", { flag: "--node-name <name>", help: "this node's name" }),
   ...CLUSTER_ROWS,
   setting("definitionsPath", value.path, ["load_definitions", "management.load_definitions", "definitions.local.path"], { flag: "--definitions <file>", help: "users, queues and so on to load, as RabbitMQ exports them" }),

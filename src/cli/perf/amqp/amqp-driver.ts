@@ -10,6 +10,8 @@ import { bindingsOf, exchangeName, queueName } from "./topology.ts";
 
 /** Enough of a body to hold its stamp. */
 const KEPT_BODY_BYTES = 64;
+const STREAM_ACK = 100;
+const STREAM_PREFETCH = 1000;
 
 /** Gives each publisher and consumer a connection of its own, and keeps one more for declaring and deleting. */
 export class AmqpDriver implements Driver {
@@ -71,7 +73,12 @@ export class AmqpDriver implements Driver {
   }
 
   async openConsumer(queue: number, listener: ConsumerListener): Promise<ConsumerLink> {
-    const { ack: ackEvery = 0, prefetch } = this.#load;
+    const { queueType, publishers } = this.#load;
+    const isStream = queueType === "stream";
+    // A stream takes no consumer without acks and a prefetch limit.
+    const { ack: ackEvery = isStream ? STREAM_ACK : 0 } = this.#load;
+    const { prefetch = isStream ? Math.min(Math.max(STREAM_PREFETCH, ackEvery), 65_535) : undefined } = this.#load;
+    const table = new Map(isStream && publishers === 0 ? [["x-stream-offset", field.text("first")]] : []);
     const { connection, channel } = await this.#open(this.#consumerAddress);
     if (prefetch !== undefined) await channel.request("basic.qos", { prefetchCount: prefetch });
     let lastTag = 0;
@@ -94,7 +101,10 @@ export class AmqpDriver implements Driver {
     };
     return {
       start: () =>
-        channel.consume({ queue: this.#queues[queue]!, consumerTag: "perf", noAck: ackEvery === 0 }, consumer),
+        channel.consume(
+          { queue: this.#queues[queue]!, consumerTag: "perf", noAck: ackEvery === 0, arguments: table },
+          consumer,
+        ),
       async close() {
         await channel.cancel();
         if (unacked > 0) ack();

@@ -9,7 +9,7 @@ import { Section, Sections } from "../../../protocols/amqp10/sections.ts";
 import { described, mapOf, writeValue } from "../../../protocols/amqp10/values.ts";
 import type { Address } from "../address.ts";
 import type { ConsumerLink, ConsumerListener, Driver, PublisherLink, PublisherListener } from "../driver.ts";
-import { type Load, routeDigits } from "../load.ts";
+import { type Load, PerfError, routeDigits } from "../load.ts";
 import { ROUTE_SLOT, type Template, UNIQUE_SLOT } from "../message-batch.ts";
 import { socketFailure } from "../socket.ts";
 import { AmqpDriver } from "./amqp-driver.ts";
@@ -29,6 +29,8 @@ export class Amqp10Driver implements Driver {
   readonly #clients: Amqp10Client[] = [];
 
   constructor(address: Address, load: Load, onFailure: (error: Error) => void, consumerAddress = address) {
+    if (load.queueType === "stream" && load.publishers === 0)
+      throw new PerfError("--amqp10 reads only a stream's new messages, so it needs a publisher");
     this.#address = address;
     this.#consumerAddress = consumerAddress;
     this.#load = load;
@@ -147,7 +149,7 @@ function targetOf(load: Load): string {
   return exchange === "" ? `/queues/${key}` : `/exchanges/${encodeName(exchange)}${key && `/${key}`}`;
 }
 
-function templateOf(load: Load, to: string | undefined): Template {
+export function templateOf(load: Load, to: string | undefined): Template {
   const writer = writeValue(new ByteWriter(), composite("header", { durable: load.persistent }));
   if (load.properties) {
     const creationTime = { type: "timestamp", value: BigInt(Date.now()) } as const;

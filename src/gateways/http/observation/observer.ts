@@ -10,6 +10,7 @@ import type { HostedQueue } from "../../../vhost/hosted-queue.ts";
 import type { MessageStatName } from "../../../vhost/message-stats.ts";
 import type { DeathCounts, NodeCounters } from "../../../vhost/node-counters.ts";
 import type { ChannelJson, ConnectionJson, ConsumerJson } from "../answers.ts";
+import type { StreamLinksDetails } from "./stream-links.ts";
 
 /**
  * Reports the live state of one node. Arguments and results are plain JSON, so that the node can be a remote one.
@@ -72,6 +73,8 @@ export interface Details {
   connection: Omit<ConnectionJson, "node" | "vhost" | "name">;
   channel: Omit<ChannelJson, "node" | "vhost" | "name">;
   consumer: ConsumerJson;
+  /** Those of one connection of the stream protocol. */
+  streamLinks: StreamLinksDetails;
 }
 
 export type ClientCount =

@@ -13,6 +13,7 @@ import type { VirtualHost } from "../../../vhost/virtual-host.ts";
 import type { ChannelRate, FigureNames, PeerJson, QueueRate } from "../answers.ts";
 import type { ClientCount, Details, LedQueueDetails, Query, StatsGroup, Subject } from "./observer.ts";
 import { isUnderRaft, replicasOf } from "./placement.ts";
+import { speaksStreamProtocol, streamLinksOf } from "./stream-links.ts";
 
 /** Where a client gives its name: in AMQP of either version, in MQTT, and in any case in AMQP 1.0. */
 const NAMING_PROPERTIES = ["connection_name", "client_id", "container_id"];
@@ -147,6 +148,14 @@ export const READERS: { readonly [Of in Exclude<Subject, "node">]: Reader<Of> } 
       const details = (): Details["channel"] => channelDetails(session);
       const vhost = session.client.vhost.name;
       yield isWanted(name, query) ? { thing: session, vhost, name, figures, details } : undefined;
+    }
+  },
+
+  *streamLinks(broker, query) {
+    for (const client of clientsOf(broker, query)) {
+      const { name, vhost } = client;
+      const reading = { thing: client, vhost: vhost.name, name, figures: {}, details: () => streamLinksOf(client) };
+      yield isWanted(name, query) && speaksStreamProtocol(client) ? reading : undefined;
     }
   },
 

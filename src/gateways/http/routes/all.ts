@@ -24,6 +24,7 @@ import { POLICY_ROUTES } from "./policies.ts";
 import { QUEUE_CHANGE_ROUTES } from "./queue-changes.ts";
 import { QUEUE_ROUTES } from "./queues.ts";
 import { QUORUM_ROUTES } from "./quorum.ts";
+import { STREAM_ROUTES } from "./streams.ts";
 import { TAIL_ROUTES } from "./tail.ts";
 import { TRACING_ROUTES } from "./tracing.ts";
 import { USER_ROUTES } from "./users.ts";
@@ -41,6 +42,7 @@ export function allRoutes(version: string, loginRoutes: readonly Route[]): reado
     ...BROWSING_ROUTES,
     ...DELAYED_ROUTES,
     ...MQTT_ROUTES,
+    ...STREAM_ROUTES,
     ...MQTT_SESSION_ROUTES,
     ...TRACING_ROUTES,
     ...FIND_ROUTES,

@@ -91,7 +91,7 @@ export const CONNECTION_ROUTES = [
   }),
 ];
 
-async function observeOwn(call: ApiCall, subject: Owned): Promise<Observation<Owned>[]> {
+export async function observeOwn<Of extends Owned>(call: ApiCall, subject: Of): Promise<Observation<Of>[]> {
   const user = call.optionalPart("user");
   if (user !== undefined) requireOwn(call, user);
   const owner = call.requester.is("monitoring") ? user : call.requester.user.name;
@@ -99,7 +99,11 @@ async function observeOwn(call: ApiCall, subject: Owned): Promise<Observation<Ow
   return all.filter(({ details }) => (owner ?? details.user) === details.user);
 }
 
-async function findOwn(call: ApiCall, subject: Owned, history?: Query["history"]): Promise<Observation<Owned>> {
+export async function findOwn<Of extends Owned>(
+  call: ApiCall,
+  subject: Of,
+  history?: Query["history"],
+): Promise<Observation<Of>> {
   const thing = found((await call.clusterObserver.observe(subject, { names: [call.part("name")], history }))[0]);
   requireOwn(call, thing.details.user);
   return thing;
@@ -122,13 +126,13 @@ async function close(call: ApiCall, connections: readonly Observation<Owned>[]):
   return done();
 }
 
-function show(
+export function show(
   { node, vhost, name, details, measures }: Observation<Owned>,
   history?: Query["history"],
 ): Named & { node: string } & Details[Owned] {
   return { name, vhost, node, ...details, ...showMeasures(measures, history) };
 }
 
-function showAll(things: readonly Observation<Owned>[]): Item[] {
+export function showAll(things: readonly Observation<Owned>[]): Item[] {
   return byName(things).map((thing) => () => show(thing));
 }

@@ -28,6 +28,9 @@ const RULES: [RegExp, string[]][] = [
   [/^GET (policies|operator-policies|vhost-limits|user-limits|drops)$/, TAGGED],
   [/^GET (feature-flags|deprecated-features|extensions|version$)/, TAGGED],
   [/^GET queues\/detailed$/, TAGGED],
+  [/^GET stream\/\w+$/, TAGGED],
+  [/^GET stream\/connections\/{vhost}\/{name}/, MONITORS],
+  [/ stream\//, IN_SHOP],
   [/^GET (nodes|auth\/attempts|connections\/|channels\/|user-limits\/)/, MONITORS],
   [/ (nodes|rebalance|queues\/quorum)\/|\/(leader|actions)$/, ADMINISTRATOR],
   [/^GET vhosts\/{vhost}(\/connections|\/channels)?$/, IN_SHOP],
@@ -59,7 +62,7 @@ test.for([...Object.keys(USERS), "stranger"])(
     const [{ name: connection }] = (await api("GET connections")).body;
     const fill = (path: string) =>
       path
-        .replace("connections/{name}", `connections/${encodeURIComponent(connection)}`)
+        .replace(/(?<=connections\/({vhost}\/)?){name}/, encodeURIComponent(connection))
         .replace("channels/{name}", `channels/${encodeURIComponent(`${connection} (1)`)}`)
         .replace("{vhost}", "shop")
         .replace("{user}", "other")
