@@ -1,4 +1,5 @@
-import type { FieldTable } from "../protocols/amqp091/field-table.ts";
+import { EMPTY_TABLE, type FieldTable } from "../protocols/amqp091/field-table.ts";
+import { fromJson, type Json } from "../protocols/amqp091/field-value.ts";
 import { QUEUE_ARGUMENTS } from "./queue-arguments.ts";
 import { nearestSpelling } from "./spelling.ts";
 
@@ -23,6 +24,12 @@ export function* ignoredArguments(table: FieldTable, known: readonly string[]): 
     if (suggestion) yield { argument, suggestion };
     else if (/^x[-_]/i.test(argument)) yield { argument, suggestion: nearestSpelling(argument, known) };
   }
+}
+
+/** Whether the broker acts on an argument that a queue was declared with. */
+export function takesEffect(argument: string, value: Json): boolean {
+  const rule = QUEUE_ARGUMENTS.get(argument);
+  return rule !== undefined && !(rule.isLenient && rule.check(fromJson(value), EMPTY_TABLE));
 }
 
 export function describeIgnored({ argument, suggestion }: IgnoredArgument): string {

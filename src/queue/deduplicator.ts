@@ -86,6 +86,10 @@ export class Deduplicator {
     return this.#admission.refuseIfFull(message, isDurable) ?? this.#admit(key, message, isDurable, now);
   }
 
+  knows(key: Block): boolean {
+    return this.#canCheck && this.#keys.has(key);
+  }
+
   placed(message: Message, backlog: Backlog): void {
     this.#keys.placed?.(message, backlog);
   }

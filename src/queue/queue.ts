@@ -1,3 +1,4 @@
+import type { Block } from "../bytes/block.ts";
 import { BrokerError } from "../runtime/broker-error.ts";
 import { sleep, yieldTurn } from "../runtime/clock.ts";
 import { Phase, Task, type Turn } from "../runtime/turn.ts";
@@ -198,6 +199,11 @@ export class Queue {
       this.#useReturns().take(lane, first, count, size, outcome, this.#settings);
     }
     this.#task.schedule();
+  }
+
+  /** Whether a message with this deduplication key would be dropped now. */
+  knowsKey(key: Block): boolean {
+    return this.#deduplicator?.knows(key) ?? false;
   }
 
   /** Ends a delayed message's wait now. Its record must have been fetched, with its body. */

@@ -1,4 +1,5 @@
 import { loadTable, type QueueDefinition, survivesRestart } from "../catalog/definitions.ts";
+import { takesEffect } from "../catalog/ignored-arguments.ts";
 import { parseAge } from "../catalog/max-age.ts";
 import type { AppliedPolicies } from "../catalog/policies.ts";
 import { QUEUE_TYPES, type QueueType } from "../catalog/queue-types.ts";
@@ -31,7 +32,7 @@ export function effectiveSettings(
 ): Map<string, EffectiveSetting> {
   const merged = new Map<string, EffectiveSetting>();
   for (const [name, value] of Object.entries(queueArguments)) {
-    if (name.startsWith("x-")) merged.set(name.slice(2), { value, source: "argument" });
+    if (takesEffect(name, value)) merged.set(name.slice(2), { value, source: "argument" });
   }
   for (const [key, value] of Object.entries(settings)) {
     const source = operatorPolicy?.definition[key] === value ? "operator_policy" : "policy";

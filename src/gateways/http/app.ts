@@ -8,6 +8,7 @@ import type { BlockPool } from "../../bytes/block-pool.ts";
 import type { Administration } from "../../management/administration.ts";
 import type { Backups } from "../../management/backup/backups.ts";
 import type { Browser } from "../../management/browsing/browser.ts";
+import { stringifyExactly } from "../../protocols/amqp091/exact-json.ts";
 import type { Broker } from "../../session/broker.ts";
 import type { InputBudget } from "../../sockets/input-budget.ts";
 import { asHttpError, found, HttpError, LoginError, unavailable } from "./errors.ts";
@@ -42,7 +43,7 @@ void RESPONSE_ALREADY_SENT.body;
 
 /** Writes straight to Node's response, since building a `Response` would be a quarter of a small request's cost. */
 export function sendJson(response: ServerResponse, value: object): Response {
-  response.setHeader("content-type", "application/json").end(JSON.stringify(value));
+  response.setHeader("content-type", "application/json").end(stringifyExactly(value));
   return RESPONSE_ALREADY_SENT;
 }
 

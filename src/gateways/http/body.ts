@@ -1,6 +1,7 @@
 import type * as v from "valibot";
 import { parseLenientJson } from "../../management/definitions/lenient-json.ts";
 import { parseBody } from "../../management/definitions/schemas.ts";
+import { parseExactly } from "../../protocols/amqp091/exact-json.ts";
 import { badRequest } from "./errors.ts";
 import type { RequestInput } from "./request-input.ts";
 
@@ -36,7 +37,7 @@ function parseJson(bytes: Buffer, refusesEmpty: boolean): unknown {
   try {
     const text = new TextDecoder("utf-8", { fatal: true }).decode(bytes).trim();
     if (text === "" && refusesEmpty) throw new Error("it is empty");
-    json = parseLenientJson(text || "{}");
+    json = parseLenientJson(text || "{}", parseExactly);
   } catch (error) {
     throw badRequest(`the body is not JSON in UTF-8: ${(error as Error).message}`);
   }

@@ -1,4 +1,5 @@
 import type { Patterns } from "../../catalog/pattern.ts";
+import { stringifyExactly } from "../../protocols/amqp091/exact-json.ts";
 import { sendJson } from "./app.ts";
 import { badRequest, HttpError } from "./errors.ts";
 import type { ApiCall } from "./route.ts";
@@ -155,7 +156,7 @@ function* serialiseFields(fields: object): Generator<string> {
   let separator = "{";
   for (const [name, value] of Object.entries(fields).filter((field) => field[1] !== undefined)) {
     yield `${separator}${JSON.stringify(name)}:`;
-    yield* Array.isArray(value) ? serialise(value, (item) => item) : [JSON.stringify(value)];
+    yield* Array.isArray(value) ? serialise(value, (item) => item) : [stringifyExactly(value)];
     separator = ",";
   }
   yield "}";
@@ -163,7 +164,7 @@ function* serialiseFields(fields: object): Generator<string> {
 
 function* serialise(items: readonly Item[], cut: (item: Item) => object): Generator<string> {
   for (let start = 0; start < items.length; start += SLICE_ITEMS) {
-    yield (start === 0 ? "[" : ",") + JSON.stringify(items.slice(start, start + SLICE_ITEMS).map(cut)).slice(1, -1);
+    yield (start === 0 ? "[" : ",") + stringifyExactly(items.slice(start, start + SLICE_ITEMS).map(cut)).slice(1, -1);
   }
   yield items.length === 0 ? "[]" : "]";
 }

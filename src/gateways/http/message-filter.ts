@@ -1,7 +1,7 @@
 import * as v from "valibot";
 import type { Condition, Filter } from "../../management/browsing/filter.ts";
-import { parseBody, shortText, tableSchema } from "../../management/definitions/schemas.ts";
-import { display, fromJson, type Json } from "../../protocols/amqp091/field-value.ts";
+import { exactTableSchema, parseBody, shortText } from "../../management/definitions/schemas.ts";
+import { display, type ExactJsonTable, fromJson } from "../../protocols/amqp091/field-value.ts";
 import { PROPERTIES_BY_FIELD } from "../../protocols/amqp091/properties.ts";
 import { badRequest } from "./errors.ts";
 
@@ -9,7 +9,7 @@ const MAX_CONDITIONS = 32;
 const PROPERTY_FIELDS = [...PROPERTIES_BY_FIELD.keys()].filter((name) => name !== "headers");
 
 const bodyText = v.pipe(v.string(), v.nonEmpty("it may not be empty"), v.maxBytes(1000));
-const conditionTable = v.optional(v.pipe(tableSchema.wrapped, v.maxEntries(MAX_CONDITIONS)));
+const conditionTable = v.optional(v.pipe(exactTableSchema, v.maxEntries(MAX_CONDITIONS)));
 const conditionList = v.pipe(v.array(v.string()), v.maxLength(MAX_CONDITIONS));
 
 // Unknown keys are refused, because ignoring a misspelt filter would choose every message.
@@ -32,11 +32,11 @@ export const FILTER_PARAMETERS = {
   message_id: "Only messages with this id. Every other property is a parameter too, such as `correlation_id`",
   property: "Only messages with this property: `name=value`, or `name` for any value. It can be repeated",
   header: "Only messages with this header: `name=value`, or `name` for any value. It can be repeated",
-  body: "Only messages whose body contains this text",
+  body: "Only messages whose body contains this text. In JSON, the layout does not matter",
 };
 
 export function filterFromJson(json: v.InferOutput<typeof filterSchema> = {}): Filter {
-  const conditions = (table: Record<string, Json> = {}): Condition<string>[] =>
+  const conditions = (table: ExactJsonTable = {}): Condition<string>[] =>
     Object.entries(table).map(([name, value]) => [name, value === null ? null : display(fromJson(value))]);
   return {
     routingKey: json.routing_key,
@@ -62,10 +62,6 @@ export function filterFromQuery(query: URLSearchParams): Filter {
 /** An HTML form also sends its blank fields, so they count as absent. Only the routing key can really be empty. */
 export function filledFields(query: URLSearchParams): Record<string, string> {
   return Object.fromEntries([...query].filter(([name, value]) => value !== "" || name === "routing_key"));
-}
-
-export function matchesAll({ routingKey, properties, headers, body }: Filter): boolean {
-  return routingKey === undefined && body === undefined && !properties?.length && !headers?.length;
 }
 
 function parseCondition(text: string): Condition<string> {

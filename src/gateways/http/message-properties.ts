@@ -1,8 +1,8 @@
 import * as v from "valibot";
-import { shortText, tableSchema } from "../../management/definitions/schemas.ts";
+import { exactTableSchema, shortText } from "../../management/definitions/schemas.ts";
 import type { Content } from "../../protocols/amqp091/content.ts";
 import { encodeTable } from "../../protocols/amqp091/field-table.ts";
-import { tableFromJson, tableToJson } from "../../protocols/amqp091/field-value.ts";
+import { tableFromJson, tableToExactJson } from "../../protocols/amqp091/field-value.ts";
 import { MAX_PROPERTIES_BYTES } from "../../protocols/amqp091/frames.ts";
 import { decodeProperties, encodeProperties } from "../../protocols/amqp091/properties.ts";
 import type { MessageJson } from "./answers.ts";
@@ -19,7 +19,7 @@ const text = v.optional(shortText);
 const knownProperties = v.strictObject({
   content_type: text,
   content_encoding: text,
-  headers: v.optional(tableSchema.wrapped),
+  headers: v.optional(exactTableSchema),
   delivery_mode: v.optional(wholeNumber(255)),
   priority: v.optional(wholeNumber(255)),
   correlation_id: text,
@@ -50,7 +50,7 @@ export function propertiesFromJson({ headers, ...rest }: v.InferOutput<typeof kn
 export function propertiesToJson(content: Content): MessageJson["properties"] {
   const entries = Object.entries(decodeProperties(content.propertyReader())).map(([name, value]) => [
     name.replace(/[A-Z]/, (capital) => `_${capital.toLowerCase()}`),
-    name === "headers" ? tableToJson(content.readHeaders()) : value,
+    name === "headers" ? tableToExactJson(content.readHeaders()) : value,
   ]);
   return (entries.length === 0 ? [] : Object.fromEntries(entries)) as MessageJson["properties"];
 }

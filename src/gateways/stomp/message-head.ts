@@ -2,7 +2,7 @@ import { Block } from "../../bytes/block.ts";
 import { ByteReader } from "../../bytes/byte-reader.ts";
 import { ByteWriter } from "../../bytes/byte-writer.ts";
 import { skipValue, Tag } from "../../protocols/amqp091/field-table.ts";
-import { display, fingerprint } from "../../protocols/amqp091/field-value.ts";
+import { display } from "../../protocols/amqp091/field-value.ts";
 import { PERSISTENT_MODE, PropertyFlag } from "../../protocols/amqp091/properties.ts";
 import { canWriteHeader, escape } from "../../protocols/stomp/escaping.ts";
 import { BACKSLASH, COLON, LF, type Version } from "../../protocols/stomp/frame.ts";
@@ -100,11 +100,7 @@ export class MessageHead {
     if (type === Tag.text) return this.#copy(block, nameStart, nameEnd, block, start, table.position);
     const value = { tag: String.fromCharCode(type), data: block.bytes.subarray(start, table.position) };
     if ("AFV".includes(value.tag)) return;
-    // `display` would round a 64-bit integer, while its fingerprint has all of its digits.
-    this.#add(
-      block.bytes.toString("utf8", nameStart, nameEnd),
-      "lL".includes(value.tag) ? fingerprint(value) : display(value),
-    );
+    this.#add(block.bytes.toString("utf8", nameStart, nameEnd), display(value));
   }
 
   #copy(name: Block, nameStart: number, nameEnd: number, value: Block, start: number, end: number): void {

@@ -10,9 +10,19 @@ import type { HostedQueue } from "../../vhost/hosted-queue.ts";
 import { inspect, type Inspection, inspectUnder } from "../changing/inspection.ts";
 import { defineOnAllNodes, defineOnNodes } from "../on-nodes.ts";
 import { type DropEntry, findDrops, type FoundDrop, listDrops } from "./drops.ts";
+import { checkKey, type KeyCheck } from "./duplicates.ts";
 import type { Filter } from "./filter.ts";
 import { Job, type JobReport, type JobRequest } from "./job.ts";
-import { type ListingRequest, listMessages, type MessageListing } from "./listing.ts";
+import {
+  type BodyPiece,
+  countMessages,
+  type CountRequest,
+  type ListingRequest,
+  listMessages,
+  type MessageCount,
+  type MessageListing,
+  readBodyPiece,
+} from "./listing.ts";
 import { Tails } from "./tails.ts";
 
 const MAX_RUNNING_JOBS = 4;
@@ -28,6 +38,9 @@ type AtLeader<Request, Result> = (queue: HostedQueue, request: Request) => Promi
  */
 export class Browser {
   readonly listMessages: AtLeader<ListingRequest, MessageListing>;
+  readonly countMessages: AtLeader<CountRequest, MessageCount>;
+  readonly readBodyPiece: AtLeader<{ id: string; start: number }, BodyPiece | null>;
+  readonly checkKey: AtLeader<string, KeyCheck>;
   readonly startJob: AtLeader<JobRequest & { user: Principal }, JobReport>;
   /** Newest first. If `cancel` names a job, that is cancelled and briefly awaited first. */
   readonly listJobs: AtLeader<{ cancel?: string }, JobReport[]>;
@@ -45,6 +58,9 @@ export class Browser {
   constructor(broker: Broker) {
     this.#broker = broker;
     this.listMessages = this.#defineAtLeader("read page", listMessages);
+    this.countMessages = this.#defineAtLeader("count messages", countMessages);
+    this.readBodyPiece = this.#defineAtLeader("read body", readBodyPiece);
+    this.checkKey = this.#defineAtLeader("check key", checkKey);
     this.startJob = this.#defineAtLeader("start job", async (queue, request) =>
       whenDecided(() => this.#start(queue, request)),
     );

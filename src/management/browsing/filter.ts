@@ -14,6 +14,10 @@ export interface Filter {
   readonly body?: string | undefined;
 }
 
+export function matchesAll({ routingKey, properties, headers, body }: Filter): boolean {
+  return routingKey === undefined && body === undefined && !properties?.length && !headers?.length;
+}
+
 /** Checks all but the body, which may have to be read from disk first. */
 export function matchesHead({ routingKey, properties = [], headers }: Filter, content: Content): boolean {
   if (routingKey !== undefined && content.readRoutingKey() !== routingKey) return false;

@@ -32,6 +32,8 @@ export interface JobRequest {
   readonly state: Exclude<MessageState, "unacked">;
   readonly ids?: readonly string[] | undefined;
   readonly filter: Filter;
+  /** From a count of the messages. Those that have come since are left alone. */
+  readonly asOf?: number | undefined;
   /** Ends the wait of delayed messages, which then go where they would have gone when due. */
   readonly isRelease?: boolean | undefined;
   /** Without this or `isRelease`, the messages are deleted. */
@@ -84,7 +86,8 @@ export class Job {
   #isCancelled = false;
 
   /** Throws `BrokerError` if the job cannot begin. */
-  constructor(hosted: HostedQueue, access: Access, { actor, state, ids, filter, to, isRelease = false }: JobRequest) {
+  constructor(hosted: HostedQueue, access: Access, request: JobRequest) {
+    const { actor, state, ids, filter, asOf = Infinity, to, isRelease = false } = request;
     this.#hosted = hosted;
     this.#queue = requireLocalQueue(hosted);
     this.#access = access;
@@ -102,7 +105,7 @@ export class Job {
     // Messages that arrive after the start are left out, or one that is dead-lettered back here would move for ever.
     this.#walk = listed
       ? new ListedWalk(log, stateFilter, listed)
-      : new OrderedWalk(log, stateFilter, log.nextSequence);
+      : new OrderedWalk(log, stateFilter, Math.min(asOf, log.nextSequence));
     this.#search = new Search(hosted, this.#walk, filter, isRelease || to !== undefined);
     this.report = {
       id: randomBytes(6).toString("hex"),

@@ -5,6 +5,7 @@ import { BrokerError } from "../../runtime/broker-error.ts";
 import { Budget, Cost } from "../../runtime/budget.ts";
 import { yieldTurn } from "../../runtime/clock.ts";
 import type { HostedQueue } from "../../vhost/hosted-queue.ts";
+import { BodyText } from "./body-text.ts";
 import { type Filter, matchesHead } from "./filter.ts";
 
 /** Returns false to stop before this message, which the next run then offers again. */
@@ -32,7 +33,7 @@ export class Search {
   readonly #queue: Queue;
   readonly #walk: Walk;
   readonly #filter: Filter;
-  readonly #text: Buffer | undefined;
+  readonly #text: BodyText | undefined;
   readonly #needsBody: boolean;
   readonly #message = new Message();
 
@@ -41,7 +42,7 @@ export class Search {
     this.#queue = requireLocalQueue(hosted);
     this.#walk = walk;
     this.#filter = filter;
-    this.#text = filter.body ? Buffer.from(filter.body) : undefined;
+    this.#text = filter.body ? new BodyText(filter.body) : undefined;
     this.#needsBody = needsBody || this.#text !== undefined;
   }
 
@@ -89,6 +90,6 @@ export class Search {
       if (loading) return loading;
       this.budget.spend(message.bodyLength * Cost.browsedBodyByte);
     }
-    return (this.#text !== undefined && !message.readBody().includes(this.#text)) || visit(message, place);
+    return (this.#text !== undefined && !this.#text.isIn(message.readBody(), this.budget)) || visit(message, place);
   }
 }

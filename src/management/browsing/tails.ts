@@ -4,6 +4,7 @@ import type { Broker } from "../../session/broker.ts";
 import type { Passage } from "../../vhost/tracing/tap.ts";
 import type { VirtualHost } from "../../vhost/virtual-host.ts";
 import { defineOnAllNodes } from "../on-nodes.ts";
+import { BodyText } from "./body-text.ts";
 import { type Filter, matchesHead } from "./filter.ts";
 import { copyOf, type MessageCopy, PAGE_BYTES } from "./listing.ts";
 
@@ -84,12 +85,14 @@ class Tail {
   lease: Timer | undefined = undefined;
   readonly #vhost: VirtualHost;
   readonly #request: TailRequest;
+  readonly #text: BodyText | undefined;
   #batch: TailBatch = { messages: [], skipped: 0, isFirst: true };
   #bytes = 0;
 
   constructor(vhost: VirtualHost, request: TailRequest) {
     this.#vhost = vhost;
     this.#request = request;
+    this.#text = request.filter.body ? new BodyText(request.filter.body) : undefined;
     vhost.setTap(this.#tap, true);
   }
 
@@ -109,7 +112,7 @@ class Tail {
     const { kind, message, queues, party } = passage;
     const { filter, bodyBytes } = this.#request;
     if (!this.#passesHere(passage) || !matchesHead(filter, message)) return;
-    if (filter.body !== undefined && !message.readBody().includes(filter.body)) return;
+    if (this.#text && !this.#text.isIn(message.readBody())) return;
     const batch = this.#batch;
     if (batch.messages.length >= MAX_WAITING_MESSAGES || this.#bytes >= PAGE_BYTES) {
       batch.skipped++;

@@ -1,5 +1,6 @@
 import type { Catalog } from "../../catalog/catalog.ts";
 import type { QueueDefinition } from "../../catalog/definitions.ts";
+import type { ExactJsonTable } from "../../protocols/amqp091/field-value.ts";
 import { BrokerError } from "../../runtime/broker-error.ts";
 import { Budget, Cost } from "../../runtime/budget.ts";
 import { yieldTurn } from "../../runtime/clock.ts";
@@ -10,7 +11,6 @@ import type { SectionName } from "./document.ts";
 import {
   bindingToJson,
   exchangeToJson,
-  type JsonObject,
   limitsToJson,
   permissionsToJson,
   policyToJson,
@@ -20,7 +20,7 @@ import {
 } from "./to-json.ts";
 
 export type ExportedDefinitions = { rabbit_version: string; rabbitmq_version: string } & {
-  [Name in SectionName]?: JsonObject[];
+  [Name in SectionName]?: ExactJsonTable[];
 };
 
 /** Everything, or else the contents of one vhost without its name. Throws `BrokerError` if there is no such vhost. */
@@ -53,7 +53,7 @@ export async function exportDefinitions(broker: Broker, vhostName?: string): Pro
 }
 
 function sharedSections(catalog: Catalog, vhosts: readonly VirtualHost[]): Partial<ExportedDefinitions> {
-  const permissions = (kind: "permission" | "topic-permission"): JsonObject[] =>
+  const permissions = (kind: "permission" | "topic-permission"): ExactJsonTable[] =>
     permissionsToJson(catalog, catalog.all(kind));
   return {
     users: catalog.all("user").map(userToJson),
@@ -68,11 +68,11 @@ function sharedSections(catalog: Catalog, vhosts: readonly VirtualHost[]): Parti
 }
 
 /** Takes the vhost's lists at once, and converts them as they are asked for. */
-function contentsOf(vhost: VirtualHost): Iterable<[SectionName, JsonObject]> {
+function contentsOf(vhost: VirtualHost): Iterable<[SectionName, ExactJsonTable]> {
   const limits = limitsToJson(vhost.definition);
   const definitions = [...vhost.context.catalog.dependents(vhost.id)];
   const bindings = [...vhost.bindings.values()];
-  return (function* (): Generator<[SectionName, JsonObject]> {
+  return (function* (): Generator<[SectionName, ExactJsonTable]> {
     if (Object.keys(limits).length > 0)
       yield ["parameters", { component: "vhost-limits", name: "limits", value: limits }];
     for (const item of definitions) {
@@ -95,7 +95,7 @@ function contentsOf(vhost: VirtualHost): Iterable<[SectionName, JsonObject]> {
 }
 
 /** RabbitMQ takes a queue's type from its arguments alone, so a type that came from the vhost must be spelt out. */
-function exportedQueue(queue: QueueDefinition, vhost: VirtualHost): JsonObject {
+function exportedQueue(queue: QueueDefinition, vhost: VirtualHost): ExactJsonTable {
   const json = queueToJson(queue);
   if (
     queue.type !== "classic" ||

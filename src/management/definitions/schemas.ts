@@ -1,7 +1,7 @@
 import * as v from "valibot";
 import { QUEUE_TYPE_NAMES } from "../../catalog/queue-types.ts";
 import { MAX_TABLE_DEPTH } from "../../protocols/amqp091/field-table.ts";
-import type { Json } from "../../protocols/amqp091/field-value.ts";
+import type { ExactJson, ExactJsonTable, Json } from "../../protocols/amqp091/field-value.ts";
 import { BrokerError } from "../../runtime/broker-error.ts";
 
 // The bodies of RabbitMQ's HTTP API. An entry of a definitions file is one of these, with its name added.
@@ -22,10 +22,19 @@ function fitsTable(value: unknown, depth: number): boolean {
   return depth < MAX_DEPTH && Object.entries(value).every(fits);
 }
 
-export const jsonSchema = v.custom<Json>(
+const exactJsonSchema = v.custom<ExactJson>(
   (value) => fitsTable(value, 0),
   `it must be JSON at most ${MAX_DEPTH} levels deep, with names of at most 255 bytes`,
 );
+
+/** Settings are stored as plain JSON, and none needs the last digits of a 64-bit integer. */
+function rounded(json: ExactJson): Json {
+  if (typeof json !== "object" || json === null) return typeof json === "bigint" ? Number(json) : json;
+  if (Array.isArray(json)) return json.map(rounded);
+  return Object.fromEntries(Object.entries(json).map(([name, value]) => [name, rounded(value)]));
+}
+
+export const jsonSchema = v.pipe(exactJsonSchema, v.transform(rounded));
 
 /** Stops at the first wrong item. `v.array` alone would make a report of each, however many there are. */
 export function listOf<Item extends v.GenericSchema>(item: Item): v.ArraySchema<Item, undefined> {
@@ -35,14 +44,20 @@ export function listOf<Item extends v.GenericSchema>(item: Item): v.ArraySchema<
 const pairsSchema = v.array(v.strictTuple([v.string(), v.unknown()]));
 
 /** `rabbitmqctl` writes some tables as lists of pairs, and an empty one as an empty list. */
-const objectSchema: v.GenericSchema<unknown, JsonObject> = v.pipe(
+export const exactTableSchema: v.GenericSchema<unknown, ExactJsonTable> = v.pipe(
   v.unknown(),
   v.transform((value) => (v.is(pairsSchema, value) ? Object.fromEntries(value) : value)),
-  jsonSchema,
+  exactJsonSchema,
   v.check((value) => value !== null && typeof value === "object" && !Array.isArray(value), "it must be an object"),
-  v.transform((value) => value as JsonObject),
+  v.transform((value) => value as ExactJsonTable),
 );
 
+const objectSchema: v.GenericSchema<unknown, JsonObject> = v.pipe(
+  exactTableSchema,
+  v.transform((table) => rounded(table) as JsonObject),
+);
+
+export const bindingArgumentsSchema = v.optional(exactTableSchema, () => ({}));
 export const tableSchema = v.optional(objectSchema, () => ({}));
 
 export const flagSchema = v.pipe(

@@ -184,7 +184,7 @@ export const SECTIONS = {
       destination: name,
       destination_type: v.picklist(["queue", "exchange"]),
       routing_key: v.optional(shortText, ""),
-      arguments: tableSchema,
+      arguments: schemas.bindingArgumentsSchema,
     },
     (entry, importing) => {
       const { draft } = importing;

@@ -10,7 +10,7 @@ import {
   type UserDefinition,
   type VhostDefinition,
 } from "../../catalog/definitions.ts";
-import { type Json, tableToJson } from "../../protocols/amqp091/field-value.ts";
+import { type Json, tableToExactJson, tableToJson } from "../../protocols/amqp091/field-value.ts";
 import type { Binding } from "../../vhost/exchange.ts";
 
 // Definitions in the shapes of RabbitMQ's export and HTTP API. The caller adds `vhost`. The return types are
@@ -85,7 +85,7 @@ export function bindingToJson(binding: Binding) {
     destination: binding.destination.name,
     destination_type: binding.destination.kind,
     routing_key: binding.routingKey,
-    arguments: tableToJson(binding.arguments),
+    arguments: tableToExactJson(binding.arguments),
   } as const;
 }
 

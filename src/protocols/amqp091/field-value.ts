@@ -1,7 +1,12 @@
 import { isUtf8 } from "node:buffer";
+import { stringifyExactly } from "./exact-json.ts";
 import { decodeArray, decodeTable, encodeArray, encodeTable, type FieldTable, type FieldValue } from "./field-table.ts";
 
 export type Json = null | boolean | number | string | readonly Json[] | { readonly [name: string]: Json };
+
+/** Has a `bigint` for each integer that a number cannot hold. It takes `stringifyExactly` to write it. */
+export type ExactJson = Json | bigint | readonly ExactJson[] | ExactJsonTable;
+export type ExactJsonTable = { readonly [name: string]: ExactJson };
 
 /** How RabbitMQ writes bytes in JSON. */
 const BINARY_PREFIX = "Not UTF-8, base64 is: ";
@@ -11,7 +16,7 @@ const MAX_INTEGER = 2n ** 63n - 1n;
 export const field = {
   void: { tag: "V", data: Buffer.alloc(0) } satisfies FieldValue,
   boolean: (value: boolean): FieldValue => ({ tag: "t", data: Buffer.of(value ? 1 : 0) }),
-  integer: (value: number): FieldValue => eightBytes("l", (data) => data.writeBigInt64BE(BigInt(value))),
+  integer: (value: number | bigint): FieldValue => eightBytes("l", (data) => data.writeBigInt64BE(BigInt(value))),
   double: (value: number): FieldValue => eightBytes("d", (data) => data.writeDoubleBE(value)),
   timestamp: (seconds: number): FieldValue => eightBytes("T", (data) => data.writeBigUInt64BE(BigInt(seconds))),
   text: (value: string): FieldValue => ({ tag: "S", data: Buffer.from(value) }),
@@ -96,8 +101,21 @@ export function tableToJson(table: FieldTable): { [name: string]: Json } {
   return Object.fromEntries([...table].map(([name, value]) => [name, toJson(value)]));
 }
 
-export function fromJson(json: Json): FieldValue {
+function toExactJson(value: FieldValue): ExactJson {
+  if (value.tag === "A") return decodeArray(value.data).map(toExactJson);
+  if (value.tag === "F") return tableToExactJson(decodeTable(value.data));
+  const json = toJson(value);
+  return typeof json === "number" && !Number.isSafeInteger(json) ? (exactInteger(value) ?? json) : json;
+}
+
+/** For headers and what is matched against them, where a long id must keep its last digits. */
+export function tableToExactJson(table: FieldTable): ExactJsonTable {
+  return Object.fromEntries([...table].map(([name, value]) => [name, toExactJson(value)]));
+}
+
+export function fromJson(json: ExactJson): FieldValue {
   if (json === null) return field.void;
+  if (typeof json === "bigint") return field.integer(json);
   if (typeof json === "boolean") return field.boolean(json);
   if (typeof json === "string") return bytesFromJson(json) ?? field.text(json);
   // Java's `Long.MAX_VALUE`, a common way to say "no limit", is rounded up when its JSON is parsed.
@@ -113,11 +131,11 @@ function bytesFromJson(text: string): FieldValue | undefined {
   return toJson(value) === text ? value : undefined;
 }
 
-export function tableFromJson(json: { readonly [name: string]: Json }): FieldTable {
+export function tableFromJson(json: ExactJsonTable): FieldTable {
   return new Map(Object.entries(json).map(([name, value]) => [name, fromJson(value)]));
 }
 
-const isList: (json: Json) => json is readonly Json[] = Array.isArray;
+const isList: (json: ExactJson) => json is readonly ExactJson[] = Array.isArray;
 
 // oxfmt-ignore
 const TYPE_NAMES: Record<string, string> = {
@@ -131,8 +149,8 @@ export function typeName(value: FieldValue): string {
   return TYPE_NAMES[value.tag]!;
 }
 
-/** The value as error texts show it. */
+/** The value as text. */
 export function display(value: FieldValue): string {
-  const json = toJson(value);
-  return typeof json === "string" ? json : JSON.stringify(json);
+  const json = toExactJson(value);
+  return typeof json === "string" || typeof json === "bigint" ? String(json) : stringifyExactly(json);
 }

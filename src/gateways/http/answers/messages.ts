@@ -28,6 +28,14 @@ export interface MessageListJson {
   readonly total: number;
 }
 
+export interface MessageCountJson {
+  /** Of the messages up to `next`. Pass that as `after`, with `as_of`, and add up the counts. */
+  readonly count: number;
+  readonly next: string | null;
+  /** A job that is given this leaves alone the messages that have come since. */
+  readonly as_of: number;
+}
+
 /** The outcome of one batch of messages from a backup. */
 export interface RestoredJson {
   /** How many of them the queue has stored, counted from the first. */
@@ -38,6 +46,11 @@ export interface RestoredJson {
 
 export interface PublishedJson {
   readonly routed: boolean;
+  /** Set if a queue or an exchange dropped the message as a duplicate. */
+  readonly duplicate?: {
+    readonly dropped_by: readonly { readonly kind: string; readonly name: string }[];
+    readonly kept_elsewhere: boolean;
+  };
 }
 
 export interface JobJson {
@@ -60,6 +73,8 @@ export interface FoundMessageJson extends MessageJson, Partial<Omit<BrowsedMessa
   readonly state: "ready" | "unacked" | "delayed" | "held" | "dropped";
   /** Null for a message that waits in its exchange, or was dropped before it reached a queue. */
   readonly queue: string | null;
+  /** The exchange that it waits in. */
+  readonly kept_by?: string;
   readonly reason?: string;
   readonly dropped_at?: number;
 }

@@ -76,8 +76,27 @@ export interface QueueJson extends DeclaredJson, ChangesJson, PlacementJson, Len
   readonly delivery_limit: number | "unlimited";
   readonly effective_policy_definition: JsonTable;
   readonly effective_settings: Readonly<Record<string, SettingJson>>;
-  /** These three come with a single queue, and not in a list. */
+  /** The rest come with a single queue, and not in a list. */
+  readonly ignored_arguments?: readonly { readonly name: string; readonly reason: string }[];
   readonly consumer_details?: readonly ConsumerJson[];
   readonly exclusive_consumer_tag?: string | null;
   readonly single_active_consumer_tag?: string | null;
+}
+
+/** What deleting a queue, an exchange or a binding would do. */
+export interface DeletionJson {
+  /** The queue or exchange itself, and then the auto-delete exchanges that would go with it. */
+  readonly removed: readonly RemovedJson[];
+  readonly bindings: number;
+  readonly dead_lettering_queues: readonly string[];
+  /** The exchanges that would lose their alternate exchange. */
+  readonly alternate_of: readonly string[];
+}
+
+export interface RemovedJson {
+  readonly kind: "queue" | "exchange";
+  readonly name: string;
+  /** Null if their leader does not answer, and unset for an exchange that keeps none. */
+  readonly messages?: Readonly<Record<"ready" | "unacked" | "delayed" | "held", number>> | null;
+  readonly consumers?: number;
 }

@@ -1,6 +1,6 @@
 import * as v from "valibot";
 import { hashOfTable, type StoredTable, storeTable } from "../../../catalog/definitions.ts";
-import { shortText, tableSchema } from "../../../management/definitions/schemas.ts";
+import { bindingArgumentsSchema, shortText } from "../../../management/definitions/schemas.ts";
 import { bindingToJson } from "../../../management/definitions/to-json.ts";
 import { tableFromJson } from "../../../protocols/amqp091/field-value.ts";
 import type { Binding } from "../../../vhost/exchange.ts";
@@ -11,6 +11,7 @@ import type { BindingJson } from "../answers.ts";
 import { found } from "../errors.ts";
 import type { Item } from "../listing.ts";
 import { type ApiCall, done, type Route, route, topologyOf } from "../route.ts";
+import { deletionRoute } from "./deletion.ts";
 import { exchangeName, findExchange } from "./exchanges.ts";
 
 /** The default exchange's binding to each queue is not stored, so the queue itself represents it in a list. */
@@ -66,7 +67,7 @@ function pairRoutes(kind: Kind): Route[] {
       paths: [path],
       role: "management",
       summary: `Bind the ${kind}. The Location header leads to the binding`,
-      body: v.object({ routing_key: v.optional(shortText, ""), arguments: tableSchema }),
+      body: v.object({ routing_key: v.optional(shortText, ""), arguments: bindingArgumentsSchema }),
       status: 201,
       async handle(call) {
         const rule = { routingKey: call.body.routing_key, arguments: tableFromJson(call.body.arguments) };
@@ -81,6 +82,10 @@ function pairRoutes(kind: Kind): Route[] {
       role: "management",
       summary: "Show a binding, by its properties_key",
       handle: (call) => show(call.vhost, find(call)),
+    }),
+    deletionRoute(`${path}/:key`, (call) => {
+      const binding = find(call);
+      return found("source" in binding ? binding : undefined);
     }),
     route({
       method: "DELETE",

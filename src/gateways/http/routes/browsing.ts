@@ -1,22 +1,17 @@
 import { isUtf8 } from "node:buffer";
 import * as v from "valibot";
 import type { Destination } from "../../../management/browsing/destination.ts";
+import { matchesAll } from "../../../management/browsing/filter.ts";
 import type { JobReport, JobRequest } from "../../../management/browsing/job.ts";
 import type { ListedMessage, MessageCopy } from "../../../management/browsing/listing.ts";
 import { listOf, nameSchema, parseBody, shortText } from "../../../management/definitions/schemas.ts";
 import { Message } from "../../../queue/message.ts";
 import { CURSOR_PATTERN, ID_PATTERN, type MessageState, STATE_FILTERS } from "../../../queue/walk.ts";
 import type { HostedQueue } from "../../../vhost/hosted-queue.ts";
-import type { BrowsedMessageJson, JobJson, MessageJson, MessageListJson } from "../answers.ts";
+import type { BrowsedMessageJson, JobJson, MessageCountJson, MessageJson, MessageListJson } from "../answers.ts";
 import { badRequest, found } from "../errors.ts";
-import {
-  filledFields,
-  FILTER_PARAMETERS,
-  filterFromJson,
-  filterFromQuery,
-  filterSchema,
-  matchesAll,
-} from "../message-filter.ts";
+import { sendBody } from "../message-download.ts";
+import { filledFields, FILTER_PARAMETERS, filterFromJson, filterFromQuery, filterSchema } from "../message-filter.ts";
 import { wholeNumber } from "../message-properties.ts";
 import { type ApiCall, type Route, route, topologyOf } from "../route.ts";
 import { mapInSlices } from "../slices.ts";
@@ -39,13 +34,16 @@ const pageSchema = v.object({
   ...bodyEntries,
 });
 
+const idSchema = v.pipe(v.string(), v.regex(ID_PATTERN, "it is not a message's id"));
+const asOfSchema = v.optional(wholeNumber(Number.MAX_SAFE_INTEGER));
+const countSchema = v.object({ state: pageSchema.entries.state, after: pageSchema.entries.after, as_of: asOfSchema });
+
 // Unknown keys are refused, because ignoring a misspelt filter would choose every message.
 export const deleteSchema = v.strictObject({
   state: v.optional(v.picklist(["ready", "held", "delayed"]), "ready"),
-  ids: v.optional(
-    v.pipe(listOf(v.pipe(v.string(), v.regex(ID_PATTERN, "it is not a message's id"))), v.maxLength(MAX_IDS)),
-  ),
+  ids: v.optional(v.pipe(listOf(idSchema), v.maxLength(MAX_IDS))),
   filter: v.optional(filterSchema),
+  as_of: asOfSchema,
 });
 
 type Choice = v.InferOutput<typeof deleteSchema>;
@@ -105,8 +103,48 @@ export const BROWSING_ROUTES = [
       throw badRequest("choose the messages with 'ids' or 'filter'. To delete all of them, purge the queue");
     },
   }),
+  ...readingRoutes("queues/:vhost/:name", readableQueue, "ready"),
   ...jobRoutes("queues/:vhost/:name", readableQueue),
 ];
+
+export function readingRoutes(base: string, find: (call: ApiCall) => HostedQueue, usualState: MessageState): Route[] {
+  return [
+    route({
+      method: "GET",
+      paths: [`${base}/messages/count`],
+      role: "management",
+      summary: "Count the messages that match",
+      parameters: {
+        state: `\`${usualState}\` unless given`,
+        after: "The `next` of the count before",
+        as_of: "The `as_of` of the count before",
+        ...FILTER_PARAMETERS,
+      },
+      async handle(call): Promise<MessageCountJson> {
+        const queue = find(call);
+        const {
+          state,
+          after,
+          as_of: asOf,
+        } = parseBody(countSchema, { state: usualState, ...filledFields(call.query) });
+        const result = await call.browser.countMessages(queue, {
+          state,
+          after,
+          asOf,
+          filter: filterFromQuery(call.query),
+        });
+        return { count: result.count, next: result.next, as_of: result.asOf };
+      },
+    }),
+    route({
+      method: "GET",
+      paths: [`${base}/messages/:id/body`],
+      role: "management",
+      summary: "Download one message's body, whole",
+      handle: (call) => sendBody(call, find(call), parseBody(idSchema, call.part("id"))),
+    }),
+  ];
+}
 
 export function jobRoutes(base: string, find: (call: ApiCall) => HostedQueue): Route[] {
   return [
@@ -161,17 +199,19 @@ function destinationOf(to: v.InferOutput<typeof redriveSchema>["to"]): Destinati
     : { exchange: to.exchange === "amq.default" ? "" : to.exchange, routingKey: to.routing_key };
 }
 
-export function choosesSome({ ids, filter }: Omit<Choice, "state">): boolean {
-  return ids !== undefined || !matchesAll(filterFromJson(filter));
+export function choosesSome({ ids, filter, as_of: asOf }: Omit<Choice, "state">): boolean {
+  return ids !== undefined || asOf !== undefined || !matchesAll(filterFromJson(filter));
 }
 
 export async function startJob(
   { browser, requester }: ApiCall,
   queue: HostedQueue,
-  { filter: given, ...request }: Choice & Pick<JobRequest, "to" | "isRelease">,
+  { filter: given, as_of: asOf, ...request }: Choice & Pick<JobRequest, "to" | "isRelease">,
 ): Promise<JobJson> {
   const filter = filterFromJson(given);
-  return showJob(await browser.startJob(queue, { user: requester.user, actor: requester.actor, ...request, filter }));
+  return showJob(
+    await browser.startJob(queue, { user: requester.user, actor: requester.actor, ...request, filter, asOf }),
+  );
 }
 
 async function findJob(call: ApiCall, queue: HostedQueue, request: { cancel?: string }): Promise<JobJson> {

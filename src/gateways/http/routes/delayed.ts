@@ -2,7 +2,15 @@ import * as v from "valibot";
 import type { HostedQueue } from "../../../vhost/hosted-queue.ts";
 import { badRequest, found } from "../errors.ts";
 import { type ApiCall, route } from "../route.ts";
-import { choosesSome, deleteSchema, jobRoutes, PAGE_PARAMETERS, showPage, startJob } from "./browsing.ts";
+import {
+  choosesSome,
+  deleteSchema,
+  jobRoutes,
+  PAGE_PARAMETERS,
+  readingRoutes,
+  showPage,
+  startJob,
+} from "./browsing.ts";
 import { exchangeName, findExchange } from "./exchanges.ts";
 
 const BASE = "exchanges/:vhost/:name";
@@ -32,7 +40,7 @@ export const DELAYED_ROUTES = [
     paths: [`${BASE}/messages/release`],
     role: "management",
     summary: "Route chosen messages of a delayed exchange now",
-    body: v.strictObject({ ids: deleteSchema.entries.ids, filter: deleteSchema.entries.filter }),
+    body: v.omit(deleteSchema, ["state"]),
     handle(call) {
       const access = call.requester.enter(call.vhost);
       access.check("write", "exchange", exchangeName(call));
@@ -40,6 +48,7 @@ export const DELAYED_ROUTES = [
       return startJob(call, hiddenQueueOf(call), { ...chosen(call.body), state: "delayed", isRelease: true });
     },
   }),
+  ...readingRoutes(BASE, hiddenQueueOf, "delayed"),
   ...jobRoutes(BASE, hiddenQueueOf),
 ];
 

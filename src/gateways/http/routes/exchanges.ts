@@ -13,6 +13,7 @@ import type { Observation, Query } from "../observation/observer.ts";
 import { type ApiCall, done, route, topologyOf } from "../route.ts";
 import { listByVhost } from "../vhost-listing.ts";
 import { declared } from "./definitions.ts";
+import { deletionRoute } from "./deletion.ts";
 import { lifetimeEntries } from "./queues.ts";
 
 /** The default exchange's name is empty, which a path cannot hold, so paths call it `amq.default`. */
@@ -63,6 +64,7 @@ export const EXCHANGE_ROUTES = [
       return declared(isNew, tableFromJson(table), EXCHANGE_ARGUMENTS);
     },
   }),
+  deletionRoute("exchanges/:vhost/:name", findExchange),
   route({
     method: "DELETE",
     paths: ["exchanges/:vhost/:name"],

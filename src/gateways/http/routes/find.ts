@@ -1,6 +1,6 @@
 import * as v from "valibot";
 import type { Access } from "../../../access/access.ts";
-import type { Filter } from "../../../management/browsing/filter.ts";
+import { type Filter, matchesAll } from "../../../management/browsing/filter.ts";
 import { type MessageCopy, PAGE_BYTES } from "../../../management/browsing/listing.ts";
 import { parseBody } from "../../../management/definitions/schemas.ts";
 import { CURSOR_PATTERN } from "../../../queue/walk.ts";
@@ -8,7 +8,7 @@ import { BrokerError } from "../../../runtime/broker-error.ts";
 import type { HostedQueue } from "../../../vhost/hosted-queue.ts";
 import type { FindingsJson, FoundMessageJson } from "../answers.ts";
 import { badRequest } from "../errors.ts";
-import { filledFields, filterFromQuery, matchesAll } from "../message-filter.ts";
+import { filledFields, filterFromQuery } from "../message-filter.ts";
 import { type ApiCall, route, topologyOf } from "../route.ts";
 import { mapInSlices } from "../slices.ts";
 import { bodyEntries, limitSchema, PAGE_PARAMETERS, showCopy, showItem } from "./browsing.ts";
@@ -99,6 +99,7 @@ class VhostSearch {
     const { after, limit, truncate, encoding } = this.#query;
     const { id } = queue.definition;
     const name = this.#requireReadable(queue);
+    const place = { queue: name, ...(name === null && { kept_by: queue.resource[1] }) };
     let { state: index, within } = after?.queueId === id ? after : { state: firstState, within: undefined };
     while (index < STATES.length) {
       const room = limit - this.#items.length;
@@ -109,7 +110,7 @@ class VhostSearch {
       const page = await browser.listMessages(queue, request);
       await mapInSlices(clock, page.items, (item) => {
         this.#bytes += item.body.length + item.properties.length;
-        this.#items.push({ state, queue: name, ...showItem(item, page.total, { state, encoding }) });
+        this.#items.push({ state, ...place, ...showItem(item, page.total, { state, encoding }) });
       });
       within = page.next ?? undefined;
       if (within === undefined) index++;

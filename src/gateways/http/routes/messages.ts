@@ -1,5 +1,6 @@
 import { isUtf8 } from "node:buffer";
 import * as v from "valibot";
+import { watchForDuplicates } from "../../../management/browsing/duplicates.ts";
 import { shortText } from "../../../management/definitions/schemas.ts";
 import { EMPTY_TABLE } from "../../../protocols/amqp091/field-table.ts";
 import { Message } from "../../../queue/message.ts";
@@ -10,6 +11,7 @@ import { Client } from "../../../session/client.ts";
 import type { Session } from "../../../session/session.ts";
 import type { Transport } from "../../../session/transport.ts";
 import type { MessageJson, PublishedJson } from "../answers.ts";
+import { sendJson } from "../app.ts";
 import { LARGE_BODY_BYTES } from "../body.ts";
 import { badRequest, found, unavailable } from "../errors.ts";
 import { propertiesFromJson, propertiesSchema, propertiesToJson, wholeNumber } from "../message-properties.ts";
@@ -56,7 +58,7 @@ export const MESSAGE_ROUTES = [
     async handle(call): Promise<PublishedJson> {
       const { routing_key: key, properties, payload, payload_encoding: encoding } = call.body;
       const body = encoding === "string" ? Buffer.from(payload) : fromBase64(payload);
-      return { routed: await publish(call, exchangeName(call), key, propertiesFromJson(properties), body) };
+      return publish(call, exchangeName(call), key, propertiesFromJson(properties), body);
     },
   }),
   route({
@@ -72,7 +74,7 @@ export const MESSAGE_ROUTES = [
       const messages = await get(call, name, call.body);
       if (OUTCOMES[ackmode] !== "release" && messages.length > 0)
         audit(call, "queue.fetched", { vhost: call.vhost.name, name, ackmode, messages: messages.length });
-      return Response.json(messages);
+      return sendJson(call.response, messages);
     },
   }),
   route({
@@ -97,15 +99,14 @@ function fromBase64(text: string): Buffer {
   return Buffer.from(text, "base64");
 }
 
-/** Resolves to whether any queue took the message. */
 async function publish(
   call: ApiCall,
   exchange: string,
   key: string,
   properties: Buffer,
   body: Buffer,
-): Promise<boolean> {
-  const { requester, vhost } = call;
+): Promise<PublishedJson> {
+  const { requester, vhost, browser } = call;
   const access = requester.enter(vhost);
   await vhost.context.flow.awaitRoom();
 
@@ -114,7 +115,8 @@ async function publish(
   message.setProperties(properties);
   message.setBody(body);
   if (!vhost.exchanges.has(exchange)) throw badRequest(`no ${vhost.describe("exchange", exchange)}`);
-  return withSession(
+  const findDuplicates = await watchForDuplicates(vhost, message, browser.checkKey);
+  const routed = await withSession(
     call,
     (transport) => new Client(vhost, access, transport),
     async (session) => {
@@ -126,6 +128,9 @@ async function publish(
       return session.stats.routed > 0;
     },
   );
+  const { droppedBy, isKeptElsewhere } = await findDuplicates();
+  const places = droppedBy.map(({ resource: [kind, name] }) => ({ kind, name }));
+  return { routed, ...(places.length > 0 && { duplicate: { dropped_by: places, kept_elsewhere: isKeptElsewhere } }) };
 }
 
 /** Nothing is settled until all is read, so a client that goes away meanwhile loses nothing. */

@@ -1,4 +1,5 @@
 import * as v from "valibot";
+import { describeIgnored, ignoredArguments } from "../../../catalog/ignored-arguments.ts";
 import { QUEUE_ARGUMENTS } from "../../../catalog/queue-arguments.ts";
 import { flagSchema, tableSchema } from "../../../management/definitions/schemas.ts";
 import { queueToJson } from "../../../management/definitions/to-json.ts";
@@ -16,6 +17,9 @@ import { type ApiCall, done, route, topologyOf } from "../route.ts";
 import { listByVhost } from "../vhost-listing.ts";
 import { showChanges } from "./queue-changes.ts";
 import { declared } from "./definitions.ts";
+import { deletionRoute } from "./deletion.ts";
+
+const MAX_IGNORED_SHOWN = 20;
 
 export const lifetimeEntries = {
   durable: v.optional(flagSchema, false),
@@ -59,6 +63,7 @@ export const QUEUE_ROUTES = [
       ]);
       const consumers = observed.map(({ details }) => details);
       return {
+        ignored_arguments: showIgnored(queue),
         consumer_details: consumers,
         exclusive_consumer_tag: consumers.find((each) => each.exclusive)?.consumer_tag ?? null,
         single_active_consumer_tag:
@@ -88,6 +93,7 @@ export const QUEUE_ROUTES = [
       return declared(isNew, tableFromJson(table), [...QUEUE_ARGUMENTS.keys()], notice);
     },
   }),
+  deletionRoute("queues/:vhost/:name", (call) => found(call.vhost.findQueue(call.part("name")))),
   route({
     method: "DELETE",
     paths: ["queues/:vhost/:name"],
@@ -152,6 +158,15 @@ function showQueue(
     ...(counts && showCounts(counts)),
     messages_growth: leader && (leader.measures.lengths?.messages?.growth ?? 0),
   };
+}
+
+function showIgnored({ definition }: HostedQueue): QueueJson["ignored_arguments"] {
+  // Judged as the queue reads them, which is as JSON, where 5.0 is an integer.
+  const table = tableFromJson(queueToJson(definition).arguments);
+  const shown = [];
+  for (const ignored of ignoredArguments(table, [...QUEUE_ARGUMENTS.keys()]))
+    if (shown.push({ name: ignored.argument, reason: describeIgnored(ignored) }) === MAX_IGNORED_SHOWN) break;
+  return shown;
 }
 
 function showCounts(counts: NonNullable<Details["queue"]>): QueueCountsJson {

@@ -6,6 +6,7 @@ import type { Access } from "../../../access/access.ts";
 import { newId } from "../../../catalog/definitions.ts";
 import type { TailedMessage, TailRequest } from "../../../management/browsing/tails.ts";
 import { parseBody } from "../../../management/definitions/schemas.ts";
+import { stringifyExactly } from "../../../protocols/amqp091/exact-json.ts";
 import { sleep } from "../../../runtime/clock.ts";
 import { checkMayWatch } from "../../../vhost/audit-rules.ts";
 import type { TailedMessageJson, TailLineJson } from "../answers.ts";
@@ -101,7 +102,7 @@ async function write(response: ServerResponse, text: string): Promise<void> {
 }
 
 function line(json: TailLineJson): string {
-  return `${JSON.stringify(json)}\n`;
+  return `${stringifyExactly(json)}\n`;
 }
 
 function showTailed(node: string, message: TailedMessage, encoding: "auto" | "base64"): TailedMessageJson {

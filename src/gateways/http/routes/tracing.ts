@@ -1,8 +1,8 @@
 import * as v from "valibot";
 import { Access } from "../../../access/access.ts";
 import { explain, type Hop } from "../../../management/browsing/explanation.ts";
-import { shortText, tableSchema } from "../../../management/definitions/schemas.ts";
-import { tableToJson } from "../../../protocols/amqp091/field-value.ts";
+import { exactTableSchema, shortText } from "../../../management/definitions/schemas.ts";
+import { tableToExactJson } from "../../../protocols/amqp091/field-value.ts";
 import { Message } from "../../../queue/message.ts";
 import { checkPublish, takeExtraKeys } from "../../../session/publisher.ts";
 import type { Binding } from "../../../vhost/exchange.ts";
@@ -25,7 +25,7 @@ export const TRACING_ROUTES = [
     summary: "Say where a message would go, and why, without publishing it",
     body: v.strictObject({
       routing_key: v.optional(shortText, ""),
-      headers: v.optional(tableSchema.wrapped),
+      headers: v.optional(exactTableSchema),
       properties: propertiesSchema,
     }),
     async handle(call): Promise<ExplanationJson> {
@@ -111,6 +111,6 @@ function showStep({ name, kind }: Hop["destination"], binding: Binding | undefin
     destination: name,
     destination_type: kind,
     routing_key: binding?.routingKey ?? null,
-    arguments: binding ? tableToJson(binding.arguments) : {},
+    arguments: binding ? tableToExactJson(binding.arguments) : {},
   };
 }

@@ -49,6 +49,50 @@ const SCENARIOS: Record<string, (stage: Stage) => Promise<void>> = {
     expect((await client.take(queue)).fields).toMatchObject({ redelivered: false, messageCount: 5 });
   },
 
+  async "matches are counted, and a job with that count's as_of spares later ones"({ api, client, declare }) {
+    const queue = await declare("counted");
+    await client.send(queue, ['{"order":42}', '{"order":43}', '{ "order" : 42 }', "order 42"]);
+    const count = async (query: string) => (await api(`GET queues/%2F/${queue}/messages/count?${query}`)).body;
+    const body = '"order": 42';
+    const { as_of, ...first } = await count(`body=${encodeURIComponent(body)}`);
+    expect(first).toEqual({ count: 2, next: null });
+    await client.send(queue, ['{"order":42,"late":true}']);
+    expect([(await count("")).count, (await count(`as_of=${as_of}`)).count]).toEqual([5, 4]);
+    expect(await run(api, queue, { filter: { body }, as_of }, "messages/delete")).toMatchObject({ processed: 2 });
+    expect(await run(api, queue, { as_of }, "messages/delete")).toMatchObject({ processed: 2 });
+    expect(await payloads(api, queue)).toEqual(['{"order":42,"late":true}']);
+  },
+
+  async "a body of several pieces is downloaded whole, even while a consumer has it"({ api, client, declare }) {
+    const queue = await declare("long");
+    const body = "0123456789abcdef-".repeat(260_000);
+    await client.send(queue, [body]);
+    const [{ id }] = await browse(api, queue, "truncate=1");
+    const delivery = await client.take(queue);
+    const download = () => api(`GET queues/%2F/${queue}/messages/${id}/body`);
+    const { text, headers } = await download();
+    expect([text === body, headers["content-type"]]).toEqual([true, "application/octet-stream"]);
+    client.channel.ack(delivery);
+    await eventually(async () => expect((await download()).status).toBe(404));
+  },
+
+  async "a publish says that it was dropped as a duplicate"({ api, declare }) {
+    const name = await declare("once", { "x-message-deduplication": true });
+    const publish = async (key: string) => {
+      const properties = { headers: { "x-deduplication-header": key } };
+      return (await api("POST exchanges/%2F/amq.default/publish", { routing_key: name, payload: key, properties }))
+        .body;
+    };
+    const duplicate = { dropped_by: [{ kind: "queue", name }], kept_elsewhere: false };
+    expect([await publish("a"), await publish("a"), await publish("b")]).toEqual([
+      { routed: true },
+      { routed: true, duplicate },
+      { routed: true },
+    ]);
+    const { removed } = (await api(`GET queues/%2F/${name}/deletion`)).body;
+    expect(removed).toMatchObject([{ name, messages: { ready: 2 } }]);
+  },
+
   async "dead letters go back to the queue that they died in, and to no other"({ api, client, declare }) {
     const dead = await declare("dead");
     const [first, second] = [await declare("first", deadLettersTo(dead)), await declare("second", deadLettersTo(dead))];

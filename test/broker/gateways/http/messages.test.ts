@@ -97,3 +97,29 @@ test.for([
   const alarmed = apiAt((await start({ diskFreeLimit: Number.MAX_SAFE_INTEGER })).httpUrl!);
   expect([(await api(`GET ${path}`)).status, (await alarmed(`GET ${path}`)).status]).toEqual([usually, inAlarm]);
 });
+
+test("a 64-bit integer keeps its digits in headers, filters, bindings and exports", async ({ api, start }) => {
+  const [id, neighbour] = ["1234567890123456789", "1234567890123456788"];
+  const post = (path: string, json: string) => api(`POST ${path}`, Buffer.from(json));
+  await api("PUT queues/%2F/ids", { durable: true });
+  await post("bindings/%2F/e/amq.headers/q/ids", `{"arguments":{"id":${id}}}`);
+  const send = async (exchange: string, value: string) => {
+    const message = `{"routing_key":"ids","payload":"","properties":{"headers":{"id":${value},"all":[-${value}]}}}`;
+    return (await post(`exchanges/%2F/${exchange}/publish`, message)).body.routed;
+  };
+  expect([await send("amq.headers", id), await send("amq.headers", neighbour)]).toEqual([true, false]);
+  await send("amq.default", neighbour);
+
+  const listed = await api(`GET queues/%2F/ids/messages?header=id=${id}`);
+  expect(listed.body.items).toHaveLength(1);
+  expect(listed.text).toContain(`{"id":${id},"all":[-${id}]}`);
+  const deleted = await post("queues/%2F/ids/messages/delete", `{"filter":{"headers":{"id":${id}}}}`);
+  expect(deleted.body.processed).toBe(1);
+  expect((await api("POST queues/%2F/ids/get", { ackmode: "ack_requeue_false" })).text).toContain(`"id":${neighbour}`);
+
+  const other = apiAt((await start()).httpUrl!);
+  await other("POST definitions", Buffer.from((await api("GET definitions")).text));
+  expect((await other("GET bindings")).text).toContain(`{"id":${id}}`);
+  const policy = Buffer.from('{"pattern":"ids","definition":{"max-length":9223372036854775807}}');
+  expect((await api("PUT policies/%2F/huge", policy)).status).toBe(201);
+});
