@@ -15,6 +15,8 @@ export const timeOfDay = (milliseconds: number): string => new Date(milliseconds
 export const exchangeLabel = (name: string): string => name || "(default)";
 /** The default exchange's name is empty, which a path cannot hold, so paths call it `amq.default`. */
 export const exchangePart = (name: string): string => name || "amq.default";
+/** The broker's remarks come without a capital or a full stop. */
+export const sentence = (remark: string): string => `${remark.charAt(0).toUpperCase()}${remark.slice(1)}.`;
 export const asText = (value: unknown): string => (typeof value === "string" ? value : JSON.stringify(value));
 
 export function rate(value: Figure): string {
@@ -69,13 +71,11 @@ export function indentJson(text: string): string {
   });
 }
 
-export function hexDump(base64: string): string {
-  const rows = atob(base64).match(/.{1,16}/gs) ?? [];
+export function hexDump(content: Uint8Array): string {
   const hex = (value: number, width: number): string => value.toString(16).padStart(width, "0");
-  return rows
-    .map((row, index) => {
-      const codes = Array.from(row, (character) => hex(character.charCodeAt(0), 2)).join(" ");
-      return `${hex(index * 16, 6)}  ${codes.padEnd(47)}  ${row.replaceAll(/[^ -~]/g, ".")}`;
-    })
-    .join("\n");
+  return Array.from({ length: Math.ceil(content.length / 16) }, (_, index) => {
+    const row = [...content.subarray(index * 16, (index + 1) * 16)];
+    const codes = row.map((byte) => hex(byte, 2)).join(" ");
+    return `${hex(index * 16, 6)}  ${codes.padEnd(47)}  ${String.fromCharCode(...row).replaceAll(/[^ -~]/g, ".")}`;
+  }).join("\n");
 }

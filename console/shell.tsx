@@ -15,6 +15,7 @@ import { ExchangePage, ExchangesPage } from "./pages/exchanges.tsx";
 import { FederationPage } from "./pages/federation.tsx";
 import { LimitsPage } from "./pages/limits.tsx";
 import { MqttPage } from "./pages/mqtt.tsx";
+import { FindPage } from "./pages/find.tsx";
 import { OverviewPage } from "./pages/overview.tsx";
 import { PermissionsPage } from "./pages/permissions.tsx";
 import { PoliciesPage } from "./pages/policies.tsx";
@@ -48,6 +49,7 @@ interface NavigationEntry {
 const PLACES: Record<string, NavigationEntry> = {
   overview: { List: OverviewPage },
   queues: { List: QueuesPage, Item: QueuePage },
+  find: { List: FindPage },
   topology: { List: TopologyPage },
   cluster: { List: ClusterPage, tag: "monitoring" },
   events: { List: EventsPage, tag: "administrator" },

@@ -8,6 +8,7 @@ import { Link } from "../parts/links.tsx";
 import { Loaded, PageLayout, Section } from "../parts/page.tsx";
 import { buttons, type Column, List, Table } from "../parts/table.tsx";
 import { useScope, VHOST_COLUMN, VhostField, VhostPicker } from "../parts/vhost.tsx";
+import { describeEffects, Losses } from "./deletion.tsx";
 
 const COLUMNS: readonly Column<BindingJson>[] = [
   {
@@ -82,8 +83,12 @@ export function BindingsSection({
 function unbinding(binding: BindingJson): Question {
   const { vhost, source, destination, destination_type: kind, routing_key: key } = binding;
   const loss = `Messages that match “${key}” will no longer reach ${kind} ${destination} by it, and may be dropped.`;
-  return destroying("Delete", `the binding from ${source} to ${destination}`, loss, () =>
-    request("DELETE", path`bindings/${vhost}/e/${source}/${kind[0]!}/${destination}/${binding.properties_key}`),
+  const resource = path`bindings/${vhost}/e/${source}/${kind[0]!}/${destination}/${binding.properties_key}`;
+  return destroying(
+    "Delete",
+    `the binding from ${source} to ${destination} in vhost ${vhost}`,
+    <Losses resource={resource} describe={(deletion) => [loss, ...describeEffects(deletion)]} />,
+    () => request("DELETE", resource),
   );
 }
 
@@ -108,7 +113,10 @@ function newBinding(preset: Partial<BindingJson>): Question {
     async run(entries) {
       const [source, destination] = [entries.text("source"), entries.text("destination")];
       const resource = path`bindings/${entries.text("vhost")}/e/${source}/${entries.text("kind")[0]!}/${destination}`;
+      const list = () => request<BindingJson[]>("GET", resource);
+      const before = await list();
       await request("POST", resource, { routing_key: entries.text("key"), arguments: entries.table() });
+      if ((await list()).length === before.length) throw new Error("That binding exists already. Nothing was changed.");
       return `Bound ${destination} to ${source}.`;
     },
   };

@@ -1,3 +1,5 @@
+import { Fragment } from "preact";
+import { useState } from "preact/hooks";
 import { useLocation } from "preact-iso";
 import type { ExchangeJson, Named, OverviewJson } from "../../src/gateways/http/answers.ts";
 import { path, request } from "../api.ts";
@@ -5,14 +7,24 @@ import { exchangeLabel, exchangePart, pairs, rate } from "../format.ts";
 import { useLive } from "../live.ts";
 import { Chart, SpanPicker, useHistory } from "../parts/chart.tsx";
 import { Action, destroying, type Question } from "../parts/dialog.tsx";
-import { Check, Choice, Field, Pairs } from "../parts/fields.tsx";
-import { href, Link } from "../parts/links.tsx";
+import { Check, Choice, NameField, Pairs } from "../parts/fields.tsx";
+import { href, Link, useQuery } from "../parts/links.tsx";
 import { Badge, Loaded, PageLayout } from "../parts/page.tsx";
+import { declare } from "../parts/saving.ts";
+import { type Control, readControls, textual, time, whole } from "../parts/setting-controls.tsx";
 import { type Column, figure, List } from "../parts/table.tsx";
+import { Tabs } from "../parts/tabs.tsx";
 import { useScope, VHOST_COLUMN, VhostField, VhostPicker } from "../parts/vhost.tsx";
 import { BindingsSection } from "./bindings.tsx";
+import { describeExchangeDeletion, Losses } from "./deletion.tsx";
+import { Jobs, RecentJobs } from "./jobs.tsx";
+import { DELAYED_EXCHANGE_STATES } from "./message-actions.tsx";
+import { MessageBrowser } from "./messages.tsx";
 import { publishing } from "./publish.tsx";
 import { Lifetime } from "./queues.tsx";
+import { Tail } from "./tail.tsx";
+
+const DELAYED = "x-delayed-message";
 
 const COLUMNS: readonly Column<ExchangeJson>[] = [
   {
@@ -55,19 +67,21 @@ export function ExchangePage({ vhost, name }: Named) {
   const base = path`exchanges/${vhost}/${exchangePart(name)}`;
   const live = useLive<ExchangeJson>(`${base}?${useHistory()}`);
   const { route } = useLocation();
+  const [{ tab }] = useQuery();
   const { data } = live;
+  const isDelayed = data?.type === DELAYED;
   const remove = () =>
     destroying(
       "Delete",
-      `exchange ${name}`,
-      "Every binding from it and to it will be lost, and publishing to it will fail.",
+      `exchange ${name} in vhost ${vhost}`,
+      <Losses resource={base} describe={describeExchangeDeletion} />,
       () => request("DELETE", base).then(() => route(href("exchanges", { vhost }))),
     );
   const actions = (
     <>
       <a href={href("topology", { vhost, exchange: exchangePart(name) })}>Trace a key</a>
-      <SpanPicker />
-      <Action asks={() => publishing(vhost, name)}>Publish</Action>
+      {tab === undefined && <SpanPicker />}
+      <Action asks={() => publishing(vhost, name, { isDelayed })}>Publish</Action>
       {name !== "" && !name.startsWith("amq.") && (
         <Action look="danger" asks={remove}>
           Delete exchange
@@ -84,29 +98,52 @@ export function ExchangePage({ vhost, name }: Named) {
   return (
     <PageLayout title={exchangeLabel(name)} about={about} actions={data && actions}>
       <Loaded live={live}>
-        {({ message_stats: stats }) => (
+        {(exchange) => (
           <>
-            <Chart
-              title="Messages per second"
-              isRate
-              lines={{ In: stats?.publish_in_details, Out: stats?.publish_out_details }}
+            {isDelayed && <Jobs base={base} />}
+            <Tabs
+              page="exchange"
+              vhost={vhost}
+              name={name}
+              of={{
+                Activity: <Activity base={base} exchange={exchange} />,
+                Messages: isDelayed && (
+                  <>
+                    <MessageBrowser base={base} states={DELAYED_EXCHANGE_STATES} />
+                    <RecentJobs base={base} />
+                  </>
+                ),
+                Tail: <Tail base={base} />,
+              }}
             />
-            <BindingsSection
-              title="Bindings from it"
-              resource={`${base}/bindings/source`}
-              preset={name ? { source: name } : undefined}
-            />
-            {name && (
-              <BindingsSection
-                title="Bindings to it"
-                resource={`${base}/bindings/destination`}
-                preset={{ destination: name, destination_type: "exchange" }}
-              />
-            )}
           </>
         )}
       </Loaded>
     </PageLayout>
+  );
+}
+
+function Activity({ base, exchange: { name, message_stats: stats } }: { base: string; exchange: ExchangeJson }) {
+  return (
+    <>
+      <Chart
+        title="Messages per second"
+        isRate
+        lines={{ In: stats?.publish_in_details, Out: stats?.publish_out_details }}
+      />
+      <BindingsSection
+        title="Bindings from it"
+        resource={`${base}/bindings/source`}
+        preset={name ? { source: name } : undefined}
+      />
+      {name && (
+        <BindingsSection
+          title="Bindings to it"
+          resource={`${base}/bindings/destination`}
+          preset={{ destination: name, destination_type: "exchange" }}
+        />
+      )}
+    </>
   );
 }
 
@@ -120,35 +157,54 @@ function Traits({ exchange }: { exchange: ExchangeJson }) {
   return traits.map((trait) => trait && <Badge>{trait}</Badge>);
 }
 
-function TypeField() {
+/** The arguments that have fields, for each type. */
+function controlsFor(type: string): Control[] {
+  const ofType: Record<string, Control[]> = {
+    "x-message-deduplication": [
+      whole("x-cache-size", "Most keys remembered", { least: 1, most: 100_000_000, isRequired: true }),
+      time("x-cache-ttl", "Remember each key for", 1),
+    ],
+    "x-consistent-hash": [textual("hash-header", "Hash this header, instead of the routing key")],
+  };
+  return [...(ofType[type] ?? []), textual("alternate-exchange", "Send unrouted messages to exchange")];
+}
+
+function NewExchangeFields() {
   const overview = useLive<Pick<OverviewJson, "exchange_types">>("overview?columns=exchange_types.name").data;
-  return <Choice label="Type" name="type" options={overview?.exchange_types.map(({ name }) => name) ?? ["direct"]} />;
+  const types = overview?.exchange_types.map(({ name }) => name) ?? ["direct"];
+  const [type, setType] = useState("direct");
+  const routingTypes = types.filter((each) => each !== DELAYED && each !== "x-message-deduplication");
+  return (
+    <>
+      <NameField />
+      <div class="row">
+        <VhostField />
+        <Choice label="Type" name="type" options={types} initial="direct" onChoose={setType} />
+      </div>
+      {type === DELAYED && <Choice label="When due, route as" name="routing-type" options={routingTypes} />}
+      {controlsFor(type).map(({ key, show }) => (
+        <Fragment key={key}>{show({})}</Fragment>
+      ))}
+      <Lifetime />
+      <Check label="Internal: only other exchanges send to it" name="internal" />
+      <Pairs label="Other arguments" />
+    </>
+  );
 }
 
 function newExchange(): Question {
   return {
     title: "New exchange",
     verb: "Create",
-    body: (
-      <>
-        <Field label="Name" name="name" required />
-        <div class="row">
-          <VhostField />
-          <TypeField />
-        </div>
-        <Lifetime />
-        <Check label="Internal: only other exchanges send to it" name="internal" />
-        <Pairs
-          label="Arguments"
-          suggestions={["alternate-exchange", "x-delayed-type", "x-cache-size", "x-cache-ttl"]}
-        />
-      </>
-    ),
+    body: <NewExchangeFields />,
     async run(entries) {
+      const type = entries.text("type");
       const flags = Object.fromEntries(["durable", "auto_delete", "internal"].map((flag) => [flag, entries.has(flag)]));
-      const body = { type: entries.text("type"), ...flags, arguments: entries.table() };
-      await request("PUT", path`exchanges/${entries.text("vhost")}/${entries.text("name")}`, body);
-      return `Declared exchange ${entries.text("name")}.`;
+      const table = {
+        ...(type === DELAYED && { "x-delayed-type": entries.text("routing-type") }),
+        ...readControls(entries, controlsFor(type)),
+      };
+      return declare("exchange", entries.text("vhost"), entries.text("name"), { type, ...flags, arguments: table });
     },
   };
 }

@@ -1,7 +1,16 @@
 import { useState } from "preact/hooks";
-import type { BrowsedMessageJson, JsonTable } from "../../src/gateways/http/answers.ts";
-import { asText, bytes, duration, exchangeLabel, hexDump, indentJson, moment } from "../format.ts";
+import type { FoundMessageJson, JsonTable, MessageJson, TailedMessageJson } from "../../src/gateways/http/answers.ts";
+import { path } from "../api.ts";
+import { asText, bytes, duration, exchangeLabel, moment } from "../format.ts";
 import { Badge, Facts } from "../parts/page.tsx";
+import { MessageBody } from "./message-body.tsx";
+
+interface Shown {
+  /** Browsed, found or tailed. */
+  readonly message: MessageJson & Partial<FoundMessageJson & TailedMessageJson>;
+  /** The resource of the queue or exchange that keeps it. */
+  readonly base?: string;
+}
 
 const FATES = new Map([
   ["rejected", "A consumer rejected it"],
@@ -10,45 +19,57 @@ const FATES = new Map([
   ["delivery_limit", "It reached the delivery limit"],
 ]);
 
-export function MessageView({ message }: { message: BrowsedMessageJson }) {
+export function MessageView({ message, base }: Shown) {
   const [isOpen, setOpen] = useState(false);
   const [last] = deathsOf(message);
+  const timing = describeTiming(message);
   return (
     <details onToggle={({ currentTarget }) => setOpen(currentTarget.open)}>
       <summary>
-        <b>{message.routing_key || "(no key)"}</b>
+        <b title={message.routing_key}>{message.routing_key || "(no key)"}</b>
         <code class="quiet">{message.payload_encoding === "string" ? message.payload.slice(0, 200) : "binary"}</code>
         {last && <Badge tone="warning">{asText(last.reason).replace("_", " ")}</Badge>}
         <span class="quiet">{bytes(message.payload_bytes)}</span>
-        {message.enqueued_at && (
-          <span class="quiet">{duration(Math.max(0, Date.now() - message.enqueued_at) / 1000)} ago</span>
-        )}
+        {timing && <span class="quiet">{timing}</span>}
       </summary>
-      {isOpen && <Contents message={message} />}
+      {isOpen && <Contents message={message} base={base} />}
     </details>
   );
 }
 
-function Contents({ message }: { message: BrowsedMessageJson }) {
-  const {
-    payload,
-    payload_bytes: size,
-    properties: { headers = {}, ...properties },
-  } = message;
-  const isText = message.payload_encoding === "string";
-  const shownSize = isText ? new Blob([payload]).size : atob(payload).length;
+function describeTiming({
+  due_at: due,
+  enqueued_at: arrived,
+  dropped_at: dropped,
+}: Shown["message"]): string | undefined {
+  const span = (milliseconds: number): string => duration(Math.max(0, milliseconds) / 1000);
+  const since = arrived ?? dropped;
+  if (due) return `due in ${span(due - Date.now())}`;
+  return since ? `${span(Date.now() - since)} ago` : undefined;
+}
+
+function Contents({ message, base }: Shown) {
+  const { id, queues, user, connection } = message;
+  const { headers = {}, ...properties } = message.properties;
+  const passage = { "Routed to": queues && (queues.join(", ") || "no queue"), User: user, Connection: connection };
   const deaths = deathsOf(message);
-  const times = { Arrived: message.enqueued_at, Expires: message.expires_at, Due: message.due_at };
+  const times = {
+    Arrived: message.enqueued_at,
+    Expires: message.expires_at,
+    Due: message.due_at,
+    Dropped: message.dropped_at,
+  };
   const asFacts = (table: JsonTable) => Object.entries(table).map(([name, value]) => [name, asText(value)] as const);
   const ownHeaders = asFacts(headers).filter(
     ([name]) => deaths.length === 0 || !/^x-(?:death$|(?:first|last)-death-)/.test(name),
   );
   return (
     <div class="columns">
-      <section>
-        <h3>Body{shownSize < size && `: the first ${bytes(shownSize)} of ${bytes(size)}`}</h3>
-        <pre tabIndex={0}>{isText ? indentJson(payload) : hexDump(payload)}</pre>
-      </section>
+      {message.state === "dropped" ? (
+        <p class="quiet">The body of a dropped message is not kept.</p>
+      ) : (
+        <MessageBody message={message} resource={base && id && base + path`/messages/${id}/body`} />
+      )}
       <section>
         {deaths.length > 0 && (
           <>
@@ -67,6 +88,7 @@ function Contents({ message }: { message: BrowsedMessageJson }) {
             ["Routing key", message.routing_key],
             ["Redelivered", message.redelivered ? "yes" : "no"],
             ...Object.entries(times).flatMap(([label, time]) => (time ? [[label, moment(time)] as const] : [])),
+            ...Object.entries(passage).filter(([, value]) => value),
             ...asFacts(properties),
           ]}
         />
@@ -82,7 +104,7 @@ function Contents({ message }: { message: BrowsedMessageJson }) {
 }
 
 /** The entries of the `x-death` header, newest first. A publisher can put anything there, so its shape is checked. */
-function deathsOf({ properties }: BrowsedMessageJson): JsonTable[] {
+function deathsOf({ properties }: MessageJson): JsonTable[] {
   const deaths: unknown = properties.headers?.["x-death"];
   const isDeath = (each: JsonTable | null): boolean =>
     typeof each?.reason === "string" && typeof each.queue === "string";

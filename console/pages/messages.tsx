@@ -1,59 +1,74 @@
 import { useState } from "preact/hooks";
-import type { MessageListJson, QueueJson } from "../../src/gateways/http/answers.ts";
-import { path, request } from "../api.ts";
+import type { BrowsedMessageJson, MessageCountJson, MessageListJson } from "../../src/gateways/http/answers.ts";
 import { count, counted } from "../format.ts";
-import { refresh, useLoaded } from "../live.ts";
-import { Action, type Question } from "../parts/dialog.tsx";
-import { Choice, FormValues, Field } from "../parts/fields.tsx";
+import { useCount, usePage } from "../message-search.ts";
+import { Action } from "../parts/dialog.tsx";
 import { useQuery } from "../parts/links.tsx";
-import { Loaded } from "../parts/page.tsx";
-import { Jobs, startJob } from "./jobs.tsx";
+import { FilterForm, filterToJson, isFiltered, Pager, useMessageFilter } from "../parts/message-filter.tsx";
+import { Loaded, Problem } from "../parts/page.tsx";
+import type { Chosen, MessageActions } from "./message-actions.tsx";
 import { MessageView } from "./message.tsx";
 
-const STATES = ["ready", "unacked", "delayed", "held"];
-const FILTERS = { body: "Body contains", routing_key: "Routing key", header: "Header, as name=value" };
+interface Source {
+  /** The resource of the queue or exchange. */
+  readonly base: string;
+  /** The states that its messages can have, the usual one first, and what can be done to those in each. */
+  readonly states: Readonly<Record<string, MessageActions>>;
+}
 
 /** Unlike other lists, this one reloads only on request, so that rows do not move while the user selects them. */
-export function MessageBrowser({ queue }: { queue: QueueJson }) {
+export function MessageBrowser({ base, states }: Source) {
   const [query, change] = useQuery();
-  const base = path`queues/${queue.vhost}/${queue.name}`;
-  const { state = "ready" } = query;
-  const given = [...Object.keys(FILTERS), "after"].flatMap((name) => (query[name] ? [[name, query[name]]] : []));
-  const resource = `${base}/messages?${new URLSearchParams([["state", state], ...given]).toString()}`;
-  const live = useLoaded(resource, () => request<MessageListJson>("GET", resource));
-  const search = (event: SubmitEvent): void => {
-    event.preventDefault();
-    const entries = new FormValues(event.currentTarget as HTMLFormElement);
-    const names = ["state", ...Object.keys(FILTERS)];
-    change({ ...Object.fromEntries(names.map((name) => [name, entries.text(name) || undefined])), after: undefined });
-    refresh();
-  };
+  const names = Object.keys(states);
+  const state = names.find((name) => name === query.state) ?? names[0]!;
+  const filter = useMessageFilter();
+  const parameters = { state, ...filter };
+  const page = usePage<MessageListJson>(`${base}/messages`, { ...parameters, after: query.after });
+  const matches = useCount(`${base}/messages/count`, parameters);
+  const picker = (
+    <select
+      aria-label="State"
+      value={state}
+      onInput={({ currentTarget }) => change({ state: currentTarget.value, after: undefined })}
+    >
+      {names.map((name) => (
+        <option value={name}>{name}</option>
+      ))}
+    </select>
+  );
   return (
     <>
-      <form class="toolbar" onSubmit={search}>
-        <select name="state" aria-label="State" onChange={({ currentTarget }) => currentTarget.form!.requestSubmit()}>
-          {STATES.map((each) => (
-            <option selected={each === state}>{each}</option>
-          ))}
-        </select>
-        {Object.entries(FILTERS).map(([name, label]) => (
-          <input name={name} aria-label={label} placeholder={label} defaultValue={query[name]} />
-        ))}
-        <button>Find</button>
-        <span class="quiet">Looking changes nothing.</span>
-      </form>
-      <Loaded live={live}>
-        {(listing) => (
-          <>
-            <Selection key={resource} base={base} state={state} listing={listing} />
-            <div class="actions">
-              {query.after && <button onClick={() => change({ after: undefined })}>First page</button>}
-              {listing.next !== null && <button onClick={() => change({ after: listing.next! })}>Next page</button>}
-            </div>
-          </>
-        )}
+      <FilterForm verb="Find" before={picker} />
+      <Loaded live={page}>
+        {(parts) => {
+          const items = parts.flatMap((part) => part.items);
+          const { next, total } = parts.at(-1)!;
+          const absence = query.after
+            ? "There are no more messages."
+            : total > 0 && isFiltered(filter)
+              ? `Nothing matches among ${counted(total, `${state} message`)}.`
+              : `There are no ${state} messages.`;
+          return (
+            <>
+              {matches.error && !page.error && <Problem>They could not be counted: {matches.error.message}</Problem>}
+              {items.length === 0 ? (
+                <p class="empty">{absence}</p>
+              ) : (
+                <Selection
+                  key={JSON.stringify([parameters, query.after])}
+                  base={base}
+                  state={state}
+                  actions={states[state]!}
+                  items={items}
+                  total={total}
+                  matches={matches.data}
+                />
+              )}
+              <Pager next={next} />
+            </>
+          );
+        }}
       </Loaded>
-      <Jobs base={base} />
     </>
   );
 }
@@ -61,28 +76,38 @@ export function MessageBrowser({ queue }: { queue: QueueJson }) {
 function Selection({
   base,
   state,
-  listing: { items, next, total },
+  actions,
+  items,
+  total,
+  matches,
 }: {
   base: string;
   state: string;
-  listing: MessageListJson;
+  actions: MessageActions;
+  items: readonly BrowsedMessageJson[];
+  total: number;
+  /** Unset while they are being counted. */
+  matches: MessageCountJson | undefined;
 }) {
-  const [chosen, setChosen] = useState<readonly string[]>([]);
-  if (items.length === 0) {
-    const advice =
-      next !== null
-        ? "Nothing matches so far. Go on to the next page."
-        : total > 0
-          ? "Nothing matches. Try a wider search."
-          : `There are no ${state} messages.`;
-    return <p class="empty">{advice}</p>;
-  }
+  const [ticked, setTicked] = useState<readonly string[]>([]);
+  const filter = useMessageFilter();
   const shown = items.map(({ id }) => id);
-  const ids = shown.filter((id) => chosen.includes(id));
-  const isLocked = state === "unacked";
-  const disabled = isLocked || ids.length === 0;
-  const subject = counted(ids.length, "message");
-  const toggle = (id: string): void => setChosen(ids.includes(id) ? ids.filter((each) => each !== id) : [...ids, id]);
+  const ids = shown.filter((id) => ticked.includes(id));
+  const isLocked = Object.keys(actions).length === 0;
+  const toggle = (id: string): void => setTicked(ids.includes(id) ? ids.filter((each) => each !== id) : [...ids, id]);
+  const extent = isFiltered(filter)
+    ? `${matches ? count(matches.count) : "…"} matching among ${count(total)}`
+    : count(matches?.count ?? total);
+  const chosen: Chosen | undefined =
+    ids.length > 0
+      ? { base, state, subject: counted(ids.length, "message"), choice: { ids } }
+      : matches && {
+          base,
+          state,
+          subject: `all ${counted(matches.count, `${isFiltered(filter) ? "matching" : state} message`)}`,
+          choice: { filter: filterToJson(filter), as_of: matches.as_of },
+        };
+  const scope = ids.length > 0 ? "" : isFiltered(filter) ? " all matches" : " all";
   return (
     <section aria-label="Messages">
       <div class="heading">
@@ -92,26 +117,16 @@ function Selection({
             aria-label="Select all shown"
             checked={ids.length === shown.length}
             disabled={isLocked}
-            onChange={() => setChosen(ids.length === shown.length ? [] : shown)}
+            onChange={() => setTicked(ids.length === shown.length ? [] : shown)}
           />
-          {ids.length > 0 ? `${ids.length} selected` : `${items.length} shown, of ${count(total)} ${state}`}
+          {ids.length > 0 ? `${ids.length} selected` : `${items.length} shown, of ${extent} ${state}`}
         </label>
         <div class="actions">
-          <Action disabled={disabled} asks={() => redriving(base, subject, { ids, state })}>
-            Redrive
-          </Action>
-          <Action disabled={disabled} asks={() => moving(base, subject, { ids, state })}>
-            Move
-          </Action>
-          <Action disabled={disabled} look="danger" asks={() => deleting(base, subject, { ids, state })}>
-            Delete
-          </Action>
-          <Action
-            disabled={isLocked}
-            asks={() => redriving(base, `all ${counted(total, `${state} message`)}, shown or not`, { state })}
-          >
-            Redrive all
-          </Action>
+          {Object.entries(actions).map(([verb, { asks, look }]) => (
+            <Action disabled={!chosen} look={look} asks={() => asks(chosen!)}>
+              {verb + scope}
+            </Action>
+          ))}
         </div>
       </div>
       <ul class="card messages">
@@ -124,53 +139,10 @@ function Selection({
               checked={ids.includes(message.id)}
               onChange={() => toggle(message.id)}
             />
-            <MessageView message={message} />
+            <MessageView message={message} base={base} />
           </li>
         ))}
       </ul>
     </section>
   );
-}
-
-function redriving(base: string, subject: string, selection: object): Question {
-  return {
-    title: `Redrive ${subject}?`,
-    verb: "Redrive",
-    body: <p>Each dead letter goes back to the queue that it last died in. Other messages stay here.</p>,
-    run: () => startJob(`${base}/redrive`, selection),
-  };
-}
-
-function moving(base: string, subject: string, selection: object): Question {
-  return {
-    title: `Move ${subject}`,
-    verb: "Move",
-    body: (
-      <>
-        <div class="row">
-          <Choice label="To" name="kind" options={["queue", "exchange"]} />
-          <Field label="Name" name="name" required />
-        </div>
-        <Field label="Routing key, for an exchange" name="key" placeholder="Each message's own" />
-      </>
-    ),
-    run(entries) {
-      const name = entries.text("name");
-      const to =
-        entries.text("kind") === "queue"
-          ? { queue: name }
-          : { exchange: name, routing_key: entries.text("key") || undefined };
-      return startJob(`${base}/redrive`, { ...selection, to });
-    },
-  };
-}
-
-function deleting(base: string, subject: string, selection: object): Question {
-  return {
-    title: `Delete ${subject}?`,
-    verb: "Delete",
-    isDestructive: true,
-    body: <p>What you selected will be lost. A deleted message does not become a dead letter.</p>,
-    run: () => startJob(`${base}/messages/delete`, selection),
-  };
 }

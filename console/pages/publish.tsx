@@ -3,8 +3,11 @@ import { path, request } from "../api.ts";
 import { exchangeLabel, exchangePart } from "../format.ts";
 import type { Question } from "../parts/dialog.tsx";
 import { Check, Field, Pairs } from "../parts/fields.tsx";
+import { readControls, time } from "../parts/setting-controls.tsx";
 
-export function publishing(vhost: string, exchange: string, routingKey = ""): Question {
+const DELAY = time("x-delay", "Delay");
+
+export function publishing(vhost: string, exchange: string, { routingKey = "", isDelayed = false } = {}): Question {
   return {
     title: `Publish to exchange ${exchangeLabel(exchange)}`,
     verb: "Publish",
@@ -20,11 +23,12 @@ export function publishing(vhost: string, exchange: string, routingKey = ""): Qu
         </label>
         <Check label="The body is written in base64" name="base64" />
         <Check label="Persistent" name="persistent" initial />
+        {isDelayed && DELAY.show({})}
         <Pairs label="Headers" />
       </>
     ),
     async run(entries) {
-      const { routed } = await request<PublishedJson>(
+      const { routed, duplicate } = await request<PublishedJson>(
         "POST",
         path`exchanges/${vhost}/${exchangePart(exchange)}/publish`,
         {
@@ -34,12 +38,15 @@ export function publishing(vhost: string, exchange: string, routingKey = ""): Qu
           properties: {
             content_type: entries.text("type") || undefined,
             delivery_mode: entries.has("persistent") ? 2 : 1,
-            headers: entries.table(),
+            headers: readControls(entries, isDelayed ? [DELAY] : []),
           },
         },
       );
       if (!routed) throw new Error("No queue took the message. Trace its key under Topology to see why.");
-      return "Published.";
+      if (!duplicate) return "Published.";
+      const places = duplicate.dropped_by.map(({ kind, name }) => `${kind} ${name}`).join(", ");
+      if (duplicate.kept_elsewhere) return `Published, but dropped as a duplicate by ${places}.`;
+      throw new Error(`It was dropped as a duplicate by ${places}. Give it another x-deduplication-header.`);
     },
   };
 }

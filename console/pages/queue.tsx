@@ -1,18 +1,25 @@
 import { useLocation } from "preact-iso";
 import type { Named, QueueJson, ReplicaJson, SettingJson } from "../../src/gateways/http/answers.ts";
 import { path, request } from "../api.ts";
-import { asText, bytes, count, counted, duration } from "../format.ts";
+import { asText, bytes, count, duration, moment, pairs, sentence } from "../format.ts";
 import { useLive } from "../live.ts";
 import { QueueCharts, SpanPicker, useHistory } from "../parts/chart.tsx";
 import { Action, destroying } from "../parts/dialog.tsx";
 import { href, useQuery } from "../parts/links.tsx";
-import { Figures, Loaded, PageLayout, Section } from "../parts/page.tsx";
+import { Figures, Loaded, PageLayout, Problem, Section } from "../parts/page.tsx";
 import { figure, Table } from "../parts/table.tsx";
+import { Tabs } from "../parts/tabs.tsx";
 import { BindingsSection } from "./bindings.tsx";
+import { BlockedKeys } from "./blocked-keys.tsx";
 import { Consumers } from "./connections.tsx";
+import { describePurge, describeQueueDeletion, Losses } from "./deletion.tsx";
+import { Jobs, RecentJobs } from "./jobs.tsx";
+import { QUEUE_STATES } from "./message-actions.tsx";
 import { MessageBrowser } from "./messages.tsx";
 import { publishing } from "./publish.tsx";
+import { changingQueue } from "./queue-change.tsx";
 import { Traits } from "./queues.tsx";
+import { Tail } from "./tail.tsx";
 
 export function QueuePage({ vhost, name }: Named) {
   const base = path`queues/${vhost}/${name}`;
@@ -20,21 +27,26 @@ export function QueuePage({ vhost, name }: Named) {
   const [{ tab }] = useQuery();
   const { route } = useLocation();
   const { data } = live;
-  const aside = data ? lostBesides(data) : "";
-  const purged = `Its ready messages, ${count(data?.messages_ready)} now, will be lost.${aside}`;
-  const purge = () => destroying("Purge", `queue ${name}`, purged, () => request("DELETE", `${base}/contents`));
-  const loss = `Its ${counted(data?.messages, "message")} and its bindings will be lost, and ${counted(data?.consumers, "consumer")} cancelled.${aside}`;
+  const isStream = data?.type === "stream";
+  const subject = `queue ${name} in vhost ${vhost}`;
+  const purge = () =>
+    destroying("Purge", subject, <Losses resource={base} describe={describePurge} />, () =>
+      request("DELETE", `${base}/contents`),
+    );
   const remove = () =>
-    destroying("Delete", `queue ${name}`, loss, () =>
+    destroying("Delete", subject, <Losses resource={base} describe={describeQueueDeletion} />, () =>
       request("DELETE", base).then(() => route(href("queues", { vhost }))),
     );
   const actions = (
     <>
       {tab === undefined && <SpanPicker />}
-      <Action asks={() => publishing(vhost, "", name)}>Publish</Action>
-      <Action look="danger" asks={purge}>
-        Purge
-      </Action>
+      <Action asks={() => publishing(vhost, "", { routingKey: name })}>Publish</Action>
+      {!data?.exclusive && <Action asks={() => changingQueue(data!)}>Change</Action>}
+      {!isStream && (
+        <Action look="danger" asks={purge}>
+          Purge
+        </Action>
+      )}
       <Action look="danger" asks={remove}>
         Delete queue
       </Action>
@@ -56,6 +68,7 @@ export function QueuePage({ vhost, name }: Named) {
       <Loaded live={live}>
         {(queue) => (
           <>
+            {!queue.exclusive && !isStream && <Jobs base={base} />}
             <Figures
               of={{
                 Ready: count(queue.messages_ready),
@@ -67,28 +80,26 @@ export function QueuePage({ vhost, name }: Named) {
                 "Held dead letters": count(queue.dead_letters_held),
               }}
             />
-            <div class="tabs">
-              <a href={href("queue", { vhost, name })} aria-current={tab === undefined || undefined}>
-                Activity
-              </a>
-              <a href={href("queue", { vhost, name, tab: "messages" })} aria-current={tab !== undefined || undefined}>
-                Messages
-              </a>
-            </div>
-            {tab === undefined ? <Activity queue={queue} /> : <MessageBrowser queue={queue} />}
+            <Tabs
+              page="queue"
+              vhost={vhost}
+              name={name}
+              of={{
+                Activity: <Activity queue={queue} />,
+                Messages: !isStream && (
+                  <>
+                    <MessageBrowser base={base} states={QUEUE_STATES} />
+                    <RecentJobs base={base} />
+                  </>
+                ),
+                Tail: <Tail base={base} />,
+              }}
+            />
           </>
         )}
       </Loaded>
     </PageLayout>
   );
-}
-
-/**
- * A warning about held and delayed messages, which a purge or delete also loses, though `messages` does not count them.
- */
-function lostBesides({ dead_letters_held: held, messages_delayed: delayed }: QueueJson): string {
-  const kinds = [held && counted(held, "held dead letter"), delayed && counted(delayed, "delayed message")];
-  return held || delayed ? ` It also loses ${kinds.filter(Boolean).join(" and ")}.` : "";
 }
 
 function describeSource({ source, overrides }: SettingJson, queue: QueueJson): string {
@@ -106,8 +117,12 @@ function Activity({ queue }: { queue: QueueJson }) {
   return (
     <>
       <QueueCharts lengths={queue} traffic={queue} />
+      {queue.order && <BlockedKeys queue={queue} order={queue.order} />}
       <div class="columns">
         <Section title="Effective settings">
+          {queue.ignored_arguments?.map(({ reason }) => (
+            <Problem>{sentence(reason)}</Problem>
+          ))}
           <Table
             rows={Object.entries(queue.effective_settings).map(([key, setting]) => ({ key, ...setting }))}
             empty="No argument or policy applies."
@@ -131,6 +146,7 @@ function Activity({ queue }: { queue: QueueJson }) {
           />
         </Section>
       </div>
+      {queue.former_declarations && <FormerDeclarations of={queue.former_declarations} />}
       <Consumers of={queue.consumer_details ?? []} />
       <BindingsSection
         title="Bindings"
@@ -138,5 +154,27 @@ function Activity({ queue }: { queue: QueueJson }) {
         preset={{ destination: name }}
       />
     </>
+  );
+}
+
+/** A queue that was changed still accepts these, so they tell which clients have yet to be updated. */
+function FormerDeclarations({ of }: { of: NonNullable<QueueJson["former_declarations"]> }) {
+  return (
+    <Section title="Former declarations">
+      <Table<(typeof of)[number]>
+        rows={of}
+        empty="There are none."
+        columns={[
+          { title: "Type", value: ({ type }) => type },
+          { title: "Arguments", kind: "wide", value: (former) => pairs(former.arguments) || "none" },
+          {
+            title: "Last used",
+            value: ({ last_declared_at: at, last_declared_by: user }) =>
+              at ? `${moment(Date.parse(at))}, by ${user}` : "not since the change, or the last restart",
+          },
+          figure("Uses", ({ declares }) => declares),
+        ]}
+      />
+    </Section>
   );
 }

@@ -11,7 +11,7 @@ import { declare } from "../parts/saving.ts";
 import { type Column, figure, List } from "../parts/table.tsx";
 import { useScope, VHOST_COLUMN, VhostField, VhostPicker } from "../parts/vhost.tsx";
 
-const QUEUE_TYPES = ["classic", "quorum"] as const;
+const QUEUE_TYPES = ["classic", "quorum", "stream"] as const;
 
 // oxfmt-ignore
 const FIELDS = [
@@ -70,6 +70,7 @@ export function Traits({ queue }: { queue: QueueJson }) {
       <Badge>{queue.type}</Badge>
       {queue.exclusive ? <Badge>exclusive</Badge> : !queue.durable && <Badge>transient</Badge>}
       {queue.auto_delete && <Badge>auto-delete</Badge>}
+      {queue.converting && <Badge tone="warning">converting</Badge>}
       {queue.state !== "running" && <Badge tone="bad">{queue.state}</Badge>}
     </>
   );
@@ -83,6 +84,8 @@ export function Lifetime() {
     </>
   );
 }
+
+const mayBeTemporary = (type: string): boolean => type === "default" || type === "classic";
 
 function NewQueueFields() {
   const [type, setType] = useState("default");
@@ -99,7 +102,7 @@ function NewQueueFields() {
           onChoose={setType}
         />
       </div>
-      <Lifetime />
+      {mayBeTemporary(type) && <Lifetime />}
       <QueueSettings use={settingsUseOf(type)} />
     </>
   );
@@ -114,10 +117,10 @@ function newQueue(): Question {
     title: "New queue",
     verb: "Create",
     body: <NewQueueFields />,
-    run(entries) {
+    async run(entries) {
       const type = entries.text("type");
       return declare("queue", entries.text("vhost"), entries.text("name"), {
-        durable: entries.has("durable"),
+        durable: entries.has("durable") || !mayBeTemporary(type),
         auto_delete: entries.has("auto_delete"),
         arguments: {
           ...(type !== "default" && { "x-queue-type": type }),

@@ -18,6 +18,16 @@ export interface Question {
 export const question = signal<Question | undefined>(undefined);
 export const outcome = signal("");
 
+const isHeld = signal(false);
+
+/** Keeps the dialogue from being answered while its body has yet to say what the answer would do. */
+export function useHeldDialog(holds: boolean): void {
+  useLayoutEffect(() => {
+    isHeld.value = holds;
+    return () => void (isHeld.value = false);
+  }, [holds]);
+}
+
 function ask(next: Question): void {
   outcome.value = "";
   question.value = next;
@@ -42,10 +52,15 @@ export function Action({
   );
 }
 
-export function destroying(verb: string, subject: string, loss: string, run: () => Promise<unknown>): Question {
+export function destroying(
+  verb: string,
+  subject: string,
+  loss: ComponentChildren,
+  run: () => Promise<unknown>,
+): Question {
   return {
     title: `${verb} ${subject}?`,
-    body: <p>{loss}</p>,
+    body: typeof loss === "string" ? <p>{loss}</p> : loss,
     verb,
     isDestructive: true,
     run: () => run().then(() => `${verb}d ${subject}.`),
@@ -83,6 +98,10 @@ export function Dialog({ asked }: { asked: Question }) {
       .finally(refresh);
     close();
   });
+  // A long form scrolls, and its error is at the end.
+  useLayoutEffect(() => {
+    if (error) element.current!.scrollTo({ top: element.current!.scrollHeight });
+  }, [error]);
   return (
     <dialog ref={element} aria-labelledby="question" onClose={close}>
       <form onSubmit={onSubmit}>
@@ -93,7 +112,7 @@ export function Dialog({ asked }: { asked: Question }) {
           <button type="button" onClick={close}>
             {isBusy ? "Hide" : "Cancel"}
           </button>
-          <button class={asked.isDestructive ? "primary danger" : "primary"} disabled={isBusy}>
+          <button class={asked.isDestructive ? "primary danger" : "primary"} disabled={isBusy || isHeld.value}>
             {asked.verb}
           </button>
         </div>

@@ -1,7 +1,18 @@
 import { Fragment } from "preact";
 import type { JsonTable } from "../../src/gateways/http/answers.ts";
 import { type FormValues, Pairs } from "./fields.tsx";
-import { age, type Control, DEAD_LETTER_TARGET, flag, oneOf, size, textual, time, whole } from "./setting-controls.tsx";
+import {
+  age,
+  type Control,
+  DEAD_LETTER_TARGET,
+  flag,
+  oneOf,
+  readControls,
+  size,
+  textual,
+  time,
+  whole,
+} from "./setting-controls.tsx";
 
 /** What the settings are for: the arguments of a queue of this type, or a policy of this kind. */
 export type SettingsUse = "classic" | "quorum" | "stream" | "policy" | "operator-policy";
@@ -63,8 +74,8 @@ const GROUPS: Readonly<Record<string, readonly (readonly [readonly SettingsUse[]
     [ARGUMENT, time("cache-ttl", "Remember each key for", 1)],
     [ARGUMENT, flag("message-deduplication", "Drop duplicates")],
   ],
-  Streams: [
-    [["stream", "policy"], age("max-age", "Keep messages for")],
+  Retention: [
+    [["stream", "policy"], age("max-age", "Keep a stream's messages for")],
     [["stream", "policy"], size("stream-max-segment-size-bytes", "Segment size")],
   ],
   Copies: [
@@ -124,11 +135,9 @@ export function QueueSettings({ use, initial = {} }: { use: SettingsUse; initial
 
 /** What the form's `QueueSettings` holds. Throws an error for the user if some of it is wrong. */
 export function readQueueSettings(entries: FormValues, use: SettingsUse): JsonTable {
-  const others = entries.table();
-  const chosen = groupsFor(use)
-    .flatMap(({ controls }) => controls.flatMap(({ read }) => Object.entries(read(entries))))
-    .map(([key, value]) => [prefixFor(use) + key, value] as const);
-  const repeated = chosen.find(([name]) => Object.hasOwn(others, name));
-  if (repeated) throw new Error(`“${repeated[0]}” is set by a field, and again under Others. Remove one.`);
-  return { ...Object.fromEntries(chosen), ...others };
+  return readControls(
+    entries,
+    groupsFor(use).flatMap(({ controls }) => controls),
+    prefixFor(use),
+  );
 }

@@ -22,6 +22,17 @@ const SIZES: Units = { bytes: 1, KiB: 2 ** 10, MiB: 2 ** 20, GiB: 2 ** 30 };
 const AGES = { s: "seconds", m: "minutes", h: "hours", D: "days", M: "months", Y: "years" };
 const TEN_YEARS = 3650 * TIMES.days!;
 
+/** What the controls hold, with `prefix` before each key, and the rows of the form's `Pairs`. */
+export function readControls(entries: FormValues, controls: readonly Control[], prefix = ""): JsonTable {
+  const others = entries.table();
+  const chosen = controls
+    .flatMap(({ read }) => Object.entries(read(entries)))
+    .map(([key, value]) => [prefix + key, value] as const);
+  const repeated = chosen.find(([name]) => Object.hasOwn(others, name));
+  if (repeated) throw new Error(`“${repeated[0]}” is set by a field, and again as a key and value. Remove one.`);
+  return { ...Object.fromEntries(chosen), ...others };
+}
+
 /** A control for one key, which is left unset if `read` gives nothing. */
 function single<Value>(
   key: string,
@@ -74,11 +85,13 @@ interface Range {
   readonly most?: number;
 }
 
-export function whole(key: string, label: string, range: Range = {}): Control {
+export function whole(key: string, label: string, range: Range & { isRequired?: boolean } = {}): Control {
   return single<number>(
     key,
     (value) => isWithin(value, range),
-    (value) => <Field label={label} name={key} initial={value?.toString()} inputMode="numeric" />,
+    (value) => (
+      <Field label={label} name={key} initial={value?.toString()} inputMode="numeric" required={range.isRequired} />
+    ),
     (entries) => readNumber(label, entries.text(key), range),
   );
 }

@@ -25,7 +25,7 @@ test("a poison message is found, explained and redriven, and others are moved an
   await shows(page.locator("pre"), "ff 00 41");
   await fill(page, { "Body contains": "oops" });
   await press(page, "Find");
-  await shows(page.locator("main"), "1 shown, of 3 ready");
+  await shows(page.locator("main"), "1 shown, of 1 matching among 3 ready");
   await page.locator("summary").click();
   await shows(page.locator("pre"), '{\n  "id": 9007199254740993,\n  "total": "oops"\n}');
   await shows(
@@ -70,14 +70,14 @@ test("an alarm and held dead letters are told, and a job that waits for the alar
   await page.getByLabel("State").selectOption("held");
   await press(page, "Redrive all");
   await answer(page, "Redrive");
-  const jobs = page.getByRole("region", { name: "Recent jobs" });
+  const jobs = page.getByRole("region", { name: "Jobs", exact: true });
   await shows(jobs, "Redrove 0 messages so far");
   await press(jobs, "Stop");
   await answer(page, "Stop");
   await shows(jobs, "Redrove 0 messages, then was stopped");
   await shows(page.locator("main"), "1 shown, of 1 held");
   await press(page, "Purge");
-  await shows(page.getByRole("dialog"), "0 now, will be lost. It also loses 1 held dead letter.");
+  await shows(page.getByRole("dialog"), "It will lose 1 held dead letter.");
 });
 
 test("messages are paged through, and a search starts again from the first", async ({ broker, api, client }) => {
@@ -200,7 +200,7 @@ test("markup in names, headers and bodies stays text", async ({ broker, api }) =
   await isText("pre");
   await press(page, "Delete queue");
   await isText("dialog");
-  await shows(page.locator("dialog"), "Its 1 message and its bindings will be lost");
+  await shows(page.locator("dialog"), "It will be lost with 1 ready message");
   await answer(page, "Delete");
   expect((await api("GET queues")).body).toEqual([]);
 });

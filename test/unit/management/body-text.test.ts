@@ -22,7 +22,7 @@ test("each line of indented JSON is found in the compact form", () => {
   fc.assert(
     fc.property(fc.array(fc.jsonValue(), { minLength: 1 }), (json) => {
       for (const line of JSON.stringify(json, undefined, 2).split("\n"))
-        expect(finds(line.trim(), JSON.stringify(json)), line).toBe(true);
+        expect(finds(line.trim(), JSON.stringify(json))).toBe(true);
     }),
     { seed: 1, numRuns: 30 },
   );
