@@ -1,3 +1,4 @@
+import type { MessageJson } from "../src/gateways/http/answers.ts";
 import { parseExactly } from "./exact-json.ts";
 
 const UNKNOWN = "–";
@@ -9,7 +10,7 @@ type Figure = number | null | undefined;
 export const count = (value: Figure): string => (typeof value === "number" ? WHOLE.format(value) : UNKNOWN);
 export const compact = (value: number): string => COMPACT.format(value);
 export const counted = (value: Figure, noun: string): string =>
-  `${count(value)} ${value === 1 ? noun : `${noun.replace(/y$/, "ie")}s`}`;
+  `${count(value)} ${value === 1 ? noun : `${noun.replace(/(?<![aeiou])y$/, "ie")}s`}`;
 export const moment = (milliseconds: number): string => new Date(milliseconds).toLocaleString();
 export const timeOfDay = (milliseconds: number): string => new Date(milliseconds).toLocaleTimeString();
 export const exchangeLabel = (name: string): string => name || "(default)";
@@ -69,6 +70,11 @@ export function indentJson(text: string): string {
     if (token === "}" || token === "]") return newLine() + token;
     return token === ":" ? ": " : token.trim();
   });
+}
+
+export function payloadBytes(message: Pick<MessageJson, "payload" | "payload_encoding">): Uint8Array<ArrayBuffer> {
+  if (message.payload_encoding === "string") return new TextEncoder().encode(message.payload);
+  return Uint8Array.from(atob(message.payload), (character) => character.charCodeAt(0));
 }
 
 export function hexDump(content: Uint8Array): string {

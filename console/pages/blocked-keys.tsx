@@ -33,7 +33,7 @@ export function BlockedKeys({ queue, order }: { queue: QueueJson; order: OrderJs
           },
           figure("For", ({ seconds }) => seconds, duration),
           {
-            title: "Waiting behind it",
+            title: "Waiting",
             kind: "number",
             show: ({ key, messages_waiting: waiting, more_waiting: hasMore }) => (
               <a href={link(key, "ready")}>{count(waiting) + (hasMore ? " or more" : "")}</a>

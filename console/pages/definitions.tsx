@@ -1,6 +1,7 @@
 import { useState } from "preact/hooks";
 import type { ImportReportJson } from "../../src/gateways/http/answers.ts";
 import { path, request, send } from "../api.ts";
+import { download } from "../download.ts";
 import { counted } from "../format.ts";
 import { useLoaded } from "../live.ts";
 import { Consent } from "../parts/consent.tsx";
@@ -29,9 +30,7 @@ function Scope({ label, all, onChoose }: { label: string; all: string; onChoose?
 
 function Export() {
   const { isBusy, error, onSubmit } = useSubmit(async (entries) => {
-    const url = URL.createObjectURL(await (await send("GET", resourceOf(entries.text("vhost")))).blob());
-    Object.assign(document.createElement("a"), { href: url, download: "definitions.json" }).click();
-    URL.revokeObjectURL(url);
+    download(await (await send("GET", resourceOf(entries.text("vhost")))).blob(), "definitions.json");
   });
   return (
     <Section title="Export">

@@ -25,7 +25,7 @@ export function describePurge({ removed: [queue] }: DeletionJson): string[] {
 export function describeQueueDeletion(deletion: DeletionJson): string[] {
   const [queue, ...exchanges] = deletion.removed;
   return [
-    `It will be lost with ${describeMessages(queue!)}.`,
+    keepsMessages(queue!) ? `It will be lost with ${describeMessages(queue!)}.` : "It has no messages now.",
     ...(queue!.consumers ? [`${counted(queue!.consumers, "consumer")} will be cancelled.`] : []),
     ...describeEffects(deletion, exchanges),
   ];

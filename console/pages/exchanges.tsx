@@ -100,7 +100,6 @@ export function ExchangePage({ vhost, name }: Named) {
       <Loaded live={live}>
         {(exchange) => (
           <>
-            {isDelayed && <Jobs base={base} />}
             <Tabs
               page="exchange"
               vhost={vhost}
@@ -116,6 +115,7 @@ export function ExchangePage({ vhost, name }: Named) {
                 Tail: <Tail base={base} />,
               }}
             />
+            {isDelayed && <Jobs base={base} />}
           </>
         )}
       </Loaded>

@@ -2,7 +2,7 @@ import type { FindingsJson, FoundMessageJson } from "../../src/gateways/http/ans
 import { path } from "../api.ts";
 import { counted, exchangeLabel } from "../format.ts";
 import { usePage } from "../message-search.ts";
-import { href, useQuery } from "../parts/links.tsx";
+import { href, Name, useQuery } from "../parts/links.tsx";
 import { FilterForm, isFiltered, Pager, useMessageFilter } from "../parts/message-filter.tsx";
 import { Badge, Loaded, PageLayout, Problem } from "../parts/page.tsx";
 import { vhostNames, VhostPicker } from "../parts/vhost.tsx";
@@ -42,7 +42,7 @@ function Findings({ vhost, parts }: { vhost: string; parts: readonly FindingsJso
       <li key={JSON.stringify([kind, name, message.id, message.dropped_at])}>
         <span class="place">
           <a title={name} href={href(kind, { vhost, name, ...(isKept && { tab: "messages", state, ...filter }) })}>
-            {exchangeLabel(name)}
+            <Name of={exchangeLabel(name)} />
           </a>
           <Badge tone={isKept ? undefined : "bad"}>{isKept ? state : `dropped: ${reason}`}</Badge>
         </span>

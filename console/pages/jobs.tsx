@@ -23,7 +23,7 @@ export async function startJob(resource: string, body: object): Promise<string> 
   const job = await request<JobJson>("POST", resource, body);
   if (job.status === "running") {
     begun.add(job.id);
-    return `The ${job.action} has begun. Its progress is at the top of the page.`;
+    return `The ${job.action} has begun.`;
   }
   dismiss(job);
   if (job.status === "failed") throw new Error(describe(job));

@@ -2,23 +2,16 @@ import { useMemo, useState } from "preact/hooks";
 import type { MessageJson } from "../../src/gateways/http/answers.ts";
 import { ApiError, send } from "../api.ts";
 import { download } from "../download.ts";
-import { bytes, hexDump, indentJson } from "../format.ts";
+import { bytes, hexDump, indentJson, payloadBytes } from "../format.ts";
 import { Problem } from "../parts/page.tsx";
 
 /** More would make the page slow. A download has all of a body. */
 const MOST_BYTES_SHOWN = 2 ** 20;
 
-type Bytes = Uint8Array<ArrayBuffer>;
-
-function bytesOf({ payload, payload_encoding: encoding }: MessageJson): Bytes {
-  if (encoding === "string") return new TextEncoder().encode(payload);
-  return Uint8Array.from(atob(payload), (character) => character.charCodeAt(0));
-}
-
 /** A list has only the start of a long body. `resource` gives all of it, if a queue still has the message. */
 export function MessageBody({ message, resource }: { message: MessageJson; resource: string | undefined }) {
   const { payload_bytes: size, properties } = message;
-  const [shown, setShown] = useState(() => bytesOf(message));
+  const [shown, setShown] = useState(() => payloadBytes(message));
   const [isText, setText] = useState(message.payload_encoding === "string");
   const [state, setState] = useState<{ isBusy?: boolean; error?: string }>({});
   const printed = useMemo(

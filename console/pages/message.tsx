@@ -2,6 +2,7 @@ import { useState } from "preact/hooks";
 import type { FoundMessageJson, JsonTable, MessageJson, TailedMessageJson } from "../../src/gateways/http/answers.ts";
 import { path } from "../api.ts";
 import { asText, bytes, duration, exchangeLabel, moment } from "../format.ts";
+import { Name } from "../parts/links.tsx";
 import { Badge, Facts } from "../parts/page.tsx";
 import { MessageBody } from "./message-body.tsx";
 
@@ -26,7 +27,9 @@ export function MessageView({ message, base }: Shown) {
   return (
     <details onToggle={({ currentTarget }) => setOpen(currentTarget.open)}>
       <summary>
-        <b title={message.routing_key}>{message.routing_key || "(no key)"}</b>
+        <b title={message.routing_key}>
+          <Name of={message.routing_key || "(no key)"} />
+        </b>
         <code class="quiet">{message.payload_encoding === "string" ? message.payload.slice(0, 200) : "binary"}</code>
         {last && <Badge tone="warning">{asText(last.reason).replace("_", " ")}</Badge>}
         <span class="quiet">{bytes(message.payload_bytes)}</span>

@@ -1,6 +1,6 @@
 import type { RetainedJson, RetainedPayloadJson } from "../../src/gateways/http/answers.ts";
 import { path, request } from "../api.ts";
-import { bytes, count, counted, hexDump, indentJson, moment } from "../format.ts";
+import { bytes, count, counted, hexDump, indentJson, moment, payloadBytes } from "../format.ts";
 import { type Live, useLive } from "../live.ts";
 import { Action, type Question } from "../parts/dialog.tsx";
 import { href, useQuery } from "../parts/links.tsx";
@@ -85,11 +85,12 @@ function Payload({ vhost, topic, onClose }: { vhost: string; topic: string; onCl
     <Section title={topic} actions={<button onClick={onClose}>Close</button>}>
       <Loaded live={useLive<RetainedPayloadJson>(path`mqtt/retained/${vhost}/payload?topic=${topic}`)}>
         {({ payload, payload_encoding: encoding, payload_bytes: size }) => {
-          const shown = encoding === "string" ? new Blob([payload]).size : atob(payload).length;
+          const content = payloadBytes({ payload, payload_encoding: encoding });
+          const shown = content.length;
           return (
             <>
               <pre class="card retained" tabIndex={0}>
-                {encoding === "string" ? indentJson(payload) : hexDump(payload)}
+                {encoding === "string" ? indentJson(payload) : hexDump(content)}
               </pre>
               {shown < size && <p class="quiet">{`The first ${bytes(shown)} of ${bytes(size)}.`}</p>}
             </>

@@ -3,8 +3,9 @@ import { useState } from "preact/hooks";
 import type { JsonTable, QueueChangeJson, QueueJson } from "../../src/gateways/http/answers.ts";
 import { path, request } from "../api.ts";
 import { sentence } from "../format.ts";
+import { Consent } from "../parts/consent.tsx";
 import type { Question } from "../parts/dialog.tsx";
-import { Check, Choice } from "../parts/fields.tsx";
+import { Choice } from "../parts/fields.tsx";
 import { QueueSettings, readQueueSettings, type SettingsUse } from "../parts/queue-settings.tsx";
 
 const CONVERTIBLE_TYPES = ["classic", "quorum"];
@@ -26,7 +27,7 @@ export function changingQueue({ vhost, name, type, arguments: table }: QueueJson
       const body = { type: newType === type ? undefined : newType, arguments: edits };
       const patch = (query: string) => request<QueueChangeJson>("PATCH", path`queues/${vhost}/${name}` + query, body);
       const change = JSON.stringify(body);
-      const isAgreed = entries.text("agreed") === change;
+      const isAgreed = entries.text("consent") === change;
       const { warnings } = await patch("?dry_run=true");
       warned.value = warnings.length > 0 ? { change, warnings } : undefined;
       if (warnings.length > 0 && !isAgreed) throw new Error("Nothing has been changed yet.");
@@ -42,16 +43,18 @@ function ChangeFields({ type, before, warned }: { type: string; before: JsonTabl
   return (
     <>
       <p class="quiet">Its messages and consumers stay. Clients that declare it as it was are still accepted.</p>
-      {CONVERTIBLE_TYPES.includes(type) && (
-        <Choice label="Type" name="type" options={CONVERTIBLE_TYPES} initial={type} onChoose={setUse} />
-      )}
-      <QueueSettings use={use as SettingsUse} initial={before} />
+      <fieldset class="spaced" onInput={() => (warned.value = undefined)}>
+        {CONVERTIBLE_TYPES.includes(type) && (
+          <Choice label="Type" name="type" options={CONVERTIBLE_TYPES} initial={type} onChoose={setUse} />
+        )}
+        <QueueSettings use={use as SettingsUse} initial={before} />
+      </fieldset>
       {warned.value && (
-        <div key={warned.value.change} class="warnings" role="group" aria-label="Warnings">
+        <div class="warnings" role="group" aria-label="Warnings">
           {warned.value.warnings.map((warning) => (
             <p>{sentence(warning)}</p>
           ))}
-          <Check label="Change it all the same" name="agreed" value={warned.value.change} />
+          <Consent to={warned.value.change}>Change it all the same</Consent>
         </div>
       )}
     </>

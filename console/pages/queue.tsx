@@ -1,12 +1,13 @@
 import { useLocation } from "preact-iso";
 import type { Named, QueueJson, ReplicaJson, SettingJson } from "../../src/gateways/http/answers.ts";
 import { path, request } from "../api.ts";
-import { asText, bytes, count, duration, moment, pairs, sentence } from "../format.ts";
+import { bytes, count, duration, moment, pairs, sentence } from "../format.ts";
 import { useLive } from "../live.ts";
 import { QueueCharts, SpanPicker, useHistory } from "../parts/chart.tsx";
 import { Action, destroying } from "../parts/dialog.tsx";
 import { href, useQuery } from "../parts/links.tsx";
 import { Figures, Loaded, PageLayout, Problem, Section } from "../parts/page.tsx";
+import { describeSetting } from "../parts/queue-settings.tsx";
 import { figure, Table } from "../parts/table.tsx";
 import { Tabs } from "../parts/tabs.tsx";
 import { BindingsSection } from "./bindings.tsx";
@@ -68,7 +69,6 @@ export function QueuePage({ vhost, name }: Named) {
       <Loaded live={live}>
         {(queue) => (
           <>
-            {!queue.exclusive && !isStream && <Jobs base={base} />}
             <Figures
               of={{
                 Ready: count(queue.messages_ready),
@@ -95,6 +95,7 @@ export function QueuePage({ vhost, name }: Named) {
                 Tail: <Tail base={base} />,
               }}
             />
+            {!queue.exclusive && !isStream && <Jobs base={base} />}
           </>
         )}
       </Loaded>
@@ -118,34 +119,32 @@ function Activity({ queue }: { queue: QueueJson }) {
     <>
       <QueueCharts lengths={queue} traffic={queue} />
       {queue.order && <BlockedKeys queue={queue} order={queue.order} />}
-      <div class="columns">
-        <Section title="Effective settings">
-          {queue.ignored_arguments?.map(({ reason }) => (
-            <Problem>{sentence(reason)}</Problem>
-          ))}
-          <Table
-            rows={Object.entries(queue.effective_settings).map(([key, setting]) => ({ key, ...setting }))}
-            empty="No argument or policy applies."
-            columns={[
-              { title: "Setting", value: ({ key }) => key },
-              { title: "Value", value: ({ value }) => asText(value) },
-              { title: "Comes from", value: (setting) => describeSource(setting, queue) },
-            ]}
-          />
-        </Section>
-        <Section title="Replicas">
-          <Table
-            rows={queue.replicas ?? []}
-            empty="This queue has no copy on another node."
-            columns={[
-              { title: "Node", value: ({ node }) => node },
-              { title: "Role", value: ({ role }) => role },
-              { title: "State", value: ({ state }) => state },
-              figure<ReplicaJson>("Lag", ({ lag }) => lag),
-            ]}
-          />
-        </Section>
-      </div>
+      <Section title="Effective settings">
+        {queue.ignored_arguments?.map(({ reason }) => (
+          <Problem>{sentence(reason)}</Problem>
+        ))}
+        <Table
+          rows={Object.entries(queue.effective_settings).map(([key, setting]) => ({ key, ...setting }))}
+          empty="No argument or policy applies."
+          columns={[
+            { title: "Setting", value: ({ key }) => key },
+            { title: "Value", value: ({ key, value }) => describeSetting(key, value) },
+            { title: "Comes from", value: (setting) => describeSource(setting, queue) },
+          ]}
+        />
+      </Section>
+      <Section title="Replicas">
+        <Table
+          rows={queue.replicas ?? []}
+          empty="This queue has no copy on another node."
+          columns={[
+            { title: "Node", value: ({ node }) => node },
+            { title: "Role", value: ({ role }) => role },
+            { title: "State", value: ({ state }) => state },
+            figure<ReplicaJson>("Lag", ({ lag }) => lag),
+          ]}
+        />
+      </Section>
       {queue.former_declarations && <FormerDeclarations of={queue.former_declarations} />}
       <Consumers of={queue.consumer_details ?? []} />
       <BindingsSection

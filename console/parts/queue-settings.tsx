@@ -1,5 +1,6 @@
 import { Fragment } from "preact";
 import type { JsonTable } from "../../src/gateways/http/answers.ts";
+import { asText, exchangeLabel } from "../format.ts";
 import { type FormValues, Pairs } from "./fields.tsx";
 import {
   age,
@@ -140,4 +141,14 @@ export function readQueueSettings(entries: FormValues, use: SettingsUse): JsonTa
     groupsFor(use).flatMap(({ controls }) => controls),
     prefixFor(use),
   );
+}
+
+/** The value of a policy's key, with its unit if it has one. */
+export function describeSetting(key: string, value: unknown): string {
+  const [, control] =
+    Object.values(GROUPS)
+      .flat()
+      .find(([, each]) => each.key === key) ?? [];
+  if (control?.describe && key in control.take({ [key]: value })) return control.describe(value as number);
+  return control === DEAD_LETTER_TARGET ? exchangeLabel(asText(value)) : asText(value);
 }

@@ -12,6 +12,8 @@ export interface Control {
   readonly show: (taken: JsonTable) => ComponentChildren;
   /** Throws an error for the user if what they typed is wrong. */
   readonly read: (entries: FormValues) => JsonTable;
+  /** Set if its number has a unit. */
+  readonly describe?: (value: number) => string;
 }
 
 /** The size of each unit, from the smallest up. */
@@ -104,8 +106,11 @@ function measure(key: string, label: string, units: Units, usualUnit: string, ra
   const names = Object.keys(units);
   const unitOf = (value?: number): string =>
     value ? names.findLast((unit) => value % units[unit]! === 0)! : usualUnit;
-  const describe = (value: number): string => `${count(value / units[unitOf(value)]!)} ${unitOf(value)}`;
-  return single<number>(
+  const describe = (value: number): string => {
+    const amount = value / units[unitOf(value)]!;
+    return `${count(amount)} ${amount === 1 ? unitOf(value).replace(/(?<!m)s$/, "") : unitOf(value)}`;
+  };
+  const control = single<number>(
     key,
     (value) => isWithin(value, range),
     (value) => (
@@ -122,6 +127,7 @@ function measure(key: string, label: string, units: Units, usualUnit: string, ra
       return readNumber(label, typed, range, { scale: units[unit]!, smallest: names[0]!, describe });
     },
   );
+  return { ...control, describe };
 }
 
 /** A stream's age is text: a number, and a letter for its unit. */

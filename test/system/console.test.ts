@@ -143,7 +143,7 @@ test("a new user gets permissions, sees only what their tag allows, and makes a 
   await follow(page, "orders");
   const settings = page.getByRole("region", { name: "Effective settings" });
   await shows(settings, "max-length\t5\tpolicy cap, over the argument");
-  await shows(settings, "message-ttl\t1000\targument, over policy cap");
+  await shows(settings, "message-ttl\t1 second\targument, over policy cap");
 
   expect(JSON.stringify(await page.context().storageState())).not.toMatch(/ssword/);
   await page.reload();
