@@ -54,6 +54,7 @@ test("a queue is declared with units and choices, and what has no effect is told
   await answer(page, "Create", { Name: "log", "Keep a stream's messages for": "7" });
   expect((await api("GET queues/%2F/log")).body).toMatchObject({ type: "stream", arguments: { "x-max-age": "7D" } });
 
+  await shows(page.locator("main"), "3 queues");
   await follow(page, "orders");
   const settings = page.getByRole("region", { name: "Effective settings" });
   await shows(settings, "'x-mesage-ttl' has no effect; the nearest known one is 'x-message-ttl'");
@@ -248,6 +249,13 @@ test("a long job stays in view, and so does its end", async ({ start }) => {
   expect(await isInView("Dismiss")).toBe(true);
   await press(jobs, "Dismiss");
   await jobs.waitFor({ state: "detached" });
+
+  await press(page, "Redrive all");
+  await answer(page, "Redrive");
+  await shows(jobs, "Redrove 0 messages so far");
+  await broker.close();
+  await start({ dataDir, httpPort: Number(new URL(broker.httpUrl!).port) });
+  await shows(jobs, "its queue was restarted");
 });
 
 test("a message is tailed, found, and seen to block its key", async ({ broker, api, client }) => {
