@@ -28,6 +28,7 @@ test("a queue is declared with units and choices, and what has no effect is told
   await shows(dialog, "“Messages expire after” must be a number");
   await fill(dialog, { "Key 1": "x-mesage-ttl", "Value 1": "5" });
   await fill(dialog, { "Key 2": "x-delivery-limit", "Value 2": "few" });
+  await fill(dialog, { "Key 3": "max-length", "Value 3": "1" });
   await answer(page, "Create", { "Messages expire after": "1.1", "Greatest size": "2" });
   expect((await api("GET queues")).body).toMatchObject([
     {
@@ -58,8 +59,9 @@ test("a queue is declared with units and choices, and what has no effect is told
   await follow(page, "orders");
   const settings = page.getByRole("region", { name: "Effective settings" });
   await shows(settings, "'x-mesage-ttl' has no effect; the nearest known one is 'x-message-ttl'");
+  await shows(settings, "'max-length' has no effect");
   await shows(settings, "'x-delivery-limit' has no effect");
-  expect(await settings.getByRole("table").innerText()).not.toMatch(/mesage|delivery-limit/);
+  expect(await settings.getByRole("table").innerText()).not.toMatch(/mesage|delivery-limit|max-length\t/);
 });
 
 test("a change keeps what was not edited, and drops messages only once that is agreed", async ({
@@ -208,6 +210,10 @@ test("delayed messages are seen, released and cancelled, and a deletion says all
   await press(page, "Delete exchange");
   await shows(dialog, "It will be lost with 1 waiting message");
   await press(dialog, "Cancel");
+  await shows(page.locator("main"), "1 shown, of 1 delayed");
+  await press(page, "Cancel all");
+  await answer(page, "Delete");
+  await shows(page.locator("main"), "There are no delayed messages");
 
   await follow(page, "Activity");
   await follow(page, "mail");
