@@ -23,9 +23,14 @@ const COLUMNS: readonly Column<QueueJson>[] = [
     kind: "full",
     show: ({ replicas }) => <Replicas of={replicas} />,
   },
-  figure("Lag", ({ replicas }) => (replicas?.length ? Math.max(...replicas.map(({ lag }) => lag ?? 0)) : undefined)),
+  figure("Lag", greatestLag),
   figure("Messages", ({ messages }) => messages),
 ];
+
+function greatestLag({ replicas }: QueueJson): number | undefined {
+  const known = replicas.flatMap(({ lag }) => lag ?? []);
+  return known.length > 0 ? Math.max(...known) : undefined;
+}
 
 function leaderOf({ state, node }: QueueJson): string | null {
   return state === "down" ? null : node;

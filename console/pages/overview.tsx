@@ -16,7 +16,7 @@ import { QUEUE_COLUMNS } from "./queues.tsx";
 const RECENT_MILLISECONDS = 15 * 60_000;
 const CONCERNS_SHOWN = 50;
 const QUEUE_FIELDS =
-  "name,vhost,state,consumers,replicas,messages,messages_growth,oldest_message_age,dead_letters_held";
+  "name,vhost,type,state,consumers,replicas,messages,messages_growth,oldest_message_age,dead_letters_held";
 
 type Concern = readonly [tone: "bad" | "warning", label: string, text: ComponentChildren];
 
@@ -83,6 +83,7 @@ function Concerns({ queues, drops }: { queues: Live<QueueJson[]>; drops: Live<Dr
   const of: Concern[] = [
     ...(failure === undefined ? [] : [["bad", "unknown", `${failure}. This list may be out of date.`] as const]),
     ...(troubles.value.data ?? []).map(troubleConcern),
+    ...lostCopyConcerns(queues.data ?? []),
     ...(queues.data ?? []).flatMap(queueConcerns),
     ...(drops.data ?? []).flatMap(dropConcerns),
   ];
@@ -106,6 +107,15 @@ function troubleConcern(trouble: TroubleJson): Concern {
   return [tone, label, `${describeTrouble(trouble)} ${advice}`];
 }
 
+/** A node that is down has a copy of many queues. One line stands for them all, so that it does not bury the rest. */
+function lostCopyConcerns(queues: readonly QueueJson[]): Concern[] {
+  const { length } = queues.filter(
+    ({ state, replicas }) => state !== "down" && replicas.some((replica) => replica.state === "down"),
+  );
+  const text = `${counted(length, "queue")} ${length === 1 ? "has" : "have"} a copy on a node that is down.`;
+  return length === 0 ? [] : [["warning", "copies down", text]];
+}
+
 function queueConcerns(queue: QueueJson): Concern[] {
   const concerns: Concern[] = [];
   const add = (tone: Concern[0], label: string, text: ComponentChildren): number =>
@@ -117,11 +127,12 @@ function queueConcerns(queue: QueueJson): Concern[] {
       </>,
     ]);
   if (queue.state === "down") add("bad", "no leader", "is not being served. Bring its nodes back.");
-  if (queue.consumers === 0 && (queue.messages_growth ?? 0) > 0) {
+  // A stream is meant to grow.
+  if (queue.type !== "stream" && queue.consumers === 0 && (queue.messages_growth ?? 0) > 0) {
     add(
       "warning",
       "growing",
-      `has no consumer, and grew by ${count(queue.messages_growth)} to ${counted(queue.messages, "message")} in the last minute.`,
+      `has no consumer and ${counted(queue.messages, "message")}, ${count(queue.messages_growth)} more than a minute ago.`,
     );
   }
   if (queue.dead_letters_held) {
@@ -131,7 +142,8 @@ function queueConcerns(queue: QueueJson): Concern[] {
       `holds ${counted(queue.dead_letters_held, "dead letter")} that nothing has taken. Check its dead-letter exchange.`,
     );
   }
-  if (queue.replicas?.some(isBehind)) add("warning", "copy behind", <Replicas of={queue.replicas.filter(isBehind)} />);
+  const behind = queue.replicas.filter((replica) => replica.state !== "down" && isBehind(replica));
+  if (queue.state !== "down" && behind.length > 0) add("warning", "copy behind", <Replicas of={behind} />);
   return concerns;
 }
 

@@ -16,9 +16,9 @@ const QUEUE_FIELDS = "name,state,effective_settings,messages,message_stats.publi
 
 const ARRIVALS: Record<ArrivalJson, readonly [tone: "good" | "warning" | "bad", label: string, note?: string]> = {
   arrives: ["good", "arrives"],
-  displaces: ["warning", "full", "It takes the message, and pushes out its oldest."],
-  refused: ["bad", "full", "It refuses the message."],
-  down: ["bad", "down", "It has no leader, and cannot take the message."],
+  displaces: ["warning", "full", "takes it, and pushes out its oldest message"],
+  refused: ["bad", "full", "refuses it"],
+  down: ["bad", "down", "has no leader, and cannot take it"],
 };
 
 async function loadTopology(vhost: string): Promise<Topology> {

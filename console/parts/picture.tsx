@@ -60,7 +60,7 @@ export function Picture({ graph, traced, vhost }: { graph: Graph; traced: Readon
           return (
             <g
               key={box.id}
-              class={`${box.kind} ${light(box.id)}`}
+              class={`${box.kind} ${light(box.id)} ${isDown(box) ? "down" : ""}`}
               transform={`translate(${x! - BOX.width / 2} ${y! - BOX.height / 2})`}
             >
               <a href={href(box.kind, { vhost, name: box.name })} aria-label={box.id}>
@@ -81,10 +81,15 @@ export function Picture({ graph, traced, vhost }: { graph: Graph; traced: Readon
   );
 }
 
-function caption({ thing }: Box): string {
+function isDown({ thing }: Box): boolean {
+  return thing !== undefined && "state" in thing && thing.state === "down";
+}
+
+function caption(box: Box): string {
+  const { thing } = box;
   if (!thing) return "does not exist";
   const { publish_in_details: entering = thing.message_stats?.publish_details } = thing.message_stats ?? {};
-  if ("state" in thing && thing.state === "down") return "down";
+  if (isDown(box)) return "down";
   const what = "state" in thing ? `${count(thing.messages)} queued` : thing.type;
   return entering?.rate ? `${what} · ${rate(entering.rate)}` : what;
 }

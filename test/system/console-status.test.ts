@@ -2,11 +2,13 @@ import amqplib from "amqplib";
 import mqtt from "mqtt";
 import type { Page } from "playwright-core";
 import { expect, onTestFinished } from "vitest";
+import { Peer } from "../support/amqp10.ts";
 import { embeddedCluster } from "../support/cluster.ts";
 import { answer, fill, follow, logIn, open, PATIENCE, press, publish, shows } from "../support/console.ts";
 import { scratchFolder } from "../support/data-folder.ts";
 import { ownEtcd } from "../support/etcd.ts";
 import { apiAt, FULL_RIGHTS, test } from "../support/http.ts";
+import { RawStomp } from "../support/raw-stomp.ts";
 import { serve } from "../support/serve.ts";
 
 const bannerOf = (page: Page) => page.getByRole("group", { name: "Broker status" });
@@ -97,6 +99,17 @@ test("a cluster is drained, rebalanced and watched through a failover and the lo
   await answer(page, "Rebalance");
   await shows(page.locator(".outcome"), "Moved");
 
+  await api("PUT queues/%2F/mirrored", { durable: true });
+  await publish(api, "amq.default", "mirrored", "old", { properties: { delivery_mode: 2 } });
+  await api("PUT policies/%2F/ha", {
+    pattern: "^mirrored",
+    definition: { "ha-mode": "all", "ha-sync-mode": "manual" },
+  });
+  await showsInTime(page, rowOf(page, "mirrored"), "c: unsynced");
+  await press(rowOf(page, "mirrored"), "Sync");
+  await answer(page, "Sync");
+  for (const copy of ["b: follower", "c: follower"]) await showsInTime(page, rowOf(page, "mirrored"), copy);
+
   await nodes.a.close();
   await showsInTime(page, bannerOf(page), "Node a cannot be reached");
   await press(cardOf(page, "a"), "Forget");
@@ -104,9 +117,10 @@ test("a cluster is drained, rebalanced and watched through a failover and the lo
   await press(page, "Cancel");
   await follow(page, "Topology");
   await fill(page, { "Routing key": "local" });
-  await shows(page.getByRole("group", { name: "Trace" }), "It has no leader");
+  await shows(page.getByRole("group", { name: "Trace" }), "local has no leader");
 
   await follow(page, "Overview");
+  await showsInTime(page, concernsOf(page), "queues have a copy on a node that is down");
   await etcd.stop();
   await showsInTime(page, concernsOf(page), "Each of the nodes b, c cannot reach etcd");
   await shows(cardOf(page, "b"), "no etcd");
@@ -135,7 +149,7 @@ test("a trace tells of full queues and keeps its exchange, and a slow queue is s
   await publish(api, "shop", "", "one");
   const page = await open(broker);
   await page.clock.install();
-  await shows(concernsOf(page), "open has no consumer, and grew by 1");
+  await shows(concernsOf(page), "open has no consumer and 1 message, 1 more than a minute ago");
   expect(await page.locator(".figures").innerText()).toMatch(/Published\/s\s+0\.\d[1-9]|Published\/s\s+0\.[1-9]/);
 
   await follow(page, "Topology");
@@ -144,7 +158,7 @@ test("a trace tells of full queues and keeps its exchange, and a slow queue is s
   await showsInTime(page, page.locator(".picture"), "new-binding");
   await fill(page, { "Routing key": "any" });
   const trace = page.getByRole("group", { name: "Trace" });
-  for (const line of ["arrives shop → open", "full shop → trims It takes", "full shop → refuses It refuses"])
+  for (const line of ["arrives shop → open", "full shop → trims takes it", "full shop → refuses refuses it"])
     await shows(trace, line);
   expect(page.url()).toContain("exchange=shop");
 });
@@ -182,7 +196,7 @@ test("the next user gets nothing of the last one's, and the same user goes on wh
 });
 
 test("clients of each protocol are shown by name, with their user and what they have not acked", async ({ start }) => {
-  const broker = await start({ mqttPort: 0 });
+  const broker = await start({ mqttPort: 0, stompPort: 0 });
   const api = apiAt(broker.httpUrl!);
   const worker = await amqplib.connect(broker.amqpUrl, { clientProperties: { connection_name: "billing" } });
   worker.on("error", () => {});
@@ -195,10 +209,16 @@ test("clients of each protocol are shown by name, with their user and what they 
   sensor.handleMessage = () => {};
   sensor.publish("heat", "21", { qos: 1 });
   for (const body of ["one", "two"]) await publish(api, "amq.default", "bills", body);
+  for (const name of ["mail", "chat"]) {
+    await api(`PUT queues/%2F/${name}`, { durable: true });
+    await publish(api, "amq.default", name, "one");
+  }
+  await (await Peer.connect(broker.amqpUrl, { container_id: "mailer" })).receiver("/queues/mail");
+  (await RawStomp.logIn(broker.stompUrl!)).send("SUBSCRIBE|id:1|destination:/amq/queue/chat|ack:client");
 
   const page = await open(broker, "connections");
   await shows(rowOf(page, "billing"), "running\t1\t2\t");
-  await shows(rowOf(page, "sensor-7"), "running\t1\t1\t");
+  for (const client of ["sensor-7", "mailer", "STOMP"]) await shows(rowOf(page, client), "running\t1\t1\t");
   await follow(page, "Channels");
   await follow(page, "billing (1)");
   await shows(page.getByRole("region", { name: "Consumers" }), "billing (1)\tguest");

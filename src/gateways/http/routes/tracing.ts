@@ -86,7 +86,8 @@ function arrivalAt(queue: HostedQueue | undefined, observations: readonly Observ
   const counts = observations.find(({ details }) => details !== null)?.details;
   if (!counts) return "down";
   const { maxLength, maxLengthBytes, overflow } = queue.settings;
-  if (counts.ready < maxLength && counts.readyBytes < maxLengthBytes) return "arrives";
+  // A stream's limits say how much it retains, and it is never full.
+  if (queue.isStream || (counts.ready < maxLength && counts.readyBytes < maxLengthBytes)) return "arrives";
   return overflow === "drop-head" ? "displaces" : "refused";
 }
 
