@@ -28,7 +28,7 @@ const COLUMNS: readonly Column<QueueJson>[] = [
 ];
 
 function greatestLag({ replicas }: QueueJson): number | undefined {
-  const known = replicas.flatMap(({ lag }) => lag ?? []);
+  const known = replicas.flatMap(({ role, lag }) => (role === "leader" ? [] : (lag ?? [])));
   return known.length > 0 ? Math.max(...known) : undefined;
 }
 

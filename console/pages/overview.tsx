@@ -132,7 +132,7 @@ function queueConcerns(queue: QueueJson): Concern[] {
     add(
       "warning",
       "growing",
-      `has no consumer and ${counted(queue.messages, "message")}, ${count(queue.messages_growth)} more than a minute ago.`,
+      `has ${counted(queue.messages, "message")} and no consumer. It grew by ${count(queue.messages_growth)} in the last minute.`,
     );
   }
   if (queue.dead_letters_held) {

@@ -149,7 +149,7 @@ test("a trace tells of full queues and keeps its exchange, and a slow queue is s
   await publish(api, "shop", "", "one");
   const page = await open(broker);
   await page.clock.install();
-  await shows(concernsOf(page), "open has no consumer and 1 message, 1 more than a minute ago");
+  await shows(concernsOf(page), "open has 1 message and no consumer. It grew by 1 in");
   expect(await page.locator(".figures").innerText()).toMatch(/Published\/s\s+0\.\d[1-9]|Published\/s\s+0\.[1-9]/);
 
   await follow(page, "Topology");
