@@ -59,6 +59,15 @@ test("an AMQP 1.0 message is restored byte for byte", async ({ broker, client })
   expect(bytes.subarray(-ODD_BARE_MESSAGE.length)).toEqual(ODD_BARE_MESSAGE);
 });
 
+test("a backup brings back no browser's session", async ({ broker, api }) => {
+  const { headers, body } = await api("POST login");
+  const cookie = headers["set-cookie"]![0].split(";")[0];
+  const session = { cookie, "leveret-session": body.key, host: new URL(broker.httpUrl!).host };
+  const restored = await startFrom((await commandsAt(broker.httpUrl).backup()).folder);
+  const statuses = [api, restored.api].map(async (ask) => (await ask("GET whoami", undefined, session)).status);
+  expect(await Promise.all(statuses)).toEqual([200, 401]);
+});
+
 test("a stream comes back with its offsets, from its archives too, and can be restored alone", async ({
   broker,
   client,
