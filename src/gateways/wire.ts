@@ -31,13 +31,27 @@ export function writeMessageHead(writer: ByteWriter, kind: number, length: numbe
 }
 
 export function socketWire(link: Link): Wire {
-  return {
-    link,
-    isWebSocket: false,
-    isLocal: link.peer.isLocal,
-    otherSite: undefined,
-    whenEnded: (action) => link.socket.once("end", action).once("close", action),
-    loggedIn: () => {},
-    end: () => link.socket.end(),
-  };
+  return new SocketWire(link);
+}
+
+class SocketWire implements Wire {
+  readonly link: Link;
+  readonly isWebSocket = false;
+  readonly isLocal: boolean;
+  readonly otherSite = undefined;
+
+  constructor(link: Link) {
+    this.link = link;
+    this.isLocal = link.peer.isLocal;
+  }
+
+  whenEnded(action: () => void): void {
+    this.link.socket.on("end", action).on("close", action);
+  }
+
+  loggedIn(): void {}
+
+  end(): void {
+    this.link.socket.end();
+  }
 }

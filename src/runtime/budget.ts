@@ -11,6 +11,8 @@ export const Cost = {
   /** Reading one small binary frame. */
   frame: 1,
   textFrame: 5,
+  /** Setting up a connection. */
+  connection: 640,
   /** Answering a request, such as a declare. */
   request: 200,
   publish: 2,

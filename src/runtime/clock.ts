@@ -25,20 +25,58 @@ export interface Clock {
 /** Node fires a longer timeout at once. */
 const LONGEST_TIMEOUT_MILLISECONDS = 2 ** 31 - 1;
 
+/** The longest that other work waits at a time for connections to be accepted. */
+const LONGEST_ACCEPTING_MILLISECONDS = 10;
+
+/** Every connection has a timer, so this one holds no closure unless it is very long. */
+class SystemTimer implements Timer {
+  #timeout!: NodeJS.Timeout;
+
+  constructor(milliseconds: number, action: () => void) {
+    this.#wait(milliseconds, action);
+  }
+
+  cancel(): void {
+    clearTimeout(this.#timeout);
+  }
+
+  #wait(milliseconds: number, action: () => void): void {
+    const rest = milliseconds - LONGEST_TIMEOUT_MILLISECONDS;
+    const step = rest > 0 ? () => this.#wait(rest, action) : action;
+    this.#timeout = setTimeout(step, Math.min(milliseconds, LONGEST_TIMEOUT_MILLISECONDS));
+  }
+}
+
+/** While connections are being accepted: what `soon` has been given meanwhile. */
+let postponed: (() => void)[] | undefined = undefined;
+let hasAccepted = false;
+
 export const systemClock: Clock = {
   now: () => Date.now(),
   elapsed: () => performance.now(),
-  after(milliseconds, action) {
-    let timeout: NodeJS.Timeout;
-    const wait = (remaining: number): void => {
-      const step = Math.min(remaining, LONGEST_TIMEOUT_MILLISECONDS);
-      timeout = setTimeout(step === remaining ? action : () => wait(remaining - step), step);
-    };
-    wait(Math.max(milliseconds, 0));
-    return { cancel: () => clearTimeout(timeout) };
-  },
-  soon: (action) => void setImmediate(action),
+  after: (milliseconds, action) => new SystemTimer(Math.max(milliseconds, 0), action),
+  soon: (action) => void (postponed ? postponed.push(action) : setImmediate(action)),
 };
+
+/**
+ * Call this when a connection has been accepted. Node accepts only one in each pass of the event loop, and on a busy
+ * broker a pass takes milliseconds, so the kernel would turn a crowd away. The work that makes passes long goes through
+ * `soon`, and is put off until a pass has accepted nothing.
+ */
+export function acceptOthersFirst(): void {
+  hasAccepted = true;
+  if (postponed) return;
+  const actions: (() => void)[] = (postponed = []);
+  let until: number | undefined;
+  setImmediate(function check() {
+    until ??= performance.now() + LONGEST_ACCEPTING_MILLISECONDS;
+    const goesOn = hasAccepted && performance.now() < until;
+    hasAccepted = false;
+    if (goesOn) return void setImmediate(check);
+    postponed = undefined;
+    for (const action of actions) setImmediate(action);
+  });
+}
 
 /** Like `queueMicrotask`, which Jest's fake timers hold back. */
 export function inMicrotask(action: () => void): void {

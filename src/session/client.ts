@@ -35,7 +35,7 @@ export class Client {
   ordersPublishes = false;
 
   readonly #registration: Registration | undefined;
-  readonly #exclusiveQueues = new Map<string, HostedQueue>();
+  #exclusiveQueues: Map<string, HostedQueue> | undefined = undefined;
   #name: string | undefined = undefined;
   #actor: Actor | undefined = undefined;
   #deliveryCount = 0;
@@ -93,7 +93,7 @@ export class Client {
     const queue = await this.topology.declareQueue(name, request);
     if (queue.definition.owner !== this.id) return queue;
     if (this.#closing) queue.ownerLeft();
-    this.#exclusiveQueues.set(queue.name, queue);
+    (this.#exclusiveQueues ??= new Map()).set(queue.name, queue);
     if (this.#exclusiveQueues.size >= this.#pruneAt) {
       for (const each of this.#exclusiveQueues.values()) if (each.isGone) this.#exclusiveQueues.delete(each.name);
       this.#pruneAt = 64 + this.#exclusiveQueues.size * 2;
@@ -188,7 +188,7 @@ export class Client {
   }
 
   async #removeExclusiveQueues(): Promise<void> {
-    const queues = [...this.#exclusiveQueues.values()];
+    const queues = [...(this.#exclusiveQueues?.values() ?? [])];
     const removals: Promise<unknown>[] = [];
     const sliceLength = perShare(Cost.queueDeletion);
     for (let start = 0; start < queues.length; start += sliceLength) {

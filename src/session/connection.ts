@@ -12,7 +12,7 @@ import type { MessageStats } from "../vhost/message-stats.ts";
 import type { Broker } from "./broker.ts";
 import { actorOf, LOGIN_FAILURE, reportLogin } from "./client-events.ts";
 import type { Client } from "./client.ts";
-import { type HeartbeatOptions, startHeartbeats } from "./heartbeat.ts";
+import { type HeartbeatOptions, Heartbeats } from "./heartbeat.ts";
 import type { ConnectionDetails, Transport } from "./transport.ts";
 
 /** How long a peer gets to answer a close, or to read what is left for it. */
@@ -73,7 +73,7 @@ export abstract class Connection implements InboxReader, Transport {
         this.resumeWork();
       },
     };
-    socket.once("close", (wasReset) => {
+    socket.on("close", (wasReset) => {
       this.isSocketClosed = true;
       this.log("debug", {}, "connection closed");
       this.socketClosed(wasReset);
@@ -107,7 +107,7 @@ export abstract class Connection implements InboxReader, Transport {
   }
 
   describe(): ConnectionDetails {
-    return { ...this.describeProtocol(), socket: this.link.socket, isBlocked: this.isBlocked };
+    return Object.assign({ socket: this.link.socket, isBlocked: this.isBlocked }, this.describeProtocol());
   }
 
   /** Call this when a publish must wait because `Publisher.isHeld`. `resumeWork` follows when that may have changed. */
@@ -123,7 +123,7 @@ export abstract class Connection implements InboxReader, Transport {
     const { address, port } = this.link.peer;
     const who = { peer: `${address}:${port}`, user: this.user?.name, vhost: this.client?.vhost.name };
     const scopes = level !== "debug" && this.user && describeScopes(this.user);
-    this.broker.context.logger[level]({ ...this.#logFields, ...who, ...fields, ...scopes }, message);
+    this.broker.context.logger[level](Object.assign({}, this.#logFields, who, fields, scopes), message);
   }
 
   /** An alarm has begun to hold the connection's publishes, or (with no reason) has stopped. */
@@ -151,16 +151,17 @@ export abstract class Connection implements InboxReader, Transport {
   protected logIn(login: Login | undefined, details: object): Eventually<boolean> {
     const { logins } = this.broker;
     return andThen<LoginResult, boolean>(login ? logins.attempt(login) : "malformed credentials", (result) => {
-      this.broker.context.counters.countLogin(this.describe().protocol, typeof result !== "string");
-      const { events } = this.broker.context;
+      const { counters, events } = this.broker.context;
+      const connection = this.describe();
+      counters.countLogin(connection.protocol, typeof result !== "string");
       if (typeof result !== "string") {
         this.user = result;
-        reportLogin(events, this.describe(), result.name);
+        reportLogin(events, connection, result.name);
       } else {
         const user = login && logins.nameForLog(login);
-        const { protocol: via } = this.describe();
+        const { protocol: via } = connection;
         this.log("warn", { event: LOGIN_FAILURE, user, via, ...details, reason: result }, "login refused");
-        reportLogin(events, this.describe(), user, result);
+        reportLogin(events, connection, user, result);
       }
       return typeof result !== "string";
     });
@@ -212,12 +213,13 @@ export abstract class Connection implements InboxReader, Transport {
   protected open(): void {
     this.phase = "open";
     this.#deadline?.cancel();
+    this.#deadline = undefined;
     this.log("debug", {}, "connection opened");
   }
 
-  protected startHeartbeats(options: Omit<HeartbeatOptions, "timedOut">): void {
+  protected startHeartbeats(options: HeartbeatOptions): void {
     const timedOut = (): void => this.timedOut("heartbeats", "missed heartbeats");
-    this.#heartbeats = startHeartbeats(this.link, this.clock, { ...options, timedOut });
+    this.#heartbeats = new Heartbeats(this.link, this.clock, options, timedOut);
   }
 
   protected stopHeartbeats(): void {

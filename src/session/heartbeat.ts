@@ -9,40 +9,53 @@ export interface HeartbeatOptions {
   readonly sendInterval: number;
   readonly receiveInterval: number;
   send(): void;
-  timedOut(): void;
 }
 
 /** Keeps a quiet connection alive, and notices a dead one. It looks twice in each interval. */
-export function startHeartbeats({ inbox, outbox }: Link, clock: Clock, options: HeartbeatOptions): Timer {
-  const timers: Timer[] = [];
-  let isCancelled = false;
-  const repeat = (slot: number, interval: number, action: () => void): void => {
-    if (interval === 0 || isCancelled) return;
-    timers[slot] = clock.after(interval / 2, () => {
-      action();
-      repeat(slot, interval, action);
-    });
-  };
+export class Heartbeats implements Timer {
+  readonly #link: Link;
+  readonly #clock: Clock;
+  readonly #options: HeartbeatOptions;
+  readonly #timedOut: () => void;
+  #sending: Timer | undefined = undefined;
+  #listening: Timer | undefined = undefined;
+  #silentTicks = 0;
 
-  repeat(0, options.sendInterval, () => {
-    if (!outbox.hasSent) {
-      options.send();
-      outbox.flush();
-    }
-    outbox.hasSent = false;
-  });
-  let silentTicks = 0;
-  repeat(1, options.receiveInterval, () => {
-    // While we do not read, the peer's silence is our doing and does not count, unless the peer is not reading either.
-    const isUnread = inbox.isHeld || inbox.account.isWaiting;
-    silentTicks = inbox.hasReceived || (isUnread && !outbox.isOverflowing) ? 0 : silentTicks + 1;
-    inbox.hasReceived = false;
-    if (silentTicks === SILENT_TICKS) options.timedOut();
-  });
-  return {
-    cancel() {
-      isCancelled = true;
-      timers.forEach((timer) => timer.cancel());
-    },
-  };
+  constructor(link: Link, clock: Clock, options: HeartbeatOptions, timedOut: () => void) {
+    this.#link = link;
+    this.#clock = clock;
+    this.#options = options;
+    this.#timedOut = timedOut;
+    if (options.sendInterval > 0) this.#sendLater();
+    if (options.receiveInterval > 0) this.#listenLater();
+  }
+
+  cancel(): void {
+    this.#sending?.cancel();
+    this.#listening?.cancel();
+  }
+
+  #sendLater(): void {
+    this.#sending = this.#clock.after(this.#options.sendInterval / 2, () => {
+      const { outbox } = this.#link;
+      this.#sendLater();
+      if (!outbox.hasSent) {
+        this.#options.send();
+        outbox.flush();
+      }
+      outbox.hasSent = false;
+    });
+  }
+
+  #listenLater(): void {
+    this.#listening = this.#clock.after(this.#options.receiveInterval / 2, () => {
+      const { inbox, outbox } = this.#link;
+      this.#listenLater();
+      // While we do not read, the peer's silence is our doing and does not count, unless the peer is not reading either.
+      const isUnread = inbox.isHeld || inbox.account.isWaiting;
+      this.#silentTicks = inbox.hasReceived || (isUnread && !outbox.isOverflowing) ? 0 : this.#silentTicks + 1;
+      inbox.hasReceived = false;
+      if (this.#silentTicks === SILENT_TICKS) this.#timedOut();
+    });
+  }
 }

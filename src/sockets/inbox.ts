@@ -19,27 +19,31 @@ export interface InboxReader {
   read(block: Block, start: number, end: number): number;
 }
 
+/** What all plain sockets of one listener read into, one at a time. */
+export class ReadBuffer {
+  readonly block = Block.allocate(READ_BYTES);
+  readonly short = this.block.bytes.subarray(0, SHORT_READ_BYTES);
+}
+
 /**
- * Makes an accepted, paused socket read into `block` and not into a new buffer each time, which doubles what a socket
- * can carry. Node offers that only as a constructor option, so the socket is made anew around its private handle.
+ * Makes an accepted, paused socket read into `buffer` and not into a new one each time, which doubles what a socket can
+ * carry. Node offers that only as a constructor option, so the socket is made anew around its private handle. The
+ * caller must destroy what is left of the original.
  */
-export function readInto(accepted: Socket, block: Block, inbox: Inbox): Socket {
+export function readInto(accepted: Socket, buffer: ReadBuffer, inbox: Inbox): Socket {
   const original = accepted as Socket & { _handle: unknown };
-  const short = block.bytes.subarray(0, SHORT_READ_BYTES);
   let isBusy = false;
   const onread = {
     // Node asks for this after each read, for the next one.
-    buffer: () => (isBusy && !inbox.account.budget.isSpent ? block.bytes : short),
+    buffer: () => (isBusy && !inbox.account.budget.isSpent ? buffer.block.bytes : buffer.short),
     callback(length: number): boolean {
       isBusy = length >= SHORT_READ_BYTES;
-      return inbox.receive(block, length);
+      return inbox.receive(buffer.block, length);
     },
   };
   const options = { handle: original._handle, allowHalfOpen: true, onread };
-  const socket = new Socket(options);
   original._handle = null;
-  socket.once("close", () => original.destroy());
-  return socket;
+  return new Socket(options);
 }
 
 /**

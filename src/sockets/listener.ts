@@ -6,9 +6,10 @@ import type { BlockPool } from "../bytes/block-pool.ts";
 import { Block } from "../bytes/block.ts";
 import type { Logger } from "../runtime/logger.ts";
 import type { Turn } from "../runtime/turn.ts";
+import { Arrivals } from "./arrivals.ts";
 import type { CertificateNames } from "./certificate-login.ts";
 import { distinguishedName } from "./distinguished-name.ts";
-import { Inbox, READ_BYTES, readInto } from "./inbox.ts";
+import { Inbox, ReadBuffer, readInto } from "./inbox.ts";
 import type { InputBudget } from "./input-budget.ts";
 import { isLocalClient } from "./locality.ts";
 import { Outbox } from "./outbox.ts";
@@ -68,6 +69,8 @@ export interface ListenerOptions {
 const REFUSALS_AT_ONCE = 8;
 /** After this much silence the kernel probes the peer, so that one which has vanished is noticed without heartbeats. */
 const KEEPALIVE_MILLISECONDS = 60_000;
+/** How many connections may wait to be accepted. Linux allows no more than `net.core.somaxconn`. */
+const BACKLOG = 65_535;
 const WARNING_INTERVAL_MILLISECONDS = 10_000;
 
 /**
@@ -76,14 +79,17 @@ const WARNING_INTERVAL_MILLISECONDS = 10_000;
 export class Listener {
   readonly #options: ListenerOptions;
   readonly #sockets = new Set<Socket>();
+  /** Sockets that were accepted only to be told why they are refused. */
+  readonly #overLimit = new WeakSet<Socket>();
   readonly #server: Server;
+  readonly #arrivals: Arrivals;
   #tls: TlsAcceptor | undefined;
-  /** All plain sockets read into this, one at a time. */
-  #readBlock: Block | undefined;
+  #readBuffer: ReadBuffer | undefined;
   #nextWarningAt = 0;
 
   private constructor(options: ListenerOptions) {
     this.#options = options;
+    this.#arrivals = new Arrivals(options.turn.clock, (socket) => this.#serve(socket));
     this.#server = createServer({ pauseOnConnect: true, noDelay: true }, (socket) => this.#connected(socket));
   }
 
@@ -94,7 +100,7 @@ export class Listener {
       const { TlsAcceptor } = await import("./tls-acceptor.ts");
       listener.#tls = new TlsAcceptor({ handshakeTimeout: HANDSHAKE_MILLISECONDS, ...tls }, listener.#warn);
     }
-    await once(listener.#server.listen({ host, port, ipv6Only, backlog: 4096 }), "listening");
+    await once(listener.#server.listen({ host, port, ipv6Only, backlog: BACKLOG }), "listening");
     listener.#server.on("error", (error) => listener.#warn({ error }, "could not accept a connection"));
     // An HTTP server starts to enforce its deadlines at this event.
     http?.emit("listening");
@@ -113,6 +119,7 @@ export class Listener {
   stopAccepting(): void {
     if (!this.#server.listening) return;
     this.#server.close();
+    for (const socket of this.#arrivals.clear()) this.#track(socket.destroy());
     this.#options.http?.close();
   }
 
@@ -128,8 +135,15 @@ export class Listener {
   }
 
   #connected(socket: Socket): void {
+    const { budget } = this.#options;
     if (!this.#hasRoomFor(socket)) return;
+    if (++budget.used > budget.limit) this.#overLimit.add(socket);
+    this.#arrivals.add(socket);
+  }
+
+  #serve(socket: Socket): void {
     const { expectsProxy, turn, http, isStream } = this.#options;
+    socket.setKeepAlive(true, KEEPALIVE_MILLISECONDS);
     // The usual connection is made anew by `#takePlain`, and only that socket needs tracking.
     if (!expectsProxy && !this.#tls && !http && !isStream) return this.#takePlain(socket, undefined);
     this.#track(socket.on("error", ignoreError));
@@ -144,11 +158,14 @@ export class Listener {
   /** Has the socket read straight into the listener's block. */
   #takePlain(accepted: Socket, proxied: Proxied | undefined): void {
     const inbox = this.#createInbox();
-    const socket = readInto(accepted, (this.#readBlock ??= Block.allocate(READ_BYTES)), inbox);
-    if (proxied) accepted.once("close", () => socket.destroy());
-    else this.#track(socket);
+    const socket = readInto(accepted, (this.#readBuffer ??= new ReadBuffer()), inbox);
+    if (proxied) closeTogether(accepted, socket);
+    else {
+      accepted.destroy();
+      this.#track(socket);
+    }
     showAddresses(socket, proxied?.addresses);
-    this.#handOver(socket, inbox, undefined);
+    this.#handOver(socket, inbox, undefined, this.#overLimit.has(accepted));
     if (proxied?.rest.length && !socket.destroyed) feed(inbox, socket, proxied.rest);
   }
 
@@ -166,7 +183,7 @@ export class Listener {
       }
       const inbox = this.#createInbox();
       if (!isStream) socket.on("data", (bytes: Buffer) => feed(inbox, socket, bytes));
-      this.#handOver(socket, inbox, secure && certificateOf(secure));
+      this.#handOver(socket, inbox, secure && certificateOf(secure), this.#overLimit.has(accepted));
     };
     if (this.#tls) this.#tls.accept(accepted, (secure) => take(secure, secure));
     else take(accepted, undefined);
@@ -186,22 +203,20 @@ export class Listener {
   }
 
   #track(socket: Socket): void {
-    socket.setKeepAlive(true, KEEPALIVE_MILLISECONDS);
     this.#sockets.add(socket);
-    this.#options.budget.used++;
-    socket.once("close", () => {
+    socket.on("close", () => {
       this.#sockets.delete(socket);
       this.#options.budget.used--;
     });
   }
 
-  #handOver(socket: Socket, inbox: Inbox, certificate: Peer["certificate"]): void {
+  #handOver(socket: Socket, inbox: Inbox, certificate: Peer["certificate"], wasOverLimit: boolean): void {
     const { turn, pool, accept, budget } = this.#options;
     socket.on("error", ignoreError);
     const { remoteAddress: address, remotePort: port } = socket;
     if (address === undefined || port === undefined) return void socket.destroy();
     inbox.socket = socket;
-    socket.once("close", () => {
+    socket.on("close", () => {
       if (!inbox.finished) return inbox.account.close();
       // The reader is still working through buffered input. Count the connection as open until it is done, so that the
       // socket limit also bounds the input that closed connections leave in memory.
@@ -212,7 +227,8 @@ export class Listener {
       });
     });
     const peer = { address, port, isLocal: isLocalClient(address), certificate };
-    const refusal = budget.used > budget.limit ? `node connection limit (${budget.limit}) is reached` : undefined;
+    const refusal =
+      wasOverLimit && budget.used > budget.limit ? `node connection limit (${budget.limit}) is reached` : undefined;
     accept!({ socket, peer, inbox, outbox: new Outbox(socket, turn, pool), refusal });
     if (!this.#options.isStream) socket.resume();
   }
@@ -227,6 +243,11 @@ export class Listener {
 
 /** An unhandled socket error would end the process. Every error is followed by a close, which does the clean-up. */
 function ignoreError(): void {}
+
+function closeTogether(one: Socket, other: Socket): void {
+  one.on("close", () => other.destroy());
+  other.on("close", () => one.destroy());
+}
 
 function feed(inbox: Inbox, socket: Socket, bytes: Buffer): void {
   if (!inbox.receive(new Block(bytes), bytes.length)) socket.pause();
