@@ -16,6 +16,7 @@ import { freePorts } from "../support/rabbitmq.ts";
 import { MAIN_FILE, serve } from "../support/serve.ts";
 
 const PATIENCE = { timeout: 40_000 };
+const SHARED = "$share/group/qos/2";
 const urlOf = (node) => `mqtt://127.0.0.1:${node.ready.mqtt}`;
 
 /** Publishes numbers from persistent sessions that reconnect, and runs each fault while some are under way. */
@@ -23,6 +24,13 @@ async function survive(publisherUrl: string, subscriberUrl: string, faults: (() 
   const patient = { reconnectPeriod: 100, reconnectOnConnackError: true, resubscribe: false };
   const subscriber = await mqttClient(subscriberUrl, { ...persistent("subscriber"), ...patient });
   await subscriber.subscribeAsync("qos/+", { qos: 2 });
+  const members = await Promise.all(
+    [publisherUrl, subscriberUrl].map((url, index) =>
+      mqttClient(url, { ...persistent(`member-${index}`), ...patient }),
+    ),
+  );
+  for (const member of members) await member.subscribeAsync(SHARED, { qos: 2 });
+  const shared = () => members.flatMap(({ seen }) => seen);
   const publisher = await mqttClient(publisherUrl, { ...persistent("publisher"), ...patient });
   let count = 0;
   let isSending = true;
@@ -33,7 +41,8 @@ async function survive(publisherUrl: string, subscriberUrl: string, faults: (() 
       await Promise.all(([1, 2] as const).map((qos) => publisher.publishAsync(`qos/${qos}`, text, { qos })));
     }
   });
-  for (const fault of [...faults, () => sleep(0)]) {
+  const dropMember = async () => void members[0]!.stream.destroy();
+  for (const fault of [dropMember, ...faults, dropMember, () => sleep(0)]) {
     const { length } = subscriber.seen;
     await expect.poll(() => subscriber.seen.length, PATIENCE).toBeGreaterThan(length + 100);
     await fault();
@@ -41,6 +50,8 @@ async function survive(publisherUrl: string, subscriberUrl: string, faults: (() 
   isSending = false;
   await Promise.all(senders);
   await expect.poll(() => new Set(subscriber.seen).size, PATIENCE).toBe(2 * count);
+  await expect.poll(() => new Set(shared()).size, PATIENCE).toBe(count);
+  expect(shared()).toHaveLength(count);
   return { count, atQos2: subscriber.seen.filter((line) => line.startsWith("qos/2")).length };
 }
 
@@ -57,6 +68,26 @@ test("kills lose nothing at QoS 1, and repeat nothing at QoS 2", async () => {
   expect(atQos2).toBe(count);
 });
 
+test("a clean session's will is sent and retained after a kill, and the command lists and deletes it", async () => {
+  const folder = await scratchFolder();
+  const flags = ["--mqtt-port", "0"];
+  const first = await serve(folder, { flags });
+  const will = { topic: "state/a", payload: Buffer.from("off"), retain: true };
+  const device = await mqttClient(urlOf(first), { will });
+  await device.publishAsync("state/a", "on", { qos: 1, retain: true });
+  await first.stop("SIGKILL");
+  const second = await serve(folder, { flags });
+  onTestFinished(() => second.stop("SIGKILL").then(() => {}));
+  const watcher = await mqttClient(urlOf(second));
+  await watcher.subscribeAsync("state/+");
+  await expect.poll(() => watcher.seen.at(-1), PATIENCE).toBe("state/a off");
+  const url = `http://127.0.0.1:${second.ready.http}`;
+  const retained = async (...words) =>
+    (await promisify(execFile)(process.execPath, [MAIN_FILE, "retained", ...words, "--url", url])).stdout;
+  expect(await retained("list")).toMatch(/state\/a\s+0\s+3\s/);
+  expect(await retained("delete", "state/+")).toBe("deleted: 1\n");
+});
+
 test("a cluster shares subscriptions, retained messages and client ids, and fails over", async () => {
   const { nodes } = await quorumCluster();
   const [a, b, c] = [nodes.a, nodes.b, nodes.c].map(urlOf);
@@ -69,10 +100,17 @@ test("a cluster shares subscriptions, retained messages and client ids, and fail
   await mqttClient(c, { clientId: "twin" });
   await expect.poll(() => [first.reasons, watcher.seen[1]], PATIENCE).toEqual([[0x8e], "site/will gone"]);
 
+  const long = `site/${"x".repeat(300)}`;
+  await (await mqttClient(c)).publishAsync(long, "long");
+  await expect.poll(() => watcher.seen[2], PATIENCE).toBe(`${long} long`);
+
   // The store and the subscriber's queue are made on the first node, which so leads them.
   const early = await mqttClient(a, persistent("subscriber"));
   await early.subscribeAsync("qos/+", { qos: 2 });
   await early.endAsync();
+  const founder = await mqttClient(a, persistent("member-0"));
+  await founder.subscribeAsync(SHARED, { qos: 2 });
+  await founder.endAsync();
   const { count, atQos2 } = await survive(b!, c!, [() => nodes.a!.stop("SIGKILL")]);
   expect(atQos2).toBe(count);
 });

@@ -38,6 +38,7 @@ export const GROUPS: Readonly<Record<string, string>> = {
   queues: "list, add, change, purge and delete queues",
   messages: "look at, send back, move and delete a queue's messages",
   delayed: "list, cancel and release the messages of a delayed exchange",
+  retained: "list and delete the retained messages of MQTT",
   jobs: "watch and cancel long moves and deletions",
   exchanges: "list, add and delete exchanges",
   bindings: "list, add and delete bindings",
@@ -72,6 +73,8 @@ export const COMMANDS = {
   "delayed list": { help: "show the messages that wait, oldest first", arguments: "<exchange>", flags: { "--count <number>": "at most this many (default: 50)", ...matching } },
   "delayed cancel": { help: "delete chosen messages before they are due", arguments: "<exchange>", flags: { "--id <id...>": "only this message", ...matching } },
   "delayed release": { help: "route chosen messages now", arguments: "<exchange>", flags: { "--id <id...>": "only this message", ...matching } },
+  "retained list": { help: "list them, or those that match a topic filter", arguments: "[filter]", flags: inVhost },
+  "retained delete": { help: "delete those that match a topic filter, such as 'sensors/#'", arguments: "<filter>", flags: inVhost },
   "jobs list": { help: "list a queue's running and recent jobs", arguments: "<queue>", flags: inVhost },
   "jobs cancel": { help: "stop a job; what has moved stays moved", arguments: "<queue> <id>", flags: inVhost },
 

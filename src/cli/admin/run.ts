@@ -8,6 +8,7 @@ import type { CommandName } from "./declarations.ts";
 import type { Action, Flags } from "./invocation.ts";
 import { MESSAGE_ACTIONS } from "./message-actions.ts";
 import { loginPassword } from "./passwords.ts";
+import { RETAINED_ACTIONS } from "./retained-actions.ts";
 import { TOPOLOGY_ACTIONS } from "./topology-actions.ts";
 import { TRACING_ACTIONS } from "./tracing-actions.ts";
 
@@ -19,6 +20,7 @@ const ACTIONS: Record<CommandName, Action> = {
   ...CLUSTER_ACTIONS,
   ...BRIDGE_ACTIONS,
   ...MESSAGE_ACTIONS,
+  ...RETAINED_ACTIONS,
   ...TRACING_ACTIONS,
 };
 

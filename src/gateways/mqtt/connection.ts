@@ -6,8 +6,10 @@ import { FieldReader } from "../../protocols/mqtt/fields.ts";
 import { PacketReader, type PacketSink } from "../../protocols/mqtt/packet-reader.ts";
 import {
   fixedFlagsOf,
+  isSentByServerOnly,
   malformed,
   MqttError,
+  OutOfTurn,
   PacketType,
   protocolError,
   Reason,
@@ -25,15 +27,20 @@ import { Cost } from "../../runtime/budget.ts";
 import { CLOSING_MILLISECONDS, Connection, type ProtocolDetails, type Timeout } from "../../session/connection.ts";
 import type { Wire } from "../wire.ts";
 import type { Hub } from "./hub.ts";
+import { RECEIVE_MAXIMUM } from "./inbound.ts";
 import { type LoginSettings, readLogin } from "./login.ts";
 import { Output } from "./output.ts";
 import { MAX_CLIENT_ID_BYTES } from "./queue-names.ts";
 import { reasonOf, returnCodeOf } from "./reasons.ts";
 import { MqttSession, type SessionOwner } from "./session.ts";
 
+const BRIDGE_OPTIONS = { noLocal: true, retainAsPublished: true };
 const LOG_FIELDS = { protocol: "MQTT" };
 /** A peer is given up after two and a half heartbeat intervals, and MQTT allows one and a half keep alives. */
 const HEARTBEAT_MILLISECONDS_PER_SECOND = 600;
+
+/** From the login to CONNACK. That time is the broker's own, and a crowd that is turned away only comes back. */
+const OPENING_MILLISECONDS = 60_000;
 
 /** One MQTT connection: its CONNECT, the order of its packets, and its end. Packets are applied one at a time. */
 export class MqttConnection extends Connection implements PacketSink, SessionOwner {
@@ -60,7 +67,7 @@ export class MqttConnection extends Connection implements PacketSink, SessionOwn
     this.#reader = new PacketReader(this, hub.parts.options.maxConnectBytes, inbox.account);
     outbox.events.drained = () => {
       this.client?.drained();
-      this.#session?.subscriptions.drain();
+      this.#session?.drain();
     };
     wire.whenEnded(() => this.inputEnded());
   }
@@ -84,6 +91,8 @@ export class MqttConnection extends Connection implements PacketSink, SessionOwn
     const type = head >> 4;
     const session = this.#session;
     if (session !== undefined && type === PacketType.publish) return this.#publish(session, head, block, start, end);
+    if (isSentByServerOnly(type) || (type === PacketType.connect && session !== undefined))
+      throw new OutOfTurn(`a client may not send a packet of type ${type} now`);
     // MQTT 3.1 marks any packet that it sends again.
     const flags = head & (this.output.version === 3 ? 0b0111 : 0b1111);
     if (flags !== fixedFlagsOf(type)) malformed("a packet has flags that its type does not allow");
@@ -109,7 +118,7 @@ export class MqttConnection extends Connection implements PacketSink, SessionOwn
     const isVersion5 = this.output.version === 5;
     // A CONNECT that cannot be read is not answered: its sender may not speak MQTT at all.
     const isBroken = reason === Reason.malformedPacket || (reason === Reason.protocolError && !isVersion5);
-    if (!isConnecting && isVersion5)
+    if (!isConnecting && isVersion5 && !(error instanceof OutOfTurn))
       this.output
         .begin(3)
         .uint16((PacketType.disconnect << 12) | 1)
@@ -208,13 +217,8 @@ export class MqttConnection extends Connection implements PacketSink, SessionOwn
       else session.outbound.acknowledged(type, packetId, reason);
     } else if (type === PacketType.subscribe) {
       const { packetId, requests } = readSubscribe(reader, version);
-      const options = this.#isBridge && { noLocal: true, retainAsPublished: true };
-      this.#wait(
-        session.subscribe(
-          packetId,
-          requests.map((request) => ({ ...request, ...options })),
-        ),
-      );
+      if (this.#isBridge) for (const request of requests) Object.assign(request, BRIDGE_OPTIONS);
+      this.#wait(session.subscribe(packetId, requests));
     } else if (type === PacketType.unsubscribe) {
       const { packetId, filters } = readUnsubscribe(reader, version);
       this.#wait(session.unsubscribe(packetId, filters));
@@ -225,7 +229,7 @@ export class MqttConnection extends Connection implements PacketSink, SessionOwn
       const { reason, properties } = readOutcome(reader, version, ["sessionExpiry", "reasonString"]);
       session.disconnect(reason, properties.sessionExpiry);
       this.#finish();
-    } else protocolError(`a client may not send a packet of type ${type} now`);
+    } else protocolError(`a packet has the unexpected type ${type}`);
   }
 
   /** Holds back later packets until `work` is done. */
@@ -266,13 +270,11 @@ export class MqttConnection extends Connection implements PacketSink, SessionOwn
     const { login, vhost } = readLogin(connect, this.#wire, options, this.#settings, this.broker.context.catalog);
     if (!(await this.logIn(login, { clientId, origin: this.#wire.otherSite })) || !this.broker.findVhost(vhost))
       throw new MqttError(Reason.badCredentials, "the login or the vhost is wrong");
-    this.user = { ...this.user!, clientId };
+    this.user = Object.assign({}, this.user, { clientId });
+    this.limitHandshake(OPENING_MILLISECONDS);
     const client = await this.enter(vhost);
     if (!this.#takesPackets) return;
-    const session = (this.#session = new MqttSession(this, this.#hub.of(client.vhost), client, {
-      ...connect,
-      clientId,
-    }));
+    const session = (this.#session = new MqttSession(this, this.#hub.of(client.vhost), client, connect));
     await session.open(connect, (isPresent) => this.#accept(session, connect, isPresent));
   }
 
@@ -282,6 +284,7 @@ export class MqttConnection extends Connection implements PacketSink, SessionOwn
     const properties = {
       maximumPacketSize,
       topicAliasMaximum,
+      receiveMaximum: RECEIVE_MAXIMUM,
       ...(connect.clientId === "" && { assignedClientIdentifier: clientId }),
       ...(expirySeconds !== (connect.properties.sessionExpiry ?? 0) && { sessionExpiryInterval: expirySeconds }),
       ...(maxRetainedMessages === 0 && { retainAvailable: false }),
@@ -289,7 +292,7 @@ export class MqttConnection extends Connection implements PacketSink, SessionOwn
     const sessionPresent = isPresent && this.output.version > 3;
     // The broker's own limits are left out for a client that could not take them.
     const connack = { cmd: "connack", sessionPresent, reasonCode: 0, returnCode: 0 } as const;
-    if (!this.output.write({ ...connack, properties }) && (connect.clientId === "" || !this.output.write(connack)))
+    if (!this.output.write({ properties, ...connack }) && (connect.clientId === "" || !this.output.write(connack)))
       throw new MqttError(Reason.packetTooLarge, "the client's Maximum Packet Size has no room for CONNACK");
     this.#reader.maxPacketBytes = maximumPacketSize;
     this.#wire.loggedIn();

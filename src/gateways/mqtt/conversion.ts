@@ -10,9 +10,14 @@ import { asBoolean, asInteger, asText, display, field } from "../../protocols/am
 import { encodeProperties, PERSISTENT_MODE } from "../../protocols/amqp091/properties.ts";
 import { decodeName } from "../../protocols/amqp10/addresses.ts";
 import { ENCODED_BODY_TYPE } from "../../protocols/amqp10/envelope.ts";
-import { FieldReader, writeBinary } from "../../protocols/mqtt/fields.ts";
-import type { Qos } from "../../protocols/mqtt/packets.ts";
-import { FORWARDED, type Properties, readPropertyList, writePropertyList } from "../../protocols/mqtt/properties.ts";
+import { writeBinary } from "../../protocols/mqtt/fields.ts";
+import { MqttError, type Qos, Reason } from "../../protocols/mqtt/packets.ts";
+import {
+  decodeForwarded,
+  encodeForwarded,
+  MAX_PROPERTY_BYTES,
+  type Properties,
+} from "../../protocols/mqtt/properties.ts";
 import { isTopicName } from "../../protocols/mqtt/topics.ts";
 import { CONTENT_KEY_HEADER, KEY_HEADER, keyOf } from "../../queue/key-memory.ts";
 import { fitsKey, type RoutingKeys } from "./routing-keys.ts";
@@ -26,6 +31,7 @@ const Header = {
   expiresAt: "x-mqtt-expires-at",
   sender: "x-mqtt-client-id",
   replayedFor: "x-mqtt-retained-for",
+  sharedBy: "x-mqtt-shared-by",
   responseTopic: "x-reply-to-topic",
   correlationData: "x-correlation-id",
 } as const;
@@ -41,7 +47,7 @@ export interface Envelope {
   readonly topic: string;
   readonly qos: Qos;
   readonly retain: boolean;
-  /** Only those that are `FORWARDED`. */
+  /** Only user properties and those that are `FORWARDED` count. */
   readonly properties: Properties;
   readonly expiresAt?: number | undefined;
   /** The publisher's client id, if it has a subscription that is No Local. */
@@ -55,24 +61,23 @@ export interface Envelope {
 /** An envelope that was read from a message of any protocol. */
 export interface ReadEnvelope extends Envelope {
   readonly levels: readonly string[];
+  /** Of its routing key. */
+  readonly words: readonly string[];
+  /** Whether it is also routed by further keys. */
+  readonly hasFurtherKeys: boolean;
   /** The topic behind its length, as in PUBLISH. */
   readonly encodedTopic: Block;
   readonly isFromMqtt: boolean;
+  /** For a QoS 2 message of a shared subscription: the name of that one's queue. */
+  readonly sharedBy: string | undefined;
   /** For a message of another protocol, in milliseconds from when it was enqueued. */
   readonly timeToLive: number | undefined;
 }
 
-export function forwardedOf(properties: Properties): Properties {
-  const isForwarded = ([name]: [string, unknown]): boolean => name === "user" || FORWARDED.includes(name as never);
-  return Object.fromEntries(Object.entries(properties).filter(isForwarded));
-}
-
-export function encodeForwarded(properties: Properties): Buffer {
-  return writePropertyList(new ByteWriter(), properties).written();
-}
-
-export function decodeForwarded(bytes: Buffer): Properties {
-  return readPropertyList(new FieldReader(new Block(bytes)), FORWARDED);
+/** A long topic is stored beside the properties, and takes from their room. */
+export function checkEnvelopeSize(topic: string, { forwarded }: Properties): void {
+  if (fitsKey(topic) || (forwarded?.length ?? 0) + Buffer.byteLength(topic) / 2 <= MAX_PROPERTY_BYTES) return;
+  throw new MqttError(Reason.packetTooLarge, `the properties and half the topic are over ${MAX_PROPERTY_BYTES} bytes`);
 }
 
 /** The properties of AMQP 0-9-1 for a message. */
@@ -92,7 +97,7 @@ export function toAmqp(envelope: Envelope, keys: RoutingKeys, now: number): Buff
   setText(Header.replayedFor, envelope.replayedFor);
   setText(KEY_HEADER, envelope.token);
   if (envelope.token !== undefined) headers.set(CONTENT_KEY_HEADER, field.boolean(true));
-  setText(Header.responseTopic, responseTopic && keys.keyOf(responseTopic));
+  setText(Header.responseTopic, responseTopic && keys.wholeKeyOf(responseTopic));
   const isShort = correlationData && correlationData.length <= 255 && isText(correlationData);
   if (correlationData && !isShort) headers.set(Header.correlationData, { tag: "x", data: correlationData });
   const forwarded = encodeForwarded(properties);
@@ -105,6 +110,16 @@ export function toAmqp(envelope: Envelope, keys: RoutingKeys, now: number): Buff
     correlationId: isShort ? correlationData.toString() : undefined,
     expiration: timeToLive?.toString(),
   });
+}
+
+/** Also gives the message a token of its own, since its member may get it for another subscription as well. */
+export function markShared(message: Content, token: string, queue: string): void {
+  message.editHeaders(
+    new Map([
+      [KEY_HEADER, field.text(token + queue)],
+      [Header.sharedBy, field.text(queue)],
+    ]),
+  );
 }
 
 /** Reads envelopes. It keeps the last, and returns that same object while messages have the same route and properties. */
@@ -140,8 +155,10 @@ function repeats(last: ByteWriter, block: Block, start: number, length: number):
 function fromAmqp(message: Content, keys: RoutingKeys): ReadEnvelope {
   const key = message.readRoutingKey();
   const headers = message.readHeaders();
-  const statedTopic = asText(headers.get(Header.topic));
-  const topic = statedTopic !== undefined && keys.keyOf(statedTopic) === key ? statedTopic : keys.topicOf(key);
+  const stated = headers.get(Header.topic)?.data;
+  const statedTopic = stated && isText(stated) ? stated.toString() : "";
+  const isStated = isTopicName(statedTopic) && keys.keyOf(statedTopic) === key;
+  const topic = isStated ? statedTopic : keys.topicOf(key);
   const statedQos = asInteger(headers.get(Header.qos));
   // A service may publish something else with the headers of a message that it has read. That is no repeat.
   const token = statedQos === 2 ? keyOf(message)?.bytes.toString("base64url", 0, TOKEN_BYTES) : undefined;
@@ -151,6 +168,8 @@ function fromAmqp(message: Content, keys: RoutingKeys): ReadEnvelope {
   return {
     topic,
     levels: topic.split("/"),
+    words: key.split("."),
+    hasFurtherKeys: isStated,
     encodedTopic: new Block(writeBinary(new ByteWriter(), topic).written()),
     qos: isPersistent ? (token === undefined ? 1 : 2) : 0,
     retain: asBoolean(headers.get(Header.retain)) ?? false,
@@ -160,6 +179,7 @@ function fromAmqp(message: Content, keys: RoutingKeys): ReadEnvelope {
     sender: asText(headers.get(Header.sender)),
     token,
     replayedFor: asText(headers.get(Header.replayedFor)),
+    sharedBy: asText(headers.get(Header.sharedBy)),
     isFromMqtt,
   };
 }

@@ -3,9 +3,10 @@ import type { Target } from "../../queue/forwarder.ts";
 import type { Envelope, Rule } from "../../routing/matcher.ts";
 import { TopicMatcher } from "../../routing/topic.ts";
 
-/** A key, and the targets that are bound with it, each as often as it has asked. */
+/** A key, and the targets that are bound with it, each as often as it has asked. Most keys have one, and need no map. */
 interface Route extends Rule {
-  readonly targets: Map<Target, number>;
+  first: Target | undefined;
+  others: Map<Target, number> | undefined;
 }
 
 /** Bindings that exist only in this node's memory, so that making one costs no change of definitions. */
@@ -20,9 +21,11 @@ export class DirectRoutes {
   /** Says whether the key is new. */
   add(routingKey: string, target: Target): boolean {
     const known = this.#routes.get(routingKey);
-    const route = known ?? { routingKey, arguments: EMPTY_TABLE, destinationName: "", targets: new Map() };
-    route.targets.set(target, (route.targets.get(target) ?? 0) + 1);
-    if (known) return false;
+    if (known) {
+      (known.others ??= new Map()).set(target, (known.others.get(target) ?? 0) + 1);
+      return false;
+    }
+    const route = { routingKey, arguments: EMPTY_TABLE, destinationName: "", first: target, others: undefined };
     this.#routes.set(routingKey, route);
     this.#matcher.add(route);
     return true;
@@ -31,10 +34,11 @@ export class DirectRoutes {
   /** Says whether the key has lost its last target. */
   remove(routingKey: string, target: Target): boolean {
     const route = this.#routes.get(routingKey)!;
-    const count = route.targets.get(target)! - 1;
-    if (count > 0) route.targets.set(target, count);
-    else route.targets.delete(target);
-    if (route.targets.size > 0) return false;
+    const count = route.others?.get(target);
+    if (count === undefined) route.first = undefined;
+    else if (count > 1) route.others!.set(target, count - 1);
+    else route.others!.delete(target);
+    if (route.first || route.others?.size) return false;
     this.#routes.delete(routingKey);
     this.#matcher.remove(route);
     return true;
@@ -43,8 +47,14 @@ export class DirectRoutes {
   match(keys: readonly string[]): Target[] {
     const routes: Route[] = [];
     this.#matcher.match(envelopeOf(keys), routes);
-    if (routes.length === 1) return [...routes[0]!.targets.keys()];
-    return routes.length === 0 ? [] : [...new Set(routes.flatMap(({ targets }) => [...targets.keys()]))];
+    if (routes.length === 0) return [];
+    if (routes.length === 1 && !routes[0]!.others) return [routes[0]!.first!];
+    const targets = new Set<Target>();
+    for (const { first, others } of routes) {
+      if (first) targets.add(first);
+      for (const target of others?.keys() ?? []) targets.add(target);
+    }
+    return [...targets];
   }
 }
 

@@ -4,6 +4,7 @@ import { MqttError, type Qos, Reason } from "../../protocols/mqtt/packets.ts";
 import { Backlog } from "../../queue/backlog.ts";
 import type { Target } from "../../queue/forwarder.ts";
 import { Message } from "../../queue/message.ts";
+import { yieldTurn } from "../../runtime/clock.ts";
 import { Commit } from "../../storage/commit.ts";
 import type { QueueLog } from "../../storage/queue-log.ts";
 import type { ReadEnvelope } from "./conversion.ts";
@@ -11,6 +12,7 @@ import { type Filter, judge } from "./filters.ts";
 import type { Outbound } from "./outbound.ts";
 import type { Plan } from "./publish-encoder.ts";
 import { sessionQueueName } from "./queue-names.ts";
+import { weightOf } from "./routing-keys.ts";
 import type { SessionContext } from "./session-state.ts";
 
 /** QoS 0 messages are dropped only while this much waits for the socket. */
@@ -19,6 +21,8 @@ const QOS0_WAITING_BYTES = 2 ** 20;
 /** Plans the messages that come for some of a session's filters. It keeps the last plan. */
 export class Planner {
   readonly filters = new Map<string, Filter>();
+  /** What its filters count as, in the limit on subscriptions. */
+  weight = 0;
   readonly #session: SessionContext;
   readonly #otherQos: Qos;
   /** While retained messages are being fetched: the topics that have been sent a newer one meanwhile. */
@@ -32,13 +36,13 @@ export class Planner {
   }
 
   set(text: string, filter: Filter | undefined): void {
+    this.weight += (Number(filter !== undefined) - Number(this.filters.has(text))) * weightOf(text);
     if (filter) this.filters.set(text, filter);
     else this.filters.delete(text);
     this.#envelope = undefined;
   }
 
-  plan(message: Message): Plan | undefined {
-    const envelope = this.#session.hub.envelopes.read(message);
+  plan(message: Message, envelope = this.#session.hub.envelopes.read(message)): Plan | undefined {
     if (envelope.retain && envelope.replayedFor === undefined) this.outdated?.add(envelope.topic);
     if (envelope === this.#envelope) return this.#plan;
     const verdict = judge(this.filters.values(), envelope, this.#session.clientId, this.#otherQos);
@@ -85,12 +89,15 @@ export class DirectTarget implements Target {
     if (this.#version !== context.version) this.#reviewRights();
     const plan = this.#session.isClosed ? undefined : this.planner.plan(message);
     if (plan === undefined || (plan.qos === 2 && !this.#outbound.isNew(plan.envelope.token!))) return Commit.DONE;
+    // A client that is sent its own QoS 2 message gets the PUBREC first, if that comes in this turn.
+    const isEcho = plan.qos === 2 && this.#session.isPublishing;
     if (plan.qos === 0) this.#sendOrDrop(message, plan);
-    else if (this.#outbound.hasRoom && !this.isBehind) this.#send(message, plan);
+    else if (!isEcho && this.#outbound.hasRoom && !this.isBehind) this.#send(message, plan);
     else {
       const { now } = context.turn;
       const deadline = plan.envelope.expiresAt ?? now + (plan.envelope.timeToLive ?? Infinity);
       (this.#waiting ??= this.#openLog()).backlog.append(message, 0, false, now, deadline);
+      if (isEcho && !this.#isDraining) this.#drainAfter(yieldTurn(context.turn.clock));
     }
     return Commit.DONE;
   }

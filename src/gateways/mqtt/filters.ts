@@ -2,7 +2,7 @@ import type { Qos } from "../../protocols/mqtt/packets.ts";
 import type { SubscriptionRequest } from "../../protocols/mqtt/requests.ts";
 import { isHiddenFrom, matchesLevels, splitFilter } from "../../protocols/mqtt/topics.ts";
 import type { ReadEnvelope } from "./conversion.ts";
-import type { RoutingKeys } from "./routing-keys.ts";
+import { isLongFilter, type RoutingKeys } from "./routing-keys.ts";
 
 /** How a message is to be sent to one client. */
 export interface Verdict {
@@ -14,16 +14,26 @@ export interface Verdict {
 export interface Filter extends SubscriptionRequest {
   readonly filter: string;
   readonly levels: readonly string[];
-  /** As its routing key matches, where that differs. */
+  /** What a routing key's words must match. */
   readonly keyLevels: readonly string[];
+  /** Its binding also brings messages that it does not match. */
+  readonly isLong: boolean;
   readonly isShared: boolean;
 }
 
 export function filterOf(request: SubscriptionRequest, keys: RoutingKeys): Filter {
   const { filter = request.text, group } = splitFilter(request.text) ?? {};
   const levels = filter.split("/");
-  const keyLevels = /[.*]/.test(filter) ? keys.filterOf(keys.keyOf(filter)).split("/") : levels;
-  return { ...request, filter, levels, keyLevels, isShared: group !== undefined };
+  const keyLevels = /[.*]/.test(filter)
+    ? keys
+        .wholeKeyOf(filter)
+        .split(".")
+        .map((word) => (word === "*" ? "+" : word))
+    : levels;
+  const { text, qos, noLocal, retainAsPublished, retainHandling, id } = request;
+  const isShared = group !== undefined;
+  const isLong = isLongFilter(filter);
+  return { text, qos, noLocal, retainAsPublished, retainHandling, id, filter, levels, keyLevels, isLong, isShared };
 }
 
 /**
@@ -31,8 +41,7 @@ export function filterOf(request: SubscriptionRequest, keys: RoutingKeys): Filte
  * that has nothing to do with any was queued before an UNSUBSCRIBE, or routed by an operator, and is sent at `otherQos`.
  */
 export function judge(filters: Iterable<Filter>, envelope: ReadEnvelope, clientId: string, otherQos: Qos) {
-  const { topic, levels, isFromMqtt, replayedFor } = envelope;
-  const words = topic.includes(".") ? topic.split(/[./]/) : levels;
+  const { topic, levels, words, hasFurtherKeys, isFromMqtt, replayedFor } = envelope;
   const ids: number[] = [];
   let qos = -1;
   let retain = replayedFor !== undefined;
@@ -41,8 +50,7 @@ export function judge(filters: Iterable<Filter>, envelope: ReadEnvelope, clientI
     if (replayedFor !== undefined && filter.text !== replayedFor) continue;
     const matchesKey = matchesLevels(filter.keyLevels, words);
     const isMatch = isFromMqtt ? matchesLevels(filter.levels, levels) : matchesKey;
-    // The filter may also have been reached by the topic's escaped key.
-    isExplained ||= isMatch || matchesKey || words !== levels;
+    isExplained ||= isMatch || matchesKey || hasFurtherKeys || filter.isLong;
     if (!isMatch || isHiddenFrom(filter.filter, topic) || (filter.noLocal && envelope.sender === clientId)) continue;
     qos = Math.max(qos, filter.qos);
     retain ||= filter.retainAsPublished && envelope.retain;

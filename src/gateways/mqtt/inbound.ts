@@ -5,15 +5,21 @@ import { newId } from "../../catalog/definitions.ts";
 import { FieldReader } from "../../protocols/mqtt/fields.ts";
 import { malformed, MqttError, PacketType, protocolError, Reason, RETAIN_FLAG } from "../../protocols/mqtt/packets.ts";
 import { FORWARDED, type PropertyName, readProperties } from "../../protocols/mqtt/properties.ts";
-import { asQos } from "../../protocols/mqtt/requests.ts";
-import { isTopicName } from "../../protocols/mqtt/topics.ts";
+import { asQos, checkTopicName } from "../../protocols/mqtt/requests.ts";
+import { isReserved, MAX_LEVELS } from "../../protocols/mqtt/topics.ts";
 import { BrokerError } from "../../runtime/broker-error.ts";
 import { Confirms } from "../../session/confirms.ts";
 import { Commit } from "../../storage/commit.ts";
-import { forwardedOf, toAmqp } from "./conversion.ts";
-import { fitsKey, MAX_TOPIC_BYTES, RoutingKeys } from "./routing-keys.ts";
+import { checkEnvelopeSize, toAmqp } from "./conversion.ts";
+import { RoutingKeys } from "./routing-keys.ts";
 import { afterSave, type SessionContext } from "./session-state.ts";
 import type { SessionRecord } from "./store/protocol.ts";
+
+/**
+ * How many QoS 2 messages of one client may await their PUBREL. It is nearly all the packet ids, because some clients
+ * take no notice of it.
+ */
+export const RECEIVE_MAXIMUM = 65_000;
 
 const PUBLISH_PROPERTIES: readonly PropertyName[] = [...FORWARDED, "messageExpiry", "topicAlias"];
 /** The AMQP properties of a message that has nothing but its QoS, 0 or 1. */
@@ -23,7 +29,7 @@ const PLAIN_PROPERTIES = ([0, 1] as const).map(
 /** What each byte of a topic becomes in its key, or 0 if the topic needs a closer look. */
 const KEY_BYTES = Uint8Array.from({ length: 256 }, (_, byte) => {
   const character = String.fromCharCode(byte);
-  return byte > 127 || ".+#_".includes(character) ? 0 : character === "/" ? ".".charCodeAt(0) : byte;
+  return byte > 127 || ".+#_$".includes(character) ? 0 : character === "/" ? ".".charCodeAt(0) : byte;
 });
 /** Only Sparkplug gives it a meaning. */
 const UNDERSCORE = 0x5f;
@@ -42,6 +48,8 @@ const REASON_SHIFT = 18;
 export class Inbound {
   /** Whether messages must name their sender, because it has a subscription that is No Local. */
   namesSender = false;
+  /** Set while one of its messages, other than a plain one, is being given to its targets. */
+  isRouting = false;
   readonly #session: SessionContext;
   readonly #sessionId: string;
   readonly #confirms: Confirms;
@@ -86,8 +94,9 @@ export class Inbound {
     } catch (error) {
       const isRefusal = error instanceof BrokerError && error.kind === "access-refused";
       if (!isRefusal || error instanceof Undecided || this.#session.hub.options.disconnectsUnauthorized) throw error;
-      if (qos === 2) this.#routedCount++;
-      this.#owe(owed, Commit.DONE, Reason.notAuthorized);
+      this.#refuse(owed);
+    } finally {
+      this.isRouting = false;
     }
   }
 
@@ -108,7 +117,7 @@ export class Inbound {
     const { incoming, options } = this.#session.hub;
     const { route } = incoming;
     const length = end - start;
-    if (length === 0 || length > MAX_TOPIC_BYTES) return false;
+    if (length === 0 || length >= MAX_LEVELS) return false;
     route.length = 1 + route.block.view.getUint8(0);
     const offset = route.uint8(length).reserve(length) - start;
     const target = route.block.view;
@@ -145,13 +154,21 @@ export class Inbound {
     const properties = output.version === 5 ? readProperties(reader, PUBLISH_PROPERTIES) : {};
     const topic = this.#resolve(stated, properties.topicAlias);
     if (qos === 2 && this.#received.has(packetId)) return this.#owe(owed | IS_REPEAT, Commit.DONE, Reason.success);
+    if (qos === 2 && output.version === 5 && this.#received.size >= RECEIVE_MAXIMUM)
+      throw new MqttError(Reason.receiveMaximumExceeded, `more than ${RECEIVE_MAXIMUM} messages await their PUBREL`);
+    if (isReserved(topic)) {
+      if (output.version === 5 && qos > 0) return this.#refuse(owed);
+      throw reservedTopic();
+    }
+    checkEnvelopeSize(topic, properties);
+    hub.checkTopic(this.#session.client.access, topic);
     const payload = reader.bytes(reader.remaining);
     const { messageExpiry } = properties;
     const envelope = {
       topic,
       qos,
       retain: (flags & RETAIN_FLAG) !== 0,
-      properties: forwardedOf(properties),
+      properties,
       expiresAt: messageExpiry === undefined ? undefined : hub.vhost.context.turn.now + messageExpiry * 1000,
       sender: this.namesSender ? clientId : undefined,
       // With the checksum, a client that has lost its own state cannot have a new message taken for an old one.
@@ -159,6 +176,7 @@ export class Inbound {
     };
     const message = hub.messageOf(envelope, payload);
     const { routed } = channel.stats;
+    this.isRouting = true;
     let commit = channel.publish(message, false);
     const missed = hub.missedTargetsOf(topic, message);
     for (const target of missed) commit = Commit.both(commit, target.publish(message));
@@ -173,14 +191,18 @@ export class Inbound {
   }
 
   #resolve(stated: string, alias: number | undefined): string {
-    const { options, keys } = this.#session.hub;
+    const { options } = this.#session.hub;
     if (alias !== undefined && (alias === 0 || alias > options.topicAliasMaximum))
       throw new MqttError(Reason.topicAliasInvalid, `topic alias ${alias} is out of range`);
     if (stated === "") return this.#aliases?.get(alias ?? 0) ?? protocolError("PUBLISH has no topic or known alias");
-    if (!isTopicName(stated)) malformed("a topic name has a wildcard");
-    checkTopicLength(stated, keys);
+    checkTopicName(stated);
     if (alias !== undefined) (this.#aliases ??= new Map()).set(alias, stated);
     return stated;
+  }
+
+  #refuse(owed: number): void {
+    if ((owed & IS_QOS_2) !== 0) this.#routedCount++;
+    this.#owe(owed, Commit.DONE, Reason.notAuthorized);
   }
 
   #owe(owed: number, commit: Commit, reason: number): void {
@@ -217,7 +239,6 @@ export class Inbound {
   }
 }
 
-export function checkTopicLength(topic: string, keys: RoutingKeys): void {
-  if (fitsKey(keys.keyOf(topic))) return;
-  throw new MqttError(Reason.topicNameInvalid, `a topic is longer than the limit of ${MAX_TOPIC_BYTES} bytes`);
+export function reservedTopic(): BrokerError {
+  return new BrokerError("access-refused", "no client may publish under $SYS or $share");
 }

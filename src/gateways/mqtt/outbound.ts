@@ -1,4 +1,4 @@
-import { MAX_PACKET_ID, PacketType, protocolError, Reason } from "../../protocols/mqtt/packets.ts";
+import { MAX_PACKET_ID, OutOfTurn, PacketType, Reason } from "../../protocols/mqtt/packets.ts";
 import type { Properties } from "../../protocols/mqtt/properties.ts";
 import type { Message } from "../../queue/message.ts";
 import type { Outcome } from "../../queue/returns.ts";
@@ -17,6 +17,8 @@ interface InFlight {
   readonly tag: number;
   readonly token?: string | undefined;
   readonly lane?: number;
+  /** The queue of the shared subscription that it came from, unless it came from the session's own. */
+  readonly sharedQueue?: string | undefined;
   isReleased?: boolean;
 }
 
@@ -32,22 +34,20 @@ export class Outbound {
   readonly window: number;
   readonly #session: SessionContext;
   readonly #encoder: PublishEncoder;
-  readonly #onRoom: () => void;
   readonly #inFlight = new Map<number, InFlight>();
   /** Deliveries from queues that found no room. Their prefetch bounds them. */
-  readonly #held: [tag: number, message: Message, plan: Plan][] = [];
+  readonly #held: Parameters<Outbound["send"]>[] = [];
   /** The packet ids that an earlier connection used, of messages that their queue has yet to deliver again. */
   #resumed: { byToken: Map<string, number>; atQos1: number[]; ids: Set<number> } | undefined = undefined;
   #delivered: Set<string> | undefined = undefined;
   #settlements: [tag: number, outcome: Outcome][] | undefined = undefined;
   #lastId = 0;
 
-  constructor(session: SessionContext, limits: Properties, onRoom: () => void) {
+  constructor(session: SessionContext, limits: Properties) {
     const { options, vhost } = session.hub;
     this.window = Math.min(options.prefetch, limits.receiveMaximum ?? MAX_PACKET_ID);
     this.#session = session;
     this.#encoder = new PublishEncoder(session.output, vhost.context.turn, limits);
-    this.#onRoom = onRoom;
   }
 
   get hasRoom(): boolean {
@@ -95,16 +95,15 @@ export class Outbound {
   }
 
   /** A delivery from a queue. Its tag is 0 if it needs no ack, and it has no plan if it is not for this client. */
-  deliver(tag: number, message: Message, plan: Plan | undefined): void {
-    const token = plan?.qos === 2 ? plan.envelope.token! : undefined;
-    if (!plan || (token !== undefined && this.#delivered?.has(token))) return this.#settleSoon(tag, "ack");
-    if (token !== undefined && message.isRedelivered && this.#adopt(token, tag, message.lane)) return;
-    if (plan.qos === 0 || (this.hasRoom && this.#held.length === 0)) this.send(tag, message, plan);
-    else this.#held.push([tag, message.clone(), plan]);
+  deliver(tag: number, message: Message, plan: Plan | undefined, sharedQueue?: string): void {
+    if (!plan) return this.#settleSoon(tag, "ack");
+    if (plan.qos === 2 && this.#takesAsRepeat(tag, message, plan, sharedQueue)) return;
+    if (plan.qos === 0 || (this.hasRoom && this.#held.length === 0)) this.send(tag, message, plan, sharedQueue);
+    else this.#held.push([tag, message.clone(), plan, sharedQueue]);
   }
 
   /** There must be room, unless the QoS is 0. */
-  send(tag: number, message: Message, plan: Plan): void {
+  send(tag: number, message: Message, plan: Plan, sharedQueue?: string): void {
     const session = this.#session;
     if (!this.#encoder.fits(plan, message)) {
       if (tag === 0) session.hub.vhost.context.dropped.rejected++;
@@ -115,10 +114,12 @@ export class Outbound {
       return this.#settleSoon(tag, "ack");
     }
     const resumedId = this.#resumed && this.#takeResumedId(message, plan);
+    // Numbered by its place in its queue, a message usually has the same id again after a crash.
+    if (tag !== 0) this.#lastId = message.position % MAX_PACKET_ID;
     const id = resumedId ?? this.#nextId();
     const { qos, envelope } = plan;
     const isSimple = qos === 1 && tag === 0;
-    this.#inFlight.set(id, isSimple ? UNQUEUED : { qos, tag, token: envelope.token, lane: message.lane });
+    this.#inFlight.set(id, isSimple ? UNQUEUED : { qos, tag, token: envelope.token, lane: message.lane, sharedQueue });
     const isDuplicate = resumedId !== undefined || (qos === 1 && tag !== 0 && message.isRedelivered);
     if (qos === 1 || !session.stored) return this.#encoder.write(plan, message, id, isDuplicate);
     const copy = message.clone();
@@ -132,15 +133,19 @@ export class Outbound {
     if (!delivery) return type === PacketType.pubrec ? this.#receivedEarlier(id) : undefined;
     const expected = delivery.qos === 1 ? PacketType.puback : PacketType.pubrec;
     if (type !== expected && !(type === PacketType.pubcomp && delivery.isReleased))
-      protocolError(`packet ${id} is acknowledged out of turn`);
+      throw new OutOfTurn(`packet ${id} is acknowledged out of turn`);
     const isRefused = reason >= Reason.unspecified;
     if (type === PacketType.pubrec && !isRefused) return this.#release(id, delivery);
     this.#inFlight.delete(id);
     if (delivery.qos === 2) void session.stored?.save();
-    if (delivery.tag !== 0 && !delivery.isReleased)
+    if (delivery.tag === 0 && !session.stored) session.hub.vhost.pastStats.acknowledged++;
+    else if (delivery.tag !== 0 && !delivery.isReleased)
       session.channel.settle(delivery.tag, false, isRefused ? "reject" : "ack");
-    while (this.#held.length > 0 && this.hasRoom) this.send(...this.#held.shift()!);
-    this.#onRoom();
+    while (this.#held.length > 0 && this.hasRoom) {
+      const held = this.#held.shift()!;
+      if (held[2].qos < 2 || !this.#takesAsRepeat(...held)) this.send(...held);
+    }
+    session.drain();
   }
 
   /** Call this before the session's queues take back what is unsettled. */
@@ -150,14 +155,22 @@ export class Outbound {
     for (const [tag, outcome] of settlements) this.#session.channel.settle(tag, false, outcome);
   }
 
+  #takesAsRepeat(tag: number, { isRedelivered, lane }: Message, plan: Plan, sharedQueue?: string): boolean {
+    const token = plan.envelope.token!;
+    if (!this.#delivered?.has(token)) return isRedelivered && this.#adopt({ qos: 2, tag, token, lane, sharedQueue });
+    this.#settleSoon(tag, "ack");
+    return true;
+  }
+
   /** After a failover a queue delivers again what is still under way. It must not be sent under a second id. */
-  #adopt(token: string, tag: number, lane: number): boolean {
+  #adopt(again: InFlight): boolean {
+    const { token, tag } = again;
     const [id, delivery] = [...this.#inFlight].find(([, each]) => each.token === token) ?? [];
     if (!delivery) return false;
     if (delivery.isReleased) this.#settleSoon(tag, "ack");
     else {
       this.#settleSoon(delivery.tag, "ack");
-      this.#inFlight.set(id!, { qos: 2, tag, token, lane });
+      this.#inFlight.set(id!, again);
     }
     return true;
   }
@@ -176,17 +189,18 @@ export class Outbound {
 
   #release(id: number, delivery: InFlight): void {
     const session = this.#session;
-    const { tag, token, lane, isReleased } = delivery;
+    const { tag, token, lane, sharedQueue, isReleased } = delivery;
     const release = (): void => session.output.acknowledge(PacketType.pubrel, id);
     delivery.isReleased = true;
     afterSave(session, () => {
-      const handle = session.hub.vhost.findQueue(sessionQueueName(session.clientId, 2))?.handle;
+      const handle = session.hub.vhost.findQueue(sharedQueue ?? sessionQueueName(session.clientId, 2))?.handle;
       if (tag === 0 || isReleased || !handle) return release();
       session.channel.settle(tag, false, "ack");
       // PUBCOMP will make the session forget the message, so its queue must have forgotten it first.
       const barrier = handle.barrier();
       barrier.whenFinished(() => {
         if (!barrier.succeeded || handle.isOutstanding?.(lane!) === false) this.isNew(token!);
+        else if (sharedQueue !== undefined) session.hub.store.insist("release", { key: token! });
         if (!session.isClosed) release();
       });
     });

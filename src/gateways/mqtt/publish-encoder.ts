@@ -3,7 +3,7 @@ import { ByteWriter } from "../../bytes/byte-writer.ts";
 import { writeVarint } from "../../protocols/mqtt/fields.ts";
 import { packetBytes, type PublishHead, publishLength, writePublish } from "../../protocols/mqtt/packet-writer.ts";
 import { DUPLICATE_FLAG, RETAIN_FLAG } from "../../protocols/mqtt/packets.ts";
-import { type Properties, writePropertyList } from "../../protocols/mqtt/properties.ts";
+import { encodeForwarded, type Properties, writePropertyList } from "../../protocols/mqtt/properties.ts";
 import type { Message } from "../../queue/message.ts";
 import type { Turn } from "../../runtime/turn.ts";
 import type { ReadEnvelope } from "./conversion.ts";
@@ -73,7 +73,7 @@ export class PublishEncoder {
     if (this.#output.version < 5) return { topic, properties: Block.EMPTY };
     const list = new ByteWriter();
     for (const subscriptionId of ids) writePropertyList(list, { subscriptionId });
-    writePropertyList(list, envelope.properties);
+    list.bytes(encodeForwarded(envelope.properties));
     writePropertyList(list, { messageExpiry: this.#secondsLeft(envelope, message), topicAlias });
     if (list.length === 0) return { topic, properties: NO_PROPERTIES };
     return { topic, properties: new Block(writeVarint(new ByteWriter(), list.length).bytes(list.written()).written()) };

@@ -1,3 +1,6 @@
+import { hash } from "node:crypto";
+import { fitsKey } from "./routing-keys.ts";
+
 const SESSION_PREFIX = "mqtt-subscription-";
 export const SHARED_PREFIX = "mqtt-shared-";
 
@@ -13,9 +16,13 @@ export function sessionQueueNames(clientId: string): string[] {
   return [0, 1].map((qos) => sessionQueueName(clientId, qos));
 }
 
-/** `$share/GROUP/FILTER` has the queue `mqtt-shared-GROUP/FILTER`. */
+/** `$share/GROUP/FILTER` has the queue `mqtt-shared-GROUP/FILTER`, or a digest if that is too long. */
 export function sharedQueueName(text: string): string {
-  return SHARED_PREFIX + text.slice(text.indexOf("/") + 1);
+  const name = SHARED_PREFIX + text.slice(text.indexOf("/") + 1);
+  if (fitsKey(name)) return name;
+  const digest = `#${hash("sha256", name, "base64url")}#`;
+  const start = name.slice(0, name.indexOf("/") + 1);
+  return (fitsKey(start + digest) ? start : SHARED_PREFIX) + digest;
 }
 
 export function isMqttQueue(name: string): boolean {

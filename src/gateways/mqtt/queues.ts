@@ -66,14 +66,21 @@ export class SubscriptionQueues {
     );
   }
 
-  /** Binds the subscription, and then unbinds what it replaces. Changes nothing if it is bound already. */
-  async subscribe(clientId: string, request: SubscriptionRequest, expirySeconds: number, actor: Actor): Promise<void> {
-    const { text, qos } = request;
+  /** Makes sure that the session has a queue for this QoS. */
+  async prepare(clientId: string, qos: Qos, expirySeconds: number, actor: Actor): Promise<HostedQueue> {
     const name = sessionQueueName(clientId, qos);
     const type = qos === 0 ? { "x-max-length": MAX_QOS0_MESSAGES } : { "x-queue-type": this.#options.queueType };
     const changes = { "x-expires": expiryOf(expirySeconds), ...(qos === 2 && DEDUPLICATION) };
     const queue = await this.#declare(name, { "x-queue-type": "classic", ...type, ...changes }, actor);
     await this.#amend(queue, changes);
+    return queue;
+  }
+
+  /** Binds the subscription, and then unbinds what it replaces. Changes nothing if it is bound already. */
+  async subscribe(clientId: string, request: SubscriptionRequest, expirySeconds: number, actor: Actor): Promise<void> {
+    const { text, qos } = request;
+    const queue = await this.prepare(clientId, qos, expirySeconds, actor);
+    const { name } = queue;
     const table = this.#argumentsOf(request);
     const earlier = this.#bindingsFor(clientId, text);
     const isWanted = (each: Binding): boolean =>
@@ -99,8 +106,10 @@ export class SubscriptionQueues {
       await this.#topology().deleteQueue(name, { ifUnused: false, ifEmpty: false });
   }
 
-  async share(name: string, text: string, actor: Actor): Promise<void> {
-    const queue = await this.#declare(name, { "x-queue-type": this.#options.queueType }, actor);
+  async share(name: string, { text, qos }: SubscriptionRequest, actor: Actor): Promise<void> {
+    const changes = qos === 2 ? DEDUPLICATION : {};
+    const queue = await this.#declare(name, { "x-queue-type": this.#options.queueType, ...changes }, actor);
+    await this.#amend(queue, changes);
     for (const key of this.#keys.bindingKeysOf(splitFilter(text)!.filter)) {
       if (this.#bindingsOf(queue).some(({ routingKey }) => routingKey === key)) continue;
       await this.#topology(actor).bind(this.#binding(name, key, new Map()));
@@ -136,7 +145,7 @@ export class SubscriptionQueues {
   }
 
   #argumentsOf({ text, qos, noLocal, retainAsPublished, retainHandling, id }: SubscriptionRequest): FieldTable {
-    const key = this.#keys.keyOf(text);
+    const key = this.#keys.bindingKeysOf(text)[0]!;
     const isPlain = qos < 2 && !noLocal && !retainAsPublished && retainHandling === 0 && id === undefined;
     const options = {
       qos,

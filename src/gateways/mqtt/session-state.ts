@@ -16,6 +16,10 @@ export interface SessionContext {
   /** The broker's own session, which is opened on first use. */
   readonly channel: Session;
   readonly isClosed: boolean;
+  /** The message that is being routed is the client's own. Unset for a plain one at QoS 0 or 1. */
+  readonly isPublishing: boolean;
+  /** The window or the socket has room again. */
+  drain(): void;
   fail(error: unknown): void;
 }
 
@@ -42,14 +46,18 @@ export class StoredSession {
   /** Until the store has heard of the end, the will is not sent, so after an outage this goes on trying by itself. */
   async saveLast(): Promise<void> {
     const { hub, clientId } = this.#session;
-    if (!(await this.save())) hub.store.insist("save", { clientId, record: { ...this.record, ...this.#describe() } });
+    if (!(await this.save())) hub.store.insist("save", { clientId, record: this.#present() });
+  }
+
+  #present(): SessionRecord {
+    return Object.assign({}, this.record, this.#describe());
   }
 
   async #write(): Promise<boolean> {
     const session = this.#session;
     const { hub, clientId } = session;
     this.#next = undefined;
-    const record = { ...this.record, ...this.#describe() };
+    const record = this.#present();
     const isSaved = await hub.store.ask("save", { clientId, record }).catch(() => undefined);
     if (isSaved === false) session.fail(takenOver());
     if (isSaved === undefined) session.fail(new MqttError(Reason.unspecified, "the session could not be stored"));

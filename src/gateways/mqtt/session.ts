@@ -1,14 +1,15 @@
 import { newId } from "../../catalog/definitions.ts";
 import { type MqttError, NEVER_SECONDS, protocolError, Reason } from "../../protocols/mqtt/packets.ts";
 import type { Connect, SubscriptionRequest, Will } from "../../protocols/mqtt/requests.ts";
+import { isReserved } from "../../protocols/mqtt/topics.ts";
 import { BrokerError } from "../../runtime/broker-error.ts";
 import { Budget, Cost } from "../../runtime/budget.ts";
 import { yieldTurn } from "../../runtime/clock.ts";
 import type { Client } from "../../session/client.ts";
 import type { Session } from "../../session/session.ts";
-import { forwardedOf } from "./conversion.ts";
+import { checkEnvelopeSize } from "./conversion.ts";
 import type { Filter } from "./filters.ts";
-import { checkTopicLength, Inbound } from "./inbound.ts";
+import { Inbound, reservedTopic } from "./inbound.ts";
 import { Outbound } from "./outbound.ts";
 import type { Output } from "./output.ts";
 import { type SessionContext, StoredSession } from "./session-state.ts";
@@ -36,6 +37,8 @@ export class MqttSession implements SessionContext, Occupant {
   isClosed = false;
   readonly #owner: SessionOwner;
   #will: StoredWill | undefined = undefined;
+  /** It is `stored`, unless it only keeps a clean session's will, so that this is sent even if the node crashes. */
+  #record: StoredSession | undefined = undefined;
   #channel: Session | undefined = undefined;
   #inbound: Inbound | undefined = undefined;
   /** The CONNECT, SUBSCRIBE or UNSUBSCRIBE in hand. Closing waits for it. */
@@ -46,13 +49,13 @@ export class MqttSession implements SessionContext, Occupant {
 
   constructor(owner: SessionOwner, hub: VhostHub, client: Client, connect: Connect) {
     this.#owner = owner;
-    this.clientId = connect.clientId;
+    this.clientId = client.access.principal.clientId!;
     this.hub = hub;
     this.client = client;
     this.output = owner.output;
     const isKept = this.output.version < 5 && !connect.isCleanStart;
     this.expirySeconds = this.#capped(connect.properties.sessionExpiry ?? (isKept ? NEVER_SECONDS : 0));
-    this.outbound = new Outbound(this, connect.properties, () => this.subscriptions.drain());
+    this.outbound = new Outbound(this, connect.properties);
     this.subscriptions = new Subscriptions(this, this.outbound);
   }
 
@@ -65,6 +68,10 @@ export class MqttSession implements SessionContext, Occupant {
     this.#inbound = new Inbound(this);
     this.#inbound.namesSender = this.subscriptions.hasNoLocal;
     return this.#inbound;
+  }
+
+  get isPublishing(): boolean {
+    return this.#inbound?.isRouting ?? false;
   }
 
   get reliesOnLinks(): boolean {
@@ -100,8 +107,12 @@ export class MqttSession implements SessionContext, Occupant {
     if (reason === Reason.success) this.#will = undefined;
   }
 
+  drain(): void {
+    this.subscriptions.drain();
+  }
+
   reassert(): void {
-    if (!this.isClosed && this.#isResumed) void this.stored?.save();
+    if (!this.isClosed && this.#isResumed) void this.#record?.save();
   }
 
   end(error: MqttError): Promise<void> {
@@ -125,14 +136,10 @@ export class MqttSession implements SessionContext, Occupant {
     const { hub, clientId, expirySeconds } = this;
     await this.#work?.catch(() => {});
     await this.client.close();
-    if (this.stored) {
-      if (expirySeconds > 0 && expirySeconds !== this.stored.record.expirySeconds)
-        await hub.queues.setExpiry(clientId, expirySeconds).catch(() => {});
-      await this.stored.saveLast();
-      return;
-    }
-    if (this.#will) void hub.publishWill(this.#will);
-    if (!hub.vhost.isClosed) for (const queue of sharedQueues) void hub.leaveShared(queue);
+    if (this.stored && expirySeconds > 0 && expirySeconds !== this.stored.record.expirySeconds)
+      await hub.queues.setExpiry(clientId, expirySeconds).catch(() => {});
+    await this.#record?.saveLast();
+    if (!this.stored && !hub.vhost.isClosed) for (const queue of sharedQueues) void hub.leaveShared(queue);
   }
 
   async #open(connect: Connect, accept: (isPresent: boolean) => void): Promise<void> {
@@ -154,22 +161,23 @@ export class MqttSession implements SessionContext, Occupant {
     if (!hasWon || this.isClosed) throw takenOver();
 
     const isKept = expirySeconds > 0 || (!isCleanStart && hub.queues.ofSession(clientId).length > 0);
-    const place = { node: hub.vhost.context.cluster.nodeName, run: hub.parts.run };
     const fresh: SessionRecord = {
       id: client.id,
       owner: client.id,
       user: access.userName,
       expirySeconds,
       will,
-      ...place,
+      node: hub.vhost.context.cluster.nodeName,
+      run: hub.parts.run,
     };
-    const opened =
-      isKept || hub.store.exists ? await hub.store.ask("open", { clientId, isCleanStart, isKept, fresh }) : fresh;
+    const request = { clientId, isCleanStart, isKept: isKept || will !== undefined, fresh };
+    const opened = request.isKept || hub.store.exists ? await hub.store.ask("open", request) : fresh;
     // A client that is told that it has no session uses its packet ids afresh, so they must not count as repeats.
     const isWhole = (opened.queues ?? []).every((name) => hub.vhost.findQueue(name));
     const record = isWhole ? opened : { ...opened, received: [], sent: [], unacknowledged: [] };
     const isResumed = record.id !== fresh.id;
-    if (isKept || isResumed) this.stored = new StoredSession(this, record, () => this.#describe());
+    if (request.isKept || isResumed) this.#record = new StoredSession(this, record, () => this.#describe());
+    if (isKept || isResumed) this.stored = this.#record;
     this.outbound.resume(record);
     // A clean session needs no queues, so it can begin even if the old ones' node is down.
     if (isCleanStart) await hub.queues.deleteOf(clientId).catch((error: Error) => isKept && Promise.reject(error));
@@ -213,23 +221,20 @@ export class MqttSession implements SessionContext, Occupant {
 
   #describe(): Partial<SessionRecord> {
     const own = { expirySeconds: this.expirySeconds, will: this.#will, ...(this.isClosed && { node: undefined }) };
-    return {
-      ...this.#inbound?.state,
-      ...this.outbound.state,
-      ...(this.#isResumed && this.subscriptions.state),
-      ...own,
-    };
+    if (!this.stored) return own;
+    return Object.assign(own, this.#inbound?.state, this.outbound.state, this.#isResumed && this.subscriptions.state);
   }
 
   #storedWillOf({ topic, qos, retain, properties, payload }: Will): StoredWill {
-    checkTopicLength(topic, this.hub.keys);
+    if (isReserved(topic)) throw reservedTopic();
+    checkEnvelopeSize(topic, properties);
     return {
-      message: toStored({ topic, qos, retain, properties: forwardedOf(properties) }, payload),
+      message: toStored({ topic, qos, retain, properties }, payload),
       token: newId(),
       delaySeconds: properties.willDelay ?? 0,
       expirySeconds: properties.messageExpiry,
       // A token that runs out ends the connection, and must not silence its will.
-      principal: { ...this.client.access.principal, expiresAt: undefined },
+      principal: Object.assign({}, this.client.access.principal, { expiresAt: undefined }),
     };
   }
 

@@ -1,14 +1,16 @@
 import { newId } from "../../catalog/definitions.ts";
 import { MqttError, type Qos, Reason } from "../../protocols/mqtt/packets.ts";
 import { MAX_SUBSCRIPTIONS, type SubscriptionRequest } from "../../protocols/mqtt/requests.ts";
+import type { Message } from "../../queue/message.ts";
 import { BrokerError } from "../../runtime/broker-error.ts";
 import { sleep } from "../../runtime/clock.ts";
 import { DirectTarget, Planner } from "./direct-target.ts";
 import { type Filter, filterOf } from "./filters.ts";
 import type { Outbound } from "./outbound.ts";
 import { sessionQueueName, SHARED_PREFIX, sharedQueueName } from "./queue-names.ts";
-import { fitsKey } from "./routing-keys.ts";
+import { weightOf } from "./routing-keys.ts";
 import type { SessionContext } from "./session-state.ts";
+import { deliverShared } from "./shared-delivery.ts";
 import { fromStored, type SessionRecord } from "./store/protocol.ts";
 
 const REPLAY_TOPICS = 200;
@@ -74,16 +76,14 @@ export class Subscriptions {
   /** Resolves to the reason code for SUBACK, and the filter if it is to be sent retained messages. */
   async add(request: SubscriptionRequest): Promise<{ reason: number; replayed?: Filter | undefined }> {
     const { hub, clientId, client, stored } = this.#session;
-    if (!fitsKey(request.text)) return { reason: Reason.topicFilterInvalid };
     const asked = filterOf(request, hub.keys);
-    // A message whose member has left goes to another, so a group can promise no more than QoS 1.
-    const filter = asked.isShared ? { ...asked, qos: Math.min(asked.qos, 1) as Qos } : asked;
+    // At QoS 2 a group's message must not go to another member, so it would be lost with a clean session.
+    const filter = asked.isShared && !stored ? { ...asked, qos: Math.min(asked.qos, 1) as Qos } : asked;
     const { text, qos, isShared, retainHandling } = filter;
     const queue = isShared ? sharedQueueName(text) : sessionQueueName(clientId, qos);
-    if (![queue, ...hub.keys.bindingKeysOf(filter.filter)].every(fitsKey)) return { reason: Reason.topicFilterInvalid };
     const previous = this.#holderOf(text);
-    const count = this.#holders().reduce((sum, { filters }) => sum + filters.size, 0);
-    if (!previous && count >= MAX_SUBSCRIPTIONS) return { reason: Reason.quotaExceeded };
+    const count = this.#holders().reduce((sum, { weight }) => sum + weight, weightOf(text));
+    if (!previous && count > MAX_SUBSCRIPTIONS) return { reason: Reason.quotaExceeded };
     await client.access.whenDecided(() => this.#checkRights(filter));
     if (this.#session.isClosed) return { reason: Reason.unspecified };
 
@@ -91,6 +91,10 @@ export class Subscriptions {
       const isNewQueue = !hub.vhost.findQueue(queue) || isShared;
       previous?.set(text, undefined);
       this.#plannerOf(queue).set(text, filter);
+      if (isShared && qos === 2) {
+        const own = await hub.queues.prepare(clientId, qos, stored!.record.expirySeconds, client.actor);
+        await this.#consume(own.name);
+      }
       if (isShared) await this.#join(filter);
       else await hub.queues.subscribe(clientId, filter, stored!.record.expirySeconds, client.actor);
       if (isNewQueue) await stored?.save();
@@ -163,25 +167,28 @@ export class Subscriptions {
   }
 
   /** What RabbitMQ demands. A shared subscription takes the same as any other, and read on its queue. */
-  #checkRights({ filter, qos, isShared, text }: Filter): void {
+  #checkRights({ filter, qos, isShared, isLong, text }: Filter): void {
     const { hub, clientId, client } = this.#session;
     const { access } = client;
     const own = sessionQueueName(clientId, qos);
     for (const right of ["configure", "write", "read"] as const) access.check(right, "queue", own);
     if (isShared) access.check("read", "queue", sharedQueueName(text));
     access.check("read", "exchange", hub.options.exchange);
-    access.checkTopic("read", hub.vhost.requireExchange(hub.options.exchange), hub.keys.keyOf(filter));
+    const exchange = hub.vhost.requireExchange(hub.options.exchange);
+    access.checkTopic("read", exchange, hub.keys.wholeKeyOf(filter));
+    // Its queue can be read over AMQP, with all that the wider binding brings.
+    if (isLong) access.checkTopic("read", exchange, hub.keys.bindingKeysOf(filter)[0]!);
   }
 
   /** The queue may go with another member just as this one joins. */
-  async #join({ text }: Filter, isRetry = false): Promise<void> {
-    const name = sharedQueueName(text);
+  async #join(filter: Filter, isRetry = false): Promise<void> {
+    const name = sharedQueueName(filter.text);
     try {
-      await this.#session.hub.queues.share(name, text, this.#session.client.actor);
+      await this.#session.hub.queues.share(name, filter, this.#session.client.actor);
       await this.#consume(name);
     } catch (error) {
       if (isRetry || !(error instanceof BrokerError) || error.kind !== "not-found") throw error;
-      await this.#join(this.#plannerOf(name).filters.get(text)!, true);
+      await this.#join(filter, true);
     }
   }
 
@@ -190,6 +197,7 @@ export class Subscriptions {
     if (session.isClosed || session.channel.consumers.has(queue)) return;
     const planner = this.#plannerOf(queue);
     const isAutoAck = queue === sessionQueueName(session.clientId, 0);
+    const member = queue.startsWith(SHARED_PREFIX) && { session, outbound: this.#outbound, planner, queue };
     session.channel.setPrefetch(this.#outbound.window, 0, false);
     await session.channel.consume({
       queue,
@@ -197,11 +205,20 @@ export class Subscriptions {
       isAutoAck,
       accepted: () => {},
       createOutput: () => ({
-        deliver: (tag, message) => this.#outbound.deliver(isAutoAck ? 0 : tag, message, planner.plan(message)),
+        deliver: (tag, message) =>
+          member ? deliverShared(member, tag, message) : this.#deliver(planner, isAutoAck ? 0 : tag, message),
         cancelled: () => session.fail(new MqttError(Reason.administrativeAction, `queue '${queue}' has gone`)),
       }),
     });
-    if (!queue.startsWith(SHARED_PREFIX)) this.#ownQueues = [...this.#ownQueues, queue];
+    if (!member) this.#ownQueues = [...this.#ownQueues, queue];
+  }
+
+  /** The session's own queue also has the messages of shared subscriptions that other members have handed over. */
+  #deliver(own: Planner, tag: number, message: Message): void {
+    const envelope = this.#session.hub.envelopes.read(message);
+    const { sharedBy } = envelope;
+    const planner = sharedBy === undefined ? own : (this.#planners!.get(sharedBy) ?? new Planner(this.#session, 2));
+    this.#outbound.deliver(tag, message, planner.plan(message, envelope));
   }
 
   #plannerOf(queue: string): Planner {

@@ -17,7 +17,7 @@ import type { MqttOptions } from "./options.ts";
 import { Peers } from "./peers.ts";
 import { isMqttQueue, SHARED_PREFIX } from "./queue-names.ts";
 import { SubscriptionQueues } from "./queues.ts";
-import { RoutingKeys } from "./routing-keys.ts";
+import { fitsKey, RoutingKeys } from "./routing-keys.ts";
 import { StoreClient, storeQueueOf } from "./store/client.ts";
 import { StoreLeader } from "./store/leader.ts";
 import { fromStored, type StoreAnswers, type StoredWill, type StoreRequest, toStored } from "./store/protocol.ts";
@@ -99,11 +99,17 @@ export class VhostHub {
     return message;
   }
 
-  /** After a message has been published: the MQTT subscribers that its key missed because of dots in its topic. */
+  /** A publisher checks the routing key, and that of a long topic does not tell all of it. */
+  checkTopic(access: Access, topic: string): void {
+    const key = this.keys.wholeKeyOf(topic);
+    if (!fitsKey(key)) access.checkTopic("write", this.vhost.requireExchange(this.options.exchange), key);
+  }
+
+  /** After a message has been published: the MQTT subscribers that its key missed because it is not faithful. */
   missedTargetsOf(topic: string, message: Message): Target[] {
-    if (!topic.includes(".")) return [];
+    const keys = this.keys.furtherKeysOf(topic);
+    if (keys.length === 0) return [];
     const exchange = this.vhost.requireExchange(this.options.exchange);
-    const keys = [this.keys.escaped(topic)];
     const bindings: Binding[] = [];
     if (exchange.routingType === "topic") exchange.matcher.match(envelopeOf(keys), bindings);
     const queues = bindings.flatMap(({ destination: each }) =>
@@ -119,18 +125,20 @@ export class VhostHub {
     if (this.options.maxRetainedMessages === 0 || (payload.length === 0 && !this.store.exists)) return Commit.DONE;
     const commit = new Commit();
     const message = toStored(envelope, payload);
-    this.store.ask("retain", { message }, message.payload.length + message.properties.length).then(
-      (fits) => {
-        if (!fits) this.vhost.context.dropped.maxlen++;
-        commit.finish(fits ? "stored" : "refused");
-      },
-      () => commit.finish("in-doubt"),
-    );
+    this.store
+      .ask("retain", { message }, message.topic.length + message.properties.length + message.payload.length)
+      .then(
+        (fits) => {
+          if (!fits) this.vhost.context.dropped.maxlen++;
+          commit.finish(fits ? "stored" : "refused");
+        },
+        () => commit.finish("in-doubt"),
+      );
     return commit;
   }
 
-  /** Resolves to false if it may not have reached its queues. A will that its user may not publish is only logged. */
-  async publishWill({ message: stored, expirySeconds, principal, token }: StoredWill): Promise<boolean> {
+  /** A will that its user may not publish is only logged. */
+  async #publishWill({ message: stored, expirySeconds, principal, token }: StoredWill) {
     const { vhost } = this;
     const { turn, logger } = vhost.context;
     const { envelope: base, payload } = fromStored(stored);
@@ -141,16 +149,15 @@ export class VhostHub {
     const party = { user: principal.name, connection: "MQTT will", channel: 1 };
     try {
       const publisher = new Publisher(vhost, access, { party }, () => {});
+      await access.whenDecided(() => this.checkTopic(access, envelope.topic));
       const commits = [await access.whenDecided(() => publisher.publish(message, true))];
       commits.push(...this.missedTargetsOf(envelope.topic, message).map((target) => target.publish(message)));
-      // The store's leader may be the caller, so this must not wait for the store.
-      if (envelope.retain) this.retain(envelope, payload);
       await Promise.all(commits.map((commit) => commit.outcome()));
-      return commits.every(({ result }) => result !== "in-doubt");
+      return { message: { ...stored, expiresAt }, isSafe: commits.every(({ result }) => result !== "in-doubt") };
     } catch (error) {
       const fields = { vhost: vhost.name, user: principal.name, reason: (error as Error).message };
       logger.warn(fields, "an MQTT client's will was refused");
-      return true;
+      return undefined;
     }
   }
 
@@ -171,7 +178,7 @@ export class VhostHub {
       this.#leader = new StoreLeader(queue, engine, this.options, {
         clock: this.vhost.context.turn.clock,
         runOf: (node) => this.parts.ask(node, { kind: "run" }) as Promise<string>,
-        publishWill: (will) => this.publishWill(will),
+        publishWill: (will) => this.#publishWill(will),
         deleteQueues: (clientId) => this.queues.deleteOf(clientId),
         leaveShared: (name) => void this.leaveShared(name),
       });
@@ -208,7 +215,8 @@ export class VhostHub {
     const envelope = this.envelopes.read(message);
     const { version } = this.vhost.context;
     if (envelope === last.envelope && version === last.version && !message.blindKeys) return last.targets;
-    const keys = [message.readRoutingKey(), this.keys.escaped(envelope.topic), ...message.extraKeys()];
+    const further = envelope.hasFurtherKeys ? this.keys.furtherKeysOf(envelope.topic) : [];
+    const keys = [message.readRoutingKey(), ...further, ...message.extraKeys()];
     const targets = this.#sessions.match(keys);
     return Object.assign(last, { envelope, version: message.blindKeys ? -1 : version, targets }).targets;
   }

@@ -1,10 +1,10 @@
 import { ByteReader, MalformedError } from "../../bytes/byte-reader.ts";
 import { ByteWriter } from "../../bytes/byte-writer.ts";
 import type { Content } from "../amqp091/content.ts";
-import { EMPTY_TABLE, fieldName, skipEntry } from "../amqp091/field-table.ts";
-import { asInteger } from "../amqp091/field-value.ts";
+import { EMPTY_TABLE, fieldName, type FieldTable, skipEntry } from "../amqp091/field-table.ts";
+import { asInteger, asText } from "../amqp091/field-value.ts";
 import { decodeProperties, PERSISTENT_MODE, PropertyFlag } from "../amqp091/properties.ts";
-import { queueAddress } from "./addresses.ts";
+import { encodeName, queueAddress } from "./addresses.ts";
 import { annotationsOf } from "./annotations.ts";
 import { composite } from "./composites.ts";
 import { Code } from "./cursor.ts";
@@ -132,6 +132,7 @@ function writeProperties(writer: ByteWriter, content: Content): void {
   const given = decodeProperties(content.propertyReader());
   const headers = content.readHeaders();
   const { replyTo, userId, timestamp } = given;
+  const request = headers.has("x-mqtt-publish-qos") ? requestFromMqtt(content, headers) : undefined;
   const properties = composite("properties", {
     messageId: idOf(given.messageId),
     userId: userId === undefined ? undefined : Buffer.from(userId),
@@ -141,10 +142,23 @@ function writeProperties(writer: ByteWriter, content: Content): void {
     contentEncoding: given.contentEncoding,
     creationTime: timestamp === undefined ? undefined : { type: "timestamp", value: BigInt(timestamp) * 1000n },
     groupId: given.appId,
+    ...request,
   });
   writeValue(writer, properties);
   const simple = [...headers].filter(([name, { tag }]) => !name.startsWith("x-") && tag !== "A" && tag !== "F");
   if (simple.length > 0) writeValue(beginSection(writer, Section.applicationProperties), fromTable(new Map(simple)));
+}
+
+/** As RabbitMQ converts MQTT's Response Topic and Correlation Data. */
+function requestFromMqtt(content: Content, headers: FieldTable): { replyTo?: string; correlationId?: Value } {
+  const key = asText(headers.get("x-reply-to-topic"));
+  const exchange = asText(headers.get("x-first-death-exchange")) ?? content.readRoute().exchange;
+  const id = idOf(content.readProperty("correlationId")) ?? headers.get("x-correlation-id")?.data;
+  const bytes = typeof id === "string" ? Buffer.from(id) : id;
+  return {
+    ...(key !== undefined && { replyTo: `/exchanges/${encodeName(exchange)}/${encodeName(key)}` }),
+    ...(bytes !== undefined && { correlationId: Buffer.isBuffer(bytes) ? { type: "binary", value: bytes } : bytes }),
+  };
 }
 
 function idOf(text: string | undefined): Value | undefined {

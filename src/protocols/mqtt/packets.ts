@@ -38,9 +38,8 @@ export const Reason = {
   badAuthenticationMethod: 0x8c,
   keepAliveTimeout: 0x8d,
   sessionTakenOver: 0x8e,
-  topicFilterInvalid: 0x8f,
-  topicNameInvalid: 0x90,
   packetIdNotFound: 0x92,
+  receiveMaximumExceeded: 0x93,
   topicAliasInvalid: 0x94,
   packetTooLarge: 0x95,
   quotaExceeded: 0x97,
@@ -48,7 +47,7 @@ export const Reason = {
   maximumConnectTime: 0xa0,
 } as const;
 
-/** Ends a connection. A client of MQTT 5 is told the reason code. */
+/** Ends a connection. A client of MQTT 5 is told the reason code, unless this is an `OutOfTurn`. */
 export class MqttError extends Error {
   override readonly name = "MqttError";
   readonly reason: number;
@@ -59,12 +58,28 @@ export class MqttError extends Error {
   }
 }
 
+/** A packet that the client could not have sent if it followed the conversation. As in Mosquitto, it gets no answer. */
+export class OutOfTurn extends MqttError {
+  constructor(problem: string) {
+    super(Reason.protocolError, problem);
+  }
+}
+
 export function malformed(problem: string): never {
   throw new MqttError(Reason.malformedPacket, problem);
 }
 
 export function protocolError(problem: string): never {
   throw new MqttError(Reason.protocolError, problem);
+}
+
+export function isSentByServerOnly(type: number): boolean {
+  return (
+    type === PacketType.connack ||
+    type === PacketType.suback ||
+    type === PacketType.unsuback ||
+    type === PacketType.pingresp
+  );
 }
 
 /** The flags that every packet but PUBLISH must have in its first byte. */

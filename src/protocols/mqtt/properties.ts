@@ -1,4 +1,5 @@
-import type { ByteWriter } from "../../bytes/byte-writer.ts";
+import { Block } from "../../bytes/block.ts";
+import { ByteWriter } from "../../bytes/byte-writer.ts";
 import { FieldReader, writeBinary, writeVarint } from "./fields.ts";
 import { malformed, MqttError, protocolError, Reason } from "./packets.ts";
 import { isTopicName } from "./topics.ts";
@@ -25,7 +26,7 @@ const PROPERTIES = {
 } as const;
 const USER_PROPERTY = 0x26;
 /** A message's properties are stored both whole and as headers, and all that must fit a 128 KiB frame of AMQP. */
-const MAX_PROPERTY_BYTES = 60_000;
+export const MAX_PROPERTY_BYTES = 60_000;
 
 export type PropertyName = keyof typeof PROPERTIES;
 type Values = {
@@ -41,6 +42,8 @@ type Values = {
 export type Properties = { [Name in PropertyName]?: Values[(typeof PROPERTIES)[Name][1]] | undefined } & {
   /** In order, and a name may repeat. */
   user?: [name: string, value: string][] | undefined;
+  /** If they were read: the user properties and those that are `FORWARDED`, as they were encoded. */
+  forwarded?: Buffer | undefined;
 };
 
 const NAMES = new Map(Object.entries(PROPERTIES).map(([name, [id]]) => [id as number, name as PropertyName]));
@@ -58,10 +61,13 @@ export function readProperties(packet: FieldReader, allowed: readonly PropertyNa
 
 export function readPropertyList(reader: FieldReader, allowed: readonly PropertyName[]): Properties {
   const properties: Properties = {};
+  const forwarded = new ByteWriter();
   while (reader.remaining > 0) {
+    const start = reader.position;
     const id = reader.varint();
     if (id === USER_PROPERTY) {
       (properties.user ??= []).push([reader.text(), reader.text()]);
+      forwarded.copy(reader.block, start, reader.position - start);
       continue;
     }
     const name = NAMES.get(id) ?? malformed(`property ${id} is not one that a client may send`);
@@ -72,14 +78,27 @@ export function readPropertyList(reader: FieldReader, allowed: readonly Property
     if (type === "flag" ? (value as number) > 1 : value === 0 && NONZERO.includes(name))
       malformed(`the property ${name} cannot be ${value as number}`);
     Object.assign(properties, { [name]: value });
+    if (FORWARDED.includes(name)) forwarded.copy(reader.block, start, reader.position - start);
   }
+  if (forwarded.length > 0) properties.forwarded = forwarded.written();
   if (!isTopicName(properties.responseTopic ?? "none")) protocolError("the response topic is not a topic name");
   return properties;
 }
 
+/** Encodes the properties of a message, in its publisher's order. */
+export function encodeForwarded(properties: Properties): Buffer {
+  const { forwarded, payloadFormat, contentType, responseTopic, correlationData, user } = properties;
+  const values = { payloadFormat, contentType, responseTopic, correlationData, user };
+  return forwarded ?? writePropertyList(new ByteWriter(), values).written();
+}
+
+export function decodeForwarded(bytes: Buffer): Properties {
+  return readPropertyList(new FieldReader(new Block(bytes)), FORWARDED);
+}
+
 /** Appends the properties that are set, in the object's order, with no length in front. */
-export function writePropertyList(writer: ByteWriter, properties: Properties): ByteWriter {
-  for (const name of Object.keys(properties) as (keyof Properties)[]) {
+export function writePropertyList(writer: ByteWriter, properties: Omit<Properties, "forwarded">): ByteWriter {
+  for (const name of Object.keys(properties) as (keyof typeof properties)[]) {
     const value = properties[name];
     if (value === undefined) continue;
     if (name === "user") {

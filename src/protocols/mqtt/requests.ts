@@ -3,7 +3,7 @@
 import type { FieldReader } from "./fields.ts";
 import { malformed, MqttError, protocolError, type Qos, Reason, type Version } from "./packets.ts";
 import { FORWARDED, type Properties, type PropertyName, readProperties } from "./properties.ts";
-import { isTopicName, splitFilter } from "./topics.ts";
+import { isTooDeep, isTopicName, MAX_LEVELS, splitFilter } from "./topics.ts";
 
 /** Of a session, and so also the most filters in one packet. */
 export const MAX_SUBSCRIPTIONS = 10_000;
@@ -80,9 +80,14 @@ export function readConnect(reader: FieldReader, version: Version): Connect {
 function readWill(reader: FieldReader, version: Version, flags: number): Will {
   const properties = version === 5 ? readProperties(reader, [...FORWARDED, "messageExpiry", "willDelay"]) : {};
   const topic = reader.text();
-  if (!isTopicName(topic)) malformed("the will's topic is not a topic name");
+  checkTopicName(topic);
   const retain = (flags & ConnectFlag.willRetain) !== 0;
   return { topic, qos: asQos((flags >> 3) & 3), retain, properties, payload: Buffer.from(reader.binary()) };
+}
+
+export function checkTopicName(topic: string): void {
+  if (!isTopicName(topic)) malformed("a topic name is empty, or has a wildcard");
+  if (isTooDeep(topic)) protocolError(`a topic has more levels than the limit of ${MAX_LEVELS}`);
 }
 
 export function asQos(bits: number): Qos {
@@ -115,7 +120,8 @@ function readFilters<Item>(reader: FieldReader, readRest: (text: string) => Item
     if (items.length === MAX_SUBSCRIPTIONS)
       throw new MqttError(Reason.quotaExceeded, `a packet has more filters than the limit of ${MAX_SUBSCRIPTIONS}`);
     const text = reader.text();
-    if (!splitFilter(text)) malformed("a topic filter is empty, or has a misplaced wildcard");
+    const { filter } = splitFilter(text) ?? malformed("a topic filter is empty, or has a misplaced wildcard");
+    if (isTooDeep(filter)) malformed(`a topic filter has more levels than the limit of ${MAX_LEVELS}`);
     items.push(readRest(text));
   } while (reader.remaining > 0);
   return items;

@@ -1,4 +1,17 @@
 const SHARE_PREFIX = "$share/";
+/** Of a topic or a filter, as in Mosquitto. Each level is a node in a tree. */
+export const MAX_LEVELS = 201;
+/** `$SYS/broker/connection/ID/state` is where Mosquitto's bridges say whether they are connected. */
+const RESERVED_TOPIC = /^\$(share\/|SYS(?!\/broker\/connection\/[^/]+\/state$)(\/|$))/;
+
+export function isTooDeep(topic: string): boolean {
+  return topic.length >= MAX_LEVELS && topic.split("/", MAX_LEVELS + 1).length > MAX_LEVELS;
+}
+
+/** Subscribers take what comes under `$SYS` for the broker's own word, so no client may publish there. */
+export function isReserved(topic: string): boolean {
+  return RESERVED_TOPIC.test(topic);
+}
 
 export function isTopicName(topic: string): boolean {
   return topic !== "" && !/[+#]/.test(topic);

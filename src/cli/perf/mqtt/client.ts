@@ -5,12 +5,10 @@ import mqttPacket, { type Packet } from "mqtt-packet";
 import { Block } from "../../../bytes/block.ts";
 import { ByteWriter } from "../../../bytes/byte-writer.ts";
 import { PacketReader } from "../../../protocols/mqtt/packet-reader.ts";
-import { PacketType } from "../../../protocols/mqtt/packets.ts";
+import { isSentByServerOnly } from "../../../protocols/mqtt/packets.ts";
 import type { Address } from "../address.ts";
 import { PerfError } from "../load.ts";
 import { socketFailure } from "../socket.ts";
-
-const REPLIES: readonly number[] = [PacketType.connack, PacketType.suback, PacketType.unsuback, PacketType.pingresp];
 
 export interface ClientListener {
   /** A PUBLISH or a PUBACK. */
@@ -32,7 +30,7 @@ export class Client {
     this.#address = address;
     this.#timeoutSeconds = timeoutSeconds;
     const take = (head: number, { view }: Block, start: number, end: number): boolean => {
-      if (REPLIES.includes(head >> 4)) this.#request?.resolve(view.getUint8(end - 1));
+      if (isSentByServerOnly(head >> 4)) this.#request?.resolve(view.getUint8(end - 1));
       else listener.take(head, view, start, end);
       return true;
     };

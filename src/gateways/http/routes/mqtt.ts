@@ -79,7 +79,7 @@ async function findRetained(call: ApiCall, filter: string, right: "read" | "writ
   const exchange = vhost.requireExchange(options.exchange);
   access.check(right, "exchange", exchange.name);
   const all = store.exists ? await store.ask("match", { filter }) : [];
-  const topics = all.filter((topic) => access.allowsTopic(right, exchange, keys.keyOf(topic)));
+  const topics = all.filter((topic) => access.allowsTopic(right, exchange, keys.wholeKeyOf(topic)));
   return { store, topics };
 }
 

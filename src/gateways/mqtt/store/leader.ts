@@ -4,7 +4,8 @@ import { Budget, Cost } from "../../../runtime/budget.ts";
 import { yieldTurn } from "../../../runtime/clock.ts";
 import type { HostedQueue } from "../../../vhost/hosted-queue.ts";
 import type { MqttOptions } from "../options.ts";
-import type { StoreAnswers, StoreRequest } from "./protocol.ts";
+import { CLAIM, Claims } from "./claims.ts";
+import type { StoreAnswers, StoredMessage, StoredWill, StoreRequest } from "./protocol.ts";
 import { RETAINED, RetainedMessages } from "./retained.ts";
 import { SESSION, type SessionEffects, SessionRecords } from "./sessions.ts";
 import { Table } from "./table.ts";
@@ -14,7 +15,9 @@ export const REVIEW_MILLISECONDS = 5000;
 /** A node that does not answer this many times in a row has stopped. */
 const SILENT_REVIEWS = 3;
 
-export interface LeaderEffects extends Omit<SessionEffects, "isLeading"> {
+export interface LeaderEffects extends Omit<SessionEffects, "isLeading" | "publishWill"> {
+  /** Resolves to the message as it was published, and to whether that is safe, or to nothing if it was refused. */
+  publishWill(will: StoredWill): Promise<{ message: StoredMessage; isSafe: boolean } | undefined>;
   /** The id of a node's process. Rejects if it cannot be reached. */
   runOf(node: string): Promise<string>;
 }
@@ -27,6 +30,7 @@ export class StoreLeader {
   readonly #table: Table;
   readonly #sessions: SessionRecords;
   readonly #retained: RetainedMessages;
+  readonly #claims: Claims;
   readonly #loading: Promise<void>;
   readonly #silences = new Map<string, number>();
   #nextReviewAt = 0;
@@ -36,11 +40,17 @@ export class StoreLeader {
     this.#queue = queue;
     this.#effects = effects;
     this.#table = new Table(engine.log, queue.vhost.context.turn);
-    this.#sessions = new SessionRecords(this.#table, { ...effects, isLeading: this.#isLeading });
+    this.#sessions = new SessionRecords(this.#table, {
+      ...effects,
+      isLeading: this.#isLeading,
+      publishWill: (will) => this.#publishWill(will),
+    });
+    this.#claims = new Claims(this.#table, ({ clientId, sessionId }) => this.#sessions.idOf(clientId) === sessionId);
     this.#retained = new RetainedMessages(this.#table, options);
     this.#loading = this.#table.load((kind, key, value, row) => {
       if (kind === SESSION) this.#sessions.loaded(key, value, row);
       else if (kind === RETAINED) this.#retained.loaded(value, row);
+      else if (kind === CLAIM) this.#claims.loaded(key, value, row);
     }, this.#isLeading);
   }
 
@@ -82,6 +92,11 @@ export class StoreLeader {
         return this.#sessions.save(request.clientId, request.record);
       case "isShared":
         return this.#sessions.isShared(request.queue);
+      case "claim":
+        return this.#claims.claim(request.key, request.claimant, now);
+      case "release":
+        this.#claims.release(request.key, now);
+        return null;
       case "retain":
         return this.#retained.retain(request.message, now);
       case "match":
@@ -96,12 +111,22 @@ export class StoreLeader {
     }
   }
 
+  /** It is retained before its client can connect again, so it never replaces what that client says next. */
+  async #publishWill(will: StoredWill): Promise<boolean> {
+    const published = await this.#effects.publishWill(will);
+    if (!published) return true;
+    if (published.message.retain && this.#isLeading())
+      this.#retained.retain(published.message, this.#effects.clock.now());
+    return published.isSafe;
+  }
+
   #sweep(now: number): void {
     if (this.#queue.isFenced) return;
     this.#sessions.sweep(now);
     if (now < this.#nextReviewAt) return;
     this.#nextReviewAt = now + REVIEW_MILLISECONDS * 0.9;
     this.#retained.dropExpired(now);
+    this.#claims.sweep(now);
     for (const node of this.#sessions.nodes) void this.#review(node);
   }
 

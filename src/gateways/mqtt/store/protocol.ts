@@ -2,8 +2,9 @@
 // every request may be repeated, as it is when the store's leader changes.
 import type { Principal } from "../../../access/principal.ts";
 import type { Qos } from "../../../protocols/mqtt/packets.ts";
+import { decodeForwarded, encodeForwarded } from "../../../protocols/mqtt/properties.ts";
 import type { SubscriptionRequest } from "../../../protocols/mqtt/requests.ts";
-import { decodeForwarded, encodeForwarded, type Envelope } from "../conversion.ts";
+import type { Envelope } from "../conversion.ts";
 
 /** Bytes are in base64. */
 export interface StoredMessage {
@@ -27,7 +28,7 @@ export interface StoredWill {
 /** A QoS 2 delivery that is under way. It is released once the client has sent PUBREC. */
 export type SentMessage = [packetId: number, token: string, isReleased: boolean];
 
-/** What a session has besides its queues and their bindings. */
+/** What a session has besides its queues and their bindings. A clean session has a record only to keep its will. */
 export interface SessionRecord {
   /** Differs from that of every earlier session with the same client id. */
   readonly id: string;
@@ -84,6 +85,14 @@ export interface SessionSummaries {
   readonly total: number;
 }
 
+export interface Claimant {
+  readonly clientId: string;
+  readonly sessionId: string;
+}
+
+/** What to do with a shared subscription's message. It is orphaned if its member's session has ended. */
+export type ClaimAnswer = "send" | "settled" | "orphaned" | { readonly handTo: string };
+
 /** Each operation, with its request and its answer. */
 export interface Operations {
   /** Answers with the session's record, which is `fresh` unless one is resumed. That is kept only if `isKept`. */
@@ -95,6 +104,10 @@ export interface Operations {
   save: [{ clientId: string; record: SessionRecord }, boolean];
   /** Whether a persistent session belongs to the shared subscription with this queue. */
   isShared: [{ queue: string }, boolean];
+  /** Without a claimant it only asks. */
+  claim: [{ key: string; claimant: Claimant | undefined }, ClaimAnswer];
+  /** The shared subscription's queue will not deliver the message again. */
+  release: [{ key: string }, null];
   /** Without a payload it deletes. Answers false if a limit is in the way. */
   retain: [{ message: StoredMessage }, boolean];
   match: [{ filter: string }, string[]];

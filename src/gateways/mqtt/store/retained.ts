@@ -1,4 +1,5 @@
 import type { MqttOptions } from "../options.ts";
+import { weightOf } from "../routing-keys.ts";
 import type { Operations, RetainedSummary, StoredMessage } from "./protocol.ts";
 import type { Row, Table } from "./table.ts";
 import { TopicTree } from "./topic-tree.ts";
@@ -16,6 +17,7 @@ export class RetainedMessages {
   readonly #limits: Limits;
   readonly #entries = new Map<string, RetainedSummary & { readonly row: Row }>();
   readonly #topics = new TopicTree();
+  #count = 0;
   #bytes = 0;
   #nextExpiry = Infinity;
 
@@ -28,19 +30,22 @@ export class RetainedMessages {
     this.#index(value as Value, row);
   }
 
-  /** Says whether the limits allow it. A message that is no larger than the one it replaces always fits. */
+  /**
+   * Says whether the limits allow it. A message that is no larger than the one it replaces always fits. One that does
+   * not fit still outdates that one.
+   */
   retain(message: StoredMessage, now: number): boolean {
     const { topic } = message;
     const previous = this.#entries.get(topic);
-    if (message.payload === "") {
-      this.#delete(topic);
-      return true;
-    }
     const growth = sizeOf(message) - (previous?.bytes ?? 0);
-    if (!previous && this.#entries.size >= this.#limits.maxRetainedMessages) return false;
-    if (growth > 0 && this.#bytes + growth > this.#limits.maxRetainedBytes) return false;
+    const isOneTooMany = !previous && this.#count + weightOf(topic) > this.#limits.maxRetainedMessages;
+    const isTooLarge = growth > 0 && this.#bytes + growth > this.#limits.maxRetainedBytes;
+    if (message.payload === "" || isOneTooMany || isTooLarge) {
+      this.#delete(topic);
+      return message.payload === "";
+    }
     const value = { ...message, storedAt: now };
-    this.#index(value, this.#table.put(RETAINED, topic, value, previous?.row));
+    this.#index(value, this.#table.put(RETAINED, "", value, previous?.row));
     return true;
   }
 
@@ -57,7 +62,7 @@ export class RetainedMessages {
       // It was replaced while it was being read from disk.
       if (this.#entries.get(topics[count]!) !== entry) continue;
       if (message) messages.push(message);
-      bytes += entry?.bytes ?? 0;
+      bytes += entry ? entry.bytes + entry.topic.length : 0;
       count++;
     }
     return { count, messages };
@@ -81,6 +86,7 @@ export class RetainedMessages {
     const { topic, qos, storedAt, expiresAt } = value;
     const bytes = sizeOf(value);
     this.#bytes += bytes - (this.#entries.get(topic)?.bytes ?? 0);
+    if (!this.#entries.has(topic)) this.#count += weightOf(topic);
     this.#entries.set(topic, { topic, qos, bytes, storedAt, expiresAt, row });
     this.#topics.add(topic);
     this.#nextExpiry = Math.min(this.#nextExpiry, expiresAt ?? Infinity);
@@ -92,6 +98,7 @@ export class RetainedMessages {
     this.#table.remove(entry.row);
     this.#entries.delete(topic);
     this.#topics.delete(topic);
+    this.#count -= weightOf(topic);
     this.#bytes -= entry.bytes;
   }
 }

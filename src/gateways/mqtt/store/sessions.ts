@@ -46,10 +46,11 @@ export class SessionRecords {
     while (this.#busy.has(clientId)) await this.#busy.get(clientId);
     const previous = this.#entries.get(clientId)?.record;
     if (previous?.owner === fresh.owner) return previous;
-    const isOver = previous && (isCleanStart || expiryOf(previous) <= this.#effects.clock.now());
+    const isOver =
+      previous && (isCleanStart || previous.expirySeconds === 0 || expiryOf(previous) <= this.#effects.clock.now());
     if (previous && (isOver || previous.will?.delaySeconds === 0)) await this.#conclude(clientId, isOver === true);
     // If the old queues could not be deleted, they are left to their own expiry.
-    const record = previous && !isOver ? { ...previous, ...fresh, ...resumed(previous, fresh) } : fresh;
+    const record = previous && !isOver ? Object.assign({}, previous, fresh, resumed(previous, fresh)) : fresh;
     if (isKept || record !== fresh) this.#put(clientId, record);
     else this.#remove(clientId);
     return record;
@@ -74,10 +75,14 @@ export class SessionRecords {
     );
   }
 
+  idOf(clientId: string): string | undefined {
+    return this.#entries.get(clientId)?.record.id;
+  }
+
   save(clientId: string, record: SessionRecord): boolean {
     if (this.#entries.get(clientId)?.record.owner !== record.owner) return false;
     const now = this.#effects.clock.now();
-    this.#put(clientId, record.node === undefined ? { ...record, disconnectedAt: now } : record);
+    this.#put(clientId, record.node === undefined ? Object.assign({}, record, { disconnectedAt: now }) : record);
     this.#concludeIfDue(clientId, now);
     return true;
   }

@@ -92,6 +92,141 @@ test("a message from AMQP 1.0 keeps its reply address, and says if its body is e
     .toEqual([{ responseTopic: "r/t u" }, { contentType: "message/vnd.rabbitmq.amqp" }]);
 });
 
+test("a request reaches AMQP 1.0 with a reply-to and a correlation-id, and its reply comes back", async () => {
+  await api("PUT", "queues/%2F/requests", { durable: true });
+  await api("POST", "bindings/%2F/e/amq.topic/q/requests", { routing_key: "ask" });
+  const port = Number(new URL(broker.amqpUrl).port);
+  const login = { host: "127.0.0.1", port, username: "guest", password: "guest", reconnect: false };
+  const connection = rhea.create_container().connect(login);
+  onTestFinished(() => connection.close());
+  const replies = connection.open_sender({ target: {} });
+  await once(replies, "sendable");
+  const addresses: string[] = [];
+  connection.open_receiver("/queues/requests").on("message", ({ message: { reply_to: to, correlation_id: id } }) => {
+    addresses.push(to);
+    replies.send({ to, correlation_id: rhea.types.wrap_binary(id), body: rhea.message.data_section(id) });
+  });
+  const device = await client();
+  await device.subscribeAsync("answer/a b");
+  const ids = [Buffer.from("text"), Buffer.of(0xff, 0), Buffer.alloc(300, "x")];
+  for (const correlationData of ids)
+    device.publish("ask", "", { properties: { responseTopic: "answer/a b", correlationData } });
+  await expect.poll(() => device.packets.map(({ properties }) => properties!.correlationData)).toEqual(ids);
+  expect(addresses[0]).toBe("/exchanges/amq.topic/answer.a%20b");
+});
+
+test("a routing key that is no topic name is percent-encoded", async () => {
+  const device = await client();
+  await device.subscribeAsync("odd/+", { qos: 1 });
+  const publish = (key, headers = {}) =>
+    api("POST", "exchanges/%2F/amq.topic/publish", {
+      routing_key: key,
+      properties: { headers, delivery_mode: 2 },
+      payload: "",
+      payload_encoding: "string",
+    });
+  for (const key of ["odd.c++", "odd.#\0", "odd.a/b"]) await publish(key);
+  await publish("odd.*", { "x-mqtt-topic": "odd/+" });
+  await expect.poll(() => device.seen).toEqual(["odd/c%2B%2B ", "odd/%23%00 ", "odd/a/b ", "odd/* "]);
+  expect(device.packets.map(({ qos }) => qos)).toEqual([1, 1, 1, 1]);
+});
+
+test.for([{}, persistent("long")])("a topic may be longer than a routing key (%j)", async (options) => {
+  const root = options.clientId ?? "wide";
+  const [one, other] = ["1", "2"].map((end) => `${root}/${"é".repeat(32_000)}${end}`);
+  const deep = `${root}${"/abc".repeat(199)}`;
+  await api("PUT", `queues/%2F/${root}`, { durable: true });
+  await api("POST", `bindings/%2F/e/amq.topic/q/${root}`, { routing_key: `${root}.*.x` });
+  const publisher = await client();
+  await publisher.publishAsync(`${one}/x`, "kept", { qos: 1, retain: true });
+  const device = await client(options);
+  await device.subscribeAsync([`${one}/x`, `${root}/+/y`, `${deep}/+`, `$share/g/${other}/z`], { qos: 1 });
+  await expect.poll(() => device.seen.length).toBe(1);
+  const topics = [
+    `${other}/x`,
+    `${one}/z`,
+    `${root}/short/x`,
+    `${deep}d/e`,
+    `${one}/x`,
+    `${other}/y`,
+    `${deep}/e`,
+    `${other}/z`,
+  ];
+  for (const [index, topic] of topics.entries()) await publisher.publishAsync(topic, `${index}`, { qos: 1 });
+  await expect.poll(() => device.packets.map(({ payload }) => `${payload}`)).toEqual(["kept", "4", "5", "6", "7"]);
+  expect(device.packets.slice(1).map(({ topic }) => topics.indexOf(topic))).toEqual([4, 5, 6, 7]);
+  const queued = await api("POST", `queues/%2F/${root}/get`, {
+    count: 9,
+    ackmode: "ack_requeue_false",
+    encoding: "auto",
+  });
+  expect(queued.map(({ routing_key: key }) => key)).toEqual(
+    ["~", "~", "short", "~"].map((word) => `${root}.${word}.x`),
+  );
+  expect(await api("DELETE", `mqtt/retained/%2F?filter=${root}/%23`)).toEqual({ deleted: 1 });
+  await device.endAsync();
+  publisher.publish(`${deep}/e/f`, "");
+  await expect.poll(() => publisher.reasons).toEqual([0x82]);
+});
+
+test("topic permissions see the whole of a long topic", async () => {
+  await api("PUT", "users/wordy", { password: "secret", tags: "" });
+  await api("PUT", "permissions/%2F/wordy", { configure: ".*", write: ".*", read: ".*" });
+  await api("PUT", "topic-permissions/%2F/wordy", { exchange: "amq.topic", write: "^[^X]*$", read: "^[a.]*$" });
+  const [writer, reader] = [
+    await client({ username: "wordy", password: "secret" }),
+    await client({ username: "wordy", password: "secret" }),
+  ];
+  await writer.publishAsync("a".repeat(300), "", { qos: 1 });
+  writer.publish("X".repeat(300), "");
+  reader.subscribe(`a/${"a".repeat(300)}`, () => {});
+  await expect.poll(() => [writer.reasons, reader.reasons]).toEqual([[0x87], [0x87]]);
+});
+
+test("no client publishes under $SYS or $share, apart from a bridge's state", async () => {
+  const device = await client();
+  await device.subscribeAsync("$SYS/#");
+  for (const topic of ["$SYS/broker/uptime", "$share/g/a"])
+    await expect(device.publishAsync(topic, "", { qos: 1 })).rejects.toMatchObject({ code: 0x87 });
+  await device.publishAsync("$SYS/broker/connection/b/state", "1", { qos: 1 });
+  await expect.poll(() => device.seen).toEqual(["$SYS/broker/connection/b/state 1"]);
+  await expect(client({ will: { topic: "$SYS/a", payload: "" } })).rejects.toMatchObject({ code: 0x87 });
+});
+
+test("a client gets the PUBREC for its message before the message, and its acks are counted", async () => {
+  const acks = async () => (await api("GET", "overview")).message_stats.ack ?? 0;
+  const before = await acks();
+  const device = await client();
+  await device.subscribeAsync("echo", { qos: 2 });
+  const order: string[] = [];
+  device.on("packetreceive", ({ cmd }) => order.push(cmd));
+  await device.publishAsync("echo", "", { qos: 2 });
+  await device.publishAsync("echo", "", { qos: 1 });
+  await expect.poll(acks).toBe(before + 2);
+  expect(order.slice(0, 2)).toEqual(["pubrec", "publish"]);
+});
+
+test("a shared message at QoS 2 stays with the member that it was sent to", async () => {
+  const first = await client(persistent("member-1"));
+  const options = { qos: 2, properties: { subscriptionIdentifier: 7 } } as const;
+  expect(await first.subscribeAsync("$share/g/once", options)).toMatchObject([{ qos: 2 }]);
+  first.stream.unpipe();
+  const publisher = await client();
+  await publisher.publishAsync("once", "1", { qos: 2 });
+  await expect.poll(() => first.stream.readableLength).toBeGreaterThan(0);
+  const sent = first.stream.read();
+  const second = await client();
+  expect(await second.subscribeAsync("$share/g/once", { qos: 2 })).toMatchObject([{ qos: 1 }]);
+  first.stream.destroy();
+  await expect.poll(async () => (await api("GET", "queues/%2F/mqtt-subscription-member-1qos1")).messages).toBe(1);
+  await publisher.publishAsync("once", "2", { qos: 2 });
+  await expect.poll(() => second.seen).toEqual(["once 2"]);
+  const back = await client(persistent("member-1"));
+  await expect.poll(() => back.seen).toEqual(["once 1"]);
+  const messageId = sent.readUint16BE(8);
+  expect(back.packets).toMatchObject([{ qos: 2, dup: true, messageId, properties: { subscriptionIdentifier: 7 } }]);
+});
+
 test.for([{}, persistent("dots")])("topics keep their dots, and match by their levels (%j)", async (options) => {
   const device = await client(options);
   await device.subscribeAsync(["v1.0/+", "d/+/e", "p.q"], { qos: 1 });
@@ -107,6 +242,7 @@ test("sessions, their messages and retained messages outlast a restart", async (
   await away.subscribeAsync("news/#", { qos: 2 });
   await away.endAsync();
   const publisher = await mqttClient(first.mqttUrl);
+  await mqttClient(first.mqttUrl, { will: { topic: "news/will", payload: Buffer.from("3"), qos: 1 } });
   await publisher.publishAsync("news/a", "1", { qos: 2, retain: true });
   await publisher.publishAsync("news/a", "2", { qos: 1, retain: true });
   await first.close();
@@ -115,7 +251,7 @@ test("sessions, their messages and retained messages outlast a restart", async (
   const back = await mqttClient(second.mqttUrl, persistent("away"));
   expect(back.isPresent).toBe(true);
   // MQTT.js hands a QoS 2 message over only at its PUBREL.
-  await expect.poll(() => back.seen.toSorted()).toEqual(["news/a 1", "news/a 2"]);
+  await expect.poll(() => back.seen.toSorted()).toEqual(["news/a 1", "news/a 2", "news/will 3"]);
   await publisher.endAsync(true);
   const fresh = await mqttClient(second.mqttUrl, { clientId: "away" });
   await fresh.subscribeAsync("+/a");
@@ -126,6 +262,7 @@ test("sessions, their messages and retained messages outlast a restart", async (
 test("retained messages have a limit, and can be listed and deleted", async () => {
   const device = await client();
   await device.publishAsync("kept/a", "1", { qos: 1, retain: true });
+  await device.publishAsync("kept/b", "outdated", { qos: 1, retain: true });
   await expect(device.publishAsync("kept/b", "x".repeat(1000), { qos: 1, retain: true })).rejects.toThrow(/Quota/);
   expect(await api("GET", "mqtt/retained/%2F")).toMatchObject([{ topic: "kept/a", bytes: 1 }]);
   expect(await api("DELETE", "mqtt/retained/%2F?filter=kept/%23")).toEqual({ deleted: 1 });

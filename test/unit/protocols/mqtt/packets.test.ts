@@ -6,6 +6,7 @@ import { ByteWriter } from "../../../../src/bytes/byte-writer.ts";
 import { writeBinary } from "../../../../src/protocols/mqtt/fields.ts";
 import { PacketReader } from "../../../../src/protocols/mqtt/packet-reader.ts";
 import { writePublish } from "../../../../src/protocols/mqtt/packet-writer.ts";
+import { decodeForwarded, encodeForwarded } from "../../../../src/protocols/mqtt/properties.ts";
 import { splitFilter } from "../../../../src/protocols/mqtt/topics.ts";
 
 const publishes = fc.record({
@@ -38,6 +39,11 @@ test("packets are read the same wherever the network splits them, and when they 
     expect(ids).toEqual(sent.map(({ messageId }) => messageId));
   };
   fc.assert(fc.property(fc.array(publishes), fc.integer({ min: 1, max: 30_000 }), check), { seed: 1 });
+});
+
+test("a message's properties keep their order", () => {
+  const bytes = Buffer.from("26000161000131" + "0101" + "26000162000132", "hex");
+  expect(encodeForwarded(decodeForwarded(bytes))).toEqual(bytes);
 });
 
 test("a wildcard is a whole level, and a shared filter has a group", () => {
