@@ -32,6 +32,7 @@ export async function startCluster(
   broker: "leveret" | "rabbitmq",
   folder: string,
   isEncrypted: boolean,
+  flagsOf: (name: NodeName) => string[] = () => [],
 ): Promise<Server> {
   const configFile = await writeClusterConfig(folder);
   const etcd = broker === "leveret" ? await startEtcd() : undefined;
@@ -57,6 +58,7 @@ export async function startCluster(
           String(isEncrypted),
           "--config",
           configFile,
+          ...flagsOf(name),
         ];
         nodes.push(await startLeveret(own, flags, SECRET_VARIABLE));
       } else {

@@ -1,14 +1,13 @@
 import { spawn } from "node:child_process";
-import { once } from "node:events";
 import { mkdtemp, readFile, rm, writeFile } from "node:fs/promises";
-import { connect, type Socket } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { setImmediate, setTimeout as sleep } from "node:timers/promises";
-import mqttPacket from "mqtt-packet";
+import { setTimeout as sleep } from "node:timers/promises";
 import { exited, freePorts } from "../test/support/rabbitmq.ts";
 import { requirePackages } from "../test/support/system-packages.ts";
+import { NODE_NAMES, startCluster } from "./clusters.ts";
 import { startLeveret } from "./leveret.ts";
+import { connectCrowd, connectDevice } from "./mqtt-devices.ts";
 import type { NamedLoad } from "./named-load.ts";
 import { perf } from "./perf.ts";
 
@@ -32,31 +31,52 @@ export const MQTT_LOADS: NamedLoad[] = [
   beside("NATS", "mqtt-qos0", "MQTT QoS 0", "--size 16"),
   beside("Mosquitto", "mqtt-qos1", "MQTT QoS 1, clean session", "--confirm 1000 --ack 1"),
   {
-    name: "mqtt-devices",
+    name: "mqtt-memory",
+    group: "mqtt",
+    setup: "none",
+    only: "leveret",
+    figures: [{ title: "memory for 15,000 idle MQTT devices", unit: "MB", target: { atMost: 150 } }],
+    measure: (_broker, _seconds, scale) =>
+      withServer("Leveret", async (port, pid) => {
+        const before = await residentBytes(pid);
+        const { drop } = await connectCrowd({ count: DEVICES * scale, ports: [port], isPersistent: false });
+        await sleep(3000);
+        const growth = (await residentBytes(pid)) - before;
+        drop();
+        return [growth / 1e6];
+      }),
+  },
+  reconnection("mqtt-devices", "clean sessions", 1, false),
+  reconnection("mqtt-devices-persistent", "persistent sessions", 1, true),
+  reconnection("mqtt-devices-cluster", "clean sessions, three nodes", 3, false),
+  reconnection("mqtt-devices-cluster-persistent", "persistent sessions, three nodes", 3, true),
+];
+
+/** The devices connect, lose their connections, and are timed when they come back a second later. */
+function reconnection(name: string, title: string, nodeCount: 1 | 3, isPersistent: boolean): NamedLoad {
+  const measure = async (ports: number[], scale: number): Promise<number[]> => {
+    const crowd = { count: DEVICES * scale, ports, isPersistent };
+    (await connectCrowd(crowd)).drop();
+    await sleep(1000);
+    const { seconds, longestWait, drop } = await connectCrowd(crowd);
+    drop();
+    return [seconds, longestWait];
+  };
+  return {
+    name,
     group: "mqtt",
     setup: "none",
     only: "leveret",
     figures: [
-      { title: "15,000 MQTT devices connect and subscribe at once", unit: "s", target: { atMost: 5 } },
-      { title: "memory with them idle, beyond that without", unit: "MB", target: { atMost: 150 } },
+      { title: `15,000 MQTT devices reconnect and subscribe, ${title}`, unit: "s", target: { atMost: 5 } },
+      { title: "another client's longest wait meanwhile", unit: "ms" },
     ],
     measure: (_broker, _seconds, scale) =>
-      withServer("Leveret", async (port, pid) => {
-        const before = await residentBytes(pid);
-        const startedAt = performance.now();
-        const devices: Promise<Socket>[] = [];
-        // One process stands in for them all, and must get to send while it is still opening sockets.
-        while (devices.length < DEVICES * scale)
-          if (devices.push(device(port, devices.length)) % 100 === 0) await setImmediate();
-        const sockets = await Promise.all(devices);
-        const seconds = (performance.now() - startedAt) / 1000;
-        await sleep(3000);
-        const growth = (await residentBytes(pid)) - before;
-        for (const socket of sockets) socket.resetAndDestroy();
-        return [seconds, growth / 1e6];
-      }),
-  },
-];
+      nodeCount === 1
+        ? withServer("Leveret", (port) => measure([port], scale))
+        : withCluster((ports) => measure(ports, scale)),
+  };
+}
 
 /** RabbitMQ is not the fastest at MQTT, so these loads have a peer of their own, in a row of its own. */
 function beside(peer: ServerName, name: string, title: string, flags: string): NamedLoad {
@@ -82,12 +102,26 @@ function beside(peer: ServerName, name: string, title: string, flags: string): N
 
 async function withServer<Result>(name: ServerName, use: (port: number, pid: number) => Promise<Result>) {
   const { mqtt: port } = await freePorts("mqtt");
+  const start = (folder: string) =>
+    name === "Leveret" ? startLeveret(folder, ["--mqtt-port", String(port)]) : startPeer(name, folder, port);
+  return whileRunning(start, (pid) => use(port, pid));
+}
+
+async function withCluster<Result>(use: (ports: number[]) => Promise<Result>) {
+  const ports = await freePorts(...NODE_NAMES);
+  const start = (folder: string) =>
+    startCluster("leveret", folder, false, (name) => ["--mqtt-port", String(ports[name])]);
+  return whileRunning(start, () => use(Object.values(ports)));
+}
+
+async function whileRunning<Result>(
+  start: (folder: string) => Promise<{ pid: number; stop(): Promise<unknown> }>,
+  use: (pid: number) => Promise<Result>,
+) {
   const folder = await mkdtemp(join(tmpdir(), "leveret-bench-"));
-  const server = await (name === "Leveret"
-    ? startLeveret(folder, ["--mqtt-port", String(port)])
-    : startPeer(name, folder, port));
+  const server = await start(folder);
   try {
-    return await use(port, server.pid);
+    return await use(server.pid);
   } finally {
     await server.stop();
     await rm(folder, { recursive: true, force: true });
@@ -100,7 +134,7 @@ async function startPeer(name: keyof typeof PEERS, folder: string, port: number)
   await writeFile(join(folder, "conf"), configure(port));
   const child = spawn(`/usr/sbin/${program}`, ["-c", "conf"], { cwd: folder, stdio: "ignore" });
   while (
-    !(await device(port, 0).then(
+    !(await connectDevice(port).then(
       (socket) => socket.destroy(),
       () => undefined,
     ))
@@ -109,18 +143,6 @@ async function startPeer(name: keyof typeof PEERS, folder: string, port: number)
     await sleep(20);
   }
   return { pid: child.pid!, stop: () => (child.kill("SIGKILL"), exited(child)) };
-}
-
-/** Resolves at its SUBACK. */
-async function device(port: number, index: number): Promise<Socket> {
-  const socket = connect(port, "127.0.0.1");
-  socket.write(mqttPacket.generate({ cmd: "connect", clientId: `device-${index}`, clean: true, keepalive: 60 }));
-  await once(socket, "data");
-  socket.write(
-    mqttPacket.generate({ cmd: "subscribe", messageId: 1, subscriptions: [{ topic: `to/${index}`, qos: 1 }] }),
-  );
-  await once(socket, "data");
-  return socket;
 }
 
 async function residentBytes(pid: number): Promise<number> {

@@ -165,6 +165,7 @@ export class MqttSession implements SessionContext, Occupant {
       id: client.id,
       owner: client.id,
       user: access.userName,
+      isClean: !isKept,
       expirySeconds,
       will,
       node: hub.vhost.context.cluster.nodeName,

@@ -28,7 +28,7 @@ export interface StoredWill {
 /** A QoS 2 delivery that is under way. It is released once the client has sent PUBREC. */
 export type SentMessage = [packetId: number, token: string, isReleased: boolean];
 
-/** What a session has besides its queues and their bindings. A clean session has a record only to keep its will. */
+/** What a session has besides its queues and their bindings. */
 export interface SessionRecord {
   /** Differs from that of every earlier session with the same client id. */
   readonly id: string;
@@ -40,6 +40,8 @@ export interface SessionRecord {
   readonly node?: string | undefined;
   readonly run?: string | undefined;
   readonly disconnectedAt?: number | undefined;
+  /** It only keeps a will. */
+  readonly isClean?: boolean;
   readonly expirySeconds: number;
   readonly will?: StoredWill | undefined;
   /** If one of these has gone, the client must be told to subscribe again. */

@@ -65,7 +65,7 @@ export class SessionRecords {
     return selectSessions(
       this.#entries,
       query,
-      ({ record }) => record.user,
+      ({ record }) => (record.isClean ? undefined : record.user),
       (clientId, { record }) => {
         const { user, node, disconnectedAt, shared = [] } = record;
         const expiresAt = expiryOf(record) === Infinity ? undefined : expiryOf(record);
@@ -174,8 +174,8 @@ export class SessionRecords {
 function resumed(
   { id }: SessionRecord,
   { will }: SessionRecord,
-): Pick<SessionRecord, "id" | "will" | "disconnectedAt"> {
-  return { id, will, disconnectedAt: undefined };
+): Pick<SessionRecord, "id" | "will" | "isClean" | "disconnectedAt"> {
+  return { id, will, isClean: false, disconnectedAt: undefined };
 }
 
 function expiryOf({ disconnectedAt = Infinity, expirySeconds }: SessionRecord): number {

@@ -335,7 +335,8 @@ test("a will waits for its delay, unless its session ends", async () => {
   await client({ ...persistent("mortal"), will: willOf("resumed", 600) });
   await client({ ...persistent("mortal"), will: willOf("undelayed", 0) });
   await client({ ...persistent("mortal"), will: willOf("ended", 600) });
-  await client({ clientId: "mortal" });
+  await client({ clientId: "mortal", will: { topic: "unheard", payload: "" } });
+  expect((await api("GET", "mqtt/sessions/%2F?client_id=mortal")).items).toMatchObject([{ persistent: false }]);
   await expect.poll(() => watcher.seen).toEqual(["will/undelayed ", "will/ended "]);
 });
 
