@@ -55,7 +55,10 @@ export const systemClock: Clock = {
   now: () => Date.now(),
   elapsed: () => performance.now(),
   after: (milliseconds, action) => new SystemTimer(Math.max(milliseconds, 0), action),
-  soon: (action) => void (postponed ? postponed.push(action) : setImmediate(action)),
+  soon(action) {
+    if (postponed) postponed.push(action);
+    else setImmediate(action);
+  },
 };
 
 /**

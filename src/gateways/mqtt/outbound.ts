@@ -34,7 +34,8 @@ export class Outbound {
   readonly window: number;
   readonly #session: SessionContext;
   readonly #encoder: PublishEncoder;
-  readonly #inFlight = new Map<number, InFlight>();
+  /** Made on first use, as most devices are seldom sent anything. */
+  #inFlightById: Map<number, InFlight> | undefined = undefined;
   /** Deliveries from queues that found no room. Their prefetch bounds them. */
   readonly #held: Parameters<Outbound["send"]>[] = [];
   /** The packet ids that an earlier connection used, of messages that their queue has yet to deliver again. */
@@ -48,6 +49,10 @@ export class Outbound {
     this.window = Math.min(options.prefetch, limits.receiveMaximum ?? MAX_PACKET_ID);
     this.#session = session;
     this.#encoder = new PublishEncoder(session.output, vhost.context.turn, limits);
+  }
+
+  get #inFlight(): Map<number, InFlight> {
+    return (this.#inFlightById ??= new Map<number, InFlight>());
   }
 
   get hasRoom(): boolean {
@@ -82,7 +87,7 @@ export class Outbound {
   }
 
   repeatReleases(): void {
-    for (const [id, { isReleased }] of this.#inFlight)
+    for (const [id, { isReleased }] of this.#inFlightById ?? [])
       if (isReleased) this.#session.output.acknowledge(PacketType.pubrel, id);
   }
 

@@ -1,5 +1,6 @@
 import { newId } from "../../../catalog/definitions.ts";
 import { BrokerError } from "../../../runtime/broker-error.ts";
+import { Budget, Cost } from "../../../runtime/budget.ts";
 import { sleep, type Timer, yieldTurn } from "../../../runtime/clock.ts";
 import type { HostedQueue } from "../../../vhost/hosted-queue.ts";
 import type { VirtualHost } from "../../../vhost/virtual-host.ts";
@@ -95,7 +96,11 @@ export class StoreClient {
       if (leader === undefined) throw new BrokerError("unavailable", "the store of MQTT's sessions has no leader");
       const requests = this.#waiting.slice(0, count).map(({ request }) => request);
       const { answers, sweepIn } = await this.#send(leader, requests);
-      this.#take(count).forEach((waiting, index) => waiting.resolve(answers[index]));
+      const budget = new Budget();
+      for (const [index, waiting] of this.#take(count).entries()) {
+        waiting.resolve(answers[index]);
+        if (budget.mustYieldAfter(Cost.request)) await yieldTurn(turn.clock);
+      }
       this.#sweepIn(sweepIn);
     } catch (error) {
       const isFinal = this.#isStopped || this.#vhost.isClosed || !(error instanceof BrokerError);
