@@ -3,19 +3,21 @@ import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { launchBrowser } from "../support/browser.ts";
 import { scoped, startProvider } from "../support/identity-provider.ts";
 import { readAuth, startWithAuth } from "../support/logins.ts";
+import { webProxy } from "../support/web-proxy.ts";
 
 let browser: Browser;
 beforeAll(async () => void (browser = await launchBrowser()));
 afterAll(() => browser?.close());
 
-async function open(lines = "", pathPrefix = "") {
+async function open(lines = "", pathPrefix = "", proxyPrefix?: string) {
   const provider = await startProvider();
   const auth = await readAuth(`auth_backends.1 = oauth2\nauth_backends.2 = internal
     auth_oauth2.resource_server_id = broker\nauth_oauth2.issuer = ${provider.url}
     management.oauth_enabled = true\nmanagement.oauth_client_id = console\n${lines}`);
   const { broker, warnings } = await startWithAuth(auth, { httpOptions: { pathPrefix } });
-  const url = new URL(broker.httpUrl!).origin + pathPrefix;
-  const page = await browser.newPage();
+  const { origin } = new URL(broker.httpUrl!);
+  const url = proxyPrefix ? await webProxy(origin, { outer: proxyPrefix, inner: pathPrefix }) : origin + pathPrefix;
+  const page = await browser.newPage({ ignoreHTTPSErrors: true });
   const faults: string[] = [];
   page.on("pageerror", (error) => faults.push(error.message));
   page.on("console", (line) => /Content Security|Trusted/.test(line.text()) && faults.push(line.text()));
@@ -80,4 +82,12 @@ test("a login that fails says why, and passwords can be offered too", async () =
   await page.getByLabel("Password").fill("guest");
   await page.getByRole("button", { name: "Log in" }).click();
   await page.getByRole("navigation").waitFor();
+});
+
+test("behind a proxy that changes the prefix, the provider sends the browser back to the proxy", async () => {
+  const { page, answerProvider, formsAt, url } = await open("", "/broker", "/tools/mq");
+  await answerProvider("Allow");
+  await page.getByRole("heading", { name: "Queues" }).waitFor();
+  expect(page.url()).toBe(`${url}/console/queues`);
+  expect(formsAt("/token")).toMatchObject([{ redirect_uri: `${url}/js/oidc-oauth/login-callback.html` }]);
 });
