@@ -2,7 +2,7 @@ import type { RetainedJson, RetainedPayloadJson } from "../../src/gateways/http/
 import { path, request } from "../api.ts";
 import { bytes, count, counted, hexDump, indentJson, moment, payloadBytes } from "../format.ts";
 import { type Live, useLive } from "../live.ts";
-import { Action, type Question } from "../parts/dialog.tsx";
+import { Action, type Question, useHeldDialog } from "../parts/dialog.tsx";
 import { href, useQuery } from "../parts/links.tsx";
 import { Loaded, Section } from "../parts/page.tsx";
 import { buttons, type Column, figure, Table } from "../parts/table.tsx";
@@ -115,8 +115,10 @@ function removing(vhost: string, filter: string, subject: string): Question {
 }
 
 function Matches({ vhost, filter }: { vhost: string; filter: string }) {
+  const live = usePage(vhost, filter, 1);
+  useHeldDialog(!live.data && !live.error);
   return (
-    <Loaded live={usePage(vhost, filter, 1)}>
+    <Loaded live={live}>
       {({ filtered_count: total }) => (
         <p>
           {counted(total, "message")} in vhost {vhost} will be lost, and not sent to new subscribers.

@@ -72,15 +72,13 @@ export function UsersPage() {
 }
 
 function removing(user: User): Question {
-  const loss = "Their permissions will be lost, and their connections and sessions will close.";
-  const question = destroying("Delete", `user ${user.name}`, loss, () => remove(resourceOf(user.name), user));
-  const body = (
+  const loss = (
     <>
-      {question.body}
+      <p>Their permissions will be lost, and their connections and sessions will close.</p>
       {isMe(user) && <Consent>This is my own user. I will be logged out, and cannot log in again.</Consent>}
     </>
   );
-  return { ...question, body };
+  return destroying("Delete", `user ${user.name}`, loss, () => remove(resourceOf(user.name), user));
 }
 
 function editing(user?: User): Question {

@@ -2,7 +2,7 @@ import type { TaggedJson, VhostJson } from "../../src/gateways/http/answers.ts";
 import { path } from "../api.ts";
 import { counted, rate } from "../format.ts";
 import { useLive } from "../live.ts";
-import { Action, destroying, type Question } from "../parts/dialog.tsx";
+import { Action, destroying, type Question, useHeldDialog } from "../parts/dialog.tsx";
 import { Check, Choice, Field, NameField } from "../parts/fields.tsx";
 import { href } from "../parts/links.tsx";
 import { Badge, Loaded, PageLayout } from "../parts/page.tsx";
@@ -61,13 +61,15 @@ export function VhostsPage() {
 }
 
 function removing(vhost: Vhost): Question {
-  const question = destroying("Delete", `vhost ${vhost.name}`, "", () => remove(path`vhosts/${vhost.name}`, vhost));
-  return { ...question, body: <Contents name={vhost.name} /> };
+  const loss = <Contents name={vhost.name} />;
+  return destroying("Delete", `vhost ${vhost.name}`, loss, () => remove(path`vhosts/${vhost.name}`, vhost));
 }
 
 function Contents({ name }: { name: string }) {
+  const live = useLive<VhostJson>(path`vhosts/${name}`);
+  useHeldDialog(!live.data && !live.error);
   return (
-    <Loaded live={useLive<VhostJson>(path`vhosts/${name}`)}>
+    <Loaded live={live}>
       {({ messages }) => (
         <p>
           All its queues will be lost, with {counted(messages, "message")} and any that are delayed, held or retained.

@@ -65,7 +65,7 @@ test("unlike RabbitMQ: every problem and conflict is named, and nothing is appli
       exchanges: [{ vhost, name: "later", type: "x-random" }],
       queues: [
         { vhost, name: "work" },
-        { vhost, name: "log", arguments: { "x-queue-type": "stream" } },
+        { vhost, name: "log", arguments: { "x-queue-type": "ring" } },
         { name: "lost" },
       ],
       bindings: [{ vhost, source: "", destination: "work", destination_type: "queue" }],
@@ -80,7 +80,7 @@ test("unlike RabbitMQ: every problem and conflict is named, and nothing is appli
       /^policy 'typo' .* the nearest is 'max-length'$/,
       /^exchange 'later' .* type 'x-random' are not supported/,
       /^queue 'work' .* inequivalent arg 'x-max-length'/,
-      /^queue 'log' .* stream queues are not supported$/,
+      /^queue 'log' .* invalid_queue_type$/,
       /^queue 'lost': 'vhost' is missing$/,
       /^binding from '' to 'work' .* takes no bindings$/,
     ].map((pattern) => expect.stringMatching(pattern)),
