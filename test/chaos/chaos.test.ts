@@ -58,7 +58,7 @@ test(
     traffic.phase = "publishing";
     expect(await untilFlowing(traffic), "before any fault").toEqual([]);
 
-    const { made, missed } = await makeFaults(cluster, SEED, SECONDS, tell);
+    const { made, missed } = await makeFaults(cluster, traffic, SEED, SECONDS, tell);
     tell(`${made.length} faults are over. This run did not get to: ${missed.join("; ") || "(none)"}`);
     const stalls = await untilFlowing(traffic);
     tell("publishing stops");

@@ -2,9 +2,10 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { Random } from "../simulation/world/random.ts";
 import type { Direction } from "../support/proxy.ts";
 import type { Cluster, Node } from "./cluster.ts";
+import type { Traffic } from "./traffic.ts";
 
 /** Begins a fault and resolves to what ends it. It gets the nodes in a random order, which its name gives as 1, 2 and 3. */
-type Fault = (nodes: Node[], cluster: Cluster) => Promise<() => unknown> | (() => unknown);
+type Fault = (nodes: Node[], cluster: Cluster, traffic: Traffic) => Promise<() => unknown> | (() => unknown);
 
 const stopping =
   (count: number, signal: NodeJS.Signals): Fault =>
@@ -72,6 +73,10 @@ const GROUPS: Record<string, Fault>[] = [
       memberBeside(node, cluster).freeze();
       return memberBeside(node, cluster).thaw;
     },
+    "drop half of the clients": (_nodes, _cluster, traffic) => {
+      const timer = setInterval(() => traffic.dropClients(), 1500);
+      return () => clearInterval(timer);
+    },
     "kill all of etcd": async (_nodes, { etcd }) => {
       await etcd.stop();
       return etcd.start;
@@ -85,7 +90,13 @@ function shuffled<Item>(items: Item[], random: Random): Item[] {
 }
 
 /** Harms the cluster for so long, and resolves to the faults that it made once all have ended. */
-export async function makeFaults(cluster: Cluster, seed: number, seconds: number, tell: (text: string) => void) {
+export async function makeFaults(
+  cluster: Cluster,
+  traffic: Traffic,
+  seed: number,
+  seconds: number,
+  tell: (text: string) => void,
+) {
   const endsAt = Date.now() + 1000 * seconds;
   const made: string[] = [];
   const run = async (group: Record<string, Fault>, index: number) => {
@@ -102,7 +113,7 @@ export async function makeFaults(cluster: Cluster, seed: number, seconds: number
       const text = name.replaceAll(/\d/g, (place) => nodes[Number(place) - 1].name);
       tell(`begin: ${text}`);
       made.push(name);
-      const end = await group[name](nodes, cluster);
+      const end = await group[name](nodes, cluster, traffic);
       await wait(300, 9000);
       await end();
       tell(`end:   ${text}`);

@@ -1,3 +1,4 @@
+import type { Socket } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Random } from "../simulation/world/random.ts";
 import { type Entry, Ledger, type Outcome, type Promises } from "./ledger.ts";
@@ -30,6 +31,8 @@ export class Traffic {
   readonly ledgers: Ledger[] = [];
   readonly note: (text: string) => void;
   phase: "preparing" | "publishing" | "draining" = "preparing";
+  /** Those of the clients that reconnect by themselves. */
+  readonly ownSockets = new Set<Socket>();
   readonly #visits = new Set<Visit>();
   #isStopped = false;
 
@@ -85,6 +88,12 @@ export class Traffic {
     return this.repeat(visit, () => {
       for (let count = 0; count < BATCH && unanswered.size < MOST_UNANSWERED; count++) void sendNext();
     });
+  }
+
+  /** Drops about half of the connections, without a goodbye. */
+  dropClients(): void {
+    for (const visit of this.#visits) if (this.random.chance(0.5)) visit.end("dropped");
+    for (const socket of this.ownSockets) if (this.random.chance(0.5)) socket.destroy();
   }
 
   stop(): void {

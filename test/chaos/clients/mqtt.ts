@@ -10,7 +10,9 @@ function connect(traffic: Traffic, clientId: string) {
   const dial = () => {
     const node = traffic.random.pick(traffic.nodes);
     traffic.note(`${clientId} goes to ${node.name}`);
-    return createConnection({ host: "127.0.0.1", port: node.mqtt, noDelay: true });
+    const socket = createConnection({ host: "127.0.0.1", port: node.mqtt, noDelay: true });
+    traffic.ownSockets.add(socket);
+    return socket.on("close", () => traffic.ownSockets.delete(socket));
   };
   const patience = { keepalive: 0, connectTimeout: 2 ** 31 - 1, reconnectPeriod: 400, reconnectOnConnackError: true };
   const client = new MqttClient(dial, { protocolVersion: 5, resubscribe: false, ...patience, ...persistent(clientId) });
