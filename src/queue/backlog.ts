@@ -2,6 +2,7 @@ import { type Chunk, State } from "../storage/chunk.ts";
 import { Commit } from "../storage/commit.ts";
 import { type Lane, laneIdOf } from "../storage/lane.ts";
 import type { QueueLog } from "../storage/queue-log.ts";
+import type { DeliveryHold } from "./delivery-hold.ts";
 import type { Message } from "./message.ts";
 
 /**
@@ -48,6 +49,7 @@ export class Backlog implements MessageSource {
   loading: Promise<void> | undefined = undefined;
 
   precedence: Precedence | undefined = undefined;
+  hold: DeliveryHold | undefined = undefined;
 
   readonly #log: QueueLog;
   #lastLane: Lane | undefined = undefined;
@@ -109,13 +111,18 @@ export class Backlog implements MessageSource {
    * just before the oldest pending entry: a slow commit must not expire a message that nobody could take.
    */
   horizon(now: number): number {
-    return Math.min(now, (this.#log.rule?.pendingSince ?? Infinity) - 1);
+    return Math.min(now, (this.#log.rule?.pendingSince ?? Infinity) - 1, (this.hold?.pendingSince ?? Infinity) - 1);
+  }
+
+  /** Records from this sequence number on must not be delivered yet. */
+  get committedBelow(): number {
+    return Math.min(this.#log.rule?.committedBelow ?? Infinity, this.hold?.committedBelow ?? Infinity);
   }
 
   /** Finds the first message, and says whether it can be read now. One that is not committed counts as not there. */
   seek(needsBody: boolean): boolean {
     if (!this.seekFirst(needsBody)) return false;
-    const committedBelow = this.#log.rule?.committedBelow ?? Infinity;
+    const { committedBelow } = this;
     if (committedBelow === Infinity) return true;
     let low = this.slot;
     for (let high = this.endSlot; low < high;) {

@@ -19,6 +19,8 @@ export interface Admission {
   /** Returns the outcome of a message that there is no room for, and otherwise nothing. */
   refuseIfFull(message: Message, isDurable: boolean): Commit | undefined;
   enqueue(message: Message, isDurable: boolean, enqueuedAt: number): Commit;
+  /** Keeps the message that was enqueued last from consumers until its commit has succeeded. */
+  hold(commit: Commit): void;
   dropped(duplicate: Message): void;
   readonly wake: () => void;
 }
@@ -83,7 +85,9 @@ export class Deduplicator {
       if (!this.#lastCommit.isPending && !this.#lastCommit.succeeded) this.#lastCommit = this.#log.barrier();
       return this.#lastCommit;
     }
-    return this.#admission.refuseIfFull(message, isDurable) ?? this.#admit(key, message, isDurable, now);
+    // A publisher that relies on a window sends again what a crash has left unconfirmed.
+    const mayComeAgain = key !== undefined && this.#keys instanceof KeyWindow;
+    return this.#admission.refuseIfFull(message, isDurable) ?? this.#admit(key, message, isDurable, now, mayComeAgain);
   }
 
   knows(key: Block): boolean {
@@ -111,10 +115,18 @@ export class Deduplicator {
     return this.#keys.isLoaded && !(this.#keys instanceof QueuedKeys && this.#discarder.hasPending);
   }
 
-  #admit(key: Block | undefined, message: Message, isDurable: boolean, enqueuedAt: number): Commit {
+  /** If a crash before the commit would have the message admitted again as a new one, no consumer may see it until then. */
+  #admit(
+    key: Block | undefined,
+    message: Message,
+    isDurable: boolean,
+    enqueuedAt: number,
+    mayComeAgain: boolean,
+  ): Commit {
     if (key) this.#keys.admitted?.(key, message, isDurable, enqueuedAt);
     const commit = this.#admission.enqueue(message, isDurable, enqueuedAt);
     if (isDurable) this.#lastCommit = commit;
+    if (mayComeAgain) this.#admission.hold(commit);
     return commit;
   }
 
@@ -132,7 +144,7 @@ export class Deduplicator {
       const message = new Message().readFrom(lane, chunk, slot).readPriorityAndTimeToLive();
       const key = keyOf(message);
       if (key && this.#keys.has(key)) this.#drop(message);
-      else this.#admit(key, message, lane.isDurable, message.enqueuedAt);
+      else this.#admit(key, message, lane.isDurable, message.enqueuedAt, true);
       lane.settleRecord(chunk, slot);
     }
     this.#admission.wake();

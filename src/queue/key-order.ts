@@ -326,6 +326,6 @@ export class KeyOrder implements MessageSource, LaneObserver {
   }
 
   #isCommitted(sequence: number): boolean {
-    return sequence < (this.#log.rule?.committedBelow ?? Infinity);
+    return sequence < this.#backlog.committedBelow;
   }
 }

@@ -9,6 +9,7 @@ import type { QueueLog } from "../storage/queue-log.ts";
 import { Backlog, Rank } from "./backlog.ts";
 import { Deduplicator } from "./deduplicator.ts";
 import { Delays } from "./delays.ts";
+import { DeliveryHold } from "./delivery-hold.ts";
 import { Discarder } from "./discarder.ts";
 import { Dispatcher } from "./dispatcher.ts";
 import { Expiry, type ExpiryHandler } from "./expiry.ts";
@@ -360,6 +361,14 @@ export class Queue {
       refuseIfFull: (message, isDurable) => this.#refuseIfFull(message, isDurable),
       enqueue: (message, isDurable, enqueuedAt) =>
         belongsToExchange ? this.#discarder.forward(message, isDurable) : this.#enqueue(message, isDurable, enqueuedAt),
+      hold: (commit) => {
+        if (belongsToExchange || this.#log.isReplicated) return;
+        (this.#backlog.hold ??= new DeliveryHold(() => this.wake())).add(
+          commit,
+          this.#log.nextSequence - 1,
+          this.#turn.now,
+        );
+      },
       dropped: (message) => this.#owner.dropped("duplicate", 1, message),
       wake: () => this.#task.schedule(),
     });
