@@ -171,6 +171,12 @@ export function Consumers({ of }: { of: readonly ConsumerJson[] }) {
           },
           figure<ConsumerJson>("Prefetch", (each) => each.prefetch_count),
           figure<ConsumerJson>("Unacked", (each) => each.messages_unacknowledged),
+          ...(of.some(({ offset }) => offset !== undefined)
+            ? [
+                figure<ConsumerJson>("Offset", (each) => each.offset),
+                figure<ConsumerJson>("Lag", (each) => each.offset_lag),
+              ]
+            : []),
         ]}
       />
     </Section>

@@ -20,6 +20,7 @@ import { MessageBrowser } from "./messages.tsx";
 import { publishing } from "./publish.tsx";
 import { changingQueue } from "./queue-change.tsx";
 import { Traits } from "./queues.tsx";
+import { StreamBrowser, StreamFigures, StreamTracking } from "./stream.tsx";
 import { Tail } from "./tail.tsx";
 
 export function QueuePage({ vhost, name }: Named) {
@@ -69,24 +70,30 @@ export function QueuePage({ vhost, name }: Named) {
       <Loaded live={live}>
         {(queue) => (
           <>
-            <Figures
-              of={{
-                Ready: count(queue.messages_ready),
-                Unacked: count(queue.messages_unacknowledged),
-                Consumers: count(queue.consumers),
-                Size: bytes(queue.message_bytes),
-                "Oldest message": duration(queue.messages_ready ? queue.oldest_message_age : undefined),
-                ...(queue.messages_delayed ? { Delayed: count(queue.messages_delayed) } : {}),
-                "Held dead letters": count(queue.dead_letters_held),
-              }}
-            />
+            {isStream ? (
+              <StreamFigures stream={queue} />
+            ) : (
+              <Figures
+                of={{
+                  Ready: count(queue.messages_ready),
+                  Unacked: count(queue.messages_unacknowledged),
+                  Consumers: count(queue.consumers),
+                  Size: bytes(queue.message_bytes),
+                  "Oldest message": duration(queue.messages_ready ? queue.oldest_message_age : undefined),
+                  ...(queue.messages_delayed ? { Delayed: count(queue.messages_delayed) } : {}),
+                  "Held dead letters": count(queue.dead_letters_held),
+                }}
+              />
+            )}
             <Tabs
               page="queue"
               vhost={vhost}
               name={name}
               of={{
                 Activity: <Activity queue={queue} />,
-                Messages: !isStream && (
+                Messages: isStream ? (
+                  <StreamBrowser base={base} />
+                ) : (
                   <>
                     <MessageBrowser base={base} states={QUEUE_STATES} />
                     <RecentJobs base={base} />
@@ -147,6 +154,7 @@ function Activity({ queue }: { queue: QueueJson }) {
       </Section>
       {queue.former_declarations && <FormerDeclarations of={queue.former_declarations} />}
       <Consumers of={queue.consumer_details ?? []} />
+      {queue.type === "stream" && queue.state === "running" && <StreamTracking stream={queue} />}
       <BindingsSection
         title="Bindings"
         resource={path`queues/${vhost}/${name}/bindings`}

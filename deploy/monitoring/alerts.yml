@@ -158,7 +158,7 @@ groups:
           description: Its consumers are stuck, or too few.
 
       - alert: LeveretQueueWithoutConsumers
-        expr: rabbitmq_detailed_queue_messages_ready > 0 and rabbitmq_detailed_queue_consumers == 0
+        expr: rabbitmq_detailed_queue_messages_ready > 0 and rabbitmq_detailed_queue_consumers == 0 unless leveret_detailed_stream_next_offset
         for: 15m
         labels: { severity: info }
         annotations:

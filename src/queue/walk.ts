@@ -39,6 +39,8 @@ export interface Place {
   readonly lane: Lane;
   readonly chunk: Chunk;
   readonly slot: number;
+  /** Set in a stream, where a record can hold many messages. */
+  readonly message?: Message;
 }
 
 /** A way through some records that changes none of them. The log may change between any two calls. */

@@ -24,3 +24,11 @@ export interface StreamReport {
   /** By `Reader.id`, the offset that each reader is to get next. Its lag is the distance from there to `nextOffset`. */
   readonly readers: readonly { readonly id: string; readonly offset: number }[];
 }
+
+export function lagOf({ nextOffset }: StreamReport, reader: { readonly offset: number }): number {
+  return Math.max(0, nextOffset - reader.offset);
+}
+
+export function greatestLagOf(report: StreamReport): number {
+  return report.readers.reduce((greatest, reader) => Math.max(greatest, lagOf(report, reader)), 0);
+}

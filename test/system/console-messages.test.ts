@@ -294,3 +294,19 @@ test("a message is tailed, found, and seen to block its key", async ({ broker, a
   await broker.close();
   await shows(tail, "The tail has stopped");
 });
+
+test("a stream shows its consumers' lag, and its messages from an offset", async ({ broker, client }) => {
+  await client.declare("events", { "x-queue-type": "stream" });
+  await client.send("events", ["zero", "one", "two", "three"]);
+  await client.channel.prefetch(1);
+  await client.consume("events", { arguments: { "x-stream-offset": "first" } });
+  const page = await open(broker, queuePage("events"));
+  await expect.poll(() => page.locator("main").innerText(), PATIENCE).toMatch(/Greatest lag\s*3/);
+  await shows(page.locator("main"), "No consumer has stored an offset");
+  await follow(page, "Messages");
+  await page.getByLabel(/^From/).fill("2");
+  await press(page, "Find");
+  await expect
+    .poll(() => page.getByLabel("Messages").locator("li").allInnerTexts(), PATIENCE)
+    .toEqual([expect.stringMatching(/^2.*two/s), expect.stringMatching(/^3.*three/s)]);
+});

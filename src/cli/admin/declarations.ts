@@ -61,12 +61,12 @@ export const COMMANDS = {
 
   "queues list": { help: "list queues", flags: byVhost },
   "queues show": { help: "show all about a queue", arguments: "<name>", flags: inVhost },
-  "queues add": { help: "declare a queue", arguments: "<name>", flags: { "--type <type>": "classic or quorum", ...lifetime, ...withArguments, ...inVhost } },
+  "queues add": { help: "declare a queue", arguments: "<name>", flags: { "--type <type>": "classic, quorum or stream", ...lifetime, ...withArguments, ...inVhost } },
   "queues change": { help: "change a queue's arguments or type, and keep its messages and consumers", arguments: "<name>", flags: { "--type <type>": "classic or quorum", ...withArguments, "--unset <name...>": "remove this argument", "--forget-former": "stop accepting declares with former arguments", "--dry-run": "only say what would happen", "--yes": "do it even if it drops messages, or brings other policies", ...inVhost } },
   "queues purge": { help: "remove a queue's ready messages", arguments: "<name>", flags: inVhost },
   "queues delete": { help: "delete a queue and its messages", arguments: "<name>", flags: { "--if-empty": "only if it has no messages", "--if-unused": "only if it has no consumers", ...inVhost } },
 
-  "messages list": { help: "show messages, and change nothing", arguments: "<queue>", flags: { "--state <state>": "ready (the default), unacked, held or delayed", "--count <number>": "at most this many (default: 50)", ...matching } },
+  "messages list": { help: "show messages, and change nothing", arguments: "<queue>", flags: { "--state <state>": "ready (the default), unacked, held or delayed", "--from <start>": "in a stream: an offset, a time, an age such as 1h, or last", "--count <number>": "at most this many (default: 50)", ...matching } },
   "messages redrive": { help: "send dead letters back to the queues that they died in", arguments: "<queue>", flags: chosen },
   "messages move": { help: "move messages to another queue", arguments: "<queue> <destination>", flags: { "--to-exchange": "the destination is an exchange", "--new-routing-key <key>": "for that exchange, in place of each message's own", ...chosen } },
   "messages delete": { help: "delete chosen messages", arguments: "<queue>", flags: chosen },

@@ -39,6 +39,7 @@ type Text =
   | "exchange"
   | "contentType"
   | "state"
+  | "from"
   | "routingKey"
   | "newRoutingKey"
   | "body"

@@ -108,6 +108,7 @@ async function listMessages({ api, flags }: Invocation, base: string, columns: "
   const count = parseInteger("--count", flags.count ?? "50");
   const query = messageQuery(flags);
   if (flags.state !== undefined) query.set("state", flags.state);
+  if (flags.from !== undefined) query.set("from", flags.from);
   const items = await browse(api, base, query, count);
   const rows = items.map((item) => ({
     ...item,
@@ -117,7 +118,8 @@ async function listMessages({ api, flags }: Invocation, base: string, columns: "
   }));
   const optional = (["message_id", "reason", "died_in"] as const).filter((name) => rows.some((row) => row[name]));
   const content = ["exchange", "routing_key", "payload_bytes", "payload_encoding", "payload"] as const;
-  return { ...table(rows, ["id", ...columns, ...optional, ...content]), json: items };
+  const place = items[0]?.offset === undefined ? "id" : "offset";
+  return { ...table(rows, [place, ...columns, ...optional, ...content]), json: items };
 }
 
 /** Why and where a dead letter last died. */

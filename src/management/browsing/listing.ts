@@ -1,8 +1,21 @@
 import type { Content } from "../../protocols/amqp091/content.ts";
-import { countMatching, idOf, ListedWalk, type MessageState, OrderedWalk, STATE_FILTERS } from "../../queue/walk.ts";
+import {
+  countMatching,
+  idOf,
+  ListedWalk,
+  type MessageState,
+  OrderedWalk,
+  STATE_FILTERS,
+  type Walk,
+} from "../../queue/walk.ts";
+import { BrokerError } from "../../runtime/broker-error.ts";
+import type { StreamStart } from "../../stream/reading.ts";
+import { Stream } from "../../stream/stream.ts";
+import { offsetIn, StreamWalk } from "../../stream/walk.ts";
 import type { HostedQueue } from "../../vhost/hosted-queue.ts";
+import type { Engine } from "../../vhost/queue-handle.ts";
 import { type Filter, matchesAll } from "./filter.ts";
-import { requireLocalQueue, Search } from "./search.ts";
+import { requireEngine, Search } from "./search.ts";
 
 const SHARES_PER_LISTING = 100;
 export const PAGE_BYTES = 4 * 2 ** 20;
@@ -10,6 +23,8 @@ export const PAGE_BYTES = 4 * 2 ** 20;
 export interface ListingRequest {
   readonly state: MessageState;
   readonly after: string | undefined;
+  /** In a stream: where the first page begins. */
+  readonly start?: StreamStart | undefined;
   readonly limit: number;
   readonly filter: Filter;
   /** How much of each body is wanted. */
@@ -28,6 +43,8 @@ export interface MessageCopy {
 
 export interface ListedMessage extends MessageCopy {
   readonly id: string;
+  /** Only in a stream. */
+  readonly offset: number | undefined;
   readonly enqueuedAt: number;
   readonly deadline: number | null;
 }
@@ -40,24 +57,46 @@ export interface MessageListing {
 
 /** Runs on the queue's leader. */
 export async function listMessages(hosted: HostedQueue, request: ListingRequest): Promise<MessageListing> {
-  const { log } = requireLocalQueue(hosted);
-  const stateFilter = STATE_FILTERS[request.state];
-  const walk = new OrderedWalk(log, stateFilter, log.rule?.committedBelow ?? Infinity, request.after);
+  const engine = requireEngine(hosted);
+  const { start, state, after } = request;
+  if (start !== undefined && !(engine instanceof Stream))
+    throw new BrokerError("precondition-failed", `${hosted.describe()} is not a stream, and so has no offsets`);
+  const first = engine instanceof Stream && after === undefined ? await engine.resolve(start ?? "first") : 0;
+  const walk = walkOf(engine, state, engine.log.rule?.committedBelow ?? Infinity, after, first);
   const items: ListedMessage[] = [];
   let bytes = 0;
   const isAtEnd = await new Search(hosted, walk, request.filter, true).run(SHARES_PER_LISTING, (message, place) => {
     bytes += message.propertiesLength + Math.min(message.bodyLength, request.bodyBytes);
     if (items.length === request.limit || (items.length > 0 && bytes > PAGE_BYTES)) return false;
-    const deadline = place.chunk.deadline(place.slot);
+    const deadline = hosted.isStream ? Infinity : place.chunk.deadline(place.slot);
     items.push({
       id: idOf(message),
+      offset: hosted.isStream ? message.position : undefined,
       ...copyOf(message, request.bodyBytes),
       enqueuedAt: message.enqueuedAt,
       deadline: deadline === Infinity ? null : deadline,
     });
     return true;
   });
-  return { items, next: isAtEnd ? null : walk.cursor, total: countMatching(log, stateFilter) };
+  return { items, next: isAtEnd ? null : walk.cursor, total: countAll(engine, state) };
+}
+
+/** All of a stream's messages count as ready. */
+function walkOf(
+  engine: Engine,
+  state: MessageState,
+  below: number,
+  after: string | undefined,
+  first = 0,
+): Walk & { cursor: string } {
+  if (!(engine instanceof Stream)) return new OrderedWalk(engine.log, STATE_FILTERS[state], below, after);
+  const end = state === "ready" ? Math.min(below, engine.committedBelow) : 0;
+  return new StreamWalk(engine.log, engine.name, after === undefined ? first : offsetIn(after), end);
+}
+
+function countAll(engine: Engine, state: MessageState): number {
+  if (engine instanceof Stream) return state === "ready" ? engine.counts().ready : 0;
+  return countMatching(engine.log, STATE_FILTERS[state]);
 }
 
 export interface CountRequest extends Pick<ListingRequest, "state" | "after" | "filter"> {
@@ -74,11 +113,12 @@ export interface MessageCount {
 
 /** Runs on the queue's leader, and looks at as many messages as a listing does. */
 export async function countMessages(hosted: HostedQueue, request: CountRequest): Promise<MessageCount> {
-  const { log } = requireLocalQueue(hosted);
+  const engine = requireEngine(hosted);
+  const { log } = engine;
   const { state, after, filter, asOf = log.nextSequence } = request;
   if (matchesAll(filter) && after === undefined && asOf >= log.nextSequence)
-    return { count: countMatching(log, STATE_FILTERS[state]), next: null, asOf };
-  const walk = new OrderedWalk(log, STATE_FILTERS[state], asOf, after);
+    return { count: countAll(engine, state), next: null, asOf };
+  const walk = walkOf(engine, state, asOf, after);
   let count = 0;
   const isAtEnd = await new Search(hosted, walk, filter, false).run(SHARES_PER_LISTING, () => ++count > 0);
   return { count, next: isAtEnd ? null : walk.cursor, asOf };
@@ -96,8 +136,11 @@ export async function readBodyPiece(
   { id, start }: { id: string; start: number },
 ): Promise<BodyPiece | null> {
   let found: BodyPiece | null = null;
-  for (const stateFilter of Object.values(STATE_FILTERS)) {
-    const walk = new ListedWalk(requireLocalQueue(hosted).log, { ranks: stateFilter.ranks }, new Set([id]));
+  const { log } = requireEngine(hosted);
+  const walks = hosted.isStream
+    ? [new StreamWalk(log, hosted.name, offsetIn(id), offsetIn(id) + 1)]
+    : Object.values(STATE_FILTERS).map(({ ranks }) => new ListedWalk(log, { ranks }, new Set([id])));
+  for (const walk of walks) {
     await new Search(hosted, walk, {}, true).run(Infinity, (message) => {
       found = {
         piece: message.readBody().toString("base64", start, start + PAGE_BYTES),

@@ -1,10 +1,11 @@
 import { Message } from "../../queue/message.ts";
-import type { Queue } from "../../queue/queue.ts";
+import { Queue } from "../../queue/queue.ts";
 import type { Place, Walk } from "../../queue/walk.ts";
 import { BrokerError } from "../../runtime/broker-error.ts";
 import { Budget, Cost } from "../../runtime/budget.ts";
 import { yieldTurn } from "../../runtime/clock.ts";
 import type { HostedQueue } from "../../vhost/hosted-queue.ts";
+import type { Engine } from "../../vhost/queue-handle.ts";
 import { BodyText } from "./body-text.ts";
 import { type Filter, matchesHead } from "./filter.ts";
 
@@ -12,13 +13,20 @@ import { type Filter, matchesHead } from "./filter.ts";
 export type Visitor = (message: Message, place: Place) => boolean;
 
 /** The queue's engine on this node. Throws unless this node leads the queue, and the engine is still `since`. */
-export function requireLocalQueue(hosted: HostedQueue, since = hosted.localQueue): Queue {
-  const name = (): string => hosted.vhost.describe(...hosted.resource);
-  if (hosted.isGone) throw new BrokerError("not-found", `${name()} was deleted`);
-  if (hosted.isStream)
-    throw new BrokerError("precondition-failed", `${name()} is a stream, whose messages only retention removes`);
+export function requireEngine(hosted: HostedQueue, since = hosted.handle.local): Engine {
+  if (hosted.isGone) throw new BrokerError("not-found", `${hosted.describe()} was deleted`);
   if (since && since === hosted.handle.local && !hosted.vhost.isClosed) return since;
-  throw new BrokerError("unavailable", `this node no longer serves ${name()}: try again`);
+  throw new BrokerError("unavailable", `this node no longer serves ${hosted.describe()}: try again`);
+}
+
+/** The same, for work that takes messages out. */
+export function requireLocalQueue(hosted: HostedQueue, since?: Queue): Queue {
+  const engine = requireEngine(hosted, since);
+  if (engine instanceof Queue) return engine;
+  throw new BrokerError(
+    "precondition-failed",
+    `${hosted.describe()} is a stream, whose messages only retention removes`,
+  );
 }
 
 /**
@@ -30,7 +38,7 @@ export class Search {
   readonly budget = new Budget();
   examined = 0;
   readonly #hosted: HostedQueue;
-  readonly #queue: Queue;
+  readonly #engine: Engine;
   readonly #walk: Walk;
   readonly #filter: Filter;
   readonly #text: BodyText | undefined;
@@ -39,7 +47,7 @@ export class Search {
 
   constructor(hosted: HostedQueue, walk: Walk, filter: Filter, needsBody: boolean) {
     this.#hosted = hosted;
-    this.#queue = requireLocalQueue(hosted);
+    this.#engine = requireEngine(hosted);
     this.#walk = walk;
     this.#filter = filter;
     this.#text = filter.body ? new BodyText(filter.body) : undefined;
@@ -50,7 +58,7 @@ export class Search {
   async run(shares: number, visit: Visitor): Promise<boolean> {
     this.budget.reset();
     for (let used = 0; used < shares;) {
-      requireLocalQueue(this.#hosted, this.#queue);
+      requireEngine(this.#hosted, this.#engine);
       const outcome = this.#runSlice(visit);
       this.#message.forget();
       if (typeof outcome === "boolean") return outcome;
@@ -80,7 +88,7 @@ export class Search {
 
   #examine(place: Place, visit: Visitor): boolean | Promise<void> {
     const { lane, chunk, slot } = place;
-    const message = this.#message.readFrom(lane, chunk, slot);
+    const message = place.message ?? this.#message.readFrom(lane, chunk, slot);
     this.budget.spend(message.propertiesLength * Cost.browsedPropertyByte);
     if (!matchesHead(this.#filter, message)) return true;
     if (this.#needsBody) {

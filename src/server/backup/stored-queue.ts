@@ -6,7 +6,7 @@ import { writeMessage } from "../../management/backup/restore.ts";
 import { type Json, tableToJson } from "../../protocols/amqp091/field-value.ts";
 import { Rank } from "../../queue/backlog.ts";
 import { Message } from "../../queue/message.ts";
-import { countMatching, type MessageFilter, OrderedWalk } from "../../queue/walk.ts";
+import { countMatching, type MessageFilter, OrderedWalk, type Walk } from "../../queue/walk.ts";
 import { systemClock } from "../../runtime/clock.ts";
 import { Turn } from "../../runtime/turn.ts";
 import type { Damage } from "../../storage/damage.ts";
@@ -19,7 +19,8 @@ import { recover } from "../../storage/recovery.ts";
 import { Segments } from "../../storage/segments.ts";
 import { SharedBodies } from "../../storage/shared-bodies.ts";
 import { WriteTimer } from "../../storage/write-timer.ts";
-import { countStreamMessages, messagesOf } from "../../stream/stored.ts";
+import { countStreamMessages } from "../../stream/stored.ts";
+import { StreamWalk } from "../../stream/walk.ts";
 import type { QueueAddress } from "../../vhost/cluster.ts";
 import { builtInExchanges } from "../../vhost/exchange.ts";
 import { readDefinitions } from "../check.ts";
@@ -91,11 +92,7 @@ export async function withStoredQueue<Result>(
       ...describe(queue, definitions),
       messageCount: log ? countMessages(log) : 0,
       letterCount: log ? countMatching(log, LETTERS) : 0,
-      batches: () =>
-        readBatches(
-          !log ? [] : queue.type === "stream" ? messagesOf(log, queue.name, 0, log.nextSequence) : queueMessages(log),
-          () => failure,
-        ),
+      batches: () => readBatches(log ? walksOf(log, queue) : [], () => failure),
     });
   } catch (error) {
     throw explainFolderError(path, error);
@@ -135,34 +132,29 @@ function countMessages(log: QueueLog): number {
   return countStreamMessages(log) ?? MESSAGES.reduce((sum, filter) => sum + countMatching(log, filter), 0);
 }
 
-/** A promise among the messages is a read from disk, to be awaited. */
-type Messages = Iterable<Message | Promise<void>>;
+function walksOf(log: QueueLog, { type, name }: QueueDefinition): Walk[] {
+  if (type === "stream") return [new StreamWalk(log, name, 0, log.nextSequence)];
+  return MESSAGES.map((filter) => new OrderedWalk(log, filter, Infinity));
+}
 
-function* queueMessages(log: QueueLog): Messages {
+async function* readBatches(walks: readonly Walk[], readFailure: () => unknown): AsyncGenerator<Batch> {
   const message = new Message();
-  for (const walk of MESSAGES.map((filter) => new OrderedWalk(log, filter, Infinity))) {
+  let batch = new ByteWriter();
+  for (const walk of walks) {
     for (let place; (place = walk.seek()) !== "end";) {
       if (place === "again") continue;
       const loading = place instanceof Promise ? place : place.lane.fetch(place.chunk, place.slot, true);
       if (place instanceof Promise || loading) {
-        yield loading!;
+        await loading;
+        if (readFailure() !== undefined) throw readFailure();
         continue;
       }
-      yield message.readFrom(place.lane, place.chunk, place.slot);
+      writeMessage(batch, place.message ?? message.readFrom(place.lane, place.chunk, place.slot));
       walk.advance();
+      if (batch.length < BATCH_BYTES) continue;
+      yield { bytes: batch.written(), isLast: false };
+      batch = new ByteWriter();
     }
-  }
-}
-
-async function* readBatches(messages: Messages, readFailure: () => unknown): AsyncGenerator<Batch> {
-  let batch = new ByteWriter();
-  for (const message of messages) {
-    if (message instanceof Promise) await message;
-    else writeMessage(batch, message);
-    if (readFailure() !== undefined) throw readFailure();
-    if (batch.length < BATCH_BYTES) continue;
-    yield { bytes: batch.written(), isLast: false };
-    batch = new ByteWriter();
   }
   yield { bytes: batch.written(), isLast: true };
 }

@@ -58,7 +58,7 @@ test("takes what RabbitMQ takes, and names the parts that it leaves out", async 
 test("skipping imports the rest, but never leaves out a topic permission", async () => {
   const { define, broker } = await startOperated();
   const queues = [
-    { vhost, name: "log", arguments: { "x-queue-type": "stream" } },
+    { vhost, name: "log", arguments: { "x-queue-type": "delayed" } },
     { vhost, name: "work" },
   ];
   const bindings = [bind("amq.fanout", "log"), bind("amq.fanout", "work")];

@@ -15,6 +15,10 @@ interface ClientJson {
 
 export interface ConsumerJson {
   readonly consumer_tag: string;
+  /** Only a stream's consumer has these. The offset that it gets next, and its lag, come with a single stream. */
+  readonly reader_id?: string | undefined;
+  readonly offset?: number | undefined;
+  readonly offset_lag?: number | undefined;
   readonly queue: Named;
   readonly arguments: JsonTable;
   readonly ack_required: boolean;

@@ -15,6 +15,8 @@ export interface MessageJson {
 
 export interface BrowsedMessageJson extends MessageJson {
   readonly id: string;
+  /** Only in a stream. */
+  readonly offset?: number | undefined;
   readonly message_count: number;
   readonly enqueued_at: number | null;
   readonly expires_at: number | null;

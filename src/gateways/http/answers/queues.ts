@@ -23,6 +23,11 @@ export interface QueueCountsJson {
   readonly duplicates_dropped: number;
   readonly dead_letters_held: number;
   readonly oldest_message_age: number | null;
+  /** A stream has the offsets from the first up to, but not including, the next. */
+  readonly first_offset?: number | undefined;
+  readonly next_offset?: number | undefined;
+  /** That of the stream's consumer that is furthest behind. */
+  readonly max_offset_lag?: number | undefined;
   /** It comes with a single queue that has `x-order-by`. */
   readonly order?: OrderJson | undefined;
 }

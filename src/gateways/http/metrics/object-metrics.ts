@@ -1,6 +1,7 @@
 // The metrics that have a series for each queue, exchange, channel, connection or vhost, in RabbitMQ's groups. Most also
 // have a total, which takes their place in `/metrics`.
 
+import { greatestLagOf } from "../../../stream/requests.ts";
 import type { MessageStatName } from "../../../vhost/message-stats.ts";
 import type { ReplicaStatus } from "../../../vhost/replica-status.ts";
 import type { FigureNames, Named } from "../answers.ts";
@@ -163,6 +164,11 @@ export const OBJECT_GROUPS: readonly MetricGroup[] = [
     ["leveret_queue_dead_letters_held", "Dead letters that wait for their target", leader((queue) => queue.heldDeadLetters), sum("heldDeadLetters")],
     ["leveret_queue_oldest_message_age_seconds", "How long the oldest ready message has waited", leader((queue) => queue.oldestAgeSeconds), most("oldestAgeSeconds")],
     ["leveret_queue_messages_dead_lettered_total", "Messages that died, whether or not they had an exchange to go to", leader(describeDeaths)],
+    ["leveret_stream_first_offset", "The offset of a stream's oldest message", leader((queue) => queue.stream?.firstOffset)],
+    ["leveret_stream_next_offset", "The offset after its last committed message", leader((queue) => queue.stream?.nextOffset)],
+  ]),
+  group(["stream_consumer_metrics", "queue_metrics"], QUEUE, [
+    ["rabbitmq_stream_consumer_max_offset_lag", "How far a stream's slowest consumer is behind", leader(({ stream }) => stream && greatestLagOf(stream)), most("greatestOffsetLag")],
   ]),
   group("queue_delivery_metrics", QUEUE, counters("queue", DELIVERIES)),
   group("queue_exchange_metrics", QUEUE, [

@@ -3,6 +3,7 @@ import type { OrderReport } from "../../../queue/order-report.ts";
 import type { QueueCounts } from "../../../queue/queue.ts";
 import type { DropReason } from "../../../queue/settings.ts";
 import type { Distribution } from "../../../runtime/distribution.ts";
+import type { StreamReport } from "../../../stream/requests.ts";
 import type { ReplicaStatus } from "../../../vhost/replica-status.ts";
 import type { Freshness } from "../../../vhost/fence.ts";
 import type { Alarm } from "../../../vhost/flow.ts";
@@ -90,7 +91,10 @@ export type ClientCount =
   | "sharedPrefetch";
 /** `leaderlessQueues` are those for which this node knows of no leader that it can reach. */
 type Replication = Record<"unsyncedReplicas" | "greatestLag" | "commitWaitSeconds" | "leaderlessQueues", number>;
-type Sizes = Record<"readyBytes" | "unackedBytes" | "heldDeadLetters" | "delayed" | "oldestAgeSeconds", number>;
+type Sizes = Record<
+  "readyBytes" | "unackedBytes" | "heldDeadLetters" | "delayed" | "oldestAgeSeconds" | "greatestOffsetLag",
+  number
+>;
 
 export interface LedQueueDetails extends QueueCounts {
   readonly type: QueueType;
@@ -102,6 +106,7 @@ export interface LedQueueDetails extends QueueCounts {
   readonly deaths: DeathCounts | undefined;
   /** How far the leader's log has come. Only for a queue under Raft. */
   readonly raft: Readonly<Record<"term" | "lastIndex" | "commitIndex" | "commitWaitSeconds", number>> | undefined;
+  readonly stream: StreamReport | undefined;
   /** Only when one queue is asked for, and it has `x-order-by`. */
   readonly order?: OrderReport | undefined;
 }

@@ -6,6 +6,8 @@ import { tlsDetails } from "../../../session/tls-details.ts";
 import type { Client } from "../../../session/client.ts";
 import type { Consumer } from "../../../session/consumer.ts";
 import { consumersOf, type Session } from "../../../session/session.ts";
+import { greatestLagOf } from "../../../stream/requests.ts";
+import { Stream } from "../../../stream/stream.ts";
 import type { HostedQueue } from "../../../vhost/hosted-queue.ts";
 import { MessageStats } from "../../../vhost/message-stats.ts";
 import type { Engine } from "../../../vhost/queue-handle.ts";
@@ -55,7 +57,15 @@ export const READERS: { readonly [Of in Exclude<Subject, "node">]: Reader<Of> } 
     // all.
     const traffic = [...clientsByVhost].map(([vhost, clients]) => ({ vhost, ...trafficOf(vhost, clients) }));
     for (const { vhost, stats, counts } of traffic) {
-      const sums = { queues: 0, readyBytes: 0, unackedBytes: 0, heldDeadLetters: 0, delayed: 0, oldestAgeSeconds: 0 };
+      const sums = {
+        queues: 0,
+        readyBytes: 0,
+        unackedBytes: 0,
+        heldDeadLetters: 0,
+        delayed: 0,
+        oldestAgeSeconds: 0,
+        greatestOffsetLag: 0,
+      };
       const replication = { unsyncedReplicas: 0, greatestLag: 0, commitWaitSeconds: 0, leaderlessQueues: 0 };
       let ready = 0;
       let unacked = 0;
@@ -83,6 +93,8 @@ export const READERS: { readonly [Of in Exclude<Subject, "node">]: Reader<Of> } 
         unacked += own.unacked;
         sums.readyBytes += own.readyBytes;
         sums.unackedBytes += own.unackedBytes;
+        if (local instanceof Stream)
+          sums.greatestOffsetLag = Math.max(sums.greatestOffsetLag, greatestLagOf(local.report()));
         sums.oldestAgeSeconds = Math.max(sums.oldestAgeSeconds, oldestAgeOf(queue, own) ?? 0);
       }
       const figures = {
@@ -232,9 +244,11 @@ function trafficOf(vhost: VirtualHost, clients: readonly Client[]) {
 
 function ledQueueDetails(queue: HostedQueue, counts: QueueCounts, isAlone: boolean): LedQueueDetails {
   const { type } = queue.definition;
-  const { term, index, rule, lanes } = ledHere(queue)!.log;
-  let stored = 0;
-  let storedBytes = 0;
+  const engine = ledHere(queue)!;
+  const { term, index, rule, lanes } = engine.log;
+  const stream = engine instanceof Stream ? engine.report() : undefined;
+  let stored = stream ? counts.ready : 0;
+  let storedBytes = stream ? counts.readyBytes : 0;
   for (const { isDurable, rank, liveCount, liveSize } of lanes.values()) {
     if (!isDurable || rank > Rank.lastPriority) continue;
     stored += liveCount;
@@ -250,6 +264,7 @@ function ledQueueDetails(queue: HostedQueue, counts: QueueCounts, isAlone: boole
     raft: isUnderRaft(queue)
       ? { term, lastIndex: index, commitIndex: rule?.committedIndex ?? index, commitWaitSeconds: commitWaitOf(queue) }
       : undefined,
+    stream,
     order: isAlone ? queue.localQueue?.reportOrder() : undefined,
     ...counts,
   };
@@ -369,6 +384,7 @@ function consumerDetails(consumer: Consumer, session: Session): Details["consume
   const active = consumer.subscription?.isActive ?? false;
   return {
     consumer_tag: consumer.tag,
+    reader_id: consumer.reading && consumer.id,
     queue: { name, vhost: vhost.name },
     arguments: tableToJson(consumer.arguments),
     ack_required: !consumer.isAutoAck,

@@ -7,7 +7,9 @@ import type { ListedMessage, MessageCopy } from "../../../management/browsing/li
 import { listOf, nameSchema, parseBody, shortText } from "../../../management/definitions/schemas.ts";
 import { Message } from "../../../queue/message.ts";
 import { CURSOR_PATTERN, ID_PATTERN, type MessageState, STATE_FILTERS } from "../../../queue/walk.ts";
+import type { StreamStart } from "../../../stream/reading.ts";
 import type { HostedQueue } from "../../../vhost/hosted-queue.ts";
+import { parseStart, START_FORMS } from "../../../vhost/stream-start.ts";
 import type { BrowsedMessageJson, JobJson, MessageCountJson, MessageJson, MessageListJson } from "../answers.ts";
 import { badRequest, found } from "../errors.ts";
 import { sendBody } from "../message-download.ts";
@@ -31,6 +33,7 @@ const pageSchema = v.object({
   state: v.picklist(Object.keys(STATE_FILTERS) as MessageState[]),
   after: v.optional(v.pipe(v.string(), v.regex(CURSOR_PATTERN, "it must be the 'next' of an earlier page"))),
   limit: limitSchema,
+  from: v.optional(v.string()),
   ...bodyEntries,
 });
 
@@ -80,7 +83,11 @@ export const BROWSING_ROUTES = [
     paths: ["queues/:vhost/:name/messages"],
     role: "management",
     summary: "Look at a queue's messages, and change nothing",
-    parameters: { state: "`ready` (the default), `unacked`, `delayed` or `held`", ...PAGE_PARAMETERS },
+    parameters: {
+      state: "`ready` (the default), `unacked`, `delayed` or `held`",
+      from: `In a stream, where to begin: ${START_FORMS}`,
+      ...PAGE_PARAMETERS,
+    },
     handle: (call) => showPage(call, readableQueue(call), "ready"),
   }),
   route({
@@ -177,11 +184,19 @@ export function jobRoutes(base: string, find: (call: ApiCall) => HostedQueue): R
 
 export async function showPage(call: ApiCall, queue: HostedQueue, usualState: MessageState): Promise<MessageListJson> {
   const query = parseBody(pageSchema, { state: usualState, ...filledFields(call.query) });
-  const { state, after, limit, truncate } = query;
+  const { state, after, from, limit, truncate } = query;
+  const start = from === undefined ? undefined : startOf(from, call.clock.now());
   const filter = filterFromQuery(call.query);
-  const page = await call.browser.listMessages(queue, { state, after, limit, filter, bodyBytes: truncate });
+  const page = await call.browser.listMessages(queue, { state, after, start, limit, filter, bodyBytes: truncate });
   const items = await mapInSlices(call.clock, page.items, (item) => showItem(item, page.total, query));
   return { ...page, items };
+}
+
+function startOf(text: string, now: number): StreamStart {
+  if (/^\d+$/.test(text)) return { offset: Number(text) };
+  const start = /^\d{4}-\d\d-\d\d/.test(text) && Date.parse(text) ? { time: Date.parse(text) } : parseStart(text, now);
+  if (start !== undefined) return start;
+  throw badRequest(`'from' must be ${START_FORMS}. A time is written as in 2030-01-31T12:00Z`);
 }
 
 /** Finds the queue in the path, with the same permission checks as `basic.get`. */
@@ -236,6 +251,7 @@ export function showItem(
 ): BrowsedMessageJson {
   return {
     id: item.id,
+    offset: item.offset,
     ...showCopy(item, encoding),
     message_count: Math.max(0, total - 1),
     enqueued_at: item.enqueuedAt,

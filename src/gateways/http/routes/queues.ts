@@ -5,9 +5,10 @@ import { flagSchema, tableSchema } from "../../../management/definitions/schemas
 import { queueToJson } from "../../../management/definitions/to-json.ts";
 import { tableFromJson } from "../../../protocols/amqp091/field-value.ts";
 import type { OrderReport } from "../../../queue/order-report.ts";
+import { greatestLagOf, lagOf, type StreamReport } from "../../../stream/requests.ts";
 import type { HostedQueue } from "../../../vhost/hosted-queue.ts";
 import { describeIgnoredPriorities, effectiveSettings } from "../../../vhost/queue-settings.ts";
-import type { OrderJson, QueueCountsJson, QueueJson } from "../answers.ts";
+import type { ConsumerJson, OrderJson, QueueCountsJson, QueueJson } from "../answers.ts";
 import { found } from "../errors.ts";
 import { historyParameters, showMeasures, wantedHistory } from "../figures.ts";
 import { sumQueueMeasures } from "../observation/cluster-observer.ts";
@@ -61,7 +62,11 @@ export const QUEUE_ROUTES = [
         clusterObserver.observe("queue", query),
         clusterObserver.observe("consumer", query),
       ]);
-      const consumers = observed.map(({ details }) => details);
+      const stream = observations.find(({ details }) => details !== null)?.details?.stream;
+      const consumers = withOffsets(
+        observed.map(({ details }) => details),
+        stream,
+      );
       return {
         ignored_arguments: showIgnored(queue),
         consumer_details: consumers,
@@ -181,8 +186,19 @@ function showCounts(counts: NonNullable<Details["queue"]>): QueueCountsJson {
     duplicates_dropped: counts.duplicates,
     dead_letters_held: counts.heldDeadLetters,
     oldest_message_age: counts.oldestAgeSeconds,
+    first_offset: counts.stream?.firstOffset,
+    next_offset: counts.stream?.nextOffset,
+    max_offset_lag: counts.stream && greatestLagOf(counts.stream),
     order: counts.order && showOrder(counts.order),
   };
+}
+
+function withOffsets(consumers: ConsumerJson[], stream: StreamReport | undefined): ConsumerJson[] {
+  const readers = new Map<string | undefined, { offset: number }>(stream?.readers.map((reader) => [reader.id, reader]));
+  return consumers.map((consumer) => {
+    const reader = readers.get(consumer.reader_id);
+    return reader ? { ...consumer, offset: reader.offset, offset_lag: lagOf(stream!, reader) } : consumer;
+  });
 }
 
 function showOrder({ keysInFlight, keysRetrying, isAtLimit, blocking }: OrderReport): OrderJson {

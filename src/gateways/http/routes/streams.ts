@@ -1,5 +1,6 @@
 import * as v from "valibot";
 import { BrokerError } from "../../../runtime/broker-error.ts";
+import { lagOf } from "../../../stream/requests.ts";
 import type { HostedQueue } from "../../../vhost/hosted-queue.ts";
 import { argumentsOf, findStream } from "../../stream/streams.ts";
 import { checkPartitionCount, createSuperStream } from "../../stream/super-streams.ts";
@@ -146,8 +147,7 @@ function lagsOf({ clock }: ApiCall, stream: HostedQueue): Promise<Map<string, nu
     void stream.handle
       .ask({ kind: "report" })
       .then(
-        ({ readers, nextOffset }) =>
-          resolve(new Map(readers.map(({ id, offset }) => [id, Math.max(0, nextOffset - offset)]))),
+        (report) => resolve(new Map(report.readers.map((reader) => [reader.id, lagOf(report, reader)]))),
         (error: unknown) => (error instanceof BrokerError ? resolve(undefined) : reject(error)),
       )
       .finally(() => deadline.cancel());

@@ -350,3 +350,31 @@ test("a long list of wrong items is refused for its first", async ({ api }) => {
   const ids = await api("POST queues/%2F/work/messages/delete", { ids: wrong });
   expect(ids.body.reason).toMatch(/^'ids\.0' is wrong[^;]*$/);
 });
+
+test("a stream is browsed from an offset or a time, shows its consumers' lag, and takes no job", async ({
+  api,
+  client,
+}) => {
+  await client.declare("s", { "x-queue-type": "stream" });
+  await client.send("s", numbers(12));
+  expect(await payloads(api, "s", "limit=5")).toEqual(numbers(12));
+  expect(await browse(api, "s", "from=10")).toMatchObject([{ offset: 10 }, { offset: 11, payload: "11" }]);
+  expect(await payloads(api, "s", "from=1h&body=1")).toEqual(["1", "10", "11"]);
+  expect(await payloads(api, "s", "from=2999-01-01")).toEqual([]);
+  expect((await api("GET queues/%2F/s/messages?from=soon")).status).toBe(400);
+  expect((await api("GET queues/%2F/s/messages/count?body=1")).body.count).toBe(3);
+  expect((await api("GET find/%2F?body=11")).body.items).toMatchObject([{ queue: "s", offset: 11 }]);
+  expect((await api("POST queues/%2F/s/messages/delete", { filter: { body: "1" } })).body.reason).toContain(
+    "is a stream",
+  );
+
+  await client.channel.prefetch(3);
+  await (await client.consume("s", { arguments: { "x-stream-offset": 2 } })).received(3);
+  expect((await api("GET queues/%2F/s")).body).toMatchObject({
+    messages: 12,
+    first_offset: 0,
+    next_offset: 12,
+    max_offset_lag: 7,
+    consumer_details: [{ offset: 5, offset_lag: 7 }],
+  });
+});
