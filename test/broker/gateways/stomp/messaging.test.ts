@@ -214,3 +214,15 @@ test("a frame gives its queue a delivery limit and the like", async () => {
   channel.nack(await channel.get("q"));
   expect(await channel.get("q")).toBe(false);
 });
+
+test("a stream is declared by headers, and read from an offset through a filter", async () => {
+  const client = await RawStomp.logIn((await start()).urls.tcp);
+  const stream = "destination:/queue/s|x-queue-type:stream|x-max-age:1D";
+  for (const [index, value] of ["a", "a", "b", "c", "a"].entries())
+    client.send(`SEND|${stream}|x-stream-filter-value:${value}||${index}`);
+  client.send(`SUBSCRIBE|id:1|${stream}|ack:client|prefetch-count:9|x-stream-offset:offset=1|x-stream-filter:a,c`);
+  const frames = await take(client, 3);
+  expect(frames.map(({ headers, body }) => `${headers["x-stream-offset"]} ${body}`)).toEqual(["1 1", "3 3", "4 4"]);
+  client.send("SUBSCRIBE|id:2|destination:/amq/queue/s|ack:client|prefetch-count:9|x-stream-offset:soon");
+  expect((await client.next()).body).toContain("x-stream-offset must be first, last, next");
+});
