@@ -1,6 +1,6 @@
 import { expect, onTestFinished, test } from "vitest";
 import { startBroker } from "../../src/index.ts";
-import { addShovel, collect, federate, numbers, withoutRepeats } from "../support/bridges.ts";
+import { addShovel, collect, federate, numbers, shovelStatus, withoutRepeats } from "../support/bridges.ts";
 import { atLength } from "../support/client.ts";
 import { servedCluster } from "../support/cluster.ts";
 import { sharedEtcd } from "../support/etcd.ts";
@@ -91,3 +91,34 @@ test.each(["SIGKILL", "SIGSTOP", "SIGTERM"])(
     await nodes[victim].stop("SIGKILL");
   },
 );
+
+test("the copies of a blocked shovel outlive its node, when its source drops the messages", async () => {
+  const { nodes } = await servedCluster(etcd, 3);
+  const apiOf = (node) => apiAt(`http://127.0.0.1:${nodes[node].ready.http}`);
+  const far = await startBroker();
+  onTestFinished(() => far.close());
+  const farClient = await connect(far.amqpUrl);
+  await farClient.send(await farClient.declare("limited", { ...QUORUM, "x-delivery-limit": 1 }), numbers(50));
+  await addShovel(apiOf("a"), "s", { "src-uri": far.amqpUrl, "src-queue": "limited", "dest-exchange": "amq.fanout" });
+  const untilBlocked = (node) =>
+    atLength(async () => {
+      const status = await shovelStatus(apiOf(node), "s");
+      expect(status).toMatchObject({ state: "blocked", pending: 50 });
+      return status;
+    });
+  const { node: victim } = await untilBlocked("a");
+  const survivor = Object.keys(nodes).find((node) => node !== victim);
+  await apiOf(survivor)("DELETE shovels/vhost/%2F/s/restart");
+  await atLength(async () =>
+    expect((await apiOf(survivor)("GET queues")).body).toMatchObject([{ messages_unacknowledged: 50 }]),
+  );
+  await nodes[victim].stop("SIGKILL");
+  await untilBlocked(survivor);
+  expect(await farClient.channel.checkQueue("limited")).toMatchObject({ messageCount: 0, consumerCount: 0 });
+
+  const client = await connect(nodes[survivor].amqpUrl);
+  await client.declareBound("arrived", "amq.fanout");
+  await farClient.send("limited", ["50"]);
+  const { bodies } = await collect(client, "arrived");
+  await atLength(() => expect(withoutRepeats(bodies)).toEqual(numbers(51)));
+});

@@ -35,6 +35,7 @@ export class QueueLink extends Bridge {
 
   protected async openSource(endpoint: Endpoint, signal: AbortSignal, fail: (error: unknown) => void): Promise<void> {
     const { upstreamName: queue, consumerTag } = this.#options;
+    await this.awaitPredecessor(endpoint, queue, signal);
     await ensureQueue(endpoint.topology, queue, loadTable(this.#queue.definition.arguments));
     const options = { queue, consumerTag, arguments: CONSUMER_ARGUMENTS };
     const source = await this.attach(endpoint, options);

@@ -145,6 +145,25 @@ test("a queue link fetches only for a consumer that has nothing to do", async ()
   await eventually(() => expect(bodies).toEqual(numbers(100)));
 });
 
+test("after a failure a queue link waits for a consumer that could be its old one", async () => {
+  const proxy = await FaultyProxy.open(up.broker.amqpPort);
+  onTestFinished(() => proxy.close());
+  for (const { client } of [up, down]) await client.declare("late");
+  await federate(down.api, "late", { uri: `amqp://${proxy.address}` });
+  proxy.cut();
+  await up.client.send("late", numbers(10));
+  const old = await up.client.openChannel();
+  await old.prefetch(3);
+  await old.consume("late", () => {});
+  const { bodies } = await collect(down.client, "late");
+  let requests = 0;
+  proxy.onBytes = (_, direction) => void (direction === "forward" && requests++);
+  proxy.pass();
+  await eventually(() => expect(requests).toBeGreaterThan(9));
+  await old.close();
+  await eventually(() => expect(bodies).toEqual(numbers(10)));
+});
+
 test("a policy names its upstreams in one way: by name, set or pattern", async () => {
   await down.client.channel.assertExchange("many", "fanout");
   for (const name of ["east", "west"]) {
