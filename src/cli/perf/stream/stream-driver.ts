@@ -116,12 +116,14 @@ export class StreamDriver implements Driver {
     }
   }
 
-  /** RabbitMQ's statistics tell only where the last chunk begins, so that chunk is read. */
+  /** RabbitMQ 4.2 tells only where the last chunk begins, so there that chunk is read. */
   async #count(stream: string): Promise<number> {
     const response = await this.#control!.request("statistics", (writer) => writeText(writer, stream));
     const statistics = new Map(response.list(() => [response.text(), Number(response.bigInt64())]));
     const first = statistics.get("first_chunk_id") ?? -1;
     if (first < 0 || statistics.get("committed_chunk_id") === -1) return 0;
+    const last = statistics.get("committed_offset");
+    if (last !== undefined) return last + 1 - first;
     const client = this.#dial(this.#address);
     await client.open();
     const [{ block }] = await Promise.all([client.expect(Key.deliver), subscribe(client, stream, "last", 1)]);

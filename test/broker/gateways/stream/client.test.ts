@@ -128,7 +128,7 @@ test("perf counts every message, in the stream protocol and over AMQP", async ()
     whole,
   );
   expect(await perf("--count 3000 --confirm 500", AmqpDriver)).toMatchObject(whole);
-  expect(await perf("--count 3000 --name kept --consumers 0")).toMatchObject({ ok: true });
+  expect(await perf("--count 3000 --name kept --consumers 0 --size 1000")).toMatchObject({ ok: true });
   expect(await perf("--name kept --publishers 0")).toMatchObject(whole);
   expect(await perf("--name kept --publishers 0", AmqpDriver)).toMatchObject(whole);
 });

@@ -257,6 +257,22 @@ test("an operator's close ends the socket with no frame, which the JavaScript cl
   expect(client.has(Key.close)).toBe(false);
 });
 
+test("an alarm holds publishes back, and they are confirmed when it ends", async () => {
+  const node = await startConfigured("stream.listeners.tcp.1 = 0");
+  const {
+    broker: { context, clients },
+  } = node.core;
+  const client = await RawStreamClient.open(node.urlOf("stream"));
+  await client.create("s");
+  await client.declare(0, "s");
+  context.flow.setAlarm("disk", true);
+  client.socket.write(publishOf(0, 1, [entryOf("m")]));
+  await atLength(() => expect([...clients][0].transport.describe().isBlocked).toBe(true));
+  expect(client.has(Key.publishConfirm)).toBe(false);
+  context.flow.setAlarm("disk", false);
+  expect(await client.confirmed()).toEqual([1]);
+});
+
 test("a login is refused with its code, and may be repeated only as the same user", async () => {
   const fresh = () => new RawStreamClient(broker.streamUrl);
   expect(await fresh().logIn("guest", "wrong")).toBe(Code.loginRefused);
