@@ -1,6 +1,7 @@
 import type { Delivery } from "../../protocols/amqp091-client/delivery.ts";
 import { ClientError } from "../../protocols/amqp091-client/errors.ts";
 import { Intake } from "./intake.ts";
+import { LostConsumer } from "./lost-consumer.ts";
 import { Outlet } from "./outlet.ts";
 import { isPerishable } from "./queue-limits.ts";
 import { type QueuePlan, SWITCH_CONSUMERS } from "./queue-plan.ts";
@@ -15,6 +16,7 @@ const TOUCH_MILLISECONDS = 200;
 /** The reply codes with which a broker refuses a request. Any other failure may pass by itself. */
 const REFUSALS = [403, 404, 405, 406, 530, 540];
 const FULL = "Leveret's queue is full, or cannot store messages just now";
+const NOT_BACK = "the messages of a lost connection are not back in their queue yet";
 
 export interface MoveHost {
   readonly source: Side;
@@ -40,6 +42,9 @@ export class QueueMove {
   isMissingOnLeveret = false;
   readonly #host: MoveHost;
   #intake: Intake | undefined;
+  /** The intake is the queue's only consumer, so the messages have an order to keep. */
+  #isAlone = false;
+  #lostConsumer: LostConsumer | undefined;
   /** It has been seen to hold messages with an `expiration` of their own. */
   #hasExpiring = false;
   #largestBytes = 0;
@@ -67,10 +72,12 @@ export class QueueMove {
     if (heldBecause && !awaitsConsumers && this.heldCount === 0) return void (this.problem = heldBecause);
     let side = source;
     try {
-      if (this.#intake?.failure) this.#intake = undefined;
+      if (this.#intake?.failure) await this.release();
       const there = await source.depth(this.plan.queue);
       this.backlog ??= there.ready;
       this.ready = there.ready;
+      if (this.#lostConsumer?.hasGone(there, Date.now()) === false) throw new ClientError(NOT_BACK);
+      this.#lostConsumer = undefined;
       const isEmpty = there.ready + this.heldCount === 0;
       // Even an empty queue is used, so that it does not expire on Leveret before its clients come.
       if (isEmpty && this.plan.after.expires === Infinity) return void (this.problem = undefined);
@@ -90,6 +97,7 @@ export class QueueMove {
   /** Gives the held messages back to RabbitMQ. */
   async release(): Promise<void> {
     const intake = this.#intake;
+    if (intake?.failure && this.#isAlone) this.#lostConsumer = new LostConsumer();
     this.ready += this.heldCount;
     this.#intake = undefined;
     await intake?.close().catch(() => {});
@@ -147,6 +155,7 @@ export class QueueMove {
   async #begin(window: number, { consumers }: Depth): Promise<Intake> {
     const { vhost, name, auto_delete: isAutoDelete } = this.plan.queue;
     const intake = (this.#intake = new Intake(await this.#host.source.openChannel(vhost)));
+    this.#isAlone = consumers === 0;
     await (isAutoDelete || consumers > 0
       ? intake.get(name, Math.min(window, WINDOW.ofGets))
       : intake.consume(name, window));

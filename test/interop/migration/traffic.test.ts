@@ -1,9 +1,11 @@
+import { once } from "node:events";
+import { connect as dial, createServer } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
-import { expect, test, vi } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { atLength, text } from "../../support/client.ts";
 import { depth, fill, numbers, useBrokers } from "./fixture.ts";
 
-const { api, connect, migrate, kill, start } = useBrokers();
+const { api, connect, migrate, kill, start, amqpUrl } = useBrokers();
 const BACKLOG = 30_000;
 const QUEUES = { classic: {}, quorum: { "x-queue-type": "quorum" } };
 
@@ -73,10 +75,36 @@ test("kills of the command, of Leveret and of RabbitMQ lose nothing and reorder 
     );
     expect(unmarked.map(text)).toEqual([]);
     expect([...numbers(BACKLOG), ...publishers[index].confirmed].filter((body) => !seen.has(body))).toEqual([]);
-    expect([...seen].filter((body, at, all) => Number(body) < Number(all[at - 1]))).toEqual([]);
+    const steps = [...seen].map((body, at, all) => [name, all[at - 1], body]);
+    expect(steps.filter(([, before, body]) => Number(body) < Number(before))).toEqual([]);
     // Each of the four kills can repeat one window.
     expect(total - seen.size).toBeLessThanOrEqual(4000);
   }
+});
+
+test("a link that fails on the command's side first reorders nothing", async () => {
+  await api("rabbitmq", "PUT", "vhosts/link");
+  const old = await connect("rabbitmq", "link");
+  await fill(old, await old.declare("q"), numbers(3000));
+  let hasFailed = false;
+  const relay = createServer((near) => {
+    const far = dial(Number(new URL(amqpUrl("rabbitmq", "link")).port), "127.0.0.1");
+    for (const socket of [near, far]) socket.on("error", () => {});
+    near.pipe(far);
+    far.on("data", (bytes) => {
+      if (hasFailed || far.bytesRead < 5000) return void near.write(bytes);
+      hasFailed = true;
+      near.destroy();
+      // RabbitMQ learns of the failure this much later.
+      setTimeout(() => far.destroy(), 4000);
+    });
+  });
+  onTestFinished(() => void relay.close());
+  await once(relay.listen(0, "127.0.0.1"), "listening");
+  const words = ["--vhost", "link", "--yes", "--from-amqp", `amqp://127.0.0.1:${relay.address().port}`];
+  expect(await migrate(words).ended).toMatchObject({ code: 0 });
+  expect(hasFailed).toBe(true);
+  expect([...new Set(await (await connect("leveret", "link")).drain("q"))]).toEqual(numbers(3000));
 });
 
 test("clients switch one by one while a retry loop runs, and following ends after the last publisher", async () => {
