@@ -157,7 +157,9 @@ test("after a failure a queue link waits for a consumer that could be its old on
   await old.consume("late", () => {});
   const { bodies } = await collect(down.client, "late");
   let requests = 0;
-  proxy.onBytes = (_, direction) => void (direction === "forward" && requests++);
+  proxy.onBytes = (_, direction) => {
+    if (direction === "forward") requests++;
+  };
   proxy.pass();
   await eventually(() => expect(requests).toBeGreaterThan(9));
   await old.close();
