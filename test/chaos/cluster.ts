@@ -28,7 +28,7 @@ export async function startCluster(firstMainFile?: string) {
   const deaths: string[] = [];
 
   async function nodeCalled(name: string) {
-    const [amqp, ws, mqtt, http, linkPort] = await Promise.all(Array.from({ length: 5 }, freePort));
+    const [amqp, ws, mqtt, stream, http, linkPort] = await Promise.all(Array.from({ length: 6 }, freePort));
     const home = join(folder, name);
     await mkdir(home);
     const disk = attempt("full disks", () => mountDisk(home));
@@ -41,6 +41,7 @@ export async function startCluster(firstMainFile?: string) {
       AMQP_PORT: amqp,
       WS_PORT: ws,
       MQTT_PORT: mqtt,
+      STREAM_PORT: stream,
       HTTP_PORT: http,
       CLUSTER_PORT: linkPort,
       ADVERTISE: links.address,
@@ -67,7 +68,7 @@ export async function startCluster(firstMainFile?: string) {
       return run.ready;
     };
     const send = (signal: NodeJS.Signals) => void runs.at(-1)!.child.kill(signal);
-    return { name, amqp, ws, mqtt, http, disk, memory, links, toEtcd, runs, start, stop, send };
+    return { name, amqp, ws, mqtt, stream, http, disk, memory, links, toEtcd, runs, start, stop, send };
   }
 
   const nodes = [];

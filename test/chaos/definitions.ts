@@ -23,7 +23,7 @@ export const define = (traffic: Traffic, path: string, body: object) =>
 export async function declare(
   traffic: Traffic,
   name: string,
-  type: QueueType,
+  type: QueueType | "stream",
   table = {},
   { vhost = "%2F", policy = {} } = {},
 ) {

@@ -6,6 +6,7 @@ import * as amqp091 from "./clients/amqp091.ts";
 import * as amqp10 from "./clients/amqp10.ts";
 import * as stomp from "./clients/stomp.ts";
 import { Ledger, type Promises } from "./ledger.ts";
+import { StreamLedger } from "./stream-ledger.ts";
 import { Traffic } from "./traffic.ts";
 
 const STRICT: Promises = { repeats: "marked", order: "strict" };
@@ -41,6 +42,41 @@ test.for([
     else if (word !== "unanswered") ledger.answer(Number(id), word);
   }
   for (const { id } of entries) if (!script.includes(`unanswered:${id}`)) ledger.answer(id, "confirmed");
+  expect(findingsOf(ledger)).toEqual(findings);
+});
+
+// Two readers share a stream of two confirmed messages. `a0=1` says that the first is given message 1 at offset 0.
+// oxfmt-ignore
+test.for([
+  ["a0=0 a1=1 b0=0 b1=1", []],
+  ["a0=0 a1=1 b0=0", ["unread"]],
+  ["a0=0 b0=0", ["lost"]],
+  ["a0=0 a1=1 b1=1", ["out of step"]],
+  ["a0=0 a0=0 a1=1 b0=0 b1=1", ["out of step"]],
+  ["a0=0 a1=1 b0=0 b1=0", ["another message at an offset"]],
+  ["a0=0 a1=0 a2=1 b0=0 b1=0 b2=1", ["repeated"]],
+  ["a0=1 a1=0 b0=1 b1=0", ["overtaken"]],
+] as const)("the ledger of a stream judges %s", ([script, findings]) => {
+  const ledger = new StreamLedger("flow", { repeats: "never", order: "strict" });
+  const entries = [ledger.next(), ledger.next()];
+  const readers = { a: ledger.reader("a"), b: ledger.reader("b") };
+  for (const { id } of entries) ledger.answer(id, "confirmed");
+  for (const [reader, offset, , id] of script.split(" ")) readers[reader].take(Number(offset), entries[id].body);
+  expect(findingsOf(ledger)).toEqual(findings);
+});
+
+// Each pair is an offset that is stored, and the one that is then read back.
+// oxfmt-ignore
+test.for([
+  [[[1, 1], [2, 2]], []],
+  [[[1, 1], [2, 1], [3, 2]], []],
+  [[[1, -1], [2, 2], [3, 1]], []],
+  [[[1, 1], [2, 2], [3, 1]], ["wrong stored offset"]],
+  [[[1, 1], [2, -1]], ["wrong stored offset"]],
+  [[[1, 5]], ["wrong stored offset"]],
+] as const)("the ledger of a stream judges the stored offsets %j", async ([stores, findings]) => {
+  const ledger = new StreamLedger("flow", STRICT);
+  for (const [offset, found] of stores) await ledger.storeOffset(offset, async () => found);
   expect(findingsOf(ledger)).toEqual(findings);
 });
 

@@ -63,18 +63,23 @@ export class Ledger {
   }
 
   /** Returns the message's id, unless it is none of this flow's. */
-  receive(body: Buffer, isMarked: boolean): number | undefined {
+  identify(body: Buffer): number | undefined {
     const id = Number(/^\S+ (\d+);/.exec(body.toString("latin1", 0, 60))?.[1]);
+    if (id in this.#fates && body.equals(this.#bodyOf(id))) return id;
+    this.breach("invented or changed", JSON.stringify(body.toString("latin1", 0, 60)));
+    return undefined;
+  }
+
+  /** Returns what `identify` does. */
+  receive(body: Buffer, isMarked: boolean): number | undefined {
+    const id = this.identify(body);
+    if (id === undefined) return undefined;
     const fate = this.#fates[id];
-    if (!fate || !body.equals(this.#bodyOf(id))) {
-      this.#breach("invented or changed", JSON.stringify(body.toString("latin1", 0, 60)));
-      return undefined;
-    }
     const { repeats, delayMilliseconds = 0 } = this.#promises;
-    if (Date.now() < fate.sentAt + delayMilliseconds) this.#breach("early", id);
-    if (fate.isSettled) this.#breach("back after a committed ack", id);
-    if (repeats === "never" && fate.deliveries > 0) this.#breach("repeated", id);
-    if (repeats === "marked" && fate.hasComeUnmarked && !isMarked) this.#breach("repeated without a mark", id);
+    if (Date.now() < fate.sentAt + delayMilliseconds) this.breach("early", id);
+    if (fate.isSettled) this.breach("back after a committed ack", id);
+    if (repeats === "never" && fate.deliveries > 0) this.breach("repeated", id);
+    if (repeats === "marked" && fate.hasComeUnmarked && !isMarked) this.breach("repeated without a mark", id);
     fate.deliveries++;
     fate.hasComeUnmarked ||= !isMarked;
     fate.arrival ??= { rank: this.#arrivals++, isMarked };
@@ -119,7 +124,7 @@ export class Ledger {
     };
   }
 
-  #breach(what: string, example: string | number): void {
+  breach(what: string, example: string | number): void {
     const { first = `${example} at ${new Date().toISOString()}`, count = 0 } = this.#breaches.get(what) ?? {};
     this.#breaches.set(what, { first, count: count + 1 });
   }

@@ -29,8 +29,8 @@ async function complaintsOf(node: Address): Promise<string[]> {
   const [queues] = await Promise.all(
     ["queues", "/readyz", "health/checks/alarms"].map((path) => ask(node, `GET ${path}`)),
   );
-  return queues.flatMap(({ name, state, messages, messages_unacknowledged: unacked, replicas = [] }) =>
-    messages === 0 && replicas.every((replica) => replica.state === "synced")
+  return queues.flatMap(({ name, type, state, messages, messages_unacknowledged: unacked, replicas = [] }) =>
+    (messages === 0 || type === "stream") && replicas.every((replica) => replica.state === "synced")
       ? []
       : [`${node.name} shows ${name} as ${JSON.stringify({ state, messages, unacked, replicas })}`],
   );

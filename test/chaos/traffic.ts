@@ -14,6 +14,7 @@ export interface Address {
   amqp: number;
   ws: number;
   mqtt: number;
+  stream: number;
   http: number;
 }
 
@@ -88,6 +89,10 @@ export class Traffic {
     return this.repeat(visit, () => {
       for (let count = 0; count < BATCH && unanswered.size < MOST_UNANSWERED; count++) void sendNext();
     });
+  }
+
+  async untilDraining(): Promise<void> {
+    while (this.phase !== "draining") await sleep(100);
   }
 
   /** Drops about half of the connections, without a goodbye. */

@@ -84,11 +84,18 @@ export class RawStreamClient {
     return Object.assign(client, { advertised: Object.fromEntries(fields.properties()) });
   }
 
-  async next(key: number): Promise<FieldReader> {
-    while (!this.has(key)) {
-      if (this.socket.closed) throw new Error(`the connection closed before a frame with key ${key}`);
+  /** Waits for a frame with one of these keys, and resolves to the key of the earliest. */
+  async firstOf(...keys: number[]): Promise<number> {
+    for (;;) {
+      const frame = this.frames.find(({ key }) => keys.includes(key));
+      if (frame) return frame.key;
+      if (this.socket.closed) throw new Error(`the connection closed before a frame with key ${keys.join(" or ")}`);
       await Promise.race([new Promise((resolve) => this.socket.once("data", resolve)), this.closed]);
     }
+  }
+
+  async next(key: number): Promise<FieldReader> {
+    await this.firstOf(key);
     const index = this.frames.findIndex((frame) => frame.key === key);
     return this.frames.splice(index, 1)[0].fields;
   }

@@ -1,5 +1,6 @@
 import amqplib from "amqplib";
 import type { Entry, Ledger, Outcome } from "../ledger.ts";
+import type { Reader } from "../stream-ledger.ts";
 import type { Traffic, Visit } from "../traffic.ts";
 
 export async function openChannel({ node, signal, end }: Visit, { vhost = "", confirms = false } = {}) {
@@ -33,14 +34,15 @@ export function publish(
 }
 
 /** `work` gets each delivery, and must settle it. */
-export function subscribe(traffic: Traffic, queue: string, work: (message, channel) => unknown) {
+export function subscribe(traffic: Traffic, queue: string, work: (message, channel) => unknown, tableOf = () => ({})) {
   traffic.keepConnected(`a consumer of ${queue}`, async (visit) => {
     const channel = await openChannel(visit);
     await channel.prefetch(50);
-    await channel.consume(queue, (message) => {
+    const receive = (message) => {
       if (!message) return visit.end("cancelled");
       if (!visit.signal.aborted) (async () => work(message, channel))().catch(visit.end);
-    });
+    };
+    await channel.consume(queue, receive, { arguments: tableOf() });
   });
 }
 
@@ -49,6 +51,14 @@ export function consume(traffic: Traffic, ledger: Ledger, queue: string) {
     ledger.receive(message.content, message.fields.redelivered);
     channel.ack(message);
   });
+}
+
+export function read(traffic: Traffic, reader: Reader, stream: string) {
+  const take = (message, channel) => {
+    reader.take(message.properties.headers["x-stream-offset"], message.content);
+    channel.ack(message);
+  };
+  subscribe(traffic, stream, take, () => ({ "x-stream-offset": reader.next }));
 }
 
 /** amqplib has the codec for transactions, class 90, but no methods for them. */

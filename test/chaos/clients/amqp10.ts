@@ -1,5 +1,6 @@
 import rhea from "rhea";
 import type { Ledger, Outcome } from "../ledger.ts";
+import type { Reader } from "../stream-ledger.ts";
 import type { Traffic, Visit } from "../traffic.ts";
 
 const ENDINGS = [
@@ -41,5 +42,18 @@ export function consume(traffic: Traffic, ledger: Ledger, queue: string) {
   traffic.keepConnected(`a consumer of ${queue}`, (visit) => {
     const receiver = connect(visit).open_receiver({ source: `/queues/${queue}`, credit_window: 50 });
     receiver.on("message", ({ message }) => ledger.receive(message.body.content, !message.first_acquirer));
+  });
+}
+
+export function read(traffic: Traffic, reader: Reader, stream: string) {
+  traffic.keepConnected(`a reader of ${stream}`, (visit) => {
+    const start = "rabbitmq:stream-offset-spec";
+    const filter = { [start]: rhea.types.wrap_described(rhea.types.wrap_ulong(reader.next), start) };
+    const source = { address: `/queues/${stream}`, filter };
+    connect(visit)
+      .open_receiver({ source, credit_window: 50 })
+      .on("message", ({ message }) =>
+        reader.take(message.message_annotations["x-stream-offset"], message.body.content),
+      );
   });
 }

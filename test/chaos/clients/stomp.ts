@@ -1,6 +1,7 @@
 import { Client } from "@stomp/stompjs";
 import { WebSocket } from "ws";
 import type { Ledger, Outcome } from "../ledger.ts";
+import type { Reader } from "../stream-ledger.ts";
 import type { Traffic, Visit } from "../traffic.ts";
 
 function connect({ node, signal, end }: Visit) {
@@ -33,14 +34,27 @@ export function publish(traffic: Traffic, ledger: Ledger, queue: string) {
   });
 }
 
-export function consume(traffic: Traffic, ledger: Ledger, queue: string) {
+function subscribe(traffic: Traffic, queue: string, take: (body: Buffer, headers) => unknown, headersOf = () => ({})) {
   traffic.keepConnected(`a consumer of ${queue}`, async (visit) => {
     const client = await connect(visit);
     const receive = (message) => {
       if (visit.signal.aborted) return;
-      ledger.receive(Buffer.from(message.binaryBody), message.headers.redelivered === "true");
+      take(Buffer.from(message.binaryBody), message.headers);
       message.ack();
     };
-    client.subscribe(`/amq/queue/${queue}`, receive, { ack: "client-individual", "prefetch-count": "50" });
+    client.subscribe(`/amq/queue/${queue}`, receive, {
+      ack: "client-individual",
+      "prefetch-count": "50",
+      ...headersOf(),
+    });
   });
+}
+
+export function consume(traffic: Traffic, ledger: Ledger, queue: string) {
+  subscribe(traffic, queue, (body, { redelivered }) => ledger.receive(body, redelivered === "true"));
+}
+
+export function read(traffic: Traffic, reader: Reader, stream: string) {
+  const take = (body: Buffer, headers) => reader.take(Number(headers["x-stream-offset"]), body);
+  subscribe(traffic, stream, take, () => ({ "x-stream-offset": `offset=${reader.next}` }));
 }

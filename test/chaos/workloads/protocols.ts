@@ -1,5 +1,6 @@
 import * as amqp091 from "../clients/amqp091.ts";
 import * as amqp10 from "../clients/amqp10.ts";
+import * as http from "../clients/http.ts";
 import * as stomp from "../clients/stomp.ts";
 import { declare, ONE_CONSUMER, QUEUE_TYPES } from "../definitions.ts";
 import type { Traffic } from "../traffic.ts";
@@ -18,4 +19,9 @@ export default async function protocols(traffic: Traffic) {
       consumer.consume(traffic, ledger, queue);
     }
   }
+  const type = traffic.random.pick(QUEUE_TYPES);
+  const queue = await declare(traffic, `http-${type}`, type, ONE_CONSUMER);
+  const ledger = traffic.ledger(queue, { repeats: "marked", order: "strict" });
+  http.publish(traffic, ledger, queue);
+  amqp091.consume(traffic, ledger, queue);
 }
