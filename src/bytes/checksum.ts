@@ -1,4 +1,4 @@
-import { crc32 } from "node:zlib";
+import { crc32 } from "@node-rs/crc32";
 import type { Block } from "./block.ts";
 
 /** Checksumming more than this without a pause holds up other clients. */

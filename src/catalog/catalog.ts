@@ -1,4 +1,4 @@
-import { crc32 } from "node:zlib";
+import { crc32 } from "@node-rs/crc32";
 import { BrokerError } from "../runtime/broker-error.ts";
 import type { Actor, Attribution, ChangeObserver, Edit } from "./attribution.ts";
 import {

@@ -1,4 +1,4 @@
-import { crc32 } from "node:zlib";
+import { crc32 } from "@node-rs/crc32";
 
 const ROW_VERSION = 1;
 /** A row is a checksum, its version, and a JSON pair of key and value. LMDB itself notices no damage. */

@@ -1,4 +1,4 @@
-import { crc32 } from "node:zlib";
+import { crc32 } from "@node-rs/crc32";
 import type { NodeDefinition } from "../catalog/definitions.ts";
 import type { Timer } from "../runtime/clock.ts";
 import type { Alarm } from "../vhost/flow.ts";

@@ -1,7 +1,7 @@
 import { constants } from "node:fs";
 import { access, link } from "node:fs/promises";
 import { join } from "node:path";
-import { crc32 } from "node:zlib";
+import { crc32 } from "@node-rs/crc32";
 import { LmdbPersistence } from "../catalog/lmdb-persistence.ts";
 import type { Persistence } from "../catalog/local-store.ts";
 import type { Logger } from "../runtime/logger.ts";

@@ -1,4 +1,4 @@
-import { crc32 } from "node:zlib";
+import { crc32 } from "@node-rs/crc32";
 import { ByteWriter } from "../bytes/byte-writer.ts";
 import { type Disk, withFile } from "./disk.ts";
 import { encodeFileHeader, FILE_HEADER_BYTES } from "./files.ts";

@@ -1,4 +1,4 @@
-import { crc32 } from "node:zlib";
+import { crc32 } from "@node-rs/crc32";
 import type { BlockPool } from "../bytes/block-pool.ts";
 import { ByteWriter } from "../bytes/byte-writer.ts";
 import { type Clock, type Timer, yieldTurn } from "../runtime/clock.ts";

@@ -1,4 +1,4 @@
-import { crc32 } from "node:zlib";
+import { crc32 } from "@node-rs/crc32";
 import { type Disk, withFile } from "./disk.ts";
 import { encodeFileHeader, FILE_HEADER_BYTES, numberedName } from "./files.ts";
 import type { Page } from "./page.ts";

@@ -1,4 +1,4 @@
-import { crc32 } from "node:zlib";
+import { crc32 } from "@node-rs/crc32";
 import { Undecided } from "../../access/undecided.ts";
 import { Block } from "../../bytes/block.ts";
 import { newId } from "../../catalog/definitions.ts";

@@ -1,5 +1,5 @@
 // A backup travels from the broker to the command as a stream of frames: kind (1), length (4), CRC-32 (4) and payload.
-import { crc32 } from "node:zlib";
+import { crc32 } from "@node-rs/crc32";
 import { ByteReader, MalformedError } from "../../bytes/byte-reader.ts";
 import { ByteWriter } from "../../bytes/byte-writer.ts";
 import type { Definition } from "../../catalog/definitions.ts";

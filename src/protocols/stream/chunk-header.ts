@@ -1,4 +1,4 @@
-import { crc32 } from "node:zlib";
+import { crc32 } from "@node-rs/crc32";
 import type { Block } from "../../bytes/block.ts";
 import { setUint64 } from "../../bytes/byte-writer.ts";
 
