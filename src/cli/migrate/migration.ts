@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { CommandFailure, EXIT_CODES } from "../admin/failure.ts";
+import { isApplication } from "./copying-bridges.ts";
 import { describeClients, describeQueue } from "./plan-text.ts";
 import type { Plan, Planner } from "./planner.ts";
 import type { Progress } from "./progress.ts";
@@ -89,23 +90,17 @@ export class Migration implements MoveHost {
     while (!this.isStopping && Date.now() < activeAt + QUIET_MILLISECONDS) {
       const hasMoved = await this.#round();
       const { clients, vhosts } = this.plan.source;
-      const publishers = clients.filter(({ mayPublish }) => mayPublish);
+      const awaited = clients.filter(this.plan.postponed.length > 0 ? isApplication : ({ mayPublish }) => mayPublish);
       // This count shows publishers that connect only for a moment.
       const total = vhosts.reduce((sum, vhost) => sum + (vhost.message_stats?.publish ?? 0), 0);
       const isAwaited = ({ plan, ready, heldCount, isCutOff }: QueueMove): boolean =>
         (!plan.heldBecause || plan.awaitsConsumers) && (isCutOff || ready + heldCount + (plan.queue.messages ?? 0) > 0);
-      if (
-        hasMoved ||
-        publishers.length > 0 ||
-        total !== published ||
-        this.#planProblem ||
-        this.#current.some(isAwaited)
-      )
+      if (hasMoved || awaited.length > 0 || total !== published || this.#planProblem || this.#current.some(isAwaited))
         activeAt = Date.now();
       published = total;
       if (this.#current.every(({ moved, backlog = Infinity, problem }) => moved >= backlog || problem) || !hasMoved)
         this.#progress.report("backlog", "The backlogs have moved, as far as they can. Following what arrives.");
-      const names = describeClients(publishers);
+      const names = describeClients(awaited);
       this.#progress.report(
         "publishers",
         names.length > 0 ? `Waiting for: ${names.join("; ")}` : "No publisher is connected to RabbitMQ.",

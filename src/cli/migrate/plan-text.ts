@@ -7,7 +7,7 @@ import { type ConnectedClient, SECTIONS } from "./survey.ts";
 
 /** The lines of the plan that the user is asked to agree to. */
 export function describePlan(
-  { source, definitions, report, queues, copiedBefore, liftedVhosts }: Plan,
+  { source, definitions, report, queues, postponed, copiedBefore, liftedVhosts }: Plan,
   user: string,
 ): string[] {
   const copied = queues.filter(({ leftBecause }) => !leftBecause);
@@ -47,6 +47,10 @@ export function describePlan(
       byReason(copied, (plan) => [plan.heldBecause]),
     ),
     ...part(
+      "Bridges that would bring each message twice. They start on Leveret once RabbitMQ has no other client: delete them on RabbitMQ then, and not before",
+      postponed.map(({ component, name, vhost }) => `${component} '${name}' in vhost '${vhost}'`),
+    ),
+    ...part(
       "Queues that behave differently",
       byReason(copied, (plan) => plan.differences),
     ),
@@ -65,6 +69,11 @@ export function describePlan(
         .map(
           ({ component, name }) => `${component} '${name}' will run on both brokers, until you delete it on RabbitMQ`,
         ),
+      ...(source.clients.some(({ protocol }) => protocol?.includes("AMQP 1-0"))
+        ? [
+            "messages move over AMQP 0-9-1, so those of AMQP 1.0 clients lose fields such as subject and to: an amqp10 shovel keeps them",
+          ]
+        : []),
       ...source.exchanges
         .filter(({ type }) => type === "x-delayed-message")
         .map(({ name }) => `the messages that wait in exchange '${name}' can be moved only once they are due`),

@@ -1,5 +1,6 @@
 import type { ImportReportJson } from "../../gateways/http/answers.ts";
 import { CommandFailure } from "../admin/failure.ts";
+import { checkClusterNames, postponedBridges } from "./copying-bridges.ts";
 import { LimitLift } from "./delivery-limit.ts";
 import { EarlierRuns } from "./earlier-runs.ts";
 import type { MigrateFlags } from "./flags.ts";
@@ -16,6 +17,8 @@ export interface Plan {
   /** What Leveret says to importing them. */
   readonly report: ImportReportJson;
   readonly queues: readonly QueuePlan[];
+  /** The parameters of the bridges that a later plan will copy. */
+  readonly postponed: readonly Entry[];
   /** How many entries are not copied because an earlier run did so. */
   readonly copiedBefore: number;
   /** The vhosts of RabbitMQ in which the default delivery limit is lifted. */
@@ -52,11 +55,14 @@ export class Planner {
       this.#copied.size > 0 && isAutoDelete && consumers === undefined;
     const source = { ...surveyed, queues: surveyed.queues.filter((queue) => !isUndecided(queue)) };
     const selected = selectDefinitions(source, target, { isWhole: !this.#vhosts, user: this.#target.user });
+    checkClusterNames(this.#source, this.#target, source);
     const earlierRuns = (this.#earlierRuns ??= new EarlierRuns(this.#target, target.definitions));
     const fresh = mapSections((section) =>
       selected[section].filter((entry) => !this.#copied.has(idOf(section, entry)) && !earlierRuns.has(section, entry)),
     );
     const copiedBefore = SECTIONS.reduce((sum, section) => sum + selected[section].length - fresh[section].length, 0);
+    const postponed = postponedBridges(source, target).filter((bridge) => fresh.parameters.includes(bridge));
+    fresh.parameters = fresh.parameters.filter((entry) => !postponed.includes(entry));
 
     // The trial has every queue of both brokers, to learn which policies each will have.
     const wanted = new Set(selected.queues.map(({ vhost, name }) => keyOf(vhost, name)));
@@ -101,7 +107,7 @@ export class Planner {
     const definitions = mapSections((section) => fresh[section].filter((entry) => !isRefused.has(entry)));
     const lifted = queues.filter(({ isLifted, leftBecause }) => isLifted && !leftBecause);
     const liftedVhosts = [...new Set(lifted.map(({ queue }) => queue.vhost))];
-    return { source, definitions, report, queues, copiedBefore, liftedVhosts };
+    return { source, definitions, report, queues, postponed, copiedBefore, liftedVhosts };
   }
 
   /** Makes both brokers ready for the plan's messages to move. Resolves to what it changed on Leveret. */

@@ -67,6 +67,8 @@ async function move(migration: Migration, progress: Progress, { follow }: Migrat
     throw new CommandFailure(
       `the messages of ${stuck} of the queues could not all be moved: see the remarks, and ${again}`,
     );
+  if (migration.plan.postponed.length > 0)
+    throw new CommandFailure(`the bridges that read an exchange are not copied while RabbitMQ has clients: ${again}`);
   if (migration.isStopping && !follow) throw new CommandFailure(`stopped before the end: ${again}`);
 }
 

@@ -15,7 +15,7 @@ export interface Entry {
   readonly arguments?: Settings;
   readonly component?: string;
   readonly definition?: Settings;
-  readonly value?: { readonly definition?: Settings; readonly "src-uri"?: unknown };
+  readonly value?: Settings & { readonly definition?: Settings };
   readonly source?: string;
   readonly destination?: string;
   readonly destination_type?: string;
@@ -59,6 +59,7 @@ export interface ConnectedClient {
   readonly user: string;
   readonly address: string;
   readonly name: string | undefined;
+  readonly protocol: string | undefined;
   /** False only if it consumes and has never published, or is a shovel that brings in nothing from outside. */
   readonly mayPublish: boolean;
 }
@@ -76,6 +77,7 @@ interface ListedConnection {
   readonly name: string;
   readonly vhost: string;
   readonly user: string;
+  readonly protocol?: string;
   readonly peer_host?: string;
   readonly client_properties?: { readonly connection_name?: unknown };
 }
@@ -131,12 +133,14 @@ export async function survey(side: Side, chosen: readonly string[] | undefined):
   };
 }
 
+/** Whether a bridge's URI, or each in its list, has no host, and so means the broker itself. */
+export function isInner(uris: unknown): boolean {
+  return [uris].flat().every((uri) => /^amqp:\/\/(?:[^/@]*@)?(?:[/?]|$)/.test(String(uri)));
+}
+
 /** By `keyOf`, the connections of the shovels whose source is in the broker itself. */
 function innerShovels(parameters: readonly Entry[]): Set<string> {
-  const hasNoHost = (uri: unknown): boolean => /^amqp:\/\/(?:[^/@]*@)?(?:[/?]|$)/.test(String(uri));
-  const inner = parameters.filter(
-    ({ component, value }) => component === "shovel" && [value?.["src-uri"]].flat().every(hasNoHost),
-  );
+  const inner = parameters.filter(({ component, value }) => component === "shovel" && isInner(value?.["src-uri"]));
   return new Set(inner.map(({ vhost, name }) => keyOf(vhost, `Shovel ${name}`)));
 }
 
@@ -154,12 +158,14 @@ function describeClients(
         name,
         vhost,
         user,
+        protocol,
         peer_host: address = "the broker itself",
         client_properties: { connection_name: given } = {},
       }) => ({
         vhost,
         user,
         address,
+        protocol,
         name: typeof given === "string" ? given : undefined,
         mayPublish: (publishing.has(name) || !consuming.has(name)) && !inner.has(keyOf(vhost, given)),
       }),

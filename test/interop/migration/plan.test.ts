@@ -1,8 +1,10 @@
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test } from "vitest";
+import { startBroker } from "../../../src/index.ts";
 import { atLength, text } from "../../support/client.ts";
+import { connect as connectTo } from "../../support/http.ts";
 import { depth, fill, numbers, useBrokers } from "./fixture.ts";
 
-const { api, connect, migrate, amqpUrl, httpUrl } = useBrokers(["rabbitmq_shovel"]);
+const { api, connect, migrate, amqpUrl, httpUrl } = useBrokers(["rabbitmq_shovel", "rabbitmq_federation"]);
 
 async function newVhost(name: string) {
   await api("rabbitmq", "PUT", `vhosts/${name}`, { description: "from RabbitMQ" });
@@ -206,6 +208,69 @@ test("following does not wait for a shovel between RabbitMQ's own queues", async
   expect(code).toBe(0);
   expect(output).not.toContain("has no effect");
   expect(await (await connect("leveret", "inner")).drain("to")).toEqual(numbers(5));
+});
+
+test.each(["federation-upstream", "shovel"])("a %s that reads an exchange switches last", async (component) => {
+  const vhost = component;
+  const far = await startBroker();
+  onTestFinished(() => far.close());
+  const upstream = await connectTo(far.amqpUrl);
+  const old = await newVhost(vhost);
+  for (const { channel } of [upstream, old]) await channel.assertExchange("news", "fanout");
+  await old.channel.bindQueue(await old.declare("inbox"), "news", "");
+  const uri = `amqp://guest:guest@127.0.0.1:${far.amqpPort}/%2F`;
+  const shovel = { "src-uri": uri, "src-exchange": "news", "dest-uri": `amqp:///${vhost}`, "dest-exchange": "news" };
+  const parameter = `parameters/${component}/${vhost}/far`;
+  await api("rabbitmq", "PUT", parameter, { value: component === "shovel" ? shovel : { uri } });
+  const definition = { "federation-upstream": "far" };
+  await api("rabbitmq", "PUT", `policies/${vhost}/news`, { pattern: "^news$", definition });
+  const untilArrives = (client, body) =>
+    atLength(async () => {
+      await upstream.publish("news", "", body);
+      expect(await client.drain("inbox")).toContain(body);
+    });
+  await untilArrives(old, "probe");
+  await atLength(async () =>
+    expect(await api("rabbitmq", "GET", "connections")).toContainEqual(
+      expect.objectContaining({ vhost, peer_host: "127.0.0.1" }),
+    ),
+  );
+
+  const refusal = { code: 1, output: expect.stringContaining("not copied while RabbitMQ has clients") };
+  expect(await migrate(["--vhost", vhost, "--yes"]).ended).toMatchObject(refusal);
+  const run = migrate(["--vhost", vhost, "--yes", "--follow"]);
+  await atLength(() => expect(run.output).toContain("Waiting for"));
+  const [fresh, arrived] = [await connect("leveret", vhost), []];
+  for (const body of numbers(20)) await upstream.publish("news", "", body);
+  await atLength(async () => {
+    arrived.push(...(await fresh.drain("inbox")).filter((body) => body !== "probe"));
+    expect(arrived).toEqual(numbers(20));
+  });
+  expect(await api("leveret", "GET", `parameters/${component}/${vhost}`)).toEqual([]);
+
+  await old.connection.close();
+  await atLength(() => api("leveret", "GET", parameter));
+  await api("rabbitmq", "DELETE", parameter);
+  await untilArrives(fresh, "direct");
+  run.child.kill();
+  expect((await run.ended).code).toBe(0);
+  await api("leveret", "DELETE", `vhosts/${vhost}`);
+});
+
+test("federation is not copied to a Leveret that has RabbitMQ's name", async () => {
+  const old = await newVhost("twins");
+  await old.channel.assertExchange("news", "fanout");
+  const value = { uri: amqpUrl("leveret", "%2F") };
+  await api("rabbitmq", "PUT", "parameters/federation-upstream/twins/far", { value });
+  const definition = { "federation-upstream-set": "all" };
+  await api("rabbitmq", "PUT", "policies/twins/news", { pattern: "^news$", definition });
+  const own = await api("leveret", "GET", "cluster-name");
+  await api("leveret", "PUT", "cluster-name", await api("rabbitmq", "GET", "cluster-name"));
+  const { code, output } = await migrate(["--vhost", "twins", "--yes"]).ended;
+  await api("leveret", "PUT", "cluster-name", own);
+  await api("rabbitmq", "DELETE", "vhosts/twins");
+  expect({ code, output }).toMatchObject({ code: 1, output: expect.stringContaining("another cluster_name") });
+  await expect(api("leveret", "GET", "vhosts/twins")).rejects.toThrow("404");
 });
 
 test("wrong addresses and logins are named before anything changes", async () => {
