@@ -96,7 +96,7 @@ export function toQueueArguments(headers: HeadersOf<"SEND"> | HeadersOf<"SUBSCRI
 
 /**
  * STOMP 1.0's own examples put a space after the colon, so its clients do. This trims the headers that the protocol
- * defines. An application's headers and a password stay as they are.
+ * defines. An application's headers stay as they are.
  */
 export function withoutPadding(command: string, text: TextHeaders): TextHeaders {
   let trimmed: Record<string, string> | undefined;
@@ -111,5 +111,5 @@ export function withoutPadding(command: string, text: TextHeaders): TextHeaders 
 function isProtocolHeader(command: string, name: string): boolean {
   const { required = {}, optional = {} } =
     (rabbitmq.commands as Record<string, { required?: object; optional?: object }>)[command] ?? {};
-  return name !== "passcode" && (name === "receipt" || Object.hasOwn(required, name) || Object.hasOwn(optional, name));
+  return name === "receipt" || Object.hasOwn(required, name) || Object.hasOwn(optional, name);
 }

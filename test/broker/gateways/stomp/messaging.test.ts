@@ -194,7 +194,7 @@ test.for([
 
 test("STOMP 1.0 may have a space after the colon, and a later version is told that it may not", async () => {
   const { urls } = await start();
-  const client = await RawStomp.logIn(urls.tcp, "login: guest|passcode:guest");
+  const client = await RawStomp.logIn(urls.tcp, "login: guest|passcode: guest");
   client.send(
     "SEND|destination: /queue/q|content-length: 2|note: mine||hi",
     "SUBSCRIBE|destination:/queue/q|ack: client",
