@@ -8,7 +8,7 @@ import { ensureQueue } from "./ends/topology.ts";
 import { digestOf, fitName } from "./names.ts";
 import type { Rewrite } from "./pump.ts";
 import { prepended, shareRoute } from "./rewriting.ts";
-import type { ShovelSettings } from "./settings/shovel-settings.ts";
+import type { ShovelEnd, ShovelSettings } from "./settings/shovel-settings.ts";
 
 const SHOVELLED = fieldName("x-shovelled");
 
@@ -61,19 +61,25 @@ export class Shovel extends Bridge {
   }
 
   protected async openSink(endpoint: Endpoint): Promise<Sink> {
-    const { queue, queueArguments, isPredeclared } = this.#options.destination;
-    if (queue !== undefined) await ensureQueue(endpoint.topology, queue, queueArguments, !isPredeclared);
+    const { destination } = this.#options;
+    const { queue, queueArguments } = destination;
+    if (queue !== undefined) await ensureQueue(endpoint.topology, queue, queueArguments, this.#mayDeclare(destination));
     const { mayReorder, overrides } = this.#options;
     return endpoint.openSink({ isMandatory: true, queue, mayReorder, overrides }, this.pump);
   }
 
   protected async openSource(endpoint: Endpoint, signal: AbortSignal): Promise<void> {
     const { source, consumerTag, consumerArguments, deleteAfter } = this.#options;
-    const { exchange, routingKey = "", queueArguments, isPredeclared } = source;
+    const { exchange, routingKey = "", queueArguments } = source;
     const { topology } = endpoint;
     const queue = this.#queue;
     await this.awaitPredecessor(endpoint, queue, signal);
-    const { messages } = await ensureQueue(topology, queue, queueArguments, !isPredeclared || exchange !== undefined);
+    const { messages } = await ensureQueue(
+      topology,
+      queue,
+      queueArguments,
+      this.#mayDeclare(source) || exchange !== undefined,
+    );
     if (exchange !== undefined) {
       const destination = { destinationKind: "queue", destination: queue } as const;
       await topology.bind({ source: exchange, ...destination, routingKey, arguments: EMPTY_TABLE });
@@ -94,6 +100,10 @@ export class Shovel extends Bridge {
     this.#consumer?.stop().catch(() => {});
     this.#consumer = undefined;
     if (this.pump.heldCount === 0) this.#finish();
+  }
+
+  #mayDeclare({ isPredeclared }: ShovelEnd): boolean {
+    return !isPredeclared && !this.#options.broker.context.settings.shovelsArePredeclared;
   }
 
   #finish(): void {

@@ -21,6 +21,8 @@ const OPTIONAL: Record<OptionalName, true> = {
   maxConsumersPerChannel: true,
   quorumGroupSize: true,
   handshakeTimeout: true,
+  interceptors: true,
+  shovelsArePredeclared: true,
   nodeTags: true,
   eventVhost: true,
 };

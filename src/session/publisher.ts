@@ -19,6 +19,7 @@ import { MessageStats } from "../vhost/message-stats.ts";
 import type { Party } from "../vhost/tracing/tap.ts";
 import type { VirtualHost } from "../vhost/virtual-host.ts";
 import { DIRECT_REPLY_QUEUE } from "./direct-reply.ts";
+import { intercept } from "./interceptor.ts";
 import type { Restorer } from "./restorer.ts";
 
 /**
@@ -46,6 +47,7 @@ export class Publisher {
   readonly #context: Context;
   readonly #access: Access;
   readonly #maxMessageBytes: number;
+  readonly #intercepts: boolean;
   readonly #onReturn: (message: Message) => void;
   readonly #sender: { readonly party: Party };
   readonly #summary = new PropertySummary();
@@ -72,6 +74,7 @@ export class Publisher {
     this.#context = vhost.context;
     this.#access = access;
     this.#maxMessageBytes = vhost.context.settings.maxMessageBytes;
+    this.#intercepts = vhost.context.settings.interceptors !== undefined;
     this.#onReturn = onReturn;
     this.#sender = sender;
   }
@@ -142,6 +145,7 @@ export class Publisher {
       message.blindKeys = undefined;
       if (summary.hasExtraKeys) takeExtraKeys(message);
       if (this.#restorer !== undefined) return prepareToRestore(message, this.#restorer);
+      if (this.#intercepts) intercept(message, this.#context);
       const targets = this.#route(message, summary.hasExtraKeys);
       if ((summary.flags & CHECKED_PROPERTIES) !== 0) this.#checkProperties(message, summary.flags);
       return targets;

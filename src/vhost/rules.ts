@@ -36,6 +36,10 @@ export interface Rules {
   quorumGroupSize?: number;
   /** Milliseconds from connecting to the end of the login. */
   handshakeTimeout?: number;
+  /** What each published message is given: the time of its arrival, and the name of the node that took it. */
+  interceptors?: Readonly<Partial<Record<"timestamp" | "routingNode", "overwrite" | "if-missing">>>;
+  /** No shovel declares a queue that it is told to use. */
+  shovelsArePredeclared?: boolean;
   /** Labels that the HTTP API's overview shows. */
   nodeTags?: Readonly<Record<string, string>>;
 }

@@ -1,6 +1,12 @@
 // RabbitMQ's keys that are not settings of Leveret's. A name here also stands for every key under it.
 
-const TLS_PREFIXES = ["ssl_options", "management.ssl", "prometheus.ssl", "web_stomp.ssl", "web_mqtt.ssl"];
+// oxfmt-ignore
+const TLS_PREFIXES = [
+  "ssl_options", "management.ssl", "prometheus.ssl", "web_stomp.ssl", "web_mqtt.ssl", "auth_http.ssl_options",
+  "auth_ldap.ssl_options",
+];
+/** Only a server has a use for these. */
+const SERVER_TLS = ["client_renegotiation", "dh", "dhfile", "honor_cipher_order", "reuse_sessions"];
 // oxfmt-ignore
 const TLS_TUNING = [
   "backlog", "bypass_pem_cache", "compress", "honor_ecc_order", "idle_timeout", "inactivity_timeout", "log_alert",
@@ -39,6 +45,7 @@ const WITHOUT_EFFECT = [
   "mqtt.tcp_listen_options", "web_mqtt.cowboy_opts", "web_mqtt.num_acceptors",
   "web_mqtt.tcp", "web_mqtt.use_file_handle_cache", "web_mqtt.ws_opts",
   ...TLS_PREFIXES.flatMap((prefix) => TLS_TUNING.map((key) => `${prefix}.${key}`)),
+  ...["auth_http", "auth_ldap"].flatMap((client) => SERVER_TLS.map((key) => `${client}.ssl_options.${key}`)),
 ];
 
 /**

@@ -6,6 +6,7 @@ type DefaultOf<Kind extends keyof VhostDefaults> = NonNullable<VhostDefaults[Kin
 
 const limit = value.orUnlimited(value.integer(0));
 const positive = value.integer(1);
+const overwriting = (text: string): "overwrite" | "if-missing" => (value.boolean(text) ? "overwrite" : "if-missing");
 const POLICY = "default_policies.operator.*";
 /** The keys of an operator policy. In the policy itself they have dashes, and no `classic_queues`. */
 const POLICY_KEYS = {
@@ -32,6 +33,9 @@ export const RULE_ROWS: readonly Row[] = [
   setting("maxConsumersPerChannel", limit, "consumer_max_per_channel"),
   setting("quorumGroupSize", positive, ["quorum_queue.initial_cluster_size", "quorum_cluster_size"]),
   setting("handshakeTimeout", positive, "handshake_timeout"),
+  setting("shovelsArePredeclared", value.boolean, "shovel.topology.predeclared"),
+  field("interceptors", "timestamp", overwriting, "message_interceptors.incoming.set_header_timestamp.overwrite"),
+  field("interceptors", "routingNode", overwriting, "message_interceptors.incoming.set_header_routing_node.overwrite"),
   tagRow("clusterTags", "cluster_tags.*"),
   tagRow("nodeTags", "node_tags.*"),
 

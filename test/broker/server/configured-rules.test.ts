@@ -11,8 +11,10 @@ import { WebSocket } from "ws";
 import { configure } from "../../../src/server/configuration/configure.ts";
 import { createLogger } from "../../../src/server/logging.ts";
 import { createAuthority } from "../../support/authority.ts";
+import { addShovel, shovelStatus } from "../../support/bridges.ts";
+import { eventually } from "../../support/client.ts";
 import { EVERY_LISTENER, startConfigured } from "../../support/configured.ts";
-import { apiAt } from "../../support/http.ts";
+import { apiAt, connect as connectClient } from "../../support/http.ts";
 import { temporaryFolder } from "../../support/operated.ts";
 import { RawStomp } from "../../support/raw-stomp.ts";
 
@@ -274,4 +276,42 @@ test("the log file has a level of its own, and is rotated", async () => {
   logger.info({}, "unwanted");
   const files = await Promise.all(["log", "log.0", "log.1"].map((name) => readFile(join(folder, name), "utf8")));
   expect(files.map((each) => each.split(/\s+/).slice(2).join(""))).toEqual(["fourth", "third", "second"]);
+});
+
+test("interceptors stamp a message before it is routed, and replace its own values only if told to", async () => {
+  const { urlOf, get } = await start(`
+    message_interceptors.incoming.set_header_timestamp.overwrite = false
+    message_interceptors.incoming.set_header_routing_node.overwrite = true`);
+  const [client, { node }, before] = [await connectClient(urlOf("amqp")), await get("overview"), Date.now()];
+  await client.channel.bindQueue(await client.declare("q"), "amq.match", "", {
+    "x-match": "all-with-x",
+    "x-routed-by": node,
+  });
+  const own = { timestamp: 7, headers: { timestamp_in_ms: 7000, "x-routed-by": "elsewhere", kept: true } };
+  for (const properties of [{}, own]) await client.publish("amq.match", "", "", properties);
+
+  const { timestamp, headers } = (await client.take("q")).properties;
+  expect(headers.timestamp_in_ms).toSatisfy((time) => time >= before - 1000 && time <= Date.now());
+  expect(timestamp).toBe(Math.floor(headers.timestamp_in_ms / 1000));
+  expect((await client.take("q")).properties).toMatchObject({
+    ...own,
+    headers: { ...own.headers, "x-routed-by": node },
+  });
+});
+
+test("under shovel.topology.predeclared a shovel declares no queue", async () => {
+  const { api, get } = await start("shovel.topology.predeclared = true");
+  await addShovel(api, "s", { "src-queue": "from", "dest-queue": "to" });
+  for (const queue of ["to", "from"]) {
+    await eventually(async () => expect((await shovelStatus(api, "s")).reason).toContain(`no queue '${queue}'`));
+    await api(`PUT queues/%2F/${queue}`, { durable: true });
+  }
+  await eventually(async () => expect(await get("shovels")).toMatchObject([{ state: "running" }]));
+});
+
+test("keys that only tune the TLS of a backend's client do not stop the start", async () => {
+  const path = join(await temporaryFolder(), "rabbitmq.conf");
+  const keys = ["auth_http.ssl_options.secure_renegotiate", "auth_ldap.ssl_options.honor_cipher_order"];
+  await writeFile(path, keys.map((key) => `${key} = true\n`).join(""));
+  expect(configure(new Map([["--config", path]]), {}).ignored.map(({ key }) => key)).toEqual(keys);
 });

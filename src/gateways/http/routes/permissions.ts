@@ -24,12 +24,13 @@ export const PERMISSION_ROUTES = [
   }),
   route({
     method: "GET",
-    paths: ["topic-permissions/:vhost/:user"],
+    paths: ["topic-permissions/:vhost/:user", "topic-permissions/:vhost/:user/:exchange"],
     role: "administrator",
     summary: "List a user's topic permissions in a vhost",
     isList: true,
     handle(call) {
-      const permissions = listed(call, "topic-permission");
+      const wanted = call.optionalPart("exchange");
+      const permissions = listed(call, "topic-permission").filter(({ exchange }) => (wanted ?? exchange) === exchange);
       return found(permissions.length > 0 ? permissions : undefined);
     },
   }),

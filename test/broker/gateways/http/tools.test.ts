@@ -127,3 +127,9 @@ test("NServiceBus can start, and delay a message through its 28 levels of queues
   const { headers } = (await client.take("sales")).properties;
   expect(headers["x-death"].map(({ queue }) => queue)).toEqual([0, 1, 3].map(nameOf));
 });
+
+test("a topic permission can be read by its exchange", async ({ api }) => {
+  for (const exchange of ["a", "b"]) await api("PUT topic-permissions/%2F/guest", { exchange, write: "", read: "" });
+  expect((await api("GET topic-permissions/%2F/guest/b")).body).toMatchObject([{ exchange: "b" }]);
+  expect((await api("GET topic-permissions/%2F/guest/c")).status).toBe(404);
+});
