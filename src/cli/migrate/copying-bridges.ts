@@ -6,7 +6,7 @@ import { type ConnectedClient, type Entry, isInner, keyOf, type Survey } from ".
  * The parameters of the bridges that read an exchange of another broker. That gives a copy of each message to every
  * bridge, so while one runs on both brokers, its queues get each message twice.
  */
-export function copyingBridges({ definitions, exchanges }: Survey): Entry[] {
+function copyingBridges({ definitions, exchanges, ports }: Survey): Entry[] {
   const federating = new Set(
     definitions.policies
       .filter(({ definition = {} }) => Object.keys(definition).some((key) => key.startsWith("federation-upstream")))
@@ -17,8 +17,8 @@ export function copyingBridges({ definitions, exchanges }: Survey): Entry[] {
   );
   return definitions.parameters.filter(({ component, vhost, value }) =>
     component === "shovel"
-      ? value?.["src-exchange"] !== undefined && !isInner(value["src-uri"])
-      : component === "federation-upstream" && vhosts.has(vhost) && !isInner(value?.uri),
+      ? value?.["src-exchange"] !== undefined && !isInner(value["src-uri"], ports)
+      : component === "federation-upstream" && vhosts.has(vhost) && !isInner(value?.uri, ports),
   );
 }
 

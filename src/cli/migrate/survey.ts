@@ -71,6 +71,7 @@ export interface Survey {
   readonly queues: readonly ListedQueue[];
   readonly exchanges: readonly (Entry & Pick<ListedQueue, "policy">)[];
   readonly clients: readonly ConnectedClient[];
+  readonly ports: readonly number[];
 }
 
 interface ListedConnection {
@@ -123,24 +124,30 @@ export async function survey(side: Side, chosen: readonly string[] | undefined):
     ...(hasDefaultLimit && queue.type === "quorum" && { defaultLimit: DEFAULT_DELIVERY_LIMIT }),
     ...(queue.operator_policy === LIFT_POLICY && { operator_policy: null, effective_policy_definition: {} }),
   });
+  const ports = side.overview.listeners?.map(({ port }) => port) ?? [];
   const isLift = ({ component, name }: Entry): boolean => component === "operator_policy" && name === LIFT_POLICY;
   return {
     definitions: mapSections((section) => exported[section]?.filter((entry) => !isLift(entry)) ?? []),
     vhosts: vhosts.filter(({ name }) => chosen?.includes(name) ?? true),
     queues: current.map((queue) => describe({ ...queue, ...figures.get(keyOf(queue.vhost, queue.name)) })),
     exchanges,
-    clients: describeClients(connections, channels, innerShovels(exported.parameters ?? [])),
+    clients: describeClients(connections, channels, innerShovels(exported.parameters ?? [], ports)),
+    ports,
   };
 }
 
-/** Whether a bridge's URI, or each in its list, has no host, and so means the broker itself. */
-export function isInner(uris: unknown): boolean {
-  return [uris].flat().every((uri) => /^amqp:\/\/(?:[^/@]*@)?(?:[/?]|$)/.test(String(uri)));
+/** Whether a bridge's URI, or each in its list, means the broker itself, which listens on `ports`. */
+export function isInner(uris: unknown, ports: Survey["ports"]): boolean {
+  return [uris].flat().every((uri) => {
+    const [, secure, host, port] = /^amqp(s?):\/\/(?:[^/@]*@)?([^/?]*?)(?::(\d+))?(?:[/?]|$)/.exec(String(uri)) ?? [];
+    const isLoopback = ["localhost", "127.0.0.1", "[::1]"].includes(host!);
+    return host === "" || (isLoopback && ports.includes(Number(port ?? (secure ? 5671 : 5672))));
+  });
 }
 
 /** By `keyOf`, the connections of the shovels whose source is in the broker itself. */
-function innerShovels(parameters: readonly Entry[]): Set<string> {
-  const inner = parameters.filter(({ component, value }) => component === "shovel" && isInner(value?.["src-uri"]));
+function innerShovels(parameters: readonly Entry[], ports: Survey["ports"]): Set<string> {
+  const inner = parameters.filter(({ component, value }) => component === "shovel" && isInner(value?.["src-uri"], ports));
   return new Set(inner.map(({ vhost, name }) => keyOf(vhost, `Shovel ${name}`)));
 }
 

@@ -14,6 +14,13 @@ async function newVhost(name: string) {
 const untilCounted = (vhost: string, queue: string, figures: object) =>
   atLength(async () => expect(await api("rabbitmq", "GET", `queues/${vhost}/${queue}`)).toMatchObject(figures));
 
+/** RabbitMQ lists a new connection some seconds late. */
+const untilListed = (vhost: string) =>
+  atLength(async () => {
+    const connections = await api("rabbitmq", "GET", `vhosts/${vhost}/connections`);
+    expect(connections.map((each) => each.client_properties?.product)).toContain("amqplib");
+  });
+
 test("the plan changes nothing, and then a lived-in vhost arrives as it was", async () => {
   const old = await newVhost("shop");
   await api("rabbitmq", "PUT", "users/ann", { password: "secret", tags: "" });
@@ -230,11 +237,7 @@ test.each(["federation-upstream", "shovel"])("a %s that reads an exchange switch
       expect(await client.drain("inbox")).toContain(body);
     });
   await untilArrives(old, "probe");
-  await atLength(async () =>
-    expect(await api("rabbitmq", "GET", "connections")).toContainEqual(
-      expect.objectContaining({ vhost, peer_host: "127.0.0.1" }),
-    ),
-  );
+  await untilListed(vhost);
 
   const refusal = { code: 1, output: expect.stringContaining("not copied while RabbitMQ has clients") };
   expect(await migrate(["--vhost", vhost, "--yes"]).ended).toMatchObject(refusal);
@@ -255,6 +258,16 @@ test.each(["federation-upstream", "shovel"])("a %s that reads an exchange switch
   run.child.kill();
   expect((await run.ended).code).toBe(0);
   await api("leveret", "DELETE", `vhosts/${vhost}`);
+});
+
+test("a shovel that reads RabbitMQ's own exchange is copied at once, for the publishers that switch", async () => {
+  await newVhost("own");
+  const uri = amqpUrl("rabbitmq", "own");
+  const value = { "src-uri": uri, "src-exchange": "amq.fanout", "dest-uri": uri, "dest-queue": "copies" };
+  await api("rabbitmq", "PUT", "parameters/shovel/own/own", { value });
+  await untilListed("own");
+  expect((await migrate(["--vhost", "own", "--yes"]).ended).code).toBe(0);
+  await api("leveret", "DELETE", "parameters/shovel/own/own");
 });
 
 test("federation is not copied to a Leveret that has RabbitMQ's name", async () => {
