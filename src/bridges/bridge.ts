@@ -32,8 +32,8 @@ export abstract class Bridge {
   protected readonly destination: Connector;
   protected readonly source: Connector;
   protected isStopping = false;
-  /** Removes what the bridge made for itself at its source. */
-  protected cleanUp: ((endpoint: Endpoint) => Promise<unknown>) | undefined;
+  /** Removes what the bridge made for itself at its source. `isReplaced` if it was changed, and not deleted. */
+  protected cleanUp: ((endpoint: Endpoint, isReplaced: boolean) => Promise<unknown>) | undefined;
   readonly #options: BridgeOptions;
   readonly #copies: HeldCopies;
   readonly #problemCheck = setInterval(() => this.#log(), PROBLEM_CHECK_MILLISECONDS).unref();
@@ -115,7 +115,7 @@ export abstract class Bridge {
   }
 
   /** After `stop`, for a bridge that is not coming back. It is one attempt, which `signal` cuts short. */
-  async remove(signal: AbortSignal): Promise<void> {
+  async remove(signal: AbortSignal, isReplaced: boolean): Promise<void> {
     if (!this.cleanUp || signal.aborted) return;
     let isDone = false;
     const connector: Connector = new Connector({
@@ -123,7 +123,7 @@ export abstract class Bridge {
       end: this.#options.source,
       reconnectSeconds: Infinity,
       setUp: async (endpoint) => {
-        await this.cleanUp!(endpoint);
+        await this.cleanUp!(endpoint, isReplaced);
         isDone = true;
         await endpoint.close();
         connector.destroy();

@@ -2,6 +2,7 @@ import { Content } from "../protocols/amqp091/content.ts";
 import { EMPTY_TABLE, fieldName, type FieldValue } from "../protocols/amqp091/field-table.ts";
 import { field } from "../protocols/amqp091/field-value.ts";
 import type { Message } from "../queue/message.ts";
+import type { BindingRequest } from "../vhost/topology.ts";
 import { Bridge, type BridgeOptions } from "./bridge.ts";
 import type { Endpoint, Sink, Source } from "./ends/endpoint.ts";
 import { ensureQueue } from "./ends/topology.ts";
@@ -45,7 +46,7 @@ export class Shovel extends Bridge {
     // RabbitMQ reads an exchange through an exclusive queue, and so loses what is published while the link is down.
     const binding = digestOf(source.exchange, source.routingKey);
     this.#queue = source.queue ?? fitName(`shovel: ${shovelName} -> ${broker.clusterName}:${vhost} ${binding}`);
-    if (source.queue === undefined) this.cleanUp = ({ topology }) => topology.deleteQueue(this.#queue);
+    if (source.queue === undefined) this.cleanUp = (...parts) => this.#removeQueue(...parts);
     if (typeof deleteAfter === "number") this.pump.allowance = deleteAfter;
   }
 
@@ -70,7 +71,7 @@ export class Shovel extends Bridge {
 
   protected async openSource(endpoint: Endpoint, signal: AbortSignal): Promise<void> {
     const { source, consumerTag, consumerArguments, deleteAfter } = this.#options;
-    const { exchange, routingKey = "", queueArguments } = source;
+    const { exchange, queueArguments } = source;
     const { topology } = endpoint;
     const queue = this.#queue;
     await this.awaitPredecessor(endpoint, queue, signal);
@@ -80,10 +81,7 @@ export class Shovel extends Bridge {
       queueArguments,
       this.#mayDeclare(source) || exchange !== undefined,
     );
-    if (exchange !== undefined) {
-      const destination = { destinationKind: "queue", destination: queue } as const;
-      await topology.bind({ source: exchange, ...destination, routingKey, arguments: EMPTY_TABLE });
-    }
+    if (exchange !== undefined) await topology.bind(this.#binding);
     if (deleteAfter === "queue-length" && !this.#hasMeasured) this.pump.allowance = messages;
     this.#hasMeasured = true;
     if (this.pump.allowance === 0) return this.#finish();
@@ -100,6 +98,35 @@ export class Shovel extends Bridge {
     this.#consumer?.stop().catch(() => {});
     this.#consumer = undefined;
     if (this.pump.heldCount === 0) this.#finish();
+  }
+
+  /** For a source that is an exchange. */
+  get #binding(): BindingRequest {
+    const { exchange, routingKey = "" } = this.#options.source;
+    return {
+      source: exchange!,
+      destinationKind: "queue",
+      destination: this.#queue,
+      routingKey,
+      arguments: EMPTY_TABLE,
+    };
+  }
+
+  /** Whoever gives a shovel another exchange or key does not mean to discard its backlog. */
+  async #removeQueue({ topology }: Endpoint, isReplaced: boolean): Promise<unknown> {
+    const { broker, name, vhost } = this.#options;
+    const queue = this.#queue;
+    if (isReplaced && (await topology.inspectQueue(queue))) {
+      if (await topology.hasExchange(this.#binding.source)) await topology.unbind(this.#binding);
+      const { messages = 0, consumers = 0 } = (await topology.inspectQueue(queue)) ?? {};
+      // The consumer is the shovel's old one, which may hold messages.
+      if (messages + consumers > 0)
+        return broker.context.logger.warn(
+          { bridge: name, vhost, queue },
+          "a changed shovel has left its backlog at the source",
+        );
+    }
+    return topology.deleteQueue(queue);
   }
 
   #mayDeclare({ isPredeclared }: ShovelEnd): boolean {

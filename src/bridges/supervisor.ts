@@ -186,9 +186,10 @@ export class Supervisor {
   #stop({ plan, bridge }: Running, isForGood: boolean): void {
     const keys = keysOf(plan);
     this.#running.delete(plan.description.id);
+    const isReplaced = this.#plans.has(plan.description.id);
     const earlier = keys.flatMap((key) => this.#endings.get(key) ?? []);
     const ending: Promise<void> = Promise.all([bridge.stop(), ...earlier])
-      .then(() => (isForGood ? bridge.remove(this.#closing.signal) : undefined))
+      .then(() => (isForGood ? bridge.remove(this.#closing.signal, isReplaced) : undefined))
       .finally(() => keys.forEach((key) => this.#endings.get(key) === ending && this.#endings.delete(key)));
     for (const key of keys) this.#endings.set(key, ending);
   }

@@ -147,7 +147,9 @@ export function isInner(uris: unknown, ports: Survey["ports"]): boolean {
 
 /** By `keyOf`, the connections of the shovels whose source is in the broker itself. */
 function innerShovels(parameters: readonly Entry[], ports: Survey["ports"]): Set<string> {
-  const inner = parameters.filter(({ component, value }) => component === "shovel" && isInner(value?.["src-uri"], ports));
+  const inner = parameters.filter(
+    ({ component, value }) => component === "shovel" && isInner(value?.["src-uri"], ports),
+  );
   return new Set(inner.map(({ vhost, name }) => keyOf(vhost, `Shovel ${name}`)));
 }
 

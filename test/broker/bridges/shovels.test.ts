@@ -282,6 +282,22 @@ test("an exchange is read through a queue that outlasts the link, and goes with 
   await eventually(async () => expect(await ownQueues()).toEqual([]));
 });
 
+test("a shovel that is given another key leaves its backlog, and no empty queue", async () => {
+  const withKey = async (key) => {
+    const source = { "src-uri": far.uri, "src-exchange": "amq.topic", "src-exchange-key": key };
+    await addShovel(near.api, "rekeyed", { ...source, "dest-exchange": "amq.direct" });
+    await expectStatus("rekeyed", { state: "running", src_exchange_key: key });
+  };
+  await withKey("rekeyed.old");
+  await far.client.publish("amq.topic", "rekeyed.old", "backlog");
+  await expectStatus("rekeyed", { state: "blocked" });
+  for (const key of ["rekeyed.empty", "rekeyed.new"]) await withKey(key);
+  await far.client.publish("amq.topic", "rekeyed.old", "unwanted");
+  const queues = (await far.api("GET queues")).body.filter(({ name }) => name.startsWith("shovel: rekeyed"));
+  expect(queues).toHaveLength(2);
+  expect(await far.client.drain(queues.find(({ consumers }) => consumers === 0).name)).toEqual(["backlog"]);
+});
+
 test("large messages wait at the source while the destination is blocked", async () => {
   await far.client.send(await far.client.declare("large"), Array(40).fill(Buffer.alloc(2 ** 20)));
   await near.client.declare("large", { "x-max-length": 0, "x-overflow": "reject-publish" });
