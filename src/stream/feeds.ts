@@ -64,13 +64,15 @@ export abstract class Feed {
   }
 }
 
-/** Delivers one message at a time, each with its offset in a header. */
+/** Delivers one message at a time. */
 export class MessageFeed extends Feed {
   readonly #matches: ((message: Message) => boolean) | undefined;
+  readonly #addsHeader: boolean;
 
   constructor(subscriber: Reader, cursor: Cursor, reading: Reading, streamName: string, pool: BlockPool) {
     super(subscriber, cursor, reading, streamName, pool);
     const { propertyFilter } = reading;
+    this.#addsHeader = reading.withoutOffsetHeader !== true;
     this.#matches = propertyFilter === undefined ? undefined : compileFilter(Buffer.from(propertyFilter, "base64"));
   }
 
@@ -81,7 +83,7 @@ export class MessageFeed extends Feed {
     budget.spend(Cost.delivery + (this.#matches ? Cost.browse : 0) + Math.floor(bytes * Cost.copiedByte));
     if (this.#matches === undefined || this.#matches(message)) {
       if (!subscriber.canTake(message.bodyLength)) return false;
-      addOffsetHeader(message, cursor.offset, this.writer);
+      if (this.#addsHeader) addOffsetHeader(message, cursor.offset, this.writer);
       subscriber.deliver(message);
     }
     cursor.passMessage();

@@ -14,6 +14,8 @@ export interface Reading {
   readonly matchesUnfiltered?: boolean | undefined;
   /** AMQP 1.0's filters on properties, encoded, in base64. */
   readonly propertyFilter?: string | undefined;
+  /** No header is added for the offset, since the consumer's protocol sends it another way. */
+  readonly withoutOffsetHeader?: boolean | undefined;
 }
 
 /** A place in a group of single active consumers. */

@@ -149,6 +149,7 @@ export function readMessage(block: Block, offset: number, message: Message): num
   message.routeLength = view.getUint16(offset + 6, true);
   message.propertiesLength = view.getUint32(offset + 8, true);
   message.bodyLength = view.getUint32(offset + 12, true);
+  message.nextOffset = 0;
   if ((flags & Flag.offset) === 0) message.timeToLive = view.getFloat64(offset + 20, true);
   else message.nextOffset = view.getFloat64(offset + 20, true);
   message.route = message.properties = message.body = block;

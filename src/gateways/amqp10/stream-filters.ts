@@ -37,6 +37,7 @@ export function readStreamFilters(filterSet: Value | undefined, now: number): { 
   const hasPropertyFilter = given.has(PROPERTIES) || given.has(APPLICATION_PROPERTIES);
   const reading = {
     start,
+    withoutOffsetHeader: true,
     filterValues: filterValues as string[] | undefined,
     matchesUnfiltered: given.get(MATCH_UNFILTERED) === true,
     propertyFilter: hasPropertyFilter

@@ -23,8 +23,11 @@ import {
 /** Headers that the broker changes on a message's way, so that their present values replace the publisher's. */
 const BROKER_HEADERS = /^x-((first|last)-death-|delay$|delivery-count$|stream-offset$|shovelled|received-from$)/;
 
-/** The message annotations of a delivery: the publisher's, the headers that start with `x-`, and the route. */
-export function annotationsOf(content: Content, headers: FieldTable): Value {
+/**
+ * The message annotations of a delivery: the publisher's, the headers that start with `x-`, and the route. With
+ * `dropsOffset` they lack the offset that the message may have had in another stream.
+ */
+export function annotationsOf(content: Content, headers: FieldTable, dropsOffset = false): Value {
   const { annotations, names } = content.envelopeLength > 0 ? readEnvelope(content) : { annotations: [], names: [] };
   const published = new Set([...names, ...annotations.map(([key]) => textOf(key))]);
   const added = new Map<string | undefined, Value>();
@@ -40,7 +43,8 @@ export function annotationsOf(content: Content, headers: FieldTable): Value {
   added.set("x-exchange", exchange).set("x-routing-key", routingKey);
   // A dead letter that is given a new routing key loses its further keys.
   const kept = annotations.filter(([key]) => !added.has(textOf(key)) && textOf(key) !== "x-cc");
-  return map([...kept, ...[...added].map(([name, value]): Entry => [symbol(name!), value])]);
+  const entries = [...kept, ...[...added].map(([name, value]): Entry => [symbol(name!), value])];
+  return map(dropsOffset ? entries.filter(([key]) => textOf(key) !== "x-stream-offset") : entries);
 }
 
 /** The annotations that were published, and the names of the headers that came from the bare message. */

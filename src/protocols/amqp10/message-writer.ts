@@ -16,6 +16,7 @@ import { type Value, writeValue } from "./values.ts";
 const EXCHANGE = fieldName("x-exchange");
 const ROUTING_KEY = fieldName("x-routing-key");
 const DELIVERY_COUNT = fieldName("x-delivery-count");
+const STREAM_OFFSET = fieldName("x-stream-offset");
 const HEADER_ONLY = PropertyFlag.deliveryMode | PropertyFlag.priority | PropertyFlag.expiration;
 const UUID = /^urn:uuid:[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}$/i;
 
@@ -28,13 +29,18 @@ export class MessageWriter {
   readonly #head = new ByteWriter();
   readonly #madeFrom = new ByteWriter();
   #wasRedelivered = false;
+  /** Where the head has the size and the count of its annotations, which end it. */
+  #annotationsStart = 0;
 
-  write(writer: ByteWriter, content: Content, isRedelivered: boolean): void {
+  /** `offset` is the message's in a stream, or -1. */
+  write(writer: ByteWriter, content: Content, isRedelivered: boolean, offset = -1): void {
     const { envelope, envelopeStart, envelopeLength } = content;
     const annotationsLength = envelopeLength > 0 ? envelope.view.getUint32(envelopeStart + ANNOTATIONS_LENGTH) : 0;
     if (annotationsLength > 0 || !this.#repeatsHead(content, isRedelivered))
-      this.#makeHead(content, isRedelivered, annotationsLength > 0);
+      this.#makeHead(content, isRedelivered, annotationsLength > 0, offset >= 0);
+    const annotationsStart = writer.length + this.#annotationsStart;
     writer.copy(this.#head.block, 0, this.#head.length);
+    if (offset >= 0) annotateOffset(writer, annotationsStart, offset);
     if (envelopeLength === 0) return writeConverted(writer, content);
 
     const bareStart = envelopeStart + ENVELOPE_HEAD_BYTES + annotationsLength;
@@ -60,16 +66,19 @@ export class MessageWriter {
     );
   }
 
-  #makeHead(content: Content, isRedelivered: boolean, wasAnnotated: boolean): void {
+  #makeHead(content: Content, isRedelivered: boolean, wasAnnotated: boolean, isFromStream: boolean): void {
     const head = this.#head;
     const flags = content.properties.view.getUint16(content.propertiesStart);
     const hasHeaders = (flags & PropertyFlag.headers) !== 0 && hasAnnotationHeaders(content);
     head.length = this.#madeFrom.length = 0;
     writeHeader(head, content, isRedelivered, hasHeaders ? (asInteger(content.readHeader(DELIVERY_COUNT)) ?? 0) : 0);
-    beginSection(head, Section.annotations);
+    this.#annotationsStart = beginSection(head, Section.annotations).length + 1;
     const isTyped = (flags & PropertyFlag.type) !== 0 && content.envelopeLength === 0;
     if (wasAnnotated || hasHeaders || isTyped)
-      return void writeValue(head, annotationsOf(content, hasHeaders ? content.readHeaders() : EMPTY_TABLE));
+      return void writeValue(
+        head,
+        annotationsOf(content, hasHeaders ? content.readHeaders() : EMPTY_TABLE, isFromStream),
+      );
 
     const { route, routeStart, routeLength, exchangeBytes } = content;
     const start = head.uint8(Code.map32).reserve(4);
@@ -85,6 +94,13 @@ export class MessageWriter {
       .copy(content.properties, content.propertiesStart, content.propertiesLength);
     this.#wasRedelivered = isRedelivered;
   }
+}
+
+/** Adds an entry to the map that ends the writer, and whose size is at `start`. */
+function annotateOffset(writer: ByteWriter, start: number, offset: number): void {
+  writer.uint8(Code.symbol8).copy(STREAM_OFFSET, 0, STREAM_OFFSET.length);
+  const { view } = writer.uint8(Code.long).uint64(offset).endLength(start).block;
+  view.setUint32(start + 4, view.getUint32(start + 4) + 2);
 }
 
 /** Whether a header's name starts with `x-`, or may be `CC`. */

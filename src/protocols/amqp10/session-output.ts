@@ -16,7 +16,8 @@ import type { Content } from "../amqp091/content.ts";
 /** The window that we announce, in frames. It never closes: a peer is slowed by its socket not being read. */
 const OUR_WINDOW = 2 ** 30;
 
-type Outgoing = Content & { readonly isRedelivered: boolean };
+/** `nextOffset` is 0 unless it comes from a stream. */
+type Outgoing = Content & { readonly isRedelivered: boolean; readonly nextOffset: number };
 
 interface Outbox {
   open(): ByteWriter;
@@ -109,7 +110,7 @@ export class SessionOutput {
   encode(message: Outgoing): ByteWriter {
     const writer = new ByteWriter();
     writer.grow(message.bodyLength + message.propertiesLength + message.envelopeLength + 256);
-    this.#messages.write(writer, message, message.isRedelivered);
+    this.#messages.write(writer, message, message.isRedelivered, message.nextOffset - 1);
     return writer;
   }
 
@@ -118,7 +119,7 @@ export class SessionOutput {
     if (this.#peerWindow > 0 && message.bodyLength < this.#maxFrameBytes && !this.isBlocked) {
       const writer = this.outbox.open();
       const start = writer.reserve(TRANSFER_HEAD_BYTES);
-      this.#messages.write(writer, message, message.isRedelivered);
+      this.#messages.write(writer, message, message.isRedelivered, message.nextOffset - 1);
       if (writer.length - start <= this.#maxFrameBytes) {
         setTransferHead(writer.block.view, start, writer.length, link, (tag - 1) >>> 0, false);
         this.lastTag = tag;

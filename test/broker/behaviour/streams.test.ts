@@ -80,6 +80,22 @@ test("an AMQP 1.0 consumer chooses its start, and filters by properties", async 
   expect(offsets).toEqual([1, 3, 5]);
 });
 
+test("an AMQP 1.0 consumer gets each message's own offset, and none from a queue", async ({ broker, client }) => {
+  await client.declare("s", STREAM);
+  await client.declare("q");
+  await client.send("s", ["plain", "plain"]);
+  await client.send("s", ["copied"], { headers: { "x-stream-offset": 77, "x-kept": "yes" } });
+  await client.send("q", ["plain"]);
+  const peer = await Peer.connect(broker.amqpUrl);
+  const filter = { start: types.wrap_described("first", "rabbitmq:stream-offset-spec") };
+  const receiver = await peer.receiver("/queues/s", { source: { address: "/queues/s", filter } });
+  const route = { "x-exchange": "", "x-routing-key": "s" };
+  for (const added of [{ "x-stream-offset": 0 }, { "x-stream-offset": 1 }, { "x-stream-offset": 2, "x-kept": "yes" }])
+    expect((await receiver.next()).message.message_annotations).toEqual({ ...route, ...added });
+  const fromQueue = await (await peer.receiver("/queues/q")).next();
+  expect(fromQueue.message.message_annotations).toEqual({ ...route, "x-routing-key": "q" });
+});
+
 test("a stream keeps its newest bytes, and offsets never change", async ({ broker, client, connect }) => {
   await client.declare("s", { ...STREAM, "x-max-length-bytes": 10_000 });
   await client.send(
