@@ -8,9 +8,12 @@ const MAX_CONNECTIONS = 10_000;
 /** Only the flags are defined here. The generator is loaded when it runs, so other commands do not pay for it. */
 export function perfCommand(): Command {
   return new Command("perf")
-    .description("measure the rate and latency of any AMQP 0-9-1 broker, and check order and count")
+    .description("measure the rate and latency of any broker, and check order and count")
     .addOption(
-      new Option("--url <url>", "amqp:// or amqps://; LEVERET_PERF_PASSWORD can hold the password")
+      new Option(
+        "--url <url>",
+        "amqp://, stomp://, ws://, mqtt:// or rabbitmq-stream://, or the same with TLS; LEVERET_PERF_PASSWORD can hold the password",
+      )
         .env("LEVERET_PERF_URL")
         .default("amqp://127.0.0.1:5672"),
     )

@@ -32,6 +32,7 @@ export type Properties = {
 
 const NAMES = Object.keys(PROPERTY_TYPES) as PropertyName[];
 const FIRST_FLAG = 0x8000;
+const UNKNOWN_FLAGS = 0b11;
 
 export const PropertyFlag = Object.fromEntries(NAMES.map((name, index) => [name, FIRST_FLAG >> index])) as Readonly<
   Record<PropertyName, number>
@@ -60,7 +61,7 @@ export class PropertySummary {
   scan(block: Block, start: number, end: number): void {
     const reader = new ByteReader(block, start, end);
     const flags = reader.uint16();
-    if ((flags & 0b11) !== 0) throw new MalformedError("unknown property flags are set");
+    if ((flags & UNKNOWN_FLAGS) !== 0) throw new MalformedError("unknown property flags are set");
     this.flags = flags;
     this.isPersistent = false;
     this.priority = 0;
@@ -97,6 +98,10 @@ function highestOf(flags: number): number {
   return 1 << (31 - Math.clz32(flags));
 }
 
+function nameOf(flag: number): PropertyName {
+  return NAMES[Math.clz32(flag) - 16]!;
+}
+
 function skipProperty(reader: ByteReader, flag: number): void {
   if (flag === DELIVERY_MODE || flag === PRIORITY) reader.skip(1);
   else if (flag === HEADERS) reader.skip(reader.uint32());
@@ -124,9 +129,12 @@ function readValue(reader: ByteReader, name: PropertyName): Properties[PropertyN
 }
 
 export function decodeProperties(reader: ByteReader): Properties {
-  const flags = reader.uint16();
-  const present = NAMES.filter((name) => (flags & PropertyFlag[name]) !== 0);
-  return Object.fromEntries(present.map((name) => [name, readValue(reader, name)]));
+  const properties: Record<string, unknown> = {};
+  for (let left = reader.uint16() & ~UNKNOWN_FLAGS; left !== 0; left ^= highestOf(left)) {
+    const name = nameOf(highestOf(left));
+    properties[name] = readValue(reader, name);
+  }
+  return properties;
 }
 
 export function encodeProperties(properties: Properties): Buffer {
@@ -146,7 +154,7 @@ export function editProperties(reader: ByteReader, changes: Properties, writer: 
     const start = reader.position;
     if ((oldFlags & flag) !== 0) skipProperty(reader, flag);
     const lengthBefore = writer.length;
-    if ((changedFlags & flag) !== 0) writeValue(writer, flag, changes[NAMES[Math.clz32(flag) - 16]!]);
+    if ((changedFlags & flag) !== 0) writeValue(writer, flag, changes[nameOf(flag)]);
     else writer.copy(reader.block, start, reader.position - start);
     if (writer.length > lengthBefore) flags |= flag;
   }

@@ -1,7 +1,7 @@
 import { ByteReader, MalformedError } from "../../bytes/byte-reader.ts";
 import { ByteWriter } from "../../bytes/byte-writer.ts";
 import type { Content } from "../amqp091/content.ts";
-import { EMPTY_TABLE, fieldName, type FieldTable, skipEntry } from "../amqp091/field-table.ts";
+import { decodeTable, EMPTY_TABLE, fieldName, type FieldTable, skipEntry } from "../amqp091/field-table.ts";
 import { asInteger, asText } from "../amqp091/field-value.ts";
 import { decodeProperties, PERSISTENT_MODE, PropertyFlag } from "../amqp091/properties.ts";
 import { encodeName, queueAddress } from "./addresses.ts";
@@ -9,9 +9,9 @@ import { annotationsOf } from "./annotations.ts";
 import { composite } from "./composites.ts";
 import { Code } from "./cursor.ts";
 import { ANNOTATIONS_LENGTH, BARE_LENGTH, ENCODED_BODY_TYPE, ENVELOPE_HEAD_BYTES, IS_SPLIT } from "./envelope.ts";
-import { fromTable } from "./field-values.ts";
+import { fromField } from "./field-values.ts";
 import { beginSection, Section, Sections } from "./sections.ts";
-import { type Value, writeValue } from "./values.ts";
+import { type Entry, map, type Value, writeValue } from "./values.ts";
 
 const EXCHANGE = fieldName("x-exchange");
 const ROUTING_KEY = fieldName("x-routing-key");
@@ -146,7 +146,7 @@ function writeConverted(writer: ByteWriter, content: Content): void {
 
 function writeProperties(writer: ByteWriter, content: Content): void {
   const given = decodeProperties(content.propertyReader());
-  const headers = content.readHeaders();
+  const headers = given.headers ? decodeTable(given.headers) : EMPTY_TABLE;
   const { replyTo, userId, timestamp } = given;
   const request = headers.has("x-mqtt-publish-qos") ? requestFromMqtt(content, headers) : undefined;
   const properties = composite("properties", {
@@ -161,8 +161,10 @@ function writeProperties(writer: ByteWriter, content: Content): void {
     ...request,
   });
   writeValue(writer, properties);
-  const simple = [...headers].filter(([name, { tag }]) => !name.startsWith("x-") && tag !== "A" && tag !== "F");
-  if (simple.length > 0) writeValue(beginSection(writer, Section.applicationProperties), fromTable(new Map(simple)));
+  const simple: Entry[] = [];
+  for (const [name, value] of headers)
+    if (!name.startsWith("x-") && value.tag !== "A" && value.tag !== "F") simple.push([name, fromField(value)]);
+  if (simple.length > 0) writeValue(beginSection(writer, Section.applicationProperties), map(simple));
 }
 
 /** As RabbitMQ converts MQTT's Response Topic and Correlation Data. */

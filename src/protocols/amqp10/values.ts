@@ -146,17 +146,26 @@ export function writeValue(writer: ByteWriter, value: Value): ByteWriter {
     return writer.uint8(each.type === "uint" ? Code.smallUint : Code.smallUlong).uint8(Number(each.value));
   const code = wideCodeOf(value);
   const text = textOf(value);
-  if (text !== undefined && Buffer.byteLength(text) < 256) return writer.uint8(code & ~WIDE).shortText(text);
+  // A character of a string takes three bytes at most.
+  if (text !== undefined && (text.length * 3 < 256 || Buffer.byteLength(text) < 256))
+    return writer.uint8(code & ~WIDE).shortText(text);
   return writeData(writer.uint8(code), value);
 }
+
+const WIDE_CODES = {
+  ...Code,
+  binary: Code.binary32,
+  symbol: Code.symbol32,
+  list: Code.list32,
+  map: Code.map32,
+  array: Code.array32,
+};
 
 /** The code that fits every value of this one's type. */
 function wideCodeOf(value: Value): number {
   if (value === null) return Code.null;
   if (typeof value !== "object") return typeof value === "string" ? Code.string32 : Code.boolean;
-  const { type } = value;
-  const isSized = type === "binary" || type === "symbol" || type === "list" || type === "map" || type === "array";
-  return isSized ? Code[`${type}32`] : Code[type];
+  return WIDE_CODES[value.type];
 }
 
 /** Writes what follows the value's wide code. */
@@ -177,7 +186,7 @@ function writeData(writer: ByteWriter, value: Value): ByteWriter {
     case "symbol": return writer.longText(value.value);
     case "described": return writeData(writer, value.value);
     case "list": return writeItems(writer, value.value, writeValue);
-    case "map": return writeItems(writer, value.value.flat(), writeValue);
+    case "map": return writeEntries(writer, value.value);
     case "array": return writeItems(writer, value.value, writeArrayItem);
   }
 }
@@ -187,6 +196,13 @@ function writeItems(writer: ByteWriter, items: readonly Value[], write: typeof w
   writer.uint32(items.length);
   items.forEach((item, index) => write(writer, item, index));
   if (items.length === 0 && write === writeArrayItem) writer.uint8(Code.string32);
+  return writer.endLength(start);
+}
+
+function writeEntries(writer: ByteWriter, entries: readonly Entry[]): ByteWriter {
+  const start = writer.reserve(4);
+  writer.uint32(entries.length * 2);
+  for (const entry of entries) writeValue(writeValue(writer, entry[0]), entry[1]);
   return writer.endLength(start);
 }
 
