@@ -4,7 +4,7 @@ import type { Message } from "../queue/message.ts";
 import { type Lane, STREAM_LANE } from "../storage/lane.ts";
 import type { QueueLog } from "../storage/queue-log.ts";
 import { hasFilterValues } from "./batch.ts";
-import { MAX_RUN_ENTRIES, NO_FILTER, RunHead, runHeadLength } from "./records.ts";
+import { MAX_RUN_ENTRIES, NO_FILTER, RunHead, runHeadLength, UNKNOWN_FILTER } from "./records.ts";
 
 const ID_BYTES = 8;
 /** A run ends at this length, so that retention and readers work in small steps. */
@@ -48,25 +48,42 @@ export class BatchWriter {
         if (idHigh < high || (idHigh === high && idLow <= low)) continue;
         [high, low] = [idHigh, idLow];
       }
-      const isAlone = isSubBatch(view, entry);
-      if (head.entryCount > 0 && (isAlone || !this.#continuesRun(filterStart, filterLength))) this.#endRun(time);
-      head.filterStart = filterStart;
-      head.filterLength = filterLength;
-      head.messageCount += messageCountOf(view, entry);
-      this.#starts[head.entryCount++] = entry;
-      this.#length += length;
-      if (isAlone) this.#endRun(time);
+      this.#add(entry, length, filterStart, filterLength, time);
     }
     if (head.entryCount > 0) this.#endRun(time);
     head.block = Block.EMPTY;
     return highestId === undefined ? undefined : (BigInt(high) << 32n) + BigInt(low);
   }
 
+  /** For entries that lie end to end. `filter` is `NO_FILTER` or `UNKNOWN_FILTER`. */
+  appendEntries(block: Block, start: number, end: number, filter: number, time: number): void {
+    this.#head.block = block;
+    for (let entry = start, length; entry < end; entry += length) {
+      length = entryLength(block.view, entry);
+      this.#add(entry, length, 0, filter, time);
+    }
+    if (this.#head.entryCount > 0) this.#endRun(time);
+    this.#head.block = Block.EMPTY;
+  }
+
+  #add(entry: number, length: number, filterStart: number, filterLength: number, time: number): void {
+    const head = this.#head;
+    const { view } = head.block;
+    const isAlone = isSubBatch(view, entry);
+    if (head.entryCount > 0 && (isAlone || !this.#continuesRun(filterStart, filterLength))) this.#endRun(time);
+    head.filterStart = filterStart;
+    head.filterLength = filterLength;
+    head.messageCount += messageCountOf(view, entry);
+    this.#starts[head.entryCount++] = entry;
+    this.#length += length;
+    if (isAlone) this.#endRun(time);
+  }
+
   #continuesRun(filterStart: number, filterLength: number): boolean {
     const head = this.#head;
     if (this.#length >= RUN_BYTES || head.entryCount === MAX_RUN_ENTRIES || filterLength !== head.filterLength)
       return false;
-    return filterLength === NO_FILTER || head.block.equals(filterStart, head.block, head.filterStart, filterLength);
+    return filterLength >= UNKNOWN_FILTER || head.block.equals(filterStart, head.block, head.filterStart, filterLength);
   }
 
   #endRun(time: number): void {

@@ -11,7 +11,7 @@ import type { Cursor } from "./cursor.ts";
 import { MessageReader } from "./message-reader.ts";
 import { addOffsetHeader } from "./offset-header.ts";
 import type { Reader, Reading } from "./reading.ts";
-import { entryCountAt, filterValueAt, MAX_RUN_ENTRIES, recordEndAt } from "./records.ts";
+import { entryCountAt, filterValueAt, hasUnknownFilterAt, MAX_RUN_ENTRIES, recordEndAt } from "./records.ts";
 
 const FILTER_VALUE = fieldName("x-stream-filter-value");
 /** Records are joined into one chunk up to this length, so that a stream replays as fast however it was written. */
@@ -56,6 +56,7 @@ export abstract class Feed {
     const { cursor } = this;
     if (this.#filterValues === undefined) return true;
     budget.spend(Cost.filterCheck);
+    if (cursor.isInRun && hasUnknownFilterAt(cursor.records.chunk, cursor.records.slot)) return true;
     return this.#filterValues.has(
       cursor.isInRun
         ? filterValueAt(cursor.records.chunk, cursor.records.slot)

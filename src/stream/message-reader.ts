@@ -96,7 +96,9 @@ export class MessageReader {
 
   #project(block: Block, start: number, end: number): void {
     try {
-      (this.#projector ??= new Projector()).project(this.#message, block, start, end);
+      const projector = (this.#projector ??= new Projector());
+      projector.project(this.#message, block, start, end);
+      if (projector.route) this.#message.setRoute(projector.route.exchange, projector.route.routingKey);
     } catch (error) {
       // The stream protocol takes any bytes for a message.
       if (!(error instanceof MalformedError || error instanceof ProtocolError)) throw error;

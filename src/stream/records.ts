@@ -10,6 +10,8 @@ import { type Chunk, Record } from "../storage/chunk.ts";
  */
 const Run = { messageCount: 0, entryCount: 8, filterLength: 10, filter: 12 } as const;
 export const NO_FILTER = 0xffff;
+/** In place of a length: the entries were copied from a broker that does not tell their filter values. */
+export const UNKNOWN_FILTER = 0xfffe;
 export const MAX_RUN_ENTRIES = 4096;
 
 export function isRun(chunk: Chunk, slot: number): boolean {
@@ -37,15 +39,19 @@ export function recordEndAt(chunk: Chunk, slot: number): number {
   return chunk.payloadStart(slot) - Record.payload + chunk.recordLength(slot);
 }
 
+export function hasUnknownFilterAt(chunk: Chunk, slot: number): boolean {
+  return chunk.block.view.getUint16(chunk.payloadStart(slot) + Run.filterLength) === UNKNOWN_FILTER;
+}
+
 export function filterValueAt(chunk: Chunk, slot: number): string | undefined {
   const start = chunk.payloadStart(slot);
   const length = chunk.block.view.getUint16(start + Run.filterLength);
-  if (length === NO_FILTER) return undefined;
+  if (length >= UNKNOWN_FILTER) return undefined;
   return chunk.block.bytes.toString("utf8", start + Run.filter, start + Run.filter + length);
 }
 
 export function runHeadLength(filterLength: number): number {
-  return Run.filter + (filterLength === NO_FILTER ? 0 : filterLength);
+  return Run.filter + (filterLength >= UNKNOWN_FILTER ? 0 : filterLength);
 }
 
 /** Some items of a batch that are to be one record. The filter value lies in `block`. */
@@ -61,7 +67,7 @@ export class RunHead {
     target.view.setFloat64(start + Run.messageCount, -this.messageCount, true);
     target.view.setUint16(start + Run.entryCount, this.entryCount);
     target.view.setUint16(start + Run.filterLength, this.filterLength);
-    if (this.filterLength !== NO_FILTER)
+    if (this.filterLength < UNKNOWN_FILTER)
       this.block.copyTo(target, start + Run.filter, this.filterStart, this.filterLength);
     return start + runHeadLength(this.filterLength);
   }

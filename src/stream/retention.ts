@@ -69,6 +69,11 @@ export class Retention {
     this.#plan(this.#lane.liveSize > maxLengthBytes ? 0 : this.#oldestTime + maxAge);
   }
 
+  /** The stream has no message below this offset. */
+  beginAt(offset: number): void {
+    FIRST_OFFSET.write(this.#log, (this.firstOffset = offset));
+  }
+
   close(): void {
     this.#isClosed = true;
     this.#timer?.cancel();
@@ -150,7 +155,7 @@ export class Retention {
     if (count === 0) return;
     this.#lane.settle(first, count, size);
     this.#owner.dropped(lastOffset + 1 - this.firstOffset);
-    FIRST_OFFSET.write(this.#log, (this.firstOffset = lastOffset + 1));
+    this.beginAt(lastOffset + 1);
   }
 }
 

@@ -1,3 +1,4 @@
+import type { Block } from "../bytes/block.ts";
 import { ByteWriter } from "../bytes/byte-writer.ts";
 import type { Message } from "../queue/message.ts";
 import { QueueUse } from "../queue/queue-use.ts";
@@ -16,6 +17,7 @@ import { Cursor, findOffsetAt } from "./cursor.ts";
 import { Dispatcher } from "./dispatcher.ts";
 import { ChunkFeed, MessageFeed } from "./feeds.ts";
 import { Groups, NOTICE_LANE } from "./groups.ts";
+import { IMPORT_STATE, Importer } from "./importer.ts";
 import type { Reader, ReaderSubscription, Reading, StreamStart } from "./reading.ts";
 import type { StreamAnswer, StreamReport, StreamRequest } from "./requests.ts";
 import { Retention } from "./retention.ts";
@@ -25,7 +27,7 @@ import { isTracked, Tracking } from "./tracking.ts";
 /** The messages that share one commit. */
 interface Append {
   readonly commit: Commit;
-  readonly firstOffset: number;
+  firstOffset: number;
   nextOffset: number;
 }
 
@@ -43,6 +45,7 @@ export class Stream {
   readonly #turn: Turn;
   readonly #batches: BatchWriter;
   readonly #tracking: Tracking;
+  readonly #importer: Importer;
   readonly #dispatcher: Dispatcher;
   readonly #retention: Retention;
   readonly #groups: Groups;
@@ -65,6 +68,7 @@ export class Stream {
     this.#lastTime = this.#lane.tail?.earliestDeadline ?? 0;
     this.#batches = new BatchWriter(log);
     this.#tracking = new Tracking(log);
+    this.#importer = new Importer(log, this.#tracking, (...chunk) => this.#appendImported(...chunk));
     this.#groups = new Groups(turn);
     this.#dispatcher = new Dispatcher(turn, () => this.committedBelow);
     this.#retention = new Retention(log, turn, {
@@ -109,11 +113,7 @@ export class Stream {
     else message.appendTo(this.#lane, log.takeSequence(), time, time);
     // A duplicate is confirmed when its original is safe.
     if (log.nextSequence === firstOffset) return log.isReplicated ? this.#commitAgain() : log.barrier();
-
-    const { commit } = log.rule!;
-    if (commit === this.#latest.commit) this.#latest.nextOffset = log.nextSequence;
-    else this.#awaitCommit((this.#latest = { commit, firstOffset, nextOffset: log.nextSequence }));
-    return commit;
+    return this.#commitFrom(firstOffset);
   }
 
   /** Returns nothing if an exclusive consumer is in the way, or the stream has stopped here meanwhile. */
@@ -156,7 +156,7 @@ export class Stream {
     const writer = new ByteWriter();
     writeSum(writer, STREAM_LANE, 0, this.#lane.liveSize, this.log.nextSequence);
     for (const [key, value] of this.log.metadata)
-      if (key === FIRST_OFFSET.name || isTracked(key)) writeMetadata(writer, key, value);
+      if (key === FIRST_OFFSET.name || key === IMPORT_STATE.name || isTracked(key)) writeMetadata(writer, key, value);
     return writer.written();
   }
 
@@ -219,6 +219,26 @@ export class Stream {
     if (highest !== known) this.#tracking.storeSequence(publisher, highest!);
   }
 
+  #appendImported(offset: number, time: number, filter: number, block: Block, start: number, end: number): void {
+    const { log } = this;
+    // The record's own sequence number tells recovery and the followers of the offsets that are passed over.
+    if (offset > log.nextSequence && this.#lane.liveCount === 0) this.#retention.beginAt(offset);
+    log.takeSequence(offset - log.nextSequence);
+    this.#lastTime = Math.max(this.#lastTime, Math.min(time, this.#turn.now));
+    this.#batches.appendEntries(block, start, end, filter, this.#lastTime);
+    this.#commitFrom(offset);
+    this.#latest.firstOffset = offset;
+  }
+
+  /** The commit of the messages that have just been appended. */
+  #commitFrom(firstOffset: number): Commit {
+    const { rule, nextSequence: nextOffset } = this.log;
+    const { commit } = rule!;
+    if (commit === this.#latest.commit) this.#latest.nextOffset = nextOffset;
+    else this.#awaitCommit((this.#latest = { commit, firstOffset, nextOffset }));
+    return commit;
+  }
+
   /** An entry with nothing in it. Its commit shows that all before it is committed, and that this node still leads. */
   #commitAgain(): Commit {
     this.log.setMetadata("", "");
@@ -276,6 +296,10 @@ export class Stream {
         return this.#tracking.sequenceOf(request.name) ?? null;
       case "tracking":
         return this.#tracking.list();
+      case "import-state":
+        return IMPORT_STATE.read(this.log) ?? null;
+      case "import":
+        return this.#importer.take(request);
       case "report":
         return this.report();
     }

@@ -2,6 +2,7 @@ import { BrokerError } from "../runtime/broker-error.ts";
 import type { QueueLog } from "../storage/queue-log.ts";
 
 const OFFSET = "offset ";
+const IMPORTED = " imported";
 const PUBLISHER = "publisher ";
 /** Of offsets and publishers together, for one stream. */
 export const MAX_TRACKED_NAMES = 50_000;
@@ -22,13 +23,19 @@ export class Tracking {
   }
 
   offsetOf(name: string): string | undefined {
-    return this.#log.metadata.get(OFFSET + name);
+    return this.#log.metadata.get(OFFSET + name)?.split(" ")[0];
   }
 
   storeOffset(name: string, offset: string): void {
     if (!this.#makeRoomFor(OFFSET + name))
       throw new BrokerError("precondition-failed", `a stream stores offsets for at most ${MAX_TRACKED_NAMES} names`);
     this.#log.setMetadata(OFFSET + name, offset);
+  }
+
+  /** An offset from another broker. It replaces only another such, since a consumer that stores here has switched. */
+  importOffset(name: string, offset: string): void {
+    const isOwn = this.#log.metadata.get(OFFSET + name)?.endsWith(IMPORTED) === false;
+    if (!isOwn) this.storeOffset(name, offset + IMPORTED);
   }
 
   sequenceOf(name: string): string | undefined {
@@ -43,7 +50,7 @@ export class Tracking {
 
   list(): { offsets: Record<string, string>; sequences: Record<string, string> } {
     return {
-      offsets: Object.fromEntries(this.#named(OFFSET)),
+      offsets: Object.fromEntries(this.#named(OFFSET).map(([name]) => [name, this.offsetOf(name)!])),
       sequences: Object.fromEntries(this.#named(PUBLISHER).map(([name]) => [name, this.sequenceOf(name)!])),
     };
   }

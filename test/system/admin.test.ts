@@ -116,6 +116,19 @@ test("keeps the API's reasons and notices, and finds and follows a message by it
   expect(consumers).toMatch(/\n\/ +work +worker +guest /);
 });
 
+test("keeps 64-bit integers, and says when a message is dropped as a duplicate", async () => {
+  const { attempt, leveret } = await start();
+  await leveret("queues add q --arg x-message-deduplication=true");
+  await leveret("bindings add amq.headers q --arg ids=[9007199254740993]");
+  const command = "publish q body --header x-deduplication-header=a --header ids=[9007199254740993]";
+  await leveret(command);
+  for (const shown of await Promise.all(
+    ["definitions export", "bindings list", "get q --json"].map((each) => leveret(each)),
+  ))
+    expect(shown).toMatch(/\[\s*9007199254740993\s*]/);
+  expect(await attempt(command)).toMatchObject({ status: 0, stderr: "note: dropped as a duplicate by queue 'q'\n" });
+});
+
 test("bash completes commands and flags", async () => {
   const script = `leveret() { "$NODE" "$MAIN" "$@"; }; source <(leveret completion bash)
     offer() { COMP_WORDS=(leveret "$@"); COMP_CWORD=$#; _leveret; echo "\${COMPREPLY[*]}"; }

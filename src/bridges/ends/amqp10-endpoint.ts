@@ -8,7 +8,7 @@ import { MessageWriter } from "../../protocols/amqp10/message-writer.ts";
 import { writeOverridden } from "../../protocols/amqp10/overrides.ts";
 import { Projector } from "../../protocols/amqp10/projection.ts";
 import { Section, type Sections } from "../../protocols/amqp10/sections.ts";
-import { described, entriesOf, textOf, type Value, valueAt } from "../../protocols/amqp10/values.ts";
+import { described, valueAt } from "../../protocols/amqp10/values.ts";
 import type { Target } from "../../queue/forwarder.ts";
 import type { Message } from "../../queue/message.ts";
 import { ORDERED_PUBLISHES } from "../../session/ordered-session.ts";
@@ -68,8 +68,8 @@ export class Amqp10Endpoint implements Endpoint {
     const link = new ReceivingLink(this.#client, {
       message(id, block, start, end) {
         projector.project(content, block, start, end);
-        const { exchange, routingKey, header } = readDelivery(projector.sections.scan(block, start, end));
-        content.setRoute(exchange, routingKey);
+        const header = readHeader(projector.sections.scan(block, start, end));
+        content.setRoute(projector.route?.exchange ?? "", projector.route?.routingKey ?? "");
         receiver(ackedTag + ids.push(id), content, !header?.firstAcquirer, header?.deliveryCount ?? 0);
       },
     });
@@ -131,18 +131,9 @@ export class Amqp10Endpoint implements Endpoint {
   }
 }
 
-/** The route is known only from a broker that annotates it, as RabbitMQ does. */
-function readDelivery(sections: Sections) {
-  const read = (section: number): Value => (sections.has(section) ? valueAt(sections.at(section)) : null);
-  const annotations = entriesOf(read(Section.annotations));
-  const nameIn = (key: string): string => {
-    const name = textOf(annotations.get(key)) ?? "";
-    return Buffer.byteLength(name) < 256 ? name : "";
-  };
-  const header = sections.has(Section.header)
-    ? parseAs("header", described(Section.header, read(Section.header)))
-    : undefined;
-  return { exchange: nameIn("x-exchange"), routingKey: nameIn("x-routing-key"), header };
+function readHeader(sections: Sections) {
+  if (!sections.has(Section.header)) return undefined;
+  return parseAs("header", described(Section.header, valueAt(sections.at(Section.header))));
 }
 
 class Amqp10Sink implements Sink, Target, SenderListener {

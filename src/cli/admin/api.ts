@@ -1,6 +1,7 @@
 import { type IncomingMessage, request as plainRequest } from "node:http";
 import { request as secureRequest } from "node:https";
 import { text } from "node:stream/consumers";
+import { parseExactly, stringifyExactly } from "../../protocols/amqp091/exact-json.ts";
 import { VERSION } from "../../server/version.ts";
 import { CommandFailure } from "./failure.ts";
 import { note } from "./printing.ts";
@@ -67,7 +68,7 @@ export class Api {
 
   async #request(method: string, resource: string, body: unknown): Promise<IncomingMessage> {
     const url = new URL(resource, this.#base);
-    const content = Buffer.isBuffer(body) ? body : body === undefined ? "" : JSON.stringify(body);
+    const content = Buffer.isBuffer(body) ? body : body === undefined ? "" : stringifyExactly(body);
     const options = {
       method,
       auth: `${this.#user}:${this.#password}`,
@@ -92,7 +93,7 @@ export class Api {
   async #read(response: IncomingMessage): Promise<unknown> {
     const content = await text(response).catch(this.#unreachable);
     try {
-      return content === "" ? undefined : JSON.parse(content);
+      return content === "" ? undefined : parseExactly(content);
     } catch {
       throw new CommandFailure(
         `${this.#base.origin} is not a broker's HTTP API (status ${response.statusCode}): check --url`,

@@ -6,12 +6,13 @@ import type {
   OverviewJson,
   PublishedJson,
 } from "../../gateways/http/answers.ts";
+import { stringifyExactly } from "../../protocols/amqp091/exact-json.ts";
 import { readDefinitions } from "../../server/configuration/files.ts";
 import { path } from "./api.ts";
 import { CommandFailure } from "./failure.ts";
 import { type Action, givenProperties, parseInteger, parsePairs } from "./invocation.ts";
 import { browse } from "./message-actions.ts";
-import { asLines } from "./printing.ts";
+import { asLines, note } from "./printing.ts";
 import { writePrivateFile } from "./private-file.ts";
 import { record, table } from "./tables.ts";
 
@@ -37,7 +38,7 @@ export const BROKER_ACTIONS = {
 
   "definitions export": async ({ api, flags }, file?: string) => {
     const json = await api.get(path`definitions/${flags.vhost}`);
-    const text = `${JSON.stringify(json, undefined, 2)}\n`;
+    const text = `${stringifyExactly(json, 2)}\n`;
     if (file === undefined) return { json, text };
     // An export holds password hashes, so only its owner may read the file.
     await writePrivateFile(file, text).catch((error: NodeJS.ErrnoException) => {
@@ -65,7 +66,7 @@ export const BROKER_ACTIONS = {
   publish: async ({ api, vhost, flags }, key, body?: string) => {
     const headers = flags.header && parsePairs(flags.header);
     const properties = parsePairs(givenProperties(flags), String);
-    const { routed } = await api.send<PublishedJson>(
+    const { routed, duplicate } = await api.send<PublishedJson>(
       "POST",
       path`exchanges/${vhost}/${flags.exchange || "amq.default"}/publish`,
       {
@@ -75,7 +76,10 @@ export const BROKER_ACTIONS = {
         payload_encoding: "base64",
       },
     );
-    if (!routed) throw new CommandFailure(`no queue took the message with the routing key '${key}'`, "missing");
+    if (duplicate) {
+      const places = duplicate.dropped_by.map(({ kind, name }) => `${kind} '${name}'`).join(", ");
+      note(`dropped as a duplicate by ${places}${duplicate.kept_elsewhere ? ", and kept elsewhere" : ""}`);
+    } else if (!routed) throw new CommandFailure(`no queue took the message with the routing key '${key}'`, "missing");
     return undefined;
   },
   get: async ({ api, vhost, flags }, queue) => {

@@ -1,4 +1,5 @@
 import type { QueueChangeJson } from "../../gateways/http/answers.ts";
+import { stringifyExactly } from "../../protocols/amqp091/exact-json.ts";
 import { path } from "./api.ts";
 import { CommandFailure } from "./failure.ts";
 import { type Action, parsePairs } from "./invocation.ts";
@@ -23,7 +24,7 @@ export const changeQueue: Action = async ({ api, vhost, flags }, name) => {
   }
   const answer = dryRun ? preview! : await send(yes ? "?confirm=true" : "");
   const lines = [
-    `queue '${name}' ${dryRun ? "would be" : "is now"} ${answer.type}, with ${JSON.stringify(answer.arguments)}`,
+    `queue '${name}' ${dryRun ? "would be" : "is now"} ${answer.type}, with ${stringifyExactly(answer.arguments)}`,
     ...answer.warnings.map((warning) => `warning: ${warning}`),
     ...answer.notes.map((note) => `note: ${note}`),
     ...(answer.converting ? ["its copies are still being converted: follow that with `leveret queues show`"] : []),

@@ -1,4 +1,5 @@
 import type { Json } from "../../protocols/amqp091/field-value.ts";
+import { parseExactly } from "../../protocols/amqp091/exact-json.ts";
 import type { Api } from "./api.ts";
 import { CommandFailure } from "./failure.ts";
 
@@ -92,9 +93,9 @@ export function parsePairs(pairs: readonly string[] = [], parse = parseValue): R
 
 function parseValue(text: string): Json {
   try {
-    const value = JSON.parse(text) as Json;
+    const value = parseExactly(text) as Json | bigint;
     // A long id or a version such as 1.10 would not survive as a number.
-    return typeof value === "number" && String(value) !== text ? text : value;
+    return typeof value === "bigint" || (typeof value === "number" && String(value) !== text) ? text : value;
   } catch {
     return text;
   }

@@ -1,3 +1,4 @@
+import { stringifyExactly } from "../../protocols/amqp091/exact-json.ts";
 import { ACCESS_ACTIONS } from "./access-actions.ts";
 import { Api } from "./api.ts";
 import { BACKUP_ACTIONS } from "./backup-actions.ts";
@@ -34,5 +35,5 @@ export async function run(name: CommandName, words: readonly string[], flags: Fl
   const output = await ACTIONS[name]({ api, flags, vhost: flags.vhost ?? "/" }, ...words);
   if (!output) return;
   process.exitCode = output.exitCode;
-  process.stdout.write(flags.json ? `${JSON.stringify(output.json, undefined, 2)}\n` : output.text);
+  process.stdout.write(flags.json ? `${stringifyExactly(output.json, 2)}\n` : output.text);
 }

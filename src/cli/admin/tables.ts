@@ -1,3 +1,4 @@
+import { stringifyExactly } from "../../protocols/amqp091/exact-json.ts";
 import { escapeControls } from "../../server/escaping.ts";
 import type { Output } from "./invocation.ts";
 
@@ -15,7 +16,7 @@ export function record(fields: object): Output {
 export function cell(value: unknown): string {
   if (value === undefined || value === null) return "-";
   if (Array.isArray(value) && value.every((item) => typeof item === "string")) return cell(value.join() || undefined);
-  return escapeControls(typeof value === "string" && value !== "" ? value : JSON.stringify(value));
+  return escapeControls(typeof value === "string" && value !== "" ? value : stringifyExactly(value));
 }
 
 function align(lines: readonly string[][]): string {

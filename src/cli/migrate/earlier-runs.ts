@@ -46,7 +46,9 @@ function digestOf(section: string, entry: Entry): string {
   const sorted = (_key: string, value: unknown): unknown =>
     value?.constructor === Object
       ? Object.fromEntries(Object.entries(value).toSorted(([left], [right]) => (left < right ? -1 : 1)))
-      : value;
+      : typeof value === "bigint"
+        ? String(value)
+        : value;
   return createHash("sha256")
     .update(JSON.stringify([section, entry], sorted))
     .digest("base64url")

@@ -1,4 +1,5 @@
 import type { ImportReportJson } from "../../gateways/http/answers.ts";
+import { stringifyExactly } from "../../protocols/amqp091/exact-json.ts";
 import { CommandFailure } from "../admin/failure.ts";
 import { checkClusterNames, postponedBridges } from "./copying-bridges.ts";
 import { LimitLift } from "./delivery-limit.ts";
@@ -139,5 +140,5 @@ export class Planner {
 }
 
 function idOf(section: string, entry: Entry): string {
-  return section + JSON.stringify(entry);
+  return section + stringifyExactly(entry);
 }

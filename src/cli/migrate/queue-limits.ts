@@ -12,9 +12,9 @@ export type Limits = Record<(typeof LIMIT_KEYS)[number], number> &
 /** Of two numbers the lower holds, and of two words the argument. */
 export function limitsOf(queueArguments: Settings, ...policies: Settings[]): Limits {
   const valuesOf = (key: string): unknown[] => [queueArguments[`x-${key}`], ...policies.map((policy) => policy[key])];
-  const isLimit = (value: unknown): value is number => typeof value === "number" && value >= 0;
+  const isLimit = (value: unknown): boolean => (typeof value === "number" || typeof value === "bigint") && value >= 0;
   return Object.fromEntries([
-    ...LIMIT_KEYS.map((key) => [key, Math.min(...valuesOf(key).filter(isLimit))]),
+    ...LIMIT_KEYS.map((key) => [key, Math.min(...valuesOf(key).filter(isLimit).map(Number))]),
     ...OUTCOME_KEYS.map((key) => [key, valuesOf(key).find((value) => typeof value === "string")]),
   ]) as Limits;
 }

@@ -1,3 +1,4 @@
+import { ClientError } from "../../protocols/amqp091-client/errors.ts";
 import { parseAddress } from "./address.ts";
 import { AmqpDriver } from "./amqp/amqp-driver.ts";
 import { Amqp10Driver } from "./amqp/amqp10-driver.ts";
@@ -40,7 +41,7 @@ export async function perf(flags: Flags): Promise<number> {
     if (!result.ok) throw new PerfError(formatFaults(result));
     return 0;
   } catch (error) {
-    if (!(error instanceof PerfError)) throw error;
+    if (!(error instanceof PerfError || error instanceof ClientError)) throw error;
     console.error(`error: ${error.message}`);
     return 1;
   } finally {

@@ -9,11 +9,11 @@ const NUMBER = /-?\d[\d.eE+-]*/y;
 const LONG_INTEGER = /^-?[1-9]\d{15,18}$/;
 
 /** `JSON.stringify` that also takes a `bigint`. */
-export function stringifyExactly(value: unknown): string {
+export function stringifyExactly(value: unknown, indent?: number): string {
   try {
-    return JSON.stringify(value);
+    return JSON.stringify(value, undefined, indent);
   } catch {
-    return JSON.stringify(value, mark).replace(MARKED, "$1");
+    return JSON.stringify(value, mark, indent).replace(MARKED, "$1");
   }
 }
 

@@ -37,6 +37,8 @@ for (const [code, tag] of SAME_BYTES) TAGS[code] = tag.charCodeAt(0);
  */
 export class Projector {
   readonly sections = new Sections();
+  /** The last message's route, if it has passed a broker that annotates it, as RabbitMQ does. */
+  route: { readonly exchange: string; readonly routingKey: string } | undefined = undefined;
   readonly #properties = new ByteWriter();
   readonly #envelope = new ByteWriter();
   /** The last message's bytes before its body. If the next begins with the same bytes, it is not decoded again. */
@@ -189,6 +191,7 @@ export class Projector {
     const { sections } = this;
     const writer = this.#properties;
     const annotations = sections.has(Section.annotations) ? this.#readAnnotations() : NO_ANNOTATIONS;
+    this.route = annotations.has("x-routing-key") ? routeIn(annotations) : undefined;
     writer.length = 0;
     writer.reserve(2);
     this.#flags = 0;
@@ -305,6 +308,14 @@ export class Projector {
     this.#flags |= flag;
     return this.#properties;
   }
+}
+
+function routeIn(annotations: ReadonlyMap<string, Value>): Projector["route"] {
+  const nameIn = (key: string): string => {
+    const name = textOf(annotations.get(key)) ?? "";
+    return Buffer.byteLength(name) < 256 ? name : "";
+  };
+  return { exchange: nameIn("x-exchange"), routingKey: nameIn("x-routing-key") };
 }
 
 /** An id that no short string can hold. */

@@ -5,7 +5,8 @@ import { setUint64 } from "../../bytes/byte-writer.ts";
 /** Offsets in the header of a chunk, which is a run of entries with consecutive offsets. */
 // oxfmt-ignore
 export const ChunkField = {
-  magic: 0, entryCount: 2, messageCount: 4, time: 8, epoch: 16, firstOffset: 24, checksum: 32, length: 36, entries: 48,
+  magic: 0, type: 1, entryCount: 2, messageCount: 4, time: 8, epoch: 16, firstOffset: 24, checksum: 32, length: 36,
+  trailerLength: 40, filterLength: 44, entries: 48,
 } as const;
 export const MAX_CHUNK_ENTRIES = 0xffff;
 

@@ -64,12 +64,10 @@ export class Items {
       let entry = position + ID_BYTES;
       if (hasFilterValues) entry = skipFilterValue(view, entry, frameEnd);
       if (entry + SIMPLE_HEAD_BYTES > frameEnd) overrun();
-      const isSimple = !isSubBatch(view, entry);
-      if (!isSimple && entry + SUB_BATCH_HEAD_BYTES > frameEnd) overrun();
+      if (isSubBatch(view, entry) && entry + SUB_BATCH_HEAD_BYTES > frameEnd) overrun();
       itemEnd = entry + entryLength(view, entry);
       if (itemEnd > frameEnd) overrun();
-      if (!isSimple) refusal = judgeSubBatch(view, entry, itemEnd, maxMessageBytes);
-      else if (itemEnd - entry - SIMPLE_HEAD_BYTES > maxMessageBytes) refusal = tooLarge(maxMessageBytes);
+      refusal = judgeEntry(view, entry, itemEnd, maxMessageBytes);
       if (refusal !== undefined) break;
       messageCount += messageCountOf(view, entry);
       idsView.setInt32(idsStart + count * ID_BYTES, view.getInt32(position));
@@ -95,7 +93,13 @@ function skipFilterValue(view: DataView, start: number, end: number): number {
   return start + 2 + length;
 }
 
-/** Returns the reason to refuse it. Compressed data is not looked into, but is never unpacked past its stated length. */
+/** Returns the reason to refuse it. */
+export function judgeEntry(view: DataView, start: number, end: number, maxMessageBytes: number): string | undefined {
+  if (isSubBatch(view, start)) return judgeSubBatch(view, start, end, maxMessageBytes);
+  return end - start - SIMPLE_HEAD_BYTES > maxMessageBytes ? tooLarge(maxMessageBytes) : undefined;
+}
+
+/** Compressed data is not looked into, but is never unpacked past its stated length. */
 function judgeSubBatch(view: DataView, start: number, end: number, maxMessageBytes: number): string | undefined {
   const compression = compressionOf(view, start);
   const length = compression === 0 ? end - start - SUB_BATCH_HEAD_BYTES : unpackedLengthOf(view, start);

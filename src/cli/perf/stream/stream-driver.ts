@@ -1,6 +1,7 @@
 import { Block } from "../../../bytes/block.ts";
 import { getUint64 } from "../../../bytes/byte-reader.ts";
 import { Sections } from "../../../protocols/amqp10/sections.ts";
+import { Client, type ClientListener, type ClientOptions } from "../../../protocols/stream-client/client.ts";
 import { ChunkField } from "../../../protocols/stream/chunk-header.ts";
 import { Code, Key } from "../../../protocols/stream/commands.ts";
 import { entryLength, SIMPLE_HEAD_BYTES } from "../../../protocols/stream/entries.ts";
@@ -10,7 +11,6 @@ import { templateOf } from "../amqp/amqp10-driver.ts";
 import { queueName } from "../amqp/topology.ts";
 import type { ConsumerLink, ConsumerListener, Driver, PublisherLink, PublisherListener } from "../driver.ts";
 import { type Load, PerfError } from "../load.ts";
-import { Client, type ClientListener, type ClientOptions } from "./client.ts";
 import { itemOf, PUBLISH_HEAD_BYTES, PublishFrames } from "./frames.ts";
 
 const READ_BYTES = 512 * 1024;
@@ -37,7 +37,12 @@ export class StreamDriver implements Driver {
     this.#address = address;
     this.#consumerAddress = consumerAddress;
     this.#load = load;
-    this.#options = { timeoutSeconds: load.timeout, block: Block.allocate(READ_BYTES), onFailure };
+    this.#options = {
+      name: "leveret perf",
+      timeoutSeconds: load.timeout,
+      block: Block.allocate(READ_BYTES),
+      onFailure,
+    };
     this.#streams = Array.from({ length: load.queues }, (_, queue) => queueName(load, queue));
   }
 

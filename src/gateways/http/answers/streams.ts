@@ -1,7 +1,15 @@
 // The publishers and consumers of the stream protocol.
 
+import type { ImportPart, ImportState } from "../../../stream/requests.ts";
 import type { PeerJson } from "./clients.ts";
 import type { Named } from "./common.ts";
+
+/** The body and the answer of `queues/VHOST/NAME/import`. */
+export type ImportPartJson = ImportPart;
+export interface ImportJson {
+  /** Null until the first part. */
+  readonly state: ImportState | null;
+}
 
 interface StreamLinkJson {
   readonly queue: Named;

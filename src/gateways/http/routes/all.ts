@@ -24,6 +24,7 @@ import { POLICY_ROUTES } from "./policies.ts";
 import { QUEUE_CHANGE_ROUTES } from "./queue-changes.ts";
 import { QUEUE_ROUTES } from "./queues.ts";
 import { QUORUM_ROUTES } from "./quorum.ts";
+import { STREAM_IMPORT_ROUTES } from "./stream-imports.ts";
 import { STREAM_ROUTES } from "./streams.ts";
 import { TAIL_ROUTES } from "./tail.ts";
 import { TRACING_ROUTES } from "./tracing.ts";
@@ -43,6 +44,7 @@ export function allRoutes(version: string, loginRoutes: readonly Route[]): reado
     ...DELAYED_ROUTES,
     ...MQTT_ROUTES,
     ...STREAM_ROUTES,
+    ...STREAM_IMPORT_ROUTES,
     ...MQTT_SESSION_ROUTES,
     ...TRACING_ROUTES,
     ...FIND_ROUTES,

@@ -1,13 +1,17 @@
 import type { Socket } from "node:net";
-import { Block } from "../../../bytes/block.ts";
-import { ByteWriter } from "../../../bytes/byte-writer.ts";
-import { openSocket } from "../../../protocols/amqp091-client/socket.ts";
-import { Code, Key, RESPONSE } from "../../../protocols/stream/commands.ts";
-import { FieldReader, type Fields, writeFrame, writeProperties, writeText } from "../../../protocols/stream/fields.ts";
-import { FrameReader } from "../../../protocols/stream/frame-reader.ts";
-import type { Address } from "../address.ts";
-import { PerfError } from "../load.ts";
-import { socketFailure } from "../socket.ts";
+import { Block } from "../../bytes/block.ts";
+import { ByteWriter } from "../../bytes/byte-writer.ts";
+import { ClientError, socketError } from "../amqp091-client/errors.ts";
+import { openSocket } from "../amqp091-client/socket.ts";
+import type { AmqpAddress } from "../amqp091-client/uri.ts";
+import { Code, Key, RESPONSE } from "../stream/commands.ts";
+import { FieldReader, type Fields, type Properties, writeFrame, writeProperties, writeText } from "../stream/fields.ts";
+import { FrameReader } from "../stream/frame-reader.ts";
+
+export type StreamAddress = Pick<
+  AmqpAddress,
+  "host" | "port" | "isSecure" | "tls" | "user" | "password" | "virtualHost"
+>;
 
 export interface ClientListener {
   /** A delivery, a confirm or a publish error. */
@@ -16,26 +20,32 @@ export interface ClientListener {
 }
 
 export interface ClientOptions {
+  /** What the broker lists the connection as. */
+  readonly name: string;
   readonly timeoutSeconds: number;
   /** What the socket reads into. Clients can share it. */
   readonly block: Block;
   readonly onFailure: (error: Error) => void;
 }
 
-/** Just enough of a client of the stream protocol to make a load. It makes one request at a time. */
+/** A small client of the stream protocol. It makes one request at a time, and fails with `ClientError`. */
 export class Client {
   readonly socket: Socket;
   /** Sent after each read. */
   readonly answers = new ByteWriter();
   /** The largest frame that the broker takes. */
   maxFrameBytes = Infinity;
-  readonly #address: Address;
+  /** Known once it is open. */
+  serverProperties: Properties = new Map();
+  /** Why the connection ended, if it has failed. */
+  failure: ClientError | undefined;
+  readonly #address: StreamAddress;
   readonly #options: ClientOptions;
   readonly #listener: ClientListener | undefined;
   #awaited: { key: number; resolve(fields: FieldReader): void; reject(error: Error): void }[] = [];
   #isClosed = false;
 
-  constructor(address: Address, options: ClientOptions, listener?: ClientListener) {
+  constructor(address: StreamAddress, options: ClientOptions, listener?: ClientListener) {
     this.#address = address;
     this.#options = options;
     this.#listener = listener;
@@ -59,9 +69,10 @@ export class Client {
 
   /** Resolves to the broker's name and version. */
   async open(): Promise<string> {
-    const { user, password, virtualHost } = this.#address;
-    const own = { connection_name: "leveret perf" };
+    const { user = "guest", password = "guest", virtualHost = "/" } = this.#address;
+    const own = { connection_name: this.#options.name };
     const properties = (await this.request("peerProperties", (writer) => writeProperties(writer, own))).properties();
+    this.serverProperties = properties;
     await this.request("saslHandshake");
     const secret = Buffer.from(`\0${user}\0${password}`);
     const [tune] = await Promise.all([
@@ -70,7 +81,7 @@ export class Client {
     ]);
     const frameMax = tune.uint32();
     this.maxFrameBytes = frameMax || Infinity;
-    // No heartbeats: the run's own timeout notices a dead broker.
+    // No heartbeats: the caller's own timeouts notice a dead broker.
     this.#send(Key.tune, (writer) => writer.uint32(frameMax).uint32(0));
     await this.request("open", (writer) => writeText(writer, virtualHost));
     const leveret = /^Leveret [^,]+/.exec(properties.get("information") ?? "")?.[0];
@@ -79,16 +90,22 @@ export class Client {
 
   /** Resolves to the fields after the code. Rejects if that is neither "ok" nor `tolerated`. */
   async request(name: keyof typeof Key, fields?: Fields, tolerated: number = Code.ok): Promise<FieldReader> {
+    const response = await this.exchange(name, fields);
+    const code = response.uint16();
+    if (code === Code.ok || code === tolerated) return response;
+    const meaning = Object.entries(Code).find(([, each]) => each === code)?.[0] ?? "unknown";
+    throw new ClientError(`the broker answered ${name} with code ${code} (${meaning})`, { replyCode: code });
+  }
+
+  /** Resolves to the fields after the correlation id. */
+  async exchange(name: keyof typeof Key, fields?: Fields): Promise<FieldReader> {
     this.#send(Key[name], (writer) => {
       writer.uint32(1);
       fields?.(writer);
     });
     const response = await this.expect(RESPONSE | Key[name]);
     response.uint32();
-    const code = response.uint16();
-    if (code === Code.ok || code === tolerated) return response;
-    const meaning = Object.entries(Code).find(([, each]) => each === code)?.[0] ?? "unknown";
-    throw new PerfError(`the broker answered ${name} with code ${code} (${meaning})`);
+    return response;
   }
 
   /** Resolves once the broker has read all that was written. */
@@ -110,7 +127,7 @@ export class Client {
 
   /** Resolves to the fields of the next such frame that no listener takes. */
   expect(key: number): Promise<FieldReader> {
-    if (this.#isClosed) return Promise.reject(socketFailure(this.#address, new Error("the connection has closed")));
+    if (this.#isClosed) return Promise.reject(this.failure ?? this.#describe(new Error("the connection has closed")));
     const timer = setTimeout(() => this.#fail(new Error("no answer in time")), this.#options.timeoutSeconds * 1000);
     const answer = new Promise<FieldReader>((resolve, reject) => this.#awaited.push({ key, resolve, reject }));
     return answer.finally(() => clearTimeout(timer));
@@ -132,8 +149,13 @@ export class Client {
     return true;
   }
 
+  #describe(error: Error): ClientError {
+    const { host, port } = this.#address;
+    return new ClientError(`${host}:${port}: ${socketError(error).message}`, { cause: error });
+  }
+
   #fail(error: Error): void {
-    const failure = socketFailure(this.#address, error);
+    const failure = (this.failure ??= this.#describe(error));
     if (!this.#isClosed && this.#awaited.length === 0) this.#options.onFailure(failure);
     for (const awaited of this.#awaited.splice(0)) awaited.reject(failure);
     this.destroy();
