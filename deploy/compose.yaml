@@ -1,4 +1,4 @@
-# Three nodes and an etcd on one machine. docs/operating.md says how to start them.
+# Three nodes and an etcd on one machine. docs/reference/deployment.md says how to start them.
 
 x-node: &node
   build: ..

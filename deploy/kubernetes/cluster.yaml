@@ -1,4 +1,4 @@
-# Three nodes, on the etcd of etcd.yaml. docs/kubernetes.md says how to make the Secret and start them.
+# Three nodes, on the etcd of etcd.yaml. docs/reference/deployment.md says how to make the Secret and start them.
 
 apiVersion: v1
 kind: ConfigMap

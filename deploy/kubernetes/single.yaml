@@ -1,4 +1,4 @@
-# One node. docs/kubernetes.md says how to make the Secret and start it.
+# One node. docs/reference/deployment.md says how to make the Secret and start it.
 
 apiVersion: v1
 kind: ConfigMap

@@ -1,38 +1,11 @@
 #!/usr/bin/env node
-import { Command } from "commander";
 import { escapeControls } from "../server/escaping.ts";
 import { StartupError } from "../server/startup-error.ts";
-import { VERSION } from "../server/version.ts";
-import { addAdminCommands } from "./admin/command.ts";
 import { CommandFailure } from "./admin/failure.ts";
-import { checkCommand } from "./check.ts";
-import { restoreCommand } from "./cluster-restore.ts";
-import { completionCommand } from "./completion.ts";
-import { migrateCommand } from "./migrate/command.ts";
-import { perfCommand } from "./perf/command.ts";
-import { serveCommand } from "./serve.ts";
-
-const program = new Command("leveret")
-  .description("A fast message broker that RabbitMQ's clients use unchanged")
-  .version(VERSION)
-  .addCommand(serveCommand())
-  .addCommand(checkCommand())
-  .addCommand(migrateCommand())
-  .addCommand(perfCommand());
-addAdminCommands(program);
-program.commands.find((command) => command.name() === "cluster")!.addCommand(restoreCommand());
-program.addCommand(completionCommand(program));
-
-function keepErrorsToOneLine(command: Command, name: string): void {
-  command.configureOutput({
-    outputError: (text, write) => write(`${text.trim().replaceAll("\n", " ")} (see ${name} --help)\n`),
-  });
-  for (const child of command.commands) keepErrorsToOneLine(child, `${name} ${child.name()}`);
-}
-keepErrorsToOneLine(program, "leveret");
+import { createProgram } from "./program.ts";
 
 try {
-  await program.parseAsync();
+  await createProgram().parseAsync();
 } catch (error) {
   if (!(error instanceof StartupError || error instanceof CommandFailure)) throw error;
   for (const line of error.message.split("\n")) console.error(`error: ${escapeControls(line)}`);

@@ -47,7 +47,7 @@ const READS_SINCE_4 = [
   "health/checks/ready-to-serve-clients", "health/checks/quorum-queues-without-elected-leaders/vhost/%2F/pattern/q",
 ];
 
-/** The starts of the fields that Leveret leaves out, as docs/http-api.md says. */
+/** The starts of the fields that Leveret leaves out, as docs/reference/http-api.md says. */
 // oxfmt-ignore
 const ABSENT = new RegExp([
   // Erlang.
@@ -70,7 +70,7 @@ const ABSENT_IN_PLACES = new RegExp([
   "exchanges/%2F/none/publish 400",
 ].map((place) => `^\\w+ ${place}`).join("|"));
 
-/** The starts of the metrics that Leveret leaves out, as docs/monitoring.md says. */
+/** The starts of the metrics that Leveret leaves out of docs/reference/metrics.md. */
 // oxfmt-ignore
 const ABSENT_METRICS = new RegExp([
   "erlang_(?!uptime)", "\\w+_process_", "io_(?!sync)", "schema_db_", "msg_store_", "queue_index_", "queue_disk_",

@@ -68,7 +68,7 @@ test("the packed command serves messages and the console, and holds nothing from
 test("the README links only to files that the package has", async () => {
   const readme = await readFile(join(installed, "README.md"), "utf8");
   const paths = [...readme.matchAll(/\]\((?!https?:)([^)#]+)/g)].map(([, path]) => path);
-  expect(paths).toContain("docs/getting-started.md");
+  expect(paths).toContain("docs/guide/1-getting-started.md");
   expect(paths.filter((path) => !existsSync(join(installed, path)))).toEqual([]);
 });
 

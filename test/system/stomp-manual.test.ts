@@ -44,7 +44,9 @@ test("each example in the STOMP manual compiles against the built package, and p
     JSON.stringify({ extends: join(root, "tsconfig.json"), compilerOptions, include: ["."] }),
   );
 
-  const pages = ["docs/stomp-toolkit.md", "docs/stomp.md"].map((page) => readFile(join(root, page), "utf8"));
+  const pages = ["docs/reference/stomp-client.md", "docs/reference/stomp.md"].map((page) =>
+    readFile(join(root, page), "utf8"),
+  );
   const manual = (await Promise.all(pages)).join("\n");
   const examples = [...manual.matchAll(/^```ts\n(.*?)^```/gms)].map(([, code], index) => ({
     path: join(folder, /^\/\/ (\w+)\.ts/.exec(code)?.[1] ?? `example-${index}`),
