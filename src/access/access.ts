@@ -17,6 +17,9 @@ interface GuardedExchange {
   readonly routingType: string;
 }
 
+/** The user lacks a right. Other refusals of access are those that no user could overcome. */
+export class PermissionError extends BrokerError {}
+
 /**
  * What one principal may do in one vhost. Once its token has expired, that is nothing. If its rights come from an HTTP
  * service a check may throw `Undecided`, so a gateway runs its requests through `whenDecided`.
@@ -103,7 +106,7 @@ export class Access {
 
   #refusal(resource: string): BrokerError {
     const cause = this.#hasExpired ? ": the token has expired" : "";
-    return new BrokerError("access-refused", `access to ${resource} refused for user '${this.userName}'${cause}`);
+    return new PermissionError("access-refused", `access to ${resource} refused for user '${this.userName}'${cause}`);
   }
 }
 

@@ -112,7 +112,10 @@ function checkArgument(
   throw inequivalent(name, describe(received), describe(current), resource);
 }
 
+/** A declaration contradicts what exists. */
+export class InequivalentError extends BrokerError {}
+
 function inequivalent(name: string, received: string, current: string, resource: string): BrokerError {
   const detail = `inequivalent arg '${name}' for ${resource}: received ${received} but current is ${current}`;
-  return new BrokerError("precondition-failed", detail);
+  return new InequivalentError("precondition-failed", detail);
 }

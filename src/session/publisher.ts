@@ -35,6 +35,9 @@ const WIDE_ROUTE_TARGETS = 32;
 
 const CHECKED_PROPERTIES = PropertyFlag.userId | PropertyFlag.expiration | PropertyFlag.replyTo;
 
+/** A message's `user_id` names another user. */
+export class ImpersonationError extends BrokerError {}
+
 /**
  * Checks messages, routes them and hands them to their queues, with the rights of one user. It caches the last route,
  * which holds only until a definition changes.
@@ -221,7 +224,7 @@ export class Publisher {
       const { userName } = this.#access;
       if (claimed !== userName && !this.#access.hasTag("impersonator")) {
         const problem = `user_id property set to '${claimed}' but authenticated user was '${userName}'`;
-        throw new BrokerError("precondition-failed", problem);
+        throw new ImpersonationError("precondition-failed", problem);
       }
     }
     if ((flags & PropertyFlag.expiration) !== 0)

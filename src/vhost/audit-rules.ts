@@ -1,8 +1,7 @@
-import type { Access } from "../access/access.ts";
+import { type Access, PermissionError } from "../access/access.ts";
 import type { Actor } from "../catalog/attribution.ts";
 import { type ExchangeDefinition, loadTable, type QueueDefinition } from "../catalog/definitions.ts";
 import type { QueueCounts } from "../queue/queue.ts";
-import { BrokerError } from "../runtime/broker-error.ts";
 import { EVENT_EXCHANGE, type EventSettings } from "./exchange.ts";
 
 /**
@@ -32,7 +31,7 @@ export function checkMayWatch(exchange: string, access: Access, { eventVhost }: 
   if (exchange !== EVENT_EXCHANGE || eventVhost !== undefined) return;
   if (access.hasTag("monitoring") || access.hasTag("administrator")) return;
   const problem = `access to exchange '${exchange}' refused for user '${access.userName}'`;
-  throw new BrokerError(
+  throw new PermissionError(
     "access-refused",
     `${problem}: it takes the monitoring tag, unless event_exchange.vhost is set`,
   );

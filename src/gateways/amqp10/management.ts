@@ -1,6 +1,8 @@
 // The requests of the management link, which are modelled on HTTP.
 import { hash } from "node:crypto";
+import { PermissionError } from "../../access/access.ts";
 import { loadTable } from "../../catalog/definitions.ts";
+import { InequivalentError } from "../../catalog/equivalence.ts";
 import { EMPTY_TABLE, type FieldTable } from "../../protocols/amqp091/field-table.ts";
 import { field, tableFingerprint } from "../../protocols/amqp091/field-value.ts";
 import { decodeName, encodeName } from "../../protocols/amqp10/addresses.ts";
@@ -47,17 +49,16 @@ const STATUSES: Partial<Record<ErrorKind, number>> = {
   "not-allowed": 403,
   unavailable: 503,
 };
-/** How `Access` words a lack of permission, which ends the session. Other refusals only get a status. */
-const NOT_PERMITTED = /refused for user '/;
 
 export async function answerRequest(requester: Requester, request: Request): Promise<Reply> {
   try {
     return await requester.client.access.whenDecided(() => route(requester, request));
   } catch (error) {
     if (!(error instanceof BrokerError) || error.kind === "disconnect") throw error;
-    if (error.kind === "access-refused" && NOT_PERMITTED.test(error.message)) throw error;
+    // A lack of permission ends the session. Other refusals only get a status.
+    if (error instanceof PermissionError) throw error;
     const isBinding = request.target.startsWith("/bindings") && error.kind === "not-found";
-    const status = error.message.startsWith("inequivalent") ? 409 : isBinding ? 400 : (STATUSES[error.kind] ?? 400);
+    const status = error instanceof InequivalentError ? 409 : isBinding ? 400 : (STATUSES[error.kind] ?? 400);
     return { status, body: error.message };
   }
 }

@@ -7,10 +7,9 @@ import { ProtocolError } from "../../protocols/amqp10/errors.ts";
 import { Projector } from "../../protocols/amqp10/projection.ts";
 import { array, itemsOf, symbol, textOf } from "../../protocols/amqp10/values.ts";
 import { Message } from "../../queue/message.ts";
-import { BrokerError } from "../../runtime/broker-error.ts";
 import { DIRECT_REPLY_QUEUE } from "../../session/direct-reply.ts";
 import { ORDERED_PUBLISHES, PublishChain } from "../../session/ordered-session.ts";
-import { checkPublish } from "../../session/publisher.ts";
+import { checkPublish, ImpersonationError } from "../../session/publisher.ts";
 import { Commit } from "../../storage/commit.ts";
 import { IncomingLink } from "./incoming-link.ts";
 import { asLinkError } from "./refusals.ts";
@@ -164,8 +163,7 @@ export class PublishingLink extends IncomingLink {
 
   /** A settled message has no outcome to carry the reason, so its link ends. So does one whose exchange is gone. */
   #refuse(id: number, isSettled: boolean, cause: unknown): void {
-    if (cause instanceof BrokerError && cause.message.startsWith("user_id "))
-      throw new ProtocolError("unauthorized-access", cause.message);
+    if (cause instanceof ImpersonationError) throw new ProtocolError("unauthorized-access", cause.message);
     const error = asLinkError(cause);
     if (this.#chain) this.#chain.last = Commit.REFUSED;
     if (!isSettled) this.host.outcomes.reject(id, error);
