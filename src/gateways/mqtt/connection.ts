@@ -24,7 +24,8 @@ import {
   readVersion,
 } from "../../protocols/mqtt/requests.ts";
 import { Cost } from "../../runtime/budget.ts";
-import { CLOSING_MILLISECONDS, Connection, type ProtocolDetails, type Timeout } from "../../session/connection.ts";
+import type { ProtocolDetails, Timeout } from "../../session/connection.ts";
+import { SerialConnection } from "../../session/serial-connection.ts";
 import type { Wire } from "../wire.ts";
 import type { Hub } from "./hub.ts";
 import { RECEIVE_MAXIMUM } from "./inbound.ts";
@@ -43,19 +44,17 @@ const HEARTBEAT_MILLISECONDS_PER_SECOND = 600;
 const OPENING_MILLISECONDS = 60_000;
 
 /** One MQTT connection: its CONNECT, the order of its packets, and its end. Packets are applied one at a time. */
-export class MqttConnection extends Connection implements PacketSink, SessionOwner {
+export class MqttConnection extends SerialConnection implements PacketSink, SessionOwner {
   readonly output: Output;
   readonly #wire: Wire;
   readonly #hub: Hub;
   readonly #settings: LoginSettings;
-  readonly #reader: PacketReader;
+  protected readonly reader: PacketReader;
   #session: MqttSession | undefined = undefined;
   /** Set once the start of CONNECT has been read, so that a refusal can be answered. */
   #hasVersion = false;
   #isBridge = false;
   #keepAliveSeconds = 0;
-  #awaitsFlow = false;
-  #waits = 0;
 
   constructor(wire: Wire, hub: Hub, settings: LoginSettings) {
     super(wire.link, hub.parts.broker, LOG_FIELDS);
@@ -64,27 +63,12 @@ export class MqttConnection extends Connection implements PacketSink, SessionOwn
     this.#wire = wire;
     this.#hub = hub;
     this.#settings = settings;
-    this.#reader = new PacketReader(this, hub.parts.options.maxConnectBytes, inbox.account);
+    this.reader = new PacketReader(this, hub.parts.options.maxConnectBytes, inbox.account);
     outbox.events.drained = () => {
       this.client?.drained();
       this.#session?.drain();
     };
     wire.whenEnded(() => this.inputEnded());
-  }
-
-  get isPaused(): boolean {
-    return this.link.inbox.isHeld || !this.#takesPackets;
-  }
-
-  read(block: Block, start: number, end: number): number {
-    try {
-      const position = this.#reader.read(block, start, end);
-      if (this.#takesPackets) return position;
-    } catch (error) {
-      this.fail(error);
-    }
-    this.#reader.release();
-    return end;
   }
 
   take(head: number, block: Block, start: number, end: number): boolean {
@@ -106,7 +90,7 @@ export class MqttConnection extends Connection implements PacketSink, SessionOwn
   }
 
   fail(error: unknown): void {
-    if (!this.#takesPackets) return;
+    if (!this.takesFrames) return;
     const isConnecting = this.phase === "handshake";
     const known = reasonOf(error, isConnecting, this.broker.phase === "stopping");
     const reason = known ?? Reason.unspecified;
@@ -152,22 +136,6 @@ export class MqttConnection extends Connection implements PacketSink, SessionOwn
     this.fail(new MqttError(code[timeout], reason));
   }
 
-  protected peerEnded(): void {
-    if (this.#waits === 0) this.#finish();
-  }
-
-  /** Packets that arrived before the close still count: a device may publish, say DISCONNECT and close at once. */
-  protected override socketClosed(): void {
-    if (this.#takesPackets) this.setDeadline(CLOSING_MILLISECONDS, () => this.abandon());
-    else this.abandon();
-  }
-
-  protected resumeWork(): void {
-    if (!this.#awaitsFlow) return;
-    this.#awaitsFlow = this.link.inbox.account.isBackedUp = false;
-    this.link.inbox.release();
-  }
-
   protected stopWork(): void {
     this.resumeWork();
     void this.#session?.close();
@@ -177,11 +145,7 @@ export class MqttConnection extends Connection implements PacketSink, SessionOwn
     this.#wire.end();
   }
 
-  get #takesPackets(): boolean {
-    return this.phase === "handshake" || this.phase === "open";
-  }
-
-  #finish(): void {
+  protected finish(): void {
     void this.leave();
     this.end();
   }
@@ -190,21 +154,19 @@ export class MqttConnection extends Connection implements PacketSink, SessionOwn
     const { inbox } = this.link;
     const { publisher } = session.channel;
     if (publisher.isHeld) {
-      this.#awaitsFlow = inbox.account.isBackedUp = true;
-      inbox.hold();
-      this.awaitFlow();
+      this.waitForFlow();
       return false;
     }
     try {
       session.inbound.publish(head & 0xf, block, start, end);
     } catch (error) {
       if (!(error instanceof Undecided)) throw error;
-      this.#wait(error.answered);
+      this.wait(error.answered);
       return false;
     }
     inbox.spend(Cost.frame + publisher.takeCost());
     const backPressure = (head & 1) === 0 ? undefined : session.hub.store.backPressure;
-    if (backPressure) this.#wait(backPressure);
+    if (backPressure) this.wait(backPressure);
     return true;
   }
 
@@ -218,33 +180,18 @@ export class MqttConnection extends Connection implements PacketSink, SessionOwn
     } else if (type === PacketType.subscribe) {
       const { packetId, requests } = readSubscribe(reader, version);
       if (this.#isBridge) for (const request of requests) Object.assign(request, BRIDGE_OPTIONS);
-      this.#wait(session.subscribe(packetId, requests));
+      this.wait(session.subscribe(packetId, requests));
     } else if (type === PacketType.unsubscribe) {
       const { packetId, filters } = readUnsubscribe(reader, version);
-      this.#wait(session.unsubscribe(packetId, filters));
+      this.wait(session.unsubscribe(packetId, filters));
     } else if (type === PacketType.pingreq) {
       reader.finish();
       this.output.begin(2).uint16(PacketType.pingresp << 12);
     } else if (type === PacketType.disconnect) {
       const { reason, properties } = readOutcome(reader, version, ["sessionExpiry", "reasonString"]);
       session.disconnect(reason, properties.sessionExpiry);
-      this.#finish();
+      this.finish();
     } else protocolError(`a packet has the unexpected type ${type}`);
-  }
-
-  /** Holds back later packets until `work` is done. */
-  #wait(work: Promise<unknown>): void {
-    const { inbox } = this.link;
-    this.#waits++;
-    inbox.hold();
-    void work
-      .catch((error: unknown) => this.fail(error))
-      .then(() => {
-        this.#waits--;
-        inbox.spend(Cost.request);
-        inbox.release();
-        if (this.hasPeerEnded) this.peerEnded();
-      });
   }
 
   #begin(reader: FieldReader): void {
@@ -261,7 +208,7 @@ export class MqttConnection extends Connection implements PacketSink, SessionOwn
       throw new MqttError(Reason.clientIdInvalid, `a client id must have 1 to ${MAX_CLIENT_ID_BYTES} bytes`);
     this.#keepAliveSeconds = connect.keepAliveSeconds;
     this.output.maxPacketBytes = properties.maximumPacketSize ?? Infinity;
-    this.#wait(this.#connect(connect));
+    this.wait(this.#connect(connect));
   }
 
   async #connect(connect: Connect): Promise<void> {
@@ -273,7 +220,7 @@ export class MqttConnection extends Connection implements PacketSink, SessionOwn
     this.user = Object.assign({}, this.user, { clientId });
     this.limitHandshake(OPENING_MILLISECONDS);
     const client = await this.enter(vhost);
-    if (!this.#takesPackets) return;
+    if (!this.takesFrames) return;
     const session = (this.#session = new MqttSession(this, this.#hub.of(client.vhost), client, connect));
     await session.open(connect, (isPresent) => this.#accept(session, connect, isPresent));
   }
@@ -294,7 +241,7 @@ export class MqttConnection extends Connection implements PacketSink, SessionOwn
     const connack = { cmd: "connack", sessionPresent, reasonCode: 0, returnCode: 0 } as const;
     if (!this.output.write({ properties, ...connack }) && (connect.clientId === "" || !this.output.write(connack)))
       throw new MqttError(Reason.packetTooLarge, "the client's Maximum Packet Size has no room for CONNACK");
-    this.#reader.maxPacketBytes = maximumPacketSize;
+    this.reader.maxPacketBytes = maximumPacketSize;
     this.#wire.loggedIn();
     const receiveInterval = this.#keepAliveSeconds * HEARTBEAT_MILLISECONDS_PER_SECOND;
     if (receiveInterval > 0) this.startHeartbeats({ sendInterval: 0, receiveInterval, send: () => {} });

@@ -10,7 +10,8 @@ import { readRequest, type Request } from "../../protocols/stream/requests.ts";
 import { BrokerError } from "../../runtime/broker-error.ts";
 import { Cost } from "../../runtime/budget.ts";
 import type { Broker } from "../../session/broker.ts";
-import { CLOSING_MILLISECONDS, Connection, type ProtocolDetails, type Timeout } from "../../session/connection.ts";
+import type { ProtocolDetails, Timeout } from "../../session/connection.ts";
+import { SerialConnection } from "../../session/serial-connection.ts";
 import type { Link } from "../../sockets/listener.ts";
 import { type AmqpSettings, productProperties } from "../amqp/settings.ts";
 import { logClose, logInternalError } from "../failures.ts";
@@ -34,41 +35,24 @@ export interface StreamSettings {
 }
 
 /** One connection of the stream protocol: its handshake, the order of its frames, and its end. */
-export class StreamConnection extends Connection implements FrameSink {
+export class StreamConnection extends SerialConnection implements FrameSink {
   /** Set once it is open. */
   links: StreamLinks | undefined = undefined;
   readonly #settings: StreamSettings;
   readonly #output: Output;
-  readonly #reader: FrameReader;
+  protected readonly reader: FrameReader;
   #commands: Commands | undefined = undefined;
   #clientProperties: FieldTable = EMPTY_TABLE;
   #mechanism = "";
   #tuning: { frameMax: number; heartbeat: number } | undefined = undefined;
-  #awaitsFlow = false;
-  #waits = 0;
 
   constructor(link: Link, broker: Broker, settings: StreamSettings) {
     super(link, broker, { protocol: PROTOCOL });
     this.#settings = settings;
     this.#output = new Output(link.outbox);
     const maxFrameBytes = settings.options.initialFrameMax + broker.logins.tokenRoomBytes;
-    this.#reader = new FrameReader(this, maxFrameBytes, link.inbox.account);
+    this.reader = new FrameReader(this, maxFrameBytes, link.inbox.account);
     link.socket.once("end", () => this.inputEnded()).once("close", () => this.inputEnded());
-  }
-
-  get isPaused(): boolean {
-    return this.link.inbox.isHeld || !this.#takesFrames;
-  }
-
-  read(block: Block, start: number, end: number): number {
-    try {
-      const position = this.#reader.read(block, start, end);
-      if (this.#takesFrames) return position;
-    } catch (error) {
-      this.fail(error);
-    }
-    this.#reader.release();
-    return end;
   }
 
   take(key: number, version: number, block: Block, start: number, end: number): boolean {
@@ -77,7 +61,7 @@ export class StreamConnection extends Connection implements FrameSink {
       return this.#publish(links, version, block, start, end);
     const request = readRequest(key, version, new FieldReader(block, start, end));
     const work = this.#apply(request);
-    if (work) this.#wait(work);
+    if (work) this.wait(work);
     this.link.inbox.spend((key === Key.credit ? Cost.frame : Cost.request) + end - start);
     return true;
   }
@@ -87,7 +71,7 @@ export class StreamConnection extends Connection implements FrameSink {
    * client does not know a close from the server, and would end its program with an uncaught error.
    */
   fail(error: unknown): void {
-    if (!this.#takesFrames) return;
+    if (!this.takesFrames) return;
     const code = error instanceof StreamError ? error.code : Code.unknownFrame;
     const isBadFrame = error instanceof StreamError || error instanceof MalformedError;
     if (isBadFrame) logClose(this, error.message, false);
@@ -108,20 +92,8 @@ export class StreamConnection extends Connection implements FrameSink {
     else this.fail(new BrokerError(timeout === "input" ? "overloaded" : "precondition-failed", reason));
   }
 
-  protected peerEnded(): void {
-    if (this.#waits === 0) this.end();
-  }
-
-  /** Frames that arrived before the close still count: a consumer may store its offset and leave at once. */
-  protected override socketClosed(): void {
-    if (this.phase === "open") this.setDeadline(CLOSING_MILLISECONDS, () => this.abandon());
-    else this.abandon();
-  }
-
-  protected resumeWork(): void {
-    if (!this.#awaitsFlow) return;
-    this.#awaitsFlow = this.link.inbox.account.isBackedUp = false;
-    this.link.inbox.release();
+  protected finish(): void {
+    this.end();
   }
 
   protected stopWork(): void {
@@ -129,42 +101,22 @@ export class StreamConnection extends Connection implements FrameSink {
     this.links?.close();
   }
 
-  get #takesFrames(): boolean {
-    return this.phase === "handshake" || this.phase === "open";
-  }
-
   #publish(links: StreamLinks, version: number, block: Block, start: number, end: number): boolean {
     const { inbox } = this.link;
     const { publisher } = links.session;
     if (publisher.isHeld) {
-      this.#awaitsFlow = inbox.account.isBackedUp = true;
-      inbox.hold();
-      this.awaitFlow();
+      this.waitForFlow();
       return false;
     }
     try {
       links.publish(version, block, start, end);
     } catch (error) {
       if (!(error instanceof Undecided)) throw error;
-      this.#wait(error.answered);
+      this.wait(error.answered);
       return false;
     }
     inbox.spend(Cost.frame + Math.floor((end - start) * Cost.checksummedByte) + publisher.takeCost());
     return true;
-  }
-
-  /** Holds back later frames until `work` is done. */
-  #wait(work: Promise<unknown>): void {
-    const { inbox } = this.link;
-    this.#waits++;
-    inbox.hold();
-    void work
-      .catch((error: unknown) => this.fail(error))
-      .then(() => {
-        this.#waits--;
-        inbox.release();
-        if (this.hasPeerEnded) this.peerEnded();
-      });
   }
 
   #apply(request: Request): Promise<unknown> | void {
@@ -204,7 +156,7 @@ export class StreamConnection extends Connection implements FrameSink {
     const isFirst = this.user === undefined;
     if (!isFirst && !this.client) throw new StreamError(Code.unknownFrame, "a client has logged in twice");
     const code = await this.#checkLogin(request);
-    if (!this.#takesFrames) return;
+    if (!this.takesFrames) return;
     this.#output.respond(request, code);
     const { frameMax, heartbeat } = this.#settings.options;
     if (code !== Code.ok) this.end();
@@ -245,7 +197,7 @@ export class StreamConnection extends Connection implements FrameSink {
     const advertised = advertisedTo(this.link.socket, options);
     try {
       const client = await this.enter(request.vhost);
-      if (!this.#takesFrames) return;
+      if (!this.takesFrames) return;
       this.links = new StreamLinks(client, this.#output, options, this);
     } catch (error) {
       if (!(error instanceof BrokerError)) throw error;
@@ -254,7 +206,7 @@ export class StreamConnection extends Connection implements FrameSink {
       return this.end();
     }
     this.#commands = new Commands(this.links, advertised);
-    this.#reader.maxFrameBytes = options.frameMax || this.broker.context.settings.maxMessageBytes + FRAME_ROOM_BYTES;
+    this.reader.maxFrameBytes = options.frameMax || this.broker.context.settings.maxMessageBytes + FRAME_ROOM_BYTES;
     const properties = { advertised_host: advertised.host, advertised_port: String(advertised.port) };
     this.#output.respond(request, Code.ok, (writer) => writeProperties(writer, properties));
     this.open();
@@ -263,7 +215,7 @@ export class StreamConnection extends Connection implements FrameSink {
   /** The answer follows the confirms of all that was published. */
   async #close(request: Request<"close">): Promise<void> {
     for (const publisher of this.links?.publishers.values() ?? []) await publisher.settled();
-    if (!this.#takesFrames) return;
+    if (!this.takesFrames) return;
     void this.leave();
     this.#output.respond(request, Code.ok);
     this.end();

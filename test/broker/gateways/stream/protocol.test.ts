@@ -259,9 +259,7 @@ test("an operator's close ends the socket with no frame, which the JavaScript cl
 
 test("an alarm holds publishes back, and they are confirmed when it ends", async () => {
   const node = await startConfigured("stream.listeners.tcp.1 = 0");
-  const {
-    broker: { context, clients },
-  } = node.core;
+  const { context, clients } = node.broker;
   const client = await RawStreamClient.open(node.urlOf("stream"));
   await client.create("s");
   await client.declare(0, "s");
