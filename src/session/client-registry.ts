@@ -7,13 +7,15 @@ export interface Registration {
   /** Throws `BrokerError` if the user may have no further channel. */
   sessionOpening(): void;
   sessionClosed(): void;
-  closed(): void;
+  closed(clientId: string): void;
 }
 
 /** The connections of one user on this node, and the number of their channels. */
 interface Usage<Client> {
   readonly clients: Set<Client>;
   sessionCount: number;
+  /** All its clients in one vhost share one. */
+  readonly registrations: WeakMap<VirtualHost, Registration>;
 }
 
 /**
@@ -48,9 +50,20 @@ export class ClientRegistry<Client extends { readonly id: string }> {
   /** Throws `BrokerError` if a limit is reached. */
   admit(userName: string, vhost: VirtualHost, create: (registration: Registration) => Client): Client {
     this.#checkConnectionLimits(userName, vhost);
+    const usage = this.#byUser.get(userName) ?? { clients: new Set(), sessionCount: 0, registrations: new WeakMap() };
+    if (!usage.registrations.has(vhost)) usage.registrations.set(vhost, this.#registrationFor(userName, vhost, usage));
+    const client = create(usage.registrations.get(vhost)!);
+    this.#byUser.set(userName, usage);
+    this.#byId.set(client.id, client);
+    this.#countsByVhost.set(vhost, this.countIn(vhost) + 1);
+    usage.clients.add(client);
+    vhost.context.churn.connectionsOpened++;
+    return client;
+  }
+
+  #registrationFor(userName: string, vhost: VirtualHost, usage: Usage<Client>): Registration {
     const { catalog, churn, settings } = vhost.context;
-    const usage = this.#byUser.get(userName) ?? { clients: new Set(), sessionCount: 0 };
-    const client = create({
+    return {
       sessionOpening: () => {
         checkChannelLimit(catalog.get("user", userName), usage.sessionCount);
         if (this.#sessionCount >= (settings.maxChannelsPerNode ?? Infinity))
@@ -66,19 +79,13 @@ export class ClientRegistry<Client extends { readonly id: string }> {
         this.#sessionCount--;
         usage.sessionCount--;
       },
-      closed: () => {
-        this.#byId.delete(client.id);
+      closed: (id) => {
+        usage.clients.delete(this.#byId.get(id)!);
+        this.#byId.delete(id);
         this.#countsByVhost.set(vhost, this.countIn(vhost) - 1);
-        usage.clients.delete(client);
         if (usage.clients.size === 0) this.#byUser.delete(userName);
       },
-    });
-    this.#byUser.set(userName, usage);
-    this.#byId.set(client.id, client);
-    this.#countsByVhost.set(vhost, this.countIn(vhost) + 1);
-    usage.clients.add(client);
-    churn.connectionsOpened++;
-    return client;
+    };
   }
 
   #checkConnectionLimits(userName: string, vhost: VirtualHost): void {

@@ -156,7 +156,7 @@ export class Client {
   async #close(): Promise<void> {
     this.#review?.cancel();
     this.#expiry?.cancel();
-    this.#registration?.closed();
+    this.#registration?.closed(this.id);
     this.transport.addBytesTo?.(this.vhost.pastStats);
     // All consumers stop first, or one session's requeued messages could go to the next.
     for (const session of this.sessions) session.stopDelivering();

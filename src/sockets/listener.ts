@@ -81,6 +81,8 @@ export class Listener {
   readonly #sockets = new Set<Socket>();
   /** Sockets that were accepted only to be told why they are refused. */
   readonly #overLimit = new WeakSet<Socket>();
+  /** Listens for the close of every socket. */
+  readonly #forget: (this: Socket) => void;
   readonly #server: Server;
   readonly #arrivals: Arrivals;
   #tls: TlsAcceptor | undefined;
@@ -88,7 +90,12 @@ export class Listener {
   #nextWarningAt = 0;
 
   private constructor(options: ListenerOptions) {
+    const sockets = this.#sockets;
     this.#options = options;
+    this.#forget = function () {
+      sockets.delete(this);
+      options.budget.used--;
+    };
     this.#arrivals = new Arrivals(options.turn.clock, (socket) => this.#serve(socket));
     this.#server = createServer({ pauseOnConnect: true, noDelay: true }, (socket) => this.#connected(socket));
   }
@@ -204,10 +211,7 @@ export class Listener {
 
   #track(socket: Socket): void {
     this.#sockets.add(socket);
-    socket.on("close", () => {
-      this.#sockets.delete(socket);
-      this.#options.budget.used--;
-    });
+    socket.on("close", this.#forget);
   }
 
   #handOver(socket: Socket, inbox: Inbox, certificate: Peer["certificate"], wasOverLimit: boolean): void {
