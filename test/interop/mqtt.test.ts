@@ -1,6 +1,8 @@
 import { execFile } from "node:child_process";
+import { once } from "node:events";
 import { writeFile } from "node:fs/promises";
 import { createRequire } from "node:module";
+import { type AddressInfo, connect, createServer, type Socket } from "node:net";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
@@ -68,6 +70,58 @@ test("kills lose nothing at QoS 1, and repeat nothing at QoS 2", async () => {
   expect(atQos2).toBe(count);
 });
 
+/** As on a full disk, no write to a file succeeds until the result is called. */
+async function failWrites({ child }) {
+  const limit = (size) => promisify(execFile)("prlimit", ["--pid", String(child.pid), `--fsize=${size}:unlimited`]);
+  await limit(1);
+  return () => limit("unlimited");
+}
+
+test("alarms and failed writes lose nothing at QoS 1, and repeat nothing at QoS 2", async () => {
+  const folder = await scratchFolder();
+  const config = `${await scratchFolder()}/leveret.conf`;
+  await writeFile(config, "");
+  const flags = ["--mqtt-port", String((await freePorts("mqtt")).mqtt), "--config", config];
+  let node = await serve(folder, { flags });
+  onTestFinished(() => node.stop("SIGKILL").then(() => {}));
+  const configure = async (text: string, status: number) => {
+    await writeFile(config, text);
+    node.child.kill("SIGHUP");
+    const headers = { authorization: `Basic ${btoa("guest:guest")}` };
+    const check = () => fetch(`http://127.0.0.1:${node.ready.http}/api/health/checks/alarms`, { headers });
+    await expect.poll(async () => (await check()).status, PATIENCE).toBe(status);
+  };
+  const alarm = (text: string) => () => configure(text, 503).then(() => configure("", 200));
+  const outage = (isKilled: boolean) => async () => {
+    const mend = await failWrites(node);
+    // Longer than a request waits for the store.
+    await sleep(9000);
+    if (!isKilled) return mend();
+    await node.stop("SIGKILL");
+    return (node = await serve(folder, { flags }));
+  };
+  const alarms = ["disk_free_limit.absolute = 900000GB", "vm_memory_high_watermark.absolute = 20MB"].map(alarm);
+  const { count, atQos2 } = await survive(urlOf(node), urlOf(node), [...alarms, outage(false), outage(true)]);
+  expect(atQos2).toBe(count);
+});
+
+test("a will is sent once while writes fail", async () => {
+  const node = await serve(await scratchFolder(), { flags: ["--mqtt-port", "0"] });
+  onTestFinished(() => node.stop("SIGKILL").then(() => {}));
+  const watchers = [await mqttClient(urlOf(node)), await mqttClient(urlOf(node), persistent("watcher"))];
+  for (const watcher of watchers) await watcher.subscribeAsync("will", { qos: 1 });
+  const will = { topic: "will", payload: Buffer.from("gone"), qos: 1 } as const;
+  const device = await mqttClient(urlOf(node), { ...persistent("device"), will });
+  const mend = await failWrites(node);
+  device.stream.destroy();
+  await expect.poll(() => watchers[0]!.seen[0], PATIENCE).toBe("will gone");
+  // Longer than a will waits to be tried again.
+  await sleep(6000);
+  await mend();
+  await (await mqttClient(urlOf(node))).publishAsync("will", "end", { qos: 1 });
+  for (const { seen } of watchers) await expect.poll(() => seen, PATIENCE).toEqual(["will gone", "will end"]);
+});
+
 test("a clean session's will is sent and retained after a kill, and the command lists and deletes it", async () => {
   const folder = await scratchFolder();
   const flags = ["--mqtt-port", "0"];
@@ -115,11 +169,95 @@ test("a cluster shares subscriptions, retained messages and client ids, and fail
   expect(atQos2).toBe(count);
 });
 
+test("sessions that take themselves over at another node lose nothing, and repeat nothing at QoS 2", async () => {
+  const { nodes } = await servedCluster(await ownEtcd(), 3, { flags: ["--mqtt-port", "0"] });
+  const ports = Object.values(nodes).map(({ ready }) => ready.mqtt as number);
+  // The broker's side stays open when the client's is cut, as when a device loses its network.
+  const [near, far] = [new Set<Socket>(), new Set<Socket>()];
+  const proxy = createServer((socket) => {
+    const onward = connect({ port: ports[far.size % 3]!, host: "127.0.0.1", noDelay: true });
+    near.add(socket.setNoDelay().on("error", () => {}));
+    far.add(onward.on("error", () => {}));
+    socket.pipe(onward, { end: false }).pipe(socket);
+  }).listen(0, "127.0.0.1");
+  await once(proxy, "listening");
+  onTestFinished(() => {
+    proxy.close();
+    for (const socket of far) socket.destroy();
+  });
+  const cut = async () => near.forEach((socket) => socket.destroy());
+  const url = `mqtt://127.0.0.1:${(proxy.address() as AddressInfo).port}`;
+  const { count, atQos2 } = await survive(url, url, Array(8).fill(cut));
+  expect(atQos2).toBe(count);
+});
+
+test("wills, retained messages and unreplicated sessions outlast a kill of the node that leads them", async () => {
+  const { nodes, start } = await servedCluster(await ownEtcd(), 3, { flags: ["--mqtt-port", "0"] });
+  const will = { topic: "state/will", payload: Buffer.from("gone"), qos: 2, retain: true } as const;
+  await mqttClient(urlOf(nodes.a), { will });
+  const founder = await mqttClient(urlOf(nodes.a), persistent("subscriber"));
+  await founder.subscribeAsync("qos/+", { qos: 2 });
+  await founder.endAsync();
+  const writer = await mqttClient(urlOf(nodes.b));
+  await writer.subscribeAsync(will.topic, { qos: 2 });
+  const topics = Array.from({ length: 500 }, (_, index) => `state/${index}`);
+  const kill = async () => {
+    const writes = topics.map((topic) => writer.publishAsync(topic, "on", { qos: 1, retain: true }));
+    await writes[0];
+    await nodes.a!.stop("SIGKILL");
+    await Promise.all([...writes, start("a")]);
+  };
+  const { count, atQos2 } = await survive(urlOf(nodes.b), urlOf(nodes.c), [kill]);
+  expect(atQos2).toBe(count);
+  await expect.poll(() => writer.seen, PATIENCE).toEqual(["state/will gone"]);
+  const reader = await mqttClient(urlOf(nodes.a));
+  await reader.subscribeAsync("state/+", { qos: 1 });
+  await expect.poll(() => reader.seen.length, PATIENCE).toBe(topics.length + 1);
+});
+
 async function quorumCluster() {
   const config = `${await scratchFolder()}/leveret.conf`;
   await writeFile(config, "mqtt.durable_queue_type = quorum\n");
   return servedCluster(await ownEtcd(), 3, { flags: ["--mqtt-port", "0", "--config", config] });
 }
+
+test("a will reaches a queue whose node was down, and others only once", async () => {
+  const { nodes, start } = await servedCluster(await ownEtcd(), 3, { flags: ["--mqtt-port", "0"] });
+  const device = await mqttClient(urlOf(nodes.b), { will: { topic: "will", payload: Buffer.from("gone"), qos: 1 } });
+  const away = await mqttClient(urlOf(nodes.a), persistent("away"));
+  const watcher = await mqttClient(urlOf(nodes.b), persistent("watcher"));
+  for (const client of [away, watcher]) await client.subscribeAsync("will", { qos: 1 });
+  await nodes.a!.stop("SIGKILL");
+  await expect.poll(() => nodes.b!.logs.map(({ msg }) => msg), PATIENCE).toContain("the link to a node is down");
+  device.stream.destroy();
+  await expect.poll(() => watcher.seen, PATIENCE).toEqual(["will gone"]);
+  const back = await mqttClient(urlOf(await start("a")), persistent("away"));
+  await expect.poll(() => back.seen, PATIENCE).toEqual(["will gone"]);
+  await watcher.publishAsync("will", "end", { qos: 1 });
+  await expect.poll(() => watcher.seen, PATIENCE).toEqual(["will gone", "will end"]);
+});
+
+test("a subscriber ends with the last retained message, though that is published as it subscribes", async () => {
+  const { nodes } = await quorumCluster();
+  const retained = { qos: 1, retain: true } as const;
+  await (await mqttClient(urlOf(nodes.a))).publishAsync("first", "1", retained);
+  const [publisher, busy] = [await mqttClient(urlOf(nodes.b)), await mqttClient(urlOf(nodes.b))];
+  for (const options of [{}, persistent("subscriber")]) {
+    const subscriber = await mqttClient(urlOf(nodes.a), options);
+    const topics = Array.from({ length: 30 }, (_, index) => `${subscriber.options.clientId}/${index}`);
+    for (const [index, topic] of topics.entries()) {
+      await publisher.publishAsync(topic, "old", retained);
+      // These hold up the publisher's node on its way to the store.
+      for (let count = 0; count < 200; count++) busy.publish("busy", "1", { retain: true });
+      const publish = () => publisher.publishAsync(topic, "new", retained);
+      await Promise.all([sleep(index).then(publish), subscriber.subscribeAsync(topic, { qos: 1 })]);
+    }
+    await subscriber.subscribeAsync("first", { qos: 1 });
+    await expect.poll(() => subscriber.seen, PATIENCE).toContain("first 1");
+    const lastOf = (topic) => subscriber.seen.findLast((line) => line.startsWith(`${topic} `));
+    await expect.poll(() => topics.filter((topic) => lastOf(topic) !== `${topic} new`), PATIENCE).toEqual([]);
+  }
+});
 
 test("a session does not expire under its client after their node was frozen", async () => {
   const { nodes } = await quorumCluster();

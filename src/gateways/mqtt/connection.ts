@@ -43,6 +43,9 @@ const HEARTBEAT_MILLISECONDS_PER_SECOND = 600;
 /** From the login to CONNACK. That time is the broker's own, and a crowd that is turned away only comes back. */
 const OPENING_MILLISECONDS = 60_000;
 
+/** Only the client sends pings. */
+function sendNothing(): void {}
+
 /** One MQTT connection: its CONNECT, the order of its packets, and its end. Packets are applied one at a time. */
 export class MqttConnection extends SerialConnection implements PacketSink, SessionOwner {
   readonly output: Output;
@@ -244,7 +247,7 @@ export class MqttConnection extends SerialConnection implements PacketSink, Sess
     this.reader.maxPacketBytes = maximumPacketSize;
     this.#wire.loggedIn();
     const receiveInterval = this.#keepAliveSeconds * HEARTBEAT_MILLISECONDS_PER_SECOND;
-    if (receiveInterval > 0) this.startHeartbeats({ sendInterval: 0, receiveInterval, send: () => {} });
+    if (receiveInterval > 0) this.startHeartbeats({ sendInterval: 0, receiveInterval, send: sendNothing });
     this.open();
   }
 }

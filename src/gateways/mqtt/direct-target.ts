@@ -18,6 +18,15 @@ import type { SessionContext } from "./session-state.ts";
 /** QoS 0 messages are dropped only while this much waits for the socket. */
 const QOS0_WAITING_BYTES = 2 ** 20;
 
+/** The sending of one subscription's retained messages. */
+interface Replay {
+  readonly since: number;
+  /** The topics on which the client has been sent a newer one. */
+  readonly outdated: Set<string>;
+  /** One while they are being fetched, and one for each that is in the session's queue. */
+  unfinished: number;
+}
+
 /** Plans the messages that come for some of a session's filters. It keeps the last plan. */
 export class Planner {
   readonly filters = new Map<string, Filter>();
@@ -25,8 +34,8 @@ export class Planner {
   weight = 0;
   readonly #session: SessionContext;
   readonly #otherQos: Qos;
-  /** While retained messages are being fetched: the topics that have been sent a newer one meanwhile. */
-  outdated: Set<string> | undefined = undefined;
+  /** By filter, those whose retained messages are on their way. */
+  #replays: Map<string, Replay> | undefined = undefined;
   #envelope: ReadEnvelope | undefined = undefined;
   #plan: Plan | undefined = undefined;
 
@@ -43,12 +52,33 @@ export class Planner {
   }
 
   plan(message: Message, envelope = this.#session.hub.envelopes.read(message)): Plan | undefined {
-    if (envelope.retain && envelope.replayedFor === undefined) this.outdated?.add(envelope.topic);
+    if (this.#replays !== undefined && envelope.retain && this.#isOutdated(message, envelope)) return undefined;
     if (envelope === this.#envelope) return this.#plan;
     const verdict = judge(this.filters.values(), envelope, this.#session.clientId, this.#otherQos);
     this.#envelope = envelope;
     this.#plan = verdict && { qos: verdict.qos, retain: verdict.retain, ids: verdict.ids, envelope, head: undefined };
     return this.#plan;
+  }
+
+  beginReplay(text: string): Replay {
+    const replay = { since: this.#session.hub.vhost.context.turn.now, outdated: new Set<string>(), unfinished: 1 };
+    (this.#replays ??= new Map()).set(text, replay);
+    return replay;
+  }
+
+  /** Call this when all have been fetched, and as each one comes from the session's queue. */
+  advanceReplay(text: string, replay = this.#replays?.get(text)): void {
+    if (!replay || --replay.unfinished > 0 || this.#replays?.get(text) !== replay) return;
+    this.#replays.delete(text);
+    if (this.#replays.size === 0) this.#replays = undefined;
+  }
+
+  /** A retained message must not follow a newer one, which may have been published while it was being fetched. */
+  #isOutdated({ isStored, enqueuedAt }: Message, { topic, replayedFor }: ReadEnvelope): boolean {
+    if (replayedFor !== undefined) return this.#replays!.get(replayedFor)?.outdated.has(topic) ?? false;
+    for (const { since, outdated } of this.#replays!.values())
+      if (!isStored || enqueuedAt >= since) outdated.add(topic);
+    return false;
   }
 }
 

@@ -2,6 +2,7 @@ import { MAX_PACKET_ID, OutOfTurn, PacketType, Reason } from "../../protocols/mq
 import type { Properties } from "../../protocols/mqtt/properties.ts";
 import type { Message } from "../../queue/message.ts";
 import type { Outcome } from "../../queue/returns.ts";
+import { inMicrotask } from "../../runtime/clock.ts";
 import { type Plan, PublishEncoder } from "./publish-encoder.ts";
 import { sessionQueueName } from "./queue-names.ts";
 import { afterSave, type SessionContext } from "./session-state.ts";
@@ -228,7 +229,7 @@ export class Outbound {
   /** A delivery cannot be settled while its queue is still making it. */
   #settleSoon(tag: number, outcome: Outcome): void {
     if (tag === 0) return;
-    if (!this.#settlements) queueMicrotask(() => this.flush());
+    if (!this.#settlements) inMicrotask(() => this.flush());
     (this.#settlements ??= []).push([tag, outcome]);
   }
 }

@@ -23,13 +23,15 @@ interface News {
   readonly claims: string[];
 }
 
-export type PeerCall = News | { readonly kind: "messages"; readonly base64: string };
+export type PeerCall = News | { readonly kind: "retained" } | { readonly kind: "messages"; readonly base64: string };
 
 export interface PeerEffects {
   readonly ask: (node: string, call: PeerCall) => Promise<unknown>;
   /** Ends the local connection with this client id. Resolves to false if that one wins instead. */
   readonly yieldTo: (clientId: string, node: string) => Promise<boolean>;
   readonly localTargetsOf: (message: Message) => readonly Target[];
+  /** Resolves when the store has answered for the retained messages that this node has routed so far. */
+  readonly retained: () => Promise<unknown>;
 }
 
 /**
@@ -43,6 +45,7 @@ export class Peers {
   readonly #effects: PeerEffects;
   readonly #nodes = new Map<string, { target: NodeTarget; keys: Set<string> }>();
   #next: { news: News; refused: Promise<Set<number>> } | undefined = undefined;
+  #nextRetained: Promise<unknown> | undefined = undefined;
   #receiving: Promise<void> = Promise.resolve();
 
   constructor(context: Context, effects: PeerEffects) {
@@ -67,6 +70,18 @@ export class Peers {
     return !(await refused).has(index);
   }
 
+  /**
+   * Resolves when the store has the retained messages that other nodes have routed so far. A new subscriber was not
+   * among their targets, and would miss them for good if it read the store any sooner.
+   */
+  awaitRetained(): Promise<unknown> | undefined {
+    if (!this.#context.cluster.remote) return undefined;
+    return (this.#nextRetained ??= yieldTurn(this.#context.turn.clock).then(() => {
+      this.#nextRetained = undefined;
+      return this.#askAll({ kind: "retained" });
+    }));
+  }
+
   tellAll(node: string, keys: readonly string[]): Promise<unknown> {
     const news = { ...this.#emptyNews(), isWhole: true };
     return this.#effects.ask(node, { ...news, keys: keys.map((key) => [key, true]) });
@@ -82,6 +97,7 @@ export class Peers {
       this.#receiving = delivery.catch(() => {});
       return delivery;
     }
+    if (call.kind === "retained") return this.#effects.retained().then(() => {});
     if (call.isWhole) this.forget(call.from);
     for (const [key, isWanted] of call.keys) this.#setWanted(call.from, key, isWanted);
     const granted = await Promise.all(call.claims.map((clientId) => this.#effects.yieldTo(clientId, call.from)));
@@ -98,11 +114,15 @@ export class Peers {
     const send = async (): Promise<Set<number>> => {
       await yieldTurn(this.#context.turn.clock);
       this.#next = undefined;
-      const nodes = [...this.#context.cluster.remote!.peers];
-      const answers = await Promise.all(nodes.map((node) => this.#effects.ask(node, news).catch(() => [])));
-      return new Set(answers.flat() as number[]);
+      return new Set((await this.#askAll(news)).flat() as number[]);
     };
     return (this.#next = { news, refused: send() });
+  }
+
+  /** A node that cannot be reached has nothing to say. */
+  #askAll(call: PeerCall): Promise<unknown[]> {
+    const nodes = [...this.#context.cluster.remote!.peers];
+    return Promise.all(nodes.map((node) => this.#effects.ask(node, call).catch(() => [])));
   }
 
   #setWanted(node: string, key: string, isWanted: boolean): void {

@@ -25,6 +25,10 @@ export function sharedQueueName(text: string): string {
   return (fitsKey(start + digest) ? start : SHARED_PREFIX) + digest;
 }
 
+export function isQos0Queue(name: string): boolean {
+  return name.startsWith(SESSION_PREFIX) && name.endsWith("qos0");
+}
+
 export function isMqttQueue(name: string): boolean {
   return name.startsWith(SESSION_PREFIX) || name.startsWith(SHARED_PREFIX);
 }

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { Access } from "../../access/access.ts";
 import type { Actor } from "../../catalog/attribution.ts";
-import { loadTable, storeTable } from "../../catalog/definitions.ts";
+import { loadTable, type StoredTable, storeTable } from "../../catalog/definitions.ts";
 import { MAX_EXPIRY_MILLISECONDS } from "../../catalog/queue-arguments.ts";
 import type { FieldTable } from "../../protocols/amqp091/field-table.ts";
 import { asTable, asText, type Json, tableFromJson, tableToJson } from "../../protocols/amqp091/field-value.ts";
@@ -36,6 +36,8 @@ export class SubscriptionQueues {
   readonly #options: MqttOptions;
   readonly #keys: RoutingKeys;
   readonly #access: Access;
+  /** Most sessions' queues have the same arguments, so the last are kept decoded. */
+  #lastArguments: { stored: StoredTable; values: Record<string, Json> } = { stored: "", values: {} };
 
   constructor(vhost: VirtualHost, options: MqttOptions, keys: RoutingKeys) {
     this.#vhost = vhost;
@@ -45,12 +47,14 @@ export class SubscriptionQueues {
   }
 
   ofSession(clientId: string): HostedQueue[] {
-    return sessionQueueNames(clientId).flatMap((name) => this.#vhost.findQueue(name) ?? []);
+    return sessionQueueNames(clientId)
+      .map((name) => this.#vhost.findQueue(name))
+      .filter((queue) => queue !== undefined);
   }
 
   /** Reads a session's subscriptions from its bindings, which RabbitMQ may have made. */
-  subscriptionsOf(clientId: string): SubscriptionRequest[] {
-    return this.ofSession(clientId).flatMap((queue) =>
+  subscriptionsOf(clientId: string, queues: readonly HostedQueue[] = this.ofSession(clientId)): SubscriptionRequest[] {
+    return queues.flatMap((queue) =>
       this.#bindingsOf(queue).map((binding) => {
         const options = tableToJson(asTable(binding.arguments.get(OPTIONS_ARGUMENT)) ?? new Map());
         const qos: Qos = queue.name.endsWith("0") ? 0 : options.qos === 2 ? 2 : 1;
@@ -97,8 +101,8 @@ export class SubscriptionQueues {
     return this.#unbind(this.#bindingsFor(clientId, filter), actor);
   }
 
-  async setExpiry(clientId: string, seconds: number): Promise<void> {
-    for (const queue of this.ofSession(clientId)) await this.#amend(queue, { "x-expires": expiryOf(seconds) });
+  async setExpiry(queues: readonly HostedQueue[], seconds: number): Promise<void> {
+    for (const queue of queues) await this.#amend(queue, { "x-expires": expiryOf(seconds) });
   }
 
   async deleteOf(clientId: string): Promise<void> {
@@ -127,14 +131,18 @@ export class SubscriptionQueues {
 
   /** A queue that exists is used as it is. */
   async #declare(name: string, table: Record<string, Json | undefined>, actor: Actor): Promise<HostedQueue> {
-    await this.#vhost.findQueue(name)?.settled();
+    const found = this.#vhost.findQueue(name);
+    if (found?.closing) await found.settled();
+    if (found && !found.isGone) return found;
     const request = { durable: true, exclusive: false, autoDelete: false, arguments: tableOf(table) };
     return this.#vhost.findQueue(name) ?? this.#topology(actor).declareQueue(name, request);
   }
 
   /** Sets or (for `undefined`) removes arguments of a queue in place. */
   async #amend(queue: HostedQueue, changes: Record<string, Json | undefined>): Promise<void> {
-    const present = tableToJson(loadTable(queue.definition.arguments));
+    const stored = queue.definition.arguments;
+    if (stored !== this.#lastArguments.stored) this.#lastArguments = { stored, values: tableToJson(loadTable(stored)) };
+    const present = this.#lastArguments.values;
     if (Object.entries(changes).every(([name, value]) => present[name] === value)) return;
     await this.#vhost.context.catalog.change((change) => {
       const current = change.current(queue.definition);

@@ -137,7 +137,7 @@ export class MqttSession implements SessionContext, Occupant {
     await this.#work?.catch(() => {});
     await this.client.close();
     if (this.stored && expirySeconds > 0 && expirySeconds !== this.stored.record.expirySeconds)
-      await hub.queues.setExpiry(clientId, expirySeconds).catch(() => {});
+      await hub.queues.setExpiry(hub.queues.ofSession(clientId), expirySeconds).catch(() => {});
     await this.#record?.saveLast();
     if (!this.stored && !hub.vhost.isClosed) for (const queue of sharedQueues) void hub.leaveShared(queue);
   }
@@ -184,12 +184,12 @@ export class MqttSession implements SessionContext, Occupant {
     if (isCleanStart) await hub.queues.deleteOf(clientId).catch((error: Error) => isKept && Promise.reject(error));
     const queues = this.stored ? hub.queues.ofSession(clientId) : [];
     for (const { handle } of queues) handle.checkAvailable?.();
-    if (this.stored) await hub.queues.setExpiry(clientId, expirySeconds);
+    if (this.stored) await hub.queues.setExpiry(queues, expirySeconds);
     if (this.isClosed) return;
     this.#will = will;
     accept(isResumed ? isWhole : queues.length > 0);
     this.outbound.repeatReleases();
-    if (this.stored) await this.subscriptions.resume(record);
+    if (this.stored) await this.subscriptions.resume(record, queues);
     this.#isResumed = true;
     if (!isWhole) await this.stored?.save();
   }

@@ -4,15 +4,17 @@ import { MAX_SUBSCRIPTIONS, type SubscriptionRequest } from "../../protocols/mqt
 import type { Message } from "../../queue/message.ts";
 import { BrokerError } from "../../runtime/broker-error.ts";
 import { sleep } from "../../runtime/clock.ts";
+import type { HostedQueue } from "../../vhost/hosted-queue.ts";
 import { DirectTarget, Planner } from "./direct-target.ts";
 import { type Filter, filterOf } from "./filters.ts";
 import type { Outbound } from "./outbound.ts";
-import { sessionQueueName, SHARED_PREFIX, sharedQueueName } from "./queue-names.ts";
+import { isQos0Queue, sessionQueueName, SHARED_PREFIX, sharedQueueName } from "./queue-names.ts";
 import { weightOf } from "./routing-keys.ts";
 import type { SessionContext } from "./session-state.ts";
 import { deliverShared } from "./shared-delivery.ts";
 import { fromStored, type SessionRecord } from "./store/protocol.ts";
 
+const NO_QUEUES: readonly string[] = [];
 const REPLAY_TOPICS = 200;
 const REPLAY_PAUSE_MILLISECONDS = 10;
 
@@ -27,7 +29,7 @@ export class Subscriptions {
   #planners: Map<string, Planner> | undefined = undefined;
   #direct: DirectTarget | undefined = undefined;
   /** The session's own queues that have been consumed from. One that is deleted stays, so that the client is told. */
-  #ownQueues: readonly string[] = [];
+  #ownQueues = NO_QUEUES;
 
   constructor(session: SessionContext, outbound: Outbound) {
     this.#session = session;
@@ -63,13 +65,14 @@ export class Subscriptions {
   }
 
   /** Starts to consume for a resumed session. Deliveries begin at once, so CONNACK must have been sent. */
-  async resume({ shared = [] }: SessionRecord): Promise<void> {
+  async resume({ shared = [] }: SessionRecord, queues: readonly HostedQueue[]): Promise<void> {
     const { hub, clientId } = this.#session;
-    for (const request of hub.queues.subscriptionsOf(clientId))
-      this.#plannerOf(sessionQueueName(clientId, request.qos)).set(request.text, filterOf(request, hub.keys));
+    for (const queue of queues)
+      for (const request of hub.queues.subscriptionsOf(clientId, [queue]))
+        this.#plannerOf(queue.name).set(request.text, filterOf(request, hub.keys));
     for (const request of shared)
       this.#plannerOf(sharedQueueName(request.text)).set(request.text, filterOf(request, hub.keys));
-    for (const { name } of hub.queues.ofSession(clientId)) await this.#consume(name);
+    for (const { name } of queues) await this.#consume(name);
     for (const request of shared) await this.#join(filterOf(request, hub.keys));
   }
 
@@ -132,14 +135,17 @@ export class Subscriptions {
     const { hub, clientId, stored } = session;
     const planner = this.#holderOf(text);
     const target = stored ? hub.vhost.findQueue(sessionQueueName(clientId, qos)) : this.#direct;
-    if (!hub.store.exists || !planner || !target) return;
-    const outdated = (planner.outdated ??= new Set());
-    const topics = await hub.store.ask("match", { filter: text });
+    if (!planner || !target) return;
+    const elsewhere = hub.peers.awaitRetained();
+    if (!elsewhere && !hub.store.exists) return;
+    const replay = planner.beginReplay(text);
+    await elsewhere;
+    const topics = hub.store.exists ? await hub.store.ask("match", { filter: text }) : [];
     for (let start = 0; start < topics.length && !session.isClosed && planner.filters.has(text);) {
       const { count, messages } = await hub.store.ask("read", { topics: topics.slice(start, start + REPLAY_TOPICS) });
       start += count;
       for (const { envelope, payload } of messages.map(fromStored)) {
-        if (outdated.has(envelope.topic)) continue;
+        if (stored) replay.unfinished++;
         const token = envelope.qos === 2 ? newId() : undefined;
         target.publish(hub.messageOf({ ...envelope, token, replayedFor: text }, payload));
       }
@@ -150,7 +156,7 @@ export class Subscriptions {
       )
         await sleep(hub.vhost.context.turn.clock, REPLAY_PAUSE_MILLISECONDS);
     }
-    planner.outdated = undefined;
+    planner.advanceReplay(text, replay);
   }
 
   drain(): void {
@@ -196,7 +202,7 @@ export class Subscriptions {
     const session = this.#session;
     if (session.isClosed || session.channel.consumers.has(queue)) return;
     const planner = this.#plannerOf(queue);
-    const isAutoAck = queue === sessionQueueName(session.clientId, 0);
+    const isAutoAck = isQos0Queue(queue);
     const member = queue.startsWith(SHARED_PREFIX) && { session, outbound: this.#outbound, planner, queue };
     session.channel.setPrefetch(this.#outbound.window, 0, false);
     await session.channel.consume({
@@ -210,21 +216,21 @@ export class Subscriptions {
         cancelled: () => session.fail(new MqttError(Reason.administrativeAction, `queue '${queue}' has gone`)),
       }),
     });
-    if (!member) this.#ownQueues = [...this.#ownQueues, queue];
+    if (!member) this.#ownQueues = this.#ownQueues.concat(queue);
   }
 
   /** The session's own queue also has the messages of shared subscriptions that other members have handed over. */
   #deliver(own: Planner, tag: number, message: Message): void {
     const envelope = this.#session.hub.envelopes.read(message);
-    const { sharedBy } = envelope;
+    const { sharedBy, replayedFor } = envelope;
     const planner = sharedBy === undefined ? own : (this.#planners!.get(sharedBy) ?? new Planner(this.#session, 2));
     this.#outbound.deliver(tag, message, planner.plan(message, envelope));
+    if (replayedFor !== undefined) own.advanceReplay(replayedFor);
   }
 
   #plannerOf(queue: string): Planner {
     const planners = (this.#planners ??= new Map<string, Planner>());
-    const otherQos = queue === sessionQueueName(this.#session.clientId, 0) ? 0 : 1;
-    if (!planners.has(queue)) planners.set(queue, new Planner(this.#session, otherQos));
+    if (!planners.has(queue)) planners.set(queue, new Planner(this.#session, isQos0Queue(queue) ? 0 : 1));
     return planners.get(queue)!;
   }
 

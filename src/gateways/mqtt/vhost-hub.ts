@@ -1,4 +1,4 @@
-import { Access } from "../../access/access.ts";
+import type { Access } from "../../access/access.ts";
 import { ByteWriter } from "../../bytes/byte-writer.ts";
 import { MqttError, Reason } from "../../protocols/mqtt/packets.ts";
 import type { Target } from "../../queue/forwarder.ts";
@@ -6,7 +6,6 @@ import { Message } from "../../queue/message.ts";
 import { BrokerError } from "../../runtime/broker-error.ts";
 import type { Timer } from "../../runtime/clock.ts";
 import type { Client } from "../../session/client.ts";
-import { Publisher } from "../../session/publisher.ts";
 import { Commit } from "../../storage/commit.ts";
 import type { Binding } from "../../vhost/exchange.ts";
 import type { VirtualHost } from "../../vhost/virtual-host.ts";
@@ -20,7 +19,8 @@ import { SubscriptionQueues } from "./queues.ts";
 import { fitsKey, RoutingKeys } from "./routing-keys.ts";
 import { StoreClient, storeQueueOf } from "./store/client.ts";
 import { StoreLeader } from "./store/leader.ts";
-import { fromStored, type StoreAnswers, type StoredWill, type StoreRequest, toStored } from "./store/protocol.ts";
+import { type StoreAnswers, type StoreRequest, toStored } from "./store/protocol.ts";
+import { Wills } from "./wills.ts";
 
 /** How often the queues of shared subscriptions are looked at, for those whose members went with their node. */
 const TIDYING_MILLISECONDS = 60_000;
@@ -57,6 +57,7 @@ export class VhostHub {
   readonly #sessions = new DirectRoutes();
   readonly #forwarded = { envelope: {}, version: -1, targets: [] as readonly Target[] };
   #leader: StoreLeader | undefined = undefined;
+  #lastRetained = Commit.DONE;
   #tidying: Timer;
 
   constructor(vhost: VirtualHost, parts: HubParts) {
@@ -75,6 +76,7 @@ export class VhostHub {
       ask: (node, call) => ask(node, { ...call, vhost: vhost.name }),
       yieldTo: (clientId, node) => this.#yieldTo(clientId, node),
       localTargetsOf: (message) => this.#localTargetsOf(message),
+      retained: () => this.#lastRetained.outcome(),
     });
     this.incoming.route.shortText(options.exchange);
     vhost.router.subscribers = { exchange: options.exchange, match: (keys) => this.#directTargetsOf(keys) };
@@ -123,7 +125,7 @@ export class VhostHub {
   /** Refused if a limit on retained messages is in the way. */
   retain(envelope: Envelope, payload: Buffer): Commit {
     if (this.options.maxRetainedMessages === 0 || (payload.length === 0 && !this.store.exists)) return Commit.DONE;
-    const commit = new Commit();
+    const commit = (this.#lastRetained = new Commit());
     const message = toStored(envelope, payload);
     this.store
       .ask("retain", { message }, message.topic.length + message.properties.length + message.payload.length)
@@ -135,30 +137,6 @@ export class VhostHub {
         () => commit.finish("in-doubt"),
       );
     return commit;
-  }
-
-  /** A will that its user may not publish is only logged. */
-  async #publishWill({ message: stored, expirySeconds, principal, token }: StoredWill) {
-    const { vhost } = this;
-    const { turn, logger } = vhost.context;
-    const { envelope: base, payload } = fromStored(stored);
-    const expiresAt = expirySeconds === undefined ? undefined : turn.now + expirySeconds * 1000;
-    const envelope = { ...base, expiresAt, token: base.qos === 2 ? token : undefined };
-    const message = this.messageOf(envelope, payload);
-    const access = new Access(principal, vhost);
-    const party = { user: principal.name, connection: "MQTT will", channel: 1 };
-    try {
-      const publisher = new Publisher(vhost, access, { party }, () => {});
-      await access.whenDecided(() => this.checkTopic(access, envelope.topic));
-      const commits = [await access.whenDecided(() => publisher.publish(message, true))];
-      commits.push(...this.missedTargetsOf(envelope.topic, message).map((target) => target.publish(message)));
-      await Promise.all(commits.map((commit) => commit.outcome()));
-      return { message: { ...stored, expiresAt }, isSafe: commits.every(({ result }) => result !== "in-doubt") };
-    } catch (error) {
-      const fields = { vhost: vhost.name, user: principal.name, reason: (error as Error).message };
-      logger.warn(fields, "an MQTT client's will was refused");
-      return undefined;
-    }
   }
 
   /** Deletes a shared subscription's queue if it has no member left. Never rejects. */
@@ -178,7 +156,7 @@ export class VhostHub {
       this.#leader = new StoreLeader(queue, engine, this.options, {
         clock: this.vhost.context.turn.clock,
         runOf: (node) => this.parts.ask(node, { kind: "run" }) as Promise<string>,
-        publishWill: (will) => this.#publishWill(will),
+        wills: new Wills(this),
         deleteQueues: (clientId) => this.queues.deleteOf(clientId),
         leaveShared: (name) => void this.leaveShared(name),
       });

@@ -4,8 +4,9 @@ import { Budget, Cost } from "../../../runtime/budget.ts";
 import { yieldTurn } from "../../../runtime/clock.ts";
 import type { HostedQueue } from "../../../vhost/hosted-queue.ts";
 import type { MqttOptions } from "../options.ts";
+import type { Wills } from "../wills.ts";
 import { CLAIM, Claims } from "./claims.ts";
-import type { StoreAnswers, StoredMessage, StoredWill, StoreRequest } from "./protocol.ts";
+import type { StoreAnswers, StoredWill, StoreRequest } from "./protocol.ts";
 import { RETAINED, RetainedMessages } from "./retained.ts";
 import { SESSION, type SessionEffects, SessionRecords } from "./sessions.ts";
 import { Table } from "./table.ts";
@@ -16,8 +17,7 @@ export const REVIEW_MILLISECONDS = 5000;
 const SILENT_REVIEWS = 3;
 
 export interface LeaderEffects extends Omit<SessionEffects, "isLeading" | "publishWill"> {
-  /** Resolves to the message as it was published, and to whether that is safe, or to nothing if it was refused. */
-  publishWill(will: StoredWill): Promise<{ message: StoredMessage; isSafe: boolean } | undefined>;
+  readonly wills: Wills;
   /** The id of a node's process. Rejects if it cannot be reached. */
   runOf(node: string): Promise<string>;
 }
@@ -111,13 +111,11 @@ export class StoreLeader {
     }
   }
 
-  /** It is retained before its client can connect again, so it never replaces what that client says next. */
-  async #publishWill(will: StoredWill): Promise<boolean> {
-    const published = await this.#effects.publishWill(will);
-    if (!published) return true;
-    if (published.message.retain && this.#isLeading())
-      this.#retained.retain(published.message, this.#effects.clock.now());
-    return published.isSafe;
+  /** It is retained as it is routed, so that no new subscriber misses it, and before its client can say anything newer. */
+  #publishWill(will: StoredWill): Promise<StoredWill | undefined> {
+    return this.#effects.wills.publish(will, (message) => {
+      if (message.retain && this.#isLeading()) this.#retained.retain(message, this.#effects.clock.now());
+    });
   }
 
   #sweep(now: number): void {

@@ -23,6 +23,9 @@ export interface StoredWill {
   readonly expirySeconds: number | undefined;
   /** It is published with this user's rights, as they are by then. */
   readonly principal: Principal;
+  /** Once it has been sent: the ids of the queues that may lack it, and when they are tried again. */
+  readonly owedTo?: readonly string[];
+  readonly retryAt?: number;
 }
 
 /** A QoS 2 delivery that is under way. It is released once the client has sent PUBREC. */

@@ -8,14 +8,15 @@ import type { Row, Table } from "./table.ts";
 export const SESSION = "session";
 /** So that a sweep of many sessions that expire together does not stall other clients. */
 const ENDINGS_PER_SWEEP = 200;
+const WILL_RETRY_MILLISECONDS = 2000;
 
 /** What the sessions' records need of the broker. */
 export interface SessionEffects {
   readonly clock: Clock;
   /** Whether this node still leads the store. The table must not be changed otherwise. */
   isLeading(): boolean;
-  /** Resolves to false if it should be tried again. */
-  publishWill(will: StoredWill): Promise<boolean>;
+  /** Resolves to what is left of it, if it must be tried again. */
+  publishWill(will: StoredWill): Promise<StoredWill | undefined>;
   deleteQueues(clientId: string): Promise<void>;
   /** Deletes a shared subscription's queue, unless it has members left. */
   leaveShared(queue: string): void;
@@ -48,7 +49,9 @@ export class SessionRecords {
     if (previous?.owner === fresh.owner) return previous;
     const isOver =
       previous && (isCleanStart || previous.expirySeconds === 0 || expiryOf(previous) <= this.#effects.clock.now());
-    if (previous && (isOver || previous.will?.delaySeconds === 0)) await this.#conclude(clientId, isOver === true);
+    // This is a will's last try. Any later, it could say that the client has gone after the client has said otherwise.
+    const isWillDue = previous?.will?.delaySeconds === 0 || previous?.will?.owedTo !== undefined;
+    if (previous && (isOver || isWillDue)) await this.#conclude(clientId, isOver === true, true);
     // If the old queues could not be deleted, they are left to their own expiry.
     const record = previous && !isOver ? Object.assign({}, previous, fresh, resumed(previous, fresh)) : fresh;
     if (isKept || record !== fresh) this.#put(clientId, record);
@@ -80,9 +83,13 @@ export class SessionRecords {
   }
 
   save(clientId: string, record: SessionRecord): boolean {
-    if (this.#entries.get(clientId)?.record.owner !== record.owner) return false;
+    const known = this.#entries.get(clientId)?.record;
+    if (known?.owner !== record.owner) return false;
     const now = this.#effects.clock.now();
-    this.#put(clientId, record.node === undefined ? Object.assign({}, record, { disconnectedAt: now }) : record);
+    // The end of a connection may be told more than once, and must not bring back a will that has been sent.
+    const { disconnectedAt = now, will } = known.node === undefined ? known : record;
+    const end = record.node === undefined && { disconnectedAt, will: record.will && will };
+    this.#put(clientId, end ? Object.assign({}, record, end) : record);
     this.#concludeIfDue(clientId, now);
     return true;
   }
@@ -120,14 +127,16 @@ export class SessionRecords {
   }
 
   /** Publishes the will, and perhaps ends the session. The record changes only afterwards, so a crash repeats this. */
-  #conclude(clientId: string, isOver: boolean): Promise<void> {
+  #conclude(clientId: string, isOver: boolean, isLastTry = false): Promise<void> {
     const { record } = this.#entries.get(clientId)!;
     const isUnchanged = (): boolean => this.#entries.get(clientId)?.record.owner === record.owner;
     const work = async (): Promise<void> => {
-      if (record.will && !(await this.#effects.publishWill(record.will))) return;
-      if (record.will && isUnchanged())
-        this.#put(clientId, { ...this.#entries.get(clientId)!.record, will: undefined });
-      if (!isOver) return;
+      const left = record.will && (await this.#effects.publishWill(record.will));
+      // A node that was taken for stopped may have said meanwhile that the client is still there.
+      const isBack = !isLastTry && this.#entries.get(clientId)?.record.node !== undefined;
+      if (isBack) return;
+      if (record.will && isUnchanged()) this.#keepWill(clientId, isLastTry ? undefined : left);
+      if (!isOver || (left && !isLastTry)) return;
       await this.#effects.deleteQueues(clientId);
       if (isUnchanged()) this.#remove(clientId);
       for (const { text } of record.shared ?? []) this.#effects.leaveShared(sharedQueueName(text));
@@ -138,6 +147,14 @@ export class SessionRecords {
       .finally(() => this.#busy.delete(clientId));
     this.#busy.set(clientId, done);
     return done;
+  }
+
+  /** A try that has changed nothing is not written. */
+  #keepWill(clientId: string, left: StoredWill | undefined): void {
+    const { record, row } = this.#entries.get(clientId)!;
+    const will = left && { ...left, retryAt: this.#effects.clock.now() + WILL_RETRY_MILLISECONDS };
+    if (will && will.owedTo?.length === record.will?.owedTo?.length) this.#index(clientId, { ...record, will }, row);
+    else this.#put(clientId, { ...record, will });
   }
 
   #put(clientId: string, record: SessionRecord): void {
@@ -184,5 +201,5 @@ function expiryOf({ disconnectedAt = Infinity, expirySeconds }: SessionRecord): 
 
 function dueTimeOf(record: SessionRecord): number {
   const { disconnectedAt = Infinity, will } = record;
-  return Math.min(expiryOf(record), will ? disconnectedAt + will.delaySeconds * 1000 : Infinity);
+  return will?.retryAt ?? Math.min(expiryOf(record), will ? disconnectedAt + will.delaySeconds * 1000 : Infinity);
 }
