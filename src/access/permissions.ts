@@ -49,6 +49,8 @@ export class StoredPermissions implements Permissions {
   readonly #vhost: GuardedVhost;
   #version = -1;
   #permission: PermissionDefinition | undefined = undefined;
+  /** The first exchange that was found to have no topic permission. Most clients use no other, and so need no map. */
+  #unrestricted: string | undefined = undefined;
   /** Null for an exchange that has none. */
   #topicPermissions: Map<string, TopicPermissionDefinition | null> | undefined = undefined;
 
@@ -75,18 +77,22 @@ export class StoredPermissions implements Permissions {
 
   #topicPermission(exchange: string): TopicPermissionDefinition | undefined {
     this.#currentPermission();
-    const known = (this.#topicPermissions ??= new Map<string, TopicPermissionDefinition | null>());
-    let permission = known.get(exchange);
-    if (permission === undefined) known.set(exchange, (permission = this.#readTopicPermission(exchange) ?? null));
-    return permission ?? undefined;
+    if (exchange === this.#unrestricted) return undefined;
+    const known = this.#topicPermissions?.get(exchange);
+    if (known !== undefined) return known ?? undefined;
+    const permission = this.#readTopicPermission(exchange);
+    if (!permission && this.#unrestricted === undefined) this.#unrestricted = exchange;
+    else (this.#topicPermissions ??= new Map()).set(exchange, permission ?? null);
+    return permission;
   }
 
   /** With its variables filled in. */
   #readTopicPermission(exchange: string): TopicPermissionDefinition | undefined {
     const stored = this.#vhost.context.catalog.get("topic-permission", this.#vhost.id, this.#userId, exchange);
+    if (!stored) return undefined;
     const values = new Map(Object.entries({ username: this.#userName, vhost: this.#vhost.name }));
     if (this.#clientId !== undefined) values.set("client_id", this.#clientId);
-    return stored && { ...stored, write: fillPattern(stored.write, values), read: fillPattern(stored.read, values) };
+    return { ...stored, write: fillPattern(stored.write, values), read: fillPattern(stored.read, values) };
   }
 
   #currentPermission(): PermissionDefinition | undefined {
@@ -94,7 +100,7 @@ export class StoredPermissions implements Permissions {
     if (version !== this.#version) {
       this.#version = version;
       this.#permission = catalog.get("permission", this.#vhost.id, this.#userId);
-      this.#topicPermissions = undefined;
+      this.#topicPermissions = this.#unrestricted = undefined;
     }
     return this.#permission;
   }

@@ -300,12 +300,20 @@ export function survivesRestart(item: Definition): boolean {
   return !("durable" in item) || item.durable;
 }
 
+const ID_BYTES = 16;
+/** Each call for random bytes costs as much as many ids, and each connection needs one. */
+const IDS_AT_ONCE = 256;
+let unusedRandom = Buffer.alloc(0);
+
 /**
  * 22 URL-safe characters. Ids are never reused, so old data or a late clean-up cannot affect a newer object that has
  * the same name.
  */
 export function newId(): string {
-  return randomBytes(16).toString("base64url");
+  if (unusedRandom.length === 0) unusedRandom = randomBytes(ID_BYTES * IDS_AT_ONCE);
+  const id = unusedRandom.toString("base64url", 0, ID_BYTES);
+  unusedRandom = unusedRandom.subarray(ID_BYTES);
+  return id;
 }
 
 export function storeTable(table: FieldTable): StoredTable {

@@ -17,6 +17,8 @@ import { OrderedSession } from "./ordered-session.ts";
 import { Session, type SessionOutput } from "./session.ts";
 import { connectionNameOf, type Transport } from "./transport.ts";
 
+const NO_SESSIONS: ReadonlySet<Session> = new Set();
+
 /**
  * One logged-in connection, of any protocol: a user in a vhost. Its sessions and its exclusive queues end with it, and
  * it ends with its token.
@@ -26,15 +28,16 @@ export class Client {
   readonly connectedAt: number;
   readonly vhost: VirtualHost;
   readonly access: Access;
-  readonly topology: Topology;
   readonly transport: Transport;
-  readonly sessions = new Set<Session>();
   /** The consumers that wait for the transport to drain. */
   readonly waiting = new WaitList();
   /** It has asked for each session to be an `OrderedSession`. */
   ordersPublishes = false;
 
   readonly #registration: Registration | undefined;
+  /** These are made on first use, since many MQTT clients never need them. */
+  #topology: Topology | undefined = undefined;
+  #sessions: Set<Session> | undefined = undefined;
   #exclusiveQueues: Map<string, HostedQueue> | undefined = undefined;
   #name: string | undefined = undefined;
   #actor: Actor | undefined = undefined;
@@ -51,10 +54,17 @@ export class Client {
     this.vhost = vhost;
     this.access = access;
     this.transport = transport;
-    this.topology = new Topology(vhost, access, this, this.id);
     this.#reportConnection("connection.created");
     this.#watchExpiry();
     if (access.principal.grant.kind === "service") this.#reviewRegularly();
+  }
+
+  get topology(): Topology {
+    return (this.#topology ??= new Topology(this.vhost, this.access, this, this.id));
+  }
+
+  get sessions(): ReadonlySet<Session> {
+    return this.#sessions ?? NO_SESSIONS;
   }
 
   get name(): string {
@@ -75,7 +85,7 @@ export class Client {
   openSession(number: number, output: SessionOutput): Session {
     this.#registration?.sessionOpening();
     const session = new (this.ordersPublishes ? OrderedSession : Session)(this, number, output);
-    this.sessions.add(session);
+    (this.#sessions ??= new Set()).add(session);
     this.#reportChannel("channel.created", session);
 
     return session;
@@ -83,7 +93,7 @@ export class Client {
 
   /** Says whether the session was still open. */
   forgetSession(session: Session): boolean {
-    const wasOpen = this.sessions.delete(session);
+    const wasOpen = this.#sessions?.delete(session) ?? false;
     if (wasOpen) this.#registration?.sessionClosed();
     if (wasOpen) this.#reportChannel("channel.closed", session);
     return wasOpen;

@@ -78,7 +78,8 @@ const WARNING_INTERVAL_MILLISECONDS = 10_000;
  */
 export class Listener {
   readonly #options: ListenerOptions;
-  readonly #sockets = new Set<Socket>();
+  /** Each with its inbox, if it is read directly. */
+  readonly #sockets = new Map<Socket, Inbox | undefined>();
   /** Sockets that were accepted only to be told why they are refused. */
   readonly #overLimit = new WeakSet<Socket>();
   /** Listens for the close of every socket. */
@@ -93,8 +94,10 @@ export class Listener {
     const sockets = this.#sockets;
     this.#options = options;
     this.#forget = function () {
+      const inbox = sockets.get(this);
       sockets.delete(this);
       options.budget.used--;
+      if (inbox) closeInbox(inbox, options.budget);
     };
     this.#arrivals = new Arrivals(options.turn.clock, (socket) => this.#serve(socket));
     this.#server = createServer({ pauseOnConnect: true, noDelay: true }, (socket) => this.#connected(socket));
@@ -133,9 +136,9 @@ export class Listener {
   /** Gives the sockets that are left `graceMilliseconds` to close by themselves. */
   async close(graceMilliseconds: number): Promise<void> {
     this.stopAccepting();
-    const closed = [...this.#sockets].map((socket) => new Promise((resolve) => socket.once("close", resolve)));
+    const closed = [...this.#sockets.keys()].map((socket) => new Promise((resolve) => socket.once("close", resolve)));
     const timer = this.#options.turn.clock.after(graceMilliseconds, () => {
-      for (const socket of this.#sockets) socket.destroy();
+      for (const socket of this.#sockets.keys()) socket.destroy();
     });
     await Promise.all(closed);
     timer.cancel();
@@ -210,7 +213,7 @@ export class Listener {
   }
 
   #track(socket: Socket): void {
-    this.#sockets.add(socket);
+    this.#sockets.set(socket, undefined);
     socket.on("close", this.#forget);
   }
 
@@ -220,16 +223,8 @@ export class Listener {
     const { remoteAddress: address, remotePort: port } = socket;
     if (address === undefined || port === undefined) return void socket.destroy();
     inbox.socket = socket;
-    socket.on("close", () => {
-      if (!inbox.finished) return inbox.account.close();
-      // The reader is still working through buffered input. Count the connection as open until it is done, so that the
-      // socket limit also bounds the input that closed connections leave in memory.
-      budget.used++;
-      void inbox.finished.then(() => {
-        budget.used--;
-        inbox.account.close();
-      });
-    });
+    if (this.#sockets.has(socket)) this.#sockets.set(socket, inbox);
+    else socket.on("close", () => closeInbox(inbox, budget));
     const peer = { address, port, isLocal: isLocalClient(address), certificate };
     const refusal =
       wasOverLimit && budget.used > budget.limit ? `node connection limit (${budget.limit}) is reached` : undefined;
@@ -247,6 +242,17 @@ export class Listener {
 
 /** An unhandled socket error would end the process. Every error is followed by a close, which does the clean-up. */
 function ignoreError(): void {}
+
+function closeInbox(inbox: Inbox, budget: SocketBudget): void {
+  if (!inbox.finished) return inbox.account.close();
+  // The reader is still working through buffered input. Count the connection as open until it is done, so that the
+  // socket limit also bounds the input that closed connections leave in memory.
+  budget.used++;
+  void inbox.finished.then(() => {
+    budget.used--;
+    inbox.account.close();
+  });
+}
 
 function closeTogether(one: Socket, other: Socket): void {
   one.on("close", () => other.destroy());
