@@ -31,7 +31,7 @@ export async function startCluster(firstMainFile?: string) {
     const [amqp, ws, mqtt, stream, http, linkPort] = await Promise.all(Array.from({ length: 6 }, freePort));
     const home = join(folder, name);
     await mkdir(home);
-    const disk = attempt("full disks", () => mountDisk(home));
+    const disk = attempt("faulty disks", () => mountDisk(home));
     const memory = attempt("a memory cap", () => capMemory(`${basename(folder)}-${name}`));
     const links = await openProxy(linkPort);
     const toEtcd = await Promise.all(etcd.urls.map((url) => openProxy(Number(new URL(url).port))));

@@ -2,6 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { Random } from "../simulation/world/random.ts";
 import type { Direction } from "../support/proxy.ts";
 import type { Cluster, Node } from "./cluster.ts";
+import { insist, keepPicking, operate } from "./operator.ts";
 import type { Traffic } from "./traffic.ts";
 
 /** Begins a fault and resolves to what ends it. It gets the nodes in a random order, which its name gives as 1, 2 and 3. */
@@ -13,6 +14,14 @@ const stopping =
     await Promise.all(nodes.slice(0, count).map((node) => node.stop(signal)));
     // The next fault may hit them while they start.
     return () => nodes.slice(0, count).forEach((node) => void node.start());
+  };
+
+const cuttingPower =
+  (count: number): Fault =>
+  async (nodes, ...rest) => {
+    const restart = await stopping(count, "SIGKILL")(nodes, ...rest);
+    await Promise.all(nodes.slice(0, count).map(({ disk }) => disk!.loseUnsynced()));
+    return restart;
   };
 
 const OPPOSITE = { forward: "backward", backward: "forward" } as const;
@@ -43,6 +52,8 @@ const GROUPS: Record<string, Fault>[] = [
     "kill 1": stopping(1, "SIGKILL"),
     "kill 1 and 2": stopping(2, "SIGKILL"),
     "kill all nodes": stopping(3, "SIGKILL"),
+    "cut the power of 1 and its disk": cuttingPower(1),
+    "cut the power of all nodes and their disks": cuttingPower(3),
     "stop 1": stopping(1, "SIGTERM"),
     "freeze 1": ([node]) => {
       node.send("SIGSTOP");
@@ -82,6 +93,29 @@ const GROUPS: Record<string, Fault>[] = [
       return etcd.start;
     },
   },
+  {
+    "drain 1": async ([{ name }], _cluster, traffic) => {
+      await operate(traffic, `PUT nodes/${name}/drain`, {});
+      return () => insist(traffic, `DELETE nodes/${name}/drain`);
+    },
+    "move some leaders to 1, and rebalance": ([{ name }], _cluster, traffic) => {
+      const stop = keepPicking(traffic, (path) => operate(traffic, `PUT ${path}/leader`, { node: name }));
+      return () => {
+        stop();
+        return operate(traffic, "POST rebalance/queues", {});
+      };
+    },
+    "remove the quorum members on 1": async ([{ name }], _cluster, traffic) => {
+      const path = `queues/quorum/replicas/on/${name}`;
+      await operate(traffic, `DELETE ${path}/shrink`);
+      return () => insist(traffic, `POST ${path}/grow`, { vhost_pattern: "", queue_pattern: "", strategy: "all" });
+    },
+    "change the types of some queues": (_nodes, _cluster, traffic) => {
+      const change = (path: string, type: string) =>
+        operate(traffic, `PATCH ${path}`, { type: type === "quorum" ? "classic" : "quorum" });
+      return keepPicking(traffic, change);
+    },
+  },
 ];
 
 function shuffled<Item>(items: Item[], random: Random): Item[] {
@@ -103,7 +137,9 @@ export async function makeFaults(
     const random = new Random(GROUPS.length * seed + index);
     const wait = (least: number, most: number) =>
       sleep(Math.max(0, Math.min(random.between(least, most), endsAt - Date.now())));
-    const names = Object.keys(group).filter((name) => !(name.includes("disk") && cluster.impossible.has("full disks")));
+    const names = Object.keys(group).filter(
+      (name) => !(name.includes("disk") && cluster.impossible.has("faulty disks")),
+    );
     // Each has its turn before any comes again.
     for (let left: string[] = []; ;) {
       await wait(1000, 16_000);
@@ -114,7 +150,8 @@ export async function makeFaults(
       tell(`begin: ${text}`);
       made.push(name);
       const end = await group[name](nodes, cluster, traffic);
-      await wait(300, 9000);
+      // A few outlast the 30 s for which a publish waits for a leader.
+      await (random.chance(0.05) ? wait(31_000, 36_000) : wait(300, 9000));
       await end();
       tell(`end:   ${text}`);
     }

@@ -4,6 +4,8 @@ import type { Random } from "../simulation/world/random.ts";
 import { type Entry, Ledger, type Outcome, type Promises } from "./ledger.ts";
 
 const BATCH = 4;
+const BURST = 30;
+const BURST_CHANCE = 0.01;
 const PAUSE_MILLISECONDS = 200;
 const MOST_UNANSWERED = 100;
 const RECONNECT_MILLISECONDS = 400;
@@ -87,7 +89,8 @@ export class Traffic {
       unanswered.delete(entry.id);
     };
     return this.repeat(visit, () => {
-      for (let count = 0; count < BATCH && unanswered.size < MOST_UNANSWERED; count++) void sendNext();
+      const batch = this.random.chance(BURST_CHANCE) ? BURST : BATCH;
+      for (let count = 0; count < batch && unanswered.size < MOST_UNANSWERED; count++) void sendNext();
     });
   }
 
