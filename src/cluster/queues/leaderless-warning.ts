@@ -19,6 +19,7 @@ export class LeaderlessWarning {
   readonly #parts: SiteParts;
   #timer: Timer | undefined = undefined;
   #told: string | undefined = undefined;
+  #lackedNodes = false;
 
   constructor(site: QueueSite, parts: SiteParts) {
     this.#site = site;
@@ -33,6 +34,13 @@ export class LeaderlessWarning {
       this.#timer = this.#told = undefined;
       return;
     }
+    // Nodes that have just come back need time for an election, before their disks are suspected.
+    const lacksNodes = this.#downNodes().length > 0;
+    if (this.#lackedNodes && !lacksNodes) {
+      this.#timer?.cancel();
+      this.#timer = undefined;
+    }
+    this.#lackedNodes = lacksNodes;
     this.#timer ??= turn.clock.after(PATIENCE_MILLISECONDS, () => {
       this.#timer = undefined;
       this.#tell();
@@ -40,12 +48,18 @@ export class LeaderlessWarning {
     });
   }
 
-  #tell(): void {
-    const { nodes, network, logger } = this.#parts;
-    const { group, roster, hosted } = this.#site;
+  #downNodes(): string[] {
+    const { nodes } = this.#parts;
+    const { group, roster } = this.#site;
     // Only its members know who a quorum queue's members are, and to recover from lost disks it needs every node.
     const needed = group.electsLeader ? nodes.all : roster.members.map(({ node }) => node);
-    const down = needed.filter((node) => !nodes.isUp(node) && nodes.exists(node));
+    return needed.filter((node) => !nodes.isUp(node) && nodes.exists(node));
+  }
+
+  #tell(): void {
+    const { nodes, network, logger } = this.#parts;
+    const { group, hosted } = this.#site;
+    const down = this.#downNodes();
     const lacksEtcd = !group.electsLeader && !nodes.hasLease(network.self);
     const advice = ADVICE[lacksEtcd ? "etcd" : down.length > 0 ? "nodes" : "disks"];
     if (advice !== this.#told) logger.warn({ vhost: hosted.vhost.name, queue: hosted.name, down }, advice);

@@ -285,3 +285,16 @@ test("a quorum queue whose election waits for slow disks does not call its copie
     expect(world.logs.findLast((line) => line.includes("a queue has no leader"))).toContain("full or slow disks");
     for (const node of nodes) node.diskDelay = 0;
   }));
+
+test("nor does one whose nodes have only just come back", () =>
+  expectRecovery("quorum", 3, async (world) => {
+    const [one, two, three] = world.nodes.map(({ name }) => name);
+    world.network.split([one], [two, three]);
+    world.network.split([two], [three]);
+    await world.pass(8000);
+    for (const node of world.nodes) node.diskDelay = 2000;
+    world.heal();
+    await world.pass(6000);
+    expect(world.logs.filter((line) => line.includes("although its nodes run"))).toEqual([]);
+    for (const node of world.nodes) node.diskDelay = 0;
+  }));
