@@ -50,7 +50,7 @@ export class HeldCopies {
   #hasQueue = false;
   #timer: NodeJS.Timeout | undefined;
   #update = Promise.resolve();
-  #problem: string | undefined;
+  #isFailing = false;
   #isClosed = false;
 
   constructor(options: HeldCopiesOptions, pump: Pump) {
@@ -116,12 +116,12 @@ export class HeldCopies {
     try {
       if (passedCount < atRiskThrough) await this.#save(this.#store ?? (await this.#openStore()));
       else if (this.#hasQueue) await this.#deleteQueue();
-      this.#problem = undefined;
+      this.#isFailing = false;
     } catch (error) {
       this.#closeStore();
       const reason = (error as Error).message;
-      if (reason !== this.#problem) this.#log("error", "a bridge cannot keep copies of what it holds", { reason });
-      this.#problem = reason;
+      if (!this.#isFailing) this.#log("error", "a bridge cannot keep copies of what it holds", { reason });
+      this.#isFailing = true;
     }
   }
 

@@ -1,6 +1,7 @@
 import type { Change } from "../catalog/catalog.ts";
 import type { Definition, Tombstone } from "../catalog/definitions.ts";
 import { MAX_OPERATIONS } from "../catalog/store.ts";
+import { BrokerError } from "../runtime/broker-error.ts";
 import { type Timer, yieldTurn } from "../runtime/clock.ts";
 import type { Context } from "./context.ts";
 
@@ -17,6 +18,7 @@ export class Sweeper {
   readonly #pending = new Map<string, Tombstone>();
   #running: Promise<void> | undefined;
   #retry: Timer | undefined;
+  #isFailing = false;
   #isStopped = false;
 
   constructor(context: Context) {
@@ -45,9 +47,13 @@ export class Sweeper {
       do {
         await yieldTurn(turn.clock);
         await this.#sweep(firstBatch(this.#pending.values()));
+        this.#isFailing = false;
       } while (this.#pending.size > 0 && !this.#isStopped);
     } catch (error) {
-      logger.error({ error }, "could not finish a deletion, and will try again");
+      const message = "could not finish a deletion, and will try again";
+      if (!(error instanceof BrokerError)) logger.error({ error }, message);
+      else if (!this.#isFailing) logger.warn({ reason: error.message }, message);
+      this.#isFailing = true;
       if (this.#isStopped) return;
       this.#retry = turn.clock.after(RETRY_MILLISECONDS, () => {
         this.#retry = undefined;

@@ -108,5 +108,5 @@ export async function expectScenarios(
   expect((await advance()).filter((step) => step?.done === false)).toEqual([]);
   if (failures.length > 0) throw new AggregateError(failures);
   const errors = cluster.logs.flat().filter(({ level }) => level === "error");
-  expect(errors.filter(({ msg }) => msg !== "could not finish a deletion, and will try again")).toEqual([]);
+  expect(errors).toEqual([]);
 }

@@ -84,7 +84,7 @@ export interface Endpoint {
 
 /** A source cannot go on once its broker has cancelled the consumer. */
 export function failOnCancel({ onFailure }: EndpointOptions): () => void {
-  return () => onFailure(new Error("the consumer was cancelled; was its queue deleted?"));
+  return () => onFailure(new Error("the consumer was cancelled: its queue is deleted, down, or has a new leader"));
 }
 
 export const UNROUTABLE = "no queue takes it";

@@ -38,6 +38,7 @@ export class Lease {
   #sureUntil = 0;
   #expiry: NodeJS.Timeout | undefined;
   #isDue = false;
+  #hasHeldName = false;
   #viewFailure: Error | undefined;
   #reported: string | undefined;
 
@@ -133,6 +134,7 @@ export class Lease {
     if (!succeeded) throw this.#fallBehind();
     await this.#catchUp({ generation, revision });
     this.token = token;
+    this.#hasHeldName = true;
   }
 
   async #catchUp(target: Pick<EtcdPosition, "generation" | "revision">): Promise<void> {
@@ -158,7 +160,10 @@ export class Lease {
     else if (failure instanceof HistoryMismatchError)
       logger.error(fields, "no longer following etcd: nothing is deleted");
     else if (this.isEtcdFull) logger.error(fields, "etcd is full: definitions are read-only");
-    else if (failure instanceof NameTakenError) logger.warn(fields, "waiting for another lease on this name to end");
-    else logger.warn(fields, "out of touch with etcd: definitions are read-only");
+    else if (!(failure instanceof NameTakenError))
+      logger.warn(fields, "out of touch with etcd: definitions are read-only");
+    else if (this.#hasHeldName) logger.warn(fields, "waiting for another lease on this name to end");
+    // That is usual after a crash. If the lease is a running node's, the start fails and says so.
+    else logger.info({}, "waiting for another lease on this name to end, such as that of this node's last run");
   }
 }

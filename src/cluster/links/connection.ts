@@ -10,7 +10,7 @@ import { Outbox, type OutboxEvents } from "../../sockets/outbox.ts";
 import type { PeerMessage } from "../network.ts";
 import { encrypt, loopbackPortsOf } from "./encryption.ts";
 import { frameBytesOf, FrameReader, MAX_FRAME_BYTES, writeFrame } from "./frames.ts";
-import { Handshake, type Hello, LinkError, MAX_HANDSHAKE_FRAME_BYTES, notAPeer } from "./handshake.ts";
+import { Handshake, HangUpError, type Hello, LinkError, MAX_HANDSHAKE_FRAME_BYTES, notAPeer } from "./handshake.ts";
 import { BEAT_MILLISECONDS, FRESH_MILLISECONDS, SILENCE_MILLISECONDS } from "./liveness.ts";
 import { CREDIT_BYTES, Pacer, PART_HEADER } from "./pacer.ts";
 
@@ -202,7 +202,8 @@ export class PeerConnection {
     this.#state = "encrypting";
     encrypt(this.#wire.socket, this.#isDialler ? "client" : "server", outcome.key).then(
       (socket) => this.#continueOn(socket),
-      (error: Error) => this.destroy(new LinkError("could not encrypt the link to a node", { reason: error.message })),
+      (error: Error) =>
+        this.destroy(new HangUpError("could not encrypt the link to a node", { reason: error.message })),
     );
   }
 
@@ -270,8 +271,10 @@ export class PeerConnection {
   #causeOfHangUp(): LinkError | undefined {
     if (this.#state !== "proving" || this.node === undefined) return undefined;
     return this.#handshake?.awaitsProof
-      ? new LinkError("a node hung up on this node's proof; check that both have the same cluster secret")
-      : new LinkError("a node hung up before the handshake; check its address, and that TLS is set alike");
+      ? new HangUpError("a node hung up on this node's proof; check that both have the same cluster secret")
+      : new HangUpError(
+          "a node hung up before the handshake; check that it runs, its address, and that TLS is set alike",
+        );
   }
 }
 

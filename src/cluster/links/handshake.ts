@@ -40,6 +40,9 @@ export class LinkError extends Error {
   }
 }
 
+/** The peer has left a handshake. It also does so when it stops, has waited too long, or has chosen another connection. */
+export class HangUpError extends LinkError {}
+
 export interface HandshakeOptions {
   readonly secret: string | Uint8Array;
   /** The node that this one has dialled. Unset if the connection was accepted. */

@@ -8,7 +8,7 @@ import type { Network, PeerMessage, PeerObserver } from "../network.ts";
 import { PeerConnection, type PeerConnectionOwner } from "./connection.ts";
 import { createDialler, type Dial } from "./dialler.ts";
 import { MAX_FRAME_BYTES } from "./frames.ts";
-import { LinkError, type VersionRange } from "./handshake.ts";
+import { HangUpError, LinkError, type VersionRange } from "./handshake.ts";
 import { SILENCE_MILLISECONDS } from "./liveness.ts";
 
 /** Nodes link if their ranges overlap. When `oldest` is raised, the changelog says what pauses during an upgrade. */
@@ -67,6 +67,8 @@ export class PeerNetwork implements Network {
   readonly #observers: PeerObserver[] = [];
   readonly #recentWarnings = new Set<string>();
   #warningsExpireAt = 0;
+  /** By node, since its link was last up. */
+  readonly #lastHangUps = new Map<string | undefined, string>();
   #listener!: Listener;
   #isStarted = false;
   #closing: Promise<void> | undefined;
@@ -222,6 +224,7 @@ export class PeerNetwork implements Network {
       contact.linkedAt = performance.now();
     }
     this.#links.set(node, connection);
+    this.#lastHangUps.delete(node);
     this.peers.add(node);
     this.#options.logger.info({ node }, "the link to a node is up");
     this.#tell("up", node);
@@ -230,7 +233,7 @@ export class PeerNetwork implements Network {
   #closed(connection: PeerConnection, cause: Error | undefined): void {
     const { node, address } = connection;
     this.#connections.delete(connection);
-    if (cause) this.#report(node, address, cause);
+    if (cause && !this.#mayBeChance(node, cause)) this.#report(node, address, cause);
     if (this.#connections.size === 0) this.#onAllClosed?.();
     if (node === undefined) return;
     if (this.#links.get(node) === connection) {
@@ -254,6 +257,14 @@ export class PeerNetwork implements Network {
         this.#links.get(node)?.destroy();
       }
     }
+  }
+
+  /** A wrong setting has the peer hang up in the same way again, so only that is worth a warning. */
+  #mayBeChance(node: string | undefined, cause: Error): boolean {
+    if (!(cause instanceof HangUpError)) return false;
+    const isRepeat = this.#lastHangUps.get(node) === cause.message;
+    this.#lastHangUps.set(node, cause.message);
+    return !isRepeat;
   }
 
   /** Redialling repeats a failure twice a second, so the log has each kind only now and then. */

@@ -86,6 +86,7 @@ test("a node waits for its old lease as long as etcd granted it", async () => {
   relay.mend();
   const client = await connect((await start("a")).amqpUrl);
   expect(logs.a).toContainEqual(expect.stringContaining("waiting for another lease on this name"));
+  expect(logs.a.join()).not.toContain("another running node");
   expect(await client.declare("q")).toBe("q");
 });
 

@@ -53,6 +53,22 @@ test.for([
   },
 );
 
+test("a node that once hangs up on a proof is not said to have another secret", async () => {
+  const [a, b] = [await openNode("a"), await openNode("b")];
+  let attempts = 0;
+  const relay = createPlainServer((socket) => {
+    socket.on("error", () => {});
+    if (attempts++ === 0) return void socket.resume().end(GREETING);
+    const onward = connect(b.network.port, "127.0.0.1").on("error", () => {});
+    socket.pipe(onward).pipe(socket);
+  });
+  await once(relay.listen(0, "127.0.0.1"), "listening");
+  onTestFinished(() => void relay.close());
+  a.dial("b", `127.0.0.1:${(relay.address() as AddressInfo).port}`);
+  await a.hears("up b");
+  expect(a.log).toEqual([]);
+});
+
 test("nodes whose versions overlap link", async () => {
   const [a, b] = [await openNode("a"), await openNode("b", { versions: { oldest: 1, newest: 9 } })];
   b.dial("a", a.address);
