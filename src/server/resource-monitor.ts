@@ -90,6 +90,18 @@ export class ResourceMonitor {
 
   /** Returns the bytes left before the alarm. */
   #checkMemory(): number {
+    let reading = this.#readMemory();
+    // Garbage is no reason to block the publishers of a whole cluster.
+    if (reading.headroom < 0) {
+      this.#freeMemory();
+      reading = this.#readMemory();
+    }
+    const { headroom, ...figures } = reading;
+    this.#core.broker.context.flow.setAlarm("memory", headroom < 0, { ...figures, limit: this.memoryLimit });
+    return headroom;
+  }
+
+  #readMemory(): { headroom: number; used: number; resident: number } {
     const { flow } = this.#core.broker.context;
     const resident = this.#measureResident();
     const heap = getHeapStatistics();
@@ -100,9 +112,7 @@ export class ResourceMonitor {
       this.memoryLimit * margin - used,
       heap.heap_size_limit * HEAP_FRACTION * margin - heap.used_heap_size,
     );
-    if (headroom < 0) this.#freeMemory();
-    flow.setAlarm("memory", headroom < 0, { resident, limit: this.memoryLimit });
-    return headroom;
+    return { headroom, used, resident };
   }
 
   /** V8 collects only when something is allocated, so with all publishers blocked its garbage would stay for ever. */

@@ -136,3 +136,9 @@ test("the alarms outlast a failure to measure memory", async ({ broker }) => {
   await setShortage(broker, "memory", true);
   expect(broker.logs.at(-1)).toMatchObject({ level: "warn", fields: { alarm: "memory" } });
 });
+
+test("memory that a collection frees at once raises no alarm", async ({ broker }) => {
+  const measure = vi.spyOn(process.memoryUsage, "rss").mockReturnValueOnce(2 ** 50);
+  await eventually(() => expect(measure.mock.calls.length).toBeGreaterThan(1));
+  expect(broker.logs.filter(({ fields }) => fields.alarm)).toEqual([]);
+});
