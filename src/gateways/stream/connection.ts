@@ -202,7 +202,9 @@ export class StreamConnection extends SerialConnection implements FrameSink {
     } catch (error) {
       if (!(error instanceof BrokerError)) throw error;
       logClose(this, error.message, false);
-      this.#output.respond(request, Code.vhostRefused, (writer) => writer.uint32(0));
+      // A client gives up on a refusal, but may try another node if this one is only unable to serve.
+      const code = error.kind === "disconnect" ? Code.streamUnavailable : Code.vhostRefused;
+      this.#output.respond(request, code, (writer) => writer.uint32(0));
       return this.end();
     }
     this.#commands = new Commands(this.links, advertised);

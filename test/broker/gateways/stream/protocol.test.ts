@@ -10,7 +10,7 @@ import { startConfigured } from "../../../support/configured.ts";
 import { apiAt } from "../../../support/http.ts";
 import { ALL_SCOPES, createSigner, scoped } from "../../../support/identity-provider.ts";
 import { readAuth, startWithAuth } from "../../../support/logins.ts";
-import { temporaryFolder } from "../../../support/operated.ts";
+import { startOperated, temporaryFolder } from "../../../support/operated.ts";
 import { entryOf, frameOf, publishOf, RawStreamClient, subBatchOf } from "../../../support/streams.ts";
 
 let broker: EmbeddedBroker;
@@ -332,4 +332,12 @@ test("open and metadata name the address that the client reached, unless keys sa
   const port = node.ports.get("stream+ssl");
   const socket = connectTls({ host: "127.0.0.1", port, ca, servername: "first.example" });
   expect(await advertised(await RawStreamClient.open(socket))).toBe(`first.example:${port}`);
+});
+
+test("a node that is out of touch with etcd says that it is unavailable, and not that access is refused", async () => {
+  const { broker: fenced, ports } = await startOperated({ streamPort: 0 });
+  const client = new RawStreamClient(`stream://127.0.0.1:${ports.get("stream")}`);
+  await client.logIn("guest", "guest");
+  fenced.context.fence.checkWith(() => "stale");
+  expect(await client.code("open", named("/"))).toBe(Code.streamUnavailable);
 });
