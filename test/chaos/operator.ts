@@ -25,10 +25,11 @@ export async function insist(traffic: Traffic, line: string, body?: object): Pro
 
 /** Calls `act` for a few random queues each second. Returns what stops that. */
 export function keepPicking(traffic: Traffic, act: (path: string, type: string) => unknown): () => void {
-  const timer = setInterval(async () => {
+  const pick = async () => {
     const queues = (await operate(traffic, "GET queues/%2F?columns=name,type")) || [];
     for (const { name, type } of queues)
       if (traffic.random.chance(QUEUES_A_SECOND / queues.length)) act(`queues/%2F/${encodeURIComponent(name)}`, type);
-  }, 1000);
+  };
+  const timer = setInterval(() => void pick(), 1000);
   return () => clearInterval(timer);
 }
