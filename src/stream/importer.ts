@@ -63,7 +63,10 @@ export class Importer {
 
   #begin(): ImportState {
     if (this.#log.nextSequence > 0)
-      throw new BrokerError("precondition-failed", "the stream has given its first offsets to other messages");
+      throw new BrokerError(
+        "precondition-failed",
+        "the stream has given its first offsets to other messages: delete it first",
+      );
     return { next: 0, mark: "", renumbered: 0, end: 0 };
   }
 }

@@ -14,7 +14,7 @@ export interface RabbitMqOptions {
   extraConfig?: string;
   /** A folder that outlives the server, to start it again on the same data. Otherwise a temporary one is used. */
   folder?: string;
-  /** A server that has stopped, whose AMQP and HTTP ports this one takes over. */
+  /** A server that has stopped, whose AMQP, HTTP and stream ports this one takes over. */
   successorOf?: RabbitMq;
   /** Makes it a node of a cluster. The first node is called `a`, and starts the port mapper that all share. */
   cluster?: { name: string; first?: RabbitMq | undefined };
@@ -53,6 +53,7 @@ export async function startRabbitMq(options: RabbitMqOptions = {}): Promise<Rabb
   const { cluster, successorOf } = options;
   ports.amqp = successorOf?.amqpPort ?? ports.amqp;
   ports.management = successorOf?.managementPort ?? ports.management;
+  ports.stream = successorOf?.streamPort ?? ports.stream;
   ports.epmd = cluster?.first?.portMapperPort ?? ports.epmd;
   if (cluster) await writeFile(join(folder, ".erlang.cookie"), `cluster-${ports.epmd}`, { mode: 0o400 });
   const managementPort = plugins.includes("rabbitmq_management") ? ports.management : undefined;

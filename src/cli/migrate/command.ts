@@ -13,6 +13,7 @@ export function migrateCommand(): Command {
     .optionsGroup("RabbitMQ:")
     .requiredOption("--from <url>", "its HTTP API, such as http://rabbit.example:15672")
     .option("--from-amqp <uri>", "its AMQP address (default: the host of --from, and the port that it reports)")
+    .option("--from-stream <uri>", "its stream address, or none to read streams over AMQP (default: as it reports)")
     .addOption(new Option("--from-user <name>", "an administrator").env("LEVERET_FROM_USER").default("guest"))
     .option("--from-password-file <file>", "or set LEVERET_FROM_PASSWORD, or be asked");
   return addConnectionOptions(command)

@@ -1,6 +1,7 @@
 export interface MigrateFlags {
   readonly from: string;
   readonly fromAmqp?: string;
+  readonly fromStream?: string;
   readonly fromUser: string;
   readonly fromPasswordFile?: string;
   readonly url: string;

@@ -5,7 +5,9 @@ import { describeClients, describeQueue } from "./plan-text.ts";
 import type { Plan, Planner } from "./planner.ts";
 import type { Progress } from "./progress.ts";
 import { type MoveHost, QueueMove } from "./queue-move.ts";
+import { isCopiedStream } from "./queue-plan.ts";
 import type { Side } from "./side.ts";
+import { StreamCopy } from "./streams/stream-copy.ts";
 import { keyOf } from "./survey.ts";
 
 const QUEUES_AT_ONCE = 8;
@@ -32,6 +34,8 @@ export class Migration implements MoveHost {
   readonly target: Side;
   plan: Plan;
   readonly moves = new Map<string, QueueMove>();
+  /** Those of the streams that RabbitMQ still has. */
+  copies = new Map<string, StreamCopy>();
   isStopping = false;
   /** Why it gave up, if it did. */
   outage: string | undefined;
@@ -61,7 +65,9 @@ export class Migration implements MoveHost {
   get status(): { moved: number; left: number; note: string | undefined } {
     const leftOf = ({ plan, backlog, ready }: QueueMove): number =>
       plan.heldBecause ? 0 : backlog === undefined ? (plan.queue.messages ?? 0) : ready;
-    const left = this.#current.reduce((sum, move) => sum + leftOf(move), 0);
+    const left =
+      this.#current.reduce((sum, move) => sum + leftOf(move), 0) +
+      this.#streams.reduce((sum, copy) => sum + copy.left, 0);
     return {
       moved: this.#moved,
       left,
@@ -95,10 +101,12 @@ export class Migration implements MoveHost {
       const total = vhosts.reduce((sum, vhost) => sum + (vhost.message_stats?.publish ?? 0), 0);
       const isAwaited = ({ plan, ready, heldCount, isCutOff }: QueueMove): boolean =>
         (!plan.heldBecause || plan.awaitsConsumers) && (isCutOff || ready + heldCount + (plan.queue.messages ?? 0) > 0);
-      if (hasMoved || awaited.length > 0 || total !== published || this.#planProblem || this.#current.some(isAwaited))
-        activeAt = Date.now();
+      const hasWork =
+        this.#current.some(isAwaited) || this.#streams.some((copy) => !copy.plan.heldBecause && !copy.isCaughtUp);
+      if (hasMoved || awaited.length > 0 || total !== published || this.#planProblem || hasWork) activeAt = Date.now();
       published = total;
-      if (this.#current.every(({ moved, backlog = Infinity, problem }) => moved >= backlog || problem) || !hasMoved)
+      const isOwing = this.#current.some(({ moved, backlog = Infinity, problem }) => moved < backlog && !problem);
+      if (!this.#isCopying && !(isOwing && hasMoved))
         this.#progress.report("backlog", "The backlogs have moved, as far as they can. Following what arrives.");
       const names = describeClients(awaited);
       this.#progress.report(
@@ -114,11 +122,12 @@ export class Migration implements MoveHost {
       const owing = this.#current
         .filter(({ moved, backlog = Infinity }) => moved < backlog)
         .map((move) => [move, move.moved] as const);
+      const wasCopying = this.#isCopying;
       const hasMoved = await this.#round();
       const { since } = this.#cutOff;
       if (since !== undefined) {
         if (Date.now() > since + OUTAGE_MILLISECONDS) this.outage = this.#problemOfOutage;
-      } else if (this.#current.some((move) => move.isMissingOnLeveret) && retries-- > 0) continue;
+      } else if (wasCopying || (this.#all.some((each) => each.isMissingOnLeveret) && retries-- > 0)) continue;
       else if (!hasMoved) return;
       else if (!owing.some(([move, before]) => move.moved > before)) roundsLeft--;
     }
@@ -144,13 +153,14 @@ export class Migration implements MoveHost {
   async #round(): Promise<boolean> {
     if (Date.now() >= this.#nextPlanAt) await this.#replan();
     const [before, startedAt] = [this.#moved, Date.now()];
-    const waiting = this.#current.values();
+    const isCopying = this.#isCopying;
+    const waiting = this.#all.filter(({ plan }) => !(plan.feedsStream && isCopying)).values();
     const work = async (): Promise<void> => {
       for (const move of waiting) if (!this.isStopping) await move.takeTurn();
     };
     await Promise.all(Array.from({ length: QUEUES_AT_ONCE }, work));
 
-    for (const move of this.#current) {
+    for (const move of this.#all) {
       const queue = describeQueue(move.plan.queue);
       if (!move.isCutOff) this.#progress.report(queue, move.problem && `${queue}: ${move.problem}`);
       if (!move.isMissingOnLeveret) continue;
@@ -169,11 +179,21 @@ export class Migration implements MoveHost {
     return hasMoved;
   }
 
+  get #streams(): StreamCopy[] {
+    return [...this.copies.values()];
+  }
+
+  get #all(): (StreamCopy | QueueMove)[] {
+    return [...this.#streams, ...this.#current];
+  }
+
+  get #isCopying(): boolean {
+    return this.#streams.some((copy) => copy.isUnderWay);
+  }
+
   get #problemOfOutage(): string | undefined {
     const isUnreachable = this.#planProblem?.exitCode === EXIT_CODES.unreachable;
-    return (
-      this.#current.find((move) => move.isCutOff)?.problem ?? (isUnreachable ? this.#planProblem?.message : undefined)
-    );
+    return this.#all.find((each) => each.isCutOff)?.problem ?? (isUnreachable ? this.#planProblem?.message : undefined);
   }
 
   /** Copies what clients have declared on RabbitMQ since the last plan, and judges each queue afresh. */
@@ -197,8 +217,16 @@ export class Migration implements MoveHost {
   #adopt(plan: Plan, milliseconds = 0): void {
     this.plan = plan;
     this.#nextPlanAt = Date.now() + Math.max(FIGURES_MILLISECONDS / 2, 5 * milliseconds);
+    const earlier = this.copies;
+    this.copies = new Map(
+      plan.queues.filter(isCopiedStream).map((streamPlan) => {
+        const key = keyOf(streamPlan.queue.vhost, streamPlan.queue.name);
+        return [key, Object.assign(earlier.get(key) ?? new StreamCopy(streamPlan, this), { plan: streamPlan })];
+      }),
+    );
+    for (const [key, copy] of earlier) if (!this.copies.has(key)) copy.close();
     this.#current = plan.queues
-      .filter(({ leftBecause }) => !leftBecause)
+      .filter(({ queue, leftBecause }) => !leftBecause && queue.type !== "stream")
       .map((queuePlan) => {
         const key = keyOf(queuePlan.queue.vhost, queuePlan.queue.name);
         const move = this.moves.get(key) ?? new QueueMove(queuePlan, this);

@@ -1,7 +1,8 @@
 import { LIFT_POLICY } from "./delivery-limit.ts";
 import { RECORD_PARAMETER } from "./earlier-runs.ts";
 import type { Plan } from "./planner.ts";
-import type { QueuePlan } from "./queue-plan.ts";
+import { isCopiedStream, type QueuePlan } from "./queue-plan.ts";
+import { isStreamShovel } from "./selection.ts";
 import type { QueueAddress } from "./side.ts";
 import { type ConnectedClient, SECTIONS } from "./survey.ts";
 
@@ -12,7 +13,9 @@ export function describePlan(
 ): string[] {
   const copied = queues.filter(({ leftBecause }) => !leftBecause);
   const moving = copied.filter(({ heldBecause }) => !heldBecause);
-  const messages = moving.reduce((sum, { queue }) => sum + (queue.messages ?? 0), 0);
+  const streams = moving.filter(isCopiedStream);
+  const amount = (plans: readonly QueuePlan[], kind: string): string =>
+    `about ${count(plans.reduce((sum, { queue }) => sum + (queue.messages ?? 0), 0))} messages, from ${count(plans.length)} ${kind}`;
   const counts = SECTIONS.filter((name) => definitions[name].length > 0).map(
     (name) => `${name.replace("_", " ")}: ${count(definitions[name].length)}`,
   );
@@ -21,7 +24,11 @@ export function describePlan(
   return [
     ...part("To copy", [
       `${counts.join(", ")} (${count(report.changes.length)} new or changed)`,
-      `about ${count(messages)} messages, from ${count(moving.length)} queues`,
+      amount(
+        moving.filter((plan) => !isCopiedStream(plan)),
+        "queues",
+      ),
+      ...(streams.length > 0 ? [`${amount(streams, "streams")}, less what an earlier run has copied`] : []),
     ]),
     ...part(
       "To replace on Leveret",
@@ -74,6 +81,12 @@ export function describePlan(
             "messages move over AMQP 0-9-1, so those of AMQP 1.0 clients lose fields such as subject and to: an amqp10 shovel keeps them",
           ]
         : []),
+      ...source.definitions.parameters
+        .filter((each) => isStreamShovel(each, source) && source.vhosts.some(({ name }) => name === each.vhost))
+        .map(
+          ({ name }) =>
+            `shovel '${name}' reads a stream, and a copy would repeat its messages: add it on Leveret once the publishers have switched`,
+        ),
       ...source.exchanges
         .filter(({ type }) => type === "x-delayed-message")
         .map(({ name }) => `the messages that wait in exchange '${name}' can be moved only once they are due`),

@@ -104,6 +104,7 @@ export class Planner {
       limits: new Map(selected.queues.map(({ vhost, name }, index) => [keyOf(vhost, name), limits[index]!])),
       closedVhosts: new Set(source.vhosts.map(({ name }) => name).filter((name) => isStored && !open.has(name))),
       risksDeliveryLimit: this.#risksDeliveryLimit,
+      hasStreamProtocol: this.#source.hasStreamProtocol,
     });
     const definitions = mapSections((section) => fresh[section].filter((entry) => !isRefused.has(entry)));
     const lifted = queues.filter(({ isLifted, leftBecause }) => isLifted && !leftBecause);

@@ -10,11 +10,11 @@ import type { Depth, Side } from "./side.ts";
 /** The most that is on its way for one queue, and so the most that a kill can make arrive twice. */
 const WINDOW = { messages: 1000, bytes: 16 * 2 ** 20, ofUnknownSize: 100, ofGets: 200 };
 /** After this long a queue lets others have their turn. */
-const TURN_MILLISECONDS = 3000;
+export const TURN_MILLISECONDS = 3000;
 /** How often a long turn uses Leveret's queue, which must not expire meanwhile. */
 const TOUCH_MILLISECONDS = 200;
 /** The reply codes with which a broker refuses a request. Any other failure may pass by itself. */
-const REFUSALS = [403, 404, 405, 406, 530, 540];
+export const REFUSALS = [403, 404, 405, 406, 530, 540];
 const FULL = "Leveret's queue is full, or cannot store messages just now";
 const NOT_BACK = "the messages of a lost connection are not back in their queue yet";
 

@@ -24,6 +24,9 @@ export interface QueuePlan {
   readonly awaitsConsumers: boolean;
   /** Its delivery limit on RabbitMQ is the default one, and is lifted while messages move. */
   readonly isLifted: boolean;
+  /** Its dead letters can reach a stream, where they would take the offsets of messages that are yet to be copied. */
+  readonly feedsStream: boolean;
+  readonly messagesOnLeveret: number;
   readonly differences: readonly string[];
 }
 
@@ -37,6 +40,11 @@ export interface Findings {
   /** The vhosts in which the command's user may not connect to RabbitMQ. */
   readonly closedVhosts: ReadonlySet<string>;
   readonly risksDeliveryLimit: boolean;
+  readonly hasStreamProtocol: boolean;
+}
+
+export function isCopiedStream({ queue, leftBecause }: QueuePlan): boolean {
+  return queue.type === "stream" && !leftBecause;
 }
 
 export const SWITCH_CONSUMERS =
@@ -45,11 +53,13 @@ const AT_LIMIT = "if the command or RabbitMQ were killed, RabbitMQ would drop a 
 
 /** Messages are moved only where Leveret will keep all that RabbitMQ would have kept. */
 export function planQueues(findings: Findings): QueuePlan[] {
-  const { source, target, refused, limits, closedVhosts, risksDeliveryLimit } = findings;
+  const { source, target, refused, limits, closedVhosts, risksDeliveryLimit, hasStreamProtocol } = findings;
   const keysOf = (some: readonly Entry[]): Set<string> => new Set(some.map(({ vhost, name }) => keyOf(vhost, name)));
   const [refusedQueues, refusedExchanges] = [keysOf(refused.queues), keysOf(refused.exchanges)];
   const refusedBindings = new Set(refused.bindings);
   const served = keysOf(target.queues.filter(({ consumers }) => consumers));
+  const streams = keysOf(source.queues.filter(({ type }) => type === "stream"));
+  const depths = new Map(target.queues.map(({ vhost, name, messages }) => [keyOf(vhost, name), messages]));
   const paths = new DeadLetterPaths(source);
 
   const plans = new Map<string, { -readonly [Key in keyof QueuePlan]: QueuePlan[Key] }>();
@@ -69,14 +79,27 @@ export function planQueues(findings: Findings): QueuePlan[] {
       : risks.length > 0
         ? `on Leveret it would have ${risks.join(", ")}: change the policies there`
         : undefined;
-    const differences = differencesOf(queue, before, after);
+    const differences = streams.has(key)
+      ? streamDifferencesOf(queue, hasStreamProtocol)
+      : differencesOf(queue, before, after);
     const isLifted = hasDefaultLimit(queue, source.definitions) && !queue.operator_policy;
     if (leftBecause || limits.has(key))
-      plans.set(key, { queue, before, after, leftBecause, heldBecause, awaitsConsumers: false, isLifted, differences });
+      plans.set(key, {
+        queue,
+        before,
+        after,
+        leftBecause,
+        heldBecause,
+        awaitsConsumers: false,
+        isLifted,
+        feedsStream: false,
+        messagesOnLeveret: depths.get(key) ?? 0,
+        differences,
+      });
   }
 
   for (const plan of plans.values()) {
-    if (plan.leftBecause ?? plan.heldBecause) continue;
+    if ((plan.leftBecause ?? plan.heldBecause) || plan.queue.type === "stream") continue;
     const { vhost, name } = plan.queue;
     const reached = paths.from(vhost, plan.before);
     const among = (names: Set<string>, keys: Set<string>): string | undefined =>
@@ -85,6 +108,7 @@ export function planQueues(findings: Findings): QueuePlan[] {
       among(reached.queues, unsafe) ??
       among(reached.exchanges, refusedExchanges) ??
       reached.bindings.find((binding) => refusedBindings.has(binding))?.destination;
+    plan.feedsStream = among(reached.queues, streams) !== undefined;
     const waiting = among(reached.queues, unserved);
     const hasLimit = plan.queue.type === "quorum" && plan.before["delivery-limit"] < Infinity && !plan.isLifted;
     if (hasLimit && reached.queues.size === 0) {
@@ -102,6 +126,19 @@ export function planQueues(findings: Findings): QueuePlan[] {
     plan.awaitsConsumers = broken === undefined && plan.heldBecause !== undefined;
   }
   return [...plans.values()];
+}
+
+function streamDifferencesOf(queue: ListedQueue, hasStreamProtocol: boolean): string[] {
+  const settings = Object.keys({ ...queue.arguments, ...queue.effective_policy_definition });
+  return [
+    "It is copied with its offsets, and stays on RabbitMQ too. Switch its publishers last and together, or later messages get other offsets",
+    hasStreamProtocol
+      ? "A consumer with a filter also gets the copied messages that have another filter value"
+      : "Without the stream protocol, its messages get the time of the copy, and stored offsets, publishers' sequences and compressed batches cannot be read. Enable rabbitmq_stream first to keep them",
+    ...(settings.some((key) => /^(x-)?max-(age|length-bytes)$/.test(key))
+      ? ["Its retention is exact, so Leveret drops old messages that RabbitMQ keeps until their whole segment is due"]
+      : []),
+  ];
 }
 
 function differencesOf(queue: ListedQueue, before: Limits, after: Limits): string[] {

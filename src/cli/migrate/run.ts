@@ -10,6 +10,7 @@ import { Migration } from "./migration.ts";
 import { describePlan } from "./plan-text.ts";
 import { Planner } from "./planner.ts";
 import { Progress } from "./progress.ts";
+import { isCopiedStream } from "./queue-plan.ts";
 import { Side } from "./side.ts";
 
 const SIGNALS = ["SIGINT", "SIGTERM", "SIGHUP"] as const;
@@ -25,6 +26,8 @@ export async function migrate(flags: MigrateFlags): Promise<void> {
     const unknown = flags.vhost?.find((name) => !vhosts.includes(name));
     if (unknown !== undefined) throw new CommandFailure(`RabbitMQ has no vhost '${unknown}'`, "missing");
     for (const side of [source, target]) await side.checkAmqp(vhosts[0] ?? "/");
+    const stream = plan.queues.find(isCopiedStream);
+    if (stream) await source.checkStreamProtocol(stream.queue.vhost);
 
     const lines = [`From ${source.description}`, `To ${target.description}`, ...describePlan(plan, target.user), ""];
     process.stdout.write(lines.map((line) => `${escapeControls(line)}\n`).join(""));
@@ -56,6 +59,7 @@ async function move(migration: Migration, progress: Progress, { follow }: Migrat
   try {
     await (follow ? migration.follow() : migration.drain());
   } finally {
+    for (const copy of migration.copies.values()) copy.close();
     progress.stop();
   }
 
@@ -72,7 +76,7 @@ async function move(migration: Migration, progress: Progress, { follow }: Migrat
   if (migration.isStopping && !follow) throw new CommandFailure(`stopped before the end: ${again}`);
 }
 
-async function openSource({ from, fromAmqp, fromUser, fromPasswordFile }: MigrateFlags): Promise<Side> {
+async function openSource({ from, fromAmqp, fromStream, fromUser, fromPasswordFile }: MigrateFlags): Promise<Side> {
   const url = URL.canParse(from) ? new URL(from) : undefined;
   // The URL of RabbitMQ's console is often kept with its login.
   const [user, given] = [url?.username, url?.password].map((part) => unescape(part ?? "")) as [string, string];
@@ -81,6 +85,7 @@ async function openSource({ from, fromAmqp, fromUser, fromPasswordFile }: Migrat
     name: "RabbitMQ",
     url: url?.protocol.startsWith("http") ? url.origin + url.pathname.replace(/\/(?:api\/?)?$/, "") : from,
     amqpUri: fromAmqp,
+    streamUri: fromStream,
     user: login.user,
     password:
       given || (await loginPassword(login, { variable: "LEVERET_FROM_PASSWORD", flag: "--from-password-file" })),

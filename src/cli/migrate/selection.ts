@@ -14,6 +14,13 @@ export function whyTemporary(queue: ListedQueue): string | undefined {
   return queue.auto_delete && isInUse ? "it is auto-delete, and goes with its consumers" : undefined;
 }
 
+/** A copy of such a shovel would pass on again what RabbitMQ's has passed on, since a stream keeps its messages. */
+export function isStreamShovel({ component, value = {} }: Entry, { queues }: Survey): boolean {
+  if (component !== "shovel") return false;
+  const isSource = ({ type, name }: ListedQueue): boolean => type === "stream" && name === value["src-queue"];
+  return "x-stream-offset" in Object(value["src-consumer-args"]) || queues.some(isSource);
+}
+
 export interface Selecting {
   readonly isWhole: boolean;
   /** The administrator who runs the migration on Leveret. */
@@ -54,6 +61,7 @@ export function selectDefinitions(source: Survey, target: Survey, { isWhole, use
     }),
     permissions: [...all.permissions, ...[...vhosts.keys()].filter((vhost) => !entered.has(vhost)).map(entry)],
     global_parameters: all.global_parameters.filter(({ name }) => isWhole && !OWN_PARAMETERS.includes(name!)),
+    parameters: all.parameters.filter((each) => !isStreamShovel(each, source)),
     // An export does not say the type of a queue that is older than its vhost's default type.
     queues: all.queues.flatMap((queue) => {
       const listed = queues.get(keyOf(queue.vhost, queue.name));

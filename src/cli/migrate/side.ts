@@ -1,17 +1,24 @@
+import { Block } from "../../bytes/block.ts";
 import { asText } from "../../protocols/amqp091/field-value.ts";
 import type { ClientChannel } from "../../protocols/amqp091-client/channel.ts";
 import { clientBuffers, ClientConnection } from "../../protocols/amqp091-client/connection.ts";
 import { ClientError } from "../../protocols/amqp091-client/errors.ts";
 import { type AmqpAddress, parseAmqpUri } from "../../protocols/amqp091-client/uri.ts";
+import { Client, type ClientListener, type StreamAddress } from "../../protocols/stream-client/client.ts";
+import { Code } from "../../protocols/stream/commands.ts";
 import { Api } from "../admin/api.ts";
 import { CommandFailure } from "../admin/failure.ts";
 
 export const CONNECTION_NAME = "leveret migrate";
+const STREAM_TIMEOUT_SECONDS = 30;
+const READ_BYTES = 256 * 1024;
+const STREAM_SCHEME = /^rabbitmq-stream(\+tls)?:/;
 
 export interface SideOptions {
   readonly name: "RabbitMQ" | "Leveret";
   readonly url: string;
   readonly amqpUri: string | undefined;
+  readonly streamUri?: string | undefined;
   readonly user: string;
   readonly password: string;
   /** The flags that set the three, for advice. */
@@ -49,7 +56,9 @@ export class Side {
   readonly #connections = new Map<string, { connection: ClientConnection; opened: Promise<void> }>();
   /** For each vhost, the channels that `depth` is not using just now. */
   readonly #idleChannels = new Map<string, ClientChannel[]>();
+  readonly #streamBlock = Block.allocate(READ_BYTES);
   #address!: AmqpAddress;
+  #streamAddress: StreamAddress | undefined;
 
   private constructor(options: SideOptions) {
     this.name = options.name;
@@ -66,11 +75,16 @@ export class Side {
       throw new CommandFailure(`'${options.user}' is no administrator of ${options.name}: ${advice}`, "unauthorised");
     }
     side.#address = side.#findAddress();
+    side.#streamAddress = side.#findStreamAddress();
     return side;
   }
 
   get amqpUser(): string | undefined {
     return this.#address.user;
+  }
+
+  get hasStreamProtocol(): boolean {
+    return this.#streamAddress !== undefined;
   }
 
   get description(): string {
@@ -96,6 +110,27 @@ export class Side {
     return entry.connection.openChannel();
   }
 
+  /** The caller must close it. */
+  async openStreamClient(virtualHost: string, listener?: ClientListener): Promise<Client> {
+    const options = {
+      name: CONNECTION_NAME,
+      timeoutSeconds: STREAM_TIMEOUT_SECONDS,
+      block: this.#streamBlock,
+      onFailure() {},
+    };
+    const client = new Client({ ...this.#streamAddress!, virtualHost }, options, listener);
+    // The client asks for no heartbeats.
+    client.socket.setKeepAlive(true, STREAM_TIMEOUT_SECONDS * 1000);
+    try {
+      const broker = await client.open();
+      this.#checkIdentity(broker, client.serverProperties.get("cluster_name"));
+      return client;
+    } catch (error) {
+      client.destroy();
+      throw error;
+    }
+  }
+
   /** Exact, unlike the HTTP API's figures. It also counts as a use of the queue, which puts off its expiry. */
   async depth({ vhost, name }: QueueAddress): Promise<Depth> {
     const idle = (this.#idleChannels.get(vhost) ?? []).filter((each) => !each.failure);
@@ -119,6 +154,18 @@ export class Side {
     }
   }
 
+  /** Like `checkAmqp`. It does not fall back on AMQP, by which less can be read. */
+  async checkStreamProtocol(vhost: string): Promise<void> {
+    try {
+      if (this.hasStreamProtocol) await (await this.openStreamClient(vhost)).close();
+    } catch (error) {
+      if (!(error instanceof ClientError)) throw error;
+      if (error.replyCode === Code.vhostRefused) return;
+      const advice = "say where its stream port is with --from-stream, or give none to read streams over AMQP";
+      throw new CommandFailure(`${this.name}: ${error.message} (${advice})`, "unreachable");
+    }
+  }
+
   async close(): Promise<void> {
     const connections = [...this.#connections.values()].map(({ connection }) => connection);
     await Promise.allSettled(connections.map((connection) => connection.close()));
@@ -136,15 +183,44 @@ export class Side {
       },
     );
     const opened = connection.open().then(() => {
-      // Behind a port mapping, the port that a broker reports can be another broker's, even the other side's.
-      const clusterName = asText(connection.serverProperties.get("cluster_name"));
-      const isLeveret = connection.broker.startsWith("Leveret");
-      if (clusterName === this.overview.cluster_name && isLeveret === (this.overview.product_name === "Leveret"))
-        return;
-      connection.destroy();
-      throw new ClientError(`another broker answers there: ${connection.broker}, named ${clusterName}`);
+      try {
+        this.#checkIdentity(connection.broker, asText(connection.serverProperties.get("cluster_name")));
+      } catch (error) {
+        connection.destroy();
+        throw error;
+      }
     });
     return { connection, opened };
+  }
+
+  /** Behind a port mapping, the port that a broker reports can be another broker's, even the other side's. */
+  #checkIdentity(broker: string, clusterName: string | undefined): void {
+    const { cluster_name: name, product_name: product } = this.overview;
+    if (clusterName !== name || broker.startsWith("Leveret") !== (product === "Leveret"))
+      throw new ClientError(`another broker answers there: ${broker}, named ${clusterName}`);
+  }
+
+  /** The first of these protocols that the node which answers listens for. */
+  #findListener(protocols: readonly string[]): { protocol: string; port: number } | undefined {
+    const own = this.overview.listeners?.filter(({ node }) => node === this.overview.node) ?? [];
+    return protocols.flatMap((name) => own.filter((each) => each.protocol === name))[0];
+  }
+
+  /** It has the login and the certificates of the AMQP address. Another Leveret does not send its chunks as stored. */
+  #findStreamAddress(): StreamAddress | undefined {
+    const { streamUri } = this.#options;
+    if (streamUri === "none" || this.overview.product_name === "Leveret") return undefined;
+    if (streamUri === undefined) {
+      const listener = this.#findListener(this.#address.isSecure ? ["stream/ssl"] : ["stream", "stream/ssl"]);
+      return listener && { ...this.#address, port: listener.port, isSecure: listener.protocol !== "stream" };
+    }
+    const url = STREAM_SCHEME.test(streamUri) && URL.canParse(streamUri) ? new URL(streamUri) : undefined;
+    if (!url?.port)
+      throw new CommandFailure(
+        "--from-stream must be none, or like rabbitmq-stream://HOST:5552 or rabbitmq-stream+tls://HOST:5551",
+      );
+    const host = url.hostname.replace(/^\[|]$/g, "");
+    return { ...this.#address, host, port: Number(url.port), isSecure: url.protocol.endsWith("tls:") };
   }
 
   #findAddress(): AmqpAddress {
@@ -152,8 +228,7 @@ export class Side {
     const { hostname, protocol } = new URL(url);
     // A password that went over TLS to the HTTP API does not go in the clear to AMQP, unless the user asks for that.
     const wanted = protocol === "https:" ? ["amqp/ssl"] : ["amqp", "amqp/ssl"];
-    const own = this.overview.listeners?.filter(({ node }) => node === this.overview.node) ?? [];
-    const [listener] = wanted.flatMap((name) => own.filter((each) => each.protocol === name));
+    const listener = this.#findListener(wanted);
     const uri =
       amqpUri ?? (listener && `${listener.protocol === "amqp" ? "amqp" : "amqps"}://${hostname}:${listener.port}`);
     if (!uri)

@@ -82,7 +82,7 @@ export class Client {
     const frameMax = tune.uint32();
     this.maxFrameBytes = frameMax || Infinity;
     // No heartbeats: the caller's own timeouts notice a dead broker.
-    this.#send(Key.tune, (writer) => writer.uint32(frameMax).uint32(0));
+    this.send(Key.tune, (writer) => writer.uint32(frameMax).uint32(0));
     await this.request("open", (writer) => writeText(writer, virtualHost));
     const leveret = /^Leveret [^,]+/.exec(properties.get("information") ?? "")?.[0];
     return leveret ?? `${properties.get("product")} ${properties.get("version")}`;
@@ -99,7 +99,7 @@ export class Client {
 
   /** Resolves to the fields after the correlation id. */
   async exchange(name: keyof typeof Key, fields?: Fields): Promise<FieldReader> {
-    this.#send(Key[name], (writer) => {
+    this.send(Key[name], (writer) => {
       writer.uint32(1);
       fields?.(writer);
     });
@@ -119,7 +119,7 @@ export class Client {
     this.socket.destroy();
   }
 
-  #send(key: number, fields: Fields): void {
+  send(key: number, fields: Fields): void {
     const writer = new ByteWriter();
     writeFrame(writer, key, fields);
     this.socket.write(writer.written());

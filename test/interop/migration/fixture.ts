@@ -15,7 +15,7 @@ export function useBrokers(plugins: string[] = []) {
   let folder: string;
   let rabbitmq: RabbitMq;
   let leveret: Served;
-  let ports: Record<"amqp" | "http", number>;
+  let ports: Record<"amqp" | "http" | "stream", number>;
   const start = {
     rabbitmq: async () => {
       const options = { plugins: ["rabbitmq_management", ...plugins], folder };
@@ -23,6 +23,7 @@ export function useBrokers(plugins: string[] = []) {
     },
     leveret: async () => {
       leveret = await serve(join(folder, "leveret"), {
+        flags: ["--stream-port", `${ports.stream}`],
         env: { LEVERET_AMQP_PORT: `${ports.amqp}`, LEVERET_HTTP_PORT: `${ports.http}` },
       });
     },
@@ -34,7 +35,7 @@ export function useBrokers(plugins: string[] = []) {
 
   beforeAll(async () => {
     folder = await mkdtemp(join(tmpdir(), "leveret-migration-"));
-    ports = await freePorts("amqp", "http");
+    ports = await freePorts("amqp", "http", "stream");
     await Promise.all([start.rabbitmq(), start.leveret()]);
   }, 120_000);
   afterAll(async () => {
@@ -47,6 +48,9 @@ export function useBrokers(plugins: string[] = []) {
     start: (side: SideName) => start[side](),
     amqpUrl,
     httpUrl,
+    streamUrl: (side: SideName) =>
+      `rabbitmq-stream://127.0.0.1:${side === "rabbitmq" ? rabbitmq.streamPort : ports.stream}`,
+    version: () => Number.parseInt(rabbitmq.version),
     async api(this: void, side: SideName, method: string, path: string, body?: unknown) {
       const headers = { authorization: `Basic ${btoa("guest:guest")}`, "content-type": "application/json" };
       const answer = await fetch(`${httpUrl(side)}/api/${path}`, {

@@ -63,7 +63,7 @@ test("the plan changes nothing, and then a lived-in vhost arrives as it was", as
   const refused = await migrate(["--vhost", "shop"], "n\n").ended;
   expect(refused.code).toBe(1);
   for (const part of [
-    /queue 'log' .* stream queues are not supported/,
+    /Without the stream protocol.*\n +'log'/,
     /exclusive.*\n +'mine'/,
     /user 'ann' from 127/,
     /at its delivery limit.*--risk-delivery-limit:\n +'safe'/,
@@ -87,6 +87,7 @@ test("the plan changes nothing, and then a lived-in vhost arrives as it was", as
     expect(await moved.drain(name)).toEqual(numbers(300));
     expect(await depth(old, name)).toBe(0);
   }
+  expect(done.output).toContain("Copied 300 messages of streams");
   expect(await moved.drain("ranked")).toEqual(["5", "3", "1"]);
   expect(await api("leveret", "GET", "vhosts/shop")).toMatchObject({ description: "from RabbitMQ" });
 });
@@ -99,7 +100,7 @@ test("what Leveret would drop stays on RabbitMQ, and is named", async () => {
     definition: { "message-ttl": 1 },
   });
   const here = await connect("leveret", "risky");
-  const names = ["capped", "crowded", "heavy", "to-stream", "perishable", "expiring"];
+  const names = ["capped", "crowded", "heavy", "to-capped", "perishable", "expiring"];
   await old.declare("capped");
   for (const [name, table] of Object.entries({
     crowded: { "x-max-length": 10 },
@@ -108,8 +109,8 @@ test("what Leveret would drop stays on RabbitMQ, and is named", async () => {
     for (const client of [old, here]) await client.declare(name, table);
     await fill(here, name, [..."abcdef"]);
   }
-  await old.channel.bindQueue(await old.declare("log", { "x-queue-type": "stream" }), "amq.fanout", "");
-  await old.declare("to-stream", { "x-message-ttl": 900_000, "x-dead-letter-exchange": "amq.fanout" });
+  await old.channel.bindQueue("capped", "amq.fanout", "");
+  await old.declare("to-capped", { "x-message-ttl": 900_000, "x-dead-letter-exchange": "amq.fanout" });
   await old.declare("perishable", { "x-message-ttl": 900_000 });
   await old.declare("expiring");
   for (const name of names) await fill(old, name, numbers(10), name === "expiring" ? { expiration: "900000" } : {});
@@ -121,7 +122,7 @@ test("what Leveret would drop stays on RabbitMQ, and is named", async () => {
   for (const part of [
     /capped .* message-ttl 1 in place of none/,
     /crowded .* is full/,
-    /to-stream .* go to 'log'/,
+    /to-capped .* go to 'capped'/,
     /expiring .* could expire/,
   ])
     expect(output).toMatch(part);
