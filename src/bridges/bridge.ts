@@ -1,11 +1,12 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { Connector, type ConnectorOptions, type Surroundings } from "./connector.ts";
-import type { Endpoint, Sink, Source, SourceOptions } from "./ends/endpoint.ts";
+import type { Endpoint, Receiver, Sink, Source, SourceOptions } from "./ends/endpoint.ts";
 import { HeldCopies, type HeldCopiesOptions } from "./held-copies.ts";
 import { Pump, type Rewrite } from "./pump.ts";
 import type { EndSettings } from "./settings/fields.ts";
 import type { TransferSettings } from "./settings/transfer-settings.ts";
 import type { Progress } from "./status.ts";
+import { StreamPosition, type StreamPositionOptions } from "./stream-position.ts";
 import { until, within } from "./waiting.ts";
 
 /** How long each step of an orderly stop may take: the last confirms, the last copies, and the last acks. */
@@ -15,8 +16,7 @@ const CLEAN_UP_MILLISECONDS = 10_000;
 const PREDECESSOR_MILLISECONDS = 35_000;
 const PROBLEM_CHECK_MILLISECONDS = 5000;
 
-export interface BridgeOptions extends Surroundings, TransferSettings, HeldCopiesOptions {
-  readonly source: EndSettings;
+export interface BridgeOptions extends Surroundings, TransferSettings, HeldCopiesOptions, StreamPositionOptions {
   readonly destination: EndSettings;
   /** Another node may have been running it, and its consumer may linger. */
   readonly isTakeOver: boolean;
@@ -31,6 +31,8 @@ export abstract class Bridge {
   protected readonly pump: Pump;
   protected readonly destination: Connector;
   protected readonly source: Connector;
+  /** For a source that may be a stream. */
+  protected readonly position: StreamPosition;
   protected isStopping = false;
   /** Removes what the bridge made for itself at its source. `isReplaced` if it was changed, and not deleted. */
   protected cleanUp: ((endpoint: Endpoint, isReplaced: boolean) => Promise<unknown>) | undefined;
@@ -55,6 +57,7 @@ export abstract class Bridge {
         this.progressed();
       },
     });
+    this.position = new StreamPosition(options);
     this.#copies = new HeldCopies(options, this.pump);
     const onChange = (): void => {
       this.#changedAt = Date.now();
@@ -116,6 +119,7 @@ export abstract class Bridge {
 
   /** After `stop`, for a bridge that is not coming back. It is one attempt, which `signal` cuts short. */
   async remove(signal: AbortSignal, isReplaced: boolean): Promise<void> {
+    if (!isReplaced && !signal.aborted) await within(CLEAN_UP_MILLISECONDS, this.position.remove(), signal);
     if (!this.cleanUp || signal.aborted) return;
     let isDone = false;
     const connector: Connector = new Connector({
@@ -138,10 +142,8 @@ export abstract class Bridge {
 
   protected attach(endpoint: Endpoint, options: Omit<SourceOptions, "prefetch">): Promise<Source> {
     const prefetch = Math.min(this.#options.prefetch, this.pump.allowance);
-    return this.pump.attach(
-      (receiver) => endpoint.openSource({ ...options, prefetch }, receiver),
-      this.createRewrite(endpoint),
-    );
+    const open = (receiver: Receiver): Promise<Source> => endpoint.openSource({ ...options, prefetch }, receiver);
+    return this.pump.attach((receiver) => this.position.follow(open, receiver), this.createRewrite(endpoint));
   }
 
   /**
@@ -149,6 +151,7 @@ export abstract class Bridge {
    * it otherwise. A new consumer would get later messages first. So wait, for a while, until that one has gone.
    */
   protected async awaitPredecessor({ topology }: Endpoint, queue: string, signal: AbortSignal): Promise<void> {
+    if (this.position.isStream) return;
     const deadline = Date.now() + PREDECESSOR_MILLISECONDS;
     for (;;) {
       const consumers = (await topology.inspectQueue(queue))?.consumers ?? 0;
@@ -166,7 +169,7 @@ export abstract class Bridge {
     clearInterval(this.#problemCheck);
     pump.beginStopping();
     await until(() => !pump.isBusy, AbortSignal.timeout(STOPPING_MILLISECONDS), 5).catch(() => {});
-    await within(STOPPING_MILLISECONDS, this.#copies.close());
+    await within(STOPPING_MILLISECONDS, Promise.all([this.#copies.close(), this.position.flush()]));
     await within(STOPPING_MILLISECONDS, Promise.all([source.close(), destination.close()]));
     pump.close();
     source.destroy();

@@ -85,7 +85,15 @@ function planShovel(broker: Broker, vhost: VirtualHost, parameter: ParameterDefi
       queue: localQueue(broker, source) ?? localQueue(broker, destination),
       parameter,
       create: (start) =>
-        new Shovel({ ...start, ...settings, name: `Shovel ${name}`, heldQueue, shovelName: name, vhost: vhost.name }),
+        new Shovel({
+          ...start,
+          ...settings,
+          name: `Shovel ${name}`,
+          heldQueue,
+          positionStream: positionStreamOf(description),
+          shovelName: name,
+          vhost: vhost.name,
+        }),
     };
   });
 }
@@ -93,6 +101,10 @@ function planShovel(broker: Broker, vhost: VirtualHost, parameter: ParameterDefi
 /** `source` is whatever the id leaves out of where the messages come from. */
 function heldQueueOf({ id, name }: Description, ...source: unknown[]): string {
   return fitName(`held: ${name} ${digestOf(id, source)}`);
+}
+
+function positionStreamOf({ id, name }: Description): string {
+  return fitName(`position: ${name} ${digestOf(id)}`);
 }
 
 function localQueue(broker: Broker, { queue, uris, isLocal, defaultVhost }: ShovelEnd): HostedQueue | undefined {
@@ -126,12 +138,15 @@ function planLink(
       name: `Federation link (upstream: ${name}, policy: ${downstream.policies.policy?.name})`,
       consumerTag: settings.consumerTag ?? fitName(`federation-link-${name}`),
       heldQueue: heldQueueOf(description),
+      positionStream: positionStreamOf(description),
       vhost: vhost.name,
       upstreamName,
       destination,
     };
     const common = { description, version: digestOf(value, broker.clusterName) };
     if (downstream.kind === "queue") {
+      if (downstream.isStream)
+        throw new BrokerError("unsupported", "a stream cannot be federated: federate its exchange, or use a shovel");
       return { ...common, queue: downstream, create: (start) => new QueueLink({ ...start, ...options }, downstream) };
     }
     return {

@@ -74,15 +74,18 @@ export class Shovel extends Bridge {
     const { exchange, queueArguments } = source;
     const { topology } = endpoint;
     const queue = this.#queue;
-    await this.awaitPredecessor(endpoint, queue, signal);
-    const { messages } = await ensureQueue(
+    const found = await ensureQueue(
       topology,
       queue,
       queueArguments,
       this.#mayDeclare(source) || exchange !== undefined,
     );
+    if (exchange === undefined)
+      await this.position.load(queue, found, new Map([...queueArguments, ...consumerArguments]));
+    await this.awaitPredecessor(endpoint, queue, signal);
     if (exchange !== undefined) await topology.bind(this.#binding);
-    if (deleteAfter === "queue-length" && !this.#hasMeasured) this.pump.allowance = messages;
+    if (deleteAfter === "queue-length" && !this.#hasMeasured)
+      this.pump.allowance = (await topology.inspectQueue(queue))?.messages ?? 0;
     this.#hasMeasured = true;
     if (this.pump.allowance === 0) return this.#finish();
     const options = { queue, consumerTag, arguments: consumerArguments };

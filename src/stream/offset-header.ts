@@ -1,9 +1,9 @@
 import { type ByteWriter, setUint64 } from "../bytes/byte-writer.ts";
 import { fieldName } from "../protocols/amqp091/field-table.ts";
 import { PropertyFlag } from "../protocols/amqp091/properties.ts";
+import { OFFSET_HEADER } from "../protocols/amqp091/stream-offset.ts";
 import type { Message } from "../queue/message.ts";
 
-export const OFFSET_HEADER = "x-stream-offset";
 const NAME = fieldName(OFFSET_HEADER);
 const LONG_TAG = "l".charCodeAt(0);
 const ENTRY_BYTES = NAME.length + 9;

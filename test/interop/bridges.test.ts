@@ -2,7 +2,16 @@ import { mkdtemp, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
-import { addShovel, collect, federate, numbers, shovelStatus, withoutRepeats } from "../support/bridges.ts";
+import {
+  addShovel,
+  collect,
+  federate,
+  numbers,
+  readStream,
+  shovelStatus,
+  storedOffset,
+  withoutRepeats,
+} from "../support/bridges.ts";
 import { atLength } from "../support/client.ts";
 import { apiAt, connect } from "../support/http.ts";
 import { FaultyProxy } from "../support/proxy.ts";
@@ -11,6 +20,7 @@ import { serve } from "../support/serve.ts";
 
 const PLUGINS = ["rabbitmq_management", "rabbitmq_federation", "rabbitmq_federation_management"];
 const QUORUM = { "x-queue-type": "quorum" };
+const STREAM = { "x-queue-type": "stream" };
 const ROUND = 1500;
 
 /** A broker that can be killed, and started again on its data. Bridges reach it through a proxy, whose port stays. */
@@ -98,6 +108,57 @@ test("when each federates the other, a message does not come back", async () => 
     await atLength(() =>
       expect(received.map(({ bodies }) => bodies)).toEqual([numbers(index + 1), numbers(index + 1)]),
     );
+  }
+});
+
+test("a shovel between streams goes on at its offset after a kill of either broker", async () => {
+  for (const [{ client }, name] of [
+    [rabbit, "log"],
+    [leveret, "log"],
+    [rabbit, "log.back"],
+  ])
+    await client.declare(name, STREAM);
+  await rabbit.client.send("log", numbers(100));
+  const fromFirst = { "src-queue": "log", "src-consumer-args": { "x-stream-offset": "first" } };
+  await addShovel(leveret.api, "in", { ...fromFirst, "src-uri": rabbit.uri, "dest-queue": "log" });
+  await addShovel(leveret.api, "out", { ...fromFirst, "dest-uri": rabbit.uri, "dest-queue": "log.back" });
+  for (const [round, side] of [leveret, rabbit, leveret].entries()) {
+    const sent = 100 * (round + 1);
+    for (const name of ["in", "out"])
+      await atLength(async () => expect(await storedOffset(leveret.api, name)).toBe(sent));
+    await side.restart();
+    await atLength(() => readStream(rabbit.client, "log", 1));
+    await rabbit.client.send("log", numbers(100, sent));
+  }
+  expect(await readStream(rabbit.client, "log.back", 400)).toEqual(numbers(400));
+});
+
+test("a stream of RabbitMQ is told from a queue whose messages have offsets, and can be an upstream", async () => {
+  await rabbit.client.declare("unsaid", STREAM);
+  await rabbit.client.declare("lookalike");
+  await leveret.client.declare("unsaid");
+  await federate(leveret.api, "unsaid", { uri: rabbit.uri });
+  await addShovel(leveret.api, "lookalike", {
+    "src-uri": rabbit.uri,
+    "src-queue": "lookalike",
+    "dest-queue": "lookalike",
+  });
+  const send = async (body) => {
+    for (const queue of ["unsaid", "lookalike"])
+      await rabbit.client.publish("", queue, body, { headers: { "x-stream-offset": 70 } });
+  };
+  const before = await collect(leveret.client, "unsaid");
+  await atLength(async () => expect((await rabbit.api("GET consumers")).text).toContain("federation-link-unsaid"));
+  await send("0");
+  await atLength(async () => expect(await storedOffset(leveret.api, "unsaid")).toBe(1));
+  await atLength(async () => expect(await storedOffset(leveret.api, "lookalike")).toBe(71));
+  await before.stop();
+  await send("1");
+  await leveret.restart();
+  await send("2");
+  for (const queue of ["unsaid", "lookalike"]) {
+    const { bodies } = await collect(leveret.client, queue);
+    await atLength(() => expect(bodies.slice(-2)).toEqual(["1", "2"]));
   }
 });
 

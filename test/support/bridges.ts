@@ -1,4 +1,4 @@
-import { onTestFinished } from "vitest";
+import { expect, onTestFinished } from "vitest";
 import { atLength, type Client, text } from "./client.ts";
 import type { Api } from "./http.ts";
 
@@ -61,4 +61,23 @@ export async function collect(client: Client, queue: string, { prefetch = 0, pau
   };
   onTestFinished(() => stop().catch(() => {}));
   return { messages, bodies, stop };
+}
+
+/** The offset at which the bridge will go on reading a stream. */
+export async function storedOffset(api: Api, name: string) {
+  const store = (await api("GET queues")).body.find((queue) => queue.name.startsWith(`position: ${name} `));
+  if (!store) return undefined;
+  const { offsets } = (await api(`GET stream/%2F/${encodeURIComponent(store.name)}/tracking`)).body;
+  return Object.entries(offsets).find(([key]) => key.startsWith("offset"))?.[1];
+}
+
+/** The bodies in a stream, once it has so many. */
+export async function readStream(client: Client, stream: string, count: number) {
+  const channel = await client.openChannel();
+  await channel.prefetch(10_000);
+  const bodies: string[] = [];
+  await channel.consume(stream, (message) => bodies.push(text(message)), { arguments: { "x-stream-offset": "first" } });
+  await atLength(() => expect(bodies.length).toBeGreaterThanOrEqual(count));
+  await channel.close();
+  return bodies;
 }

@@ -77,6 +77,8 @@ export class RawStreamClient {
 
   static async open(target, user = "guest", password = "guest", heartbeat = 0) {
     const client = new RawStreamClient(target);
+    await client.request("peerProperties", (writer) => writeProperties(writer, {}));
+    await client.request("saslHandshake");
     assert.equal(await client.logIn(user, password), 1);
     client.socket.write(frameOf(Key.tune, (writer) => writer.uint32(0).uint32(heartbeat)));
     const { code, fields } = await client.request("open", (writer) => writeText(writer, "/"));

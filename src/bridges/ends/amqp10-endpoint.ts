@@ -1,27 +1,31 @@
 import { ByteWriter } from "../../bytes/byte-writer.ts";
 import { Content } from "../../protocols/amqp091/content.ts";
+import type { FieldValue } from "../../protocols/amqp091/field-table.ts";
+import { OFFSET_HEADER } from "../../protocols/amqp091/stream-offset.ts";
 import { Amqp10Client } from "../../protocols/amqp10-client/connection.ts";
 import { Receiver as ReceivingLink, Sender, type SenderListener } from "../../protocols/amqp10-client/links.ts";
 import { parseAddress } from "../../protocols/amqp10/addresses.ts";
 import { parseAs } from "../../protocols/amqp10/composites.ts";
+import { fromField } from "../../protocols/amqp10/field-values.ts";
 import { MessageWriter } from "../../protocols/amqp10/message-writer.ts";
 import { writeOverridden } from "../../protocols/amqp10/overrides.ts";
 import { Projector } from "../../protocols/amqp10/projection.ts";
 import { Section, type Sections } from "../../protocols/amqp10/sections.ts";
-import { described, valueAt } from "../../protocols/amqp10/values.ts";
+import { described, map, symbol, type Value, valueAt } from "../../protocols/amqp10/values.ts";
 import type { Target } from "../../queue/forwarder.ts";
 import type { Message } from "../../queue/message.ts";
 import { ORDERED_PUBLISHES } from "../../session/ordered-session.ts";
 import { Commit } from "../../storage/commit.ts";
-import type {
-  Endpoint,
-  Identity,
-  Receiver,
-  Sink,
-  SinkListener,
-  SinkOptions,
-  Source,
-  SourceOptions,
+import {
+  argumentsFrom,
+  type Endpoint,
+  type Identity,
+  type Receiver,
+  type Sink,
+  type SinkListener,
+  type SinkOptions,
+  type Source,
+  type SourceOptions,
 } from "./endpoint.ts";
 import { CONNECT_TIMEOUT_SECONDS, RemoteEndpoint, type RemoteOptions } from "./remote-endpoint.ts";
 import type { EndpointTopology } from "./topology.ts";
@@ -58,7 +62,8 @@ export class Amqp10Endpoint implements Endpoint {
     return this.#client.connect();
   }
 
-  async openSource({ queue, prefetch }: SourceOptions, receiver: Receiver): Promise<Source> {
+  async openSource(options: SourceOptions, receiver: Receiver): Promise<Source> {
+    const { queue, prefetch } = options;
     const projector = new Projector();
     const content = new Content();
     /** The delivery ids of the messages after `ackedTag`. */
@@ -78,9 +83,12 @@ export class Amqp10Endpoint implements Endpoint {
       isStarted = value;
       topUp();
     };
-    await link.attach(queue, false);
+    let attached: Promise<void> | undefined;
     return {
-      start: () => setStarted(true),
+      async start(from) {
+        await (attached ??= link.attach(queue, false, offsetFilter(argumentsFrom(options, from).get(OFFSET_HEADER))));
+        await setStarted(true);
+      },
       stop: () => setStarted(false),
       ackThrough(tag) {
         const acked = ids.splice(0, tag - ackedTag);
@@ -129,6 +137,11 @@ export class Amqp10Endpoint implements Endpoint {
       inspector.destroy();
     }
   }
+}
+
+function offsetFilter(from: FieldValue | undefined): Value | undefined {
+  const name = symbol("rabbitmq:stream-offset-spec");
+  return from && map([[name, { type: "described", descriptor: name, value: fromField(from) }]]);
 }
 
 function readHeader(sections: Sections) {

@@ -1,5 +1,6 @@
 import type { Content } from "../../protocols/amqp091/content.ts";
-import type { FieldTable } from "../../protocols/amqp091/field-table.ts";
+import type { FieldTable, FieldValue } from "../../protocols/amqp091/field-table.ts";
+import { OFFSET_HEADER } from "../../protocols/amqp091/stream-offset.ts";
 import type { Overrides } from "../../protocols/amqp10/overrides.ts";
 import type { Target } from "../../queue/forwarder.ts";
 import type { Message } from "../../queue/message.ts";
@@ -7,7 +8,8 @@ import type { EndpointTopology } from "./topology.ts";
 
 /** Where a bridge's messages come from. What is not acked when its endpoint ends is delivered again. */
 export interface Source {
-  start(): Promise<void>;
+  /** `from` takes the place of the argument `x-stream-offset`. */
+  start(from?: FieldValue): Promise<void>;
   /** Messages may arrive until this resolves. They can still be acked, and `start` may follow. */
   stop(): Promise<void>;
   ackThrough(tag: number): void;
@@ -85,6 +87,11 @@ export interface Endpoint {
 /** A source cannot go on once its broker has cancelled the consumer. */
 export function failOnCancel({ onFailure }: EndpointOptions): () => void {
   return () => onFailure(new Error("the consumer was cancelled: its queue is deleted, down, or has a new leader"));
+}
+
+/** The arguments of a consumer that `Source.start` makes. */
+export function argumentsFrom(options: Pick<SourceOptions, "arguments">, from: FieldValue | undefined): FieldTable {
+  return from ? new Map([...options.arguments, [OFFSET_HEADER, from]]) : options.arguments;
 }
 
 export const UNROUTABLE = "no queue takes it";

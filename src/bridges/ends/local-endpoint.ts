@@ -8,7 +8,9 @@ import { Client } from "../../session/client.ts";
 import type { Session } from "../../session/session.ts";
 import type { ConnectionDetails } from "../../session/transport.ts";
 import type { HostedQueue } from "../../vhost/hosted-queue.ts";
+import { readingOf } from "../../vhost/stream-start.ts";
 import {
+  argumentsFrom,
   type Endpoint,
   type EndpointOptions,
   failOnCancel,
@@ -65,7 +67,7 @@ export class LocalEndpoint implements Endpoint {
   async openSource(options: SourceOptions, receiver: Receiver): Promise<Source> {
     const session = this.#session;
     const { client } = session;
-    const { flow } = client.vhost.context;
+    const { flow, turn } = client.vhost.context;
     const output = {
       deliver: (tag: number, message: Message) => receiver(tag, message, message.isRedelivered),
       cancelled: failOnCancel(this.#options),
@@ -78,11 +80,11 @@ export class LocalEndpoint implements Endpoint {
     };
     wake();
     this.#forgetFlow = () => flow.forget(wake);
-    this.#sourceQueue = client.vhost.requireQueue(options.queue);
+    const queue = (this.#sourceQueue = client.vhost.requireQueue(options.queue));
     session.setPrefetch(options.prefetch, 0, false);
     let consumerTag = options.consumerTag;
     return {
-      start: () =>
+      start: async (from) =>
         session.consume({
           queue: options.queue,
           tag: consumerTag,
@@ -92,6 +94,9 @@ export class LocalEndpoint implements Endpoint {
           // A new leader delivers again what was not acked, and the bridge moves there.
           cancelsOnFailover: true,
           arguments: options.arguments,
+          reading: queue.isStream
+            ? readingOf(argumentsFrom(options, from), queue.describe(), turn.clock.now())
+            : undefined,
           accepted: (tag) => (consumerTag = tag),
           createOutput: () => output,
         }),

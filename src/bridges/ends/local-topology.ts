@@ -5,8 +5,9 @@ export function localTopology({ vhost, topology }: Client): EndpointTopology {
   return {
     async inspectQueue(name) {
       if (!vhost.findQueue(name)) return undefined;
-      const { ready, consumers } = await (await topology.liveQueue(name)).handle.counts();
-      return { messages: ready, consumers };
+      const { handle, isStream, definition } = await topology.liveQueue(name);
+      const { ready, consumers } = await handle.counts();
+      return { messages: ready, consumers, isStream, id: definition.id };
     },
     async declareQueue(name, table) {
       await topology.declareQueue(name, { durable: true, exclusive: false, autoDelete: false, arguments: table });

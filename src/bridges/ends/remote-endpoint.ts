@@ -4,6 +4,7 @@ import type { AmqpAddress } from "../../protocols/amqp091-client/uri.ts";
 import { asBoolean, asTable, asText } from "../../protocols/amqp091/field-value.ts";
 import { ORDERED_PUBLISHES } from "../../session/ordered-session.ts";
 import {
+  argumentsFrom,
   type Endpoint,
   type EndpointOptions,
   failOnCancel,
@@ -69,7 +70,7 @@ export class RemoteEndpoint implements Endpoint {
       cancelled: failOnCancel(this.#options),
     };
     return {
-      start: () => channel.consume(request, consumer),
+      start: (from) => channel.consume({ ...request, arguments: argumentsFrom(request, from) }, consumer),
       stop: () => channel.cancel(),
       ackThrough: (tag) => channel.ack(tag, true),
       setPaused: (isPaused) => this.#connection.setPaused(isPaused),

@@ -2,10 +2,18 @@ import type { ExchangeRequest } from "../../catalog/equivalence.ts";
 import type { FieldTable } from "../../protocols/amqp091/field-table.ts";
 import type { BindingRequest } from "../../vhost/topology.ts";
 
+export interface InspectedQueue {
+  readonly messages: number;
+  readonly consumers: number;
+  /** These two are known only in this broker. */
+  readonly isStream?: boolean;
+  readonly id?: string;
+}
+
 /** Queues, exchanges and bindings. All that it makes is durable. */
 export interface EndpointTopology {
   /** Nothing if there is no such queue. */
-  inspectQueue(name: string): Promise<{ messages: number; consumers: number } | undefined>;
+  inspectQueue(name: string): Promise<InspectedQueue | undefined>;
   declareQueue(name: string, table: FieldTable): Promise<unknown>;
   deleteQueue(name: string): Promise<unknown>;
   hasExchange(name: string): Promise<boolean>;
@@ -17,11 +25,11 @@ export interface EndpointTopology {
   unbind(request: BindingRequest): Promise<void>;
 }
 
-/** Declares the queue only if it is missing, since one that exists may have any arguments. Returns its counts. */
+/** Declares the queue only if it is missing, since one that exists may have any arguments.  */
 export async function ensureQueue(topology: EndpointTopology, name: string, table: FieldTable, mayDeclare = true) {
   const found = await topology.inspectQueue(name);
-  if (found) return found;
+  if (found) return { ...found, isNew: false };
   if (!mayDeclare) throw new Error(`there is no queue '${name}', and the shovel is set not to declare it`);
   await topology.declareQueue(name, table);
-  return { messages: 0, consumers: 0 };
+  return { messages: 0, consumers: 0, ...(await topology.inspectQueue(name)), isNew: true };
 }

@@ -35,8 +35,9 @@ export class QueueLink extends Bridge {
 
   protected async openSource(endpoint: Endpoint, signal: AbortSignal, fail: (error: unknown) => void): Promise<void> {
     const { upstreamName: queue, consumerTag } = this.#options;
+    const found = await ensureQueue(endpoint.topology, queue, loadTable(this.#queue.definition.arguments));
+    await this.position.load(queue, found, CONSUMER_ARGUMENTS);
     await this.awaitPredecessor(endpoint, queue, signal);
-    await ensureQueue(endpoint.topology, queue, loadTable(this.#queue.definition.arguments));
     const options = { queue, consumerTag, arguments: CONSUMER_ARGUMENTS };
     const source = await this.attach(endpoint, options);
     signal.throwIfAborted();

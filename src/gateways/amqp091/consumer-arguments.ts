@@ -1,11 +1,9 @@
-import type { FieldTable, FieldValue } from "../../protocols/amqp091/field-table.ts";
-import { asArray, asBoolean, asInteger, asText, typeName } from "../../protocols/amqp091/field-value.ts";
-import { BrokerError } from "../../runtime/broker-error.ts";
+import type { FieldTable } from "../../protocols/amqp091/field-table.ts";
+import { asBoolean, asInteger, typeName } from "../../protocols/amqp091/field-value.ts";
 import type { Client } from "../../session/client.ts";
 import type { ConsumerOptions } from "../../session/consumer.ts";
 import { DIRECT_REPLY_QUEUE } from "../../session/direct-reply.ts";
-import type { Reading, StreamStart } from "../../stream/reading.ts";
-import { parseStart, START_FORMS } from "../../vhost/stream-start.ts";
+import { invalidArgument, readingOf } from "../../vhost/stream-start.ts";
 
 const KNOWN_ARGUMENTS = ["x-priority", "x-consumer-timeout", "x-cancel-on-ha-failover"];
 const STREAM_ARGUMENTS = [...KNOWN_ARGUMENTS, "x-stream-offset", "x-stream-filter", "x-stream-match-unfiltered"];
@@ -26,33 +24,9 @@ export function readConsumerArguments(client: Client, queue: string, table: Fiel
   return { priority, timeout: timeout > 0 ? timeout : undefined, cancelsOnFailover, reading, arguments: table };
 }
 
-function readingOf(table: FieldTable, resource: string, now: number): Reading {
-  const offset = table.get("x-stream-offset");
-  const filter = table.get("x-stream-filter");
-  const matchesUnfiltered = table.get("x-stream-match-unfiltered");
-  const start = offset ? startOf(offset, now) : "next";
-  const filterValues = filter && (asArray(filter) ?? [filter]).map(asText);
-  if (start === undefined) throw invalid("x-stream-offset", resource, `expected ${START_FORMS}`);
-  if (filterValues?.includes(undefined)) throw invalid("x-stream-filter", resource, "expected text, or an array of it");
-  if (matchesUnfiltered && matchesUnfiltered.tag !== "t")
-    throw invalid("x-stream-match-unfiltered", resource, `expected bool, got ${typeName(matchesUnfiltered)}`);
-  return { start, filterValues: filterValues as string[] | undefined, matchesUnfiltered: asBoolean(matchesUnfiltered) };
-}
-
-function startOf(value: FieldValue, now: number): StreamStart | undefined {
-  if (value.tag === "T") return { time: Number(value.data.readBigUInt64BE()) * 1000 };
-  const offset = asInteger(value);
-  if (offset === undefined) return parseStart(asText(value) ?? "", now);
-  return offset >= 0 ? { offset } : undefined;
-}
-
-function invalid(name: string, resource: string, problem: string): BrokerError {
-  return new BrokerError("precondition-failed", `invalid arg '${name}' for ${resource}: "${problem}"`);
-}
-
 function integerArgument(table: FieldTable, name: string, resource: string): number | undefined {
   const value = table.get(name);
   const integer = asInteger(value);
-  if (value && integer === undefined) throw invalid(name, resource, `expected integer, got ${typeName(value)}`);
+  if (value && integer === undefined) throw invalidArgument(name, resource, `expected integer, got ${typeName(value)}`);
   return integer;
 }

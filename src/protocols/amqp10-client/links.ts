@@ -3,7 +3,7 @@ import { ByteWriter } from "../../bytes/byte-writer.ts";
 import { ClientError } from "../amqp091-client/errors.ts";
 import { composite, type Fields, parseAs } from "../amqp10/composites.ts";
 import { type Disposition, State, type Transfer, writeSettlement } from "../amqp10/transfers.ts";
-import { array, itemsOf, symbol, textOf, valueAt } from "../amqp10/values.ts";
+import { array, itemsOf, symbol, textOf, type Value, valueAt } from "../amqp10/values.ts";
 import { type Amqp10Client, describeError, type LinkHandler } from "./connection.ts";
 
 /** A terminus that is to survive a restart, should attaching it make a queue. */
@@ -100,8 +100,8 @@ export class Receiver implements LinkHandler {
     this.#listener = listener;
   }
 
-  async attach(address: string, isSettled: boolean): Promise<void> {
-    const ends = { source: composite("source", { address, durable: DURABLE }), target: composite("target") };
+  async attach(address: string, isSettled: boolean, filter?: Value): Promise<void> {
+    const ends = { source: composite("source", { address, durable: DURABLE, filter }), target: composite("target") };
     const answer = await this.#client.attach({ isReceiver: true, senderSettleMode: Number(isSettled), ...ends }, this);
     this.#deliveryCount = answer.initialDeliveryCount ?? 0;
   }

@@ -5,7 +5,8 @@ import type { ClientChannel } from "../../../protocols/amqp091-client/channel.ts
 import type { Delivery } from "../../../protocols/amqp091-client/delivery.ts";
 import { ClientError } from "../../../protocols/amqp091-client/errors.ts";
 import { fieldName } from "../../../protocols/amqp091/field-table.ts";
-import { asInteger, field } from "../../../protocols/amqp091/field-value.ts";
+import { field } from "../../../protocols/amqp091/field-value.ts";
+import { OFFSET_HEADER, readOffsetHeader } from "../../../protocols/amqp091/stream-offset.ts";
 import { MessageWriter } from "../../../protocols/amqp10/message-writer.ts";
 import type { Client } from "../../../protocols/stream-client/client.ts";
 import { ChunkField, finishChunk } from "../../../protocols/stream/chunk-header.ts";
@@ -14,7 +15,6 @@ import { type OffsetSpec, writeOffsetSpec, writeProperties, writeText } from "..
 import type { QueueAddress, Side } from "../side.ts";
 import type { Parts } from "./parts.ts";
 
-const OFFSET = fieldName("x-stream-offset");
 const FILTER_VALUE = fieldName("x-stream-filter-value");
 const CREDIT = 50;
 const PREFETCH = 250;
@@ -106,9 +106,9 @@ export class MessageReader implements StreamReader {
       const offset = typeof start === "string" ? field.text(start) : field.integer(start.offset);
       const cancelled = (): void => void (this.#problem = new ClientError("the consumer was cancelled"));
       const consumer = { deliver, cancelled, caughtUp: () => this.resume() };
-      await channel.consume({ queue, arguments: new Map([["x-stream-offset", offset]]) }, consumer);
+      await channel.consume({ queue, arguments: new Map([[OFFSET_HEADER, offset]]) }, consumer);
     };
-    await consume("last", (delivery) => (this.last ??= asInteger(delivery.readHeader(OFFSET))));
+    await consume("last", (delivery) => (this.last ??= readOffsetHeader(delivery)));
     await consume(this.#parts.start, (delivery) => this.#take(delivery));
   }
 
@@ -124,8 +124,8 @@ export class MessageReader implements StreamReader {
 
   #take(delivery: Delivery): void {
     const writer = this.#writer;
-    const firstOffset = asInteger(delivery.readHeader(OFFSET))!;
-    delivery.editHeaders(new Map([["x-stream-offset", undefined]]));
+    const firstOffset = readOffsetHeader(delivery)!;
+    delivery.editHeaders(new Map([[OFFSET_HEADER, undefined]]));
     writer.length = 0;
     writer.reserve(ChunkField.entries);
     const start = writer.reserve(4);
