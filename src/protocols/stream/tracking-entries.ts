@@ -7,6 +7,8 @@ import { FieldReader } from "./fields.ts";
 
 export const ChunkType = { messages: 0, changes: 1, snapshot: 2 } as const;
 const Kind = { sequence: 0, offset: 1 } as const;
+/** RabbitMQ also keeps a sequence for each AMQP channel that publishes, under the id of its Erlang process. */
+const CHANNEL_NAME = /^<\d+\.\d+\.\d+>_/;
 
 export interface Tracked {
   readonly offsets: Map<string, string>;
@@ -23,7 +25,7 @@ export function readTracking(chunk: Block, tracked: Tracked): void {
     // A snapshot also says in which chunk the publisher last wrote.
     if (type === ChunkType.snapshot && kind === Kind.sequence) reader.skip(8);
     const value = String(reader.bigUint64());
-    if (kind === Kind.sequence) tracked.sequences.set(name, value);
+    if (kind === Kind.sequence && !CHANNEL_NAME.test(name)) tracked.sequences.set(name, value);
     else if (kind === Kind.offset) tracked.offsets.set(name, value);
   }
 }

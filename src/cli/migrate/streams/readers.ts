@@ -10,7 +10,7 @@ import { OFFSET_HEADER, readOffsetHeader } from "../../../protocols/amqp091/stre
 import { MessageWriter } from "../../../protocols/amqp10/message-writer.ts";
 import type { Client } from "../../../protocols/stream-client/client.ts";
 import { ChunkField, finishChunk } from "../../../protocols/stream/chunk-header.ts";
-import { Key } from "../../../protocols/stream/commands.ts";
+import { Code, Key } from "../../../protocols/stream/commands.ts";
 import { type OffsetSpec, writeOffsetSpec, writeProperties, writeText } from "../../../protocols/stream/fields.ts";
 import type { QueueAddress, Side } from "../side.ts";
 import type { Parts } from "./parts.ts";
@@ -56,7 +56,10 @@ export class ChunkReader implements StreamReader {
       client.request("subscribe", (writer) =>
         writeProperties(writeOffsetSpec(writeText(writer.uint8(id), name), start).uint16(credit), properties),
       );
-    await subscribe(PROBING, "last", 1);
+    await subscribe(PROBING, "last", 1).catch((error: ClientError) => {
+      if (error.replyCode !== Code.streamUnavailable) throw error;
+      throw new ClientError(`stream '${name}' is down, or has no copy on this node: --from-stream can name another`);
+    });
     await subscribe(READING, this.#parts.start, CREDIT, { chunk_selector: "all" });
   }
 
