@@ -6,7 +6,7 @@ import { atLength, text } from "../../support/client.ts";
 import { entryOf, frameOf, publishOf, RawStreamClient, subBatchOf } from "../../support/streams.ts";
 import { fill, numbers, useBrokers } from "./fixture.ts";
 
-const { api, connect, migrate, kill, start, streamUrl } = useBrokers(["rabbitmq_stream", "rabbitmq_shovel"]);
+const { api, connect, migrate, kill, start, streamUrl, version } = useBrokers(["rabbitmq_stream", "rabbitmq_shovel"]);
 const STREAM = { "x-queue-type": "stream" };
 const PROTOCOLS = { "the stream protocol": [], AMQP: ["--from-stream", "none"] };
 
@@ -129,13 +129,16 @@ test.each(Object.entries(PROTOCOLS))("over %s, a message of AMQP looks as it did
     type: "order",
     appId: "shop",
     replyTo: "back",
+    expiration: "60000",
     userId: "guest",
     headers: { text: "a", number: 7, "x-stream-filter-value": "blue" },
   });
   expect((await run(vhost, ...words)).code).toBe(0);
   const look = ([{ fields, properties, content }]) => [fields.exchange, fields.routingKey, properties, content];
   const original = look(await read("rabbitmq", vhost, "s", 1));
-  expect(look(await read("leveret", vhost, "s", 1, "first", { "x-stream-filter": "blue" }))).toEqual(original);
+  expect(
+    look(await read("leveret", vhost, "s", 1, "first", version() < 4 ? {} : { "x-stream-filter": "blue" })),
+  ).toEqual(original);
 });
 
 test.each(Object.entries(PROTOCOLS))(
