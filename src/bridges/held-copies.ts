@@ -5,7 +5,7 @@ import type { Broker } from "../session/broker.ts";
 import type { Receiver, Source } from "./ends/endpoint.ts";
 import { LocalEndpoint } from "./ends/local-endpoint.ts";
 import { ensureQueue } from "./ends/topology.ts";
-import { PURPOSE } from "./federation/link.ts";
+import { PURPOSE } from "./names.ts";
 import type { Pump, Rewrite } from "./pump.ts";
 
 /** A message that passes within this time needs no copy. */

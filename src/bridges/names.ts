@@ -1,5 +1,8 @@
 import { createHash } from "node:crypto";
+import { field } from "../protocols/amqp091/field-value.ts";
 
+/** Marks the queues and exchanges that a bridge makes for itself, which must never be federated in their turn. */
+export const PURPOSE = ["x-internal-purpose", field.text("federation")] as const;
 /** Leaves room for the ` A` or ` B` of a link's exchange. */
 const MAX_NAME_BYTES = 253;
 

@@ -9,8 +9,7 @@ import { parseStart } from "../vhost/stream-start.ts";
 import type { Receiver, Source } from "./ends/endpoint.ts";
 import { LocalEndpoint } from "./ends/local-endpoint.ts";
 import { type EndpointTopology, ensureQueue, type InspectedQueue } from "./ends/topology.ts";
-import { PURPOSE } from "./federation/link.ts";
-import { digestOf } from "./names.ts";
+import { digestOf, PURPOSE } from "./names.ts";
 import type { EndSettings } from "./settings/fields.ts";
 
 /** A kill can repeat what was passed on in this time. */

@@ -15,6 +15,7 @@ import {
   unpackedLengthOf,
 } from "../protocols/stream/entries.ts";
 import { Message } from "../queue/message.ts";
+import { restoreBasicProperties } from "./basic-headers.ts";
 import type { Cursor } from "./cursor.ts";
 import { recordEndAt } from "./records.ts";
 
@@ -98,7 +99,10 @@ export class MessageReader {
     try {
       const projector = (this.#projector ??= new Projector());
       projector.project(this.#message, block, start, end);
-      if (projector.route) this.#message.setRoute(projector.route.exchange, projector.route.routingKey);
+      // Only a message that has been through a broker has a route of its own.
+      if (!projector.route) return;
+      this.#message.setRoute(projector.route.exchange, projector.route.routingKey);
+      restoreBasicProperties(this.#message);
     } catch (error) {
       // The stream protocol takes any bytes for a message.
       if (!(error instanceof MalformedError || error instanceof ProtocolError)) throw error;

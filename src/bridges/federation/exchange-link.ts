@@ -7,11 +7,11 @@ import type { Exchange } from "../../vhost/exchange.ts";
 import { Bridge } from "../bridge.ts";
 import type { Endpoint, Identity, Sink } from "../ends/endpoint.ts";
 import { ensureQueue } from "../ends/topology.ts";
-import { fitName } from "../names.ts";
+import { fitName, PURPOSE } from "../names.ts";
 import type { Rewrite } from "../pump.ts";
 import { prepended } from "../rewriting.ts";
 import { BindingCopies } from "./bindings.ts";
-import { dropUserId, type LinkOptions, originOf, PURPOSE, RECEIVED_FROM_NAME } from "./link.ts";
+import { dropUserId, type LinkOptions, originOf, RECEIVED_FROM_NAME } from "./link.ts";
 
 const CHECK_MILLISECONDS = 30_000;
 

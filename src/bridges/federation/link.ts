@@ -7,8 +7,6 @@ import type { Endpoint } from "../ends/endpoint.ts";
 import type { UpstreamSettings } from "../settings/upstream-settings.ts";
 
 export const RECEIVED_FROM_NAME = fieldName(RECEIVED_FROM);
-/** Marks the queue and the exchanges that a link makes for itself, which must never be federated in their turn. */
-export const PURPOSE = ["x-internal-purpose", field.text("federation")] as const;
 
 export interface LinkOptions extends Omit<BridgeOptions, keyof UpstreamSettings>, UpstreamSettings {
   readonly consumerTag: string;
