@@ -92,6 +92,7 @@ test("unlike RabbitMQ: what is dropped by rule is counted by reason", async ({ c
     cycle: 6,
     duplicate: 0,
     queue_deleted: 0,
+    retention: 0,
   };
   for (const [name, count] of Object.entries(counts)) await client.send(name, Array(count).fill("m"));
   for (let index = 0; index < counts.rejected; index++) await client.rejectNext("rejected");

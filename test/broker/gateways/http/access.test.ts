@@ -22,6 +22,7 @@ const TAGGED = ["outsider", ...IN_SHOP];
 /** Who is let in. The first line that matches a route holds. The connection in the paths is `guest`'s. */
 const RULES: [RegExp, string[]][] = [
   [/^POST (backup|queues\/.*\/restore)$/, ADMINISTRATOR],
+  [/ queues\/.*\/import$/, ADMINISTRATOR],
   [/^GET (health\/.*\/vhost|queues\/quorum)\/{vhost}/, IN_SHOP],
   [/ (overview|whoami|login|logout|openapi.json|health.*)$/, TAGGED],
   [/^GET (cluster-name|vhosts|connections|channels|consumers|exchanges|queues|bindings)$/, TAGGED],

@@ -108,7 +108,7 @@ test("two nodes that are asked at once renew a session's token once, and neither
   const code = /code=([\w-]+)/.exec(await (await fetch(url)).text())![1];
   const { claims } = provider;
   provider.claims = () => ({ ...claims(), exp: Date.now() / 1000 + 9 });
-  const { headers, body } = await atA("POST login/code", { code, verifier });
+  const { headers, body } = await atA("POST login-code", { code, verifier });
   provider.claims = claims;
 
   const session = { ...site, cookie: headers["set-cookie"]![0].split(";")[0], "leveret-session": body.key };

@@ -54,7 +54,9 @@ test("any bytes are a request or a clear error", () => {
   const read = (key: number, body: number[]) => readRequest(key, 1, new FieldReader(new Block(Buffer.from(body))));
   const keys = fc.oneof(fc.nat(31), fc.constantFrom(0x8014, 0x801a));
   fc.assert(
-    fc.property(keys, bytes, (key, body) => expect(strayErrorOf(() => read(key, body))).toBeUndefined()),
+    fc.property(keys, bytes, (key, body) => {
+      expect(strayErrorOf(() => read(key, body))).toBeUndefined();
+    }),
     RUNS,
   );
 });
