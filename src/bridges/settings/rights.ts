@@ -34,7 +34,10 @@ export function checkBridgeRights(setter: Setter, vhost: string, component: stri
     checkEnd(setter, destination, (...parts) => checkDestination(destination, ...parts));
   } else if (component === "federation-upstream" || component === "federation-upstream-set") {
     const upstreams = component === "federation-upstream" ? [value] : readUpstreamSet(value).filter(({ uri }) => uri);
-    for (const upstream of upstreams) checkEnd(setter, readUpstream(upstream, vhost).source, checkUpstream);
+    for (const upstream of upstreams) {
+      checkEnd(setter, readUpstream(upstream, vhost).source, checkUpstream);
+      checkEnd(setter, { uris: ["amqp://"], defaultVhost: vhost, isLocal: true }, checkDownstream);
+    }
   }
 }
 
@@ -97,6 +100,12 @@ function checkForwarding({ queueArguments }: ShovelEnd, access: Access): void {
 function checkUpstream(access: Access, vhost: VirtualHost): void {
   for (const right of ["configure", "write", "read"] as const) requireEveryName(access, vhost, right);
   for (const exchange of vhost.exchanges.values()) access.checkEveryTopic("read", exchange);
+}
+
+/** Any later policy can have an upstream's messages published to any queue or exchange of the parameter's vhost. */
+function checkDownstream(access: Access, vhost: VirtualHost): void {
+  requireEveryName(access, vhost, "write");
+  for (const exchange of vhost.exchanges.values()) access.checkEveryTopic("write", exchange);
 }
 
 /** A pattern passes if it matches every name in use, and a random one. */

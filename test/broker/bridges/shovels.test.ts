@@ -416,6 +416,10 @@ test("setting a bridge needs the rights that it will use", async () => {
   expect((await maker("PUT parameters/federation-upstream/%2F/all", { value: local })).status).toBe(401);
   const set = [{ upstream: "any", ...local }];
   expect((await maker("PUT parameters/federation-upstream-set/%2F/some", { value: set })).status).toBe(401);
+  const remote = { value: { uri: far.uri } };
+  expect((await maker("PUT parameters/federation-upstream/%2F/far", remote)).status).toBe(401);
+  await near.api("PUT permissions/%2F/maker", { configure: "^mine", write: ".*", read: "^mine" });
+  await define(maker, "parameters/federation-upstream/%2F/far", remote);
   await addShovel(maker, "mine", allowed);
   await expectStatus("mine", { state: "running" });
   expect((await near.api("GET consumers")).body).toMatchObject([
