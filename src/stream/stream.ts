@@ -12,7 +12,7 @@ import { writeMetadata, writeSum } from "../storage/entry.ts";
 import { type Lane, STREAM_LANE } from "../storage/lane.ts";
 import type { QueueLog } from "../storage/queue-log.ts";
 import { BatchWriter } from "./batch-writer.ts";
-import { isBatch, publisherOf } from "./batch.ts";
+import { isBatch, predecessorOf, publisherOf } from "./batch.ts";
 import { Cursor, findOffsetAt } from "./cursor.ts";
 import { Dispatcher } from "./dispatcher.ts";
 import { ChunkFeed, MessageFeed } from "./feeds.ts";
@@ -109,8 +109,8 @@ export class Stream {
     const { log } = this;
     const firstOffset = log.nextSequence;
     const time = (this.#lastTime = Math.max(this.#lastTime, this.#turn.now));
-    if (isBatch(message)) this.#appendBatch(message, time);
-    else message.appendTo(this.#lane, log.takeSequence(), time, time);
+    if (!isBatch(message)) message.appendTo(this.#lane, log.takeSequence(), time, time);
+    else if (!this.#appendBatch(message, time)) return Commit.REFUSED;
     // A duplicate is confirmed when its original is safe.
     if (log.nextSequence === firstOffset) return log.isReplicated ? this.#commitAgain() : log.barrier();
     return this.#commitFrom(firstOffset);
@@ -212,11 +212,14 @@ export class Stream {
     return [...this.#dispatcher.feeds];
   }
 
-  #appendBatch(batch: Message, time: number): void {
+  /** Returns false if an earlier batch of the publisher is missing, which this one would hide as a duplicate. */
+  #appendBatch(batch: Message, time: number): boolean {
     const publisher = publisherOf(batch);
     const known = publisher === "" ? undefined : BigInt(this.#tracking.sequenceOf(publisher) ?? -1);
+    if (known !== undefined && predecessorOf(batch) > (known < 0n ? 0n : known)) return false;
     const highest = this.#batches.append(batch, time, known);
     if (highest !== known) this.#tracking.storeSequence(publisher, highest!);
+    return true;
   }
 
   #appendImported(offset: number, time: number, filter: number, block: Block, start: number, end: number): void {

@@ -5,7 +5,7 @@ import { ID_BYTES, type Items } from "../../protocols/stream/items.ts";
 import { Message } from "../../queue/message.ts";
 import { Confirms } from "../../session/confirms.ts";
 import { Commit } from "../../storage/commit.ts";
-import { describePublisher, setBatch } from "../../stream/batch.ts";
+import { describePublisher, setBatch, setPredecessor } from "../../stream/batch.ts";
 import type { HostedQueue } from "../../vhost/hosted-queue.ts";
 import type { StreamContext } from "./context.ts";
 
@@ -27,6 +27,8 @@ export class StreamPublisher {
   readonly #withoutFilterValues: Block;
   readonly #withFilterValues: Block;
   #lastCommit = Commit.DONE;
+  /** Of a named publisher: the highest id with which a batch has ended. */
+  #highestId = 0n;
   #hasWarned = false;
 
   constructor(context: StreamContext, id: number, reference: string, stream: HostedQueue) {
@@ -53,6 +55,7 @@ export class StreamPublisher {
     do {
       items.readRun(block, this.#ids);
       if (items.count > 0) {
+        if (this.reference !== "") this.#linkToPredecessor(description);
         setBatch(message, description, block, items.start, items.end - items.start);
         if (!this.#hasGap) this.#lastCommit = session.publisher.publishBatch(message, this.stream, items.messageCount);
         message.forget();
@@ -76,6 +79,13 @@ export class StreamPublisher {
   /** If a later id were stored after a failed one, the stream would take that for a duplicate when it is sent again. */
   get #hasGap(): boolean {
     return this.reference !== "" && !this.#lastCommit.isPending && !this.#lastCommit.succeeded;
+  }
+
+  /** An earlier batch may yet fail while this one is on its way, and only the stream can tell. */
+  #linkToPredecessor(description: Block): void {
+    setPredecessor(description, this.#lastCommit.isPending ? this.#highestId : 0n);
+    const lastId = this.#ids.block.view.getBigUint64(this.#ids.length - ID_BYTES);
+    if (lastId > this.#highestId) this.#highestId = lastId;
   }
 
   #refuse(block: Block, idStart: number, reason: string): void {
