@@ -1,17 +1,18 @@
 import { constants } from "node:fs";
-import { access, link } from "node:fs/promises";
+import { access, link, stat } from "node:fs/promises";
 import { join } from "node:path";
 import { crc32 } from "@node-rs/crc32";
 import { LmdbPersistence } from "../catalog/lmdb-persistence.ts";
 import type { Persistence } from "../catalog/local-store.ts";
 import type { Logger } from "../runtime/logger.ts";
-import { type Disk, readFile, replaceFile } from "../storage/disk.ts";
+import { type Disk, readFile, replaceFile, withFile } from "../storage/disk.ts";
 import { CATALOG_FILE, FORMAT_NAME, recordFormat } from "./data-folder.ts";
 import { StartupError } from "./startup-error.ts";
 import { logChangesSinceFormat1 } from "./upgrade-notices.ts";
 
 /** The catalog's checksum at a clean stop. While it matches, the file can be opened without probing it for damage. */
 const CHECKSUM_NAME = "catalog.checksum";
+const LOCK_NAME = `${CATALOG_FILE}-lock`;
 const DRAFT_NAME = "draft-catalog.mdb";
 const LEAST_FREE_BYTES = 256 * 1024;
 
@@ -43,7 +44,8 @@ export async function openCatalogFile(folder: Disk, logger: Logger): Promise<Per
   const file = join(folder.location, CATALOG_FILE);
   const names = await folder.list();
   const isNew = !names.includes(FORMAT_NAME) && !names.includes(CATALOG_FILE);
-  if (!names.includes(`${CATALOG_FILE}-lock`)) await requireRoom(folder);
+  if (!names.includes(LOCK_NAME) || (await stat(join(folder.location, LOCK_NAME))).blocks === 0)
+    await requireRoom(folder);
   if (isNew) await createCatalog(folder, new Map());
   else if ((await verifyChecksum(folder)) !== "intact") await rebuild(folder, file, logger);
   const formerFormat = await recordFormat(folder);
@@ -77,6 +79,8 @@ async function rebuild(folder: Disk, file: string, logger: Logger): Promise<void
       await folder.remove(DRAFT_NAME);
     });
   }
+  // The probe may have died of a disk that has filled since it was looked at, and not of the file.
+  await requireRoom(folder);
   const keptAs = (await folder.list()).includes(CATALOG_FILE) ? `damaged-${CATALOG_FILE}-${Date.now()}` : undefined;
   if (keptAs) await link(file, join(folder.location, keptAs));
   logger.error(
@@ -94,8 +98,10 @@ export async function createCatalog(folder: Disk, entries: ReadonlyMap<string, s
   await folder.remove(DRAFT_NAME);
   const draft = new LmdbPersistence(join(folder.location, DRAFT_NAME));
   await draft.write(Array.from(entries, ([key, value]) => ({ key, value }))).finally(() => draft.close());
+  // With its blocks on disk, the lock file needs no room after a power cut.
+  await withFile(folder, `${DRAFT_NAME}-lock`, "write", (lock) => lock.sync());
   await folder.rename(DRAFT_NAME, CATALOG_FILE);
-  await folder.rename(`${DRAFT_NAME}-lock`, `${CATALOG_FILE}-lock`);
+  await folder.rename(`${DRAFT_NAME}-lock`, LOCK_NAME);
   await folder.syncFolder();
 }
 

@@ -4,6 +4,8 @@ import { crc32 } from "node:zlib";
 import { connect } from "amqplib";
 import { expect, onTestFinished, test } from "vitest";
 import { startBroker } from "../../../src/index.ts";
+import { openCatalogFile } from "../../../src/server/catalog-file.ts";
+import { NodeDisk } from "../../../src/storage/node-disk.ts";
 import { Peer } from "../../support/amqp10.ts";
 import { deaths, eventually, text } from "../../support/client.ts";
 import { fingerprint, scratchFolder } from "../../support/data-folder.ts";
@@ -168,4 +170,20 @@ test("any change to the catalog after a clean stop is noticed", async () => {
   const { drain, errors } = await open(dataDir);
   expect(errors()).toMatchObject([{ problem: "checksum does not match" }]);
   expect(await drain("checkpoint.ranked")).toHaveLength(3);
+});
+
+test("a full disk after a power cut is not taken for damage to the catalog", async () => {
+  const dataDir = await scratchFolder();
+  const first = await open(dataDir);
+  await first.channel.assertQueue("kept");
+  await first.broker.close();
+  await rm(join(dataDir, "catalog.checksum"));
+  await truncate(join(dataDir, "catalog.mdb-lock"));
+
+  const logs: string[] = [];
+  const log = (_fields, message) => void logs.push(message);
+  const full = Object.assign(new NodeDisk(dataDir), { freeBytes: async () => 0 });
+  await expect(openCatalogFile(full, { warn: log, error: log })).rejects.toThrow("is full");
+  expect(logs).toEqual([]);
+  await (await open(dataDir)).channel.checkQueue("kept");
 });
