@@ -4,7 +4,8 @@ import type { Plan } from "./plans.ts";
 
 /**
  * The node that should run a bridge: the leader of its queue, or else the reachable node that ranks highest for it, so
- * that a node which comes or goes moves only its own share. Nodes may disagree for a moment, which only repeats messages.
+ * that a node which comes or goes moves only its own share. Nodes may disagree for a moment, so a bridge waits for its
+ * predecessor.
  */
 export function nodeFor({ queue, description }: Plan, { nodeName, remote }: Cluster): string {
   if (!remote) return nodeName;

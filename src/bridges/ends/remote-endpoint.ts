@@ -1,7 +1,7 @@
 import type { ClientChannel, Consumer } from "../../protocols/amqp091-client/channel.ts";
 import { type ClientBuffers, ClientConnection } from "../../protocols/amqp091-client/connection.ts";
 import type { AmqpAddress } from "../../protocols/amqp091-client/uri.ts";
-import { asBoolean, asTable, asText } from "../../protocols/amqp091/field-value.ts";
+import { asBoolean, asTable, asText, field } from "../../protocols/amqp091/field-value.ts";
 import { ORDERED_PUBLISHES } from "../../session/ordered-session.ts";
 import {
   argumentsFrom,
@@ -19,6 +19,7 @@ import { remoteTopology } from "./remote-topology.ts";
 
 /** Short, so that a silent host does not long keep a bridge from the next one in its list. */
 export const CONNECT_TIMEOUT_SECONDS = 10;
+const CANCEL_ON_FAILOVER = ["x-cancel-on-ha-failover", field.boolean(true)] as const;
 
 export interface RemoteOptions extends EndpointOptions {
   readonly address: AmqpAddress & { readonly virtualHost: string };
@@ -69,8 +70,12 @@ export class RemoteEndpoint implements Endpoint {
       deliver: (delivery) => receiver(delivery.tag, delivery, delivery.isRedelivered),
       cancelled: failOnCancel(this.#options),
     };
+    // While its node was frozen or cut off, a successor may have taken this consumer's place. If it then came back by
+    // itself, the two would share the messages, and so reorder them. RabbitMQ's quorum queues refuse the argument.
+    const onQueue = this.#isLeveret ? new Map([CANCEL_ON_FAILOVER, ...request.arguments]) : request.arguments;
     return {
-      start: (from) => channel.consume({ ...request, arguments: argumentsFrom(request, from) }, consumer),
+      start: (from) =>
+        channel.consume({ ...request, arguments: from ? argumentsFrom(request, from) : onQueue }, consumer),
       stop: () => channel.cancel(),
       ackThrough: (tag) => channel.ack(tag, true),
       setPaused: (isPaused) => this.#connection.setPaused(isPaused),
@@ -79,13 +84,12 @@ export class RemoteEndpoint implements Endpoint {
 
   async openSink({ isMandatory, mayReorder = false }: SinkOptions, listener: SinkListener): Promise<RemoteSink> {
     const connection = this.#connection;
-    const keepsOrder = asBoolean(asTable(connection.serverProperties.get("capabilities"))?.get(ORDERED_PUBLISHES));
     const channel = await this.#openChannel();
     this.#sink = new RemoteSink({
       connection,
       channel,
       isMandatory,
-      keepsOrder: keepsOrder === true,
+      keepsOrder: this.#isLeveret,
       mayReorder,
       listener,
     });
@@ -102,6 +106,10 @@ export class RemoteEndpoint implements Endpoint {
     this.#connection.destroy();
     this.#spare?.destroy();
     this.#sink?.ended();
+  }
+
+  get #isLeveret(): boolean {
+    return asBoolean(asTable(this.#connection.serverProperties.get("capabilities"))?.get(ORDERED_PUBLISHES)) === true;
   }
 
   async #openChannel(): Promise<ClientChannel> {
