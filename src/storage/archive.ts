@@ -13,6 +13,7 @@ export interface ChunkImage extends Omit<IndexEntry, "offset" | "length"> {
 /**
  * An archive that is still being written. An archive is a segment with the records of one stream alone: a header, room
  * for an index, and chunks in order of position. Index and chunks only grow, so what a checkpoint names stays as it is.
+ * Without the index no chunk can be found, so there is room for a copy of it after the chunks that were written first.
  */
 export class Archive {
   readonly segment: Segment;
@@ -22,6 +23,9 @@ export class Archive {
   readonly #index = new ByteWriter();
   /** The position after its last record. */
   #end = 0;
+  #copyOffset = 0;
+  /** The length of the file, which may lack the last of the room for the copy. */
+  #writtenBytes = 0;
 
   /** It is full at about `maxBytes`, or with `capacity` chunks, which is what its index has room for. */
   constructor(disk: Disk, segment: Segment, maxBytes: number, capacity: number) {
@@ -53,17 +57,26 @@ export class Archive {
       segment.size += image.bytes.length;
       this.#end = image.first + image.count;
     }
+    const dataEnd = segment.size;
+    if (indexStart === 0) {
+      this.#copyOffset = dataEnd;
+      segment.size += this.#capacity * INDEX_ENTRY_BYTES;
+    }
     const { index } = this;
+    const copyOffset = this.#copyOffset;
+    const entries = index.subarray(indexStart);
     const chunks = images.map(({ bytes }) => bytes);
     await withFile(this.#disk, segment.name, "write", async (file) => {
+      if ((await file.size()) < this.#writtenBytes) throw new Error(`${segment.name} has been removed or cut short`);
       const head =
         indexStart === 0
           ? file.write([encodeFileHeader(segment.number), index], 0)
-          : file.write([index.subarray(indexStart)], FILE_HEADER_BYTES + indexStart);
-      await Promise.all([head, file.write(chunks, dataStart)]);
+          : file.write([entries], FILE_HEADER_BYTES + indexStart);
+      await Promise.all([head, file.write(chunks, dataStart), file.write([entries], copyOffset + indexStart)]);
       await file.sync();
     });
     if (indexStart === 0) await this.#disk.syncFolder();
-    return { segment, offset: FILE_HEADER_BYTES, length: index.length, checksum: crc32(index), count: 1 };
+    this.#writtenBytes = Math.max(dataEnd, copyOffset + index.length);
+    return { segment, offset: FILE_HEADER_BYTES, copyOffset, length: index.length, checksum: crc32(index), count: 1 };
   }
 }

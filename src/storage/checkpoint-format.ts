@@ -49,6 +49,7 @@ function writeChunk(writer: ByteWriter, chunk: Chunk): void {
   writer.uint64(chunk.first).uint32(chunk.count).uint32(chunk.liveCount).uint64(chunk.totalSize);
   writer.uint64(chunk.earliestDeadline === Infinity ? NO_DEADLINE : Math.max(1, chunk.earliestDeadline));
   writeExtent(writer, chunk);
+  if (chunk instanceof Span) writer.uint32(chunk.extent!.copyOffset!);
   if (chunk.liveCount < chunk.count) writer.longBytes(chunk.states.subarray(0, chunk.count));
   writer.uint32(chunk.deliveryCounts?.length ?? 0);
   if (chunk.deliveryCounts) for (const deliveryCount of chunk.deliveryCounts) writer.uint32(deliveryCount);
@@ -100,7 +101,10 @@ function readChunk(reader: ByteReader, label: string, lane: Lane, target: Restor
   chunk.firstSequence = firstSequence;
   chunk.restore(reader.uint32(), reader.uint32(), reader.uint64(), reader.uint64() || Infinity);
   readExtent(reader, chunk, target.segments);
-  if (isSpan) chunk.extent!.segment.isArchive = true;
+  if (isSpan) {
+    chunk.extent = { ...chunk.extent!, copyOffset: reader.uint32() };
+    chunk.extent.segment.isArchive = true;
+  }
   if (chunk.liveCount < chunk.count) chunk.restoreStates(new Uint8Array(reader.longBytes()));
   for (let slot = 0, deliveryCounts = reader.uint32(); slot < deliveryCounts; slot++)
     chunk.setDeliveryCount(slot, reader.uint32());

@@ -13,6 +13,7 @@ import { discardingWrites, type Disk } from "./disk.ts";
 import { JournalFiles } from "./journal-files.ts";
 import { beginRecord, RecordKind } from "./journal-format.ts";
 import { Journal } from "./journal.ts";
+import { STREAM_LANE } from "./lane.ts";
 import { type Merge, mergeRecords, STAGING_SUFFIX, writeMerge } from "./merge.ts";
 import { PageCache } from "./page-cache.ts";
 import { type Page, SharedBody } from "./page.ts";
@@ -290,9 +291,15 @@ export class MessageStore implements CommitRule {
   }
 
   #reportDamage(damage: Damage, page: Page): void {
-    const isShared = page instanceof SharedBody;
-    if (isShared) addLabels(damage, labelsHolding(page, this.#logs.values()));
-    this.#options.events.damaged(isShared ? { ...damage, lostMessages: page.references } : damage);
+    const logs = [...this.#logs.values()];
+    if (page instanceof SharedBody) {
+      addLabels(damage, labelsHolding(page, logs));
+      damage.lostMessages = page.references;
+    } else if (logs.some(({ label, lanes }) => lanes.has(STREAM_LANE) && damage.labels.includes(label))) {
+      // A record of a stream can hold any number of messages.
+      delete damage.lostMessages;
+    }
+    this.#options.events.damaged(damage);
   }
 
   /** Journals a log's id and label before its first record. */

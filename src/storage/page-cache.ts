@@ -279,7 +279,9 @@ export class PageCache {
     this.#loads.delete(page);
   }
 
-  async #read(page: Page, { segment, offset, length, checksum }: Extent): Promise<void> {
+  async #read(page: Page, extent: Extent): Promise<void> {
+    const { segment, copyOffset, length, checksum } = extent;
+    const offset = (segment.isIndexDamaged ? copyOffset : undefined) ?? extent.offset;
     const block = page.isPooled ? this.#pool.take(length) : Block.allocate(length);
     const bytes = block.bytes.subarray(0, length);
     const found = await withFile(this.#disk, segment.name, "read", (file) => file.read(bytes, offset)).catch(
@@ -305,6 +307,11 @@ export class PageCache {
       lostMessages: page.liveCount,
     };
     await keepAside(this.#disk, damage);
+    if (copyOffset !== undefined && offset !== copyOffset && found === length) {
+      if (!segment.isIndexDamaged) this.#events.damaged({ ...damage, labels: [], lostMessages: 0 }, page);
+      segment.isIndexDamaged = true;
+      return this.#read(page, extent);
+    }
     page.isDamaged = true;
     this.#events.damaged(damage, page);
   }

@@ -15,6 +15,8 @@ export class Segment {
   isArchive = false;
   /** An archive must stay while it is written, although no span may refer to it yet. */
   isBeingWritten = false;
+  /** Damage to the archive's index has been reported, and the copy is read from now on. */
+  isIndexDamaged = false;
   /** Whether a checkpoint on disk may point into the file. */
   #mayBeInCheckpoint = false;
 
@@ -52,6 +54,8 @@ export class Segment {
 export interface Extent {
   readonly segment: Segment;
   readonly offset: number;
+  /** Where the file has the same bytes again. Only an archive's index has a copy. */
+  readonly copyOffset?: number | undefined;
   readonly length: number;
   readonly checksum: number;
   /** The page's `imageCount` when it was stored. */
