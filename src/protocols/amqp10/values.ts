@@ -145,6 +145,9 @@ export function writeValue(writer: ByteWriter, value: Value): ByteWriter {
   if ((each?.type === "uint" || each?.type === "ulong") && each.value < 256)
     return writer.uint8(each.type === "uint" ? Code.smallUint : Code.smallUlong).uint8(Number(each.value));
   const code = wideCodeOf(value);
+  // RabbitMQ's JavaScript stream client reads a user's id only in this form.
+  if (each?.type === "binary" && each.value.length < 256)
+    return writer.uint8(Code.binary8).uint8(each.value.length).bytes(each.value);
   const text = textOf(value);
   // A character of a string takes three bytes at most.
   if (text !== undefined && (text.length * 3 < 256 || Buffer.byteLength(text) < 256))

@@ -6,7 +6,7 @@ import { runLoad } from "../../../../src/cli/perf/run.ts";
 import { StreamDriver } from "../../../../src/cli/perf/stream/stream-driver.ts";
 import { type EmbeddedBroker, startBroker } from "../../../../src/index.ts";
 import { atLength, numbers } from "../../../support/client.ts";
-import { apiAt } from "../../../support/http.ts";
+import { apiAt, connect } from "../../../support/http.ts";
 import { PACKED_BODIES, PACKED_ENTRIES, PLAIN_ENTRIES } from "../../../support/packed-entries.ts";
 import { loadOf } from "../../../support/perf.ts";
 import { Offset, publishOf, RawStreamClient, streamClient, subBatchOf } from "../../../support/streams.ts";
@@ -46,6 +46,20 @@ test("a named publisher's repeats are dropped, and a consumer carries on from it
   expect(await get("stream/publishers/%2F/orders")).toMatchObject([{ reference: "till", published: 5, confirmed: 5 }]);
   expect((await get("queues/%2F/orders")).message_stats).toMatchObject({ publish: 5, deliver_no_ack: 4 });
   expect(await client.streamStatsRequest("orders")).toMatchObject({ firstChunkId: 0n });
+});
+
+test("the client can read the properties of a message from AMQP 0-9-1", async () => {
+  const { client } = await withStream("crossed");
+  const publisher = await connect(broker.amqpUrl);
+  onTestFinished(() => publisher.close());
+  await publisher.send("crossed", ["a"], { userId: "guest", appId: "till", messageId: "m", headers: { b: "c" } });
+  const messages = [];
+  await client.declareConsumer({ stream: "crossed", offset: Offset.first() }, (each) => void messages.push(each));
+  await atLength(() => expect(messages).toHaveLength(1));
+  expect(messages[0]).toMatchObject({
+    messageProperties: { userId: Buffer.from("guest"), groupId: "till", messageId: "m" },
+    applicationProperties: { b: "c" },
+  });
 });
 
 test("filter values are matched exactly", async () => {
