@@ -12,6 +12,7 @@ import { prepended, shareRoute } from "./rewriting.ts";
 import type { ShovelEnd, ShovelSettings } from "./settings/shovel-settings.ts";
 
 const SHOVELLED = fieldName("x-shovelled");
+const PURPOSE = ["x-internal-purpose", field.text("shovel")] as const;
 
 export interface ShovelOptions extends Omit<BridgeOptions, keyof ShovelSettings>, ShovelSettings {
   readonly shovelName: string;
@@ -74,12 +75,8 @@ export class Shovel extends Bridge {
     const { exchange, queueArguments } = source;
     const { topology } = endpoint;
     const queue = this.#queue;
-    const found = await ensureQueue(
-      topology,
-      queue,
-      queueArguments,
-      this.#mayDeclare(source) || exchange !== undefined,
-    );
+    const table = exchange === undefined ? queueArguments : new Map([PURPOSE, ...queueArguments]);
+    const found = await ensureQueue(topology, queue, table, this.#mayDeclare(source) || exchange !== undefined);
     if (exchange === undefined)
       await this.position.load(queue, found, new Map([...queueArguments, ...consumerArguments]));
     await this.awaitPredecessor(endpoint, queue, signal);

@@ -129,6 +129,8 @@ export interface NodeDefinition {
   readonly maxLeaders?: number | undefined;
   /** Whether it should lead no queue that another node could lead. */
   readonly isDrained?: boolean | undefined;
+  /** Unset while it runs a version that has none. */
+  readonly hasStreams?: boolean | undefined;
 }
 
 /**

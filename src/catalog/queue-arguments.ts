@@ -117,6 +117,8 @@ export interface QueueRequest {
   readonly arguments: FieldTable;
   /** How a generated name begins, if not with `amq.gen-`. */
   readonly generatedPrefix?: string;
+  /** The broker makes it to keep a subscriber's messages until they are acked. */
+  readonly isSubscription?: boolean | undefined;
 }
 
 /** Some versions of RabbitMQ store and export the type `undefined`, which means that none was given. */
@@ -125,10 +127,15 @@ export function statedType(table: FieldTable): FieldValue | undefined {
   return asText(type) === "undefined" ? undefined : type;
 }
 
-/** The type that a request asks for. A vhost's default applies only to queues that could be of any type. */
+/**
+ * The type that a request asks for. A vhost's default applies only to queues that could be of any type. One that serves
+ * a subscriber or a bridge must keep their place while they are away, so no default makes it a stream.
+ */
 export function requestedType(request: QueueRequest, defaultType: string | undefined): string {
+  const isInternal = request.isSubscription === true || request.arguments.has("x-internal-purpose");
   const canBeAnyType = request.durable && !request.exclusive && !request.autoDelete;
-  return asText(statedType(request.arguments)) ?? (canBeAnyType ? defaultType : undefined) ?? "classic";
+  const takesDefault = canBeAnyType && !(isInternal && defaultType === "stream");
+  return asText(statedType(request.arguments)) ?? (takesDefault ? defaultType : undefined) ?? "classic";
 }
 
 /** Throws `BrokerError` unless a new queue can be made as requested. `resource` names the queue in that error. */

@@ -11,6 +11,7 @@ import {
 } from "../catalog/definitions.ts";
 import { checkSameExchange, checkSameQueue, EXCHANGE_ARGUMENTS, type ExchangeRequest } from "../catalog/equivalence.ts";
 import { hiddenQueueFor } from "../catalog/hidden-queue.ts";
+import { checkNodesKnow } from "../catalog/node-versions.ts";
 import { checkNewQueue, QUEUE_ARGUMENTS, type QueueRequest, requestedType } from "../catalog/queue-arguments.ts";
 import type { FieldTable } from "../protocols/amqp091/field-table.ts";
 import { asText, typeName } from "../protocols/amqp091/field-value.ts";
@@ -72,8 +73,9 @@ export class Topology {
   /** An empty name asks for a generated one. */
   async declareQueue(requestedName: string, asked: QueueRequest): Promise<HostedQueue> {
     await this.#vhost.context.fence.awaitLifted();
-    const { exclusive, autoDelete } = asked;
-    const request = { durable: asked.durable && !exclusive, exclusive, autoDelete, arguments: asked.arguments };
+    const { exclusive, autoDelete, isSubscription } = asked;
+    const durable = asked.durable && !exclusive;
+    const request = { durable, exclusive, autoDelete, isSubscription, arguments: asked.arguments };
     checkUnreserved("queue", requestedName);
     const name = requestedName || `${asked.generatedPrefix ?? "amq.gen-"}${newId()}`;
     // Decided here, because another attempt by the caller would ask the HTTP service about another generated name.
@@ -256,6 +258,7 @@ export class Topology {
     }
 
     const type = checkNewQueue(request, wantedType, resource);
+    checkNodesKnow(type, vhost.context.catalog);
     this.#checkForwarding("queue", name, asText(request.arguments.get("x-dead-letter-exchange")));
     const { maxQueues } = vhost.definition;
     if (maxQueues !== undefined) {

@@ -73,6 +73,24 @@ test.for(["SIGTERM", "SIGKILL"] as const)("the folder that 0.1.0 leaves after %s
   expect(logs.filter(({ level }) => level === "error")).toEqual([]);
 });
 
+test("no stream is made while a node of 0.1.0 is a member, even one that is down", async () => {
+  const [a, b, c] = (await startCluster(releasedMain())).nodes;
+  const upgrade = async (node) => {
+    await node.stop("SIGTERM");
+    await node.start();
+  };
+  await upgrade(a);
+  await upgrade(b);
+  const api = apiAt(`http://127.0.0.1:${a.http}`);
+  const stream = { durable: true, auto_delete: false, arguments: { "x-queue-type": "stream" } };
+  const refusal = { status: 400, text: expect.stringContaining("node 'c' is too old for streams: upgrade it first") };
+  expect(await api("PUT queues/%2F/s", stream)).toMatchObject(refusal);
+  await c.stop("SIGTERM");
+  expect(await api("POST definitions", { queues: [{ vhost: "/", name: "s", ...stream }] })).toMatchObject(refusal);
+  await c.start();
+  await atLength(async () => expect((await api("PUT queues/%2F/s", stream)).status).toBe(201));
+});
+
 test.for(["node by node", "all at once"])("a busy cluster of 0.1.0 is upgraded %s, and loses nothing", async (way) => {
   const { nodes, deaths } = await startCluster(releasedMain());
   const traffic = new Traffic(nodes, new Random(1), () => {});

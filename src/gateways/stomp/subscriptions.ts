@@ -113,7 +113,7 @@ export class Subscriptions {
     const ownName = durable ? durableQueueName(destination, id!, this.topicExchange) : `stomp-subscription-${newId()}`;
     const name = checkShort("SUBSCRIBE", "x-queue-name", headers["x-queue-name"] ?? ownName);
     const isNew = !client.vhost.findQueue(name);
-    const request = { durable, exclusive, autoDelete, arguments: toQueueArguments(headers) };
+    const request = { durable, exclusive, autoDelete, isSubscription: true, arguments: toQueueArguments(headers) };
     const queue = await client.declareQueue(name, request);
     try {
       const { exchange: source, key: routingKey } = destination;

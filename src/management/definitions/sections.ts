@@ -9,6 +9,7 @@ import {
   survivesRestart,
 } from "../../catalog/definitions.ts";
 import { checkSameExchange, checkSameQueue, EXCHANGE_ARGUMENTS } from "../../catalog/equivalence.ts";
+import { checkNodesKnow } from "../../catalog/node-versions.ts";
 import { describeIgnored, ignoredArguments } from "../../catalog/ignored-arguments.ts";
 import { MIRROR_KEYS } from "../../catalog/mirror-keys.ts";
 import { choosePolicies, INERT_KEYS } from "../../catalog/policies.ts";
@@ -165,6 +166,7 @@ export const SECTIONS = {
 
     if (/^amq\.(?!gen-)/.test(entry.name)) return leaveOut(RESERVED_NAME, importing);
     const type = checkNewQueue(request, wantedType, "this queue");
+    checkNodesKnow(type, importing.context.catalog);
     noteUnknown("argument", table.keys(), [...QUEUE_ARGUMENTS.keys()], importing);
     const knownPart = new Map([...table].filter(([argument]) => QUEUE_ARGUMENTS.has(argument)));
     for (const ignored of ignoredArguments(knownPart, [...knownPart.keys()]))

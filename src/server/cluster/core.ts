@@ -59,6 +59,7 @@ export async function openClusterCore(
       address: addressAt(network.port),
       minLeaders,
       maxLeaders,
+      hasStreams: true,
     };
     const recordMembership = async (): Promise<void> => {
       const record = await readClusterRecord(folder);

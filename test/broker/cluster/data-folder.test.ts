@@ -87,6 +87,7 @@ test("a node keeps its record up to date, but for isDrained, and gives up its le
     name: "a",
     address: "127.0.0.1:1234",
     maxLeaders: 9,
+    hasStreams: true,
     isDrained: true,
   });
 });

@@ -49,7 +49,7 @@ export class ClusterScenario {
     const { random, nodes, clock } = world;
     await this.#startAll();
     const registration = nodes[0].core!.broker.context.catalog.change((change) => {
-      for (const { name } of nodes) change.put({ kind: "node", name, address: `${name}:1` });
+      for (const { name } of nodes) change.put({ kind: "node", name, address: `${name}:1`, hasStreams: true });
     });
     await clock.run(registration);
     if ((world.type === "mirrored" || world.changesType) && random.chance(0.8))
