@@ -210,7 +210,7 @@ export class StreamTraffic {
 
 function readChunk(chunk: Buffer, receive: (offset: number, body: Buffer) => void): void {
   const first = Number(chunk.readBigUInt64BE(24));
-  const reader = ByteReader.of(chunk.subarray(48));
+  const reader = ByteReader.of(chunk.subarray(48, -8));
   assert.equal(chunk.readUInt32BE(32), crc32(reader.block.bytes), "a chunk has the wrong checksum");
   let offset = first;
   for (let entries = chunk.readUInt16BE(2); entries > 0; entries--) {

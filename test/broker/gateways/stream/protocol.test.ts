@@ -263,11 +263,11 @@ test("an alarm holds publishes back, and they are confirmed when it ends", async
   const client = await RawStreamClient.open(node.urlOf("stream"));
   await client.create("s");
   await client.declare(0, "s");
-  context.flow.setAlarm("disk", true);
+  context.flow.setAlarm("journal", true);
   client.socket.write(publishOf(0, 1, [entryOf("m")]));
   await atLength(() => expect([...clients][0].transport.describe().isBlocked).toBe(true));
   expect(client.has(Key.publishConfirm)).toBe(false);
-  context.flow.setAlarm("disk", false);
+  context.flow.setAlarm("journal", false);
   expect(await client.confirmed()).toEqual([1]);
 });
 
