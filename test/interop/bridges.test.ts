@@ -127,7 +127,7 @@ test("a shovel between streams goes on at its offset after a kill of either brok
     for (const name of ["in", "out"])
       await atLength(async () => expect(await storedOffset(leveret.api, name)).toBe(sent));
     await side.restart();
-    await atLength(() => readStream(rabbit.client, "log", 1));
+    for (const name of ["log", "log.back"]) await atLength(() => readStream(rabbit.client, name, 1));
     await rabbit.client.send("log", numbers(100, sent));
   }
   expect(await readStream(rabbit.client, "log.back", 400)).toEqual(numbers(400));

@@ -7,6 +7,9 @@ import type { Arguments, MethodName } from "../../protocols/amqp091/methods.ts";
 import type { BindingRequest } from "../../vhost/topology.ts";
 import type { EndpointTopology } from "./topology.ts";
 
+/** RabbitMQ gives a queue that is down the same code as one that is missing. */
+const IS_DOWN = /(is down or inaccessible|has crashed and failed to restart|is stopped by supervisor|due to timeout)$/;
+
 /** `createSpare` makes another connection to the same vhost, whose failure does not matter. */
 export function remoteTopology(connection: ClientConnection, createSpare: () => ClientConnection): EndpointTopology {
   /** A refusal closes it, so it is opened when needed. */
@@ -55,6 +58,7 @@ async function tryDeclare(spare: ClientConnection, exchange: string, request: Ex
 }
 
 function ignoreMissing(error: unknown): undefined {
-  if (error instanceof ClientError && error.replyCode === ReplyCode.NOT_FOUND) return undefined;
+  if (error instanceof ClientError && error.replyCode === ReplyCode.NOT_FOUND && !IS_DOWN.test(error.message))
+    return undefined;
   throw error;
 }

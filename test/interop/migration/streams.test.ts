@@ -180,7 +180,7 @@ test.each(Object.entries(PROTOCOLS))(
       await kill(side);
       await Promise.all([start(side), sending]);
     }
-    await read("rabbitmq", vhost, "s", 1, "last");
+    await atLength(() => read("rabbitmq", vhost, "s", 1, "last"));
     await send(100);
     await kill("leveret");
     await start("leveret");
