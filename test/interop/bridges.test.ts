@@ -133,33 +133,31 @@ test("a shovel between streams goes on at its offset after a kill of either brok
   expect(await readStream(rabbit.client, "log.back", 400)).toEqual(numbers(400));
 });
 
-test("a stream of RabbitMQ is told from a queue whose messages have offsets, and can be an upstream", async () => {
-  await rabbit.client.declare("unsaid", STREAM);
-  await rabbit.client.declare("lookalike");
-  await leveret.client.declare("unsaid");
-  await federate(leveret.api, "unsaid", { uri: rabbit.uri });
-  await addShovel(leveret.api, "lookalike", {
-    "src-uri": rabbit.uri,
-    "src-queue": "lookalike",
-    "dest-queue": "lookalike",
-  });
-  const send = async (body) => {
-    for (const queue of ["unsaid", "lookalike"])
-      await rabbit.client.publish("", queue, body, { headers: { "x-stream-offset": 70 } });
-  };
-  const before = await collect(leveret.client, "unsaid");
-  await atLength(async () => expect((await rabbit.api("GET consumers")).text).toContain("federation-link-unsaid"));
-  await send("0");
-  await atLength(async () => expect(await storedOffset(leveret.api, "unsaid")).toBe(1));
-  await atLength(async () => expect(await storedOffset(leveret.api, "lookalike")).toBe(71));
-  await before.stop();
-  await send("1");
-  await leveret.restart();
-  await send("2");
-  for (const queue of ["unsaid", "lookalike"]) {
-    const { bodies } = await collect(leveret.client, queue);
-    await atLength(() => expect(bodies.slice(-2)).toEqual(["1", "2"]));
+test("a stream of RabbitMQ is told from a queue whose messages have offsets, and is refused as an upstream", async () => {
+  const queues = { unsaid: STREAM, lookalike: {} };
+  for (const [name, table] of Object.entries(queues)) {
+    await rabbit.client.declare(name, table);
+    await addShovel(leveret.api, name, { "src-uri": rabbit.uri, "src-queue": name, "dest-queue": name });
+    await atLength(async () => expect((await shovelStatus(leveret.api, name)).state).toBe("running"));
   }
+  const send = async (body) => {
+    for (const name of Object.keys(queues))
+      await rabbit.client.publish("", name, body, { persistent: true, headers: { "x-stream-offset": 70 } });
+  };
+  await send("0");
+  await atLength(async () => expect(await storedOffset(leveret.api, "lookalike")).toBe(71));
+  await atLength(async () => expect(await storedOffset(leveret.api, "unsaid")).toBe(1));
+  await Promise.all([leveret.restart(), send("1")]);
+  await send("2");
+  for (const name of Object.keys(queues)) {
+    const { bodies } = await collect(leveret.client, name);
+    await atLength(() => expect(withoutRepeats(bodies)).toEqual(numbers(3)));
+  }
+
+  await rabbit.client.declare("upstream", STREAM);
+  await federate(leveret.api, await leveret.client.declare("upstream"), { uri: rabbit.uri });
+  await collect(leveret.client, "upstream");
+  await atLength(async () => expect((await leveret.api("GET federation-links")).text).toMatch(/x-priority.*stream/));
 });
 
 test("a shovel holds what RabbitMQ cannot route or has no room for", async () => {
