@@ -5,6 +5,7 @@ import type { HttpParts } from "../gateways/http/app.ts";
 import { mount } from "../gateways/http/mounting.ts";
 import { LocalObserver } from "../gateways/http/observation/local-observer.ts";
 import { DEFAULT_HTTP_OPTIONS } from "../gateways/http/options.ts";
+import { SessionStore } from "../gateways/http/sessions/store.ts";
 import type { InputBudget } from "../sockets/input-budget.ts";
 import { HANDSHAKE_MILLISECONDS } from "../sockets/listener.ts";
 import type { Core } from "./core.ts";
@@ -54,6 +55,7 @@ export class HttpService {
       inputBudget: this.#inputBudget,
       pool,
       observers: () => this.#peers?.all() ?? [this.#observer],
+      sessionStore: new SessionStore(broker),
       administration: this.#administrator,
       allowedHosts: this.#settings.httpAllowedHosts,
       options: { ...DEFAULT_HTTP_OPTIONS, ...this.#settings.httpOptions },

@@ -15,6 +15,7 @@ import { asHttpError, found, HttpError, LoginError, unavailable } from "./errors
 import type { Observer } from "./observation/observer.ts";
 import type { HttpOptions } from "./options.ts";
 import { addProbes } from "./probes.ts";
+import type { SessionStore } from "./sessions/store.ts";
 
 export interface HttpParts {
   readonly broker: Broker;
@@ -25,6 +26,8 @@ export interface HttpParts {
   readonly pool: BlockPool;
   /** One for each node of the cluster, this node's first. */
   readonly observers: () => readonly Observer[];
+  /** It is there before the first request, since other nodes tell it of logouts. */
+  readonly sessionStore: SessionStore;
   /** Set in a cluster. */
   readonly administration: Administration | undefined;
   /** The names under which the broker is reached, besides addresses and private names. */

@@ -13,7 +13,7 @@ import type { HttpOptions } from "./options.ts";
 import { showWhoami } from "./requester.ts";
 import { done, type Route, route } from "./route.ts";
 import { SessionSecrets } from "./sessions/secrets.ts";
-import { SessionStore } from "./sessions/store.ts";
+import type { SessionStore } from "./sessions/store.ts";
 
 const KEY_HEADER = "leveret-session";
 
@@ -58,13 +58,13 @@ export class BrowserSessions {
   /** By the session's id. Requests that come together share one renewal. */
   readonly #renewals = new Map<string, Promise<void>>();
 
-  constructor({ broker, options, auth }: HttpParts, providers: Providers) {
+  constructor({ broker, options, auth, sessionStore }: HttpParts, providers: Providers) {
     this.#catalog = broker.context.catalog;
     this.#clock = broker.context.turn.clock;
     this.#options = options;
     this.#takesOnlyTokens = auth?.disablesBasicAuth === true;
     this.#providers = providers;
-    this.#store = new SessionStore(broker);
+    this.#store = sessionStore;
   }
 
   /** Returns nothing for a request that claims no session, and refuses one whose session has ended. */
@@ -72,7 +72,7 @@ export class BrowserSessions {
     if (!(KEY_HEADER in request.headers)) return undefined;
     const secrets = secretsOf(request);
     await this.#renewIfDue(secrets, request);
-    const session = this.#find(secrets);
+    const session = this.#open(secrets, await this.#store.find(secrets.id));
     if (session && this.#isLive(session)) return session.user;
     if (session) await this.#store.remove(secrets.id);
     throw new HttpError(401, "not_authorized", "The session has ended");
@@ -95,7 +95,7 @@ export class BrowserSessions {
         status: 204,
         handle: async ({ request }) => {
           const secrets = secretsOf(request);
-          const login = this.#find(secrets)?.login;
+          const login = this.#open(secrets, await this.#store.find(secrets.id))?.login;
           await this.#store.remove(secrets.id);
           const headers = cookieHeader(request, "", 0);
           const url = login && (await this.#providers.logoutUrl(login));
@@ -119,15 +119,14 @@ export class BrowserSessions {
     return Response.json({ ...showWhoami(user), key } satisfies LoginJson, { headers });
   }
 
-  #find(secrets: SessionSecrets): (Session & { stored: StoredSession }) | undefined {
-    const stored = this.#store.get(secrets.id);
+  #open(secrets: SessionSecrets, stored: StoredSession | undefined): (Session & { stored: StoredSession }) | undefined {
     if (!stored || this.#clock.now() >= stored.endsAt) return undefined;
     return { ...(secrets.unseal(stored.sealed) as Session), stored };
   }
 
   async #renewIfDue(secrets: SessionSecrets, request: IncomingMessage): Promise<void> {
     const { id } = secrets;
-    const found = this.#find(secrets);
+    const found = this.#open(secrets, this.#store.get(id));
     if (found?.login?.tokens.refreshToken === undefined) return;
     const { stored, login, user } = found;
     if (this.#clock.now() < (user.expiresAt ?? Infinity) - RENEWAL_MILLISECONDS) return;

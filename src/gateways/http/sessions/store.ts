@@ -1,12 +1,13 @@
 import type { Catalog, Change } from "../../../catalog/catalog.ts";
 import type { StoredSession } from "../../../catalog/definitions.ts";
+import { defineOnNodes, type OnNode } from "../../../management/on-nodes.ts";
 import { type Clock, sleep } from "../../../runtime/clock.ts";
 import type { Broker } from "../../../session/broker.ts";
 
 const MAX_PER_USER = 100;
 /** A login removes at most this many expired sessions, so that it stays quick. */
 const MAX_EXPIRED_AT_ONCE = 4;
-/** How long a request waits for the catalog. */
+/** How long a request waits for the catalog, or for other nodes. */
 const WAIT_MILLISECONDS = 2000;
 const RETRY_MILLISECONDS = 1000;
 const RENEWAL_MILLISECONDS = 10_000;
@@ -22,7 +23,8 @@ interface Write {
 
 /**
  * Keeps sessions in the catalog, so that they outlast a restart and hold on every node. An operator needs the console
- * most when etcd is down or the disk is full, so a change counts on this node at once, and is stored as soon as it can be.
+ * most when etcd is down or the disk is full, so a change counts at once, and is stored as soon as it can be. Until then
+ * other nodes are told of a session's end, and ask for a session that they do not know.
  */
 export class SessionStore {
   readonly #broker: Broker;
@@ -30,16 +32,45 @@ export class SessionStore {
   readonly #clock: Clock;
   /** By the session's name in the catalog. */
   readonly #unsaved = new Map<string, Write>();
+  readonly #askForUnsaved: OnNode<string, StoredSession | null>;
+  readonly #tellOfEnds: OnNode<string[], void>;
   #saving: Promise<void> | undefined;
 
   constructor(broker: Broker) {
     this.#broker = broker;
     this.#catalog = broker.context.catalog;
     this.#clock = broker.context.turn.clock;
+    const { cluster } = broker.context;
+    this.#askForUnsaved = defineOnNodes(
+      cluster,
+      "unsaved-session",
+      async (name) => this.#unsaved.get(name)?.session ?? null,
+    );
+    this.#tellOfEnds = defineOnNodes(cluster, "sessions-ended", async (names) => {
+      for (const name of names) if (this.#named(name)) void this.#write(name, { session: undefined });
+    });
+    cluster.remote?.observe({
+      up: (node) => {
+        const ended = [...this.#unsaved].flatMap(([name, { session }]) => (session ? [] : name));
+        if (ended.length > 0) this.#tellOfEnds(node, ended).catch(() => {});
+      },
+      down: () => {},
+    });
   }
 
+  /** What this node knows. */
   get(id: string): StoredSession | undefined {
-    return (this.#unsaved.get(PREFIX + id) ?? this.#catalog.get("milestone", PREFIX + id))?.session;
+    return this.#named(PREFIX + id);
+  }
+
+  /** Also finds a session that another node has begun, and could not store yet. */
+  async find(id: string): Promise<StoredSession | undefined> {
+    const name = PREFIX + id;
+    if (this.#unsaved.has(name) || this.get(id)) return this.get(id);
+    const answers = this.#peers().map(async (node) => (await this.#askForUnsaved(node, name)) ?? Promise.reject());
+    const session = await this.#briefly(Promise.any(answers).catch(() => undefined));
+    // It may have been stored, or ended, meanwhile.
+    return this.#unsaved.has(name) ? this.get(id) : (this.get(id) ?? session);
   }
 
   /** Also removes expired sessions, and the user's oldest if they have too many. */
@@ -50,16 +81,18 @@ export class SessionStore {
     const expired = all.filter(([, { endsAt }]) => endsAt <= this.#clock.now()).slice(0, MAX_EXPIRED_AT_ONCE);
     const surplus = all.filter(([, { user }]) => user === session.user).slice(MAX_PER_USER - 1);
     for (const [name] of [...expired, ...surplus]) this.#unsaved.set(name, { session: undefined });
-    return this.#write(id, { session, isNew: true });
+    return this.#write(PREFIX + id, { session, isNew: true });
   }
 
   /** It does not bring back a session that has ended meanwhile. */
   async replace(id: string, session: StoredSession): Promise<void> {
-    if (this.get(id)) await this.#write(id, { session, isNew: this.#unsaved.get(PREFIX + id)?.isNew ?? false });
+    const name = PREFIX + id;
+    if (this.get(id)) await this.#write(name, { session, isNew: this.#unsaved.get(name)?.isNew ?? false });
   }
 
-  remove(id: string): Promise<void> {
-    return this.#write(id, { session: undefined });
+  async remove(id: string): Promise<void> {
+    const told = Promise.allSettled(this.#peers().map((node) => this.#tellOfEnds(node, [PREFIX + id])));
+    await Promise.all([this.#write(PREFIX + id, { session: undefined }), this.#briefly(told)]);
   }
 
   /**
@@ -82,14 +115,22 @@ export class SessionStore {
     return false;
   }
 
+  #named(name: string): StoredSession | undefined {
+    return (this.#unsaved.get(name) ?? this.#catalog.get("milestone", name))?.session;
+  }
+
+  #peers(): string[] {
+    return [...(this.#broker.context.cluster.remote?.peers ?? [])];
+  }
+
   #all(): [name: string, session: StoredSession][] {
     const stored = this.#catalog.all("milestone").map((each) => [each.name, each] as const);
     const current = new Map<string, Partial<Write>>([...stored, ...this.#unsaved]);
     return [...current].flatMap(([name, { session }]) => (session ? [[name, session]] : []));
   }
 
-  async #write(id: string, write: Write): Promise<void> {
-    this.#unsaved.set(PREFIX + id, write);
+  async #write(name: string, write: Write): Promise<void> {
+    this.#unsaved.set(name, write);
     await this.#briefly((this.#saving ??= this.#save()));
   }
 

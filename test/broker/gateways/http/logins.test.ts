@@ -78,10 +78,12 @@ test("a user's oldest session ends at the hundred and first", async ({ broker })
   expect([await oldest.status("GET whoami"), await second.status("GET whoami")]).toEqual([401, 200]);
 });
 
-test("a session holds and ends on every node, and without etcd on its own node until etcd is back", async () => {
+test("a session holds and ends on every node, also without etcd, and after the node of the logout has gone", async () => {
   const relay = await etcdRelay((await ownEtcd()).urls[0]);
-  const { a, b } = (await embeddedCluster({ urls: [relay.url] }, 2, { httpPort: 0 })).nodes;
-  const [first, second] = [await logIn(a.httpUrl!, "guest:guest"), await logIn(a.httpUrl!, "guest:guest")];
+  const { nodes, start } = await embeddedCluster({ urls: [relay.url] }, 3, { httpPort: 0 });
+  const { a, b, c } = nodes;
+  const logInAtA = () => logIn(a.httpUrl!, "guest:guest");
+  const [first, second] = [await logInAtA(), await logInAtA()];
   expect([await first.statusAt(b), await first.statusAt(b, "POST logout"), await first.statusAt(a)]).toEqual([
     200, 204, 401,
   ]);
@@ -90,11 +92,17 @@ test("a session holds and ends on every node, and without etcd on its own node u
   const patience = { timeout: 30_000 };
   await expect
     .poll(async () => (await apiAt(a.httpUrl!)("GET health/troubles")).body, patience)
-    .toEqual([{ kind: "no_etcd", nodes: ["a", "b"] }]);
-  const [third] = await Promise.all([logIn(a.httpUrl!, "guest:guest"), second.status("POST logout")]);
-  expect([await second.statusAt(a), await third.statusAt(a)]).toEqual([401, 200]);
+    .toEqual([{ kind: "no_etcd", nodes: ["a", "b", "c"] }]);
+  const [kept, brief] = await Promise.all([logInAtA(), logInAtA(), second.statusAt(b, "POST logout")]);
+  expect(await brief.statusAt(b, "POST logout")).toBe(204);
+  const statusesAt = (node) => Promise.all([second, brief, kept].map((session) => session.statusAt(node)));
+  for (const node of [a, b, c]) await expect.poll(() => statusesAt(node), patience).toEqual([401, 401, 200]);
+
+  await b.close();
   relay.mend();
-  await expect.poll(async () => [await second.statusAt(b), await third.statusAt(b)], patience).toEqual([401, 200]);
+  // A node that starts now learns of the logouts from etcd alone.
+  const d = await start("d");
+  await expect.poll(() => statusesAt(d), patience).toEqual([401, 401, 200]);
 });
 
 test("two nodes that are asked at once renew a session's token once, and neither stores it readably", async () => {
