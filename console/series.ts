@@ -29,3 +29,10 @@ export function align(lines: readonly Points[], step: number, span: number): [nu
   const times = Array.from({ length }, (_, index) => newest - (length - 1 - index) * step);
   return [times.map((time) => time / 1000), ...lines.map((line) => times.map((time) => line.get(time) ?? null))];
 }
+
+/** Says why a chart is not full, or nothing if it is. A rate lacks its first point anyway. */
+export function describeGaps([times, ...lines]: ReturnType<typeof align>): string | undefined {
+  const isKnown = times.map((_, index) => lines.some((line) => line[index] !== null));
+  if (isKnown.filter(Boolean).length < 2) return "Gathering samples…";
+  return isKnown.includes(false, 1) ? "Blank where a node has no samples" : undefined;
+}

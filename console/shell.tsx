@@ -22,6 +22,7 @@ import { PoliciesPage } from "./pages/policies.tsx";
 import { QueuePage } from "./pages/queue.tsx";
 import { QueuesPage } from "./pages/queues.tsx";
 import { ShovelsPage } from "./pages/shovels.tsx";
+import { StreamsPage } from "./pages/streams.tsx";
 import { TopologyPage } from "./pages/topology.tsx";
 import { UsersPage } from "./pages/users.tsx";
 import { VhostsPage } from "./pages/vhosts.tsx";
@@ -49,6 +50,7 @@ interface NavigationEntry {
 const PLACES: Record<string, NavigationEntry> = {
   overview: { List: OverviewPage },
   queues: { List: QueuesPage, Item: QueuePage },
+  streams: { List: StreamsPage },
   find: { List: FindPage },
   topology: { List: TopologyPage },
   cluster: { List: ClusterPage, tag: "monitoring" },

@@ -13,17 +13,19 @@ import { describeEffects, Losses } from "./deletion.tsx";
 const COLUMNS: readonly Column<BindingJson>[] = [
   {
     title: "From",
+    kind: "wide",
     value: ({ source }) => exchangeLabel(source),
     show: ({ vhost, source }) => <Link kind="exchange" vhost={vhost} name={source} />,
   },
-  { title: "Routing key", value: (binding) => binding.routing_key },
+  { title: "Routing key", kind: "wide", value: (binding) => binding.routing_key },
   {
     title: "To",
+    kind: "wide",
     value: ({ destination }) => destination,
     show: ({ vhost, destination, destination_type: kind }) => (
-      <>
+      <span class="beside">
         <span class="quiet">{kind}</span> <Link kind={kind} vhost={vhost} name={destination} />
-      </>
+      </span>
     ),
   },
   { title: "Arguments", value: (binding) => pairs(binding.arguments) },
@@ -53,6 +55,7 @@ export function BindingsPage() {
       }
     >
       <List
+        keyOf={(binding) => binding}
         live={{ ...live, data: live.data?.filter(({ source }) => source) }}
         columns={[VHOST_COLUMN, ...COLUMNS]}
         noun="binding"
@@ -74,7 +77,7 @@ export function BindingsSection({
   return (
     <Section title={title} actions={preset && <Action asks={() => newBinding(preset)}>New binding</Action>}>
       <Loaded live={useLive<BindingJson[]>(resource)}>
-        {(rows) => <Table rows={rows} columns={COLUMNS} empty="There are none." />}
+        {(rows) => <Table keyOf={(binding) => binding} rows={rows} columns={COLUMNS} empty="There are none." />}
       </Loaded>
     </Section>
   );

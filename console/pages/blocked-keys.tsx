@@ -18,6 +18,7 @@ export function BlockedKeys({ queue, order }: { queue: QueueJson; order: OrderJs
     <Section title="Blocked keys" actions={<span class="quiet">{summary}</span>}>
       {order.at_key_limit && <Problem>The queue follows as many keys as it can, so other keys wait for these.</Problem>}
       <Table<Key>
+        keyOf={({ key }) => key}
         rows={order.blocking_keys}
         empty="No key holds up another message."
         columns={[

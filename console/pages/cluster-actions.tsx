@@ -2,7 +2,7 @@ import type { LossesJson, MovesJson, NodeJson, QueueAddressJson, QueueJson } fro
 import { path, request } from "../api.ts";
 import { count, counted } from "../format.ts";
 import { useLoaded } from "../live.ts";
-import { Action, type Question } from "../parts/dialog.tsx";
+import { Action, type Question, useHeldDialog } from "../parts/dialog.tsx";
 import { Choice } from "../parts/fields.tsx";
 import { Loaded } from "../parts/page.tsx";
 
@@ -88,6 +88,7 @@ function forgetting({ name }: NodeJson): Question {
 
 function Losses({ node }: { node: string }) {
   const live = useLoaded(node, () => request<LossesJson>("DELETE", path`nodes/${node}?dry_run=true`));
+  useHeldDialog(!live.data);
   return (
     <>
       <p>Do this only if the node and its disk are lost for good.</p>

@@ -7,7 +7,7 @@ import { Action } from "../parts/dialog.tsx";
 import { NodeCards } from "../parts/nodes.tsx";
 import { Badge, Loaded, PageLayout, Section } from "../parts/page.tsx";
 import { Replicas } from "../parts/replicas.tsx";
-import { buttons, type Column, figure, List } from "../parts/table.tsx";
+import { buttons, byName, type Column, figure, List } from "../parts/table.tsx";
 import { useScope, VHOST_COLUMN, VhostPicker } from "../parts/vhost.tsx";
 import { CopyActions, NodeActions, rebalancing } from "./cluster-actions.tsx";
 import { QUEUE_COLUMNS } from "./queues.tsx";
@@ -85,7 +85,7 @@ export function ClusterPage() {
           </ul>
         )}
       </Section>
-      <List live={queues} columns={columns} noun="queue" empty="There are no queues." />
+      <List keyOf={byName} live={queues} columns={columns} noun="queue" empty="There are no queues." />
     </PageLayout>
   );
 }

@@ -6,8 +6,9 @@ import { useLive } from "../live.ts";
 import { Action, destroying } from "../parts/dialog.tsx";
 import { href, Link } from "../parts/links.tsx";
 import { Badge, Facts, Loaded, PageLayout, Section } from "../parts/page.tsx";
-import { type Column, figure, List, Table } from "../parts/table.tsx";
+import { byName, type Column, figure, List, Table } from "../parts/table.tsx";
 import { useScope, VHOST_COLUMN, VhostPicker } from "../parts/vhost.tsx";
+import { StreamPublishers } from "./stream.tsx";
 
 const flow = (value: number | null | undefined): string => (value ? `${bytes(value)}/s` : rate(0));
 const labelOf = (connection: ConnectionJson): string => connection.client_name ?? connection.name;
@@ -22,7 +23,12 @@ const CONNECTION_COLUMNS: readonly Column<ConnectionJson>[] = [
     title: "Name",
     kind: "wide",
     value: (each) => `${labelOf(each)} ${each.name}`,
-    show: (each) => <Link kind="connection" vhost={each.vhost} name={each.name} label={labelOf(each)} />,
+    show: (each) => (
+      <div class="two-lines">
+        <Link kind="connection" vhost={each.vhost} name={each.name} label={labelOf(each)} />
+        {each.client_name !== null && <span>{`${each.peer_host}:${each.peer_port}, on ${each.node}`}</span>}
+      </div>
+    ),
   },
   VHOST_COLUMN,
   { title: "User", value: (each) => each.user },
@@ -58,7 +64,15 @@ const CHANNEL_COLUMNS: readonly Column<ChannelJson>[] = [
   figure("Delivered", (each) => each.message_stats?.deliver_get_details?.rate, rate),
 ];
 
-function ClientList<Row>({ noun, title, columns }: { noun: string; title: string; columns: readonly Column<Row>[] }) {
+function ClientList<Row extends Named>({
+  noun,
+  title,
+  columns,
+}: {
+  noun: string;
+  title: string;
+  columns: readonly Column<Row>[];
+}) {
   const scope = useScope();
   return (
     <PageLayout
@@ -67,6 +81,7 @@ function ClientList<Row>({ noun, title, columns }: { noun: string; title: string
       actions={<VhostPicker />}
     >
       <List
+        keyOf={byName}
         live={useLive<Row[]>(scope ? `vhosts${scope}/${noun}s` : `${noun}s`)}
         columns={columns}
         noun={noun}
@@ -128,14 +143,20 @@ export function ConnectionPage({ vhost, name }: Named) {
               <Section title="What the client says of itself">
                 <div class="card">
                   <Facts
-                    of={Object.entries(connection.client_properties).map(([key, value]) => [key, asText(value)])}
+                    of={Object.entries(connection.client_properties).map(([key, value]) => [
+                      key,
+                      describeProperty(value),
+                    ])}
                   />
                 </div>
               </Section>
             </div>
             <Section title="Channels">
-              <Table rows={channels} columns={CHANNEL_COLUMNS} empty="No channel is open." />
+              <Table keyOf={byName} rows={channels} columns={CHANNEL_COLUMNS} empty="No channel is open." />
             </Section>
+            {connection.protocol === "stream" && (
+              <StreamPublishers resource={path`stream/connections/${vhost}/${name}/publishers`} />
+            )}
             <Consumers of={consumers.filter(({ channel_details: channel }) => channel.connection_name === name)} />
           </>
         )}
@@ -144,17 +165,26 @@ export function ConnectionPage({ vhost, name }: Named) {
   );
 }
 
+/** A table of flags, such as the client's capabilities, is shown as the names of those that are set. */
+function describeProperty(value: unknown): string {
+  const flags = typeof value === "object" && value !== null ? Object.entries(value) : [];
+  if (flags.length === 0 || flags.some(([, isSet]) => typeof isSet !== "boolean")) return asText(value);
+  return flags.flatMap(([flag, isSet]) => (isSet ? flag : [])).join(", ");
+}
+
 export function Consumers({ of }: { of: readonly ConsumerJson[] }) {
   return (
     <Section title="Consumers">
       <Table
+        keyOf={(each) => [each.channel_details.name, each.consumer_tag]}
         rows={of}
         empty="Nothing is consuming."
         columns={[
           { title: "Tag", value: (each) => each.consumer_tag },
-          { title: "Queue", show: ({ queue }) => <Link kind="queue" {...queue} /> },
+          { title: "Queue", kind: "wide", show: ({ queue }) => <Link kind="queue" {...queue} /> },
           {
             title: "Client",
+            kind: "wide",
             show: ({ queue, channel_details: channel }) => (
               <Link
                 kind="connection"

@@ -98,6 +98,7 @@ function DryRun({ vhost, file }: { vhost: string; file: File }) {
           <Remarks tone="bad" word="warning" of={report.warnings} />
           <Remarks tone="warning" word="notice" of={report.notices} />
           <Table
+            keyOf={({ subject }) => subject}
             rows={report.changes}
             empty="Nothing. The broker has all that is in the file."
             columns={[

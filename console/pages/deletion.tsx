@@ -70,7 +70,7 @@ function describeMessages({ kind, messages }: RemovedJson): string {
   return new Intl.ListFormat("en-GB").format(kinds) || "no messages";
 }
 
-function listed(names: readonly string[], noun: string): string {
+export function listed(names: readonly string[], noun: string): string {
   const more = names.length > NAMES_SHOWN ? ` and ${count(names.length - NAMES_SHOWN)} more` : "";
   return `the ${noun}${names.length > 1 ? "s" : ""} ${names.slice(0, NAMES_SHOWN).join(", ")}${more}`;
 }

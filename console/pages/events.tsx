@@ -14,7 +14,7 @@ const textOf = (field: string) => (entry: EventJson) => asText(entry[field] ?? "
 const COLUMNS: readonly Column<EventJson>[] = [
   { title: "Time", value: ({ at }) => new Date(at).toISOString(), show: ({ at }) => moment(at) },
   { title: "Event", value: ({ event }) => event, show: ({ event }) => <Badge tone={toneOf(event)}>{event}</Badge> },
-  { title: "Name", value: textOf("name") },
+  { title: "Name", kind: "wide", value: subjectOf },
   { title: "Vhost", value: textOf("vhost") },
   { title: "By", value: textOf("by") },
   { title: "Node", value: textOf("node") },
@@ -24,6 +24,11 @@ const COLUMNS: readonly Column<EventJson>[] = [
     value: (entry) => pairs(Object.fromEntries(Object.entries(entry).filter(([field]) => !OWN_COLUMNS.has(field)))),
   },
 ];
+
+/** A binding has no name, and the event of a permission or a limit is about its user. */
+function subjectOf({ name, user, username, source_name: source, destination_name: destination }: EventJson): string {
+  return source === undefined ? asText(username ?? name ?? user ?? "") : `${asText(source)} → ${asText(destination)}`;
+}
 
 function toneOf(event: string): "bad" | "warning" | undefined {
   if (event.endsWith("failure")) return "bad";
@@ -39,6 +44,7 @@ export function EventsPage() {
       actions={<VhostPicker />}
     >
       <List
+        keyOf={(entry) => entry}
         live={useLive<EventJson[]>(vhost === undefined ? "events" : path`events?vhost=${vhost}`)}
         columns={COLUMNS}
         noun="event"

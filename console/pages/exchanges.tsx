@@ -12,7 +12,7 @@ import { href, Link, useQuery } from "../parts/links.tsx";
 import { Badge, Loaded, PageLayout } from "../parts/page.tsx";
 import { declare } from "../parts/saving.ts";
 import { type Control, readControls, textual, time, whole } from "../parts/setting-controls.tsx";
-import { type Column, figure, List } from "../parts/table.tsx";
+import { byName, type Column, figure, List } from "../parts/table.tsx";
 import { Tabs } from "../parts/tabs.tsx";
 import { useScope, VHOST_COLUMN, VhostField, VhostPicker } from "../parts/vhost.tsx";
 import { BindingsSection } from "./bindings.tsx";
@@ -54,6 +54,7 @@ export function ExchangesPage() {
       }
     >
       <List
+        keyOf={byName}
         live={useLive<ExchangeJson[]>(`exchanges${useScope()}`)}
         columns={COLUMNS}
         noun="exchange"

@@ -8,22 +8,22 @@ import { NameField, Pairs } from "../parts/fields.tsx";
 import { Link } from "../parts/links.tsx";
 import { Badge, Loaded, PageLayout, Section } from "../parts/page.tsx";
 import { save } from "../parts/saving.ts";
-import { buttons, type Column, figure, Table } from "../parts/table.tsx";
+import { buttons, byName, type Column, figure, Table } from "../parts/table.tsx";
 import { useScope, VHOST_COLUMN, VhostField, VhostPicker } from "../parts/vhost.tsx";
 import { newPolicy } from "./policies.tsx";
 
 const nameOf = ({ exchange, queue }: FederationLinkJson): string => exchange ?? queue ?? "";
-const labelOf = (link: FederationLinkJson): string => `${link.type} ${nameOf(link)} from ${link.upstream}`;
+export const labelOf = (link: FederationLinkJson): string => `${link.type} ${nameOf(link)} from ${link.upstream}`;
 
 const LINK_COLUMNS: readonly Column<FederationLinkJson>[] = [
   {
     title: "Feeds",
     kind: "wide",
     show: (link) => (
-      <>
+      <span class="beside">
         <Link kind={link.type === "queue" ? "queue" : "exchange"} vhost={link.vhost} name={nameOf(link)} />{" "}
         <Badge>{link.type}</Badge>
-      </>
+      </span>
     ),
   },
   VHOST_COLUMN,
@@ -76,6 +76,7 @@ export function FederationPage() {
         <Loaded live={upstreams}>
           {(rows) => (
             <Table
+              keyOf={byName}
               rows={rows}
               columns={columns}
               empty="There are no upstreams. An upstream is another broker, from which exchanges or queues here take messages."
@@ -87,6 +88,7 @@ export function FederationPage() {
         <Loaded live={links}>
           {(rows) => (
             <Table
+              keyOf={({ vhost, id }) => [vhost, id]}
               rows={rows}
               columns={LINK_COLUMNS}
               empty="Nothing is federated. Beside an upstream, Federate makes a policy that says what it is to feed."

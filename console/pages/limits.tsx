@@ -30,7 +30,13 @@ export function LimitsPage() {
       title="Limits"
       about="A limit refuses what is new, and closes nothing. Each node counts its own connections and channels, and the busiest is shown."
     >
-      <List live={useLive<LimitsJson[]>("limits")} columns={COLUMNS} noun="entry" empty="There is no vhost or user." />
+      <List
+        keyOf={({ kind, name }) => [kind, name]}
+        live={useLive<LimitsJson[]>("limits")}
+        columns={COLUMNS}
+        noun="entry"
+        empty="There is no vhost or user."
+      />
     </PageLayout>
   );
 }

@@ -67,6 +67,7 @@ export function RetainedMessages({ vhost }: { vhost: string }) {
       <Loaded live={live}>
         {() => (
           <Table
+            keyOf={({ topic }) => topic}
             key={filter}
             rows={items}
             columns={columns}

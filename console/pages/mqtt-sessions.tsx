@@ -33,6 +33,7 @@ export function MqttSessions({ vhost }: { vhost: string }) {
       <Loaded live={live}>
         {() => (
           <Table
+            keyOf={(session) => session.client_id}
             rows={items}
             columns={columnsFor(vhost)}
             empty={search ? "No client id contains this." : "No MQTT client is connected, and none has left a session."}

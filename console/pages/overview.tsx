@@ -1,5 +1,13 @@
 import type { ComponentChildren } from "preact";
-import type { DropJson, NodeJson, OverviewJson, QueueJson, TroubleJson } from "../../src/gateways/http/answers.ts";
+import type {
+  DropJson,
+  FederationLinkJson,
+  NodeJson,
+  OverviewJson,
+  QueueJson,
+  ShovelJson,
+  TroubleJson,
+} from "../../src/gateways/http/answers.ts";
 import { may } from "../api.ts";
 import { lostSince } from "../contact.ts";
 import { count, counted, decimal, duration, exchangeLabel, exchangePart } from "../format.ts";
@@ -9,14 +17,17 @@ import { href, Link } from "../parts/links.tsx";
 import { NodeCards } from "../parts/nodes.tsx";
 import { Badge, Figures, Loaded, PageLayout, Section } from "../parts/page.tsx";
 import { isBehind, Replicas } from "../parts/replicas.tsx";
-import { figure, Table } from "../parts/table.tsx";
+import { byName, figure, Table } from "../parts/table.tsx";
 import { describeTrouble, TROUBLES, troubles } from "../parts/troubles.tsx";
-import { QUEUE_COLUMNS } from "./queues.tsx";
+import { labelOf } from "./federation.tsx";
+import { longestWait, QUEUE_COLUMNS } from "./queues.tsx";
 
 const RECENT_MILLISECONDS = 15 * 60_000;
+/** With more nodes than this, their cards get the whole width. */
+const NODES_BESIDE = 2;
 const CONCERNS_SHOWN = 50;
 const QUEUE_FIELDS =
-  "name,vhost,type,state,consumers,replicas,messages,messages_growth,oldest_message_age,dead_letters_held";
+  "name,vhost,type,state,consumers,replicas,messages,messages_ready,messages_growth,oldest_message_age,dead_letters_held";
 
 type Concern = readonly [tone: "bad" | "warning", label: string, text: ComponentChildren];
 
@@ -44,16 +55,17 @@ export function OverviewPage() {
             <Section title="Needs attention">
               <Concerns queues={queues} drops={drops} />
             </Section>
-            <QueueCharts lengths={overview.queue_totals} traffic={overview} />
-            <div class="columns">
+            <QueueCharts lengths={overview.queue_totals} traffic={overview} keptAs="overview" />
+            <div class={nodes && nodes.length > NODES_BESIDE ? "stack" : "columns"}>
               <Section title="Longest queues">
                 <Table
+                  keyOf={byName}
                   empty="No messages are waiting."
                   rows={longest(queues.data ?? [])}
                   columns={[
                     QUEUE_COLUMNS[0]!,
                     figure<QueueJson>("Messages", (queue) => queue.messages),
-                    figure<QueueJson>("Oldest", (queue) => queue.oldest_message_age, duration),
+                    figure<QueueJson>("Oldest", longestWait, duration),
                   ]}
                 />
               </Section>
@@ -70,21 +82,32 @@ export function OverviewPage() {
   );
 }
 
+/** Not streams, whose messages wait for nobody. */
 function longest(queues: readonly QueueJson[]): QueueJson[] {
   return queues
-    .filter(({ messages }) => messages)
+    .filter(({ type, messages }) => messages && type !== "stream")
     .sort((left, right) => right.messages! - left.messages!)
     .slice(0, 4);
 }
 
 function Concerns({ queues, drops }: { queues: Live<QueueJson[]>; drops: Live<DropJson[]> }) {
-  const sources = [troubles.value, queues, drops];
+  const shovels = useLive<ShovelJson[]>("shovels");
+  const links = useLive<FederationLinkJson[]>("federation-links");
+  const sources = [troubles.value, queues, drops, shovels, links];
   const failure = lostSince.value ? "The broker is not answering" : sources.find(({ error }) => error)?.error?.message;
   const of: Concern[] = [
     ...(failure === undefined ? [] : [["bad", "unknown", `${failure}. This list may be out of date.`] as const]),
     ...(troubles.value.data ?? []).map(troubleConcern),
     ...lostCopyConcerns(queues.data ?? []),
     ...(queues.data ?? []).flatMap(queueConcerns),
+    ...(shovels.data ?? []).flatMap(({ vhost, name, state, reason }) =>
+      state === "terminated" ? [bridgeConcern("shovels", vhost, `Shovel ${name}`, reason)] : [],
+    ),
+    ...(links.data ?? []).flatMap((link) =>
+      link.status === "error"
+        ? [bridgeConcern("federation", link.vhost, `The link of ${labelOf(link)}`, link.error)]
+        : [],
+    ),
     ...(drops.data ?? []).flatMap(dropConcerns),
   ];
   if (of.length === 0)
@@ -105,6 +128,17 @@ function Concerns({ queues, drops }: { queues: Live<QueueJson[]>; drops: Live<Dr
 function troubleConcern(trouble: TroubleJson): Concern {
   const { tone, label, advice } = TROUBLES[trouble.kind];
   return [tone, label, `${describeTrouble(trouble)} ${advice}`];
+}
+
+function bridgeConcern(page: string, vhost: string, subject: string, reason: string | undefined): Concern {
+  const name = may("policymaker") || may("monitoring") ? <a href={href(page, { vhost })}>{subject}</a> : subject;
+  return [
+    "bad",
+    "failed",
+    <>
+      {name} moves nothing{reason && `: ${reason}`}.
+    </>,
+  ];
 }
 
 /** A node that is down has a copy of many queues. One line stands for them all, so that it does not bury the rest. */

@@ -54,7 +54,13 @@ export function PermissionsPage() {
       about="Each is a pattern of names: .* allows all, and an empty one allows none."
       actions={actions}
     >
-      <List live={live} columns={COLUMNS} noun="permission" empty="Nobody may enter. Choose Grant." />
+      <List
+        keyOf={({ vhost, user, exchange }) => [vhost, user, exchange]}
+        live={live}
+        columns={COLUMNS}
+        noun="permission"
+        empty="Nobody may enter. Choose Grant."
+      />
     </PageLayout>
   );
 }

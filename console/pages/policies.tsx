@@ -77,6 +77,7 @@ export function PoliciesPage() {
   return (
     <PageLayout title="Policies" actions={actions}>
       <List
+        keyOf={({ base, vhost, name }) => [base, vhost, name]}
         live={live}
         columns={COLUMNS}
         noun="policy"

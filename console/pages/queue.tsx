@@ -8,6 +8,7 @@ import { Action, destroying } from "../parts/dialog.tsx";
 import { href, useQuery } from "../parts/links.tsx";
 import { Figures, Loaded, PageLayout, Problem, Section } from "../parts/page.tsx";
 import { describeSetting } from "../parts/queue-settings.tsx";
+import { Transfer } from "../parts/replicas.tsx";
 import { figure, Table } from "../parts/table.tsx";
 import { Tabs } from "../parts/tabs.tsx";
 import { BindingsSection } from "./bindings.tsx";
@@ -19,8 +20,8 @@ import { QUEUE_STATES } from "./message-actions.tsx";
 import { MessageBrowser } from "./messages.tsx";
 import { publishing } from "./publish.tsx";
 import { changingQueue } from "./queue-change.tsx";
-import { Traits } from "./queues.tsx";
-import { StreamBrowser, StreamFigures, StreamTracking } from "./stream.tsx";
+import { longestWait, Traits } from "./queues.tsx";
+import { StreamBrowser, StreamFigures, StreamPublishers, StreamTracking } from "./stream.tsx";
 import { Tail } from "./tail.tsx";
 
 export function QueuePage({ vhost, name }: Named) {
@@ -79,7 +80,7 @@ export function QueuePage({ vhost, name }: Named) {
                   Unacked: count(queue.messages_unacknowledged),
                   Consumers: count(queue.consumers),
                   Size: bytes(queue.message_bytes),
-                  "Oldest message": duration(queue.messages_ready ? queue.oldest_message_age : undefined),
+                  "Oldest message": duration(longestWait(queue)),
                   ...(queue.messages_delayed ? { Delayed: count(queue.messages_delayed) } : {}),
                   "Held dead letters": count(queue.dead_letters_held),
                 }}
@@ -131,6 +132,7 @@ function Activity({ queue }: { queue: QueueJson }) {
           <Problem>{sentence(reason)}</Problem>
         ))}
         <Table
+          keyOf={({ key }) => key}
           rows={Object.entries(queue.effective_settings).map(([key, setting]) => ({ key, ...setting }))}
           empty="No argument or policy applies."
           columns={[
@@ -142,18 +144,29 @@ function Activity({ queue }: { queue: QueueJson }) {
       </Section>
       <Section title="Replicas">
         <Table
+          keyOf={({ node }) => node}
           rows={queue.replicas ?? []}
           empty="This queue has no copy on another node."
           columns={[
             { title: "Node", value: ({ node }) => node },
             { title: "Role", value: ({ role }) => role },
-            { title: "State", value: ({ state }) => state },
+            {
+              title: "State",
+              kind: "full",
+              show: (replica) => (
+                <>
+                  {replica.state}
+                  <Transfer to={replica} />
+                </>
+              ),
+            },
             figure<ReplicaJson>("Lag", ({ lag }) => lag),
           ]}
         />
       </Section>
       {queue.former_declarations && <FormerDeclarations of={queue.former_declarations} />}
       <Consumers of={queue.consumer_details ?? []} />
+      {queue.type === "stream" && <StreamPublishers resource={path`stream/publishers/${vhost}/${name}`} />}
       {queue.type === "stream" && queue.state === "running" && <StreamTracking stream={queue} />}
       <BindingsSection
         title="Bindings"
@@ -169,6 +182,7 @@ function FormerDeclarations({ of }: { of: NonNullable<QueueJson["former_declarat
   return (
     <Section title="Former declarations">
       <Table<(typeof of)[number]>
+        keyOf={(former) => [former.type, former.arguments]}
         rows={of}
         empty="There are none."
         columns={[

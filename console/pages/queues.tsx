@@ -8,7 +8,7 @@ import { Link } from "../parts/links.tsx";
 import { Badge, PageLayout } from "../parts/page.tsx";
 import { QueueSettings, readQueueSettings, type SettingsUse } from "../parts/queue-settings.tsx";
 import { declare } from "../parts/saving.ts";
-import { type Column, figure, List } from "../parts/table.tsx";
+import { byName, type Column, figure, List } from "../parts/table.tsx";
 import { useScope, VHOST_COLUMN, VhostField, VhostPicker } from "../parts/vhost.tsx";
 
 const QUEUE_TYPES = ["classic", "quorum", "stream"] as const;
@@ -34,8 +34,13 @@ export const QUEUE_COLUMNS: readonly Column<QueueJson>[] = [
   figure("Consumers", (queue) => queue.consumers),
   figure("In", (queue) => queue.message_stats?.publish_details?.rate, rate),
   figure("Out", (queue) => queue.message_stats?.deliver_get_details?.rate, rate),
-  figure("Oldest", (queue) => (queue.messages_ready ? queue.oldest_message_age : undefined), duration),
+  figure("Oldest", longestWait, duration),
 ];
+
+/** A stream's messages wait for nobody. */
+export function longestWait({ type, messages_ready: ready, oldest_message_age: age }: QueueJson) {
+  return ready && type !== "stream" ? age : undefined;
+}
 
 export function useQueues(scope: string): Live<QueueJson[]> {
   return useLive(`queues${scope}?columns=${FIELDS.join()}`);
@@ -55,6 +60,7 @@ export function QueuesPage() {
       }
     >
       <List
+        keyOf={byName}
         live={useQueues(useScope())}
         columns={QUEUE_COLUMNS}
         noun="queue"

@@ -8,7 +8,7 @@ import { Action, destroying, type Question } from "../parts/dialog.tsx";
 import { Check, Choice, Field, type FormValues, NameField, Pairs } from "../parts/fields.tsx";
 import { PageLayout } from "../parts/page.tsx";
 import { save } from "../parts/saving.ts";
-import { buttons, type Column, figure, List } from "../parts/table.tsx";
+import { buttons, byName, type Column, figure, List } from "../parts/table.tsx";
 import { useScope, VHOST_COLUMN, VhostField, VhostPicker } from "../parts/vhost.tsx";
 
 const SIDES = { src: "Source", dest: "Destination" };
@@ -52,6 +52,7 @@ export function ShovelsPage() {
     <PageLayout title="Shovels" actions={actions}>
       <Reasons of={(live.data ?? []).map(({ name, state, reason }) => ({ label: name, state, reason }))} />
       <List
+        keyOf={byName}
         live={live}
         columns={COLUMNS}
         noun="shovel"
@@ -64,6 +65,7 @@ export function ShovelsPage() {
 function endColumn(title: string, side: Side): Column<ShovelJson> {
   return {
     title,
+    kind: "wide",
     value: (shovel) => describeEnd(shovel, side).join(" "),
     show: (shovel) => (
       <div class="two-lines" title={describeEnd(shovel, side).join("\n")}>

@@ -1,15 +1,47 @@
-import type { MessageListJson, QueueJson } from "../../src/gateways/http/answers.ts";
+import type { MessageListJson, QueueJson, StreamPublisherJson } from "../../src/gateways/http/answers.ts";
 import { path } from "../api.ts";
 import { bytes, count } from "../format.ts";
 import { useLive } from "../live.ts";
 import { usePage } from "../message-search.ts";
-import { useQuery } from "../parts/links.tsx";
+import { Link, useQuery } from "../parts/links.tsx";
 import { FilterForm, Pager, useMessageFilter } from "../parts/message-filter.tsx";
 import { Figures, Loaded, Section } from "../parts/page.tsx";
-import { Table } from "../parts/table.tsx";
+import { byName, type Column, figure, Table } from "../parts/table.tsx";
 import { MessageView } from "./message.tsx";
 
 type Numbers = Readonly<Record<string, number | bigint>>;
+
+const PUBLISHER_COLUMNS: readonly Column<StreamPublisherJson>[] = [
+  { title: "Stream", kind: "wide", show: ({ queue }) => <Link kind="queue" {...queue} /> },
+  { title: "Name", value: ({ reference }) => reference },
+  {
+    title: "Client",
+    show: ({ queue, connection_details: { name, peer_host: host, peer_port: port } }) => (
+      <Link kind="connection" vhost={queue.vhost} name={name} label={`${host}:${port}`} />
+    ),
+  },
+  { title: "User", value: (each) => each.connection_details.user },
+  figure("Published", ({ published }) => published),
+  figure("Confirmed", ({ confirmed }) => confirmed),
+  figure("Refused", ({ errored }) => errored),
+];
+
+export function StreamPublishers({ resource }: { resource: string }) {
+  return (
+    <Section title="Publishers">
+      <Loaded live={useLive<StreamPublisherJson[]>(resource)}>
+        {(rows) => (
+          <Table
+            rows={rows}
+            columns={PUBLISHER_COLUMNS}
+            keyOf={(each) => [each.connection_details.name, each.publisher_id]}
+            empty="Nothing is publishing over the stream protocol."
+          />
+        )}
+      </Loaded>
+    </Section>
+  );
+}
 
 export function StreamFigures({ stream }: { stream: QueueJson }) {
   return (
@@ -37,6 +69,7 @@ export function StreamTracking({ stream }: { stream: QueueJson }) {
         <>
           <Section title="Stored offsets">
             <Table
+              keyOf={byName}
               rows={rowsOf(offsets)}
               empty="No consumer has stored an offset."
               columns={[
@@ -48,6 +81,7 @@ export function StreamTracking({ stream }: { stream: QueueJson }) {
           </Section>
           <Section title="Named publishers">
             <Table
+              keyOf={byName}
               rows={rowsOf(writers)}
               empty="No publisher has asked for deduplication."
               columns={[

@@ -8,7 +8,7 @@ import { Check, Field, FormValues, NameField } from "../parts/fields.tsx";
 import { href } from "../parts/links.tsx";
 import { Badge, PageLayout } from "../parts/page.tsx";
 import { remove, save } from "../parts/saving.ts";
-import { buttons, type Column, List } from "../parts/table.tsx";
+import { buttons, byName, type Column, List } from "../parts/table.tsx";
 
 const TAGS = new Map([
   ["management", "uses the console in their own vhosts"],
@@ -66,7 +66,13 @@ export function UsersPage() {
         </Action>
       }
     >
-      <List live={useLive<User[]>("users?etags=true")} columns={columns} noun="user" empty="There are no users." />
+      <List
+        keyOf={byName}
+        live={useLive<User[]>("users?etags=true")}
+        columns={columns}
+        noun="user"
+        empty="There are no users."
+      />
     </PageLayout>
   );
 }

@@ -7,7 +7,7 @@ import { Check, Choice, Field, NameField } from "../parts/fields.tsx";
 import { href } from "../parts/links.tsx";
 import { Badge, Loaded, PageLayout } from "../parts/page.tsx";
 import { remove, save } from "../parts/saving.ts";
-import { buttons, type Column, figure, List } from "../parts/table.tsx";
+import { buttons, byName, type Column, figure, List } from "../parts/table.tsx";
 
 /** As in RabbitMQ, this text stands for a vhost that leaves the type to the broker's configuration. */
 const NO_TYPE = "undefined";
@@ -51,6 +51,7 @@ export function VhostsPage() {
       }
     >
       <List
+        keyOf={byName}
         live={useLive<Vhost[]>("vhosts?etags=true")}
         columns={COLUMNS}
         noun="vhost"

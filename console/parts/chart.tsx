@@ -2,7 +2,7 @@ import { useEffect, useMemo, useRef } from "preact/hooks";
 import uPlot from "uplot";
 import type { FigureDetails, LengthsJson, MessageStatsJson } from "../../src/gateways/http/answers.ts";
 import { compact, count, decimal } from "../format.ts";
-import { align, extend, type Points, pointsOf } from "../series.ts";
+import { align, describeGaps, extend, type Points, pointsOf } from "../series.ts";
 import { useQuery } from "./links.tsx";
 import { Section } from "./page.tsx";
 
@@ -12,6 +12,16 @@ const COLOURS = ["#2a9d84", "#5b8def", "#d9922e", "#d1609a"];
 const SPANS: Record<string, string> = { "60": "Last minute", "600": "Last 10 minutes", "3600": "Last hour" };
 
 type Lines = Record<string, FigureDetails | undefined>;
+
+interface ChartProps {
+  title: string;
+  lines: Lines;
+  isRate?: boolean;
+  /** With this, the chart still has its points when the user comes back from another page. */
+  keptAs?: string | undefined;
+}
+
+const kept = new Map<string, Map<string, Points>>();
 
 /** The span of history that is chosen, and the time between its samples, in seconds. */
 function useSpan(): { span: number; step: number } {
@@ -44,7 +54,8 @@ export function SpanPicker() {
 export function QueueCharts({
   lengths,
   traffic: { message_stats: stats },
-}: {
+  keptAs,
+}: Pick<ChartProps, "keptAs"> & {
   lengths: LengthsJson;
   traffic: MessageStatsJson;
 }) {
@@ -52,6 +63,7 @@ export function QueueCharts({
     <div class="columns">
       <Chart
         title="Messages per second"
+        keptAs={keptAs}
         isRate
         lines={{
           Published: stats?.publish_details,
@@ -62,13 +74,14 @@ export function QueueCharts({
       />
       <Chart
         title="Backlog"
+        keptAs={keptAs}
         lines={{ Ready: lengths.messages_ready_details, Unacked: lengths.messages_unacknowledged_details }}
       />
     </div>
   );
 }
 
-export function Chart({ title, lines, isRate = false }: { title: string; lines: Lines; isRate?: boolean }) {
+export function Chart({ title, lines, isRate = false, keptAs }: ChartProps) {
   const element = useRef<HTMLDivElement>(null);
   const plot = useRef<uPlot | undefined>(undefined);
   const latest = useRef(lines);
@@ -84,16 +97,16 @@ export function Chart({ title, lines, isRate = false }: { title: string; lines: 
     };
   }, []);
   const { span, step } = useSpan();
-  const known = useMemo(() => new Map<string, Points>(), [span]);
+  const place = JSON.stringify([keptAs, title, span]);
+  const known = useMemo(() => kept.get(place) ?? new Map<string, Points>(), [place]);
+  if (keptAs) kept.set(place, known);
   for (const [label, line = { rate: 0 }] of Object.entries(lines))
     known.set(label, extend(known.get(label) ?? new Map(), pointsOf(line, step * 1000, isRate), span * 1000));
   const points = [...known.values()];
-  useEffect(() => plot.current!.setData(align(points, step * 1000, span * 1000)), [lines]);
+  const data = align(points, step * 1000, span * 1000);
+  useEffect(() => plot.current!.setData(data), [lines]);
   return (
-    <Section
-      title={title}
-      actions={points.every(({ size }) => size < 2) && <span class="quiet">Gathering samples…</span>}
-    >
+    <Section title={title} actions={<small class="quiet">{describeGaps(data)}</small>}>
       <div class="card">
         <div class="chart" ref={element} />
       </div>

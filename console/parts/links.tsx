@@ -3,8 +3,8 @@ import type { Named } from "../../src/gateways/http/answers.ts";
 import { exchangeLabel } from "../format.ts";
 import { pageAt, ROOT } from "../root.ts";
 
-const UNCUT_LETTERS = 36;
-const END_LETTERS = 20;
+const UNCUT_LETTERS = 24;
+const END_LETTERS = 16;
 
 /** Builds a link. Names go in the query string, where any text is safe, unlike `..` or `/` in a path. */
 export function href(page: string, query: Record<string, string | undefined> = {}): string {

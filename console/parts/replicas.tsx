@@ -19,7 +19,7 @@ export function Replicas({ of }: { of: readonly ReplicaJson[] | undefined }) {
   ));
 }
 
-function Transfer({ to: { node, sync_bytes_sent: sent = 0, sync_bytes_left: left } }: { to: ReplicaJson }) {
+export function Transfer({ to: { node, sync_bytes_sent: sent = 0, sync_bytes_left: left } }: { to: ReplicaJson }) {
   if (!left) return null;
   return (
     <>

@@ -5,8 +5,8 @@ import type { Live } from "../live.ts";
 import { Name, useQuery } from "./links.tsx";
 import { Loaded } from "./page.tsx";
 
-/** The style sheet gives every row this height. */
-const ROW_PIXELS = 34;
+/** On a phone, the style sheet makes a card of each row of a table that has more columns than this. */
+const NARROW_COLUMNS = 4;
 const ROWS_DRAWN = 100;
 const ROWS_PER_STEP = 10;
 const COLLATOR = new Intl.Collator("en", { numeric: true });
@@ -31,19 +31,35 @@ export function buttons<Row>(show: (row: Row) => ComponentChildren): Column<Row>
   return { title: "Actions", show, kind: "buttons" };
 }
 
-interface TableProps<Row> {
-  rows: readonly Row[];
+/** The `keyOf` of most rows. */
+export const byName = ({ vhost, name }: { vhost?: string; name: string }): unknown => [vhost, name];
+
+interface Layout<Row> {
   columns: readonly Column<Row>[];
+  /** What tells a row from the others, so that the focus and a click stay with it when a refresh moves it. */
+  keyOf: (row: Row) => unknown;
   empty: string;
+}
+
+interface TableProps<Row> extends Layout<Row> {
+  rows: readonly Row[];
   /** The title of a column, after a minus if it descends. */
   order?: string | undefined;
   onOrder?: (order: string) => void;
 }
 
 /** Draws only the rows near the view, so that a long list costs no more than a short one. */
-export function Table<Row>({ rows, columns, empty, order, onOrder }: TableProps<Row>) {
+export function Table<Row>({ rows, columns, keyOf, empty, order, onOrder }: TableProps<Row>) {
   const [step, setStep] = useState(0);
+  const [rowPixels, setRowPixels] = useState(0);
   const element = useRef<HTMLDivElement>(null);
+  // The style sheet gives all rows of a table one height, which depends on the width of the window.
+  const measure = (): number => {
+    const pixels = element.current?.querySelector("[aria-rowindex]")?.getBoundingClientRect().height ?? 0;
+    setRowPixels(pixels);
+    return pixels;
+  };
+  useLayoutEffect(() => void measure(), [rows.length > ROWS_DRAWN]);
   useLayoutEffect(() => {
     element.current?.scrollTo({ top: 0 });
     setStep(0);
@@ -52,7 +68,7 @@ export function Table<Row>({ rows, columns, empty, order, onOrder }: TableProps<
   const first = Math.max(0, Math.min((step - 2) * ROWS_PER_STEP, rows.length - ROWS_DRAWN));
   const drawn = rows.slice(first, first + ROWS_DRAWN);
   const spacer = (length: number) =>
-    length > 0 && <tr aria-hidden="true" style={{ height: `${length * ROW_PIXELS}px` }} />;
+    length > 0 && <tr aria-hidden="true" style={{ height: `${length * rowPixels}px` }} />;
   const heading = ({ title, value, kind }: Column<Row>) => {
     const direction = order === title ? "ascending" : order === `-${title}` ? "descending" : undefined;
     const descends = direction ? direction === "ascending" : kind === "number";
@@ -68,9 +84,9 @@ export function Table<Row>({ rows, columns, empty, order, onOrder }: TableProps<
   };
   return (
     <div
-      class="table"
+      class={columns.length > NARROW_COLUMNS ? "table cards" : "table"}
       ref={element}
-      onScroll={({ currentTarget }) => setStep(Math.floor(currentTarget.scrollTop / ROW_PIXELS / ROWS_PER_STEP))}
+      onScroll={({ currentTarget }) => setStep(Math.floor(currentTarget.scrollTop / measure() / ROWS_PER_STEP))}
     >
       <table aria-rowcount={rows.length + 1}>
         <thead>
@@ -79,9 +95,9 @@ export function Table<Row>({ rows, columns, empty, order, onOrder }: TableProps<
         <tbody>
           {spacer(first)}
           {drawn.map((row, index) => (
-            <tr key={first + index} aria-rowindex={first + index + 2}>
-              {columns.map(({ kind, show, value }) => (
-                <td class={kind} title={show ? undefined : String(value?.(row) ?? "")}>
+            <tr key={JSON.stringify(keyOf(row))} aria-rowindex={first + index + 2}>
+              {columns.map(({ title, kind, show, value }) => (
+                <td class={kind} data-title={title} title={show ? undefined : String(value?.(row) ?? "")}>
                   {show ? show(row) : plain(value?.(row))}
                 </td>
               ))}
@@ -99,15 +115,13 @@ function plain(value: string | number | null | undefined): ComponentChildren {
   return typeof value === "string" && !value.includes(" ") ? <Name of={value} /> : value;
 }
 
-interface ListProps<Row> {
+interface ListProps<Row> extends Layout<Row> {
   live: Live<readonly Row[]>;
-  columns: readonly Column<Row>[];
   noun: string;
-  empty: string;
 }
 
 /** A page's main table, whose search and order are in the address. */
-export function List<Row>({ live, columns, noun, empty }: ListProps<Row>) {
+export function List<Row>({ live, columns, keyOf, noun, empty }: ListProps<Row>) {
   const [{ search = "", order }, change] = useQuery();
   const rows = useMemo(() => arrange(live.data ?? [], columns, search, order), [live.data, search, order]);
   return (
@@ -133,6 +147,7 @@ export function List<Row>({ live, columns, noun, empty }: ListProps<Row>) {
             key={search}
             rows={rows}
             columns={columns}
+            keyOf={keyOf}
             order={order}
             empty={search ? "Nothing matches. Try fewer words." : empty}
             onOrder={(next) => change({ order: next })}

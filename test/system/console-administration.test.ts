@@ -167,6 +167,9 @@ test("shovels and federation are run, and no password comes back", async ({ brok
   await fill(page, { Name: "drain", "Source queue": "orders", "Destination queue": "arrived" });
   await answer(page, "Create", { "Source address": address, "Source user": "ann", "Source password": password });
   await shows(page.getByRole("list", { name: "Reasons" }), 'login refused for "ann"');
+  await follow(page, "Overview");
+  await shows(page.getByRole("region", { name: "Needs attention" }), "Shovel drain moves nothing");
+  await follow(page, "Shovel drain");
   await otherApi("PUT users/ann", { password, tags: [] });
   await otherApi("PUT permissions/%2F/ann", FULL_RIGHTS);
   await press(row(page, "drain"), "Restart");

@@ -5,6 +5,7 @@ import { expect } from "vitest";
 import { answer, fill, follow, open, PATIENCE, press, publish, shows } from "../support/console.ts";
 import { scratchFolder } from "../support/data-folder.ts";
 import { apiAt, test } from "../support/http.ts";
+import { streamClient } from "../support/streams.ts";
 
 const queuePage = (name: string, more = "") => `queue?vhost=/&name=${name}${more}`;
 const choose = (page: Page, label: string, option: string) =>
@@ -309,4 +310,37 @@ test("a stream shows its consumers' lag, and its messages from an offset", async
   await expect
     .poll(() => page.getByLabel("Messages").locator("li").allInnerTexts(), PATIENCE)
     .toEqual([expect.stringMatching(/^2.*two/s), expect.stringMatching(/^3.*three/s)]);
+});
+
+test("a super stream is made, seen with its publishers, and deleted with its partitions alone", async ({ start }) => {
+  const broker = await start({ streamPort: 0 });
+  const api = apiAt(broker.httpUrl!);
+  await api("PUT queues/%2F/log", { durable: true, arguments: { "x-queue-type": "stream" } });
+  await api("PUT exchanges/%2F/feeder", { type: "direct" });
+  await api("POST bindings/%2F/e/feeder/q/log", {});
+  expect((await api("DELETE stream/super-streams/%2F/feeder")).status).toBe(400);
+  const page = await open(broker, "streams");
+  await press(page, "New super stream");
+  await page.getByLabel("Partitions").selectOption("keys");
+  await page.locator("summary", { hasText: "Retention" }).click();
+  await answer(page, "Create", { Name: "sales", Keys: "east, west", "Segment size": "2" });
+  expect((await api("GET queues/%2F/sales-west")).body.arguments["x-stream-max-segment-size-bytes"]).toBe(2 * 2 ** 20);
+
+  const client = await streamClient(broker.streamUrl);
+  const publisher = await client.declarePublisher({ stream: "sales-east", publisherRef: "till" });
+  for (const body of ["one", "two", "three"]) await publisher.send(Buffer.from(body));
+  await publish(api, "sales", "west", "four");
+  await shows(page.getByRole("region", { name: "Super streams" }), "sales\t/\t2\t4\t");
+  await shows(page.getByRole("region", { name: "Publishers" }), "guest\t3\t3\t0");
+  await follow(page, "sales-east");
+  await shows(page.locator("h1"), "sales-east");
+  await shows(page.getByRole("region", { name: "Publishers", exact: true }), "till");
+
+  await follow(page, "Overview");
+  await shows(page.getByRole("region", { name: "Longest queues" }), "No messages are waiting");
+  await follow(page, "Streams");
+  await press(page, "Delete");
+  await shows(page.getByRole("dialog"), "the streams sales-east, sales-west, with 4 messages");
+  await answer(page, "Delete");
+  expect((await api("GET queues?columns=name")).body).toEqual([{ name: "log" }]);
 });

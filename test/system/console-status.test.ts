@@ -112,15 +112,24 @@ test("a cluster is drained, rebalanced and watched through a failover and the lo
 
   await nodes.a.close();
   await showsInTime(page, bannerOf(page), "Node a cannot be reached");
-  await press(cardOf(page, "a"), "Forget");
-  await shows(page.getByRole("dialog"), "Deleted with all their messages: local in /.");
-  await press(page, "Cancel");
+  await showsInTime(page, page.getByRole("log"), "Node a is down");
+  await showsInTime(page, page.getByRole("log"), "Queue local in / has no leader");
+  await showsInTime(page, rowOf(page, "orders"), "a: down");
+  await expect.poll(() => rowOf(page, "orders").innerText(), PATIENCE).toMatch(/[bc]: leader/);
   await follow(page, "Topology");
   await fill(page, { "Routing key": "local" });
   await shows(page.getByRole("group", { name: "Trace" }), "local has no leader");
 
   await follow(page, "Overview");
   await showsInTime(page, concernsOf(page), "queues have a copy on a node that is down");
+  await follow(page, "Cluster");
+  await press(cardOf(page, "a"), "Forget");
+  await shows(page.getByRole("dialog"), "Deleted with all their messages: local in /.");
+  await answer(page, "Forget");
+  await shows(page.locator(".outcome"), "Forgot node a, and deleted 1 queue.");
+  for (const gone of [cardOf(page, "a"), rowOf(page, "local"), bannerOf(page)]) await gone.waitFor({ state: "hidden" });
+
+  await follow(page, "Overview");
   await etcd.stop();
   await showsInTime(page, concernsOf(page), "Each of the nodes b, c cannot reach etcd");
   await shows(cardOf(page, "b"), "no etcd");
@@ -253,6 +262,9 @@ test("a list shows the ends of long names, its buttons and the focus, and is sor
   for (const width of [390, 1280]) {
     await page.setViewportSize({ width, height: 800 });
     expect(await rightOf(page.getByRole("button", { name: "Delete" }))).toBeLessThan(width);
+    const buttonsAt = await page.locator("td.buttons").boundingBox();
+    for (const each of await page.locator("td:not(.buttons)").all())
+      expect(await rightOf(each)).toBeLessThan(width === 390 ? width : buttonsAt!.x + 1);
     expect(await page.evaluate("document.documentElement.scrollWidth")).toBe(width);
   }
 });

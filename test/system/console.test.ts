@@ -1,10 +1,8 @@
 import { readFile } from "node:fs/promises";
 import { expect } from "vitest";
 import { createAuthority } from "../support/authority.ts";
-import { embeddedCluster } from "../support/cluster.ts";
 import { answer, fill, follow, newPage, open, PATIENCE, press, publish, shows } from "../support/console.ts";
 import { scratchFolder } from "../support/data-folder.ts";
-import { ownEtcd } from "../support/etcd.ts";
 import { apiAt, FULL_RIGHTS, test } from "../support/http.ts";
 
 test("a poison message is found, explained and redriven, and others are moved and deleted", async ({ broker, api }) => {
@@ -280,22 +278,28 @@ test("a long list draws few rows, and can be scrolled, sorted and searched", asy
   await press(page, "Name");
   await page.locator(".table").evaluate((table) => table.scrollTo(0, table.scrollHeight));
   await shows(rows.last(), "q999");
+  // On a phone the rows are higher.
+  await page.setViewportSize({ width: 390, height: 800 });
+  const height = (await rows.first().boundingBox())!.height;
+  const atTop = (table, top) => {
+    table.scrollTo(0, top);
+    const { x, y } = table.getBoundingClientRect();
+    return document.elementFromPoint(x + 20, y + 20)?.closest("tr")?.innerText;
+  };
+  await expect.poll(() => page.locator(".table").evaluate(atTop, 505 * height), PATIENCE).toMatch(/^q50\d/);
   await page.keyboard.press("/");
   await page.keyboard.type("q42");
   await shows(page.locator("main"), "11 of 1,000 queues");
 });
 
-test("a failover is told as it happens", async () => {
-  const { nodes } = await embeddedCluster(await ownEtcd(), 3, { httpPort: 0 });
-  const table = { "x-queue-type": "quorum", "x-queue-leader-locator": "client-local" };
-  await apiAt(nodes.a.httpUrl!)("PUT queues/%2F/orders", { durable: true, arguments: table });
-  const page = await open(nodes.b, "cluster");
-  for (const copy of ["a: leader", "b: follower", "c: follower"]) await shows(page.getByRole("table"), copy);
-  await shows(page.locator(".nodes"), "running");
-  await nodes.a.close();
-  await expect.poll(() => page.getByRole("log").innerText(), PATIENCE).toMatch(/Queue orders in \/ is led by [bc]/);
-  await shows(page.getByRole("log"), "Node a is down");
-  await shows(page.getByRole("table"), "a: down");
+test("the focus stays with its row when a refresh moves that", async ({ broker, api }) => {
+  await api("PUT users/mia", { password: "x", tags: [] });
+  const page = await open(broker, "users?order=Name");
+  await page.getByRole("row").filter({ hasText: "mia" }).getByRole("button", { name: "Delete" }).focus();
+  await api("PUT users/max", { password: "x", tags: [] });
+  await shows(page.getByRole("table"), "max");
+  await page.keyboard.press("Enter");
+  await shows(page.getByRole("dialog"), "Delete user mia?");
 });
 
 test("the console's files come under a strict policy, and no other file does", async ({ api }) => {

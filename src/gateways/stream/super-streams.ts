@@ -2,10 +2,11 @@
 // them by themselves, so all must get the same list in the same order.
 
 import type { Access } from "../../access/access.ts";
+import { loadTable } from "../../catalog/definitions.ts";
 import type { FieldTable } from "../../protocols/amqp091/field-table.ts";
 import { asInteger, asText, tableFromJson } from "../../protocols/amqp091/field-value.ts";
 import { BrokerError } from "../../runtime/broker-error.ts";
-import type { Binding } from "../../vhost/exchange.ts";
+import type { Binding, Exchange } from "../../vhost/exchange.ts";
 import type { Topology } from "../../vhost/topology.ts";
 import type { VirtualHost } from "../../vhost/virtual-host.ts";
 import { checkLength, checkName, declareStream, findStream } from "./streams.ts";
@@ -23,6 +24,12 @@ interface User {
 export interface Partition {
   readonly stream: string;
   readonly bindingKey: string;
+}
+
+/** One that was made by hand, or has lost its partitions, may lack either mark. */
+export function isSuperStream({ definition, outgoing }: Exchange): boolean {
+  for (const binding of outgoing) if (!binding.arguments.has(ORDER)) return false;
+  return outgoing.size > 0 || loadTable(definition.arguments).has("x-super-stream");
 }
 
 export function partitionsOf(vhost: VirtualHost, name: string): Partition[] {

@@ -1,4 +1,4 @@
-// The publishers and consumers of the stream protocol.
+// Super streams, and the publishers and consumers of the stream protocol.
 
 import type { ImportPart, ImportState } from "../../../stream/requests.ts";
 import type { PeerJson } from "./clients.ts";
@@ -9,6 +9,11 @@ export type ImportPartJson = ImportPart;
 export interface ImportJson {
   /** Null until the first part. */
   readonly state: ImportState | null;
+}
+
+export interface SuperStreamJson extends Named {
+  /** The names of its streams, in the order in which clients get them. */
+  readonly partitions: readonly string[];
 }
 
 interface StreamLinkJson {

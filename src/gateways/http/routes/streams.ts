@@ -3,12 +3,18 @@ import { BrokerError } from "../../../runtime/broker-error.ts";
 import { lagOf } from "../../../stream/requests.ts";
 import type { HostedQueue } from "../../../vhost/hosted-queue.ts";
 import { argumentsOf, findStream } from "../../stream/streams.ts";
-import { checkPartitionCount, createSuperStream } from "../../stream/super-streams.ts";
-import type { StreamConsumerJson } from "../answers.ts";
+import {
+  checkPartitionCount,
+  createSuperStream,
+  deleteSuperStream,
+  isSuperStream,
+  partitionsOf,
+} from "../../stream/super-streams.ts";
+import type { StreamConsumerJson, SuperStreamJson } from "../answers.ts";
 import { badRequest, found } from "../errors.ts";
 import { historyParameters, wantedHistory } from "../figures.ts";
 import type { StreamLinksDetails } from "../observation/stream-links.ts";
-import { type ApiCall, done, route, topologyOf } from "../route.ts";
+import { type ApiCall, byName, done, route, topologyOf } from "../route.ts";
 import { findOwn, observeOwn, show, showAll } from "./connections.ts";
 
 /** How long a list waits for a stream's leader. */
@@ -79,6 +85,35 @@ export const STREAM_ROUTES = [
           .join()}}`;
       const headers = { "content-type": "application/json" };
       return new Response(`{"offsets":${toJson(offsets)},"writers":${toJson(sequences)}}`, { headers });
+    },
+  }),
+  route({
+    method: "GET",
+    paths: ["stream/super-streams", "stream/super-streams/:vhost"],
+    role: "management",
+    summary: "List super streams, with their partitions",
+    isList: true,
+    handle: ({ vhosts }): SuperStreamJson[] =>
+      vhosts.flatMap((vhost) =>
+        byName([...vhost.exchanges.values()].filter(isSuperStream)).map(({ name }) => ({
+          vhost: vhost.name,
+          name,
+          partitions: partitionsOf(vhost, name).map(({ stream }) => stream),
+        })),
+      ),
+  }),
+  route({
+    method: "DELETE",
+    paths: ["stream/super-streams/:vhost/:name"],
+    role: "management",
+    summary: "Delete a super stream, with its partitions and their messages",
+    async handle(call) {
+      const { vhost, requester } = call;
+      const exchange = found(vhost.exchanges.get(call.part("name")));
+      if (!isSuperStream(exchange))
+        throw badRequest(`${vhost.describe("exchange", exchange.name)} is not a super stream`);
+      await deleteSuperStream({ vhost, access: requester.enter(vhost), topology: topologyOf(call) }, exchange.name);
+      return done();
     },
   }),
   route({

@@ -102,16 +102,21 @@ test("an import warns of a lock-out, and asks where one vhost's export is to go"
   ]);
 });
 
-test("a preview counts what a lower age takes from a stream", async ({ api, client }) => {
+test("a preview counts what a lower age or size takes from a stream", async ({ api, client }) => {
   await api("PUT queues/%2F/log", { durable: true, arguments: { "x-queue-type": "stream" } });
   await Promise.all(Array.from({ length: 4 }, () => client.publish("", "log", "event")));
-  const droppedBy = async (age: string) =>
+  const droppedBy = async (definition: object) =>
     (
       await api("POST policies/%2F/preview", {
         name: "age",
-        policy: { pattern: "log", definition: { "max-age": age } },
+        policy: { pattern: "log", definition },
       })
     ).body.messages_dropped;
-  await expect.poll(() => droppedBy("1s"), { timeout: 10_000 }).toBe(4);
-  expect(await droppedBy("1D")).toBe(0);
+  await expect.poll(() => droppedBy({ "max-age": "1s" }), { timeout: 10_000 }).toBe(4);
+  expect(await droppedBy({ "max-age": "1D" })).toBe(0);
+
+  const half = { "max-length-bytes": (await api("GET queues/%2F/log")).body.message_bytes / 2 };
+  expect(await droppedBy(half)).toBe(2);
+  await api("PUT policies/%2F/size", { pattern: "log", definition: half });
+  await expect.poll(async () => (await api("GET queues/%2F/log")).body.messages, { timeout: 10_000 }).toBe(2);
 });
