@@ -91,9 +91,10 @@ function longest(queues: readonly QueueJson[]): QueueJson[] {
 }
 
 function Concerns({ queues, drops }: { queues: Live<QueueJson[]>; drops: Live<DropJson[]> }) {
-  const shovels = useLive<ShovelJson[]>("shovels");
-  const links = useLive<FederationLinkJson[]>("federation-links");
-  const sources = [troubles.value, queues, drops, shovels, links];
+  const seesBridges = may("policymaker") || may("monitoring");
+  const shovels = useLive<ShovelJson[]>(seesBridges && "shovels");
+  const links = useLive<FederationLinkJson[]>(seesBridges && "federation-links");
+  const sources = [troubles.value, queues, drops, ...(seesBridges ? [shovels, links] : [])];
   const failure = lostSince.value ? "The broker is not answering" : sources.find(({ error }) => error)?.error?.message;
   const of: Concern[] = [
     ...(failure === undefined ? [] : [["bad", "unknown", `${failure}. This list may be out of date.`] as const]),
@@ -131,12 +132,11 @@ function troubleConcern(trouble: TroubleJson): Concern {
 }
 
 function bridgeConcern(page: string, vhost: string, subject: string, reason: string | undefined): Concern {
-  const name = may("policymaker") || may("monitoring") ? <a href={href(page, { vhost })}>{subject}</a> : subject;
   return [
     "bad",
     "failed",
     <>
-      {name} moves nothing{reason && `: ${reason}`}.
+      <a href={href(page, { vhost })}>{subject}</a> moves nothing{reason && `: ${reason}`}.
     </>,
   ];
 }

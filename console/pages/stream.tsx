@@ -1,5 +1,5 @@
 import type { MessageListJson, QueueJson, StreamPublisherJson } from "../../src/gateways/http/answers.ts";
-import { path } from "../api.ts";
+import { may, path } from "../api.ts";
 import { bytes, count } from "../format.ts";
 import { useLive } from "../live.ts";
 import { usePage } from "../message-search.ts";
@@ -28,14 +28,17 @@ const PUBLISHER_COLUMNS: readonly Column<StreamPublisherJson>[] = [
 
 export function StreamPublishers({ resource }: { resource: string }) {
   return (
-    <Section title="Publishers">
+    <Section
+      title="Publishers"
+      actions={!may("monitoring") && <span class="quiet">Your tags let you see only your own.</span>}
+    >
       <Loaded live={useLive<StreamPublisherJson[]>(resource)}>
         {(rows) => (
           <Table
             rows={rows}
             columns={PUBLISHER_COLUMNS}
             keyOf={(each) => [each.connection_details.name, each.publisher_id]}
-            empty="Nothing is publishing over the stream protocol."
+            empty="There are none that use the stream protocol."
           />
         )}
       </Loaded>

@@ -319,6 +319,7 @@ test("a super stream is made, seen with its publishers, and deleted with its par
   await api("PUT exchanges/%2F/feeder", { type: "direct" });
   await api("POST bindings/%2F/e/feeder/q/log", {});
   expect((await api("DELETE stream/super-streams/%2F/feeder")).status).toBe(400);
+  await api("PUT users/guest", { password: "guest", tags: ["management"] });
   const page = await open(broker, "streams");
   await press(page, "New super stream");
   await page.getByLabel("Partitions").selectOption("keys");
@@ -338,6 +339,7 @@ test("a super stream is made, seen with its publishers, and deleted with its par
 
   await follow(page, "Overview");
   await shows(page.getByRole("region", { name: "Longest queues" }), "No messages are waiting");
+  await shows(page.getByRole("region", { name: "Needs attention" }), "Nothing needs attention");
   await follow(page, "Streams");
   await press(page, "Delete");
   await shows(page.getByRole("dialog"), "the streams sales-east, sales-west, with 4 messages");
