@@ -9,7 +9,7 @@ test("the overview keeps its past when a node is killed, and the node's copy is 
   const { nodes, start, proxies } = await faultyCluster();
   const client = await connect(nodes.a.amqpUrl);
   await client.declare("orders", { "x-queue-type": "quorum" });
-  const page = await open({ httpUrl: `http://127.0.0.1:${nodes.b.ready.http}` }, "overview?span=60");
+  const page = await open({ httpUrl: `http://127.0.0.1:${nodes.b.ready.http}` }, "overview");
   const backlog = page.getByRole("region", { name: "Backlog" });
   await shows(backlog, "Blank where a node has no samples");
   await follow(page, "Cluster");
