@@ -29,7 +29,8 @@ export function connectionNameOf({
   localAddress,
   localPort,
 }: ConnectionDetails["socket"]): string {
-  return `${remoteAddress}:${remotePort} -> ${localAddress}:${localPort}`;
+  // Joined, since a template would keep all its pieces for as long as the connection lasts.
+  return [`${remoteAddress}:${remotePort}`, `${localAddress}:${localPort}`].join(" -> ");
 }
 
 /** A connection, as the broker sees it. */

@@ -28,7 +28,7 @@ export class ReadBuffer {
 /**
  * Makes an accepted, paused socket read into `buffer` and not into a new one each time, which doubles what a socket can
  * carry. Node offers that only as a constructor option, so the socket is made anew around its private handle. The
- * caller must destroy what is left of the original.
+ * result is paused too. The caller must destroy what is left of the original.
  */
 export function readInto(accepted: Socket, buffer: ReadBuffer, inbox: Inbox): Socket {
   const original = accepted as Socket & { _handle: unknown };
@@ -41,7 +41,7 @@ export function readInto(accepted: Socket, buffer: ReadBuffer, inbox: Inbox): So
       return inbox.receive(buffer.block, length);
     },
   };
-  const options = { handle: original._handle, allowHalfOpen: true, onread };
+  const options = { handle: original._handle, allowHalfOpen: true, pauseOnCreate: true, onread };
   original._handle = null;
   return new Socket(options);
 }

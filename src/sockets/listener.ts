@@ -78,7 +78,7 @@ const WARNING_INTERVAL_MILLISECONDS = 10_000;
  */
 export class Listener {
   readonly #options: ListenerOptions;
-  /** Each with its inbox, if it is read directly. */
+  /** Each with its inbox, if that was made when it was accepted. */
   readonly #sockets = new Map<Socket, Inbox | undefined>();
   /** Sockets that were accepted only to be told why they are refused. */
   readonly #overLimit = new WeakSet<Socket>();
@@ -129,7 +129,7 @@ export class Listener {
   stopAccepting(): void {
     if (!this.#server.listening) return;
     this.#server.close();
-    for (const socket of this.#arrivals.clear()) this.#track(socket.destroy());
+    for (const socket of this.#arrivals.clear()) socket.destroy();
     this.#options.http?.close();
   }
 
@@ -144,39 +144,44 @@ export class Listener {
     timer.cancel();
   }
 
-  #connected(socket: Socket): void {
-    const { budget } = this.#options;
-    if (!this.#hasRoomFor(socket)) return;
+  #connected(accepted: Socket): void {
+    const { budget, expectsProxy, http, isStream } = this.#options;
+    if (!this.#hasRoomFor(accepted)) return;
+    // The usual socket is made anew at once. If the first waited its turn, it would be garbage in the old generation.
+    const inbox = expectsProxy || this.#tls || http || isStream ? undefined : this.#createInbox();
+    const socket = inbox ? this.#readInto(accepted, inbox) : accepted;
+    if (inbox) accepted.destroy();
     if (++budget.used > budget.limit) this.#overLimit.add(socket);
-    this.#arrivals.add(socket);
+    this.#sockets.set(socket, inbox);
+    this.#arrivals.add(socket.on("close", this.#forget));
   }
 
   #serve(socket: Socket): void {
     const { expectsProxy, turn, http, isStream } = this.#options;
+    const inbox = this.#sockets.get(socket);
     socket.setKeepAlive(true, KEEPALIVE_MILLISECONDS);
-    // The usual connection is made anew by `#takePlain`, and only that socket needs tracking.
-    if (!expectsProxy && !this.#tls && !http && !isStream) return this.#takePlain(socket, undefined);
-    this.#track(socket.on("error", ignoreError));
+    if (inbox) return this.#handOver(socket, inbox, undefined, this.#overLimit.has(socket));
+    socket.on("error", ignoreError);
     if (!expectsProxy) return this.#takeStream(socket, undefined);
     readProxyHeader(socket, turn.clock, HANDSHAKE_MILLISECONDS, {
       refused: (reason) => this.#warn({ peer: socket.remoteAddress, reason }, "refused a connection"),
       read: (proxied) =>
-        this.#tls || http || isStream ? this.#takeStream(socket, proxied) : this.#takePlain(socket, proxied),
+        this.#tls || http || isStream ? this.#takeStream(socket, proxied) : this.#takeProxied(socket, proxied),
     });
   }
 
   /** Has the socket read straight into the listener's block. */
-  #takePlain(accepted: Socket, proxied: Proxied | undefined): void {
+  #readInto(accepted: Socket, inbox: Inbox): Socket {
+    return readInto(accepted, (this.#readBuffer ??= new ReadBuffer()), inbox);
+  }
+
+  #takeProxied(accepted: Socket, { addresses, rest }: Proxied): void {
     const inbox = this.#createInbox();
-    const socket = readInto(accepted, (this.#readBuffer ??= new ReadBuffer()), inbox);
-    if (proxied) closeTogether(accepted, socket);
-    else {
-      accepted.destroy();
-      this.#track(socket);
-    }
-    showAddresses(socket, proxied?.addresses);
+    const socket = this.#readInto(accepted, inbox);
+    closeTogether(accepted, socket);
+    showAddresses(socket, addresses);
     this.#handOver(socket, inbox, undefined, this.#overLimit.has(accepted));
-    if (proxied?.rest.length && !socket.destroyed) feed(inbox, socket, proxied.rest);
+    if (rest.length > 0 && !socket.destroyed) feed(inbox, socket, rest);
   }
 
   /** Leaves the socket an ordinary stream, for TLS, HTTP or a WebSocket to read. */
@@ -212,19 +217,13 @@ export class Listener {
     return false;
   }
 
-  #track(socket: Socket): void {
-    this.#sockets.set(socket, undefined);
-    socket.on("close", this.#forget);
-  }
-
   #handOver(socket: Socket, inbox: Inbox, certificate: Peer["certificate"], wasOverLimit: boolean): void {
     const { turn, pool, accept, budget } = this.#options;
     socket.on("error", ignoreError);
     const { remoteAddress: address, remotePort: port } = socket;
     if (address === undefined || port === undefined) return void socket.destroy();
     inbox.socket = socket;
-    if (this.#sockets.has(socket)) this.#sockets.set(socket, inbox);
-    else socket.on("close", () => closeInbox(inbox, budget));
+    if (this.#sockets.get(socket) !== inbox) socket.on("close", () => closeInbox(inbox, budget));
     const peer = { address, port, isLocal: isLocalClient(address), certificate };
     const refusal =
       wasOverLimit && budget.used > budget.limit ? `node connection limit (${budget.limit}) is reached` : undefined;
