@@ -36,11 +36,17 @@ async function survive(publisherUrl: string, subscriberUrl: string, faults: (() 
   const publisher = await mqttClient(publisherUrl, { ...persistent("publisher"), ...patient });
   let count = 0;
   let isSending = true;
+  // MQTT.js fails a publish that it has yet to store, if the connection closes while it is repeating earlier ones.
+  const publish = (text: string, qos: 1 | 2) =>
+    publisher.publishAsync(`qos/${qos}`, text, { qos }).catch((error) => {
+      if (error.message !== "Connection closed" || publisher.disconnecting) throw error;
+      return publish(text, qos);
+    });
   const senders = Array.from({ length: 10 }, async () => {
     for (;;) {
       if (!isSending) return;
       const text = String(count++);
-      await Promise.all(([1, 2] as const).map((qos) => publisher.publishAsync(`qos/${qos}`, text, { qos })));
+      await Promise.all(([1, 2] as const).map((qos) => publish(text, qos)));
     }
   });
   const dropMember = async () => void members[0]!.stream.destroy();

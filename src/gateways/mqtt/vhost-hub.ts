@@ -76,6 +76,7 @@ export class VhostHub {
       ask: (node, call) => ask(node, { ...call, vhost: vhost.name }),
       yieldTo: (clientId, node) => this.#yieldTo(clientId, node),
       localTargetsOf: (message) => this.#localTargetsOf(message),
+      localKeys: () => this.#sessions.keys,
       retained: () => this.#lastRetained.outcome(),
     });
     this.incoming.route.shortText(options.exchange);

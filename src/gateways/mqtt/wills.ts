@@ -6,6 +6,7 @@ import type { Commit } from "../../storage/commit.ts";
 import { HostedQueue } from "../../vhost/hosted-queue.ts";
 import type { VirtualHost } from "../../vhost/virtual-host.ts";
 import type { Envelope } from "./conversion.ts";
+import type { Peers } from "./peers.ts";
 import { fromStored, type StoredMessage, type StoredWill } from "./store/protocol.ts";
 
 /** How long a will waits for its queues. Its client cannot connect again meanwhile. */
@@ -14,6 +15,7 @@ const PATIENCE_MILLISECONDS = 1000;
 /** What wills need of their vhost's hub. */
 export interface WillRouting {
   readonly vhost: VirtualHost;
+  readonly peers: Peers;
   messageOf(envelope: Envelope, payload: Buffer): Message;
   checkTopic(access: Access, topic: string): void;
   missedTargetsOf(topic: string, message: Message): Target[];
@@ -24,6 +26,7 @@ export class Wills {
   readonly #hub: WillRouting;
   /** For a will that is still owed: the last commit of each queue, by its id. */
   readonly #offers = new WeakMap<StoredMessage, Map<string, Commit>>();
+  #keysKnown: Promise<unknown> | undefined = undefined;
 
   constructor(hub: WillRouting) {
     this.#hub = hub;
@@ -48,6 +51,8 @@ export class Wills {
     };
     const isOwed = (id: string): boolean => vhost.queueById(id) !== undefined && !isConcluded(offers.get(id));
     if (owedTo === undefined) {
+      // A node that has only just started may lead the store before it has heard of the others' clean sessions.
+      await (this.#keysKnown ??= this.#hub.peers.askForKeys());
       await this.#route(will, message, (targets) => {
         targets.forEach(offer);
         routed(stored);
