@@ -288,7 +288,8 @@ test("a will is sent though its client left while the store had no majority", as
   const will = { topic: "will", payload: Buffer.from("gone") };
   const device = await mqttClient(urlOf(nodes.a), { ...persistent("device"), will });
   const watcher = await mqttClient(urlOf(nodes.a));
-  await watcher.subscribeAsync("will");
+  // A client that still waits for retained messages is disconnected if the store stays away.
+  await watcher.subscribeAsync("will", { qos: 0, rh: 2 });
   await Promise.all([nodes.b!.stop("SIGKILL"), nodes.c!.stop("SIGKILL")]);
   device.stream.destroy();
   // Longer than a request waits for the store.
