@@ -8,6 +8,8 @@ const BURST = 30;
 const BURST_CHANCE = 0.01;
 const PAUSE_MILLISECONDS = 200;
 const MOST_UNANSWERED = 100;
+/** Without this, a slow machine would spend itself on large bodies, and starve the leases in etcd. */
+const MOST_UNANSWERED_BYTES = 3 * 2 ** 20;
 const RECONNECT_MILLISECONDS = 400;
 
 /** A node's name, and its ports on loopback. They stay the same when it restarts. */
@@ -80,17 +82,21 @@ export class Traffic {
   /** Sends the ledger's messages, without waiting for each outcome. Those that have none when the visit ends are in doubt. */
   publish(visit: Pick<Visit, "signal">, ledger: Ledger, send: (entry: Entry) => Promise<Outcome>): Promise<void> {
     const unanswered = new Set<number>();
+    let unansweredBytes = 0;
     visit.signal.addEventListener("abort", () => unanswered.forEach((id) => ledger.answer(id, "in-doubt")));
     const sendNext = async () => {
       const entry = ledger.next();
       unanswered.add(entry.id);
+      unansweredBytes += entry.body.length;
       const outcome = await send(entry).catch((error) => this.note(`${ledger.name} ${entry.id} fails: ${error}`));
       ledger.answer(entry.id, outcome ?? "in-doubt");
       unanswered.delete(entry.id);
+      unansweredBytes -= entry.body.length;
     };
+    const hasRoom = () => unanswered.size < MOST_UNANSWERED && unansweredBytes < MOST_UNANSWERED_BYTES;
     return this.repeat(visit, () => {
       const batch = this.random.chance(BURST_CHANCE) ? BURST : BATCH;
-      for (let count = 0; count < batch && unanswered.size < MOST_UNANSWERED; count++) void sendNext();
+      for (let count = 0; count < batch && hasRoom(); count++) void sendNext();
     });
   }
 

@@ -16,8 +16,7 @@ test("a bridge's consumer in another cluster ends with its leader, so that it ca
   const client = await connect(amqpUrl);
   await client.declare("from", { "x-queue-type": "quorum" });
   await near.client.declare("to");
-  const ends = { "src-uri": amqpUrl, "src-queue": "from", "dest-uri": "amqp://", "dest-queue": "to" };
-  await addShovel(near.api, "far", { ...ends, "reconnect-delay": 1 });
+  await addShovel(near.api, "far", { "src-uri": amqpUrl, "src-queue": "from", "dest-queue": "to" });
   await atLength(async () => expect((await client.channel.checkQueue("from")).consumerCount).toBe(1));
 
   await far.failOver();
