@@ -117,7 +117,10 @@ export class ResourceMonitor {
 
   /** V8 collects only when something is allocated, so with all publishers blocked its garbage would stay for ever. */
   #freeMemory(): void {
-    this.#core.pool.clear();
+    const { broker, pool, store } = this.#core;
+    // Nor would anything push out the cache, which on a small node can be all that keeps the alarm raised.
+    if (broker.context.flow.alarms.has("memory")) store.shrinkCache();
+    pool.clear();
     const startedAt = performance.now();
     if (startedAt < this.#nextCollectionAt) return;
     (this.#collect ??= garbageCollector())();

@@ -169,6 +169,11 @@ export class MessageStore implements CommitRule {
     return this.#resources.cache.residentBytes + this.#journal.pendingBytes;
   }
 
+  /** Gives up cached messages, in the background. It takes several calls to give up all that it can. */
+  shrinkCache(): void {
+    this.#resources.cache.shrink();
+  }
+
   /** Calls `listener` once, the next time that storage makes progress and is not congested. */
   whenUncongested(listener: () => void): void {
     this.#reliefListeners.push(listener);

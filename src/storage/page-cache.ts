@@ -168,6 +168,12 @@ export class PageCache {
     if (isEvictable(page)) this.#unload(page);
   }
 
+  /** Evicts pages that are not in use although they are within the budget, down to an eighth of it. */
+  shrink(): void {
+    this.#forReplay?.shrink();
+    this.#evictAbove(this.#budgetBytes / 8);
+  }
+
   /** Resolves when no reading or eviction is under way. */
   async idle(): Promise<void> {
     while (this.#running.size > 0) await Promise.all(this.#running);
@@ -198,9 +204,13 @@ export class PageCache {
 
   #account(bytes: number): void {
     this.residentBytes += bytes;
-    if (this.#chargedBytes <= this.#budgetBytes || this.#isEvicting) return;
+    this.#evictAbove(this.#budgetBytes);
+  }
+
+  #evictAbove(limitBytes: number): void {
+    if (this.#chargedBytes <= limitBytes || this.#isEvicting) return;
     this.#isEvicting = true;
-    this.#run(() => this.#evict());
+    this.#run(() => this.#evict(limitBytes));
   }
 
   #unload(page: Page): void {
@@ -216,11 +226,11 @@ export class PageCache {
     page.unloaded();
   }
 
-  async #evict(): Promise<void> {
+  async #evict(limitBytes: number): Promise<void> {
     try {
       do {
         await yieldTurn(this.#clock);
-        const victims = this.#chooseVictims();
+        const victims = this.#chooseVictims(limitBytes);
         for (const page of victims) {
           page.seal();
           if (!page.extent) this.#segments.store(page);
@@ -229,18 +239,19 @@ export class PageCache {
         await this.#segments.flush();
         for (const page of victims) if (isEvictable(page)) this.#unload(page);
         this.#events.changed();
+        limitBytes = this.#budgetBytes;
       } while (this.#chargedBytes > this.#budgetBytes && !this.#isClosed);
       this.#isEvicting = false;
     } catch (error) {
       this.#events.failed(error);
-      this.#retry(() => this.#run(() => this.#evict()));
+      this.#retry(() => this.#run(() => this.#evict(limitBytes)));
     }
   }
 
-  /** Second-chance eviction: picks the oldest pages unused since the last pass, to get well under the budget. */
-  #chooseVictims(): Page[] {
+  /** Second-chance eviction: picks the oldest pages unused since the last pass, to get well under the limit. */
+  #chooseVictims(limitBytes: number): Page[] {
     const victims: Page[] = [];
-    let excessBytes = Math.min(this.#chargedBytes - this.#budgetBytes * 0.75, this.#budgetBytes / 2);
+    let excessBytes = Math.min(this.#chargedBytes - limitBytes * 0.75, this.#budgetBytes / 2);
     for (const page of this.#resident) {
       if (excessBytes <= 0) break;
       if (page === this.#pinnedBody) continue;

@@ -80,7 +80,7 @@ export class Sweeper {
       true,
     );
     for (const { deletedId } of finished) this.#pending.delete(deletedId);
-    if (finished.length < tombstones.length) throw new Error("the journal is halted");
+    if (finished.length < tombstones.length) throw new BrokerError("unavailable", "the journal is halted");
   }
 }
 

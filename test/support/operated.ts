@@ -26,10 +26,11 @@ export async function startOperated(settings: Partial<Settings> = {}) {
   const ports = { amqpPort: 0, httpPort: false, metricsPort: false, stompPort: false, wsPort: false } as const;
   const node = await startNode(withDefaults({ dataDir: await temporaryFolder(), ...ports, ...settings }), logger);
   onTestFinished(() => node.close());
-  const { broker } = node.core;
+  const { broker, store } = node.core;
   const define = (definitions, options?) => importDefinitions(broker, definitions, options);
   return {
     broker,
+    store,
     warnings,
     ports: node.ports,
     define,

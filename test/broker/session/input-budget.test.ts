@@ -217,3 +217,14 @@ test("unfinished HTTP bodies share the budget, hold up no small request, and can
   await client.untilCount("work", 1 + uploads.length);
   await eventually(() => expect(used()).toBeLessThan(64 * 1024));
 });
+
+test("a memory alarm moves cached messages to the disk", async () => {
+  const { store, client, setAlarm } = await start();
+  const bodies = Array.from({ length: 100 }, (_, index) => `${index}`.padEnd(100_000));
+  await client.send("work", bodies);
+  expect(store.unwrittenBytes).toBeGreaterThan(9 * MEBIBYTE);
+  await setAlarm(true);
+  await eventually(() => expect(store.unwrittenBytes).toBeLessThan(4 * MEBIBYTE));
+  await setAlarm(false);
+  expect(await client.drain("work")).toEqual(bodies);
+});
