@@ -1,4 +1,4 @@
-import { createHash, randomBytes } from "node:crypto";
+import { createHash, randomUUID } from "node:crypto";
 import { decodeTable, encodeTable, type FieldTable } from "../protocols/amqp091/field-table.ts";
 import { type Json, tableFingerprint } from "../protocols/amqp091/field-value.ts";
 import type { QueueType, QueueTypeTraits } from "./queue-types.ts";
@@ -302,20 +302,13 @@ export function survivesRestart(item: Definition): boolean {
   return !("durable" in item) || item.durable;
 }
 
-const ID_BYTES = 16;
-/** Each call for random bytes costs as much as many ids, and each connection needs one. */
-const IDS_AT_ONCE = 256;
-let unusedRandom = Buffer.alloc(0);
-
 /**
  * 22 URL-safe characters. Ids are never reused, so old data or a late clean-up cannot affect a newer object that has
  * the same name.
  */
 export function newId(): string {
-  if (unusedRandom.length === 0) unusedRandom = randomBytes(ID_BYTES * IDS_AT_ONCE);
-  const id = unusedRandom.toString("base64url", 0, ID_BYTES);
-  unusedRandom = unusedRandom.subarray(ID_BYTES);
-  return id;
+  // Each connection needs an id, and `randomUUID` draws its bytes in bulk, unlike `randomBytes`.
+  return Buffer.from(randomUUID().replaceAll("-", ""), "hex").toString("base64url");
 }
 
 export function storeTable(table: FieldTable): StoredTable {

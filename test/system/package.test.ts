@@ -59,7 +59,7 @@ test("the packed command serves messages and the console, and holds nothing from
   await (await connect(served.amqpUrl)).publish("", "orders", "two teas");
   expect(await leveret("get", "orders", "--raw")).toContain("two teas");
   const [, script] = /<script[^>]* src="(.+?)"/.exec(await (await fetch(origin)).text())!;
-  expect(await (await fetch(origin + script)).text()).toContain("Needs attention");
+  expect(await (await fetch(new URL(script, origin))).text()).toContain("Needs attention");
 
   expect(await served.stop()).toEqual({ code: 0, signal: null });
   expect(served.logs.filter(({ level }) => level !== "info")).toEqual([]);

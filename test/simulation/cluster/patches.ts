@@ -34,6 +34,7 @@ export function seedAllChance(random: Random): () => void {
   const bytes = (length: number) => Buffer.from(Array.from({ length }, () => random.between(0, 255)));
   const undos = [
     patch(crypto, "randomBytes", () => bytes),
+    patch(crypto, "randomUUID", () => () => bytes(16).toString("hex")),
     patch(crypto, "randomInt", () => (end: number) => random.between(0, end - 1)),
     patch(Math, "random", () => () => random.fraction()),
   ];
