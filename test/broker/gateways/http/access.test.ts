@@ -29,7 +29,7 @@ const RULES: [RegExp, string[]][] = [
   [/^GET (policies|operator-policies|vhost-limits|user-limits|drops)$/, TAGGED],
   [/^GET (feature-flags|deprecated-features|extensions|version$)/, TAGGED],
   [/^GET queues\/detailed$/, TAGGED],
-  [/^GET stream\/\w+$/, TAGGED],
+  [/^GET stream\/[\w-]+$/, TAGGED],
   [/^GET stream\/connections\/{vhost}\/{name}/, MONITORS],
   [/ stream\//, IN_SHOP],
   [/^GET (nodes|auth\/attempts|connections\/|channels\/|user-limits\/)/, MONITORS],
