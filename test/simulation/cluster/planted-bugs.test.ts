@@ -84,7 +84,7 @@ const BUGS: Record<string, Bug> = {
     plant: () => wrap(Transaction.prototype, "rollback", (_, transaction) => void transaction.commit().catch(() => {})),
   },
   "a letter that is repeated without a mark": {
-    seed: 67,
+    seed: 80,
     symptom: /second copy .* is not marked/,
     plant: () =>
       wrap(Message.prototype, "appendTo", (append, message, ...place) => {
