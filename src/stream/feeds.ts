@@ -63,6 +63,14 @@ export abstract class Feed {
         : asText(this.reader.read(cursor).readHeader(FILTER_VALUE)),
     );
   }
+
+  /** A copied run does not tell its filter values, but a message that was published over AMQP has its own in a header. */
+  protected hasUnwantedHeader(message: Message): boolean {
+    const { isInRun, records } = this.cursor;
+    if (this.#filterValues === undefined || !isInRun || !hasUnknownFilterAt(records.chunk, records.slot)) return false;
+    const value = asText(message.readHeader(FILTER_VALUE));
+    return value !== undefined && !this.#filterValues.has(value);
+  }
 }
 
 /** Delivers one message at a time. */
@@ -82,7 +90,7 @@ export class MessageFeed extends Feed {
     const message = this.reader.read(cursor);
     const bytes = message.bodyLength + this.reader.takeUnpackedBytes() * 16;
     budget.spend(Cost.delivery + (this.#matches ? Cost.browse : 0) + Math.floor(bytes * Cost.copiedByte));
-    if (this.#matches === undefined || this.#matches(message)) {
+    if (!this.hasUnwantedHeader(message) && (this.#matches === undefined || this.#matches(message))) {
       if (!subscriber.canTake(message.bodyLength)) return false;
       if (this.#addsHeader) addOffsetHeader(message, cursor.offset, this.writer);
       subscriber.deliver(message);

@@ -141,6 +141,30 @@ test.each(Object.entries(PROTOCOLS))("over %s, a message of AMQP looks as it did
   ).toEqual(original);
 });
 
+test.each(Object.entries(PROTOCOLS))("over %s, a filter drops only what has another value", async (_, words) => {
+  const vhost = `filters${words.length}`;
+  const old = await newVhost(vhost);
+  await old.declare("s", STREAM);
+  for (const value of ["red", "blue", "red", "blue"])
+    await old.publish("", "s", value, { headers: { "x-stream-filter-value": value } });
+  expect((await run(vhost, ...words)).code).toBe(0);
+  const chosen = await read("leveret", vhost, "s", 2, "first", { "x-stream-filter": "blue" });
+  expect(withOffsets(chosen)).toEqual(["1=blue", "3=blue"]);
+});
+
+test("a copy over AMQP hides no message from a filter because its value was given over the stream protocol", async () => {
+  await (await connect("rabbitmq", "%2F")).declare("unlabelled", STREAM);
+  const there = await RawStreamClient.open(streamUrl("rabbitmq"));
+  await there.declare(0, "unlabelled");
+  const item = (writer) => writeText(writer.uint8(0).uint32(1).uint64(1), "blue").bytes(entryOf("blue"));
+  // RabbitMQ 3.10 has no filter values.
+  there.socket.write(version() < 4 ? publishOf(0, 1, [entryOf("blue")]) : frameOf(Key.publish, item, 2));
+  await there.confirmed();
+  await run("/", ...PROTOCOLS.AMQP);
+  const chosen = await read("leveret", "%2F", "unlabelled", 1, "first", { "x-stream-filter": "blue" });
+  expect(withOffsets(chosen)).toEqual(["0=blue"]);
+});
+
 test.each(Object.entries(PROTOCOLS))(
   "over %s, kills copy nothing twice and skip nothing",
   async (_, words) => {

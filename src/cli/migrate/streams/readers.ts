@@ -4,7 +4,6 @@ import { ByteWriter } from "../../../bytes/byte-writer.ts";
 import type { ClientChannel } from "../../../protocols/amqp091-client/channel.ts";
 import type { Delivery } from "../../../protocols/amqp091-client/delivery.ts";
 import { ClientError } from "../../../protocols/amqp091-client/errors.ts";
-import { fieldName } from "../../../protocols/amqp091/field-table.ts";
 import { field } from "../../../protocols/amqp091/field-value.ts";
 import { OFFSET_HEADER, readOffsetHeader } from "../../../protocols/amqp091/stream-offset.ts";
 import { MessageWriter } from "../../../protocols/amqp10/message-writer.ts";
@@ -15,7 +14,6 @@ import { type OffsetSpec, writeOffsetSpec, writeProperties, writeText } from "..
 import type { QueueAddress, Side } from "../side.ts";
 import type { Parts } from "./parts.ts";
 
-const FILTER_VALUE = fieldName("x-stream-filter-value");
 const CREDIT = 50;
 const PREFETCH = 250;
 /** The ids of the two subscriptions. */
@@ -136,7 +134,8 @@ export class MessageReader implements StreamReader {
     const chunk = new Block(writer.endLength(start).written());
     // Leveret takes a time yet to come for the present.
     finishChunk(chunk, chunk.length, { entryCount: 1, messageCount: 1, time: Number.MAX_SAFE_INTEGER, firstOffset });
-    if (delivery.readHeader(FILTER_VALUE)) chunk.view.setUint8(ChunkField.filterLength, 1);
+    // Any message may have a filter value, since AMQP does not show one that was given over the stream protocol.
+    chunk.view.setUint8(ChunkField.filterLength, 1);
     this.#parts.add(chunk);
     this.#unackedTag = delivery.tag;
   }
