@@ -70,15 +70,23 @@ export class Shovel extends Bridge {
     return endpoint.openSink({ isMandatory: true, queue, mayReorder, overrides }, this.pump);
   }
 
-  protected async openSource(endpoint: Endpoint, signal: AbortSignal): Promise<void> {
+  protected async openSource(endpoint: Endpoint, signal: AbortSignal, fail: (error: unknown) => void): Promise<void> {
     const { source, consumerTag, consumerArguments, deleteAfter } = this.#options;
     const { exchange, queueArguments } = source;
     const { topology } = endpoint;
     const queue = this.#queue;
-    const table = exchange === undefined ? queueArguments : new Map([PURPOSE, ...queueArguments]);
-    const found = await ensureQueue(topology, queue, table, this.#mayDeclare(source) || exchange !== undefined);
-    if (exchange === undefined)
-      await this.position.load(queue, found, new Map([...queueArguments, ...consumerArguments]));
+    const mayDeclare = this.#mayDeclare(source);
+    if (exchange !== undefined) await ensureQueue(topology, queue, new Map([PURPOSE, ...queueArguments]));
+    else
+      await this.position.load({
+        endpoint,
+        queue,
+        queueArguments,
+        consumerArguments,
+        mayDeclare,
+        isOnDemand: false,
+        fail,
+      });
     await this.awaitPredecessor(endpoint, queue, signal);
     if (exchange !== undefined) await topology.bind(this.#binding);
     if (deleteAfter === "queue-length" && !this.#hasMeasured)

@@ -122,3 +122,48 @@ test("the copies of a blocked shovel outlive its node, when its source drops the
   const { bodies } = await collect(client, "arrived");
   await atLength(() => expect(withoutRepeats(bodies)).toEqual(numbers(51)));
 });
+
+test.each(["SIGKILL", "SIGSTOP"])(
+  "shovels from streams skip nothing when their targets are full and a node gets %s",
+  async (signal) => {
+    const { nodes } = await servedCluster(etcd, 3);
+    const api = apiAt(`http://127.0.0.1:${nodes.b.ready.http}`);
+    const far = await startBroker({ httpPort: 0 });
+    onTestFinished(() => far.close());
+    const [atVictim, client, farClient] = await Promise.all(
+      [nodes.a, nodes.b, far].map((each) => connect(each.amqpUrl)),
+    );
+    const small = { ...QUORUM, "x-max-length": 500, "x-overflow": "reject-publish" };
+    const all = Object.values(nodes).map(({ amqpUrl }) => `${amqpUrl}?heartbeat=2`);
+    const farApi = apiAt(far.httpUrl);
+    // Node a leads the cluster's stream and target, and so runs the shovels of the first two.
+    const flows = [
+      ["in", api, atVictim, client, { "src-uri": far.amqpUrl, "src-queue": "log" }],
+      ["out", api, farClient, farClient, { "src-queue": "log", "dest-uri": far.amqpUrl }],
+      ["pulled", farApi, farClient, farClient, { "src-uri": all, "src-queue": "log" }],
+      [
+        "amqp10",
+        farApi,
+        farClient,
+        farClient,
+        { "src-uri": all, "src-protocol": "amqp10", "src-address": "/queues/log" },
+      ],
+    ];
+    for (const each of [atVictim, farClient]) await each.declare("log", { "x-queue-type": "stream" });
+    for (const [name, owner, declarer, , ends] of flows) {
+      await addShovel(owner, name, { ...ends, "dest-queue": await declarer.declare(name, small) });
+      await atLength(async () => expect((await shovelStatus(owner, name)).state).toBe("running"));
+    }
+    for (const each of [client, farClient]) await each.send("log", numbers(COUNT));
+    for (const [name, owner] of flows)
+      await atLength(async () => expect((await shovelStatus(owner, name)).state).toBe("blocked"));
+
+    nodes.a.child.kill(signal);
+    for (const each of [client, farClient]) await each.send("log", numbers(100, COUNT));
+    for (const [name, , , reader] of flows) {
+      const { bodies } = await collect(reader, name);
+      await atLength(() => expect(withoutRepeats(bodies), `flow ${name}`).toEqual(numbers(COUNT + 100)));
+    }
+    await nodes.a.stop("SIGKILL");
+  },
+);

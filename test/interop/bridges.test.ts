@@ -29,8 +29,9 @@ function killable(launch: (folder: string) => Promise<{ amqpUrl: string; httpPor
   const side = {
     api: (...request) => apiAt(`http://127.0.0.1:${server.httpPort}`)(...request),
     depth: async (queue) => (await side.client.channel.checkQueue(queue)).messageCount,
-    restart: async () => {
+    restart: async (meanwhile?: () => Promise<void>) => {
       await server?.kill();
+      await meanwhile?.();
       server = await launch(folder);
       side.proxy.targetPort = Number(new URL(server.amqpUrl).port);
       side.client = await connect(server.amqpUrl);
@@ -133,7 +134,7 @@ test("a shovel between streams goes on at its offset after a kill of either brok
   expect(await readStream(rabbit.client, "log.back", 400)).toEqual(numbers(400));
 });
 
-test("a stream of RabbitMQ is told from a queue whose messages have offsets, and is refused as an upstream", async () => {
+test("a stream of RabbitMQ is told from a queue whose messages have offsets, and can be an upstream", async () => {
   const queues = { unsaid: STREAM, lookalike: {} };
   for (const [name, table] of Object.entries(queues)) {
     await rabbit.client.declare(name, table);
@@ -145,7 +146,8 @@ test("a stream of RabbitMQ is told from a queue whose messages have offsets, and
       await rabbit.client.publish("", name, body, { persistent: true, headers: { "x-stream-offset": 70 } });
   };
   await send("0");
-  await atLength(async () => expect(await storedOffset(leveret.api, "lookalike")).toBe(71));
+  await atLength(async () => expect(await leveret.depth("lookalike")).toBe(1));
+  expect(await storedOffset(leveret.api, "lookalike")).toBeUndefined();
   await atLength(async () => expect(await storedOffset(leveret.api, "unsaid")).toBe(1));
   await Promise.all([leveret.restart(), send("1")]);
   await send("2");
@@ -156,8 +158,56 @@ test("a stream of RabbitMQ is told from a queue whose messages have offsets, and
 
   await rabbit.client.declare("upstream", STREAM);
   await federate(leveret.api, await leveret.client.declare("upstream"), { uri: rabbit.uri });
-  await collect(leveret.client, "upstream");
-  await atLength(async () => expect((await leveret.api("GET federation-links")).text).toMatch(/x-priority.*stream/));
+  for (const first of [0, 2]) {
+    await rabbit.client.send("upstream", numbers(2, first));
+    const { bodies, stop } = await collect(leveret.client, "upstream");
+    await atLength(() => expect(bodies).toEqual(numbers(2, first)));
+    await stop();
+  }
+});
+
+const fromRabbit = (name, more = {}) =>
+  addShovel(leveret.api, name, { "src-uri": rabbit.uri, "src-queue": name, "dest-queue": name, ...more });
+
+test("a shovel misses nothing of RabbitMQ's stream if it is killed before its first message", async () => {
+  const sources = { silent: STREAM, "silent.quorum": QUORUM, "silent.classic": {} };
+  for (const [name, table] of Object.entries(sources)) {
+    await fromRabbit(await rabbit.client.declare(name, table));
+    await atLength(async () => expect((await shovelStatus(leveret.api, name)).state).toBe("running"));
+  }
+  await leveret.restart(async () => {
+    for (const name of Object.keys(sources)) await rabbit.client.send(name, numbers(5));
+  });
+  for (const name of Object.keys(sources)) {
+    const { bodies } = await collect(leveret.client, name);
+    await atLength(() => expect(bodies).toEqual(numbers(5)));
+    expect((await leveret.api("GET queues")).text.includes(`position: ${name} `)).toBe(name === "silent");
+  }
+});
+
+test("a stream that is made again on RabbitMQ is read from its start, and an unchanged one is not", async () => {
+  const cases = { shorter: ["a"], longer: numbers(9, 10), alike: numbers(2), kept: numbers(2, 3) };
+  for (const name of Object.keys(cases)) {
+    await rabbit.client.send(await rabbit.client.declare(name, STREAM), numbers(3));
+    await fromRabbit(name, { "src-consumer-args": { "x-stream-offset": "first" }, "dest-queue-args": QUORUM });
+    await atLength(async () => expect(await storedOffset(leveret.api, name)).toBe(3));
+  }
+  // Only its age tells a stream that begins with the same message, and ages are whole seconds.
+  const distinctAt = Date.now() + 3000;
+  await atLength(() => expect(Date.now()).toBeGreaterThan(distinctAt));
+  const write = async (name) => {
+    if (name !== "kept") await rabbit.client.channel.deleteQueue(name);
+    await rabbit.client.send(await rabbit.client.declare(name, STREAM), cases[name]);
+  };
+  await write("shorter");
+  await atLength(async () => expect(await storedOffset(leveret.api, "shorter")).toBe(1));
+  await leveret.restart(async () => {
+    for (const name of ["longer", "alike", "kept"]) await write(name);
+  });
+  for (const [name, later] of Object.entries(cases)) {
+    const { bodies } = await collect(leveret.client, name);
+    await atLength(() => expect(bodies).toEqual([...numbers(3), ...later]));
+  }
 });
 
 test("a shovel holds what RabbitMQ cannot route or has no room for", async () => {

@@ -1,4 +1,5 @@
 import { ByteWriter } from "../../bytes/byte-writer.ts";
+import { ClientError } from "../../protocols/amqp091-client/errors.ts";
 import { Content } from "../../protocols/amqp091/content.ts";
 import type { FieldValue } from "../../protocols/amqp091/field-table.ts";
 import { OFFSET_HEADER } from "../../protocols/amqp091/stream-offset.ts";
@@ -28,6 +29,7 @@ import {
   type SourceOptions,
 } from "./endpoint.ts";
 import { CONNECT_TIMEOUT_SECONDS, RemoteEndpoint, type RemoteOptions } from "./remote-endpoint.ts";
+import type { StreamProbe } from "./stream-probe.ts";
 import type { EndpointTopology } from "./topology.ts";
 
 const cannot = (): Promise<never> => Promise.reject(new Error("an AMQP 1.0 end has only an address"));
@@ -39,14 +41,21 @@ export class Amqp10Endpoint implements Endpoint {
   /** The protocol cannot declare, so the address is taken to exist until attaching to it fails. */
   // oxfmt-ignore
   readonly topology: EndpointTopology = {
-    inspectQueue: async (address) => ({ messages: 0, consumers: await this.#countConsumers(address) }),
+    inspectQueue: async (address) => ({
+      consumers: 0, ...(await this.#inspect(address, ({ topology }, queue) => topology.inspectQueue(queue).catch(ignoreRefusal))), messages: 0,
+    }),
     declareQueue: cannot, deleteQueue: cannot, hasExchange: cannot, declareExchange: cannot, tryExchangeType: cannot,
     deleteExchange: cannot, bind: cannot, unbind: cannot,
+  };
+  readonly streamProbe: StreamProbe = {
+    isStream: (address) =>
+      this.#inspect(address, ({ streamProbe }, queue) => streamProbe.isStream(queue).catch(ignoreRefusal)),
+    peek: (address, ...rest) => this.#inspect(address, ({ streamProbe }, queue) => streamProbe.peek(queue, ...rest)),
   };
   readonly #client: Amqp10Client;
   readonly #options: RemoteOptions;
   #sink: Amqp10Sink | undefined;
-  #inspector: RemoteEndpoint | undefined;
+  readonly #inspectors = new Set<RemoteEndpoint>();
 
   constructor(options: RemoteOptions) {
     const { address, uri } = (this.#options = options);
@@ -112,31 +121,46 @@ export class Amqp10Endpoint implements Endpoint {
 
   destroy(): void {
     this.#client.destroy();
-    this.#inspector?.destroy();
+    for (const inspector of this.#inspectors) inspector.destroy();
     this.#sink?.ended();
   }
 
   /**
-   * A shovel waits for its last consumer to go, lest it get later messages first. AMQP 1.0 cannot count consumers, but
-   * RabbitMQ and Leveret, which gives that name too, answer AMQP 0-9-1 on the same port.
+   * AMQP 1.0 tells nothing about a queue, but RabbitMQ and Leveret, which gives that name too, answer AMQP 0-9-1 on the
+   * same port. Resolves to nothing if that is of no use here.
    */
-  async #countConsumers(address: string): Promise<number> {
-    if (this.#client.product !== "RabbitMQ") return 0;
+  async #inspect<Result>(
+    address: string,
+    ask: (inspector: RemoteEndpoint, queue: string) => Promise<Result>,
+  ): Promise<Result | undefined> {
+    if (this.#client.product !== "RabbitMQ") return undefined;
     const { exchange, key } = parseAddress(address);
-    if (exchange !== "" || key === undefined) return 0;
-    const inspector = (this.#inspector = new RemoteEndpoint({ ...this.#options, onFailure: () => {} }));
+    if (exchange !== "" || key === undefined) return undefined;
+    const inspector = new RemoteEndpoint({ ...this.#options, onFailure: () => {} });
+    this.#inspectors.add(inspector);
     try {
-      await inspector.open();
-      const found = await inspector.topology.inspectQueue(key);
-      await inspector.close();
-      return found?.consumers ?? 0;
-    } catch {
       // The login may be one that only AMQP 1.0 takes, such as ANONYMOUS.
-      return 0;
+      if (
+        !(await inspector.open().then(
+          () => true,
+          () => false,
+        ))
+      )
+        return undefined;
+      const result = await ask(inspector, key);
+      await inspector.close();
+      return result;
     } finally {
       inspector.destroy();
+      this.#inspectors.delete(inspector);
     }
   }
+}
+
+/** Attaching may yet work, as when that makes the queue. */
+function ignoreRefusal(error: unknown): undefined {
+  if (error instanceof ClientError && error.replyCode !== undefined) return undefined;
+  throw error;
 }
 
 function offsetFilter(from: FieldValue | undefined): Value | undefined {

@@ -4,6 +4,7 @@ import { OFFSET_HEADER } from "../../protocols/amqp091/stream-offset.ts";
 import type { Overrides } from "../../protocols/amqp10/overrides.ts";
 import type { Target } from "../../queue/forwarder.ts";
 import type { Message } from "../../queue/message.ts";
+import type { StreamProbe } from "./stream-probe.ts";
 import type { EndpointTopology } from "./topology.ts";
 
 /** Where a bridge's messages come from. What is not acked when its endpoint ends is delivered again. */
@@ -75,6 +76,7 @@ export interface Endpoint {
   /** Known once it is open. */
   readonly identity: Identity;
   readonly topology: EndpointTopology;
+  readonly streamProbe?: StreamProbe;
   open(): Promise<void>;
   openSource(options: SourceOptions, receiver: Receiver): Promise<Source>;
   openSink(options: SinkOptions, listener: SinkListener): Promise<Sink>;

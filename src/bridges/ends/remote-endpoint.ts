@@ -16,6 +16,7 @@ import {
 } from "./endpoint.ts";
 import { RemoteSink } from "./remote-sink.ts";
 import { remoteTopology } from "./remote-topology.ts";
+import { streamProbe } from "./stream-probe.ts";
 
 /** Short, so that a silent host does not long keep a bridge from the next one in its list. */
 export const CONNECT_TIMEOUT_SECONDS = 10;
@@ -30,6 +31,7 @@ export interface RemoteOptions extends EndpointOptions {
 export class RemoteEndpoint implements Endpoint {
   readonly uri: string;
   readonly topology;
+  readonly streamProbe;
   readonly #options: RemoteOptions;
   readonly #connection: ClientConnection;
   #sink: RemoteSink | undefined;
@@ -52,6 +54,7 @@ export class RemoteEndpoint implements Endpoint {
     );
     const createSpare = (): ClientConnection => (this.#spare = new ClientConnection(address, { name, buffers }));
     this.topology = remoteTopology(this.#connection, createSpare);
+    this.streamProbe = streamProbe(this.#connection, () => this.#isLeveret);
   }
 
   get identity() {

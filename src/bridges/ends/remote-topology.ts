@@ -3,12 +3,15 @@ import type { ClientChannel } from "../../protocols/amqp091-client/channel.ts";
 import type { ClientConnection } from "../../protocols/amqp091-client/connection.ts";
 import { ClientError } from "../../protocols/amqp091-client/errors.ts";
 import { ReplyCode } from "../../protocols/amqp091/errors.ts";
+import { field } from "../../protocols/amqp091/field-value.ts";
+import { IDENTIFY_ARGUMENT, parseIdentity } from "../../protocols/amqp091/identify.ts";
 import type { Arguments, MethodName } from "../../protocols/amqp091/methods.ts";
 import type { BindingRequest } from "../../vhost/topology.ts";
 import type { EndpointTopology } from "./topology.ts";
 
 /** RabbitMQ gives a queue that is down the same code as one that is missing. */
 const IS_DOWN = /(is down or inaccessible|has crashed and failed to restart|is stopped by supervisor|due to timeout)$/;
+const IDENTIFY = new Map([[IDENTIFY_ARGUMENT, field.boolean(true)]]);
 
 /** `createSpare` makes another connection to the same vhost, whose failure does not matter. */
 export function remoteTopology(connection: ClientConnection, createSpare: () => ClientConnection): EndpointTopology {
@@ -28,8 +31,10 @@ export function remoteTopology(connection: ClientConnection, createSpare: () => 
 
   return {
     async inspectQueue(queue) {
-      const found = await send("queue.declare", { queue, passive: true }).catch(ignoreMissing);
-      return found && { messages: found.messageCount, consumers: found.consumerCount };
+      const found = await send("queue.declare", { queue, passive: true, arguments: IDENTIFY }).catch(ignoreMissing);
+      return (
+        found && { messages: found.messageCount, consumers: found.consumerCount, ...parseIdentity(found.queue, queue) }
+      );
     },
     declareQueue: (queue, table) => send("queue.declare", { queue, durable: true, arguments: table }),
     deleteQueue: (queue) => send("queue.delete", { queue }),

@@ -5,7 +5,7 @@ import type { BindingRequest } from "../../vhost/topology.ts";
 export interface InspectedQueue {
   readonly messages: number;
   readonly consumers: number;
-  /** These two are known only in this broker. */
+  /** These two are known only of a queue in Leveret. */
   readonly isStream?: boolean;
   readonly id?: string;
 }

@@ -1,12 +1,11 @@
 import { loadTable } from "../../catalog/definitions.ts";
 import { Content } from "../../protocols/amqp091/content.ts";
-import type { FieldValue } from "../../protocols/amqp091/field-table.ts";
+import { EMPTY_TABLE, type FieldValue } from "../../protocols/amqp091/field-table.ts";
 import { asArray, asInteger, asTable, asText, field } from "../../protocols/amqp091/field-value.ts";
 import { RECEIVED_FROM } from "../../routing/federation-upstream.ts";
 import type { HostedQueue } from "../../vhost/hosted-queue.ts";
 import { Bridge } from "../bridge.ts";
 import type { Endpoint, Sink } from "../ends/endpoint.ts";
-import { ensureQueue } from "../ends/topology.ts";
 import type { Rewrite } from "../pump.ts";
 import { shareRoute } from "../rewriting.ts";
 import { dropUserId, type LinkOptions, originOf } from "./link.ts";
@@ -35,10 +34,19 @@ export class QueueLink extends Bridge {
 
   protected async openSource(endpoint: Endpoint, signal: AbortSignal, fail: (error: unknown) => void): Promise<void> {
     const { upstreamName: queue, consumerTag } = this.#options;
-    const found = await ensureQueue(endpoint.topology, queue, loadTable(this.#queue.definition.arguments));
-    await this.position.load(queue, found, CONSUMER_ARGUMENTS);
+    const queueArguments = loadTable(this.#queue.definition.arguments);
+    await this.position.load({
+      endpoint,
+      queue,
+      queueArguments,
+      consumerArguments: CONSUMER_ARGUMENTS,
+      mayDeclare: true,
+      isOnDemand: true,
+      fail,
+    });
     await this.awaitPredecessor(endpoint, queue, signal);
-    const options = { queue, consumerTag, arguments: CONSUMER_ARGUMENTS };
+    // RabbitMQ refuses a priority for a stream, whose consumers do not compete.
+    const options = { queue, consumerTag, arguments: this.position.isStream ? EMPTY_TABLE : CONSUMER_ARGUMENTS };
     const source = await this.attach(endpoint, options);
     signal.throwIfAborted();
     let isConsuming = false;

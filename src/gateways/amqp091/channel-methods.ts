@@ -1,4 +1,5 @@
 import { AmqpError } from "../../protocols/amqp091/errors.ts";
+import { formatIdentity, IDENTIFY_ARGUMENT } from "../../protocols/amqp091/identify.ts";
 import type { Arguments, Method, MethodName } from "../../protocols/amqp091/methods.ts";
 import { RESTORE_EXCHANGE } from "../../protocols/amqp091/restore.ts";
 import { DIRECT_REPLY_QUEUE } from "../../session/direct-reply.ts";
@@ -128,7 +129,9 @@ export class ChannelMethods {
     if (isPassive) await queue.handle.touch();
     this.#lastQueue = queue.name;
     const { ready, consumers } = await queue.handle.counts();
-    this.#reply(method, "queue.declare-ok", { queue: queue.name, messageCount: ready, consumerCount: consumers });
+    const identifies = isPassive && method.arguments.has(IDENTIFY_ARGUMENT);
+    const answer = identifies ? formatIdentity({ isStream: queue.isStream, id: queue.definition.id }) : queue.name;
+    this.#reply(method, "queue.declare-ok", { queue: answer, messageCount: ready, consumerCount: consumers });
   }
 
   #beginRestoring(method: Method<"queue.bind">): void {

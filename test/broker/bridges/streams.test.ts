@@ -35,13 +35,14 @@ test("shovels from streams go on where they were after a restart, even before th
     local: { "src-queue": "log", ...FIRST },
     remote: { ...remote, "src-queue": "log", ...FIRST },
     amqp10: { ...remote, "src-protocol": "amqp10", "src-address": "/queues/log", ...FIRST },
-    quiet: { ...remote, "src-queue": "quiet", "src-queue-args": STREAM },
+    quiet: { ...remote, "src-queue": "quiet" },
+    quiet10: { ...remote, "src-protocol": "amqp10", "src-address": "/queues/quiet" },
   };
   const api = apiAt(broker.httpUrl);
   for (const [name, value] of Object.entries(shovels)) {
     await addShovel(api, name, { ...value, "dest-queue": name, "dest-queue-args": STREAM });
     await untilRunning(api, name);
-    if (name !== "quiet") await readStream(client, name, 3);
+    if (!name.startsWith("quiet")) await readStream(client, name, 3);
   }
   await broker.close();
 
@@ -53,33 +54,43 @@ test("shovels from streams go on where they were after a restart, even before th
   for (const name of Object.keys(shovels)) expect(await readStream(again, name, 5)).toEqual(numbers(5));
 });
 
-test("a stream that is made again is read from its start, and the position goes with the shovel", async () => {
-  await near.client.send(await near.client.declare("anew", STREAM), numbers(3));
-  await addShovel(near.api, "anew", {
-    "src-queue": "anew",
-    "src-predeclared": true,
-    "dest-queue": "anew.to",
-    ...FIRST,
-  });
-  await eventually(async () => expect(await storedOffset(near.api, "anew")).toBe(3));
-  await near.client.channel.deleteQueue("anew");
-  await near.client.send(await near.client.declare("anew", STREAM), numbers(2, 3));
-  expect(await near.client.drain("anew.to", 5)).toEqual(numbers(5));
-  await near.api("DELETE parameters/shovel/%2F/anew");
-  await eventually(async () => expect((await near.api("GET queues")).text).not.toContain("position: anew"));
-});
+test.each([
+  ["local", near, () => ({ "src-queue": "local.anew" })],
+  ["remote", far, () => ({ "src-uri": far.uri, "src-queue": "remote.anew" })],
+  ["amqp10", far, () => ({ "src-uri": far.uri, "src-protocol": "amqp10", "src-address": "/queues/amqp10.anew" })],
+])(
+  "%s: a stream that is made again is read from its start, and the position goes with the shovel",
+  async (kind, side, source) => {
+    const name = `${kind}.anew`;
+    await side.client.send(await side.client.declare(name, STREAM), numbers(3));
+    await addShovel(near.api, name, { ...source(), "dest-queue": `${name}.to`, ...FIRST });
+    await eventually(async () => expect(await storedOffset(near.api, name)).toBe(3));
+    await side.client.channel.deleteQueue(name);
+    // A queue in its place would make the next declaration fail.
+    const reason = kind === "amqp10" ? "no queue" : "has been deleted";
+    await eventually(async () => expect((await shovelStatus(near.api, name)).reason).toContain(reason));
+    await side.client.send(await side.client.declare(name, STREAM), numbers(4));
+    await eventually(async () => expect(await storedOffset(near.api, name)).toBe(4));
+    expect(await near.client.drain(`${name}.to`, 7)).toEqual([...numbers(3), ...numbers(4)]);
+    await near.api(`DELETE parameters/shovel/%2F/${name}`);
+    await eventually(async () => expect((await near.api("GET queues")).text).not.toContain(`position: ${name}`));
+  },
+);
 
 test("a federated queue misses nothing of an upstream stream while it has no consumer", async () => {
   await far.client.declare("news", STREAM);
   await near.client.declare("news");
   await federate(near.api, "news", { uri: far.uri });
   const consumers = async () => (await far.client.channel.checkQueue("news")).consumerCount;
-  for (const first of [0, 2]) {
-    if (first > 0) await far.client.send("news", numbers(2, first));
+  for (const [round, sent] of [[], ["a", "b"], ["c"], ["d", "e"]].entries()) {
+    if (round === 3) {
+      await far.client.channel.deleteQueue("news");
+      await far.client.declare("news", STREAM);
+    }
+    if (sent.length > 0) await far.client.send("news", sent);
     const { bodies, stop } = await collect(near.client, "news");
     await eventually(async () => expect(await consumers()).toBe(1));
-    if (first === 0) await far.client.send("news", numbers(2));
-    await eventually(() => expect(bodies).toEqual(numbers(2, first)));
+    await eventually(() => expect(bodies).toEqual(sent));
     await stop();
     await eventually(async () => expect(await consumers()).toBe(0));
   }
@@ -96,4 +107,21 @@ test("a stream is fed by a federated exchange, but cannot be federated itself", 
     expect((await near.api("GET federation-links")).text).toContain("a stream cannot be federated"),
   );
   expect(await far.client.hasQueue("kept")).toBe(false);
+});
+
+test("a shovel that retention has overtaken goes on at the oldest message", async () => {
+  const limits = { "x-max-length-bytes": 20_000, "x-stream-max-segment-size-bytes": 20_000 };
+  const padded = (count, first) => numbers(count, first).map((body) => body.padEnd(1000));
+  await far.client.declare("short", { ...STREAM, ...limits });
+  const ends = { "src-uri": far.uri, "src-queue": "short", "src-prefetch-count": 1 };
+  await addShovel(near.api, "short", { ...ends, "dest-exchange": "amq.fanout" });
+  await untilRunning(near.api, "short");
+  await far.client.send("short", padded(1, 0));
+  await eventually(async () => expect((await shovelStatus(near.api, "short")).state).toBe("blocked"));
+  await far.client.send("short", padded(500, 1));
+  await eventually(async () => expect((await far.client.channel.checkQueue("short")).messageCount).toBeLessThan(400));
+  await near.client.declareBound("short.to", "amq.fanout");
+  const { bodies } = await collect(near.client, "short.to");
+  await eventually(() => expect(bodies.slice(-15)).toEqual(padded(15, 486)));
+  expect(bodies[0]).toBe(padded(1, 0)[0]);
 });
