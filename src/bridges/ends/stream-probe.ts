@@ -70,7 +70,7 @@ export function streamProbe(connection: ClientConnection, isLeveret: () => boole
         });
       } finally {
         signal.removeEventListener("abort", giveUp);
-        channel.close().catch(() => {});
+        await channel.close().catch(() => {});
       }
     },
   };
