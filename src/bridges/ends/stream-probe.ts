@@ -36,9 +36,8 @@ export function streamProbe(connection: ClientConnection, isLeveret: () => boole
   return {
     async isStream(queue) {
       const [product, version = ""] = ["product", "version"].map((key) => asText(connection.serverProperties.get(key)));
-      // Leveret takes an offset for any queue, and one that does not tell a queue's type has no streams.
-      if (isLeveret()) return false;
-      if (product !== "RabbitMQ") return undefined;
+      // Leveret gives that name too, but takes an offset for any queue.
+      if (product !== "RabbitMQ" || isLeveret()) return undefined;
       if (WITHOUT_STREAMS.test(version)) return false;
       const channel = await connection.openChannel();
       try {
