@@ -38,6 +38,8 @@ const HANDING_OVER_MILLISECONDS = 5000;
 const CONFIRMING_MILLISECONDS = 3000;
 /** In between, it waits this long for the leaders of mirrored queues to stop counting on its copies. */
 const UNMIRRORING_MILLISECONDS = 2000;
+/** How long a starting node waits for its links. One that has just crashed still holds its lease. */
+const LINKING_MILLISECONDS = 1000;
 /** A leader's probe can arrive before its queue's definition. This many are kept, and the leader repeats any other. */
 const REMEMBERED_PROBES = 4096;
 /** How the queues take turns when a node returns. However many there are, it takes about two seconds at most. */
@@ -181,10 +183,12 @@ export class MultiNode implements BrokerCluster {
   }
 
   get remote(): Remote {
-    const { network, calls } = this.parts;
+    const { network, calls, turn, membership, nodes } = this.parts;
     return {
       peers: network.peers,
       observe: (observer) => network.observe(observer),
+      awaitLinks: () =>
+ pollUntil(turn.clock, LINKING_MILLISECONDS, () => [...membership.leaseHolders].every((node) => nodes.isUp(node))),
       leaderOf: (id) => this.sites.get(id)?.leader,
       define: calls.define.bind(calls),
     };

@@ -66,6 +66,7 @@ export async function startNode(settings: Settings, logger: Logger, clock: Clock
     const monitor = new ResourceMonitor(core, folder.messages, settings);
     undo.push(() => monitor.stop());
     await monitor.start();
+    await mqtt.informed;
 
     const listeners = new Listeners(core, settings, certificates, await descriptorsForSockets(), monitor.inputBudget);
     undo.push(() => listeners.close());

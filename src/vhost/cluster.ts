@@ -43,11 +43,13 @@ export interface Remote {
   readonly peers: ReadonlySet<string>;
   /** Tells of each link to another node that is made or lost. */
   observe(observer: { up(node: string): void; down(node: string): void }): void;
+  /** Resolves when every node that is running can be reached, or after a short while. */
+  awaitLinks(): Promise<unknown>;
   leaderOf(queueId: string): string | undefined;
   /** Returns the function that runs the procedure on any node, this one included. It takes JSON, and gives JSON or a `Buffer`. */
   define<Request, Result>(
     name: string,
-    procedure: (request: Request) => Promise<Result>,
+    procedure: (request: Request, from: string) => Promise<Result>,
   ): (node: string, request: Request) => Promise<Result>;
 }
 

@@ -265,6 +265,25 @@ test("a subscriber ends with the last retained message, though that is published
   }
 });
 
+test("a clean session gets what a restarted node takes at once, or is told that it may have missed it", async () => {
+  const { nodes, start } = await servedCluster(await ownEtcd(), 2, { flags: ["--mqtt-port", "0"] });
+  const watcher = await mqttClient(urlOf(nodes.a));
+  await watcher.subscribeAsync("news", { qos: 1 });
+  const restartAndPublish = async (text: string) =>
+    (await mqttClient(urlOf(await start("b")))).publishAsync("news", text, { qos: 1 });
+  for (const signal of ["SIGTERM", "SIGKILL"] as const) {
+    await nodes.b!.stop(signal);
+    await restartAndPublish(signal);
+    await expect.poll(() => watcher.seen.at(-1), PATIENCE).toBe(`news ${signal}`);
+  }
+  await nodes.b!.stop("SIGKILL");
+  expect(watcher.reasons).toEqual([]);
+  nodes.a!.child.kill("SIGSTOP");
+  await restartAndPublish("missed");
+  nodes.a!.child.kill("SIGCONT");
+  await expect.poll(() => watcher.reasons, PATIENCE).toEqual([0x80]);
+});
+
 test("a session does not expire under its client after their node was frozen", async () => {
   const { nodes } = await quorumCluster();
   const session = { ...persistent("thawed"), keepalive: 0, properties: { sessionExpiryInterval: 25 } };

@@ -26,7 +26,6 @@ interface News {
 export type PeerCall =
   | News
   | { readonly kind: "retained" }
-  | { readonly kind: "keys"; readonly from: string }
   | { readonly kind: "messages"; readonly base64: string };
 
 export interface PeerEffects {
@@ -36,7 +35,6 @@ export interface PeerEffects {
   readonly localTargetsOf: (message: Message) => readonly Target[];
   /** Resolves when the store has answered for the retained messages that this node has routed so far. */
   readonly retained: () => Promise<unknown>;
-  readonly localKeys: () => readonly string[];
 }
 
 /**
@@ -87,12 +85,6 @@ export class Peers {
     }));
   }
 
-  /** Resolves when every node that can be reached has said which keys it wants. */
-  askForKeys(): Promise<unknown> | undefined {
-    const { remote, nodeName } = this.#context.cluster;
-    return remote && this.#askAll({ kind: "keys", from: nodeName });
-  }
-
   tellAll(node: string, keys: readonly string[]): Promise<unknown> {
     const news = { ...this.#emptyNews(), isWhole: true };
     return this.#effects.ask(node, { ...news, keys: keys.map((key) => [key, true]) });
@@ -109,7 +101,6 @@ export class Peers {
       return delivery;
     }
     if (call.kind === "retained") return this.#effects.retained().then(() => {});
-    if (call.kind === "keys") return this.tellAll(call.from, this.#effects.localKeys()).then(() => {});
     if (call.isWhole) this.forget(call.from);
     for (const [key, isWanted] of call.keys) this.#setWanted(call.from, key, isWanted);
     const granted = await Promise.all(call.claims.map((clientId) => this.#effects.yieldTo(clientId, call.from)));

@@ -76,7 +76,6 @@ export class VhostHub {
       ask: (node, call) => ask(node, { ...call, vhost: vhost.name }),
       yieldTo: (clientId, node) => this.#yieldTo(clientId, node),
       localTargetsOf: (message) => this.#localTargetsOf(message),
-      localKeys: () => this.#sessions.keys,
       retained: () => this.#lastRetained.outcome(),
     });
     this.incoming.route.shortText(options.exchange);
@@ -157,7 +156,7 @@ export class VhostHub {
       this.#leader = new StoreLeader(queue, engine, this.options, {
         clock: this.vhost.context.turn.clock,
         runOf: (node) => this.parts.ask(node, { kind: "run" }) as Promise<string>,
-        wills: new Wills(this),
+        wills: new Wills(this, this.parts.informed),
         deleteQueues: (clientId) => this.queues.deleteOf(clientId),
         leaveShared: (name) => void this.leaveShared(name),
       });
@@ -165,14 +164,7 @@ export class VhostHub {
     return this.#leader.answer(requests);
   }
 
-  /**
-   * If the peer ran on while it was cut off, clean sessions have missed its messages. Ending them tells their clients.
-   * The store may have taken this node for stopped, and would then let its persistent sessions expire.
-   */
-  async linked(node: string, wasCutOff: boolean): Promise<void> {
-    const error = new MqttError(Reason.unspecified, `messages from node '${node}' may have been missed`);
-    if (wasCutOff) for (const occupant of this.occupants.values()) if (occupant.reliesOnLinks) void occupant.end(error);
-    for (const occupant of this.occupants.values()) occupant.reassert();
+  async tellKeys(node: string): Promise<void> {
     const { keys } = this.#sessions;
     if (keys.length > 0) await this.peers.tellAll(node, keys);
   }

@@ -6,7 +6,6 @@ import type { Commit } from "../../storage/commit.ts";
 import { HostedQueue } from "../../vhost/hosted-queue.ts";
 import type { VirtualHost } from "../../vhost/virtual-host.ts";
 import type { Envelope } from "./conversion.ts";
-import type { Peers } from "./peers.ts";
 import { fromStored, type StoredMessage, type StoredWill } from "./store/protocol.ts";
 
 /** How long a will waits for its queues. Its client cannot connect again meanwhile. */
@@ -15,7 +14,6 @@ const PATIENCE_MILLISECONDS = 1000;
 /** What wills need of their vhost's hub. */
 export interface WillRouting {
   readonly vhost: VirtualHost;
-  readonly peers: Peers;
   messageOf(envelope: Envelope, payload: Buffer): Message;
   checkTopic(access: Access, topic: string): void;
   missedTargetsOf(topic: string, message: Message): Target[];
@@ -26,10 +24,11 @@ export class Wills {
   readonly #hub: WillRouting;
   /** For a will that is still owed: the last commit of each queue, by its id. */
   readonly #offers = new WeakMap<StoredMessage, Map<string, Commit>>();
-  #keysKnown: Promise<unknown> | undefined = undefined;
+  readonly #informed: Promise<void>;
 
-  constructor(hub: WillRouting) {
+  constructor(hub: WillRouting, informed: Promise<void>) {
     this.#hub = hub;
+    this.#informed = informed;
   }
 
   /** Calls `routed` when the will is first sent. Resolves to what is left of it, if some queue may still lack it. */
@@ -52,7 +51,7 @@ export class Wills {
     const isOwed = (id: string): boolean => vhost.queueById(id) !== undefined && !isConcluded(offers.get(id));
     if (owedTo === undefined) {
       // A node that has only just started may lead the store before it has heard of the others' clean sessions.
-      await (this.#keysKnown ??= this.#hub.peers.askForKeys());
+      await this.#informed;
       await this.#route(will, message, (targets) => {
         targets.forEach(offer);
         routed(stored);
