@@ -188,7 +188,9 @@ export class MultiNode implements BrokerCluster {
       peers: network.peers,
       observe: (observer) => network.observe(observer),
       awaitLinks: () =>
- pollUntil(turn.clock, LINKING_MILLISECONDS, () => [...membership.leaseHolders].every((node) => nodes.isUp(node))),
+        pollUntil(turn.clock, LINKING_MILLISECONDS, () =>
+          [...membership.leaseHolders].every((node) => nodes.isUp(node)),
+        ),
       leaderOf: (id) => this.sites.get(id)?.leader,
       define: calls.define.bind(calls),
     };

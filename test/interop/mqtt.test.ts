@@ -197,6 +197,17 @@ test("sessions that take themselves over at another node lose nothing, and repea
   expect(atQos2).toBe(count);
 });
 
+test("of connections that claim one client id on all nodes at once, exactly one stays", async () => {
+  const { nodes } = await quorumCluster();
+  const urls = Object.values(nodes).map(urlOf);
+  for (let round = 0; round < 200; round++) {
+    const claim = (url: string) => sleep(Math.random() * 6).then(() => mqttClient(url, { clientId: `twin-${round}` }));
+    const claims = await Promise.allSettled([...urls, ...urls].map(claim));
+    const staying = () => claims.filter((each) => each.status === "fulfilled" && each.value.connected).length;
+    await expect.poll(staying, { ...PATIENCE, interval: 5 }).toBe(1);
+  }
+});
+
 test("wills, retained messages and unreplicated sessions outlast a kill of the node that leads them", async () => {
   const { nodes, start } = await servedCluster(await ownEtcd(), 3, { flags: ["--mqtt-port", "0"] });
   const will = { topic: "state/will", payload: Buffer.from("gone"), qos: 2, retain: true } as const;

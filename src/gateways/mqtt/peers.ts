@@ -20,18 +20,15 @@ interface News {
   /** The keys replace all earlier ones. */
   readonly isWhole?: boolean;
   readonly keys: [key: string, isWanted: boolean][];
-  readonly claims: string[];
+  readonly claims: [clientId: string, rank: number][];
 }
 
-export type PeerCall =
-  | News
-  | { readonly kind: "retained" }
-  | { readonly kind: "messages"; readonly base64: string };
+export type PeerCall = News | { readonly kind: "retained" } | { readonly kind: "messages"; readonly base64: string };
 
 export interface PeerEffects {
   readonly ask: (node: string, call: PeerCall) => Promise<unknown>;
   /** Ends the local connection with this client id. Resolves to false if that one wins instead. */
-  readonly yieldTo: (clientId: string, node: string) => Promise<boolean>;
+  readonly yieldTo: (clientId: string, rank: number, node: string) => Promise<boolean>;
   readonly localTargetsOf: (message: Message) => readonly Target[];
   /** Resolves when the store has answered for the retained messages that this node has routed so far. */
   readonly retained: () => Promise<unknown>;
@@ -50,6 +47,7 @@ export class Peers {
   #next: { news: News; refused: Promise<Set<number>> } | undefined = undefined;
   #nextRetained: Promise<unknown> | undefined = undefined;
   #receiving: Promise<void> = Promise.resolve();
+  #lastRank = 0;
 
   constructor(context: Context, effects: PeerEffects) {
     this.#context = context;
@@ -65,11 +63,16 @@ export class Peers {
     return this.#context.cluster.remote && this.#gather().refused;
   }
 
+  /** A Lamport clock: a new connection outranks all whose claims this node has made or heard of. */
+  nextRank(): number {
+    return ++this.#lastRank;
+  }
+
   /** Resolves when no other node has a connection with this client id, or to false if one there has won. */
-  async claim(clientId: string): Promise<boolean> {
+  async claim(clientId: string, rank: number): Promise<boolean> {
     if (!this.#context.cluster.remote) return true;
     const { news, refused } = this.#gather();
-    const index = news.claims.push(clientId) - 1;
+    const index = news.claims.push([clientId, rank]) - 1;
     return !(await refused).has(index);
   }
 
@@ -103,7 +106,8 @@ export class Peers {
     if (call.kind === "retained") return this.#effects.retained().then(() => {});
     if (call.isWhole) this.forget(call.from);
     for (const [key, isWanted] of call.keys) this.#setWanted(call.from, key, isWanted);
-    const granted = await Promise.all(call.claims.map((clientId) => this.#effects.yieldTo(clientId, call.from)));
+    for (const [, rank] of call.claims) this.#lastRank = Math.max(this.#lastRank, rank);
+    const granted = await Promise.all(call.claims.map((claim) => this.#effects.yieldTo(...claim, call.from)));
     return granted.flatMap((isGranted, index) => (isGranted ? [] : index));
   }
 

@@ -26,7 +26,8 @@ export class MqttService {
       ((_node, call) => this.#answer(call, nodeName));
     const informed = remote ? this.#askForKeys(remote, ask) : Promise.resolve();
     this.informed = informed;
-    this.#load = async () => new (await import("./hub.ts")).Hub({ broker, store, options, ask, informed, run: newId() });
+    this.#load = async () =>
+      new (await import("./hub.ts")).Hub({ broker, store, options, ask, informed, run: newId() });
     SERVICES.set(broker, this);
   }
 

@@ -34,7 +34,7 @@ export async function answerSessionCall(hub: VhostHub, call: SessionCall): Promi
   return selectSessions(
     hub.occupants,
     call.query,
-    ({ stored, client, isClaiming }) => (stored || isClaiming ? undefined : client.access.userName),
+    ({ stored, client, claimRank }) => (stored || claimRank !== undefined ? undefined : client.access.userName),
     (clientId, { client, subscriptions }) => {
       return { clientId, user: client.access.userName, node, isPersistent: false, filters: subscriptions.texts };
     },

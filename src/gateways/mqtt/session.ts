@@ -33,7 +33,7 @@ export class MqttSession implements SessionContext, Occupant {
   readonly subscriptions: Subscriptions;
   stored: StoredSession | undefined = undefined;
   expirySeconds: number;
-  isClaiming = true;
+  claimRank: number | undefined = undefined;
   isClosed = false;
   readonly #owner: SessionOwner;
   #will: StoredWill | undefined = undefined;
@@ -155,9 +155,10 @@ export class MqttSession implements SessionContext, Occupant {
     if (this.isClosed) return;
     const previous = hub.occupants.get(clientId);
     hub.occupants.set(clientId, this);
+    this.claimRank = hub.peers.nextRank();
     await previous?.end(takenOver());
-    const hasWon = this.isClosed || (await hub.peers.claim(clientId));
-    this.isClaiming = false;
+    const hasWon = this.isClosed || (await hub.peers.claim(clientId, this.claimRank));
+    this.claimRank = undefined;
     if (!hasWon || this.isClosed) throw takenOver();
 
     const isKept = expirySeconds > 0 || (!isCleanStart && hub.queues.ofSession(clientId).length > 0);

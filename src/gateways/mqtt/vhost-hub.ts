@@ -31,8 +31,8 @@ export interface Occupant {
   /** Set for a persistent session. */
   readonly stored: object | undefined;
   readonly subscriptions: { readonly texts: readonly string[] };
-  /** It has yet to hear from the other nodes. */
-  readonly isClaiming: boolean;
+  /** Set until the other nodes have answered its claim. */
+  readonly claimRank: number | undefined;
   /** It is owed messages that come straight from other nodes. */
   readonly reliesOnLinks: boolean;
   /** Tells the store again that the session is in use. */
@@ -74,7 +74,7 @@ export class VhostHub {
     );
     this.peers = new Peers(vhost.context, {
       ask: (node, call) => ask(node, { ...call, vhost: vhost.name }),
-      yieldTo: (clientId, node) => this.#yieldTo(clientId, node),
+      yieldTo: (clientId, rank, node) => this.#yieldTo(clientId, rank, node),
       localTargetsOf: (message) => this.#localTargetsOf(message),
       retained: () => this.#lastRetained.outcome(),
     });
@@ -192,10 +192,11 @@ export class VhostHub {
     return Object.assign(last, { envelope, version: message.blindKeys ? -1 : version, targets }).targets;
   }
 
-  /** Of two nodes that claim one client id at once, the one whose name sorts last wins. */
-  async #yieldTo(clientId: string, node: string): Promise<boolean> {
+  /** Of two nodes that claim one client id at once, the higher rank wins, and then the name that sorts last. */
+  async #yieldTo(clientId: string, rank: number, node: string): Promise<boolean> {
     const occupant = this.occupants.get(clientId);
-    if (occupant?.isClaiming && this.vhost.context.cluster.nodeName > node) return false;
+    const own = occupant?.claimRank ?? 0;
+    if (own > rank || (own === rank && this.vhost.context.cluster.nodeName > node)) return false;
     await occupant?.end(takenOver());
     return true;
   }
