@@ -267,9 +267,10 @@ export class MessageStore implements CommitRule {
     const salt = randomInt(2 ** 32);
     this.#logs = recovered.logs;
     this.#files = new JournalFiles(disk, salt, recovered);
+    let journalError: unknown;
     this.#journal = new Journal(this.#files, salt, recovered.nextGeneration, turn, pool, {
       synced: () => this.#onProgress(),
-      failed: (error) => this.#reportOutcome(error),
+      failed: (error) => this.#reportOutcome((journalError = error)),
     });
     this.#checkpointer = new Checkpointer({
       ...sizes,
@@ -289,7 +290,11 @@ export class MessageStore implements CommitRule {
 
     // A new journal file tells the next recovery that this run may have delivered messages. If a full disk refuses the
     // file, an empty marker says the same, so that the node can still start and serve consumers.
-    if (!(await this.#journal.barrier().outcome())) await this.#files.markRunning();
+    if (!(await this.#journal.barrier().outcome())) {
+      // A new folder has nothing to serve, and without its first journal a crash would look like a lost checkpoint.
+      if (recovered.nextGeneration === 1) throw journalError;
+      await this.#files.markRunning();
+    }
     if (!recovered.wasClean || recovered.damage.length > 0 || recovered.lacksCheckpointCopy)
       this.#checkpointer.request();
     this.#archiver.start();

@@ -1,5 +1,7 @@
 import { expect, test } from "vitest";
 import { numbered, StockedNode } from "./stocked-node.ts";
+import { Machine } from "../world/machine.ts";
+import { Random } from "../world/random.ts";
 import { declareQueue } from "../world/user.ts";
 
 test("while writes fail, each rejected message still reaches its dead-letter queue once", async () => {
@@ -20,4 +22,13 @@ test("while writes fail, each rejected message still reaches its dead-letter que
     await node.wait(10_000);
     expect(await node.take("right")).toEqual(bodies);
   }
+});
+
+test("a new folder that takes no journal stops the start, and opens undamaged later", async () => {
+  const machine = new Machine(new Random(1), {});
+  machine.disk.failingSyncs = /journal/;
+  await expect(machine.clock.run(machine.start())).rejects.toThrow("EIO");
+  machine.disk.failingSyncs = undefined;
+  await machine.clock.run(machine.start());
+  expect(machine.damage).toEqual([]);
 });
