@@ -372,8 +372,7 @@ export function takeExtraKeys(message: Message): void {
 
 function prepareToRestore(message: Message, restorer: Restorer): readonly Target[] {
   restorer.checkRights();
-  // This throws if a name is not UTF-8, which no later reader of the route expects.
-  message.readRoute();
+  restorer.prepare(message);
   const expiration = message.readProperty("expiration");
   if (expiration !== undefined) message.timeToLive = parseExpiration(expiration);
   return restorer.asTargets;
