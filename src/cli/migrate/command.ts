@@ -8,6 +8,7 @@ export function migrateCommand(): Command {
     .option("--vhost <name>", "only this virtual host; repeatable", collect)
     .option("--follow", "keep moving what arrives, until the last publisher has left RabbitMQ")
     .option("--risk-delivery-limit", "also move quorum queues of which a kill could make RabbitMQ drop a message")
+    .option("--only-amqp091", "read queues once, over AMQP 0-9-1: faster, but messages of AMQP 1.0 lose fields")
     .option("--dry-run", "only show the plan")
     .option("--yes", "go on after the plan without asking")
     .optionsGroup("RabbitMQ:")

@@ -11,6 +11,7 @@ export interface MigrateFlags {
   readonly vhost?: string[];
   readonly follow?: true;
   readonly riskDeliveryLimit?: true;
+  readonly onlyAmqp091?: true;
   readonly dryRun?: true;
   readonly yes?: true;
 }

@@ -1,10 +1,12 @@
 import { field } from "../../protocols/amqp091/field-value.ts";
 import type { ClientChannel } from "../../protocols/amqp091-client/channel.ts";
-import { deliveryCountOf } from "../../protocols/amqp091-client/delivery-count.ts";
 import type { Delivery } from "../../protocols/amqp091-client/delivery.ts";
 
 /** With no delivery for this long, others have taken the rest, or it has expired. */
 const PATIENCE_MILLISECONDS = 5000;
+
+/** What moving needs of an intake, whatever its protocol. */
+export type Holder = Pick<Intake, "held" | "failure" | "hasMore" | "cancel" | "ack" | "close">;
 
 /** Takes messages from a queue of RabbitMQ, and holds them until they are acked. Closing it gives back the rest. */
 export class Intake {
@@ -64,14 +66,14 @@ export class Intake {
     await this.#cancelNow();
   }
 
+  /** Keeps the first `count` messages. The rest go back to RabbitMQ at `close`. It must not be consuming. */
+  keep(count: number): void {
+    this.held.length = count;
+  }
+
   /** Removes the first `count` messages from RabbitMQ. */
   ack(count: number): void {
     if (count > 0) this.#channel.ack(this.held.splice(0, count).at(-1)!.tag, true);
-  }
-
-  /** Whether giving back the held messages would take one of them past the queue's delivery limit. */
-  wouldExceed(deliveryLimit: number): boolean {
-    return !this.failure && this.held.some((each) => deliveryCountOf(each) >= deliveryLimit);
   }
 
   /** Resolves once RabbitMQ has handled the acks. Unlike a nack, it leaves a quorum queue of 3.10 in order. */

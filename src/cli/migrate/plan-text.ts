@@ -76,11 +76,6 @@ export function describePlan(
         .map(
           ({ component, name }) => `${component} '${name}' will run on both brokers, until you delete it on RabbitMQ`,
         ),
-      ...(source.clients.some(({ protocol }) => protocol?.includes("AMQP 1-0"))
-        ? [
-            "messages move over AMQP 0-9-1, so those of AMQP 1.0 clients lose fields such as subject and to: an amqp10 shovel keeps them",
-          ]
-        : []),
       ...source.definitions.parameters
         .filter((each) => isStreamShovel(each, source) && source.vhosts.some(({ name }) => name === each.vhost))
         .map(

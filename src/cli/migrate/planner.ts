@@ -33,16 +33,18 @@ export class Planner {
   readonly #target: Side;
   readonly #vhosts: readonly string[] | undefined;
   readonly #risksDeliveryLimit: boolean;
+  readonly #isOnlyAmqp091: boolean;
   #earlierRuns: EarlierRuns | undefined;
   /** By section and JSON. */
   readonly #copied = new Map<string, Entry>();
 
-  constructor(source: Side, target: Side, flags: Pick<MigrateFlags, "vhost" | "riskDeliveryLimit">) {
+  constructor(source: Side, target: Side, flags: Pick<MigrateFlags, "vhost" | "riskDeliveryLimit" | "onlyAmqp091">) {
     this.lift = new LimitLift(source);
     this.#source = source;
     this.#target = target;
     this.#vhosts = flags.vhost;
     this.#risksDeliveryLimit = flags.riskDeliveryLimit ?? false;
+    this.#isOnlyAmqp091 = flags.onlyAmqp091 ?? false;
   }
 
   /** Changes nothing. */
@@ -104,6 +106,8 @@ export class Planner {
       limits: new Map(selected.queues.map(({ vhost, name }, index) => [keyOf(vhost, name), limits[index]!])),
       closedVhosts: new Set(source.vhosts.map(({ name }) => name).filter((name) => isStored && !open.has(name))),
       risksDeliveryLimit: this.#risksDeliveryLimit,
+      storesAmqp10: this.#source.storesAmqp10,
+      isOnlyAmqp091: this.#isOnlyAmqp091,
       hasStreamProtocol: this.#source.hasStreamProtocol,
     });
     const definitions = mapSections((section) => fresh[section].filter((entry) => !isRefused.has(entry)));

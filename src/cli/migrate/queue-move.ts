@@ -1,10 +1,16 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { deliveryCountOf } from "../../protocols/amqp091-client/delivery-count.ts";
 import type { Delivery } from "../../protocols/amqp091-client/delivery.ts";
 import { ClientError } from "../../protocols/amqp091-client/errors.ts";
-import { Intake } from "./intake.ts";
+import { Amqp10Intake, UnreadableError } from "./amqp10/intake.ts";
+import { PreviewPace } from "./amqp10/pace.ts";
+import { complete, pair } from "./amqp10/pairing.ts";
+import type { Preview } from "./amqp10/preview.ts";
+import { type Holder, Intake } from "./intake.ts";
 import { LostConsumer } from "./lost-consumer.ts";
 import { Outlet } from "./outlet.ts";
 import { isPerishable } from "./queue-limits.ts";
-import { type QueuePlan, SWITCH_CONSUMERS } from "./queue-plan.ts";
+import { type QueuePlan, READ_ONCE, SWITCH_CONSUMERS } from "./queue-plan.ts";
 import type { Depth, Side } from "./side.ts";
 
 /** The most that is on its way for one queue, and so the most that a kill can make arrive twice. */
@@ -13,10 +19,13 @@ const WINDOW = { messages: 1000, bytes: 16 * 2 ** 20, ofUnknownSize: 100, ofGets
 export const TURN_MILLISECONDS = 3000;
 /** How often a long turn uses Leveret's queue, which must not expire meanwhile. */
 const TOUCH_MILLISECONDS = 200;
+/** A quorum queue counts a cancelled consumer until it has stored that consumer's acks. */
+const LINGER_MILLISECONDS = { longest: 5000, betweenLooks: 10 };
 /** The reply codes with which a broker refuses a request. Any other failure may pass by itself. */
 export const REFUSALS = [403, 404, 405, 406, 530, 540];
 const FULL = "Leveret's queue is full, or cannot store messages just now";
 const NOT_BACK = "the messages of a lost connection are not back in their queue yet";
+const IN_DOUBT = `its messages changed between the reads over AMQP 1.0 and 0-9-1: switch its clients, or ${READ_ONCE}`;
 
 export interface MoveHost {
   readonly source: Side;
@@ -41,13 +50,18 @@ export class QueueMove {
   isCutOff = false;
   isMissingOnLeveret = false;
   readonly #host: MoveHost;
-  #intake: Intake | undefined;
+  #intake: Holder | undefined;
   /** The intake is the queue's only consumer, so the messages have an order to keep. */
   #isAlone = false;
   #lostConsumer: LostConsumer | undefined;
   /** It has been seen to hold messages with an `expiration` of their own. */
   #hasExpiring = false;
   #largestBytes = 0;
+  readonly #pace = new PreviewPace();
+  /** Until then, a consumer that RabbitMQ counts may be that of the last window. */
+  #lingersUntil = 0;
+  /** Why the last preview failed, if a message was the cause. */
+  #unreadable: string | undefined;
 
   constructor(plan: QueuePlan, host: MoveHost) {
     this.plan = plan;
@@ -61,10 +75,22 @@ export class QueueMove {
   /** Whether RabbitMQ would drop a held message if it got it back. */
   get mustHold(): boolean {
     const { queue, before } = this.plan;
-    return queue.type === "quorum" && this.#intake?.wouldExceed(before["delivery-limit"]) === true;
+    const isAtLimit = (message: Delivery): boolean => deliveryCountOf(message) >= before["delivery-limit"];
+    return queue.type === "quorum" && this.heldCount > 0 && this.#intake!.held.some(isAtLimit);
   }
 
   async takeTurn(): Promise<void> {
+    const endsAt = Date.now() + TURN_MILLISECONDS;
+    // A queue that is previewed moves one window at a time.
+    for (let before = -1; this.moved > before;) {
+      before = this.moved;
+      await this.#takeStep();
+      const isOver = this.ready === 0 || this.#host.isStopping || Date.now() > endsAt;
+      if (!this.plan.isPreviewed || this.problem || isOver) return;
+    }
+  }
+
+  async #takeStep(): Promise<void> {
     const { source, target } = this.#host;
     this.isCutOff = this.isMissingOnLeveret = false;
     const { heldBecause, awaitsConsumers } = this.plan;
@@ -73,7 +99,7 @@ export class QueueMove {
     let side = source;
     try {
       if (this.#intake?.failure) await this.release();
-      const there = await source.depth(this.plan.queue);
+      const there = await this.#depthThere();
       this.backlog ??= there.ready;
       this.ready = there.ready;
       if (this.#lostConsumer?.hasGone(there, Date.now()) === false) throw new ClientError(NOT_BACK);
@@ -86,6 +112,10 @@ export class QueueMove {
       const obstacle = isEmpty || this.heldCount > 0 ? undefined : this.#obstacle(there, here);
       this.problem = isEmpty ? undefined : (obstacle ?? (await this.#move(there, here)));
     } catch (error) {
+      if (error instanceof UnreadableError) {
+        this.problem = this.#unreadable = `a message cannot be read over AMQP 1.0 (${error.message}): ${READ_ONCE}`;
+        return;
+      }
       if (!(error instanceof ClientError)) throw error;
       if (error instanceof SourceError) side = source;
       this.problem = `${side.name}: ${error.message}`;
@@ -103,11 +133,21 @@ export class QueueMove {
     await intake?.close().catch(() => {});
   }
 
+  async #depthThere(): Promise<Depth> {
+    for (;;) {
+      const there = await this.#host.source.depth(this.plan.queue);
+      if (there.consumers === 0 || Date.now() > this.#lingersUntil) return there;
+      await sleep(LINGER_MILLISECONDS.betweenLooks);
+    }
+  }
+
   #obstacle(there: Depth, here: Depth): string | undefined {
-    const { queue, after, heldBecause } = this.plan;
+    const { queue, after, heldBecause, isPreviewed } = this.plan;
     if (heldBecause) return heldBecause;
-    if (there.consumers > 0 && (queue.auto_delete || queue.arguments["x-single-active-consumer"] === true))
-      return "its messages are left to its consumer on RabbitMQ: switch that";
+    // Another consumer would get later messages during a preview, and the previewed ones after them.
+    const mustBeAlone = isPreviewed || queue.auto_delete || queue.arguments["x-single-active-consumer"] === true;
+    if (there.consumers > 0 && mustBeAlone) return "its messages are left to its consumers on RabbitMQ: switch them";
+    if (this.#pace.isPaused(Date.now())) return this.#unreadable ?? IN_DOUBT;
     if (isUnserved(there, here) && (this.#hasExpiring || isPerishable(after))) return SWITCH_CONSUMERS;
     return here.ready >= after["max-length"] ? FULL : undefined;
   }
@@ -142,8 +182,10 @@ export class QueueMove {
       }
       this.#intake = undefined;
       await fromSource(intake.close());
+      if (this.plan.isPreviewed) this.#lingersUntil = Date.now() + LINGER_MILLISECONDS.longest;
       // The time to live of the last message has just begun, so the queue's own must begin again too.
       if (after.expires < Infinity) await target.depth(queue);
+      if (done === 0 && this.plan.isPreviewed) return IN_DOUBT;
       return done === 0 && there.consumers === 0 ? "RabbitMQ counted messages, but delivered none" : undefined;
     } finally {
       await this.#intake?.cancel().catch(() => {});
@@ -152,11 +194,49 @@ export class QueueMove {
     }
   }
 
-  async #begin(window: number, { consumers }: Depth): Promise<Intake> {
+  async #begin(window: number, there: Depth): Promise<Holder> {
+    this.#isAlone = there.consumers === 0;
+    if (!this.plan.isPreviewed) return this.#take(window);
+    const intake = await this.#takePreviewed(Math.min(window, this.#pace.count), there);
+    this.#pace.record(intake.held.length, Date.now());
+    return intake;
+  }
+
+  async #takePreviewed(count: number, there: Depth): Promise<Holder> {
+    const { source } = this.#host;
+    const { queue } = this.plan;
+    const first = new Amqp10Intake(source, queue);
+    this.#unreadable = undefined;
+    try {
+      await first.read(count);
+      if (first.held.length > 0) return (this.#intake = first);
+      await first.close();
+    } catch (error) {
+      if (first.hasAsked) this.#pace.record(0, Date.now());
+      if (!(error instanceof UnreadableError)) this.#lostConsumer = new LostConsumer();
+      throw error;
+    }
+    const { previews } = first;
+    const intake = await this.#take(previews.length);
+    let paired: Preview[] = [];
+    try {
+      await intake.cancel();
+      // Redelivered messages come first. So if the last preview was new, none from behind can pass for a previewed one.
+      const isExact =
+        !previews.at(-1)?.isRedelivered || (await source.depth(queue)).ready + intake.held.length === there.ready;
+      paired = pair(intake.held, previews, isExact);
+    } finally {
+      intake.keep(paired.length);
+    }
+    for (const [index, preview] of paired.entries()) complete(intake.held[index]!, preview, queue.type === "quorum");
+    return intake;
+  }
+
+  async #take(window: number): Promise<Intake> {
     const { vhost, name, auto_delete: isAutoDelete } = this.plan.queue;
     const intake = (this.#intake = new Intake(await this.#host.source.openChannel(vhost)));
-    this.#isAlone = consumers === 0;
-    await (isAutoDelete || consumers > 0
+    // To RabbitMQ a prefetch of 0 means no limit.
+    await (isAutoDelete || !this.#isAlone || window === 0
       ? intake.get(name, Math.min(window, WINDOW.ofGets))
       : intake.consume(name, window));
     return intake;
@@ -179,7 +259,7 @@ export class QueueMove {
     return index < 0 ? held.length : index;
   }
 
-  #ack(intake: Intake, count: number): void {
+  #ack(intake: Holder, count: number): void {
     for (const { bodyLength } of intake.held) this.#largestBytes = Math.max(this.#largestBytes, bodyLength, 1);
     intake.ack(count);
     this.moved += count;

@@ -26,6 +26,8 @@ export interface QueuePlan {
   readonly isLifted: boolean;
   /** Its dead letters can reach a stream, where they would take the offsets of messages that are yet to be copied. */
   readonly feedsStream: boolean;
+  /** Its messages are read over AMQP 1.0 too: see `Preview`. */
+  readonly isPreviewed: boolean;
   readonly messagesOnLeveret: number;
   readonly differences: readonly string[];
 }
@@ -41,6 +43,9 @@ export interface Findings {
   readonly closedVhosts: ReadonlySet<string>;
   readonly risksDeliveryLimit: boolean;
   readonly hasStreamProtocol: boolean;
+  /** The source keeps messages of AMQP 1.0 in their own form. */
+  readonly storesAmqp10: boolean;
+  readonly isOnlyAmqp091: boolean;
 }
 
 export function isCopiedStream({ queue, leftBecause }: QueuePlan): boolean {
@@ -49,11 +54,15 @@ export function isCopiedStream({ queue, leftBecause }: QueuePlan): boolean {
 
 export const SWITCH_CONSUMERS =
   "messages could expire on Leveret while its consumers are still on RabbitMQ: switch them";
+export const READ_ONCE = "if no publisher used AMQP 1.0, use --only-amqp091, and otherwise an amqp10 shovel";
+const NO_PREVIEW = "only a second read shows what a message holds in AMQP 1.0, and that could make RabbitMQ";
+const LOSES_FIELDS = "With --only-amqp091, messages of AMQP 1.0 lose subject, to, the types of their ids and more";
 const AT_LIMIT = "if the command or RabbitMQ were killed, RabbitMQ would drop a message that is at its delivery limit";
 
 /** Messages are moved only where Leveret will keep all that RabbitMQ would have kept. */
 export function planQueues(findings: Findings): QueuePlan[] {
   const { source, target, refused, limits, closedVhosts, risksDeliveryLimit, hasStreamProtocol } = findings;
+  const { storesAmqp10, isOnlyAmqp091 } = findings;
   const keysOf = (some: readonly Entry[]): Set<string> => new Set(some.map(({ vhost, name }) => keyOf(vhost, name)));
   const [refusedQueues, refusedExchanges] = [keysOf(refused.queues), keysOf(refused.exchanges)];
   const refusedBindings = new Set(refused.bindings);
@@ -79,9 +88,10 @@ export function planQueues(findings: Findings): QueuePlan[] {
       : risks.length > 0
         ? `on Leveret it would have ${risks.join(", ")}: change the policies there`
         : undefined;
+    const isPreviewed = storesAmqp10 && !isOnlyAmqp091;
     const differences = streams.has(key)
       ? streamDifferencesOf(queue, hasStreamProtocol)
-      : differencesOf(queue, before, after);
+      : [...differencesOf(queue, before, after, isPreviewed), ...(storesAmqp10 && isOnlyAmqp091 ? [LOSES_FIELDS] : [])];
     const isLifted = hasDefaultLimit(queue, source.definitions) && !queue.operator_policy;
     if (leftBecause || limits.has(key))
       plans.set(key, {
@@ -93,6 +103,7 @@ export function planQueues(findings: Findings): QueuePlan[] {
         awaitsConsumers: false,
         isLifted,
         feedsStream: false,
+        isPreviewed,
         messagesOnLeveret: depths.get(key) ?? 0,
         differences,
       });
@@ -111,6 +122,11 @@ export function planQueues(findings: Findings): QueuePlan[] {
     plan.feedsStream = among(reached.queues, streams) !== undefined;
     const waiting = among(reached.queues, unserved);
     const hasLimit = plan.queue.type === "quorum" && plan.before["delivery-limit"] < Infinity && !plan.isLifted;
+    if (plan.isPreviewed && (hasLimit || plan.queue.auto_delete)) {
+      const harm = hasLimit ? "drop one that is at its delivery limit" : "delete this auto-delete queue";
+      plan.heldBecause = `${NO_PREVIEW} ${harm}: ${READ_ONCE}`;
+      continue;
+    }
     if (hasLimit && reached.queues.size === 0) {
       if (!risksDeliveryLimit) {
         plan.heldBecause = `${AT_LIMIT}: give it a dead-letter queue there, or use --risk-delivery-limit`;
@@ -141,7 +157,7 @@ function streamDifferencesOf(queue: ListedQueue, hasStreamProtocol: boolean): st
   ];
 }
 
-function differencesOf(queue: ListedQueue, before: Limits, after: Limits): string[] {
+function differencesOf(queue: ListedQueue, before: Limits, after: Limits, isPreviewed: boolean): string[] {
   const isQuorum = queue.type === "quorum";
   const hasMessages = (queue.messages ?? 1) > 0;
   const hasDeadLetters = before["dead-letter-exchange"] !== undefined;
@@ -159,7 +175,12 @@ function differencesOf(queue: ListedQueue, before: Limits, after: Limits): strin
       queue.arguments["x-single-active-consumer"] === true,
       "It has a single active consumer, so its messages move once it has none on RabbitMQ",
     ],
-    [(queue.consumers ?? 0) > 0, "Its consumers on RabbitMQ are served first, and what they have no room for is moved"],
+    [
+      (queue.consumers ?? 0) > 0,
+      isPreviewed
+        ? "Its messages move once it has no consumer on RabbitMQ"
+        : "Its consumers on RabbitMQ are served first, and what they have no room for is moved",
+    ],
   ];
   return cases.filter(([holds]) => holds).map(([, text]) => text);
 }

@@ -4,6 +4,7 @@ import type { ClientChannel } from "../../protocols/amqp091-client/channel.ts";
 import { clientBuffers, ClientConnection } from "../../protocols/amqp091-client/connection.ts";
 import { ClientError } from "../../protocols/amqp091-client/errors.ts";
 import { type AmqpAddress, parseAmqpUri } from "../../protocols/amqp091-client/uri.ts";
+import { Amqp10Client } from "../../protocols/amqp10-client/connection.ts";
 import { Client, type ClientListener, type StreamAddress } from "../../protocols/stream-client/client.ts";
 import { Code } from "../../protocols/stream/commands.ts";
 import { Api } from "../admin/api.ts";
@@ -11,6 +12,7 @@ import { CommandFailure } from "../admin/failure.ts";
 
 export const CONNECTION_NAME = "leveret migrate";
 const STREAM_TIMEOUT_SECONDS = 30;
+const AMQP10_TIMEOUT_SECONDS = 30;
 const READ_BYTES = 256 * 1024;
 const STREAM_SCHEME = /^rabbitmq-stream(\+tls)?:/;
 
@@ -87,6 +89,11 @@ export class Side {
     return this.#streamAddress !== undefined;
   }
 
+  /** RabbitMQ 3 stores every message in AMQP 0-9-1, with what only AMQP 1.0 can say among its headers. */
+  get storesAmqp10(): boolean {
+    return Number.parseInt(this.overview.rabbitmq_version) >= 4;
+  }
+
   get description(): string {
     const { product_name: product = "RabbitMQ", product_version: version, rabbitmq_version: older } = this.overview;
     return `${product} ${version ?? older} at ${this.#options.url}`;
@@ -108,6 +115,12 @@ export class Side {
     if (!entry || entry.connection.failure) this.#connections.set(vhost, (entry = this.#connect(vhost)));
     await entry.opened;
     return entry.connection.openChannel();
+  }
+
+  /** The caller must connect it, and end it. */
+  amqp10Client(virtualHost: string, onFailure: (error: Error) => void): Amqp10Client {
+    const options = { name: CONNECTION_NAME, buffers: this.#buffers, timeoutSeconds: AMQP10_TIMEOUT_SECONDS };
+    return new Amqp10Client({ ...this.#address, virtualHost }, { ...options, namesVhost: true, onFailure });
   }
 
   /** The caller must close it. */

@@ -59,7 +59,6 @@ export interface ConnectedClient {
   readonly user: string;
   readonly address: string;
   readonly name: string | undefined;
-  readonly protocol: string | undefined;
   /** False only if it consumes and has never published, or is a shovel that brings in nothing from outside. */
   readonly mayPublish: boolean;
 }
@@ -78,7 +77,6 @@ interface ListedConnection {
   readonly name: string;
   readonly vhost: string;
   readonly user: string;
-  readonly protocol?: string;
   readonly peer_host?: string;
   readonly client_properties?: { readonly connection_name?: unknown };
 }
@@ -167,14 +165,12 @@ function describeClients(
         name,
         vhost,
         user,
-        protocol,
         peer_host: address = "the broker itself",
         client_properties: { connection_name: given } = {},
       }) => ({
         vhost,
         user,
         address,
-        protocol,
         name: typeof given === "string" ? given : undefined,
         mayPublish: (publishing.has(name) || !consuming.has(name)) && !inner.has(keyOf(vhost, given)),
       }),

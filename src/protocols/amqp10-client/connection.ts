@@ -45,6 +45,8 @@ export interface ClientOptions {
   /** What the broker lists the connection as. */
   readonly name: string;
   readonly buffers: ClientBuffers;
+  /** Asks for the vhost `/` by name. Otherwise that stands for the default, and suits brokers without vhosts. */
+  readonly namesVhost?: boolean;
   /** How long each answer may take. */
   readonly timeoutSeconds: number;
   /** Called once, unless it was `close` or `destroy` that ended the connection. */
@@ -73,6 +75,7 @@ export class Amqp10Client implements FrameHandler {
   #awaited: { kind: CompositeName; resolve(frame: Composite): void; reject(error: Error): void } | undefined;
   #heartbeats: NodeJS.Timeout[] = [];
   #hasReceived = false;
+  #isDetaching = false;
   #failure: Error | undefined;
 
   constructor(address: AmqpAddress, options: ClientOptions) {
@@ -98,10 +101,10 @@ export class Amqp10Client implements FrameHandler {
     writeFrame(this.open(), 0, composite("sasl-init", { mechanism, initialResponse }), FrameType.sasl);
     if ((await this.#await("sasl-outcome")).code !== 0) throw new ClientError("the broker refused the login");
 
-    const { name } = this.#options;
+    const { name, namesVhost } = this.#options;
     const open = composite("open", {
       containerId: name,
-      hostname: virtualHost === "/" ? host : `vhost:${virtualHost}`,
+      hostname: virtualHost === "/" && !namesVhost ? host : `vhost:${virtualHost}`,
       maxFrameSize: MAX_FRAME_BYTES,
       idleTimeOut: heartbeatSeconds * 1000,
       properties: mapOf({ connection_name: name }, symbol),
@@ -122,6 +125,13 @@ export class Amqp10Client implements FrameHandler {
     const answer = await this.#await("attach");
     if ((fields.isReceiver ? answer.source : answer.target) === undefined) await this.#await("detach");
     return answer;
+  }
+
+  /** Resolves once the broker has taken back what was not settled. */
+  async detach(): Promise<void> {
+    this.#isDetaching = true;
+    this.output.send(composite("detach", { handle: 0, closed: true }));
+    await this.#await("detach");
   }
 
   /** The writer to append frames to. They are sent when the present task is over. */
@@ -187,7 +197,8 @@ export class Amqp10Client implements FrameHandler {
       return this.#link.flow?.(frame);
     }
     const isEnding = frame?.kind === "detach" || frame?.kind === "end" || frame?.kind === "close";
-    if (isEnding && (frame.kind === "detach" || frame.error !== undefined || frame.kind !== this.#awaited?.kind))
+    const isAskedFor = frame?.kind === "detach" ? this.#isDetaching : frame?.kind === this.#awaited?.kind;
+    if (isEnding && (frame.error !== undefined || !isAskedFor))
       throw new ClientError(`the broker sent ${frame.kind}: ${describeError(frame.error)}`);
     if (frame && frame.kind === this.#awaited?.kind) this.#awaited.resolve(frame);
   }

@@ -94,6 +94,8 @@ export class Receiver implements LinkHandler {
   #partsId = -1;
   #deliveryCount = 0;
   #whenFlow: (() => void) | undefined;
+  /** While draining, the delivery count at which the credit is used up. */
+  #drain: { until: number; resolve(): void } | undefined;
 
   constructor(client: Amqp10Client, listener: ReceiverListener) {
     this.#client = client;
@@ -117,12 +119,21 @@ export class Receiver implements LinkHandler {
     return new Promise((resolve) => (this.#whenFlow = resolve));
   }
 
+  /** Asks for up to so many messages, and resolves when those that the broker has now have arrived. */
+  drain(linkCredit: number): Promise<void> {
+    const deliveryCount = this.#deliveryCount;
+    this.#client.output.sendFlow({ handle: 0, deliveryCount, linkCredit, drain: true });
+    return new Promise((resolve) => (this.#drain = { until: (deliveryCount + linkCredit) >>> 0, resolve }));
+  }
+
   accept(firstId: number, lastId: number): void {
     writeSettlement(this.#client.open(), 0, firstId, lastId, State.accepted);
   }
 
-  flow({ handle }: Fields<"flow">): void {
-    if (handle !== undefined) this.#whenFlow?.();
+  flow({ handle, deliveryCount }: Fields<"flow">): void {
+    if (handle === undefined) return;
+    this.#whenFlow?.();
+    if (this.#drain && deliveryCount === this.#drain.until) this.#deliveryCount = deliveryCount;
   }
 
   transfer({ deliveryId, hasMore, isAborted }: Transfer, block: Block, start: number, end: number): void {
@@ -139,6 +150,7 @@ export class Receiver implements LinkHandler {
   }
 
   caughtUp(): void {
+    if (this.#deliveryCount === this.#drain?.until && this.#partsId < 0) this.#drain.resolve();
     this.#listener.caughtUp?.();
   }
 }

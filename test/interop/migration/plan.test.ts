@@ -60,7 +60,7 @@ test("the plan changes nothing, and then a lived-in vhost arrives as it was", as
   expect(originals[0].properties).toMatchObject({ userId: "ann", headers: { "x-death": [{ queue: "work" }] } });
 
   const before = await api("leveret", "GET", "definitions");
-  const refused = await migrate(["--vhost", "shop"], "n\n").ended;
+  const refused = await migrate(["--vhost", "shop", "--only-amqp091"], "n\n").ended;
   expect(refused.code).toBe(1);
   for (const part of [
     /Without the stream protocol.*\n +'log'/,
@@ -72,7 +72,7 @@ test("the plan changes nothing, and then a lived-in vhost arrives as it was", as
     expect(refused.output).toMatch(part);
   expect(await api("leveret", "GET", "definitions")).toEqual(before);
 
-  const done = await migrate(["--vhost", "shop", "--risk-delivery-limit"], "yes\n").ended;
+  const done = await migrate(["--vhost", "shop", "--risk-delivery-limit", "--only-amqp091"], "yes\n").ended;
   expect(done).toMatchObject({ code: 0, output: expect.stringContaining("Moved 906 messages.") });
   expect(await migrate(["--vhost", "shop", "--yes"]).ended).toMatchObject({
     code: 0,
@@ -123,7 +123,7 @@ test("what Leveret would drop stays on RabbitMQ, and is named", async () => {
     /capped .* message-ttl 1 in place of none/,
     /crowded .* is full/,
     /to-capped .* go to 'capped'/,
-    /expiring .* could expire/,
+    /expiring .* consumers .*on RabbitMQ: switch them/,
   ])
     expect(output).toMatch(part);
   expect(await Promise.all(names.map((name) => depth(old, name)))).toEqual([10, 6, 6, 10, 9, 9]);
@@ -146,7 +146,7 @@ test("a message that RabbitMQ would drop if it came back is held until Leveret h
     await client.declare("q", { "x-queue-type": "quorum", "x-delivery-limit": 0, "x-max-length-bytes": 5 });
     await fill(client, "q", [client === old ? "old" : "new"]);
   }
-  const run = migrate(["--vhost", "last", "--yes", "--risk-delivery-limit"]);
+  const run = migrate(["--vhost", "last", "--yes", "--risk-delivery-limit", "--only-amqp091"]);
   await atLength(() => expect(run.output).toContain("Still trying"));
   expect(text(await here.channel.get("q", { noAck: true }))).toBe("new");
   expect((await run.ended).code).toBe(0);
@@ -174,7 +174,7 @@ test("a kill loses no message that is at RabbitMQ's delivery limit, and the limi
   expect(await here.drain("default")).toEqual(["new"]);
   expect(await migrate(["--vhost", "limit", "--yes"]).ended).toMatchObject({
     code: 1,
-    output: expect.stringMatching(/own .*--risk-delivery-limit/),
+    output: expect.stringMatching(/own .*at its delivery limit/),
   });
   expect(await here.drain("default")).toEqual(["old"]);
   expect(await old.drain("own")).toEqual(["kept"]);
