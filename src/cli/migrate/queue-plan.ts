@@ -149,7 +149,7 @@ function streamDifferencesOf(queue: ListedQueue, hasStreamProtocol: boolean): st
   return [
     "It is copied with its offsets, and stays on RabbitMQ too. Switch its publishers last and together, or later messages get other offsets",
     hasStreamProtocol
-      ? "A consumer with a filter also gets the copied messages that have another filter value"
+      ? "A consumer with a filter can also get copied messages that have another filter value, if it or their publisher uses the stream protocol"
       : "Without the stream protocol, its messages get the time of the copy, and stored offsets, publishers' sequences and compressed batches cannot be read. Enable rabbitmq_stream first to keep them",
     ...(settings.some((key) => /^(x-)?max-(age|length-bytes)$/.test(key))
       ? ["Its retention is exact, so Leveret drops old messages that RabbitMQ keeps until their whole segment is due"]
