@@ -1,4 +1,4 @@
-const SECTIONS = ["Least to batch", "Batched", "Replication"];
+const SECTIONS = ["Least to batch", "Batched", "Streams", "Replication"];
 const TICKS = [1, 2, 5, 10, 20, 50];
 const LABEL_WIDTH = 440;
 const PLOT_WIDTH = 380;
