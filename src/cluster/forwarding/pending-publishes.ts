@@ -119,7 +119,8 @@ export class PendingPublishes {
     this.#sender = sender;
     for (const batch of this.#batches.values()) {
       // While a forwarder's batch waited, its source queue may have got a new leader, which sent the same messages.
-      if (batch.chain) batch.name = { ...batch.name, mayRepeat: true };
+      // And a leader that was given a batch may have delivered it, unknown to a successor that was not in sync.
+      if (batch.chain || batch.wasSent) batch.name = { ...batch.name, mayRepeat: true };
       this.#send(batch);
     }
   }

@@ -2,10 +2,12 @@ import { describe, expect, onTestFinished, test } from "vitest";
 import { Watermarks } from "../../../src/cluster/watermarks.ts";
 import type { Raft } from "../../../src/replication/raft.ts";
 import { QUEUE } from "./clients.ts";
+import { Consumer } from "./consumer.ts";
+import { WATERMARK_MILLISECONDS } from "./disk-harm.ts";
 import type { ClusterNode } from "./node.ts";
 import { forget } from "./operator.ts";
 import { patch } from "./patches.ts";
-import { awaitMembers, awaitSuccessor, castOf, confirmOne, expectRecovery, loseDisk } from "./scripts.ts";
+import { awaitConfirm, awaitMembers, awaitSuccessor, castOf, confirmOne, expectRecovery, loseDisk } from "./scripts.ts";
 import type { World } from "./world.ts";
 
 function damageJournal({ disk }: ClusterNode): void {
@@ -52,6 +54,24 @@ describe.for(["quorum", "mirrored"] as const)("a %s queue", (type) => {
       world.ledger.publishes.at(-1)!.mustSurvive = false;
       for (const node of world.nodes) node.kill();
       for (const [index, node] of world.nodes.entries()) node.restore(backups[index]);
+    }));
+
+  test("marks a message that its publisher's node sends again, if the backups have forgotten its delivery", () =>
+    expectRecovery(type, 2, async (world) => {
+      const leader = world.leader!;
+      const holders = world.nodes.filter(({ site }) => site!.replica);
+      const origin = world.nodes.find((node) => !holders.includes(node))!;
+      await awaitConfirm(world, origin.clients!.publish(true)!);
+      await new Consumer(leader, world, QUEUE).drain();
+      await world.pass(WATERMARK_MILLISECONDS);
+      const backups = holders.map(({ disk }) => disk.snapshot());
+      world.network.block(leader.name, origin.name);
+      const publish = origin.clients!.publish(true)!;
+      await world.pass(100);
+      expect(await new Consumer(leader, world, QUEUE).drain()).toEqual([publish]);
+      expect(publish.outcome).toBeUndefined();
+      for (const node of holders) node.kill();
+      for (const [index, node] of holders.entries()) node.restore(backups[index]);
     }));
 
   test("says why it waits when all its copies are lost, refuses in time, and can be deleted", () =>
