@@ -107,16 +107,19 @@ const extraKeys = sometimes(fc.array(routingKey, { maxLength: 2 }), 6);
 const message = {
   mandatory: flag(2),
   padding: fc.nat(6),
-  properties: fc.record({
-    deliveryMode: sometimes(pick(1, 2)),
-    priority: sometimes(fc.nat(4), 1),
-    // Only at the head of a queue does RabbitMQ let a message expire, so none of these may come due.
-    expiration: sometimes(mostly(pick(String(HOUR)), pick("-1", "soon")), 5),
-    userId: sometimes(mostly(pick("guest"), pick("other"), 5), 10),
-    correlationId: sometimes(pick("", "id"), 5),
-    timestamp: sometimes(fc.nat(), 5),
-    headers: sometimes(fc.record({ ...headerValues, CC: extraKeys, BCC: extraKeys }), 1),
-  }),
+  properties: fc
+    .record({
+      deliveryMode: sometimes(pick(1, 2)),
+      priority: sometimes(fc.nat(4), 1),
+      // Only at the head of a queue does RabbitMQ let a message expire, so none of these may come due.
+      expiration: sometimes(mostly(pick(String(HOUR)), pick("-1", "soon")), 5),
+      userId: sometimes(mostly(pick("guest"), pick("other"), 5), 10),
+      correlationId: sometimes(pick("", "id"), 5),
+      timestamp: sometimes(fc.nat(), 5),
+      headers: sometimes(fc.record({ ...headerValues, CC: extraKeys, BCC: extraKeys }), 1),
+    })
+    // RabbitMQ 3 and 4 differ in which of two wrong properties they name.
+    .filter(({ userId, expiration = "0" }) => userId !== "other" || Number(expiration) >= 0),
 };
 
 /** `held` picks one of the channel's unsettled deliveries; `deliveryTag` is taken as it is. */
