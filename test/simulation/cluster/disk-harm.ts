@@ -94,7 +94,7 @@ export class DiskHarm {
   #isDispensable(exceptions: QueueRecord[] = []): boolean {
     // A queue that becomes a classic one may be about to keep only the victim's copy.
     if (this.#world.queues.live.some(({ type, isConverting }) => isConverting && type === "classic")) return false;
-    return this.#world.queues.live.every(
+    return this.#world.queues.liveWithStreams.every(
       (queue) => (queue.isQuorum && exceptions.includes(queue)) || this.#isDispensableFor(queue),
     );
   }

@@ -31,7 +31,11 @@ export class QueueRecords {
 
   /** Without streams, which their own workload checks. */
   get live(): QueueRecord[] {
-    return [...this.#byKey.values()].filter(({ type }) => type !== "stream");
+    return this.liveWithStreams.filter(({ type }) => type !== "stream");
+  }
+
+  get liveWithStreams(): QueueRecord[] {
+    return [...this.#byKey.values()];
   }
 
   byId(id: string): QueueRecord {
