@@ -22,6 +22,8 @@ export interface DeadLetterSink {
   route(letter: Message): readonly Target[] | undefined;
   /** Reports a letter whose exchange or queue does not exist. It is held until that is declared. */
   stranded(letter: Message): void;
+  /** Whether a reported letter has missed the same exchange or queue, so that this one would overtake it. */
+  isBehindStranded(letter: Message): boolean;
   /** Whether a letter that was reported to `stranded` may have a destination now. A true answer clears the reports. */
   hasNewRoutes(): boolean;
   /** Counts messages that died, whether they became dead letters or were dropped. */
@@ -162,7 +164,7 @@ export class DeadLetters implements Source<Letter> {
     if (!outgoing.seek(true)) return outgoing.loading ?? false;
     if (!this.#isStored(outgoing)) return false;
     const letter = this.#read(outgoing);
-    const targets = this.#sink.route(letter);
+    const targets = this.#route(letter);
     if (targets !== undefined || this.onFailure !== "retry") {
       this.#offer(letter, outgoing, targets ?? []);
       return true;
@@ -189,6 +191,11 @@ export class DeadLetters implements Source<Letter> {
       this.#task.schedule();
     });
     return this.#storing.succeeded;
+  }
+
+  /** A target that has just appeared gets nothing until the stranded letters are scanned again from the first. */
+  #route(letter: Message): readonly Target[] | undefined {
+    return this.onFailure === "retry" && this.#sink.isBehindStranded(letter) ? undefined : this.#sink.route(letter);
   }
 
   #read({ lane, chunk, slot }: Place): Message {
@@ -220,7 +227,7 @@ export class DeadLetters implements Source<Letter> {
     if (loading) return loading;
 
     const letter = this.#read({ lane, chunk, slot });
-    const routed = this.#sink.route(letter);
+    const routed = this.#route(letter);
     const hasGoneOut = this.#forwarder.retryMayRepeat;
     letter.mayRepeat = mayRepeat || (routed === undefined && hasGoneOut);
     if (routed === undefined) {
@@ -278,7 +285,7 @@ export class DeadLetters implements Source<Letter> {
 
     walk.advance();
     const letter = this.#read(place);
-    const targets = this.#sink.route(letter);
+    const targets = this.#route(letter);
     if (targets?.length) this.#offer(letter, place, targets);
     else this.#sink.stranded(letter);
     return true;

@@ -201,6 +201,10 @@ export class HostedQueue implements BoundQueue, QueueOwner {
     this.#letterRoutes().stranded(letter);
   }
 
+  isBehindStranded(letter: Message): boolean {
+    return this.#letterRoutes().isBehindStranded(letter);
+  }
+
   hasNewRoutes(): boolean {
     return this.#letterRoutes().hasNewRoutes();
   }

@@ -34,6 +34,8 @@ export class LetterRoutes {
   /** Set for an exchange's hidden queue. */
   readonly #exchangeId: string | undefined;
   readonly #awaitedExchanges = new Set<string>();
+  /** The awaited exchanges that did not exist. The others had no binding for a letter. */
+  readonly #missingExchanges = new Set<string>();
   readonly #awaitedQueues = new Set<string>();
   /** The version of the definitions for which all that is awaited has been looked for. */
   #version = -1;
@@ -72,11 +74,19 @@ export class LetterRoutes {
     if (this.#awaitedCount <= REMEMBERED_NAMES) {
       if (route.exchange !== "") this.#awaitedExchanges.add(route.exchange);
       else for (const key of [route.routingKey, ...letter.extraKeys()]) this.#awaitedQueues.add(key);
+      if (!this.#vhost.exchanges.has(route.exchange)) this.#missingExchanges.add(route.exchange);
     }
     if (turn.now < this.#nextWarningAt) return;
     this.#nextWarningAt = turn.now + WARNING_INTERVAL_MILLISECONDS;
     const fields = { vhost: this.#vhost.name, queue: this.#queueName, ...route };
     logger.warn(fields, "dead letters are held, because their exchange or queue does not exist");
+  }
+
+  isBehindStranded(letter: Message): boolean {
+    if (this.#awaitedCount === 0) return false;
+    const { exchange, routingKey } = letter.readRoute();
+    if (exchange !== "") return this.#missingExchanges.has(exchange);
+    return [routingKey, ...letter.extraKeys()].some((key) => this.#awaitedQueues.has(key));
   }
 
   hasNewRoutes(): boolean {
@@ -92,6 +102,7 @@ export class LetterRoutes {
     if (!isWorthLooking) return false;
     this.#exchangeFoundAt = undefined;
     this.#awaitedExchanges.clear();
+    this.#missingExchanges.clear();
     this.#awaitedQueues.clear();
     return true;
   }

@@ -229,7 +229,7 @@ test("unlike RabbitMQ: a dead letter whose exchange is missing is held, with a w
   expect(Object.values(broker.dropped()).filter((count) => count > 0)).toEqual([]);
 });
 
-test("unlike RabbitMQ: held dead letters wait until a new exchange has had time for all its bindings", async ({
+test("unlike RabbitMQ: held dead letters, and newer ones, wait until a new exchange has had time for all its bindings", async ({
   client,
   broker,
 }) => {
@@ -243,10 +243,8 @@ test("unlike RabbitMQ: held dead letters wait until a new exchange has had time 
   await client.publish("", "source", "newer");
   await channel.bindQueue("second", "late", "");
   for (const queue of ["first", "second"]) {
-    await vi.waitFor(
-      async () => expect(((await channel.get(queue, { noAck: true })) || undefined)?.content.toString()).toBe("held"),
-      { timeout: 10_000 },
-    );
+    await vi.waitFor(async () => expect(await client.count(queue)).toBe(2), { timeout: 10_000 });
+    for (const body of ["held", "newer"]) expect(String((await client.take(queue)).content)).toBe(body);
   }
 });
 
