@@ -141,16 +141,20 @@ test.each(Object.entries(PROTOCOLS))("over %s, a message of AMQP looks as it did
   ).toEqual(original);
 });
 
-test.each(Object.entries(PROTOCOLS))("over %s, a filter drops only what has another value", async (_, words) => {
-  const vhost = `filters${words.length}`;
-  const old = await newVhost(vhost);
-  await old.declare("s", STREAM);
-  for (const value of ["red", "blue", "red", "blue"])
-    await old.publish("", "s", value, { headers: { "x-stream-filter-value": value } });
-  expect((await run(vhost, ...words)).code).toBe(0);
-  const chosen = await read("leveret", vhost, "s", 2, "first", { "x-stream-filter": "blue" });
-  expect(withOffsets(chosen)).toEqual(["1=blue", "3=blue"]);
-});
+test.for(Object.entries(PROTOCOLS))(
+  "over %s, a filter drops only what has another value",
+  async ([, words], { skip }) => {
+    skip(version() < 4 && words.length === 0, "the chunks of RabbitMQ 3.10 have no filter values");
+    const vhost = `filters${words.length}`;
+    const old = await newVhost(vhost);
+    await old.declare("s", STREAM);
+    for (const value of ["red", "blue", "red", "blue"])
+      await old.publish("", "s", value, { headers: { "x-stream-filter-value": value } });
+    expect((await run(vhost, ...words)).code).toBe(0);
+    const chosen = await read("leveret", vhost, "s", 2, "first", { "x-stream-filter": "blue" });
+    expect(withOffsets(chosen)).toEqual(["1=blue", "3=blue"]);
+  },
+);
 
 test("a copy over AMQP hides no message from a filter because its value was given over the stream protocol", async () => {
   await (await connect("rabbitmq", "%2F")).declare("unlabelled", STREAM);
