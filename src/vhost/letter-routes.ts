@@ -86,7 +86,9 @@ export class LetterRoutes {
     if (this.#awaitedCount === 0) return false;
     const { exchange, routingKey } = letter.readRoute();
     if (exchange !== "") return this.#missingExchanges.has(exchange);
-    return [routingKey, ...letter.extraKeys()].some((key) => this.#awaitedQueues.has(key));
+    return [routingKey, ...letter.extraKeys()].some(
+      (key) => this.#awaitedQueues.has(key) && this.#vhost.findQueue(key),
+    );
   }
 
   hasNewRoutes(): boolean {

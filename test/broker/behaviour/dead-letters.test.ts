@@ -248,6 +248,19 @@ test("unlike RabbitMQ: held dead letters, and newer ones, wait until a new excha
   }
 });
 
+test("a dead letter reaches the queue that its CC names, while others wait for its missing one", async ({
+  client,
+  broker,
+}) => {
+  await client.declare("source", { "x-max-length": 0, "x-dead-letter-exchange": "" });
+  await client.declare("copies");
+  await client.channel.bindQueue("source", "amq.fanout", "");
+  await client.publish("amq.fanout", "missing", "held");
+  await eventually(() => expect(JSON.stringify(broker.logs)).toMatch("dead letters are held"));
+  await client.publish("amq.fanout", "missing", "copied", { CC: ["copies"] });
+  expect(String((await client.take("copies")).content)).toBe("copied");
+});
+
 test("unlike RabbitMQ: at-most-once drops a dead letter whose exchange is missing", async ({ client, broker }) => {
   await client.declare("q", { "x-dead-letter-exchange": "missing", "x-dead-letter-strategy": "at-most-once" });
   await client.send("q", ["a"]);
